@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.25)
+project(opdiff VERSION 0.1.0 LANGUAGES CXX)
+
+option(OPDIFF_TESTS "Build the tests" OFF)
+option(OPDIFF_WERROR "Treat warnings as errors" OFF)
+option(OPDIFF_KERNEL_ONLY "Build only the kernels and their tests, for cross builds" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Contraction would make a result depend on what the compiler chose to fuse.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
+                    $<$<BOOL:${OPDIFF_WERROR}>:-Werror>)
+
+include(cmake/dependencies.cmake)
+
+# One library for each folder of src/. A layer links only what it may use.
+function(opdiff_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  if(NOT sources)
+    return()
+  endif()
+  add_library(opdiff_${name} STATIC ${sources})
+  target_include_directories(opdiff_${name} PUBLIC include src)
+  target_link_libraries(opdiff_${name} PUBLIC ${ARGN})
+endfunction()
+
+opdiff_layer(base opdiff_headers Threads::Threads)
+opdiff_layer(tensor opdiff_base)
+opdiff_layer(measure opdiff_tensor)
+set_source_files_properties(src/base/version.cc PROPERTIES COMPILE_DEFINITIONS OPDIFF_VERSION="${PROJECT_VERSION}")
+
+if(NOT OPDIFF_KERNEL_ONLY)
+  opdiff_layer(formats opdiff_tensor ZLIB::ZLIB)
+  opdiff_layer(run opdiff_tensor)
+  opdiff_layer(read opdiff_run opdiff_formats)
+  opdiff_layer(match opdiff_run)
+  opdiff_layer(diagnose opdiff_match opdiff_measure)
+  opdiff_layer(compare opdiff_read opdiff_diagnose)
+  opdiff_layer(report opdiff_compare)
+  opdiff_layer(compat opdiff_compare)
+  opdiff_layer(cli opdiff_report opdiff_compat)
+
+  if(TARGET opdiff_cli)
+    add_executable(opdiff src/cli/main.cc)
+    target_link_libraries(opdiff PRIVATE opdiff_cli)
+    install(TARGETS opdiff)
+  endif()
+endif()
+
+if(OPDIFF_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,143 @@
+#include "base/text.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+#include "base/format.h"
+
+namespace opdiff {
+namespace {
+
+bool IsDigit(char c) { return c >= '0' && c <= '9'; }
+
+// Removes the leading digits from `text`, and returns them without leading zeros.
+std::string_view TakeNumber(std::string_view& text) {
+  size_t end = 0;
+  while (end < text.size() && IsDigit(text[end])) ++end;
+  std::string_view number = text.substr(0, end);
+  text.remove_prefix(end);
+  number.remove_prefix(std::min(number.find_first_not_of('0'), number.size()));
+  return number;
+}
+
+bool IsControl(std::string_view character) {
+  const auto first = static_cast<uint8_t>(character[0]);
+  return first < 0x20 || first == 0x7f || (first == 0xc2 && static_cast<uint8_t>(character[1]) < 0xa0);
+}
+
+}  // namespace
+
+bool NaturalLess(std::string_view a, std::string_view b) {
+  std::string_view left = a;
+  std::string_view right = b;
+  while (!left.empty() && !right.empty()) {
+    if (IsDigit(left[0]) && IsDigit(right[0])) {
+      const std::string_view x = TakeNumber(left);
+      const std::string_view y = TakeNumber(right);
+      if (x != y) return x.size() != y.size() ? x.size() < y.size() : x < y;
+    } else if (left[0] != right[0]) {
+      return static_cast<uint8_t>(left[0]) < static_cast<uint8_t>(right[0]);
+    } else {
+      left.remove_prefix(1);
+      right.remove_prefix(1);
+    }
+  }
+  return left.empty() && right.empty() ? a < b : left.empty();
+}
+
+std::optional<int64_t> ParseCount(std::string_view digits) {
+  if (digits.empty() || !IsDigit(digits[0])) return std::nullopt;
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+  if (error != std::errc() || end != digits.end()) return std::nullopt;
+  return value;
+}
+
+std::string Lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
+void AppendInteger(std::string& out, int64_t value) {
+  char digits[24];
+  out.append(digits, static_cast<size_t>(std::to_chars(digits, std::end(digits), value).ptr - digits));
+}
+
+void AppendFloat(std::string& out, double value) {
+  if (std::isnan(value)) {
+    out += "nan";
+    return;
+  }
+  const double magnitude = std::abs(value);
+  const bool fixed = magnitude == 0 || (magnitude >= 1e-4 && magnitude < 1e16);
+  char digits[32];
+  const char* end =
+      std::to_chars(digits, std::end(digits), value, fixed ? std::chars_format::fixed : std::chars_format::scientific)
+          .ptr;
+  out.append(digits, static_cast<size_t>(end - digits));
+  if (fixed && value == std::trunc(value)) out += ".0";
+}
+
+size_t Utf8Length(std::string_view text) {
+  if (text.empty()) return 0;
+  const auto first = static_cast<uint8_t>(text[0]);
+  if (first < 0x80) return 1;
+  const auto length = static_cast<size_t>(std::countl_one(first));
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  uint32_t code = first & (0x7fU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    const auto next = static_cast<uint8_t>(text[i]);
+    if ((next & 0xc0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3fU);
+  }
+  constexpr uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code < 0xe000;
+  return code < kSmallest[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+std::string Printable(std::string_view text, size_t max_characters) {
+  std::string safe;
+  std::vector<size_t> starts;
+  while (!text.empty()) {
+    starts.push_back(safe.size());
+    const size_t length = Utf8Length(text);
+    if (length == 0 || IsControl(text)) {
+      safe += Format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+      text.remove_prefix(1);
+    } else {
+      safe += text.substr(0, length);
+      text.remove_prefix(length);
+    }
+  }
+  if (starts.size() <= max_characters) return safe;
+  const size_t kept = std::max<size_t>(max_characters, 5) / 2 - 1;
+  return safe.substr(0, starts[kept]) + "..." + safe.substr(starts[starts.size() - kept]);
+}
+
+std::string Grouped(uint64_t count) {
+  std::string digits = std::to_string(count);
+  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+  return digits;
+}
+
+std::string Counted(uint64_t count, std::string_view noun) {
+  return Format("{} {}{}", Grouped(count), noun, count == 1 ? "" : "s");
+}
+
+std::string Listed(const std::vector<std::string>& items, size_t max_items) {
+  const size_t shown = std::min(items.size(), max_items);
+  std::string list;
+  for (size_t i = 0; i < shown; ++i) {
+    if (i > 0) list += i + 1 == items.size() ? " and " : ", ";
+    list += items[i];
+  }
+  if (shown < items.size()) list += Format(" and {} more", Grouped(items.size() - shown));
+  return list;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opdiff {
+
+// Orders runs of digits by value: rank2 comes before rank10.
+bool NaturalLess(std::string_view a, std::string_view b);
+
+// The value of a text that is all decimal digits.
+std::optional<int64_t> ParseCount(std::string_view digits);
+
+inline bool Contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+std::string Lowercase(std::string_view text);
+
+void AppendInteger(std::string& out, int64_t value);
+// As Python's repr: the shortest digits that read back exactly, as in 1.0, 1e-05, nan and -inf.
+void AppendFloat(std::string& out, double value);
+
+// The length of the valid UTF-8 character that starts `text`, or 0.
+size_t Utf8Length(std::string_view text);
+
+// A user's text made safe for a terminal: control characters and invalid bytes become \xNN, and the middle of
+// anything longer than `max_characters` becomes "...".
+std::string Printable(std::string_view text, size_t max_characters = std::string::npos);
+
+// "1,234".
+std::string Grouped(uint64_t count);
+// "1 tensor" or "1,234 tensors".
+std::string Counted(uint64_t count, std::string_view noun);
+// "a, b and c", or "a, b and 7 more" beyond `max_items`.
+std::string Listed(const std::vector<std::string>& items, size_t max_items = 4);
+
+}  // namespace opdiff
