@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "tensor/dtype.h"
+#include "tensor/shape.h"
+
+namespace opdiff {
+
+// How a tensor is best read.
+enum class Access : uint8_t {
+  kRandom,      // Any block is cheap.
+  kScattered,   // Neighbours lie far apart in storage, so large blocks are cheaper.
+  kSequential,  // Blocks are cheap only in order.
+};
+
+// A lazy tensor: it holds no elements, and yields any range of them on demand. A layout or a view is a subclass.
+class Tensor {
+ public:
+  // The shape must be valid: see CountElements.
+  Tensor(DType dtype, Shape shape)
+      : dtype_(dtype), shape_(std::move(shape)), elements_(CountElements(shape_).value()) {}
+  Tensor(const Tensor&) = delete;
+  Tensor& operator=(const Tensor&) = delete;
+  virtual ~Tensor() = default;
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  uint64_t elements() const { return elements_; }
+  uint64_t size_bytes() const { return elements_ * SizeOf(dtype_); }
+  virtual Access access() const { return Access::kRandom; }
+
+  // Writes elements [first, first + count), in C order of shape() and little-endian, to `out`. The range must lie in
+  // the tensor. Thread-safe. Throws Error if the storage fails.
+  virtual void Read(uint64_t first, size_t count, std::byte* out) const = 0;
+
+ private:
+  DType dtype_;
+  Shape shape_;
+  uint64_t elements_;
+};
+
+using TensorPtr = std::shared_ptr<const Tensor>;
+
+}  // namespace opdiff
