@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/progress.h"
+#include "base/worker_pool.h"
+#include "measure/metrics.h"
+#include "tensor/tensor.h"
+
+namespace opdiff {
+
+struct MeasureOptions {
+  // Attention masks hold each dtype's lowest value, which would swamp the norms and differs between dtypes. With
+  // this set, a place is masked if one side is at most -1.5e38 (or -inf) and the other at most -3e4 (or -inf).
+  bool skip_masks = false;
+};
+
+// One pass over both tensors, which must have equal element counts; shapes and dtypes may differ. Memory does not
+// grow with the tensors, a large pair is shared among the pool's idle workers, and the result does not depend on
+// their number. Adds the bytes read to progress->bytes_done. Throws Error if a tensor cannot be read.
+Metrics Measure(const Tensor& target, const Tensor& golden, const MeasureOptions& options, WorkerPool& pool,
+                Progress* progress = nullptr);
+
+// The instruction set that Measure uses on this machine, such as "AVX2".
+std::string_view KernelName();
+
+}  // namespace opdiff

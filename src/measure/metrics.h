@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+namespace opdiff {
+
+// How two tensors of equal size differ. Plain data.
+//
+// A place where either side is NaN or infinite is counted below and is zero on both sides for everything else. So is
+// a masked place. A complex difference is taken by its modulus.
+struct Metrics {
+  uint64_t elements = 0;
+  uint64_t differing = 0;  // Finite, unmasked places whose values are not equal. Exact for integers of any size.
+
+  double target_norm = 0;  // L2.
+  double golden_norm = 0;
+  double distance = 0;  // The L2 norm of the difference.
+  double cosine = 0;    // NaN where a norm is zero.
+  double max_absolute_error = 0;
+
+  // An element's relative error is |(t - g) / g|, in float32 if both dtypes are floats of at most 32 bits and else in
+  // float64. Where g is 0, that type's epsilon is first added to both. It can overflow to infinity.
+  double max_relative_error = 0;
+  uint64_t within_thousandth = 0;        // Elements whose relative error is below 0.001.
+  uint64_t within_five_thousandths = 0;  // Below 0.005.
+
+  uint64_t target_nonfinite = 0;
+  uint64_t golden_nonfinite = 0;
+  uint64_t nonfinite_mismatches = 0;  // Places where the sides are not both NaN, both +inf, both -inf or both finite.
+  uint64_t masked = 0;                // See MeasureOptions.
+
+  bool Identical() const { return differing == 0 && nonfinite_mismatches == 0; }
+
+  // distance / golden_norm; infinite if only the golden is all zero.
+  double RelativeError() const {
+    if (distance == 0) return 0;
+    return golden_norm > 0 ? distance / golden_norm : std::numeric_limits<double>::infinity();
+  }
+};
+
+}  // namespace opdiff
