@@ -10,13 +10,14 @@
 
 namespace opdiff {
 
-enum class JsonType : uint8_t { kNull, kBool, kInteger, kFloat, kString };
+// kWideInteger lies beyond int64_t: its digits are in `text`.
+enum class JsonType : uint8_t { kNull, kBool, kInteger, kWideInteger, kFloat, kString };
 
 // A value that is neither an object nor an array. `text` is valid only during the call that receives it.
 struct JsonLeaf {
   JsonType type = JsonType::kNull;
-  int64_t integer = 0;  // Also holds a bool.
-  double real = 0;
+  int64_t integer = 0;    // Also holds a bool.
+  double real = 0;        // Set for every number.
   std::string_view text;  // A string's content, or a number as it was written.
 };
 

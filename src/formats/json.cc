@@ -1,0 +1,192 @@
+#include "formats/json.h"
+
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <memory>
+
+#include "base/format.h"
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+constexpr uint64_t kBufferBytes = 64 << 10;
+
+// RapidJSON's input stream. After the last byte it yields NUL for ever.
+class Stream {
+ public:
+  using Ch = char;
+
+  Stream(const ByteSource& source, uint64_t offset, uint64_t count, Progress* progress)
+      : source_(source),
+        buffer_(std::make_unique_for_overwrite<char[]>(std::min(count, kBufferBytes) + 1)),
+        filled_to_(offset),
+        limit_(offset + count),
+        progress_(progress) {
+    Refill();
+    if (std::string_view(next_, end_).starts_with("\xEF\xBB\xBF")) {
+      for (int i = 0; i < 3; ++i) Take();
+    }
+  }
+
+  char Peek() const { return *next_; }
+  char Take() {
+    const char c = *next_;
+    if (++next_ >= end_) [[unlikely]] {
+      Refill();
+    }
+    return c;
+  }
+  size_t Tell() const { return filled_to_ - static_cast<size_t>(end_ - next_); }
+
+  // Indentation is a third of a dump. The NUL after the buffer ends the inner loop.
+  void SkipSpace() {
+    while (true) {
+      const char* at = next_;
+      while (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t') ++at;
+      next_ = at;
+      if (at < end_ || Tell() == limit_) return;
+      Refill();
+    }
+  }
+
+  // RapidJSON names these, but calls them only when it parses in place.
+  static char* PutBegin() { return nullptr; }
+  static void Put(char /*unused*/) {}
+  static size_t PutEnd(char* /*unused*/) { return 0; }
+
+ private:
+  [[gnu::noinline]] void Refill() {
+    const size_t count = std::min(limit_ - filled_to_, kBufferBytes);
+    if (count > 0) source_.Read(filled_to_, count, buffer_.get());
+    if (progress_ != nullptr) progress_->bytes_done += count;
+    filled_to_ += count;
+    buffer_[count] = '\0';
+    next_ = buffer_.get();
+    end_ = next_ + count;
+  }
+
+  const ByteSource& source_;
+  std::unique_ptr<char[]> buffer_;
+  const char* next_ = nullptr;
+  const char* end_ = nullptr;
+  uint64_t filled_to_;
+  uint64_t limit_;
+  Progress* progress_;
+};
+
+// RapidJSON finds this by argument-dependent lookup.
+void SkipWhitespace(Stream& stream) { stream.SkipSpace(); }
+
+JsonLeaf NumberLeaf(std::string_view text) {
+  JsonLeaf leaf{.type = JsonType::kInteger, .text = text};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), leaf.integer);
+  if (end == text.end() && error == std::errc()) {
+    leaf.real = static_cast<double>(leaf.integer);
+    return leaf;
+  }
+  leaf.type = end == text.end() ? JsonType::kWideInteger : JsonType::kFloat;
+  leaf.integer = 0;
+  if (std::from_chars(text.begin(), text.end(), leaf.real).ec != std::errc()) {
+    leaf.real = std::strtod(std::string(text).c_str(), nullptr);  // Out of range: zero, a subnormal or infinity.
+  }
+  return leaf;
+}
+
+class Adapter : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Adapter> {
+ public:
+  explicit Adapter(JsonHandler& handler) : handler_(handler) {}
+
+  bool Null() { return Leaf({}); }
+  bool Bool(bool value) { return Leaf({.type = JsonType::kBool, .integer = value ? 1 : 0}); }
+  bool RawNumber(const char* text, size_t size, bool /*copy*/) { return Leaf(NumberLeaf({text, size})); }
+  bool String(const char* text, size_t size, bool /*copy*/) {
+    return Leaf({.type = JsonType::kString, .text = {text, size}});
+  }
+  bool Key(const char* text, size_t size, bool /*copy*/) {
+    handler_.Key({text, size});
+    return true;
+  }
+  bool StartObject() { return Open(true); }
+  bool StartArray() { return Open(false); }
+  bool EndObject(size_t /*members*/) {
+    handler_.Close();
+    return true;
+  }
+  bool EndArray(size_t elements) { return EndObject(elements); }
+
+ private:
+  bool Leaf(const JsonLeaf& leaf) {
+    handler_.Leaf(leaf);
+    return true;
+  }
+  bool Open(bool is_object) {
+    handler_.Open(is_object);
+    return true;
+  }
+
+  JsonHandler& handler_;
+};
+
+uint64_t LineOf(const ByteSource& source, uint64_t start, uint64_t offset) {
+  uint64_t line = 1;
+  for (uint64_t at = start; at < offset; at += kBufferBytes) {
+    const std::string piece = source.ReadString(at, std::min(kBufferBytes, offset - at));
+    line += static_cast<uint64_t>(std::count(piece.begin(), piece.end(), '\n'));
+  }
+  return line;
+}
+
+}  // namespace
+
+std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, uint64_t count, JsonHandler& handler,
+                                   Progress* progress) {
+  source.Require(offset, count);
+  Stream stream(source, offset, count, progress);
+  Adapter adapter(handler);
+  constexpr unsigned kFlags =
+      rapidjson::kParseIterativeFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, adapter);
+  if (!result.IsError()) return std::nullopt;
+  // A crash can also leave a file at full length, with zeros for its unwritten end.
+  if (stream.Peek() == '\0') return JsonFault{true, stream.Tell(), Format("truncated at byte {}", stream.Tell())};
+  std::string reason = Lowercase(rapidjson::GetParseError_En(result.Code()));
+  reason.pop_back();
+  const uint64_t at = result.Offset();
+  return JsonFault{false, at, Format("invalid JSON at line {} (byte {}): {}", LineOf(source, offset, at), at, reason)};
+}
+
+void AppendJsonString(std::string& out, std::string_view text) {
+  out += '"';
+  while (!text.empty()) {
+    const size_t length = Utf8Length(text);
+    const char first = text[0];
+    if (length == 0) {
+      out += "\\ufffd";
+    } else if (first == '"' || first == '\\') {
+      out += {'\\', first};
+    } else if (first == '\n') {
+      out += "\\n";
+    } else if (static_cast<uint8_t>(first) < 0x20) {
+      out += Format("\\u{:04x}", static_cast<int>(first));
+    } else {
+      out += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  out += '"';
+}
+
+void AppendJsonNumber(std::string& out, double value) {
+  const bool quoted = !std::isfinite(value);
+  if (quoted) out += '"';
+  AppendFloat(out, value);
+  if (quoted) out += '"';
+}
+
+}  // namespace opdiff
