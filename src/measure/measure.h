@@ -9,10 +9,14 @@
 
 namespace opdiff {
 
+struct Kernel;
+
 struct MeasureOptions {
   // Attention masks hold each dtype's lowest value, which would swamp the norms and differs between dtypes. With
   // this set, a place is masked if one side is at most -1.5e38 (or -inf) and the other at most -3e4 (or -inf).
   bool skip_masks = false;
+  // For tests and benchmarks: one of SupportedKernels(). By default, the fastest.
+  const Kernel* kernel = nullptr;
 };
 
 // One pass over both tensors, which must have equal element counts; shapes and dtypes may differ. Memory does not

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+
+#include "measure/kernel.h"
+#include "measure/sums.h"
+#include "tensor/dtype.h"
+
+namespace opdiff {
+
+// The elements that are summed in float64 before they join the totals, and redone if they need another path.
+inline constexpr size_t kBatchElements = 4096;
+
+// Adds stored elements to totals, taking each batch along the fastest path that is right for its values.
+class Accumulator {
+ public:
+  Accumulator(const Kernel& kernel, DType target_dtype, DType golden_dtype, bool skip_masks)
+      : kernel_(kernel), target_dtype_(target_dtype), golden_dtype_(golden_dtype), skip_masks_(skip_masks) {}
+
+  // Each buffer must be aligned for its dtype and have room for a whole number of batches; what lies beyond `count`
+  // may be overwritten. The totals do not depend on how a range is cut into calls, if the cuts fall between batches.
+  void Add(std::byte* target, std::byte* golden, size_t count);
+
+  const Totals& totals() const { return totals_; }
+
+ private:
+  // Adds nothing and returns false if the batch needs the careful path.
+  template <typename Real>
+  bool TryKernel(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden, size_t count);
+  bool MayNeedScrub(const Sums<double>& sums) const;
+
+  const Kernel& kernel_;
+  DType target_dtype_;
+  DType golden_dtype_;
+  bool skip_masks_;
+  // NaNs and masks come in long runs, so after a batch that had some we skip the first attempt. No result changes.
+  bool scrub_first_ = false;
+  Totals totals_;
+};
+
+}  // namespace opdiff

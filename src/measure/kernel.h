@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "measure/sums.h"
+
+namespace opdiff {
+
+// Kernels have no code for a tail: every count is a multiple of this, and callers pad both sides with zeros.
+inline constexpr size_t kKernelStep = 16;
+
+// The loops over float or double elements. Counts must be below 2^31.
+template <typename Real>
+struct KernelLoops {
+  // The sums are non-finite if an element is, or if they overflow. The rest of the result is then meaningless.
+  Sums<double> (*sum)(const Real* target, const Real* golden, size_t count);
+  // Copies both sides, with zeros at non-finite and masked places. It may work in place.
+  Scrubbed (*scrub)(const Real* target, const Real* golden, size_t count, bool skip_masks, Real* target_out,
+                    Real* golden_out);
+};
+
+// The vector loops, compiled for one instruction set.
+struct Kernel {
+  std::string_view name;
+  KernelLoops<float> float32;
+  KernelLoops<double> float64;
+  void (*widen_float16)(const std::byte* stored, size_t count, float* out);
+  void (*widen_bfloat16)(const std::byte* stored, size_t count, float* out);
+  void (*widen_float32)(const float* values, size_t count, double* out);
+};
+
+// The kernels that this machine can run, the fastest first. Never empty.
+std::span<const Kernel> SupportedKernels();
+
+// The kernels that were compiled, but that this machine cannot run.
+std::vector<std::string_view> UnsupportedKernelNames();
+
+}  // namespace opdiff

@@ -1,0 +1,44 @@
+#include "measure/sums.h"
+
+#include <cmath>
+#include <limits>
+
+namespace opdiff {
+
+static_assert(std::numeric_limits<long double>::max_exponent >= 8 * std::numeric_limits<double>::max_exponent,
+              "long double must hold the product of two sums of squares");
+
+void Scrubbed::Add(const Scrubbed& other) {
+  target_nonfinite += other.target_nonfinite;
+  golden_nonfinite += other.golden_nonfinite;
+  nonfinite_mismatches += other.nonfinite_mismatches;
+  masked += other.masked;
+}
+
+void Totals::Add(const Totals& other) {
+  sums.Add(other.sums);
+  scrubbed.Add(other.scrubbed);
+}
+
+Metrics Totals::ToMetrics(uint64_t elements) const {
+  const long double norms = std::sqrt(sums.target_squares * sums.golden_squares);
+  return {
+      .elements = elements,
+      .differing = sums.differing,
+      .target_norm = static_cast<double>(std::sqrt(sums.target_squares)),
+      .golden_norm = static_cast<double>(std::sqrt(sums.golden_squares)),
+      .distance = static_cast<double>(std::sqrt(sums.difference_squares)),
+      .cosine = norms > 0 ? std::clamp(static_cast<double>(sums.dot / norms), -1.0, 1.0)
+                          : std::numeric_limits<double>::quiet_NaN(),
+      .max_absolute_error = sums.max_absolute_error,
+      .max_relative_error = sums.max_relative_error,
+      .within_thousandth = elements - sums.beyond_thousandth,
+      .within_five_thousandths = elements - sums.beyond_five_thousandths,
+      .target_nonfinite = scrubbed.target_nonfinite,
+      .golden_nonfinite = scrubbed.golden_nonfinite,
+      .nonfinite_mismatches = scrubbed.nonfinite_mismatches,
+      .masked = scrubbed.masked,
+  };
+}
+
+}  // namespace opdiff
