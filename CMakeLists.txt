@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(opdiff VERSION 0.1.0 LANGUAGES CXX)
 
 option(OPDIFF_TESTS "Build the tests" OFF)
+option(OPDIFF_BENCHMARKS "Build the benchmark programs" OFF)
 option(OPDIFF_WERROR "Treat warnings as errors" OFF)
 option(OPDIFF_KERNEL_ONLY "Build only the kernels and their tests, for cross builds" OFF)
 
@@ -12,6 +13,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Contraction would make a result depend on what the compiler chose to fuse.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${OPDIFF_WERROR}>:-Werror>)
+
+find_program(OPDIFF_CCACHE ccache)
+if(OPDIFF_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${OPDIFF_CCACHE})
+endif()
 
 include(cmake/dependencies.cmake)
 
@@ -33,7 +39,7 @@ opdiff_layer(measure opdiff_tensor)
 set_source_files_properties(src/base/version.cc PROPERTIES COMPILE_DEFINITIONS OPDIFF_VERSION="${PROJECT_VERSION}")
 
 if(NOT OPDIFF_KERNEL_ONLY)
-  opdiff_layer(formats opdiff_tensor ZLIB::ZLIB)
+  opdiff_layer(formats opdiff_tensor ZLIB::ZLIB opdiff_yaml)
   opdiff_layer(run opdiff_tensor)
   opdiff_layer(read opdiff_run opdiff_formats)
   opdiff_layer(match opdiff_run)
@@ -53,4 +59,8 @@ endif()
 if(OPDIFF_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(OPDIFF_BENCHMARKS)
+  add_subdirectory(bench)
 endif()

@@ -24,4 +24,14 @@ if(NOT OPDIFF_KERNEL_ONLY)
   opdiff_find_header(rapidjson/reader.h rapidjson-dev)
   opdiff_find_header(CLI/CLI.hpp libcli11-dev)
   find_package(ZLIB REQUIRED)
+
+  # The archive comes first, so that the program runs where libyaml is not installed.
+  find_library(OPDIFF_YAML_LIBRARY NAMES libyaml.a yaml)
+  find_path(OPDIFF_YAML_INCLUDE yaml.h)
+  if(NOT OPDIFF_YAML_LIBRARY OR NOT OPDIFF_YAML_INCLUDE)
+    message(FATAL_ERROR "libyaml was not found. Install libyaml-dev, or run ./dev build.")
+  endif()
+  add_library(opdiff_yaml UNKNOWN IMPORTED)
+  set_target_properties(opdiff_yaml PROPERTIES IMPORTED_LOCATION ${OPDIFF_YAML_LIBRARY}
+                                               INTERFACE_INCLUDE_DIRECTORIES ${OPDIFF_YAML_INCLUDE})
 endif()

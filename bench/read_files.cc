@@ -1,0 +1,56 @@
+// Reads every file under the given folders, on all cores, and prints the number of bytes. No comparison of those
+// files can be much faster than this.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace {
+
+// Fits the L2 cache. Larger buffers are slower.
+constexpr size_t kBufferBytes = size_t{256} << 10;
+
+uint64_t ReadFile(const std::string& path, std::vector<char>& buffer) {
+  const int descriptor = open(path.c_str(), O_RDONLY);
+  uint64_t size_bytes = 0;
+  ssize_t count = -1;
+  while (descriptor >= 0 && (count = read(descriptor, buffer.data(), buffer.size())) > 0) size_bytes += count;
+  if (count < 0) {
+    std::perror(path.c_str());
+    std::_Exit(2);
+  }
+  close(descriptor);
+  return size_bytes;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::vector<std::string> paths;
+  for (int i = 1; i < argc; ++i) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(argv[i])) {
+      if (entry.is_regular_file()) paths.push_back(entry.path().string());
+    }
+  }
+
+  std::atomic<size_t> next = 0;
+  std::atomic<uint64_t> total_bytes = 0;
+  std::vector<std::thread> workers(std::max(1U, std::thread::hardware_concurrency()));
+  for (std::thread& worker : workers) {
+    worker = std::thread([&] {
+      std::vector<char> buffer(kBufferBytes);
+      for (size_t i = next++; i < paths.size(); i = next++) total_bytes += ReadFile(paths[i], buffer);
+    });
+  }
+  for (std::thread& worker : workers) worker.join();
+  std::puts(std::to_string(total_bytes).c_str());
+}
