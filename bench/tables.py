@@ -1,0 +1,84 @@
+"""Check that opdiff's table has msprobe's rows and numbers."""
+
+import csv
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Row = dict[str, str]
+
+# opdiff corrects some of msprobe's verdicts on purpose.
+_VERDICT_COLUMNS = ("Result", "Err_message")
+_NOT_MEASURED = ("unsupported", "N/A", "Nan")
+_TENSOR_METRICS = (
+    "Cosine",
+    "EucDist",
+    "MaxAbsErr",
+    "MaxRelativeErr",
+    "One Thousandth Err Ratio",
+    "Five Thousandths Err Ratio",
+)
+_EXAMPLES_KEPT = 5
+
+
+@dataclass
+class Agreement:
+    rows: int = 0
+    other_results: int = 0
+    differences: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add_difference(self, text: str) -> None:
+        self.differences += 1
+        if len(self.examples) < _EXAMPLES_KEPT:
+            self.examples.append(text)
+
+
+def compare_tables(msprobe_folder: Path, opdiff_folder: Path) -> Agreement:
+    agreement = Agreement()
+    for theirs, ours in itertools.zip_longest(_rows(msprobe_folder), _rows(opdiff_folder)):
+        agreement.rows += 1
+        if _identity(theirs) != _identity(ours):
+            agreement.add_difference(f"row {agreement.rows}: msprobe {_identity(theirs)}; opdiff {_identity(ours)}")
+            break  # The rows after a missing one would all differ.
+        agreement.other_results += theirs["Result"] != ours["Result"]
+        for column, cell in theirs.items():
+            if not _cell_agrees(column, cell, ours[column], tensor_mode="Cosine" in theirs):
+                agreement.add_difference(f"{theirs['NPU Name']} [{column}]: msprobe {cell!r}; opdiff {ours[column]!r}")
+    if agreement.rows == 0:
+        agreement.add_difference("neither tool wrote a row")
+    return agreement
+
+
+def _rows(folder: Path) -> Iterator[Row]:
+    # A long table comes in numbered parts, and part 10 follows part 9.
+    for path in sorted(folder.glob("*.csv"), key=lambda path: (len(path.name), path.name)):
+        with path.open(newline="", encoding="utf-8-sig") as file:
+            yield from csv.DictReader(file, restval="")
+
+
+def _identity(row: Row | None) -> str:
+    return f"has {row.get('NPU Name')} with the columns {list(row)}" if row else "has no such row"
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.strip().removesuffix("%"))
+    except ValueError:
+        return None
+
+
+def _cell_agrees(column: str, theirs: str, ours: str, tensor_mode: bool) -> bool:
+    if theirs.strip() == ours.strip() or column in _VERDICT_COLUMNS:
+        return True
+    expected, got = _number(theirs), _number(ours)
+    if tensor_mode and column in _TENSOR_METRICS and theirs in _NOT_MEASURED:
+        return got is not None
+    if expected is None or got is None or not (math.isfinite(expected) and math.isfinite(got)):
+        return False
+    # msprobe rounds these columns, and the order of a sum can move the last digit.
+    absolute = 1e-6 if column == "Cosine" else 1e-7 if column.endswith("RelativeErr") else 2e-12
+    same_unit = expected == 0 or theirs.endswith("%") == ours.endswith("%")
+    return same_unit and abs(expected - got) <= absolute + 1e-6 * abs(expected)

@@ -1,0 +1,70 @@
+"""The workloads, their sizes, and keeping them between runs."""
+
+import math
+import multiprocessing
+import os
+import shutil
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from bench.dump_writer import DumpWriter
+from bench.stats_dump import write_stats
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    unit: str
+    quick_size: float
+    full_size: float
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("stats", "operators", 10_000, 100_000),
+        Workload("small", "tensors", 2_000, 20_000),
+        Workload("large", "GiB", 0.25, 4),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    target: Path
+    golden: Path
+    planted_operator: str
+
+
+def prepare(workload: Workload, size: float, data_folder: Path) -> Pair:
+    """Writes a pair of dumps, unless an earlier run left it. Equal sizes give equal data."""
+    folder = data_folder / f"{workload.name}-{size:g}"
+    # This file comes last, so a folder without it was cut short.
+    planted_file = folder / "planted.txt"
+    if not planted_file.exists():
+        print(f"writing {folder}", file=sys.stderr)
+        # A child gives PyTorch's memory and threads back before anything is timed.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            planted_file.write_text(pool.submit(_write, workload.name, size, folder).result())
+        os.sync()
+    return Pair(folder / "target" / "step0", folder / "golden" / "step0", planted_file.read_text())
+
+
+def _write(name: str, size: float, folder: Path) -> str:
+    sides = []
+    for root in (folder / "target", folder / "golden"):
+        shutil.rmtree(root, ignore_errors=True)
+        sides.append(DumpWriter(root, "statistics" if name == "stats" else "tensor"))
+    random = Random("1/0")
+    if name == "stats":
+        planted = write_stats(sides, math.ceil(size), random)
+    else:
+        from bench.tensor_dump import write_large, write_small  # Only these need PyTorch.
+
+        planted = write_small(sides, math.ceil(size), random) if name == "small" else write_large(sides, size, random)
+    for side in sides:
+        side.close()
+    return planted
