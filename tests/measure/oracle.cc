@@ -1,0 +1,124 @@
+#include "measure/oracle.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "measure/kernel.h"
+#include "measure/measure.h"
+
+namespace opdiff {
+namespace {
+
+// "finite", "nan", or the signs of the infinite parts.
+std::string Kind(const Value& value) {
+  if (std::isnan(value.real()) || std::isnan(value.imag())) return "nan";
+  if (std::isfinite(value.real()) && std::isfinite(value.imag())) return "finite";
+  const auto sign = [](long double part) { return std::isfinite(part) ? '0' : part > 0 ? '+' : '-'; };
+  return {sign(value.real()), sign(value.imag())};
+}
+
+bool IsMask(const Value& t, const Value& g) {
+  if (t.imag() != 0 || g.imag() != 0 || std::isnan(t.real()) || std::isnan(g.real())) return false;
+  return std::min(t.real(), g.real()) <= -1.5e38 && std::max(t.real(), g.real()) <= -3e4;
+}
+
+long double Square(const Value& value) { return value.real() * value.real() + value.imag() * value.imag(); }
+
+template <typename Real>
+void AddRelativeError(const Value& target, const Value& golden, Metrics& metrics) {
+  auto t = static_cast<Real>(target.real());
+  auto g = static_cast<Real>(golden.real());
+  const bool fits = Value(t) == target && Value(g) == golden;
+  const Real epsilon = golden == Value() ? std::numeric_limits<Real>::epsilon() : 0;
+  t += epsilon;
+  g += epsilon;
+  const Real error = fits ? std::abs((t - g) / g)
+                          : static_cast<Real>(std::sqrt(Square(target - golden) / Square(golden + Value(epsilon))));
+  metrics.max_relative_error = std::max<double>(metrics.max_relative_error, error);
+  if (error < static_cast<Real>(0.001)) ++metrics.within_thousandth;
+  if (error < static_cast<Real>(0.005)) ++metrics.within_five_thousandths;
+}
+
+// Counts the place, if it is one that the other metrics take as zero.
+bool LeaveOut(const Value& t, const Value& g, bool skip_masks, Metrics& metrics) {
+  if (skip_masks && IsMask(t, g)) {
+    ++metrics.masked;
+    return true;
+  }
+  const std::string target_kind = Kind(t);
+  const std::string golden_kind = Kind(g);
+  if (target_kind != "finite") ++metrics.target_nonfinite;
+  if (golden_kind != "finite") ++metrics.golden_nonfinite;
+  if (target_kind != golden_kind) ++metrics.nonfinite_mismatches;
+  return target_kind != "finite" || golden_kind != "finite";
+}
+
+Metrics Oracle(const Array& target, const Array& golden, bool skip_masks) {
+  const auto narrow = [](DType dtype) { return IsFloat(dtype) && dtype != DType::kFloat64; };
+  const auto add_relative_error =
+      narrow(target.dtype) && narrow(golden.dtype) ? AddRelativeError<float> : AddRelativeError<double>;
+  Metrics metrics{.elements = target.values.size()};
+  long double dot = 0, target_squares = 0, golden_squares = 0, difference_squares = 0, max_square = 0;
+  for (size_t i = 0; i < target.values.size(); ++i) {
+    Value t = target.values[i];
+    Value g = golden.values[i];
+    if (LeaveOut(t, g, skip_masks, metrics)) t = g = 0;
+    if (t != g) ++metrics.differing;
+    dot += (t * std::conj(g)).real();
+    target_squares += Square(t);
+    golden_squares += Square(g);
+    difference_squares += Square(t - g);
+    max_square = std::max(max_square, Square(t - g));
+    add_relative_error(t, g, metrics);
+  }
+  metrics.target_norm = static_cast<double>(std::sqrt(target_squares));
+  metrics.golden_norm = static_cast<double>(std::sqrt(golden_squares));
+  metrics.distance = static_cast<double>(std::sqrt(difference_squares));
+  metrics.cosine = static_cast<double>(dot / std::sqrt(target_squares) / std::sqrt(golden_squares));
+  metrics.max_absolute_error = static_cast<double>(std::sqrt(max_square));
+  return metrics;
+}
+
+testing::AssertionResult Near(double actual, double expected, double bound) {
+  const bool near = std::isfinite(expected) ? std::abs(actual - expected) <= bound
+                                            : actual == expected || (std::isnan(actual) && std::isnan(expected));
+  return near ? testing::AssertionSuccess() : testing::AssertionFailure() << actual << " should be " << expected;
+}
+
+void ExpectClose(const Metrics& actual, const Metrics& expected) {
+  EXPECT_EQ(actual.elements, expected.elements);
+  EXPECT_EQ(actual.differing, expected.differing);
+  EXPECT_EQ(actual.within_thousandth, expected.within_thousandth);
+  EXPECT_EQ(actual.within_five_thousandths, expected.within_five_thousandths);
+  EXPECT_EQ(actual.target_nonfinite, expected.target_nonfinite);
+  EXPECT_EQ(actual.golden_nonfinite, expected.golden_nonfinite);
+  EXPECT_EQ(actual.nonfinite_mismatches, expected.nonfinite_mismatches);
+  EXPECT_EQ(actual.masked, expected.masked);
+  EXPECT_TRUE(Near(actual.target_norm, expected.target_norm, 1e-12 * expected.target_norm));
+  EXPECT_TRUE(Near(actual.golden_norm, expected.golden_norm, 1e-12 * expected.golden_norm));
+  EXPECT_TRUE(Near(actual.distance, expected.distance, 1e-12 * expected.distance));
+  EXPECT_TRUE(Near(actual.cosine, expected.cosine, 2e-12));
+  EXPECT_TRUE(Near(actual.max_absolute_error, expected.max_absolute_error, 1e-15 * expected.max_absolute_error));
+  EXPECT_TRUE(Near(actual.max_relative_error, expected.max_relative_error, 1e-15 * expected.max_relative_error));
+}
+
+}  // namespace
+
+Metrics CheckAgainstOracle(const Array& target, const Array& golden, bool skip_masks) {
+  const Metrics expected = Oracle(target, golden, skip_masks);
+  WorkerPool pool(1);
+  Metrics actual;
+  for (const Kernel& kernel : SupportedKernels()) {
+    SCOPED_TRACE(testing::Message() << kernel.name << " kernel, " << Name(target.dtype) << " against "
+                                    << Name(golden.dtype) << ", " << target.values.size() << " elements"
+                                    << (skip_masks ? ", skipping masks" : ""));
+    actual = Measure(*target.ToTensor(), *golden.ToTensor(), {.skip_masks = skip_masks, .kernel = &kernel}, pool);
+    ExpectClose(actual, expected);
+  }
+  return actual;
+}
+
+}  // namespace opdiff
