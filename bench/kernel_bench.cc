@@ -1,0 +1,129 @@
+// The speed of Measure on one core, counting the bytes of both tensors. Each case runs on a pair that stays in the
+// cache and on one that comes from RAM. Measure's figures include copying each block, as reading a file would.
+
+#include <benchmark/benchmark.h>
+
+#include <bit>
+#include <cstring>
+#include <limits>
+#include <random>
+#include <string>
+
+#include "base/format.h"
+#include "measure/kernel.h"
+#include "measure/measure.h"
+#include "tensor/strided.h"
+
+namespace opdiff {
+namespace {
+
+using enum DType;
+
+constexpr int64_t kCachedElements = 16 << 10;
+constexpr int64_t kUncachedElements = 32 << 20;
+
+enum class Fill { kOrdinary, kNan, kHalfMasked };
+
+struct Case {
+  DType target;
+  DType golden;
+  Fill fill = Fill::kOrdinary;
+};
+
+// The stored bits of a number, cut rather than rounded. Only the widest dtypes take NaN and masks here.
+uint64_t Encode(DType dtype, float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  switch (dtype) {
+    case kFloat8E4M3FN:
+      return (bits >> 20) - ((127 - 7) << 3);
+    case kFloat16:
+      return (bits >> 13) - ((127 - 15) << 10);
+    case kBFloat16:
+      return bits >> 16;
+    case kFloat32:
+      return bits;
+    case kFloat64:
+      return std::bit_cast<uint64_t>(static_cast<double>(value));
+    case kComplex64:
+      return uint64_t{bits} << 32 | bits;
+    default:
+      return static_cast<uint64_t>(value);
+  }
+}
+
+// `elements` is a multiple of kCachedElements.
+std::string MakeBytes(DType dtype, int64_t elements, Fill fill, unsigned seed) {
+  std::mt19937 engine(seed);
+  std::uniform_real_distribution<float> ordinary(1, 100);
+  std::string piece;
+  for (int64_t i = 0; i < kCachedElements; ++i) {
+    float value = ordinary(engine);
+    if (fill == Fill::kNan) value = std::numeric_limits<float>::quiet_NaN();
+    if (fill == Fill::kHalfMasked && i % 128 > i / 128) value = std::numeric_limits<float>::lowest();
+    const uint64_t bits = Encode(dtype, value);
+    piece.append(reinterpret_cast<const char*>(&bits), SizeOf(dtype));
+  }
+  std::string bytes;
+  bytes.reserve(elements * SizeOf(dtype));
+  for (int64_t done = 0; done < elements; done += kCachedElements) bytes += piece;
+  return bytes;
+}
+
+void Report(benchmark::State& state, uint64_t size_bytes) {
+  state.counters["GB"] = {static_cast<double>(size_bytes) / 1e9, benchmark::Counter::kIsIterationInvariantRate};
+}
+
+void BM_Measure(benchmark::State& state, const Kernel* kernel, Case pair) {
+  const int64_t elements = state.range(0);
+  const TensorPtr target = MakeMemoryTensor(pair.target, {elements}, MakeBytes(pair.target, elements, pair.fill, 1));
+  const TensorPtr golden = MakeMemoryTensor(pair.golden, {elements}, MakeBytes(pair.golden, elements, pair.fill, 2));
+  const MeasureOptions options{.skip_masks = pair.fill == Fill::kHalfMasked, .kernel = kernel};
+  WorkerPool pool(1);
+  for ([[maybe_unused]] auto _ : state) benchmark::DoNotOptimize(Measure(*target, *golden, options, pool));
+  Report(state, target->size_bytes() + golden->size_bytes());
+}
+
+// The limit: the C library's vector loop looks at every byte of two equal buffers, and computes nothing.
+void BM_PlainRead(benchmark::State& state) {
+  const std::string target = MakeBytes(kFloat32, state.range(0), Fill::kOrdinary, 1);
+  const std::string golden = MakeBytes(kFloat32, state.range(0), Fill::kOrdinary, 1);
+  for ([[maybe_unused]] auto _ : state) {
+    benchmark::DoNotOptimize(std::memcmp(target.data(), golden.data(), target.size()));
+    benchmark::ClobberMemory();
+  }
+  Report(state, target.size() + golden.size());
+}
+
+void AtBothSizes(benchmark::internal::Benchmark* benchmark) {
+  benchmark->Arg(kCachedElements)->Arg(kUncachedElements)->Unit(benchmark::kMicrosecond);
+}
+
+BENCHMARK(BM_PlainRead)->Name("plain_read")->Apply(AtBothSizes);
+
+[[maybe_unused]] const bool kRegistered = [] {
+  constexpr Case kCases[] = {
+      {kFloat32, kFloat32},
+      {kFloat16, kFloat32},
+      {kBFloat16, kFloat32},
+      {kBFloat16, kBFloat16},
+      {kFloat8E4M3FN, kBFloat16},
+      {kFloat32, kFloat64},
+      {kFloat64, kFloat64},
+      {kInt8, kInt8},
+      {kInt64, kInt64},
+      {kComplex64, kComplex64},
+      {kFloat32, kFloat32, Fill::kNan},
+      {kFloat32, kFloat32, Fill::kHalfMasked},
+  };
+  for (const Kernel& kernel : SupportedKernels()) {
+    for (const Case& pair : kCases) {
+      const char* const suffix = pair.fill == Fill::kNan ? ",nan" : pair.fill == Fill::kHalfMasked ? ",masks" : "";
+      const std::string name = Format("{}/{},{}{}", kernel.name, Name(pair.target), Name(pair.golden), suffix);
+      benchmark::RegisterBenchmark(name.c_str(), BM_Measure, &kernel, pair)->Apply(AtBothSizes);
+    }
+  }
+  return true;
+}();
+
+}  // namespace
+}  // namespace opdiff
