@@ -1,0 +1,46 @@
+#include "formats/byte_cursor.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace opdiff {
+
+void ByteCursor::Require(uint64_t count) const {
+  const uint64_t end = range_.offset_bytes + range_.size_bytes;
+  if (count > end - offset()) {
+    Fail("{}: truncated at byte {}, inside a value that starts at byte {}; copy or write it again",
+         range_.source->name(), end, offset());
+  }
+}
+
+void ByteCursor::Refill() {
+  Require(1);
+  buffer_offset_ = offset();
+  used_ = 0;
+  filled_ = std::min<uint64_t>(buffer_.size(), range_.offset_bytes + range_.size_bytes - buffer_offset_);
+  range_.source->Read(buffer_offset_, filled_, buffer_.data());
+}
+
+void ByteCursor::Read(size_t count, char* out) {
+  Require(count);
+  for (size_t done = 0; done < count;) {
+    if (used_ == filled_) Refill();
+    const size_t piece = std::min(count - done, filled_ - used_);
+    std::memcpy(out + done, &buffer_[used_], piece);
+    used_ += piece;
+    done += piece;
+  }
+}
+
+void ByteCursor::Skip(uint64_t count) {
+  Require(count);
+  if (count <= filled_ - used_) {
+    used_ += count;
+  } else {
+    buffer_offset_ = offset() + count;
+    used_ = filled_ = 0;
+  }
+}
+
+}  // namespace opdiff

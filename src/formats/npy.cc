@@ -1,0 +1,137 @@
+#include "formats/npy.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/numpy_dtype.h"
+
+namespace opdiff {
+namespace {
+
+// The header of an array of numbers is under 1 KiB even with the most axes. What follows is padding.
+constexpr size_t kParsedBytes = 2048;
+
+// Reads the few Python literals that a header holds.
+class HeaderParser {
+ public:
+  HeaderParser(const ByteSource& source, std::string_view text, uint64_t offset)
+      : source_(source), rest_(text), end_offset_(offset + text.size()) {}
+
+  NpyHeader Parse() {
+    std::optional<std::string_view> descr;
+    std::optional<bool> fortran_order;
+    std::optional<Shape> shape;
+    Expect("{");
+    while (!Accept("}")) {
+      const std::string_view key = Quoted();
+      Expect(":");
+      if (key == "descr") {
+        if (Accept("[")) return {.content = "an array of records (a structured dtype)"};
+        descr = Quoted();
+      } else if (key == "fortran_order") {
+        fortran_order = Accept("True");
+        if (!*fortran_order) Expect("False");
+      } else if (key == "shape") {
+        shape = Sizes();
+      } else {
+        Reject("a known key");
+      }
+      Accept(",");
+    }
+    if (!descr || !fortran_order || !shape) Reject("descr, fortran_order and shape");
+    if (!CountElements(*shape)) Reject("a possible shape");
+
+    const bool big_endian = descr->starts_with('>');
+    if (descr->find_first_of("<>|=") == 0) descr->remove_prefix(1);
+    const auto dtype = ParseNumpyCode(*descr);
+    if (!dtype) return {.content = DescribeNumpyArray(*descr)};
+    StridedLayout layout{.dtype = *dtype, .shape = std::move(*shape), .big_endian = big_endian};
+    if (*fortran_order) layout.strides = ColumnMajorStrides(layout.shape);
+    return {std::move(layout)};
+  }
+
+ private:
+  std::string_view Take(size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  bool Accept(std::string_view token) {
+    Take(rest_.find_first_not_of(" \t\r\n"));
+    return rest_.starts_with(token) && !Take(token.size()).empty();
+  }
+
+  void Expect(std::string_view token) {
+    if (!Accept(token)) Reject(token);
+  }
+
+  std::string_view Quoted() {
+    const std::string_view quote = Accept("\"") ? "\"" : "'";
+    if (quote == "'") Expect(quote);
+    const std::string_view text = Take(rest_.find(quote));
+    Expect(quote);
+    return text;
+  }
+
+  Shape Sizes() {
+    Shape shape;
+    Expect("(");
+    while (!Accept(")")) {
+      const auto size = ParseCount(Take(rest_.find_first_not_of("0123456789")));
+      if (!size) Reject("the size of an axis");
+      shape.push_back(*size);
+      Accept("L");  // Python 2 marks long integers so.
+      Accept(",");
+    }
+    return shape;
+  }
+
+  [[noreturn]] void Reject(std::string_view expected) const {
+    FailDamaged(source_, Format("the .npy header lacks {} at byte {}", expected, end_offset_ - rest_.size()));
+  }
+
+  const ByteSource& source_;
+  std::string_view rest_;
+  uint64_t end_offset_;
+};
+
+}  // namespace
+
+NpyHeader ReadNpyHeader(const ByteRange& npy) {
+  const ByteSource& source = *npy.source;
+  std::array<char, kParsedBytes> buffer{};
+  const std::string_view start(buffer.data(), std::min<uint64_t>(buffer.size(), npy.size_bytes));
+  source.Read(npy.offset_bytes, start.size(), buffer.data());
+  if (!start.starts_with(kNpyMagic)) FailDamaged(source, Format("no .npy array starts at byte {}", npy.offset_bytes));
+
+  const auto version = static_cast<uint8_t>(buffer[6]);
+  const size_t text_offset = version == 1 ? 10 : 12;
+  const uint64_t text_bytes = version == 1 ? LoadUnaligned<uint16_t>(&buffer[8]) : LoadUnaligned<uint32_t>(&buffer[8]);
+  if (text_offset + text_bytes > npy.size_bytes) {
+    Fail("{}: truncated at byte {}, inside the .npy header; copy or write it again", source.name(),
+         npy.offset_bytes + npy.size_bytes);
+  }
+  if (version < 1 || version > 3) {
+    Fail("{}: has the unknown .npy version {}; save it in version 1, 2 or 3", source.name(), version);
+  }
+  NpyHeader header =
+      HeaderParser(source, start.substr(text_offset, text_bytes), npy.offset_bytes + text_offset).Parse();
+  if (header.layout) header.layout->offset_bytes = text_offset + text_bytes;
+  return header;
+}
+
+void AddNpyArray(const ByteRange& npy, NpyHeader header, std::string key, TensorFile& file) {
+  if (!header.layout) {
+    file.skipped.push_back({std::move(key), std::move(header.content)});
+    return;
+  }
+  if (header.layout->dtype == DType::kBFloat16 && file.notes.empty()) {
+    file.notes.emplace_back("NumPy dtype V2 is taken to be bfloat16, as ml_dtypes and JAX write it");
+  }
+  file.tensors.push_back({std::move(key), MakeTensorIn(npy, std::move(*header.layout))});
+}
+
+}  // namespace opdiff

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "formats/pickle.h"
+#include "formats/tensor_file.h"
+#include "formats/torch_storage.h"
+
+namespace opdiff {
+
+// The tensors and arrays that a pickle holds in dicts, lists and tuples. Other objects that may hold data are skipped.
+TensorFile CollectTensors(const Pickle& pickle, const Storages& storages);
+
+}  // namespace opdiff

@@ -1,0 +1,59 @@
+#include "formats/pickled_array.h"
+
+#include "formats/numpy_dtype.h"
+
+namespace opdiff {
+namespace {
+
+// NumPy 2 renamed numpy.core.
+bool CallsNumpyCore(const PickleValue& call, std::string_view name) {
+  for (const std::string_view package : {"numpy._core.", "numpy.core."}) {
+    if (call.text.starts_with(package) && call.text.substr(package.size()) == name) return true;
+  }
+  return false;
+}
+
+struct ArrayParts {
+  const PickleValue& shape;
+  const PickleValue& dtype;  // numpy.dtype(code, ...), with the byte order second in its state.
+  const PickleValue& data;
+  bool fortran_order;
+};
+
+std::optional<DType> ElementType(const PickleValue& dtype) {
+  // ml_dtypes gives its own class in place of a code.
+  const PickleValue& code = dtype.argument(0);
+  if (code.kind == PickleKind::kGlobal) return ParseDType(code.text);
+  return code.text.starts_with('V') ? std::nullopt : ParseNumpyCode(code.text);
+}
+
+PickledItem Rebuild(const ArrayParts& parts, PickleBytes& bytes) {
+  const auto dtype = ElementType(parts.dtype);
+  if (!dtype) return PickledItem::Declined(DescribeNumpyArray(parts.dtype.argument(0).text));
+  auto shape = AsIntegers(parts.shape);
+  const auto data = bytes.Open(parts.data);
+  if (!shape || !CountElements(*shape) || !data) return PickledItem::Declined("a NumPy array in an unknown form");
+  StridedLayout layout{
+      .dtype = *dtype, .shape = std::move(*shape), .big_endian = parts.dtype.state_item(1).text == ">"};
+  if (parts.fortran_order) layout.strides = ColumnMajorStrides(layout.shape);
+  return {MakeTensorIn(*data, std::move(layout))};
+}
+
+}  // namespace
+
+std::optional<PickledItem> RebuildArray(const PickleValue& call, PickleBytes& bytes) {
+  if (CallsNumpyCore(call, "multiarray._reconstruct")) {
+    return Rebuild({call.state_item(1), call.state_item(2), call.state_item(4), call.state_item(3).integer != 0},
+                   bytes);
+  }
+  if (!CallsNumpyCore(call, "numeric._frombuffer")) return std::nullopt;
+  const std::string_view order = call.argument(3).text;
+  if (order != "C" && order != "F") return PickledItem::Declined("a NumPy array with permuted axes");
+  return Rebuild({call.argument(2), call.argument(1), call.argument(0), order == "F"}, bytes);
+}
+
+bool IsPlainNumpyValue(const PickleValue& call) {
+  return call.text == "numpy.dtype" || CallsNumpyCore(call, "multiarray.scalar");
+}
+
+}  // namespace opdiff

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tensor/tensor.h"
+
+namespace opdiff {
+
+// What became of an object in a pickle that stands for a tensor.
+struct PickledItem {
+  static PickledItem Declined(std::string reason) { return {.reason = std::move(reason)}; }
+
+  TensorPtr tensor;               // Null if it is of a kind that cannot be read.
+  std::string_view stored_dtype;  // See NamedTensor.
+  std::string reason;             // See SkippedItem.
+};
+
+}  // namespace opdiff

@@ -1,0 +1,137 @@
+#include "formats/safetensors.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/format.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/byte_range.h"
+#include "formats/json.h"
+
+namespace opdiff {
+namespace {
+
+using NamedDType = std::pair<std::string_view, DType>;
+
+constexpr NamedDType kNames[] = {
+    {"BOOL", DType::kBool},
+    {"I8", DType::kInt8},
+    {"I16", DType::kInt16},
+    {"I32", DType::kInt32},
+    {"I64", DType::kInt64},
+    {"U8", DType::kUInt8},
+    {"U16", DType::kUInt16},
+    {"U32", DType::kUInt32},
+    {"U64", DType::kUInt64},
+    {"F8_E4M3", DType::kFloat8E4M3FN},
+    {"F8_E4M3FNUZ", DType::kFloat8E4M3FNUZ},
+    {"F8_E5M2", DType::kFloat8E5M2},
+    {"F8_E5M2FNUZ", DType::kFloat8E5M2FNUZ},
+    {"F8_E8M0", DType::kFloat8E8M0FNU},
+    {"F16", DType::kFloat16},
+    {"BF16", DType::kBFloat16},
+    {"F32", DType::kFloat32},
+    {"F64", DType::kFloat64},
+    {"C64", DType::kComplex64},
+};
+
+// Depth 1 is the header, 2 a tensor's entry, and 3 one of its two lists.
+class HeaderReader final : public JsonHandler {
+ public:
+  HeaderReader(std::shared_ptr<const ByteSource> source, uint64_t data_offset)
+      : source_(std::move(source)), data_offset_(data_offset) {}
+
+  TensorFile TakeFile() { return std::move(file_); }
+
+  void Key(std::string_view key) override {
+    if (depth_ == 2) field_ = key;
+    if (depth_ != 1) return;
+    entry_ = {.key = std::string(key)};
+    if (!keys_.insert(entry_.key).second) Reject("appears twice");
+  }
+
+  void Leaf(const JsonLeaf& leaf) override {
+    if (entry_.key == kSafetensorsMetadataKey) return;
+    if (depth_ <= 1) Reject("is not an object");
+    if (depth_ == 2 && field_ == "dtype") entry_.dtype = leaf.text;
+    auto* list = List();
+    if (list == nullptr) return;
+    if (depth_ != 3 || leaf.type != JsonType::kInteger || leaf.integer < 0 || (*list)->size() == kMaxAxes) {
+      Reject("has an impossible " + field_);
+    }
+    (*list)->push_back(leaf.integer);
+  }
+
+  void Open(bool /*is_object*/) override {
+    if (++depth_ == 2) field_.clear();
+    if (auto* list = List(); list != nullptr && depth_ == 3) list->emplace();
+  }
+
+  void Close() override {
+    if (--depth_ == 1 && entry_.key != kSafetensorsMetadataKey) AddEntry();
+  }
+
+ private:
+  struct Entry {
+    std::string key;
+    std::string dtype;
+    std::optional<Shape> shape;
+    std::optional<std::vector<int64_t>> offsets;
+  };
+
+  std::optional<std::vector<int64_t>>* List() {
+    if (field_ == "shape") return &entry_.shape;
+    return field_ == "data_offsets" ? &entry_.offsets : nullptr;
+  }
+
+  void AddEntry() {
+    if (entry_.dtype.empty() || !entry_.shape || !entry_.offsets || entry_.offsets->size() != 2) {
+      Reject("lacks its dtype, shape or data_offsets");
+    }
+    const auto* known = std::ranges::find(kNames, entry_.dtype, &NamedDType::first);
+    if (known == std::end(kNames)) {
+      file_.skipped.push_back({entry_.key, "a tensor of the unsupported type " + Printable(entry_.dtype, 100)});
+      return;
+    }
+    const auto begin = static_cast<uint64_t>(entry_.offsets->front());
+    const auto end = static_cast<uint64_t>(entry_.offsets->back());
+    StridedLayout layout{.dtype = known->second, .shape = *entry_.shape, .offset_bytes = data_offset_ + begin};
+    if (end < begin || end - begin != SpanBytes(layout, source_->name())) {
+      Reject(Format("has bytes {} to {}, which do not fit shape {}", begin, end, ShapeText(layout.shape)));
+    }
+    file_.tensors.push_back({entry_.key, MakeStridedTensor(source_, std::move(layout))});
+  }
+
+  [[noreturn]] void Reject(std::string_view what) const {
+    FailDamaged(*source_, Format("entry \"{}\" of the header {}", Printable(entry_.key, 100), what));
+  }
+
+  std::shared_ptr<const ByteSource> source_;
+  uint64_t data_offset_;
+  size_t depth_ = 0;
+  Entry entry_;
+  std::string field_;
+  std::unordered_set<std::string> keys_;
+  TensorFile file_;
+};
+
+}  // namespace
+
+TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source) {
+  uint64_t header_bytes = 0;
+  source->Read(0, sizeof(header_bytes), &header_bytes);
+  source->Require(sizeof(header_bytes), header_bytes);
+  HeaderReader reader(source, sizeof(header_bytes) + header_bytes);
+  if (const auto fault = ParseJson(*source, sizeof(header_bytes), header_bytes, reader)) {
+    FailDamaged(*source, "its safetensors header cannot be read: " + fault->what);
+  }
+  return reader.TakeFile();
+}
+
+std::optional<std::string_view> SafetensorsName(DType dtype) {
+  const auto* known = std::ranges::find(kNames, dtype, &NamedDType::second);
+  return known == std::end(kNames) ? std::nullopt : std::optional(known->first);
+}
+
+}  // namespace opdiff

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "formats/tensor_file.h"
+
+namespace opdiff {
+
+// A safetensors file is a u64 length, a JSON header of that length, and the data. The header maps each key to
+// {"dtype", "shape", "data_offsets"}, with offsets counted from its own end. This one key is not a tensor:
+inline constexpr std::string_view kSafetensorsMetadataKey = "__metadata__";
+
+TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source);
+
+// Nothing if the format lacks the dtype.
+std::optional<std::string_view> SafetensorsName(DType dtype);
+
+}  // namespace opdiff

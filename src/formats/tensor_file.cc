@@ -1,0 +1,103 @@
+#include "formats/tensor_file.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/npy.h"
+#include "formats/npz.h"
+#include "formats/safetensors.h"
+#include "formats/torch_file.h"
+
+namespace opdiff {
+namespace {
+
+enum class Content : uint8_t { kUnknown, kNpy, kZip, kPickle, kSafetensors, kLfsPointer };
+
+Content Recognise(const ByteSource& source) {
+  std::array<char, 32> buffer{};
+  const std::string_view start(buffer.data(), std::min<uint64_t>(buffer.size(), source.size_bytes()));
+  source.Read(0, start.size(), buffer.data());
+  // This comes first, because a header's length can begin as a pickle does.
+  if (buffer[8] == '{' && LoadUnaligned<uint64_t>(buffer.data()) <= kMaxHeaderBytes) return Content::kSafetensors;
+  if (start.starts_with(kNpyMagic)) return Content::kNpy;
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Content::kZip;
+  // No opcode is below '(', which tells a pickle from the length that starts an Ascend dump.
+  if (start.starts_with('\x80') && buffer[1] >= 2 && buffer[1] <= 5 && static_cast<uint8_t>(buffer[2]) >= '(') {
+    return Content::kPickle;
+  }
+  if (start.starts_with("version https://git-lfs")) return Content::kLfsPointer;
+  return Content::kUnknown;
+}
+
+TensorFile ReadZip(const std::shared_ptr<const ByteSource>& source) {
+  const ZipArchive archive(source);
+  auto file = ReadTorchZip(archive);
+  return file ? std::move(*file) : ReadNpz(archive);
+}
+
+TensorFile ReadNpy(const ByteRange& range) {
+  TensorFile file;
+  AddNpyArray(range, ReadNpyHeader(range), "", file);
+  return file;
+}
+
+[[noreturn]] void FailUnknown(const ByteSource& source) {
+  if (source.size_bytes() == 0) Fail("{}: is empty (0 bytes); copy or write it again", source.name());
+  constexpr std::string_view kTarMagic = "ustar";
+  constexpr uint64_t kTarMagicOffset = 257;
+  if (source.size_bytes() >= kTarMagicOffset + kTarMagic.size() &&
+      source.ReadString(kTarMagicOffset, kTarMagic.size()) == kTarMagic) {
+    Fail("{}: is a tar archive; unpack it or, if an early PyTorch wrote it, load it and save it again", source.name());
+  }
+  Fail("{}: does not start as a .pt, .npy, .npz or safetensors file does; check the path", source.name());
+}
+
+TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source) {
+  switch (Recognise(*source)) {
+    case Content::kNpy:
+      return ReadNpy(WholeOf(source));
+    case Content::kZip:
+      return ReadZip(source);
+    case Content::kPickle:
+      return ReadTorchPickle(WholeOf(source));
+    case Content::kSafetensors:
+      return ReadSafetensors(source);
+    case Content::kLfsPointer:
+      Fail("{}: is a Git LFS pointer, not the data; run git lfs pull", source->name());
+    case Content::kUnknown:
+      break;
+  }
+  FailUnknown(*source);
+}
+
+[[noreturn]] void FailNoTensor(const ByteSource& source, const std::vector<SkippedItem>& skipped) {
+  std::vector<std::string> found;
+  found.reserve(skipped.size());
+  for (const auto& [key, reason] : skipped) {
+    found.push_back(key.empty() ? reason : Format("{} at \"{}\"", reason, Printable(key, 100)));
+  }
+  const bool has_object = !skipped.empty() && skipped[0].reason.starts_with("an object");
+  Fail("{}: holds no readable tensor{}{}; save {}", source.name(), found.empty() ? "" : ", only ", Listed(found, 3),
+       has_object ? "the tensors themselves, or a module's state_dict()" : "plain tensors or arrays of numbers");
+}
+
+}  // namespace
+
+bool LooksLikeTensorFile(const ByteSource& source) { return Recognise(source) != Content::kUnknown; }
+
+TensorFile ReadTensorFile(const std::shared_ptr<const ByteSource>& source) {
+  TensorFile file = ReadByContent(source);
+  if (file.tensors.empty()) FailNoTensor(*source, file.skipped);
+  return file;
+}
+
+TensorFile ReadTensorFile(const Path& path) {
+  auto file = std::make_shared<File>(path.native());
+  file->CacheIfSmall();
+  return ReadTensorFile(std::move(file));
+}
+
+}  // namespace opdiff

@@ -1,0 +1,75 @@
+#include "formats/torch_file.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/pickle_walk.h"
+#include "formats/torch_legacy.h"
+
+namespace opdiff {
+namespace {
+
+constexpr std::string_view kPickleName = "data.pkl";
+
+// A pickle's values take memory, so a deflated one may not be much larger than its file.
+ByteRange OpenPickle(const ZipArchive& archive, const ZipMember& member) {
+  ByteRange range = archive.Open(member);
+  if (!range.source->sequential()) return range;
+  constexpr uint64_t kAlwaysAllowedBytes = 256 << 10;
+  const uint64_t allowed_bytes = std::max(kAlwaysAllowedBytes, kMaxPickleInflation * archive.source().size_bytes());
+  if (range.size_bytes > std::min(allowed_bytes, kMaxHeaderBytes)) {
+    Fail("{}: inflates to {} bytes, too many for a pickle; zip it again without compression", range.source->name(),
+         range.size_bytes);
+  }
+  // Arrays inside the pickle are read later, and in any order.
+  return WholeOf(std::make_shared<MemorySource>(range.source->name(), range.source->ReadString(0, range.size_bytes)));
+}
+
+bool IsBigEndian(const ZipArchive& archive, const ZipMember* record) {
+  if (record == nullptr) return false;
+  const ByteRange range = archive.Open(*record);
+  const std::string order = range.source->ReadString(range.offset_bytes, std::min<uint64_t>(range.size_bytes, 8));
+  if (order != "little" && order != "big") {
+    FailDamaged(archive.source(), Format("member {} names no byte order", Printable(record->name)));
+  }
+  return order == "big";
+}
+
+}  // namespace
+
+std::optional<TensorFile> ReadTorchZip(const ZipArchive& archive) {
+  const auto member = std::ranges::find_if(archive.members(), [](const ZipMember& candidate) {
+    return candidate.name.substr(candidate.name.find('/') + 1) == kPickleName;
+  });
+  if (member == archive.members().end()) return std::nullopt;
+
+  const size_t top_bytes = member->name.size() - kPickleName.size();
+  std::string name;
+  name.reserve(top_bytes + 32);
+  const auto find = [&](std::string_view folder, std::string_view file) {
+    return archive.Find(name.assign(member->name, 0, top_bytes).append(folder).append(file));
+  };
+  if (find("", "constants.pkl") != nullptr) {
+    Fail("{}: is a TorchScript program, not saved tensors; save its state_dict() or its outputs with torch.save",
+         archive.source().name());
+  }
+  const auto open = [&](std::string_view key) {
+    const ZipMember* storage = find("data/", key);
+    if (storage == nullptr) FailMissingStorage(archive.source(), key);
+    return archive.Open(*storage);
+  };
+  return CollectTensors(Pickle(OpenPickle(archive, *member)), {open, IsBigEndian(archive, find("", "byteorder"))});
+}
+
+TensorFile ReadTorchPickle(const ByteRange& range) {
+  const Pickle first(range);
+  if (!IsLegacyMagic(first)) {
+    return CollectTensors(first, {[&](std::string_view key) -> ByteRange { FailMissingStorage(*range.source, key); }});
+  }
+  const LegacyTorchFile file(first.Rest());
+  return CollectTensors(file.object(), {[&](std::string_view key) { return file.Storage(key); }});
+}
+
+}  // namespace opdiff
