@@ -61,7 +61,7 @@ double* Widen(const Kernel& kernel, DType dtype, std::byte* stored, size_t count
     alignas(64) std::array<float, kBatchElements> narrow;
     kernel.widen_float32(Widen(kernel, dtype, stored, count, narrow.data()), count, scratch);
   } else {
-    Decode(dtype, stored, count, scratch);
+    kernel.widen_integers(dtype, stored, count, scratch);
   }
   return scratch;
 }
@@ -121,7 +121,8 @@ bool Accumulator::TryKernel(const KernelLoops<Real>& loops, std::byte* target, s
     scrubbed = loops.scrub(t.values, g.values, padded, skip_masks_, t.scratch.data(), g.scratch.data());
     t.values = t.scratch.data();
     g.values = g.scratch.data();
-    sums = loops.sum(t.values, g.values, padded);
+    const bool nothing_left = std::max(scrubbed.target_nonfinite, scrubbed.golden_nonfinite) + scrubbed.masked == count;
+    sums = nothing_left ? Sums<double>() : loops.sum(t.values, g.values, padded);
     scrub_first_ = scrubbed.Any();
   }
   if constexpr (std::is_same_v<Real, double>) {

@@ -7,6 +7,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "tensor/decode.h"
+
 // The x86-64 levels that we test for do not promise AES.
 #define HWY_DISABLE_PCLMUL_AES
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
@@ -187,6 +189,40 @@ void WidenFloat32(const float* values, size_t count, double* out) {
   for (size_t i = 0; i < count; i += hn::Lanes(wide)) hn::StoreU(LoadAsDouble(values + i), wide, out + i);
 }
 
+template <typename Stored, bool kIsBool = false>
+void WidenThroughInt32(const std::byte* stored, size_t count, double* out) {
+  const Tag<double> wide;
+  const hn::Rebind<int32_t, Tag<double>> words;
+  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
+    const auto loaded = hn::LoadU(hn::Rebind<Stored, Tag<double>>(), reinterpret_cast<const Stored*>(stored) + i);
+    if constexpr (std::is_same_v<Stored, int32_t>) {
+      hn::StoreU(hn::PromoteTo(wide, loaded), wide, out + i);
+    } else {
+      const auto values = hn::PromoteTo(words, loaded);
+      hn::StoreU(hn::PromoteTo(wide, kIsBool ? hn::Min(values, hn::Set(words, 1)) : values), wide, out + i);
+    }
+  }
+}
+
+void WidenIntegers(DType dtype, const std::byte* stored, size_t count, double* out) {
+  switch (dtype) {
+    case DType::kBool:
+      return WidenThroughInt32<uint8_t, true>(stored, count, out);
+    case DType::kInt8:
+      return WidenThroughInt32<int8_t>(stored, count, out);
+    case DType::kUInt8:
+      return WidenThroughInt32<uint8_t>(stored, count, out);
+    case DType::kInt16:
+      return WidenThroughInt32<int16_t>(stored, count, out);
+    case DType::kUInt16:
+      return WidenThroughInt32<uint16_t>(stored, count, out);
+    case DType::kInt32:
+      return WidenThroughInt32<int32_t>(stored, count, out);
+    default:
+      return Decode(dtype, stored, count, out);
+  }
+}
+
 constexpr Kernel kKernel = {
     .name = HWY_TARGET == HWY_AVX3   ? "AVX-512"
             : HWY_TARGET == HWY_AVX2 ? "AVX2"
@@ -197,6 +233,7 @@ constexpr Kernel kKernel = {
     .widen_float16 = WidenFloat16,
     .widen_bfloat16 = WidenBFloat16,
     .widen_float32 = WidenFloat32,
+    .widen_integers = WidenIntegers,
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "measure/sums.h"
+#include "tensor/dtype.h"
 
 namespace opdiff {
 
@@ -31,6 +32,7 @@ struct Kernel {
   void (*widen_float16)(const std::byte* stored, size_t count, float* out);
   void (*widen_bfloat16)(const std::byte* stored, size_t count, float* out);
   void (*widen_float32)(const float* values, size_t count, double* out);
+  void (*widen_integers)(DType dtype, const std::byte* stored, size_t count, double* out);
 };
 
 // The kernels that this machine can run, the fastest first. Never empty.

@@ -148,6 +148,20 @@ TEST(Finite, AnErrorAtAThresholdIsNotWithinIt) {
   }
 }
 
+TEST(Finite, TheExtremesOfEveryNarrowInteger) {
+  for (const DType dtype : {kInt8, kInt16, kInt32, kUInt8, kUInt16, kUInt32}) {
+    const long double range = std::exp2(8.0L * SizeOf(dtype));
+    const long double lowest = Info(dtype).kind == NumberKind::kSigned ? -range / 2 : 0;
+    const Values extremes = {lowest, lowest + range - 1};
+    EXPECT_TRUE(CheckAgainstOracle(MakeArray(dtype, extremes), MakeArray(kFloat64, extremes)).Identical());
+  }
+}
+
+TEST(Finite, AnyByteButZeroIsTrue) {
+  const Array odd_bytes{kBool, std::string("\x00\x01\x02\xff", 4), {0, 1, 1, 1}};
+  EXPECT_TRUE(CheckAgainstOracle(odd_bytes, MakeArray(kBool, odd_bytes.values)).Identical());
+}
+
 TEST(Finite, WideIntegersAreExact) {
   for (const long double base : {0x1p53L - 1, 0x1p53L, -0x1p53L - 1, 0x1p63L - 2, -0x1p63L}) {
     const Metrics metrics = CheckAgainstOracle(MakeArray(kInt64, {7, base + 1}), MakeArray(kInt64, {7, base}));
