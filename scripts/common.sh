@@ -60,10 +60,13 @@ configure() {
 
 # Builds the named targets of a preset. A terminal gets Ninja's one line of progress; a log gets only diagnostics.
 build() {
-  local preset=$1 quiet=()
-  [[ -t 2 ]] || quiet=(--quiet)
-  configure "$preset"
-  cmake --build --preset "$preset" --target "${@:2}" -- "${quiet[@]}" >&2
+  local command=(cmake --build --preset "$1" --target "${@:2}")
+  configure "$1"
+  if [[ -t 2 ]]; then
+    "${command[@]}" >&2
+  else
+    "${command[@]}" -- --quiet | sed '/^ninja: no work to do/d' >&2
+  fi
 }
 
 # Makes build/venv/NAME hold the versions pinned in scripts/requirements/NAME.txt.
