@@ -37,7 +37,7 @@ std::optional<DType> ParseNumpyCode(std::string_view code) {
 }
 
 std::string DescribeNumpyArray(std::string_view code) {
-  return Format("an array of {} (dtype {})", ContentOf(code), Printable(code, 20));
+  return Format("an array of {} (dtype {})", ContentOf(code), Printable(code.substr(0, 20)));
 }
 
 std::optional<std::string_view> NumpyCode(DType dtype) {

@@ -33,7 +33,7 @@ bool IsPlainValue(const PickleValue& call) {
 std::string DescribeObject(const PickleValue& call) {
   // Protocol 1 makes instances through a helper, and a tensor's subclass may wrap a function that we do not know.
   const bool indirect = call.text.ends_with("reg._reconstructor") || call.text.starts_with("torch._tensor._rebuild");
-  return "an object of class " + Printable(indirect ? call.argument(0).text : call.text, 100);
+  return "an object of class " + Excerpt(indirect ? call.argument(0).text : call.text);
 }
 
 // A key of any other kind, such as a tuple, is named by its place in the dict.

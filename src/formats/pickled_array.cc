@@ -1,5 +1,9 @@
 #include "formats/pickled_array.h"
 
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
 #include "formats/numpy_dtype.h"
 
 namespace opdiff {
@@ -18,7 +22,23 @@ struct ArrayParts {
   const PickleValue& dtype;  // numpy.dtype(code, ...), with the byte order second in its state.
   const PickleValue& data;
   bool fortran_order;
+  const PickleValue* axes = nullptr;  // If set, axis i of the array is axis axes[i] of the stored `shape`.
 };
+
+// False unless `axes` names each axis once.
+bool Permute(const PickleValue& axes, StridedLayout& layout) {
+  const auto order = AsIntegers(axes);
+  std::vector<int64_t> all(layout.shape.size());
+  std::iota(all.begin(), all.end(), 0);
+  if (!order || !std::ranges::is_permutation(*order, all)) return false;
+  const Shape shape = std::exchange(layout.shape, {});
+  const std::vector<int64_t> strides = RowMajorStrides(shape);
+  for (const int64_t axis : *order) {
+    layout.shape.push_back(shape[static_cast<size_t>(axis)]);
+    layout.strides.push_back(strides[static_cast<size_t>(axis)]);
+  }
+  return true;
+}
 
 std::optional<DType> ElementType(const PickleValue& dtype) {
   // ml_dtypes gives its own class in place of a code.
@@ -35,6 +55,9 @@ PickledItem Rebuild(const ArrayParts& parts, PickleBytes& bytes) {
   if (!shape || !CountElements(*shape) || !data) return PickledItem::Declined("a NumPy array in an unknown form");
   StridedLayout layout{
       .dtype = *dtype, .shape = std::move(*shape), .big_endian = parts.dtype.state_item(1).text == ">"};
+  if (parts.axes != nullptr && !Permute(*parts.axes, layout)) {
+    return PickledItem::Declined("a NumPy array with its axes in an unknown order");
+  }
   if (parts.fortran_order) layout.strides = ColumnMajorStrides(layout.shape);
   return {MakeTensorIn(*data, std::move(layout))};
 }
@@ -48,8 +71,8 @@ std::optional<PickledItem> RebuildArray(const PickleValue& call, PickleBytes& by
   }
   if (!CallsNumpyCore(call, "numeric._frombuffer")) return std::nullopt;
   const std::string_view order = call.argument(3).text;
-  if (order != "C" && order != "F") return PickledItem::Declined("a NumPy array with permuted axes");
-  return Rebuild({call.argument(2), call.argument(1), call.argument(0), order == "F"}, bytes);
+  const PickleValue* axes = order == "C" || order == "F" ? nullptr : &call.argument(4);
+  return Rebuild({call.argument(2), call.argument(1), call.argument(0), order == "F", axes}, bytes);
 }
 
 bool IsPlainNumpyValue(const PickleValue& call) {

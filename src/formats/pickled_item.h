@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.h"
 #include "tensor/tensor.h"
 
 namespace opdiff {
@@ -15,5 +16,8 @@ struct PickledItem {
   std::string_view stored_dtype;  // See NamedTensor.
   std::string reason;             // See SkippedItem.
 };
+
+// A name from a pickle, fit for a reason. It is cut first, since many values may refer to one long text.
+inline std::string Excerpt(std::string_view name) { return Printable(name.substr(0, 100)); }
 
 }  // namespace opdiff

@@ -1,11 +1,15 @@
 #include "formats/stream_source.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <vector>
 
 namespace opdiff {
 namespace {
+
+// With one decoder, threads that read at different places would keep sending each other back to the start.
+constexpr size_t kMaxParked = 32;
 
 class StreamSource final : public ByteSource {
  public:
@@ -17,30 +21,44 @@ class StreamSource final : public ByteSource {
   bool sequential() const override { return true; }
 
  private:
+  struct Reader {
+    std::unique_ptr<StreamDecoder> decoder;
+    uint64_t position = 0;
+  };
+
   void ReadChecked(uint64_t offset, size_t count, void* out) const override {
+    Reader reader = TakeNearest(offset);
+    std::vector<std::byte> discarded(std::min<uint64_t>(offset - reader.position, kStreamPieceBytes));
+    while (reader.position < offset + count) {
+      const bool wanted = reader.position >= offset;
+      const size_t piece = std::min<uint64_t>((wanted ? offset + count : offset) - reader.position, kStreamPieceBytes);
+      reader.decoder->Next(piece,
+                           wanted ? static_cast<std::byte*>(out) + (reader.position - offset) : discarded.data());
+      reader.position += piece;
+    }
+    Park(std::move(reader));
+  }
+
+  Reader TakeNearest(uint64_t offset) const {
     const std::lock_guard lock(mutex_);
-    // Taken out of the member, so that a decoder that throws is not used again.
-    std::unique_ptr<StreamDecoder> decoder = std::move(decoder_);
-    if (!decoder || offset < position_) {
-      decoder = start_();
-      position_ = 0;
-    }
-    std::vector<std::byte> discarded(std::min<uint64_t>(offset - position_, kStreamPieceBytes));
-    while (position_ < offset + count) {
-      const bool wanted = position_ >= offset;
-      const size_t piece = std::min<uint64_t>((wanted ? offset + count : offset) - position_, kStreamPieceBytes);
-      decoder->Next(piece, wanted ? static_cast<std::byte*>(out) + (position_ - offset) : discarded.data());
-      position_ += piece;
-    }
-    if (position_ < size_bytes_) decoder_ = std::move(decoder);
+    const auto after = parked_.upper_bound(offset);
+    if (after == parked_.begin()) return {start_()};
+    auto nearest = parked_.extract(std::prev(after));
+    return {std::move(nearest.mapped()), nearest.key()};
+  }
+
+  void Park(Reader reader) const {
+    const std::lock_guard lock(mutex_);
+    if (reader.position == size_bytes_) return parked_.clear();
+    if (parked_.size() == kMaxParked) parked_.erase(std::prev(parked_.end()));
+    parked_[reader.position] = std::move(reader.decoder);
   }
 
   std::string name_;
   uint64_t size_bytes_;
   std::function<std::unique_ptr<StreamDecoder>()> start_;
   mutable std::mutex mutex_;
-  mutable std::unique_ptr<StreamDecoder> decoder_;
-  mutable uint64_t position_ = 0;
+  mutable std::map<uint64_t, std::unique_ptr<StreamDecoder>> parked_;  // By position.
 };
 
 }  // namespace

@@ -139,7 +139,7 @@ PickledItem TensorRebuilder::Strided(const PickleValue& arguments, const PickleV
   auto view = ReadView(arguments, dtype_name);
   if (!view) {
     const PickleValue& name = dtype_name != nullptr ? *dtype_name : arguments[0].argument(1);
-    return PickledItem::Declined(Format("a tensor of the unsupported type {}", Printable(name.text, 100)));
+    return PickledItem::Declined(Format("a tensor of the unsupported type {}", Excerpt(name.text)));
   }
   TensorPtr tensor = MakeTensorIn(view->storage.bytes, std::move(view->layout));
   if (metadata.items.size() > kMaxMetadataItems) Reject("too many flags");
@@ -159,7 +159,8 @@ TensorRebuilder::View TensorRebuilder::ReadPart(const PickleValue& call) {
 
 // A scale or zero point, as a tensor of the given shape that repeats it by strides of 0.
 TensorPtr TensorRebuilder::Broadcast(const PickleValue& parameter, const Shape& shape, const PickleValue& axis) {
-  if (parameter.kind == Kind::kFloat) return Constant(DType::kFloat64, parameter.real, shape);
+  // PyTorch rounds a single scale to float32 before it uses it.
+  if (parameter.kind == Kind::kFloat) return Constant(DType::kFloat32, static_cast<float>(parameter.real), shape);
   if (parameter.kind == Kind::kInteger) return Constant(DType::kInt64, parameter.integer, shape);
   auto [storage, layout] = ReadPart(parameter);
   const auto channel_axis = static_cast<size_t>(axis.integer);
@@ -199,7 +200,7 @@ TensorPtr TensorRebuilder::SparsePart(const PickleValue& call) {
 PickledItem TensorRebuilder::Sparse(const PickleValue& arguments) {
   const std::string_view layout_name = arguments[0].argument(0).text;
   const auto layout = ParseSparseLayout(layout_name);
-  if (!layout) return PickledItem::Declined(Format("a sparse tensor of layout {}", Printable(layout_name, 100)));
+  if (!layout) return PickledItem::Declined(Format("a sparse tensor of layout {}", Excerpt(layout_name)));
   const PickleValue& data = arguments[1];
   const bool compressed = *layout != SparseLayout::kCoordinates;
   const size_t first = compressed ? 1 : 0;
