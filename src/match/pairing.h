@@ -1,0 +1,58 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "run/run.h"
+
+namespace opdiff {
+
+enum class PairReason : uint8_t {
+  kNone,       // One side has no partner.
+  kName,       // Equal names.
+  kOrder,      // The same operator, and as many calls of it came before.
+  kOnlyTensor  // Each side has nothing else.
+};
+
+// One side is null where the other has no partner.
+struct ValuePair {
+  const Value* target = nullptr;
+  const Value* golden = nullptr;
+
+  bool Whole() const { return target != nullptr && golden != nullptr; }
+  const Value& Either() const { return target != nullptr ? *target : *golden; }
+  bool HasTensor() const { return Either().IsTensor() || (golden != nullptr && golden->IsTensor()); }
+};
+
+struct OpPair {
+  const Operator* target = nullptr;
+  const Operator* golden = nullptr;
+  uint32_t first_value = 0;  // Into Pairing::values.
+  uint32_t value_count = 0;
+  PairReason reason = PairReason::kNone;
+
+  bool Whole() const { return target != nullptr && golden != nullptr; }
+  const Operator& Either() const { return target != nullptr ? *target : *golden; }
+};
+
+// Every operator and value of two runs, each once. It points into the runs.
+struct Pairing {
+  std::vector<OpPair> ops;  // ops[i] has the target's operator i. Those that only the golden has follow.
+  std::vector<ValuePair> values;
+
+  std::span<const ValuePair> ValuesOf(const OpPair& op) const {
+    return {values.data() + op.first_value, op.value_count};
+  }
+  size_t IndexOf(const ValuePair& pair) const { return static_cast<size_t>(&pair - values.data()); }
+};
+
+// The golden operator chosen for a target operator.
+struct Partner {
+  uint32_t golden = kNoIndex;
+  PairReason reason = PairReason::kNone;
+};
+
+// Pairs the values of partnered operators by role and slot. `partners` has an item for each target operator.
+Pairing PairValues(const Run& target, const Run& golden, std::span<const Partner> partners);
+
+}  // namespace opdiff

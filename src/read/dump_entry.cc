@@ -1,0 +1,233 @@
+#include "read/dump_entry.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+struct Field {
+  std::string_view key;
+  Role role;
+};
+// Values take this order, whatever the order in the file.
+constexpr Field kFields[] = {{"input_args", Role::kInput},
+                             {"input_kwargs", Role::kInput},
+                             {"input", Role::kInput},
+                             {"parameters", Role::kParameter},
+                             {"output", Role::kOutput}};
+
+// Removes the last dot-separated part from `text`, and returns it.
+std::string_view TakeLast(std::string_view& text) {
+  const size_t dot = text.rfind('.');
+  const std::string_view last = text.substr(dot + 1);
+  text = text.substr(0, dot == std::string_view::npos ? 0 : dot);
+  return last;
+}
+
+std::optional<Phase> ParsePhase(std::string_view word) {
+  if (word == "forward") return Phase::kForward;
+  if (word == "backward") return Phase::kBackward;
+  if (word == "parameters_grad") return Phase::kParameterGradient;
+  return std::nullopt;
+}
+
+void AppendRepr(std::string& out, const JsonNode& node);
+
+Scalar LeafScalar(const JsonLeaf& leaf) {
+  switch (leaf.type) {
+    case JsonType::kBool:
+      return Scalar::Bool(leaf.integer != 0);
+    case JsonType::kInteger:
+      return Scalar::Integer(leaf.integer);
+    case JsonType::kFloat:
+      return Scalar::Float(leaf.real);
+    case JsonType::kWideInteger:
+      return Scalar::Text(leaf.text, Scalar::Type::kWideInteger);
+    case JsonType::kString:
+      return Scalar::Text(leaf.text);
+    default:
+      return {};
+  }
+}
+
+void AppendContainerRepr(std::string& out, const JsonNode& node) {
+  out += node.IsObject() ? '{' : '[';
+  for (const JsonNode& child : node) {
+    if (&child != &node + 1) out += ", ";
+    if (node.IsObject()) {
+      AppendPythonString(out, child.key);
+      out += ": ";
+    }
+    AppendRepr(out, child);
+  }
+  out += node.IsObject() ? '}' : ']';
+}
+
+void AppendRepr(std::string& out, const JsonNode& node) {
+  if (node.kind != JsonNode::Kind::kLeaf) return AppendContainerRepr(out, node);
+  if (node.Is(JsonType::kString)) return AppendPythonString(out, node.leaf.text);
+  LeafScalar(node.leaf).AppendTo(out);
+}
+
+bool HasString(const JsonNode& object, std::string_view key) {
+  const JsonNode* member = object.Find(key);
+  return member != nullptr && member->Is(JsonType::kString);
+}
+
+std::optional<Statistic> ParseStatistic(std::string_view key) {
+  if (key == "Max") return kMax;
+  if (key == "Min") return kMin;
+  if (key == "Mean") return kMean;
+  if (key == "Norm") return kNorm;
+  return std::nullopt;
+}
+
+// Some versions write a non-finite statistic as a string.
+Scalar NonFiniteFromText(const Scalar& scalar) {
+  if (scalar.type() != Scalar::Type::kText) return scalar;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const std::string text = Lowercase(scalar.text());
+  if (text == "nan") return Scalar::Float(std::numeric_limits<double>::quiet_NaN());
+  if (text == "inf" || text == "infinity") return Scalar::Float(kInfinity);
+  return text == "-inf" || text == "-infinity" ? Scalar::Float(-kInfinity) : scalar;
+}
+
+}  // namespace
+
+Operator ParseEntryName(std::string_view name) {
+  Operator op{.name = name, .stem = name, .type = name, .kind = OpKind::kSaved};
+  std::string_view stem = name;
+  const std::string_view last = TakeLast(stem);
+  std::optional<Phase> phase = ParsePhase(last);
+  std::optional<int64_t> call = 0;
+  if (phase != Phase::kParameterGradient) {  // Older versions do not number these.
+    const std::string_view before = TakeLast(stem);
+    call = ParseCount(phase || last == "debug" ? before : last);
+    if (!phase) phase = ParsePhase(before);
+  }
+  if (!call || stem.empty() || (!phase && last != "debug")) return op;
+  op.stem = op.type = stem;
+  op.call = *call;
+  if (!phase) {
+    op.phase = stem.ends_with("_grad") ? Phase::kBackward : Phase::kForward;
+    return op;
+  }
+  op.phase = *phase;
+  const std::string_view family = stem.substr(0, stem.find('.'));
+  std::string_view rest = stem.substr(std::min(family.size() + 1, stem.size()));
+  op.kind = family == "Module" || family == "Cell" ? OpKind::kModule : OpKind::kCall;
+  op.type = op.kind == OpKind::kModule ? TakeLast(rest) : rest;
+  op.path = op.kind == OpKind::kModule ? rest : family;
+  return op;
+}
+
+void EntryReader::Add(const JsonNode& entry) {
+  op_ = ParseEntryName(run_.Keep(entry.key));
+  values_.clear();
+  const bool has_fields = entry.IsObject() && std::any_of(std::begin(kFields), std::end(kFields),
+                                                          [&](const Field& field) { return entry.Find(field.key); });
+  // A record outside the naming scheme is a call if it is laid out as one.
+  if (op_.kind == OpKind::kSaved && has_fields && !op_.name.ends_with(".debug")) op_.kind = OpKind::kCall;
+  if (op_.kind == OpKind::kSaved || op_.phase == Phase::kParameterGradient) {
+    Descend(entry, Role::kOutput);
+  } else if (entry.IsObject()) {
+    for (const Field& field : kFields) {
+      if (const JsonNode* node = entry.Find(field.key)) Descend(*node, field.role);
+    }
+  } else {
+    op_.damaged = true;
+  }
+  run_.Add(op_, values_);
+}
+
+void EntryReader::Descend(const JsonNode& node, Role role) {
+  if (node.kind == JsonNode::Kind::kTooDeep) {
+    op_.damaged = true;
+    return;
+  }
+  if (node.kind == JsonNode::Kind::kLeaf) {
+    if (node.key != "is_recompute") AddLeaf(node.Is(JsonType::kNull) ? nullptr : &node, role);
+    return;
+  }
+  if (node.IsObject() && HasString(node, "type")) return AddLeaf(&node, role);
+  if (node.IsObject() && HasString(node, "class_type")) {
+    // A point-to-point operation stands for its tensor.
+    if (const JsonNode* tensor = node.Find("tensor")) return Descend(*tensor, role);
+  }
+  const size_t prefix = slot_.size();
+  const bool numbered = node.IsArray() && op_.phase != Phase::kParameterGradient;
+  int64_t index = 0;
+  for (const JsonNode& child : node) {
+    if (prefix > 0 && (numbered || node.IsObject())) slot_ += '.';
+    if (numbered) AppendInteger(slot_, index++);
+    slot_ += child.key;
+    Descend(child, role);
+    slot_.resize(prefix);
+  }
+}
+
+void EntryReader::AddLeaf(const JsonNode* record, Role role) {
+  Value& value = values_.emplace_back();
+  value.role = role;
+  value.slot = run_.Keep(slot_);
+  if (record == nullptr) {
+    value.signature = run_.Intern(ValueKind::kNone, "", "", {});
+  } else if (record->IsObject()) {
+    Describe(*record, value);
+  } else {
+    value.signature = run_.Intern(ValueKind::kOther, "", "", {});
+    value.scalar = ToScalar(*record);
+  }
+}
+
+void EntryReader::Describe(const JsonNode& record, Value& value) {
+  std::string_view type;
+  std::optional<std::string_view> dtype;
+  shape_.clear();
+  for (const JsonNode& member : record) {
+    const std::string_view key = member.key;
+    if (const std::optional<Statistic> statistic = ParseStatistic(key)) {
+      value.statistics[*statistic] = NonFiniteFromText(ToScalar(member));
+    } else if (key == "type") {
+      type = member.leaf.text;
+    } else if (key == "dtype") {
+      dtype = member.leaf.text;
+    } else if (key == "shape") {
+      ReadShape(member);
+    } else if (key == "requires_grad") {
+      if (member.Is(JsonType::kBool)) value.requires_grad = member.leaf.integer != 0;
+    } else if (key == "data_name") {
+      value.file = run_.Keep(member.leaf.text);
+      saw_file_ = saw_file_ || !value.file.empty();
+    } else if (key == "md5") {
+      value.checksum = run_.Keep(member.leaf.text);
+      saw_checksum_ = true;
+    } else if (key == "value" || key == "format" || key == "group_ranks") {
+      value.scalar = ToScalar(member);
+    }
+  }
+  value.signature = run_.Intern(dtype ? ValueKind::kTensor : ValueKind::kOther, type, dtype.value_or(""), shape_);
+}
+
+Scalar EntryReader::ToScalar(const JsonNode& node) {
+  if (node.kind == JsonNode::Kind::kLeaf) {
+    const Scalar scalar = LeafScalar(node.leaf);
+    return scalar.HasText() ? Scalar::Text(run_.Keep(scalar.text()), scalar.type()) : scalar;
+  }
+  std::string text;
+  AppendRepr(text, node);
+  return Scalar::Text(run_.Keep(text), node.IsObject() ? Scalar::Type::kDict : Scalar::Type::kList);
+}
+
+void EntryReader::ReadShape(const JsonNode& node) {
+  shape_.clear();
+  for (const JsonNode& axis : node) shape_.push_back(axis.Is(JsonType::kInteger) ? axis.leaf.integer : -1);
+  if (CountElements(shape_)) return;
+  shape_.clear();
+  op_.damaged = true;
+}
+
+}  // namespace opdiff

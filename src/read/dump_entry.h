@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/json_members.h"
+#include "run/run.h"
+
+namespace opdiff {
+
+// Turns the entries of a framework dump's "data" object into operators.
+//
+// An entry's name is <Kind>.<api>.<n>.<phase> for a call, Module.<path>.<Class>.<phase>.<n> for a module (MindSpore
+// writes Cell), or <name>.<n>.debug for a value saved by hand. Its fields hold lists and objects of any depth, whose
+// leaves are null or objects with a "type".
+class EntryReader {
+ public:
+  explicit EntryReader(Run& run) : run_(run) {}
+
+  void Add(const JsonNode& entry);
+
+  bool saw_checksum() const { return saw_checksum_; }
+  bool saw_file() const { return saw_file_; }
+
+ private:
+  void Descend(const JsonNode& node, Role role);
+  void AddLeaf(const JsonNode* record, Role role);
+  void Describe(const JsonNode& record, Value& value);
+  Scalar ToScalar(const JsonNode& node);
+  void ReadShape(const JsonNode& node);
+
+  Run& run_;
+  Operator op_;
+  std::vector<Value> values_;
+  std::string slot_;
+  Shape shape_;
+  bool saw_checksum_ = false;
+  bool saw_file_ = false;
+};
+
+// Fills in all that the name of an entry tells. The result points into `name`.
+Operator ParseEntryName(std::string_view name);
+
+}  // namespace opdiff

@@ -1,0 +1,119 @@
+#include "read/framework_dump.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/tensor_file.h"
+#include "read/dump_context.h"
+#include "read/dump_entry.h"
+
+namespace opdiff {
+namespace {
+
+// Looks beside `file` and then, if that is a link, beside what it points to.
+std::optional<Path> FindBeside(const Path& file, std::string_view name) {
+  std::error_code ignored;
+  for (const Path& place : {file, std::filesystem::canonical(file, ignored)}) {
+    Path beside = place.parent_path() / name;
+    if (!place.empty() && std::filesystem::exists(beside, ignored)) return beside;
+  }
+  return std::nullopt;
+}
+
+TensorPtr OpenDumpedTensor(const std::string& folder, const Value& value) {
+  if (value.file.starts_with("../") || Contains(value.file, "/../") || Contains(value.file, {"\0", 1})) {
+    Fail("{}: the data_name {} leads out of this folder; dump again", folder, value.file);
+  }
+  const auto file = std::make_shared<File>(std::string(folder).append(1, '/').append(value.file));
+  file->CacheIfSmall();
+  TensorFile content = ReadTensorFile(file);
+  if (content.tensors.size() != 1) {
+    Fail("{}: holds {} tensors where one belongs; copy the dump again", file->name(), content.tensors.size());
+  }
+  TensorPtr tensor = std::move(content.tensors[0].tensor);
+  if (!SameSqueezed(tensor->shape(), value.shape())) {
+    Fail("{}: has shape {}, but the dump records {}; files of two runs may be mixed, so dump into an empty folder",
+         file->name(), ShapeText(tensor->shape()), ShapeText(value.shape()));
+  }
+  return tensor;
+}
+
+void AttachTensors(const Path& file, Run& run) {
+  const std::optional<Path> folder = FindBeside(file, "dump_tensor_data");
+  if (!folder) {
+    run.gaps.push_back(
+        Format("{}: has no dump_tensor_data folder beside it, so only statistics are compared; copy "
+               "that folder too",
+               run.origin));
+    return;
+  }
+  run.detail = Detail::kElements;
+  run.open = [path = folder->native()](const Value& value) { return OpenDumpedTensor(path, value); };
+}
+
+void NoteDamagedEntries(Run& run) {
+  std::vector<std::string> names;
+  for (const Operator& op : run.ops) {
+    if (op.damaged) names.emplace_back(op.name);
+  }
+  if (names.empty()) return;
+  run.gaps.push_back(Format("{}: {} could not be read in full (malformed, or nested over {} deep); check those records",
+                            run.origin, Listed(names), kMaxNesting));
+}
+
+}  // namespace
+
+bool LooksLikeFrameworkDump(const Path& file) {
+  try {
+    const File opened(file);
+    const std::string head = opened.ReadString(0, std::min<uint64_t>(opened.size_bytes(), 4096));
+    const size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+    return first != std::string::npos && head[first] == '{' &&
+           (Contains(head, "\"task\"") || (Contains(head, "\"data\"") && Contains(head, "\"dump_data_dir\"")));
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Run ReadFrameworkDump(const Path& file, const ReadOptions& options, Progress* progress) {
+  Run run;
+  run.origin = file.native();
+  const File source(file);
+  if (progress != nullptr) progress->bytes_known += source.size_bytes();
+  if (source.size_bytes() >= 2 && Contains("\xFF\xFE\xFF", source.ReadString(0, 2))) {
+    Fail("{}: is UTF-16 text; save it as UTF-8", run.origin);
+  }
+
+  EntryReader entries(run);
+  std::string task;
+  bool has_data = false;
+  const auto read_member = [&](const JsonNode& member) {
+    if (member.key == "task") task = member.leaf.text;
+    if (member.key == "level") run.saved_by_hand = member.leaf.text == "debug";
+    if (member.key == "data") has_data = true;
+  };
+  const std::optional<JsonFault> fault =
+      ReadJsonMembers(source, {read_member, "data", [&](const JsonNode& entry) { entries.Add(entry); }}, progress);
+  if (fault && run.ops.empty()) Fail("{}: {}, before any whole record; copy or dump it again", run.origin, fault->what);
+  if (!has_data) Fail("{}: has no \"data\" object, so it is not a dump; give dump.json or its folder", run.origin);
+  if (run.ops.empty()) {
+    Fail("{}: its \"data\" is empty, so no operator was recorded; check the dump's step, rank and scope settings",
+         run.origin);
+  }
+  if (fault) {
+    run.gaps.push_back(Format("{}: {}; read the {} before that, up to {}; copy or dump it again", run.origin,
+                              fault->what, Counted(run.ops.size(), "whole record"), run.ops.back().name));
+  }
+  NoteDamagedEntries(run);
+
+  run.detail = task == "structure" ? Detail::kStructure : Detail::kStatistics;
+  if (entries.saw_checksum()) run.detail = Detail::kChecksums;
+  if (task == "tensor" || (task.empty() && entries.saw_file())) AttachTensors(file, run);
+  if (const auto stacks = FindBeside(file, "stack.json"); stacks && options.call_sites) ReadCallSites(*stacks, run);
+  if (const auto parents = FindBeside(file, "construct.json"); parents && options.parents) ReadParents(*parents, run);
+  return run;
+}
+
+}  // namespace opdiff

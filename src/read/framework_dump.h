@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/file.h"
+#include "base/progress.h"
+#include "run/run.h"
+
+namespace opdiff {
+
+// The parts of a run that cost time to read, and that not every command needs.
+struct ReadOptions {
+  bool call_sites = true;
+  bool parents = true;
+};
+
+// Whether a file starts as a dump.json or debug.json does.
+bool LooksLikeFrameworkDump(const Path& file);
+
+// Reads the JSON file of a PyTorch or MindSpore dump, and those beside it. The whole entries before any damage are
+// kept, and the damage becomes a gap. Throws Error if there are none.
+Run ReadFrameworkDump(const Path& file, const ReadOptions& options = {}, Progress* progress = nullptr);
+
+}  // namespace opdiff

@@ -1,0 +1,154 @@
+#include "read/loose_tensors.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/tensor_file.h"
+
+namespace opdiff {
+namespace {
+
+struct LooseTensor {
+  std::string name;
+  std::string file;
+  TensorPtr tensor;
+};
+
+bool IsTensorFile(const Path& path) {
+  const std::string suffix = Lowercase(path.extension().native());
+  // A file with one of these names counts even if it is damaged, so that it is reported.
+  for (const std::string_view known : {".pt", ".pth", ".npy", ".npz", ".safetensors"}) {
+    if (suffix == known) return true;
+  }
+  try {
+    // Any zip file looks like a tensor file, so the suffix must not speak against it.
+    const bool open_suffix = suffix.empty() || suffix == ".bin" || suffix == ".ckpt" || suffix == ".tensor";
+    return open_suffix && LooksLikeTensorFile(File(path));
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// "model.safetensors", "pytorch_model.bin" or "NAME-00001-of-00004.SUFFIX".
+bool IsWeightFile(const Path& path) {
+  const std::string stem = path.stem();
+  const size_t of = stem.rfind("-of-");
+  if (of != std::string::npos && ParseCount(stem.substr(of + 4))) return true;
+  return path.filename() == "model.safetensors" || path.filename() == "pytorch_model.bin";
+}
+
+void Collect(const Path& folder, std::set<Path>& above, std::vector<Path>& files) {
+  std::error_code ignored;
+  const auto [place, is_new] = above.insert(std::filesystem::canonical(folder, ignored));
+  if (!is_new) return;  // A link back to an enclosing folder.
+  for (const Path& entry : ListFolder(folder)) {
+    if (IsFolder(entry)) {
+      Collect(entry, above, files);
+    } else if (IsTensorFile(entry)) {
+      files.push_back(entry);
+    }
+  }
+  above.erase(place);
+}
+
+// Numbered names that are not those of weights (layer1, hidden.2) are taken for successive activations.
+bool LooksLikeActivations(const std::vector<LooseTensor>& tensors) {
+  size_t numbered = 0;
+  for (const LooseTensor& loose : tensors) {
+    if (Contains(loose.name, "weight") || Contains(loose.name, "bias")) return false;
+    numbered += loose.name.find_first_of("0123456789") != std::string::npos ? 1 : 0;
+  }
+  return 2 * numbered > tensors.size();
+}
+
+TensorFile ReadAndRelease(const Path& path) {
+  const auto file = std::make_shared<File>(path);
+  TensorFile content = ReadTensorFile(file);
+  file->Release();
+  return content;
+}
+
+void NoteWhatWasLeftOut(const Path& file, const TensorFile& content, Run& run) {
+  for (const std::string& note : content.notes) run.warnings.push_back(note);
+  std::vector<std::string> skipped;
+  for (const SkippedItem& item : content.skipped) skipped.push_back(Format("{} ({})", item.key, item.reason));
+  if (!skipped.empty()) run.warnings.push_back(Format("{}: not read as tensors: {}", file.native(), Listed(skipped)));
+}
+
+void AddOperators(std::vector<LooseTensor> tensors, Run& run) {
+  std::stable_sort(tensors.begin(), tensors.end(),
+                   [](const LooseTensor& a, const LooseTensor& b) { return NaturalLess(a.name, b.name); });
+  std::vector<TensorPtr> by_id;
+  for (LooseTensor& loose : tensors) {
+    Value value{.file = run.Keep(loose.file), .role = Role::kOutput};
+    value.signature = run.Intern(ValueKind::kTensor, "tensor", Name(loose.tensor->dtype()), loose.tensor->shape());
+    const std::string_view name = run.Keep(loose.name);
+    run.Add({.name = name, .stem = name, .type = name, .kind = OpKind::kSaved}, {&value, 1});
+    by_id.push_back(std::move(loose.tensor));
+  }
+  run.open = [by_id = std::move(by_id)](const Value& value) { return by_id[value.id]; };
+}
+
+}  // namespace
+
+std::vector<Path> FindTensorFiles(const Path& folder) {
+  std::vector<Path> weights = ListFolder(folder);
+  std::erase_if(weights, [](const Path& path) { return !IsWeightFile(path) || !IsTensorFile(path); });
+  // A model's folder often has its weights in both formats.
+  const auto is_safetensors = [](const Path& path) { return path.extension() == ".safetensors"; };
+  if (std::any_of(weights.begin(), weights.end(), is_safetensors)) std::erase_if(weights, std::not_fn(is_safetensors));
+  if (!weights.empty()) return weights;
+  std::set<Path> above;
+  std::vector<Path> files;
+  Collect(folder, above, files);
+  return files;
+}
+
+Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
+  const bool is_folder = IsFolder(path);
+  const std::vector<Path> files = is_folder ? FindTensorFiles(path) : std::vector<Path>{path};
+  const bool checkpoint =
+      is_folder && !files.empty() && IsWeightFile(files[0]) && files[0] == path / files[0].filename();
+  std::vector<TensorFile> contents(files.size());
+  std::vector<std::string> failures(files.size());
+  pool.ForEach(files.size(), [&](size_t index) {
+    try {
+      contents[index] = ReadAndRelease(files[index]);
+    } catch (const Error& error) {
+      failures[index] = error.what();
+    }
+  });
+
+  Run run;
+  run.origin = path.native();
+  run.detail = Detail::kElements;
+  run.saved_by_hand = true;
+  std::vector<LooseTensor> tensors;
+  for (size_t index = 0; index < files.size(); ++index) {
+    if (!failures[index].empty()) run.gaps.push_back(failures[index]);
+    NoteWhatWasLeftOut(files[index], contents[index], run);
+    const std::string stem = is_folder && !checkpoint ? files[index].lexically_relative(path).replace_extension() : "";
+    for (NamedTensor& named : contents[index].tensors) {
+      const std::string name = stem + (stem.empty() || named.key.empty() ? "" : ".") + named.key;
+      tensors.push_back({name.empty() ? "tensor" : name, files[index].filename(), std::move(named.tensor)});
+    }
+  }
+  if (tensors.empty()) throw Error(run.gaps.empty() ? run.origin + ": holds no tensor" : run.gaps.front());
+  if (checkpoint) {
+    std::vector<std::string> others;
+    for (const Path& entry : ListFolder(path)) {
+      if (!IsWeightFile(entry) && IsTensorFile(entry)) others.push_back(entry.filename());
+    }
+    if (!others.empty()) {
+      run.warnings.push_back(Format("{}: is a checkpoint, so only its weights are compared, not {}; give those by name",
+                                    run.origin, Listed(others)));
+    }
+  }
+  run.independent = checkpoint || (!is_folder && !LooksLikeActivations(tensors));
+  AddOperators(std::move(tensors), run);
+  return run;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,151 @@
+#include "read/source.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/tensor_file.h"
+#include "read/loose_tensors.h"
+
+namespace opdiff {
+namespace {
+
+// The 3 of a folder named "rank3" or "rank03".
+std::optional<int64_t> NumberAfter(std::string_view prefix, const Path& folder) {
+  const std::string name = folder.filename();
+  return name.starts_with(prefix) ? ParseCount(name.substr(prefix.size())) : std::nullopt;
+}
+
+// What the names of the enclosing folders say.
+RunId IdFromPath(const Path& path, bool is_file) {
+  std::error_code ignored;
+  Path folder = std::filesystem::absolute(path, ignored).lexically_normal();
+  if (is_file || !folder.has_filename()) folder = folder.parent_path();
+  const std::optional<int64_t> step = NumberAfter("step", folder);
+  return {step ? step : NumberAfter("step", folder.parent_path()), NumberAfter("rank", folder)};
+}
+
+// The JSON file of the dump in a folder, even where it was renamed or lost.
+std::optional<Path> FindDumpFile(const Path& folder) {
+  for (const char* name : {"dump.json", "debug.json"}) {
+    if (IsFile(folder / name)) return folder / name;
+  }
+  std::vector<std::string> renamed;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
+    if (it->path().extension() == ".json" && LooksLikeFrameworkDump(it->path())) renamed.push_back(it->path());
+  }
+  std::sort(renamed.begin(), renamed.end());
+  if (renamed.size() > 1) Fail("{}: holds several dumps ({}); give one of them", folder.native(), Listed(renamed));
+  if (!renamed.empty()) return renamed[0];
+  if (IsFile(folder / "stack.json") || IsFolder(folder / "dump_tensor_data")) return folder / "dump.json";
+  return std::nullopt;
+}
+
+class DumpFinder {
+ public:
+  explicit DumpFinder(Source& source) : source_(source) {}
+
+  // Whether any folder held a dump. If none did, the ranks are plain folders that happen to have such names.
+  bool found() const { return found_; }
+
+  void AddSteps(const Path& root) {
+    for (const auto& [step, folder] : Numbered("step", root)) {
+      if (!AddRanks(folder, step)) AddRun(folder, {step, std::nullopt});
+    }
+  }
+
+  bool AddRanks(const Path& step_folder, std::optional<int64_t> step) {
+    const size_t before = source_.runs.size();
+    if (IsFolder(step_folder / "rank")) AddRun(step_folder / "rank", {step, std::nullopt});
+    for (const auto& [rank, folder] : Numbered("rank", step_folder)) AddRun(folder, {step, rank});
+    if (source_.runs.size() > before) return true;
+    // A process that has no rank writes to proc<pid>.
+    const std::map<int64_t, Path> processes = Numbered("proc", step_folder);
+    if (processes.size() > 1) {
+      Fail("{}: holds the dumps of {} processes, such as {} and {}; give one of those folders", step_folder.native(),
+           processes.size(), processes.begin()->second.filename().native(),
+           processes.rbegin()->second.filename().native());
+    }
+    if (!processes.empty()) AddRun(processes.begin()->second, {step, std::nullopt});
+    return !processes.empty();
+  }
+
+ private:
+  void AddRun(const Path& folder, RunId id) {
+    const std::optional<Path> file = FindDumpFile(folder);
+    found_ = found_ || file.has_value();
+    source_.runs.push_back({id, file.value_or(folder / "dump.json")});
+  }
+
+  std::map<int64_t, Path> Numbered(std::string_view prefix, const Path& parent) {
+    std::map<int64_t, Path> folders;
+    for (const Path& entry : ListFolder(parent)) {
+      const std::string name = entry.filename();
+      if (!name.starts_with(prefix) || name == prefix || !IsFolder(entry)) continue;
+      const std::optional<int64_t> number = NumberAfter(prefix, entry);
+      if (!number) {
+        source_.warnings.push_back(
+            Format("{}: ignored, as its name is not {}<number>; give its path to compare it", entry.native(), prefix));
+      } else if (const auto [first, is_new] = folders.emplace(*number, entry); !is_new) {
+        Fail("{}: both {} and {} are {} {}; rename one, or give its path", parent.native(),
+             first->second.filename().native(), name, prefix, *number);
+      }
+    }
+    return folders;
+  }
+
+  Source& source_;
+  bool found_ = false;
+};
+
+Source FindInFile(const Path& path) {
+  const File file(path);
+  const std::string head = file.ReadString(0, std::min<uint64_t>(file.size_bytes(), 256));
+  const size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  const bool json = Lowercase(path.extension().native()) == ".json" || (first < head.size() && head[first] == '{');
+  // Anything else goes to the tensor reader, which can best say what is wrong with it.
+  if (!json || LooksLikeTensorFile(file)) return {path, SourceKind::kTensorFile, {{{}, path}}};
+  return {path, SourceKind::kFrameworkDump, {{IdFromPath(path, true), path}}};
+}
+
+Source FindInFolder(const Path& path) {
+  const RunId id = IdFromPath(path, false);
+  if (const std::optional<Path> file = FindDumpFile(path)) return {path, SourceKind::kFrameworkDump, {{id, *file}}};
+  Source source{.path = path, .lists_ranks = true};
+  DumpFinder finder(source);
+  if (!finder.AddRanks(path, id.step)) {
+    source.lists_steps = true;
+    finder.AddSteps(path);
+  }
+  if (finder.found()) return source;
+  for (const Path& entry : ListFolder(path)) {
+    if (IsFile(entry / "dump.json") || IsFolder(entry / "step0")) {
+      Fail("{}: is not a dump itself, but {} in it looks like one; give that path", path.native(), entry.native());
+    }
+  }
+  if (FindTensorFiles(path).empty()) {
+    Fail("{}: holds no dump.json, no step or rank folder with one, and no tensor file; check the path", path.native());
+  }
+  return {path, SourceKind::kTensorFolder, {{{}, path}}};
+}
+
+}  // namespace
+
+Source FindRuns(const Path& path) {
+  if (path.empty()) Fail("a path is empty; check the variable that should hold it");
+  std::error_code ignored;
+  if (std::filesystem::status(path, ignored).type() == std::filesystem::file_type::not_found) {
+    Fail("{}: no such file or folder; check the path", path.native());
+  }
+  return IsFolder(path) ? FindInFolder(path) : FindInFile(path);
+}
+
+Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
+            Progress* progress) {
+  if (source.kind == SourceKind::kFrameworkDump) return ReadFrameworkDump(place.path, options, progress);
+  return ReadLooseTensors(place.path, pool);
+}
+
+}  // namespace opdiff

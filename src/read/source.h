@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "base/worker_pool.h"
+#include "read/framework_dump.h"
+#include "run/run.h"
+
+namespace opdiff {
+
+enum class SourceKind : uint8_t { kFrameworkDump, kTensorFile, kTensorFolder };
+
+// Where one run lies. Nothing of it has been read.
+struct RunPlace {
+  RunId id;
+  Path path;  // It may be missing: reading then says so.
+};
+
+// What a path on the command line holds.
+struct Source {
+  Path path;
+  SourceKind kind = SourceKind::kFrameworkDump;
+  std::vector<RunPlace> runs;  // By step, then rank. Never empty.
+  bool lists_steps = false;    // False if the path itself chooses the step.
+  bool lists_ranks = false;
+  std::vector<std::string> warnings;
+};
+
+// Recognises a path by its content. Throws Error if it is nothing that we read.
+Source FindRuns(const Path& path);
+
+// Throws Error if nothing of the run can be read.
+Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
+            Progress* progress = nullptr);
+
+}  // namespace opdiff

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/arena.h"
+#include "run/value.h"
+#include "tensor/tensor.h"
+
+namespace opdiff {
+
+enum class OpKind : uint8_t {
+  kCall,    // A function or kernel.
+  kModule,  // It may enclose other operators.
+  kSaved,   // Values saved by hand, or a loose tensor: all are outputs.
+};
+
+enum class Phase : uint8_t { kForward, kBackward, kParameterGradient };
+
+struct Operator {
+  std::string_view name;          // The run's own name for it: "Module.fc.Linear.forward.0", "Torch.add.3.backward".
+  std::string_view stem;          // Without phase and call number: "Module.fc.Linear", "Torch.add".
+  std::string_view type;          // "Linear", "add".
+  std::string_view path;          // A module's place in the model: "fc". A call's namespace: "Torch".
+  std::span<const Value> values;  // Inputs, then parameters, then outputs.
+  int64_t call = 0;               // Counts the calls of this stem.
+  uint32_t parent = kNoIndex;     // The enclosing module.
+  uint32_t call_site = kNoIndex;
+  OpKind kind = OpKind::kCall;
+  Phase phase = Phase::kForward;
+  bool damaged = false;  // Some of its values could not be read.
+
+  const Value* Find(Role role, std::string_view slot) const;
+};
+
+struct Frame {
+  std::string text;  // As recorded. The rest is parsed from it, and may be empty.
+  std::string file;
+  int64_t line = 0;
+  std::string code;
+};
+// Innermost first.
+using CallSite = std::vector<Frame>;
+
+// What a run holds for each tensor, from least to most.
+enum class Detail : uint8_t { kStructure, kStatistics, kChecksums, kElements };
+
+// One process's execution of one step. An operator is listed when it ends, so a module follows what it encloses.
+class Run {
+ public:
+  std::string origin;  // The file or folder, for messages.
+  Detail detail = Detail::kStatistics;
+  bool saved_by_hand = false;  // It has only OpKind::kSaved.
+  bool independent = false;    // No tensor was computed from another, as in a checkpoint.
+  bool has_call_sites = false;
+  std::vector<Operator> ops;
+  std::vector<CallSite> call_sites;
+  std::vector<std::string> warnings;
+  std::vector<std::string> gaps;  // Data that was lost. A run with a gap cannot pass.
+  // Opens a value that has a file. Thread-safe. Throws Error.
+  std::function<TensorPtr(const Value&)> open;
+
+  // Appends an operator with a copy of `values`, which it numbers. All texts must be kept already.
+  void Add(Operator op, std::span<Value> values);
+  // A copy that lasts as long as the run.
+  std::string_view Keep(std::string_view text) { return arena_.Copy(text); }
+  // The run's own copy. The shape must be valid.
+  const Signature* Intern(ValueKind kind, std::string_view type, std::string_view dtype_name, const Shape& shape);
+
+  size_t value_count() const { return value_count_; }
+  const Operator& OperatorOf(const Value& value) const { return ops[value.op]; }
+  // "Torch.add.3.forward.input.0".
+  void AppendName(std::string& out, const Value& value) const;
+  std::string NameOf(const Value& value) const;
+
+ private:
+  Arena arena_;
+  std::deque<Signature> signatures_;
+  std::unordered_map<std::string_view, const Signature*> signature_by_key_;
+  std::string key_;
+  uint32_t value_count_ = 0;
+};
+
+// Names one of the runs that a path holds.
+struct RunId {
+  std::optional<int64_t> step;
+  std::optional<int64_t> rank;
+
+  // "step 0, rank 3"; empty if neither is known.
+  std::string ToString() const;
+};
+
+}  // namespace opdiff
