@@ -9,6 +9,9 @@
 
 namespace opdiff {
 
+// A larger --threads is a slip of the finger.
+inline constexpr size_t kMaxThreads = 4096;
+
 // The cores that this process may use.
 size_t AvailableCores();
 

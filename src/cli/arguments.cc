@@ -1,0 +1,109 @@
+// The one file that includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+
+#include "base/fail.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "opdiff/version.h"
+
+namespace opdiff {
+namespace {
+
+constexpr std::string_view kCompareFooter =
+    R"(Each side may be a PyTorch or MindSpore dump (its root, a step, a rank folder or the
+JSON file), a tensor file (.pt, .npy, .npz, safetensors) or a folder of tensor files.
+
+Exit status: 0 identical or rounding only, 1 different, 2 incomplete or an error.
+
+Examples:
+  opdiff npu_dump gpu_dump
+  opdiff npu_dump/step0/rank3 gpu_dump/step0/rank3 -o out
+  opdiff ported.safetensors original.pt
+
+Other commands, each with its own --help:
+  opdiff show PATH              List what a file or dump holds
+  opdiff convert PATH -o DIR    Write its tensors as .npy or safetensors
+  opdiff msprobe compare ...    Write msprobe's table, with msprobe's flags)";
+
+// False if the words asked for help or the version, which is then printed.
+bool Parse(CLI::App& app, std::span<const std::string> words) {
+  app.get_formatter()->column_width(28);
+  try {
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+    return true;
+  } catch (const CLI::CallForHelp&) {
+    Print(app.help());
+  } catch (const CLI::CallForVersion& version) {
+    Print(Format("{}\n", version.what()));
+  } catch (const CLI::ParseError& error) {
+    Fail("{}; see {} --help", error.what(), app.get_name());
+  }
+  return false;
+}
+
+// CLI11 would split a path that it reads through operator>> at its spaces.
+template <typename Destination>
+CLI::Option* AddPath(CLI::App& app, const std::string& name, Destination& path, const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          name, [&path](const std::string& text) { path = Path(text); }, help)
+      ->type_name("");
+}
+
+int ParseCompare(std::span<const std::string> words) {
+  CompareArguments arguments;
+  CLI::App app("Compare two runs of a neural network, and name the operator that introduces the error.", "opdiff");
+  app.footer(std::string(kCompareFooter));
+  app.set_version_flag("--version", Format("opdiff {} ({} kernel)", Version(), KernelName()),
+                       "Print the version and exit");
+  AddPath(app, "TARGET", arguments.options.target, "The run under test")->required();
+  AddPath(app, "GOLDEN", arguments.options.golden, "The run that is trusted")->required();
+  AddPath(app, "-o,--output", arguments.output, "Write summary.json and tensors.csv there")->type_name("DIR");
+  app.add_option("--threads", arguments.threads, "Default: all cores")
+      ->check(CLI::Range(1, static_cast<int>(kMaxThreads)).description(""))
+      ->type_name("N");
+  if (words.empty()) {
+    std::fputs(app.help().c_str(), stderr);
+    return kExitTrouble;
+  }
+  return Parse(app, words) ? RunCompare(arguments) : kExitSame;
+}
+
+int ParseShow(std::span<const std::string> words) {
+  ShowArguments arguments;
+  CLI::App app("List the tensors of a file, a folder or a dump.", "opdiff show");
+  app.footer("Examples:\n  opdiff show model.safetensors\n  opdiff show output.pt --json --values");
+  AddPath(app, "PATH", arguments.path, "What to list")->required();
+  app.add_flag("--json", arguments.json, "Print JSON");
+  app.add_flag("--values", arguments.values, "Add the first values; with --json, all of them");
+  return Parse(app, words) ? RunShow(arguments) : kExitSame;
+}
+
+int ParseConvert(std::span<const std::string> words) {
+  ConvertArguments arguments;
+  std::string format = "npy";
+  CLI::App app("Write the tensors of a file, a folder or a dump in a plain format.", "opdiff convert");
+  app.footer(
+      "Examples:\n  opdiff convert dump/step0/rank0 -o arrays\n  opdiff convert model.pt -o out --format safetensors");
+  AddPath(app, "PATH", arguments.path, "What to convert")->required();
+  AddPath(app, "-o,--output", arguments.output, "Where to write")->type_name("DIR")->required();
+  app.add_option("--format", format, "npy (a file for each tensor; the default) or safetensors")
+      ->check(CLI::IsMember({"npy", "safetensors"}).description(""))
+      ->type_name("NAME");
+  if (!Parse(app, words)) return kExitSame;
+  arguments.safetensors = format == "safetensors";
+  return RunConvert(arguments);
+}
+
+}  // namespace
+
+int RunOpdiff(std::span<const std::string> words) {
+  const std::string_view command = words.empty() ? std::string_view() : words[0];
+  if (command == "msprobe") return RunMsprobe(words.subspan(1));
+  if (command == "msaccucmp") Fail("msaccucmp is not supported: opdiff does not read Ascend operator dumps");
+  if (command == "show") return ParseShow(words.subspan(1));
+  if (command == "convert") return ParseConvert(words.subspan(1));
+  return ParseCompare(command == "compare" ? words.subspan(1) : words);
+}
+
+}  // namespace opdiff

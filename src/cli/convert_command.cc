@@ -1,0 +1,144 @@
+#include <set>
+
+#include "base/fail.h"
+#include "base/output_file.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "formats/npy_writer.h"
+#include "formats/safetensors_writer.h"
+#include "read/contents.h"
+
+namespace opdiff {
+namespace {
+
+// Holds no descriptor between reads, since one output file may gather more tensors than a process can keep open.
+class ReopenedTensor final : public Tensor {
+ public:
+  ReopenedTensor(const Tensor& opened, const ListedTensor& listed)
+      : Tensor(opened.dtype(), opened.shape()), listed_(listed) {}
+
+  void Read(uint64_t first, size_t count, std::byte* out) const override {
+    const TensorPtr opened = listed_.open();
+    if (opened->dtype() != dtype()) Fail("{}: changed while it was read; wait until it is written", listed_.key);
+    opened->Read(first, count, out);
+  }
+
+ private:
+  const ListedTensor& listed_;
+};
+
+// A key as a file name that stays in its folder, is not hidden, and is not yet taken.
+std::string FileStem(std::string key, std::set<std::string>& taken) {
+  constexpr size_t kLongestStemBytes = 230;
+  for (char& c : key) {
+    if (c == '/' || static_cast<uint8_t>(c) < 0x20) c = '_';
+  }
+  if (key.starts_with('.')) key.insert(0, "_");
+  size_t length = std::min(key.size(), kLongestStemBytes);
+  while (length < key.size() && length > 1 && (key[length] & 0xc0) == 0x80) --length;
+  key.resize(length);
+  std::string stem = key;
+  for (size_t copy = 2; !taken.insert(stem).second; ++copy) stem = Format("{}~{}", key, copy);
+  return stem;
+}
+
+class Converter {
+ public:
+  Converter(const ConvertArguments& arguments, const Source& source) : arguments_(arguments), source_(source) {}
+
+  void Add(const Contents& contents) {
+    PrintWarnings(contents.warnings);
+    for (const SkippedItem& item : contents.skipped) {
+      PrintWarnings({Format("{}: skipped {}: {}", contents.place.path.native(), item.key, item.reason)});
+    }
+    for (const std::string& failure : contents.failures) Report(failure);
+    const Path folder = FolderOf(contents.place.id);
+    const std::string own_name = source_.kind == SourceKind::kTensorFile ? source_.path.stem().native() : "tensors";
+    std::set<std::string> taken;
+    std::vector<NamedTensor> gathered;
+    for (const ListedTensor& listed : contents.tensors) {
+      const TensorPtr tensor = Open(listed);
+      if (!tensor) continue;
+      const std::string& key = listed.key.empty() ? own_name : listed.key;
+      if (arguments_.safetensors) {
+        gathered.push_back({key, std::make_shared<ReopenedTensor>(*tensor, listed)});
+      } else if (const DType dtype = WriteNpy(*tensor, Destination(folder / (FileStem(key, taken) + ".npy")));
+                 dtype != tensor->dtype()) {
+        widened_.insert(Format("{} as {}", Name(tensor->dtype()), Name(dtype)));
+      }
+      ++written_;
+    }
+    if (!gathered.empty()) WriteSafetensors(gathered, Destination(folder / (own_name + ".safetensors")));
+  }
+
+  int Finish() {
+    if (written_ == 0 && !failed_) {
+      Fail("{}: holds statistics but no tensors; dump with task \"tensor\"", source_.path.native());
+    }
+    if (without_elements_ > 0)
+      PrintWarnings({Format("the dump has no file for {}", Counted(without_elements_, "tensor"))});
+    Print(Format("Wrote {} to {}\n", Counted(written_, "tensor"), Printable(arguments_.output.native())));
+    if (!widened_.empty()) {
+      Print(Format("NumPy lacks some dtypes, so these were written wider, without loss: {}\n",
+                   Listed({widened_.begin(), widened_.end()}, 8)));
+    }
+    return failed_ ? kExitTrouble : kExitSame;
+  }
+
+ private:
+  void Report(std::string_view failure) {
+    PrintError(failure);
+    failed_ = true;
+  }
+
+  TensorPtr Open(const ListedTensor& listed) {
+    try {
+      if (listed.open) return listed.open();
+      ++without_elements_;
+    } catch (const Error& error) {
+      Report(error.what());
+    }
+    return nullptr;
+  }
+
+  Path FolderOf(const RunId& run) const {
+    Path folder = arguments_.output;
+    if (source_.lists_steps && run.step) folder /= Format("step{}", *run.step);
+    if (source_.lists_ranks && run.rank) folder /= Format("rank{}", *run.rank);
+    return folder;
+  }
+
+  // Throws if writing to `path` would replace an input.
+  Path Destination(const Path& path) const {
+    std::error_code ignored;
+    for (Path above = std::filesystem::canonical(path, ignored); above.has_relative_path();
+         above = above.parent_path()) {
+      if (std::filesystem::equivalent(above, source_.path, ignored)) {
+        Fail("{}: is part of the input and would be replaced; choose another folder with -o", path.native());
+      }
+    }
+    return path;
+  }
+
+  const ConvertArguments& arguments_;
+  const Source& source_;
+  std::set<std::string> widened_;
+  uint64_t written_ = 0;
+  uint64_t without_elements_ = 0;
+  bool failed_ = false;
+};
+
+}  // namespace
+
+int RunConvert(const ConvertArguments& arguments) {
+  CheckOutputFolder(arguments.output);
+  const Source source = FindRuns(arguments.path);
+  PrintWarnings(source.warnings);
+  WorkerPool pool(0);
+  Converter converter(arguments, source);
+  VisitContents(source, pool, [&](const Contents& contents) { converter.Add(contents); });
+  return converter.Finish();
+}
+
+}  // namespace opdiff

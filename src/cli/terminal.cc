@@ -1,0 +1,58 @@
+#include "cli/terminal.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+std::string_view Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
+
+void Print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    Fail("standard output cannot be written: {}", SystemReason(errno));
+  }
+}
+
+void PrintError(std::string_view message) {
+  constexpr size_t kMessageCharacters = 2000;
+  std::fputs(Format("opdiff: {}\n", Printable(message, kMessageCharacters)).c_str(), stderr);
+}
+
+void PrintErrors(const std::vector<std::string>& messages) {
+  for (const std::string& message : messages) PrintError(message);
+}
+
+void PrintWarnings(const std::vector<std::string>& messages) {
+  for (const std::string& message : messages) PrintError("warning: " + message);
+}
+
+bool IsLiveTerminal(int descriptor) { return isatty(descriptor) != 0 && Environment("TERM") != "dumb"; }
+
+bool UseColour() { return IsLiveTerminal(STDOUT_FILENO) && Environment("NO_COLOR").empty(); }
+
+std::string ShellWord(std::string_view word) {
+  const auto plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || Contains("_-+=./:,@%", {&c, 1});
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return std::string(word);
+  std::string quoted = "'";
+  for (const char c : Printable(word)) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace opdiff

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opdiff {
+
+// Writes to standard output. Throws Error if that fails.
+void Print(std::string_view text);
+
+// "opdiff: MESSAGE" on standard error, made safe for a terminal.
+void PrintError(std::string_view message);
+void PrintErrors(const std::vector<std::string>& messages);
+void PrintWarnings(const std::vector<std::string>& messages);
+
+// Whether a descriptor is a terminal that can move its cursor.
+bool IsLiveTerminal(int descriptor);
+bool UseColour();
+
+// A word as a shell needs it, for commands that the user may copy.
+std::string ShellWord(std::string_view word);
+
+}  // namespace opdiff

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "compare/measured_runs.h"
+#include "compare/result.h"
+
+namespace opdiff {
+
+struct CompareOptions {
+  Path target;
+  Path golden;
+};
+
+// Sees each pair of runs before it is freed, to write what grows with the runs.
+using RunsObserver = std::function<void(const MeasuredRuns&, const Diagnosis&)>;
+
+// The whole pipeline, one step and rank at a time. A run that cannot be read becomes a gap. Throws Error only if a
+// path holds nothing to compare.
+Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer = {},
+               Progress* progress = nullptr);
+
+}  // namespace opdiff

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+
+#include "compare/plan.h"
+#include "diagnose/measurements.h"
+
+namespace opdiff {
+
+// Two runs, paired and measured.
+struct MeasuredRuns {
+  RunId id;
+  Run target;
+  Run golden;
+  Pairing pairing;
+  Measurements measurements;
+};
+
+// What differs between commands in the stages that they share.
+struct Stages {
+  ReadOptions read_target;
+  ReadOptions read_golden;
+  std::function<Pairing(const Run& target, const Run& golden)> pair;
+  MeasureOptions measure;
+};
+
+// Reads, pairs and measures. Throws Error if a run cannot be read.
+MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
+                         Progress* progress);
+
+}  // namespace opdiff

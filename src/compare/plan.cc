@@ -1,0 +1,95 @@
+#include "compare/plan.h"
+
+#include <map>
+
+#include "base/fail.h"
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+using Number = std::optional<int64_t>;
+using Places = std::vector<RunPlace>;
+using Groups = std::map<Number, Places>;
+
+// Steps, or the ranks of one step.
+struct Level {
+  std::string_view noun;
+  Number RunId::*number;
+  bool Source::*listed;
+};
+constexpr Level kSteps = {"step", &RunId::step, &Source::lists_steps};
+constexpr Level kRanks = {"rank", &RunId::rank, &Source::lists_ranks};
+
+Groups GroupBy(const Level& level, const Places& places) {
+  Groups groups;
+  for (const RunPlace& place : places) groups[place.id.*level.number].push_back(place);
+  return groups;
+}
+
+std::string Names(const Level& level, const Groups& groups) {
+  std::vector<std::string> names;
+  for (const auto& [number, places] : groups) {
+    names.push_back(number ? Format("{} {}", level.noun, *number) : Format("a run with no {} number", level.noun));
+  }
+  return Listed(names, 8);
+}
+
+void NoteUnpaired(const Level& level, const Source& has, const Source& lacks, const Groups& left, Plan& plan) {
+  if (left.empty()) return;
+  const Number step = left.begin()->second.front().id.step;
+  const std::string where = &level == &kRanks && has.lists_steps && step ? Format(" of step {}", *step) : "";
+  plan.gaps.push_back(Format("{}: has {}{}, which {} lacks; copy what is missing, or give a {} that both runs have",
+                             has.path.native(), Names(level, left), where, lacks.path.native(), level.noun));
+}
+
+std::vector<std::pair<Places, Places>> PairLevel(const Level& level, const Places& target_places,
+                                                 const Places& golden_places, Plan& plan) {
+  Groups target = GroupBy(level, target_places);
+  Groups golden = GroupBy(level, golden_places);
+  const bool target_chosen = !(plan.target.*level.listed);
+  const bool golden_chosen = !(plan.golden.*level.listed);
+  if (target.size() == 1 && golden.size() == 1 &&
+      (target_chosen || golden_chosen || !target.begin()->first || !golden.begin()->first)) {
+    return {{target_places, golden_places}};
+  }
+  std::vector<std::pair<Places, Places>> pairs;
+  for (auto it = target.begin(); it != target.end();) {
+    auto partner = golden.extract(it->first);
+    if (partner) pairs.emplace_back(std::move(it->second), std::move(partner.mapped()));
+    it = partner ? target.erase(it) : std::next(it);
+  }
+  NoteUnpaired(level, plan.target, plan.golden, target, plan);
+  // One who names a single run of the target has not asked about the golden's others.
+  if (!target_chosen || pairs.empty()) NoteUnpaired(level, plan.golden, plan.target, golden, plan);
+  return pairs;
+}
+
+}  // namespace
+
+Plan MakePlan(const Path& target, const Path& golden) {
+  Plan plan{.target = FindRuns(target), .golden = FindRuns(golden)};
+  plan.warnings = plan.target.warnings;
+  plan.warnings.insert(plan.warnings.end(), plan.golden.warnings.begin(), plan.golden.warnings.end());
+  for (const auto& [target_step, golden_step] : PairLevel(kSteps, plan.target.runs, plan.golden.runs, plan)) {
+    for (const auto& [target_rank, golden_rank] : PairLevel(kRanks, target_step, golden_step, plan)) {
+      plan.pairs.push_back({target_rank.front(), golden_rank.front()});
+    }
+  }
+  if (plan.pairs.empty()) {
+    const Level& level = plan.target.runs[0].id.step == plan.golden.runs[0].id.step ||
+                                 !(plan.target.lists_steps || plan.golden.lists_steps)
+                             ? kRanks
+                             : kSteps;
+    Fail("{}: has {}, but {} has {}; to compare two with different numbers, give their own folders", target.native(),
+         Names(level, GroupBy(level, plan.target.runs)), golden.native(),
+         Names(level, GroupBy(level, plan.golden.runs)));
+  }
+  std::error_code ignored;
+  if (std::filesystem::equivalent(plan.pairs[0].target.path, plan.pairs[0].golden.path, ignored)) {
+    plan.warnings.push_back(Format("{}: is both the target and the golden; check the two paths", target.native()));
+  }
+  return plan;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "read/source.h"
+
+namespace opdiff {
+
+struct PlacePair {
+  RunPlace target;
+  RunPlace golden;
+};
+
+// Which run is compared with which.
+struct Plan {
+  Source target;
+  Source golden;
+  std::vector<PlacePair> pairs;   // By step, then rank. Never empty.
+  std::vector<std::string> gaps;  // Steps and ranks without a partner.
+  std::vector<std::string> warnings;
+};
+
+// Pairs steps and ranks by number. Unequal numbers pair only where a path chooses one and the other side has one.
+// Throws Error if nothing pairs.
+Plan MakePlan(const Path& target, const Path& golden);
+
+}  // namespace opdiff

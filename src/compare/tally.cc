@@ -1,0 +1,182 @@
+#include "compare/tally.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/format.h"
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+bool WasCompared(State state) { return state <= State::kInherited; }
+
+std::string FirstNames(const Run& run) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min<size_t>(run.ops.size(), 3); ++i) names.emplace_back(run.ops[i].name);
+  return Listed(names);
+}
+
+// The last operators of each side that had a tensor compared.
+struct Reach {
+  uint32_t target = kNoIndex;
+  uint32_t golden = 0;
+};
+
+Reach CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  Reach reach;
+  size_t largest = SIZE_MAX;
+  for (const OpPair& op : runs.pairing.ops) {
+    bool compared = false;
+    bool inherits = false;
+    bool faulty = false;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      const size_t index = runs.pairing.IndexOf(pair);
+      const State state = diagnosis.values[index].state;
+      faulty = faulty || state == State::kFaulty;
+      if (!pair.HasTensor()) continue;
+      compared = compared || WasCompared(state);
+      inherits = inherits || state == State::kInherited;
+      result.identical = result.identical && state != State::kRounding;
+      Counts& counts = result.counts;
+      ++(WasCompared(state)             ? counts.compared
+         : state == State::kIgnored     ? counts.ignored
+         : state == State::kNotCompared ? counts.not_compared
+         : state == State::kTargetOnly  ? counts.target_only
+                                        : counts.golden_only);
+      if (state != State::kRounding) continue;
+      const double error = DifferenceOf(runs.pairing, runs.measurements, index).error;
+      if (error > result.largest_error) {
+        result.largest_error = error;
+        largest = index;
+      }
+    }
+    result.operators += compared ? 1 : 0;
+    result.inheriting += inherits && !faulty ? 1 : 0;
+    if (op.Whole()) {
+      reach.target = static_cast<uint32_t>(op.target - runs.target.ops.data());
+      reach.golden = std::max(reach.golden, static_cast<uint32_t>(op.golden - runs.golden.ops.data()));
+    }
+  }
+  if (largest != SIZE_MAX) result.largest_error_tensor = runs.target.NameOf(*runs.pairing.values[largest].target);
+  return reach;
+}
+
+void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  struct Skipped {
+    uint64_t count = 0;
+    size_t first = 0;
+  };
+  std::map<Skip, Skipped> by_reason;
+  for (size_t index = 0; index < diagnosis.values.size(); ++index) {
+    if (diagnosis.values[index].state != State::kNotCompared) continue;
+    const Skip skip = DifferenceOf(runs.pairing, runs.measurements, index).skip;
+    ++by_reason.try_emplace(skip, Skipped{0, index}).first->second.count;
+  }
+  for (const auto& [skip, skipped] : by_reason) {
+    std::string text = SkipReason(runs, skipped.first);
+    if (skip != Skip::kUnreadable) {
+      text = Format("{}: {}: {}", runs.target.origin, runs.target.NameOf(*runs.pairing.values[skipped.first].target),
+                    text);
+    }
+    if (skipped.count > 1) text += Format(" (and {} not compared)", Counted(skipped.count - 1, "more tensor"));
+    result.gaps.push_back(std::move(text));
+  }
+}
+
+// An operator without a partner is vouched for by the paired ones after it. At the end there are none.
+void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer, uint32_t longer_reach,
+                  Result& result) {
+  const auto left = std::span(longer.ops).subspan(longer_reach + 1);
+  const auto has_tensor = [](const Operator& op) {
+    return std::any_of(op.values.begin(), op.values.end(), std::mem_fn(&Value::IsTensor));
+  };
+  if (std::none_of(left.begin(), left.end(), has_tensor)) return;
+  result.gaps.push_back(
+      Format("{}: {} {}, but {} goes on with {}, from {}; check that both ran to the end", shorter.origin,
+             shorter_reach + 1 == shorter.ops.size() ? "ends at" : "has no pair after", shorter.ops[shorter_reach].name,
+             longer.origin, Counted(left.size(), "more operator"), left.front().name));
+}
+
+// Nothing vouches for a saved tensor that has no partner.
+void NoteUnpairedTensors(const MeasuredRuns& runs, Result& result) {
+  for (const Run* run : {&runs.target, &runs.golden}) {
+    std::vector<std::string> names;
+    for (const ValuePair& pair : runs.pairing.values) {
+      const Value* own = run == &runs.target ? pair.target : pair.golden;
+      if (!pair.Whole() && own != nullptr && own->IsTensor()) names.push_back(run->NameOf(*own));
+    }
+    if (names.empty()) continue;
+    result.gaps.push_back(Format("{}: has {} that the {} lacks: {}; save the same tensors under the same names",
+                                 run->origin, Counted(names.size(), "tensor"),
+                                 run == &runs.target ? "golden" : "target", Listed(names)));
+  }
+}
+
+void NoteReshaped(const MeasuredRuns& runs, Result& result) {
+  uint64_t count = 0;
+  const ValuePair* first = nullptr;
+  for (const ValuePair& pair : runs.pairing.values) {
+    if (!pair.Whole() || !pair.target->IsTensor() || !pair.golden->IsTensor()) continue;
+    if (pair.target->elements() != pair.golden->elements() || SameSqueezed(pair.target->shape(), pair.golden->shape()))
+      continue;
+    if (count++ == 0) first = &pair;
+  }
+  if (first == nullptr) return;
+  result.warnings.push_back(
+      Format("{} of equal size but another shape, compared in flat order; the first is {}: {} against {}",
+             Counted(count, "tensor"), runs.target.NameOf(*first->target), ShapeText(first->target->shape()),
+             ShapeText(first->golden->shape())));
+}
+
+}  // namespace
+
+std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
+  if (const auto* unreadable = runs.measurements.Get<Unreadable>(pair_index)) return unreadable->message;
+  const ValuePair& pair = runs.pairing.values[pair_index];
+  if (runs.measurements.basis == Detail::kElements) {
+    return Format("the {} names no file for it; dump all inputs and outputs with task \"tensor\"",
+                  pair.target->file.empty() ? "target" : "golden");
+  }
+  return Format("the {} has no statistics for it; dump with task \"tensor\"",
+                pair.target->HasStatistics() ? "golden" : "target");
+}
+
+std::string NothingPairs(const Run& target, const Run& golden) {
+  return Format(
+      "{}: nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are the "
+      "same model, dumped at the same level, or map the names to each other",
+      target.origin, golden.origin, FirstNames(target), FirstNames(golden));
+}
+
+void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages) {
+  for (const std::string& message : more) {
+    if (std::find(messages.begin(), messages.end(), message) == messages.end()) messages.push_back(message);
+  }
+}
+
+void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  ++result.runs;
+  result.basis = std::min(result.basis, runs.measurements.basis);
+  result.loose = result.loose && runs.target.saved_by_hand;
+  if (!result.precision) result.precision = diagnosis.precision;
+  for (const Run* run : {&runs.target, &runs.golden}) {
+    AddMessages(run->gaps, result.gaps);
+    AddMessages(run->warnings, result.warnings);
+  }
+  AddMessages(diagnosis.warnings, result.warnings);
+
+  const Reach reach = CountValues(runs, diagnosis, result);
+  NoteSkipped(runs, diagnosis, result);
+  NoteReshaped(runs, result);
+  if (reach.target == kNoIndex) {
+    result.gaps.push_back(NothingPairs(runs.target, runs.golden));
+  } else if (runs.target.saved_by_hand || runs.golden.saved_by_hand) {
+    NoteUnpairedTensors(runs, result);
+  } else {
+    NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, result);
+    NoteEarlyEnd(runs.golden, reach.golden, runs.target, reach.target, result);
+  }
+}
+
+}  // namespace opdiff

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compare/measured_runs.h"
+#include "compare/result.h"
+
+namespace opdiff {
+
+// Adds the counts, gaps and warnings of one pair of runs to the result.
+void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result);
+
+// Why a pair of tensors was not compared, with the remedy.
+std::string SkipReason(const MeasuredRuns& runs, size_t pair_index);
+
+// Says that no operator pairs, with names from each side.
+std::string NothingPairs(const Run& target, const Run& golden);
+
+// Appends those of `more` that `messages` lacks. Many ranks tend to say the same.
+void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages);
+
+}  // namespace opdiff

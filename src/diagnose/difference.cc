@@ -1,0 +1,109 @@
+#include "diagnose/difference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace opdiff {
+namespace {
+
+using Kind = Difference::Kind;
+
+// The limits that the kernel uses for an attention mask.
+bool BothMasks(double target, double golden) {
+  return std::min(target, golden) <= -1.5e38 && std::max(target, golden) <= -3e4;
+}
+
+// Each statistic is set against the size of the tensor's elements, since a mean or a minimum may itself be near zero.
+Difference FromStatistics(const Value& target, const Value& golden) {
+  std::array<std::optional<double>, kStatisticCount> t;
+  std::array<std::optional<double>, kStatisticCount> g;
+  for (size_t i = 0; i < kStatisticCount; ++i) {
+    t[i] = target.statistics[i].Number();
+    g[i] = golden.statistics[i].Number();
+  }
+  const bool masked = t[kMin] && g[kMin] && BothMasks(*t[kMin], *g[kMin]);
+  const double largest = std::max(std::abs(g[kMax].value_or(0)), masked ? 0 : std::abs(g[kMin].value_or(0)));
+  const double rms = g[kNorm] ? *g[kNorm] / std::sqrt(static_cast<double>(golden.elements())) : largest;
+  const std::array<double, kStatisticCount> scales = {largest, largest, rms, g[kNorm].value_or(0)};
+
+  Difference difference{.kind = Kind::kSkipped, .skip = Skip::kNoStatistics};
+  for (size_t i = 0; i < kStatisticCount; ++i) {
+    if (!t[i] || !g[i]) continue;
+    if (difference.kind == Kind::kSkipped) difference = {.kind = Kind::kIdentical};
+    if (target.statistics[i] == golden.statistics[i] || (masked && (i != kMax || BothMasks(*t[i], *g[i])))) continue;
+    if (!std::isfinite(*t[i]) || !std::isfinite(*g[i])) {
+      // The mean and norm of a 16-bit tensor can overflow while every element is finite.
+      if (i == kMax || i == kMin) return {.kind = Kind::kNonFinite, .error = std::numeric_limits<double>::infinity()};
+      continue;
+    }
+    difference.kind = Kind::kNumeric;
+    const double error = std::abs(*t[i] - *g[i]) / (std::isfinite(scales[i]) ? scales[i] : std::abs(*g[i]));
+    difference.statistic_errors[i] = static_cast<float>(error);
+    difference.error = std::max(difference.error, error);
+  }
+  return difference;
+}
+
+Difference FromChecksums(const Value& target, const Value& golden) {
+  Difference difference = FromStatistics(target, golden);
+  if (target.checksum.empty() || golden.checksum.empty() || target.dtype() != golden.dtype()) return difference;
+  if (target.checksum == golden.checksum) return {.kind = Kind::kIdentical};
+  return difference.kind == Kind::kSkipped || difference.kind == Kind::kIdentical ? Difference{.kind = Kind::kNumeric}
+                                                                                  : difference;
+}
+
+Difference FromElements(const Outcome& outcome) {
+  const Metrics* metrics = std::get_if<Metrics>(&outcome);
+  if (metrics == nullptr) {
+    return {.kind = Kind::kSkipped,
+            .skip = std::holds_alternative<Unreadable>(outcome) ? Skip::kUnreadable : Skip::kNoFile};
+  }
+  if (metrics->nonfinite_mismatches > 0) {
+    return {.kind = Kind::kNonFinite, .error = std::numeric_limits<double>::infinity(), .metrics = metrics};
+  }
+  return {.kind = metrics->Identical() ? Kind::kIdentical : Kind::kNumeric,
+          .error = metrics->RelativeError(),
+          .metrics = metrics};
+}
+
+}  // namespace
+
+Statistic Difference::WorstStatistic() const {
+  return static_cast<Statistic>(std::max_element(statistic_errors.begin(), statistic_errors.end()) -
+                                statistic_errors.begin());
+}
+
+Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements, size_t pair_index) {
+  const ValuePair& pair = pairing.values[pair_index];
+  if (!pair.Whole()) return {};
+  const Value& target = *pair.target;
+  const Value& golden = *pair.golden;
+  if (target.IsTensor() != golden.IsTensor()) return {.kind = Kind::kType};
+  if (!target.IsTensor()) return {.kind = target.scalar == golden.scalar ? Kind::kIdentical : Kind::kScalar};
+  if (target.elements() != golden.elements()) return {.kind = Kind::kSize};
+  if (target.elements() == 0) return {.kind = Kind::kIdentical};
+  switch (measurements.basis) {
+    case Detail::kElements:
+      return FromElements(measurements.outcomes[pair_index]);
+    case Detail::kChecksums:
+      return FromChecksums(target, golden);
+    default:
+      return FromStatistics(target, golden);
+  }
+}
+
+std::string_view Name(Statistic statistic) {
+  constexpr std::string_view kNames[] = {"Max", "Min", "Mean", "Norm"};
+  return kNames[statistic];
+}
+
+bool IsDevice(const Value& value) {
+  const std::string_view type = value.signature->type;
+  if (type == "torch.device" || value.slot == "device") return true;
+  const std::string_view text = value.scalar.text();
+  const std::string_view device = text.substr(0, text.find(':'));
+  return device == "cpu" || device == "cuda" || device == "npu" || device == "Ascend" || device == "xpu";
+}
+
+}  // namespace opdiff

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "diagnose/measurements.h"
+
+namespace opdiff {
+
+// Why a pair of tensors was not compared.
+enum class Skip : uint8_t { kNone, kUnreadable, kNoFile, kNoStatistics };
+
+// How a pair of values differs, by the best evidence that both runs hold.
+struct Difference {
+  enum class Kind : uint8_t {
+    kUnpaired,
+    kSkipped,
+    kIdentical,
+    kNumeric,    // See `error`. It is 0 where only the checksums differ.
+    kNonFinite,  // NaN or infinity on one side only.
+    kSize,       // The element counts differ.
+    kType,       // Only one side is a tensor.
+    kScalar,     // Neither is a tensor.
+  };
+
+  Kind kind = Kind::kUnpaired;
+  Skip skip = Skip::kNone;
+  // Relative L2. From statistics it is the largest of `statistic_errors`, each a lower bound on some relative error.
+  double error = 0;
+  std::array<float, kStatisticCount> statistic_errors{};
+  const Metrics* metrics = nullptr;
+
+  Statistic WorstStatistic() const;
+};
+
+Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements, size_t pair_index);
+
+// "Max", "Min", "Mean" or "Norm".
+std::string_view Name(Statistic statistic);
+
+// Whether an argument names a device, and so is meant to differ.
+bool IsDevice(const Value& value);
+
+}  // namespace opdiff

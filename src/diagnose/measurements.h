@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "match/pairing.h"
+#include "measure/measure.h"
+
+namespace opdiff {
+
+struct Unreadable {
+  std::string message;  // Names the file and the remedy.
+};
+
+// Of one pair of values. It is empty unless both are tensors with files and have equally many elements.
+using Outcome = std::variant<std::monostate, Metrics, Unreadable>;
+
+// What reading the paired tensors of two runs gave. Plain data.
+struct Measurements {
+  Detail basis = Detail::kStatistics;  // The most that both runs hold.
+  std::vector<Outcome> outcomes;       // One for each of Pairing::values; none unless the basis is kElements.
+
+  template <typename T>
+  const T* Get(size_t pair) const {
+    return outcomes.empty() ? nullptr : std::get_if<T>(&outcomes[pair]);
+  }
+};
+
+// Opens a value's tensor. The rows that a grouped matmul leaves unwritten read as zero.
+TensorPtr OpenWritten(const Run& run, const Value& value);
+
+// Reads each pair of tensors once, on all cores. One that cannot be read stops no other.
+Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& pairing, const MeasureOptions& options,
+                          WorkerPool& pool, Progress* progress);
+
+}  // namespace opdiff

@@ -1,0 +1,112 @@
+#include "report/screen.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "report/words.h"
+
+namespace opdiff {
+namespace {
+
+constexpr size_t kFindingsShown = 10;
+constexpr size_t kMessagesShown = 10;
+constexpr size_t kNameCharacters = 160;
+constexpr size_t kMessageCharacters = 900;
+
+constexpr std::string_view kBold = "1";
+constexpr std::string_view kDim = "2";
+constexpr std::string_view kRed = "1;31";
+constexpr std::string_view kGreen = "1;32";
+constexpr std::string_view kYellow = "1;33";
+
+class Screen {
+ public:
+  Screen(const Result& result, const ScreenStyle& style) : result_(result), style_(style) {}
+
+  std::string Render() && {
+    const std::string_view colours[] = {kGreen, kGreen, kRed, kYellow};
+    text_ = Paint(colours[static_cast<size_t>(result_.verdict)], Headline(result_)) + "\n";
+    for (size_t i = 0; i < std::min(result_.findings.size(), kFindingsShown); ++i) AddFinding(result_.findings[i]);
+    if (result_.findings.size() > kFindingsShown) AddRest(result_.findings.size() - kFindingsShown, "\n");
+    AddMessages("Not compared:", result_.gaps);
+    AddMessages("Warnings:", result_.warnings);
+    AddClosing();
+    return std::move(text_);
+  }
+
+ private:
+  std::string Paint(std::string_view code, const std::string& text) const {
+    return style_.colour ? Format("\x1b[{}m{}\x1b[0m", code, text) : text;
+  }
+
+  void AddRest(size_t count, std::string_view before) {
+    text_ += Format("{}  and {} more; with -o DIR, summary.json lists them all\n", before, Grouped(count));
+  }
+
+  void AddFinding(const Finding& finding) {
+    const std::string run = finding.run.ToString();
+    text_ += Format("\n  {}{}\n", Paint(kBold, Printable(finding.op, kNameCharacters)),
+                    run.empty() ? "" : "    " + Paint(kDim, run));
+    std::vector<EvidenceLine> lines = Evidence(finding, result_);
+    if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op}) {
+      lines.push_back({"golden", Listed(finding.golden_ops)});
+    }
+    if (const std::optional<Frame>& frame = finding.call_site) {
+      lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});
+    }
+    size_t width = 0;
+    for (EvidenceLine& line : lines) {
+      line.label = Printable(line.label, 40);
+      width = std::max(width, line.label.size());
+    }
+    for (const EvidenceLine& line : lines) {
+      text_ += Format("    {} {}\n", Paint(kDim, Format("{:{}}", line.label, width)),
+                      Printable(line.text, kMessageCharacters));
+    }
+  }
+
+  void AddMessages(const std::string& title, const std::vector<std::string>& messages) {
+    if (messages.empty()) return;
+    text_ += "\n" + Paint(kYellow, title) + "\n";
+    for (size_t i = 0; i < std::min(messages.size(), kMessagesShown); ++i) {
+      text_ += "  " + Printable(messages[i], kMessageCharacters) + "\n";
+    }
+    if (messages.size() > kMessagesShown) AddRest(messages.size() - kMessagesShown, "");
+  }
+
+  void AddClosing() {
+    const Counts& counts = result_.counts;
+    std::string closing;
+    const auto add = [&](uint64_t count, std::string_view noun, std::string_view one, std::string_view many) {
+      if (count > 0) closing += Format("{} {}. ", Counted(count, noun), count == 1 ? one : many);
+    };
+    const std::string_view it = result_.findings.size() > 1 ? "them" : "it";
+    add(result_.inheriting, result_.loose ? "later tensor" : "later operator", Format("inherits {}", it),
+        Format("inherit {}", it));
+    if (result_.findings.empty() && result_.largest_error > 0) {
+      closing += Format("The largest error is {}, in {}. ", ErrorText(result_.largest_error),
+                        Printable(result_.largest_error_tensor, kNameCharacters));
+    }
+    add(counts.not_compared, "tensor", "was not compared", "were not compared");
+    add(counts.target_only, "tensor", "is only in the target", "are only in the target");
+    add(counts.golden_only, "tensor", "is only in the golden", "are only in the golden");
+    add(counts.ignored, "tensor", "was ignored", "were ignored");
+    if (!closing.empty()) text_ += "\n" + closing.substr(0, closing.size() - 1) + "\n";
+    if (result_.basis == Detail::kStatistics && counts.compared > 0) {
+      text_ +=
+          "Only statistics were compared: they miss misplaced and few wrong elements. To see those, dump with task "
+          "\"tensor\".\n";
+    }
+  }
+
+  const Result& result_;
+  const ScreenStyle& style_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string RenderScreen(const Result& result, const ScreenStyle& style) { return Screen(result, style).Render(); }
+
+}  // namespace opdiff

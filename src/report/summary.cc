@@ -1,0 +1,82 @@
+#include "report/summary.h"
+
+#include "base/format.h"
+#include "formats/json.h"
+#include "report/words.h"
+
+namespace opdiff {
+namespace {
+
+constexpr int kFormat = 1;
+
+std::string Quoted(std::string_view text) {
+  std::string json;
+  AppendJsonString(json, text);
+  return json;
+}
+
+std::string Number(double number) {
+  std::string json;
+  AppendJsonNumber(json, number);
+  return json;
+}
+
+std::string Number(std::optional<int64_t> number) { return number ? std::to_string(*number) : "null"; }
+
+// One item to a line.
+std::string List(const std::vector<std::string>& items, std::string_view indent) {
+  std::string json = "[";
+  for (const std::string& item : items) json += Format("{}\n{}  {}", json.size() > 1 ? "," : "", indent, item);
+  return items.empty() ? "[]" : Format("{}\n{}]", json, indent);
+}
+
+std::string Texts(std::vector<std::string> texts, std::string_view indent) {
+  for (std::string& text : texts) text = Quoted(text);
+  return List(texts, indent);
+}
+
+std::string Object(const std::vector<std::pair<std::string_view, std::string>>& members, std::string_view indent) {
+  std::string json = "{";
+  for (const auto& [key, value] : members)
+    json += Format("{}\n{}  \"{}\": {}", json.size() > 1 ? "," : "", indent, key, value);
+  return Format("{}\n{}}}", json, indent);
+}
+
+std::string FindingJson(const Finding& finding, const Result& result) {
+  return Object({{"op", Quoted(finding.op)},
+                 {"golden_ops", Texts(finding.golden_ops, "      ")},
+                 {"tensor", Quoted(finding.tensor)},
+                 {"step", Number(finding.run.step)},
+                 {"rank", Number(finding.run.rank)},
+                 {"pattern", Quoted(Name(finding.pattern))},
+                 {"error", Number(finding.error)},
+                 {"expected_error", Number(finding.expected_error)},
+                 {"explanation", Quoted(Explanation(finding, result))}},
+                "    ");
+}
+
+}  // namespace
+
+std::string RenderSummary(const Result& result) {
+  std::vector<std::string> findings;
+  findings.reserve(result.findings.size());
+  for (const Finding& finding : result.findings) findings.push_back(FindingJson(finding, result));
+  std::vector<std::string> warnings = result.gaps;
+  warnings.insert(warnings.end(), result.warnings.begin(), result.warnings.end());
+  const Counts& counts = result.counts;
+  const std::string counts_json = Object({{"compared", std::to_string(counts.compared)},
+                                          {"not_compared", std::to_string(counts.not_compared)},
+                                          {"target_only", std::to_string(counts.target_only)},
+                                          {"golden_only", std::to_string(counts.golden_only)},
+                                          {"ignored", std::to_string(counts.ignored)}},
+                                         "  ");
+  return Object({{"format", std::to_string(kFormat)},
+                 {"verdict", Quoted(Name(result.verdict))},
+                 {"counts", counts_json},
+                 {"findings", List(findings, "  ")},
+                 {"warnings", Texts(warnings, "  ")}},
+                "") +
+         "\n";
+}
+
+}  // namespace opdiff
