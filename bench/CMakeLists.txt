@@ -1,10 +1,8 @@
 find_package(benchmark REQUIRED)
 
 file(GLOB kernel_benchmarks CONFIGURE_DEPENDS *_bench.cc)
-if(kernel_benchmarks)
-  add_executable(kernel_bench ${kernel_benchmarks})
-  target_link_libraries(kernel_bench PRIVATE opdiff_measure benchmark::benchmark_main)
-endif()
+add_executable(kernel_bench ${kernel_benchmarks})
+target_link_libraries(kernel_bench PRIVATE opdiff_measure benchmark::benchmark_main)
 
 add_executable(read_files read_files.cc)
 target_link_libraries(read_files PRIVATE Threads::Threads)

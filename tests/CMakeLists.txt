@@ -21,7 +21,7 @@ endif()
 # One program for each layer that has tests. Each links that layer alone.
 foreach(layer ${layers})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
-  if(sources AND TARGET opdiff_${layer})
+  if(sources)
     add_executable(${layer}_test ${sources})
     target_include_directories(${layer}_test PRIVATE .)
     target_link_libraries(${layer}_test PRIVATE opdiff_${layer} ${test_libraries})
