@@ -1,0 +1,1 @@
+"""Score opdiff's diagnosis, beside msprobe's table, on real dumps with planted faults."""

@@ -1,0 +1,1 @@
+"""Make and label the dumps. Only this package needs PyTorch, transformers and msprobe."""
