@@ -6,11 +6,23 @@ if [[ ${1:-} == kernel ]]; then
   exec build/release/bench/kernel_bench "${@:2}"
 fi
 
+module=bench
+if [[ ${1:-} == accuracy ]]; then
+  module=bench.accuracy
+  shift
+fi
+
 # Help, or a mistyped option, should not cost the download of PyTorch.
 need_packages python3 time
-[[ " $* " != *" --help "* && " $* " != *" -h "* ]] || exec python3 -m bench --help
-python3 -m bench --check-options "$@"
+[[ " $* " != *" --help "* && " $* " != *" -h "* ]] || exec python3 -m "$module" --help
 
-build bench opdiff read_files
+if [[ $module == bench.accuracy ]]; then
+  needs=$(python3 -m "$module" --list-needs "$@")
+  [[ $needs != *build* ]] || build release opdiff
+  [[ $needs == *packages* ]] || exec python3 -m "$module" "$@"
+else
+  python3 -m "$module" --check-options "$@"
+  build bench opdiff read_files
+fi
 [[ -n ${OPDIFF_BENCH_PYTHON:-} ]] || need_venv bench
-exec "${OPDIFF_BENCH_PYTHON:-build/venv/bench/bin/python}" -m bench "$@"
+exec "${OPDIFF_BENCH_PYTHON:-build/venv/bench/bin/python}" -m "$module" "$@"
