@@ -1,8 +1,10 @@
 #include "read/dump_entry.h"
 
 #include <algorithm>
-#include <limits>
+#include <charconv>
+#include <cmath>
 
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace opdiff {
@@ -85,14 +87,20 @@ std::optional<Statistic> ParseStatistic(std::string_view key) {
   return std::nullopt;
 }
 
-// Some versions write a non-finite statistic as a string.
-Scalar NonFiniteFromText(const Scalar& scalar) {
+// Some versions write a non-finite statistic as a string, and scripts that rewrite a dump do so with any number.
+Scalar NumberFromText(const Scalar& scalar) {
   if (scalar.type() != Scalar::Type::kText) return scalar;
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const std::string text = Lowercase(scalar.text());
-  if (text == "nan") return Scalar::Float(std::numeric_limits<double>::quiet_NaN());
-  if (text == "inf" || text == "infinity") return Scalar::Float(kInfinity);
-  return text == "-inf" || text == "-infinity" ? Scalar::Float(-kInfinity) : scalar;
+  double number = 0;
+  const auto [end, error] = std::from_chars(scalar.text().begin(), scalar.text().end(), number);
+  return error == std::errc() && end == scalar.text().end() ? Scalar::Float(number) : scalar;
+}
+
+// -1 unless the node holds a whole number, such as 8, 8.0 or "8".
+int64_t AxisLength(const JsonNode& axis) {
+  if (axis.Is(JsonType::kInteger)) return axis.leaf.integer;
+  const double length = NumberFromText(LeafScalar(axis.leaf)).Number().value_or(-1);
+  const bool whole = length >= 0 && length <= static_cast<double>(kMaxElements) && length == std::trunc(length);
+  return whole ? static_cast<int64_t>(length) : -1;
 }
 
 }  // namespace
@@ -176,27 +184,31 @@ void EntryReader::AddLeaf(const JsonNode* record, Role role) {
   if (record == nullptr) {
     value.signature = run_.Intern(ValueKind::kNone, "", "", {});
   } else if (record->IsObject()) {
-    Describe(*record, value);
+    // A made-up shape would be reported as a difference between the runs.
+    if (!Describe(*record, value)) {
+      values_.pop_back();
+      op_.damaged = true;
+    }
   } else {
     value.signature = run_.Intern(ValueKind::kOther, "", "", {});
     value.scalar = ToScalar(*record);
   }
 }
 
-void EntryReader::Describe(const JsonNode& record, Value& value) {
+bool EntryReader::Describe(const JsonNode& record, Value& value) {
   std::string_view type;
   std::optional<std::string_view> dtype;
   shape_.clear();
   for (const JsonNode& member : record) {
     const std::string_view key = member.key;
     if (const std::optional<Statistic> statistic = ParseStatistic(key)) {
-      value.statistics[*statistic] = NonFiniteFromText(ToScalar(member));
+      value.statistics[*statistic] = NumberFromText(ToScalar(member));
     } else if (key == "type") {
       type = member.leaf.text;
     } else if (key == "dtype") {
       dtype = member.leaf.text;
     } else if (key == "shape") {
-      ReadShape(member);
+      if (!ReadShape(member)) return false;
     } else if (key == "requires_grad") {
       if (member.Is(JsonType::kBool)) value.requires_grad = member.leaf.integer != 0;
     } else if (key == "data_name") {
@@ -210,6 +222,7 @@ void EntryReader::Describe(const JsonNode& record, Value& value) {
     }
   }
   value.signature = run_.Intern(dtype ? ValueKind::kTensor : ValueKind::kOther, type, dtype.value_or(""), shape_);
+  return true;
 }
 
 Scalar EntryReader::ToScalar(const JsonNode& node) {
@@ -222,12 +235,10 @@ Scalar EntryReader::ToScalar(const JsonNode& node) {
   return Scalar::Text(run_.Keep(text), node.IsObject() ? Scalar::Type::kDict : Scalar::Type::kList);
 }
 
-void EntryReader::ReadShape(const JsonNode& node) {
+bool EntryReader::ReadShape(const JsonNode& node) {
   shape_.clear();
-  for (const JsonNode& axis : node) shape_.push_back(axis.Is(JsonType::kInteger) ? axis.leaf.integer : -1);
-  if (CountElements(shape_)) return;
-  shape_.clear();
-  op_.damaged = true;
+  for (const JsonNode& axis : node) shape_.push_back(AxisLength(axis));
+  return CountElements(shape_).has_value();
 }
 
 }  // namespace opdiff

@@ -25,9 +25,10 @@ class EntryReader {
  private:
   void Descend(const JsonNode& node, Role role);
   void AddLeaf(const JsonNode* record, Role role);
-  void Describe(const JsonNode& record, Value& value);
+  // False if the shape is impossible.
+  bool Describe(const JsonNode& record, Value& value);
   Scalar ToScalar(const JsonNode& node);
-  void ReadShape(const JsonNode& node);
+  bool ReadShape(const JsonNode& node);
 
   Run& run_;
   Operator op_;
