@@ -30,8 +30,8 @@ class TableFormat {
     } else {
       out.Plain(basis_ == Detail::kElements
                     ? "Cosine,EucDist,MaxAbsErr,MaxRelativeErr,One Thousandth Err Ratio,Five Thousandths Err Ratio"
-                    : "Max diff,Min diff,Mean diff,L2norm "
-                      "diff,MaxRelativeErr,MinRelativeErr,MeanRelativeErr,NormRelativeErr");
+                    : "Max diff,Min diff,Mean diff,L2norm diff,"
+                      "MaxRelativeErr,MinRelativeErr,MeanRelativeErr,NormRelativeErr");
       out.Plain("NPU max,NPU min,NPU mean,NPU l2norm,Bench max,Bench min,Bench mean,Bench l2norm");
     }
     out.Plain("Requires_grad Consistent,Result,Err_message");

@@ -41,7 +41,7 @@ TensorPtr OpenDumpedTensor(const std::string& folder, const Value& value) {
 }
 
 void AttachTensors(const Path& file, Run& run) {
-  const std::optional<Path> folder = FindBeside(file, "dump_tensor_data");
+  const std::optional<Path> folder = FindTensorFolder(file);
   if (!folder) {
     run.gaps.push_back(
         Format("{}: has no dump_tensor_data folder beside it, so only statistics are compared; copy "
@@ -64,6 +64,8 @@ void NoteDamagedEntries(Run& run) {
 }
 
 }  // namespace
+
+std::optional<Path> FindTensorFolder(const Path& file) { return FindBeside(file, "dump_tensor_data"); }
 
 bool LooksLikeFrameworkDump(const Path& file) {
   try {
@@ -91,6 +93,13 @@ Run ReadFrameworkDump(const Path& file, const ReadOptions& options, Progress* pr
   bool has_data = false;
   const auto read_member = [&](const JsonNode& member) {
     if (member.key == "task") task = member.leaf.text;
+    // Every recorder writes "task" before "data".
+    if (member.key == "task" && has_data) {
+      run.warnings.push_back(
+          Format("{}: its keys were reordered, so the order of execution may be lost and the wrong operator blamed; "
+                 "use the file as it was dumped",
+                 run.origin));
+    }
     if (member.key == "level") run.saved_by_hand = member.leaf.text == "debug";
     if (member.key == "data") has_data = true;
   };
@@ -98,6 +107,10 @@ Run ReadFrameworkDump(const Path& file, const ReadOptions& options, Progress* pr
       ReadJsonMembers(source, {read_member, "data", [&](const JsonNode& entry) { entries.Add(entry); }}, progress);
   if (fault && run.ops.empty()) Fail("{}: {}, before any whole record; copy or dump it again", run.origin, fault->what);
   if (!has_data) Fail("{}: has no \"data\" object, so it is not a dump; give dump.json or its folder", run.origin);
+  if (task == "structure") {
+    Fail(R"({}: was dumped with task "structure", which records no values; dump with "statistics" or "tensor")",
+         run.origin);
+  }
   if (run.ops.empty()) {
     Fail("{}: its \"data\" is empty, so no operator was recorded; check the dump's step, rank and scope settings",
          run.origin);
@@ -108,8 +121,7 @@ Run ReadFrameworkDump(const Path& file, const ReadOptions& options, Progress* pr
   }
   NoteDamagedEntries(run);
 
-  run.detail = task == "structure" ? Detail::kStructure : Detail::kStatistics;
-  if (entries.saw_checksum()) run.detail = Detail::kChecksums;
+  run.detail = entries.saw_checksum() ? Detail::kChecksums : Detail::kStatistics;
   if (task == "tensor" || (task.empty() && entries.saw_file())) AttachTensors(file, run);
   if (const auto stacks = FindBeside(file, "stack.json"); stacks && options.call_sites) ReadCallSites(*stacks, run);
   if (const auto parents = FindBeside(file, "construct.json"); parents && options.parents) ReadParents(*parents, run);

@@ -15,6 +15,9 @@ struct ReadOptions {
 // Whether a file starts as a dump.json or debug.json does.
 bool LooksLikeFrameworkDump(const Path& file);
 
+// The dump_tensor_data folder that belongs to a dump's JSON file.
+std::optional<Path> FindTensorFolder(const Path& file);
+
 // Reads the JSON file of a PyTorch or MindSpore dump, and those beside it. The whole entries before any damage are
 // kept, and the damage becomes a gap. Throws Error if there are none.
 Run ReadFrameworkDump(const Path& file, const ReadOptions& options = {}, Progress* progress = nullptr);
