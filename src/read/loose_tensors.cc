@@ -31,12 +31,15 @@ bool IsTensorFile(const Path& path) {
   }
 }
 
-// "model.safetensors", "pytorch_model.bin" or "NAME-00001-of-00004.SUFFIX".
-bool IsWeightFile(const Path& path) {
+// The 4 of "NAME-00001-of-00004.SUFFIX".
+std::optional<int64_t> ShardCount(const Path& path) {
   const std::string stem = path.stem();
   const size_t of = stem.rfind("-of-");
-  if (of != std::string::npos && ParseCount(stem.substr(of + 4))) return true;
-  return path.filename() == "model.safetensors" || path.filename() == "pytorch_model.bin";
+  return of == std::string::npos ? std::nullopt : ParseCount(stem.substr(of + 4));
+}
+
+bool IsWeightFile(const Path& path) {
+  return ShardCount(path) || path.filename() == "model.safetensors" || path.filename() == "pytorch_model.bin";
 }
 
 void Collect(const Path& folder, std::set<Path>& above, std::vector<Path>& files) {
@@ -75,6 +78,20 @@ void NoteWhatWasLeftOut(const Path& file, const TensorFile& content, Run& run) {
   std::vector<std::string> skipped;
   for (const SkippedItem& item : content.skipped) skipped.push_back(Format("{} ({})", item.key, item.reason));
   if (!skipped.empty()) run.warnings.push_back(Format("{}: not read as tensors: {}", file.native(), Listed(skipped)));
+}
+
+void CheckCheckpoint(const Path& folder, const std::vector<Path>& weights, Run& run) {
+  // If both sides lack the same shard, no unpaired tensor would tell.
+  if (const int64_t shards = ShardCount(weights.front()).value_or(0); std::ssize(weights) < shards) {
+    run.gaps.push_back(Format("{}: has only {} of the {} shards; copy the others", run.origin, weights.size(), shards));
+  }
+  std::vector<std::string> others;
+  for (const Path& entry : ListFolder(folder)) {
+    if (!IsWeightFile(entry) && IsTensorFile(entry)) others.push_back(entry.filename());
+  }
+  if (others.empty()) return;
+  run.warnings.push_back(Format("{}: is a checkpoint, so only its weights are compared, not {}; give those by name",
+                                run.origin, Listed(others)));
 }
 
 void AddOperators(std::vector<LooseTensor> tensors, Run& run) {
@@ -136,16 +153,7 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
     }
   }
   if (tensors.empty()) throw Error(run.gaps.empty() ? run.origin + ": holds no tensor" : run.gaps.front());
-  if (checkpoint) {
-    std::vector<std::string> others;
-    for (const Path& entry : ListFolder(path)) {
-      if (!IsWeightFile(entry) && IsTensorFile(entry)) others.push_back(entry.filename());
-    }
-    if (!others.empty()) {
-      run.warnings.push_back(Format("{}: is a checkpoint, so only its weights are compared, not {}; give those by name",
-                                    run.origin, Listed(others)));
-    }
-  }
+  if (checkpoint) CheckCheckpoint(path, files, run);
   run.independent = checkpoint || (!is_folder && !LooksLikeActivations(tensors));
   AddOperators(std::move(tensors), run);
   return run;
