@@ -34,7 +34,7 @@ std::string FileStem(std::string key, std::set<std::string>& taken) {
   for (char& c : key) {
     if (c == '/' || static_cast<uint8_t>(c) < 0x20) c = '_';
   }
-  if (key.starts_with('.')) key.insert(0, "_");
+  if (key.starts_with('.')) key.insert(key.begin(), '_');
   size_t length = std::min(key.size(), kLongestStemBytes);
   while (length < key.size() && length > 1 && (key[length] & 0xc0) == 0x80) --length;
   key.resize(length);
@@ -110,19 +110,21 @@ class Converter {
   }
 
   // Throws if writing to `path` would replace an input.
-  Path Destination(const Path& path) const {
+  Path Destination(const Path& path) {
+    if (!IsFile(path)) return path;
     std::error_code ignored;
-    for (Path above = std::filesystem::canonical(path, ignored); above.has_relative_path();
-         above = above.parent_path()) {
-      if (std::filesystem::equivalent(above, source_.path, ignored)) {
-        Fail("{}: is part of the input and would be replaced; choose another folder with -o", path.native());
-      }
+    if (inputs_.empty()) {
+      for (const Path& input : ListTensorFiles(source_)) inputs_.insert(std::filesystem::canonical(input, ignored));
+    }
+    if (inputs_.contains(std::filesystem::canonical(path, ignored))) {
+      Fail("{}: is part of the input and would be replaced; choose another folder with -o", path.native());
     }
     return path;
   }
 
   const ConvertArguments& arguments_;
   const Source& source_;
+  std::set<Path> inputs_;  // With links resolved. Listed only once a file is in the way.
   std::set<std::string> widened_;
   uint64_t written_ = 0;
   uint64_t without_elements_ = 0;

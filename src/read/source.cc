@@ -142,6 +142,18 @@ Source FindRuns(const Path& path) {
   return IsFolder(path) ? FindInFolder(path) : FindInFile(path);
 }
 
+std::vector<Path> ListTensorFiles(const Source& source) {
+  if (source.kind == SourceKind::kTensorFile) return {source.path};
+  if (source.kind == SourceKind::kTensorFolder) return FindTensorFiles(source.path);
+  std::vector<Path> files;
+  for (const RunPlace& place : source.runs) {
+    if (const std::optional<Path> folder = FindTensorFolder(place.path)) {
+      std::ranges::move(ListFolder(*folder), std::back_inserter(files));
+    }
+  }
+  return files;
+}
+
 Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
             Progress* progress) {
   if (source.kind == SourceKind::kFrameworkDump) return ReadFrameworkDump(place.path, options, progress);

@@ -31,6 +31,9 @@ struct Source {
 // Recognises a path by its content. Throws Error if it is nothing that we read.
 Source FindRuns(const Path& path);
 
+// The files that may hold the tensors of its runs.
+std::vector<Path> ListTensorFiles(const Source& source);
+
 // Throws Error if nothing of the run can be read.
 Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
             Progress* progress = nullptr);
