@@ -138,7 +138,7 @@ def write_json(path, value):
 def write_dump(root, ops, task="tensor", *, step=0, rank=0, framework="pytorch", grouped_stacks=True):
     """Returns the rank's folder. `task` is "tensor", "statistics" or "md5"; `rank` is a number or a folder's name."""
     folder = Path(root, f"step{step}", rank if isinstance(rank, str) else f"rank{rank}")
-    folder.mkdir(parents=True)
+    (folder / "dump_tensor_data" if task == "tensor" else folder).mkdir(parents=True)
     recorder = _Recorder(folder, task, framework)
     level = _level(ops)
     dump = {

@@ -27,7 +27,7 @@ DTYPES = {
 
 @dataclass
 class Tensor:
-    """An array with what NumPy cannot say of it. A bfloat16 one keeps its values as float32."""
+    """An array with what NumPy cannot say. A bfloat16 one keeps its values as float32, a float8 one as bytes."""
 
     values: np.ndarray
     dtype: str
@@ -104,12 +104,16 @@ class _TorchPickler:
 
     def _tensor(self, saved):
         shape = saved.values.shape
-        kind = self._global("torch", DTYPES[saved.dtype][0])
+        typed = saved.dtype in DTYPES  # The newer dtypes have no storage class.
+        kind = self._global("torch", DTYPES[saved.dtype][0] if typed else "UntypedStorage")
         storage = self._value(("storage", kind, str(len(self.storages)), "cpu", saved.values.size)) + pickle.BINPERSID
         self.storages.append(saved.stored())
         strides = tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
         hooks = self._call("collections", "OrderedDict")
-        return self._call("torch._utils", "_rebuild_tensor_v2", storage, 0, shape, strides, False, hooks)
+        arguments = storage, 0, shape, strides, False, hooks
+        if typed:
+            return self._call("torch._utils", "_rebuild_tensor_v2", *arguments)
+        return self._call("torch._utils", "_rebuild_tensor_v3", *arguments, self._global("torch", saved.dtype))
 
 
 def pt_bytes(value, protocol=2):

@@ -1,0 +1,79 @@
+"""The main command on tensor files, folders of them and checkpoints."""
+
+from pathlib import Path
+
+import pytest
+from dumps import noise
+from tensor_files import bfloat16, save
+
+X = noise(8, 16)
+WEIGHTS = {f"layers.{n}.weight": noise(8, 8, seed=n) for n in (1, 2, 10)}
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"), [(X, "identical"), (bfloat16(X), "rounding"), (X * 3, "different"), (X[:4], "different")]
+)
+def test_two_bare_tensors_pair_whatever_their_files_are_called(opdiff, values, verdict):
+    assert opdiff.compare(save("mine.pt", values), save("theirs.npy", X)).verdict == verdict
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".npz", ".safetensors"])
+def test_each_wrong_weight_is_a_finding(opdiff, suffix):
+    wrong = {key: WEIGHTS[key] * 3 for key in ("layers.10.weight", "layers.2.weight")}
+    outcome = opdiff.compare(save("target" + suffix, WEIGHTS | wrong), save("golden.safetensors", WEIGHTS))
+    assert (outcome.verdict, outcome.blamed) == ("different", ["layers.2.weight", "layers.10.weight"])
+
+
+def test_missing_key_is_not_a_pass(opdiff):
+    outcome = opdiff.compare(save("target.pt", WEIGHTS), save("golden.pt", WEIGHTS | {"head.bias": noise(3)}))
+    assert (outcome.verdict, outcome.counts["golden_only"]) == ("incomplete", 1) and outcome.says("head.bias")
+
+
+def test_folders_pair_by_stem_in_natural_order(opdiff):
+    for n in (1, 2, 10):
+        save(f"target/run/layer{n}.pt", X * (1 if n == 1 else 3))
+        save(f"golden/run/layer{n}.npy", X)
+    Path("target/notes.txt").write_text("not a tensor")
+    outcome = opdiff.compare()
+    assert [row["op"] for row in outcome.rows] == ["run/layer1", "run/layer2", "run/layer10"]
+    assert outcome.blamed == ["run/layer2"]
+
+
+def test_damaged_file_in_a_folder_stops_no_other(opdiff):
+    for path in ("target/a.npy", "target/b.npy", "golden/a.npy", "golden/b.npy"):
+        save(path, X)
+    Path("target/a.npy").write_bytes(Path("golden/a.npy").read_bytes()[:-1])
+    outcome = opdiff.compare()
+    assert (outcome.verdict, outcome.counts["compared"]) == ("incomplete", 1)
+    assert outcome.says("target/a.npy", "truncated")
+
+
+def test_link_back_to_an_enclosing_folder(opdiff):
+    for path in ("target/sub/a.npy", "golden/sub/a.npy"):
+        save(path, X)
+    Path("target/sub/up").symlink_to("..")
+    outcome = opdiff.compare()
+    assert (outcome.verdict, outcome.counts["compared"]) == ("identical", 1)
+
+
+@pytest.mark.parametrize("golden", ["golden", "golden/pytorch_model.bin"])
+def test_shards_pair_by_key_alone(opdiff, golden):
+    for number, (key, values) in enumerate(WEIGHTS.items(), 1):
+        save(f"target/model-{number:05}-of-00003.safetensors", {key: values * (3 if number == 2 else 1)})
+    save("target/optimizer.pt", {"momentum": X})
+    save("golden/pytorch_model.bin", WEIGHTS)
+    outcome = opdiff.compare("target", golden)
+    assert (outcome.blamed, outcome.counts["compared"]) == (["layers.2.weight"], 3) and outcome.says("optimizer.pt")
+
+
+def test_shard_missing_on_both_sides_is_not_a_pass(opdiff):
+    for side in ("target", "golden"):
+        save(f"{side}/model-00001-of-00002.safetensors", WEIGHTS)
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says("target", "1 of the 2 shards")
+
+
+def test_file_that_is_no_tensor_file(opdiff):
+    Path("notes.txt").write_text("not a tensor")
+    outcome = opdiff.compare("notes.txt", save("x.npy", X))
+    assert outcome.status == 2 and outcome.says("notes.txt")
