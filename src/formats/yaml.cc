@@ -1,0 +1,148 @@
+#include "formats/yaml.h"
+
+#include <yaml.h>
+
+#include <map>
+#include <memory>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+// Aliases can make a few lines stand for billions of values.
+constexpr size_t kMaxNodes = 4'000'000;
+
+std::string_view LineOf(std::string_view text, size_t line) {
+  for (; line > 1 && Contains(text, "\n"); --line) text.remove_prefix(text.find('\n') + 1);
+  return text.substr(0, text.find_first_of("\r\n"));
+}
+
+class Loader {
+ public:
+  explicit Loader(const Path& path) : path_(path.native()) {
+    const File file(path_);
+    if (file.size_bytes() > kMaxHeaderBytes) Fail("{}: is too large for a YAML file; check the path", path_);
+    text_ = file.ReadString(0, file.size_bytes());
+    if (yaml_parser_initialize(&parser_) == 0) throw std::bad_alloc();
+    yaml_parser_set_input_string(&parser_, reinterpret_cast<const unsigned char*>(text_.data()), text_.size());
+  }
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader() { yaml_parser_delete(&parser_); }
+
+  YamlNode Load() {
+    YamlNode root;
+    while (true) {
+      const Event event = Next();
+      if (event->type == YAML_STREAM_END_EVENT) break;
+      if (event->type != YAML_DOCUMENT_START_EVENT) continue;
+      YamlNode document = Build(Next(), 0);
+      if (document.kind == YamlNode::Kind::kNull) continue;
+      if (root.kind != YamlNode::Kind::kNull)
+        Fail("{}: line {}: a second document starts; remove the --- before it", path_, document.line);
+      root = std::move(document);
+    }
+    if (root.kind == YamlNode::Kind::kScalar) FailAt(root.line, "this is not of the form KEY: VALUE");
+    return root;
+  }
+
+ private:
+  struct EventDeleter {
+    void operator()(yaml_event_t* event) const {
+      yaml_event_delete(event);
+      delete event;
+    }
+  };
+  using Event = std::unique_ptr<yaml_event_t, EventDeleter>;
+
+  // The parser often notices a slip only on the line after it.
+  [[noreturn]] void FailAt(size_t line, std::string_view problem) const {
+    for (size_t at = line; at > 0 && at + 2 > line; --at) {
+      const std::string_view text = LineOf(text_, at);
+      const size_t start = text.find_first_not_of(' ');
+      if (start == std::string_view::npos || text[start] == '#') continue;
+      if (text[start] == '\t') Fail("{}: line {}: is indented with a tab; YAML needs spaces", path_, at);
+      if (Contains(text, "\xEF\xBC\x9A"))
+        Fail("{}: line {}: has a full-width colon; type an ASCII colon and a space", path_, at);
+      const size_t colon = text.find(':');
+      if (colon + 1 < text.size() && colon != std::string_view::npos && !Contains(text, ": ") &&
+          !Contains(text, ":\t") && !text.ends_with(':')) {
+        Fail("{}: line {}: needs a space after the colon: {} {}", path_, at, text.substr(start, colon + 1 - start),
+             text.substr(colon + 1));
+      }
+    }
+    const std::string_view hint = Contains(LineOf(text_, line), "*") ? "put a text that starts with * in quotes"
+                                                                     : "check its indent, colons and quotes";
+    Fail("{}: line {}: {}; {}", path_, line, problem, hint);
+  }
+
+  Event Next() {
+    Event event(new yaml_event_t{});
+    if (yaml_parser_parse(&parser_, event.get()) != 0) return event;
+    if (parser_.error == YAML_READER_ERROR)
+      Fail("{}: is not UTF-8 text at byte {}; save it as UTF-8", path_, parser_.problem_offset);
+    FailAt(parser_.problem_mark.line + 1, parser_.problem != nullptr ? parser_.problem : "it is not valid YAML");
+  }
+
+  static const char* Text(const yaml_char_t* text) {
+    return text == nullptr ? "" : reinterpret_cast<const char*>(text);
+  }
+
+  void AddMember(YamlNode key, std::map<std::string, size_t>& lines, YamlNode& map, size_t depth) {
+    if (!key.children.empty()) FailAt(key.line, "a key must be plain text");
+    if (const auto [first, is_new] = lines.emplace(key.text, key.line); !is_new) {
+      Fail("{}: lines {} and {} both have the key {}; keep one", path_, first->second, key.line, key.text);
+    }
+    YamlNode& member = map.children.emplace_back(Build(Next(), depth + 1));
+    member.key = std::move(key.text);
+    member.line = key.line;
+  }
+
+  YamlNode Build(const Event& event, size_t depth) {
+    YamlNode node{.line = event->start_mark.line + 1};
+    const size_t nodes_before = nodes_++;
+    if (depth > kMaxNesting || nodes_ > kMaxNodes)
+      Fail("{}: line {}: is nested or repeated too much; simplify it", path_, node.line);
+    std::string anchor;
+    if (event->type == YAML_ALIAS_EVENT) {
+      const auto found = anchors_.find(Text(event->data.alias.anchor));
+      if (found == anchors_.end()) FailAt(node.line, "an alias has no anchor");
+      nodes_ += found->second.second;
+      return found->second.first;
+    }
+    if (event->type == YAML_SCALAR_EVENT) {
+      anchor = Text(event->data.scalar.anchor);
+      node.text.assign(Text(event->data.scalar.value), event->data.scalar.length);
+      const bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+                           (node.text.empty() || node.text == "~" || node.text == "null");
+      node.kind = is_null ? YamlNode::Kind::kNull : YamlNode::Kind::kScalar;
+    } else {
+      const bool is_map = event->type == YAML_MAPPING_START_EVENT;
+      anchor = Text(is_map ? event->data.mapping_start.anchor : event->data.sequence_start.anchor);
+      node.kind = is_map ? YamlNode::Kind::kMap : YamlNode::Kind::kList;
+      std::map<std::string, size_t> lines;
+      for (Event next = Next(); next->type != YAML_MAPPING_END_EVENT && next->type != YAML_SEQUENCE_END_EVENT;
+           next = Next()) {
+        is_map ? AddMember(Build(next, depth + 1), lines, node, depth)
+               : node.children.push_back(Build(next, depth + 1));
+      }
+    }
+    if (!anchor.empty()) anchors_[anchor] = {node, nodes_ - nodes_before};
+    return node;
+  }
+
+  std::string path_;
+  std::string text_;
+  yaml_parser_t parser_{};
+  std::map<std::string, std::pair<YamlNode, size_t>> anchors_;  // Each with its number of nodes.
+  size_t nodes_ = 0;
+};
+
+}  // namespace
+
+YamlNode ReadYaml(const Path& path) { return Loader(path).Load(); }
+
+}  // namespace opdiff
