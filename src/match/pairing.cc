@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "match/op_type.h"
+
 namespace opdiff {
 namespace {
 
@@ -27,27 +29,48 @@ void PairBySlot(std::span<const Value> target, std::span<const Value> golden, st
             [](const ValuePair& a, const ValuePair& b) { return a.golden->id < b.golden->id; });
 }
 
+void PairFirstOutputs(const Operator& target, const Operator& golden, std::vector<ValuePair>& pairs) {
+  const Value* target_output = FirstTensor(target, Role::kOutput);
+  const Value* golden_output = FirstTensor(golden, Role::kOutput);
+  const bool other_layout = target_output->shape().size() > 2 && golden_output->shape().size() > 2 &&
+                            !SameSqueezed(target_output->shape(), golden_output->shape());
+  for (const Value& value : target.values) {
+    pairs.push_back(&value == target_output ? ValuePair{&value, golden_output, other_layout} : ValuePair{&value});
+  }
+  for (const Value& value : golden.values) {
+    if (&value != golden_output) pairs.push_back({nullptr, &value});
+  }
+}
+
 }  // namespace
 
 Pairing PairValues(const Run& target, const Run& golden, std::span<const Partner> partners) {
   Pairing pairing;
   pairing.ops.reserve(target.ops.size());
   pairing.values.reserve(target.value_count());
-  const auto add = [&](const Operator* target_op, const Operator* golden_op, PairReason reason) {
-    const auto first = static_cast<uint32_t>(pairing.values.size());
+  const auto add = [&](OpPair op) {
+    op.first_value = static_cast<uint32_t>(pairing.values.size());
     const std::span<const Value> none;
-    PairBySlot(target_op != nullptr ? target_op->values : none, golden_op != nullptr ? golden_op->values : none,
-               pairing.values);
-    pairing.ops.push_back({target_op, golden_op, first, static_cast<uint32_t>(pairing.values.size()) - first, reason});
+    if (op.reason >= PairReason::kFused) {
+      PairFirstOutputs(*op.target, *op.golden, pairing.values);
+    } else {
+      PairBySlot(op.target != nullptr ? op.target->values : none, op.golden != nullptr ? op.golden->values : none,
+                 pairing.values);
+    }
+    op.value_count = static_cast<uint32_t>(pairing.values.size()) - op.first_value;
+    pairing.ops.push_back(op);
   };
   std::vector<bool> taken(golden.ops.size());
   for (size_t index = 0; index < target.ops.size(); ++index) {
     const Partner partner = partners[index];
     if (partner.golden != kNoIndex) taken[partner.golden] = true;
-    add(&target.ops[index], partner.golden == kNoIndex ? nullptr : &golden.ops[partner.golden], partner.reason);
+    add({.target = &target.ops[index],
+         .golden = partner.golden == kNoIndex ? nullptr : &golden.ops[partner.golden],
+         .first_golden = partner.first_golden,
+         .reason = partner.reason});
   }
   for (size_t index = 0; index < golden.ops.size(); ++index) {
-    if (!taken[index]) add(nullptr, &golden.ops[index], PairReason::kNone);
+    if (!taken[index]) add({.golden = &golden.ops[index]});
   }
   return pairing;
 }

@@ -8,16 +8,23 @@
 namespace opdiff {
 
 enum class PairReason : uint8_t {
-  kNone,       // One side has no partner.
-  kName,       // Equal names.
-  kOrder,      // The same operator, and as many calls of it came before.
-  kOnlyTensor  // Each side has nothing else.
+  kNone,        // One side has no partner.
+  kName,        // Equal names.
+  kOrder,       // The same operator, and as many calls of it came before.
+  kOnlyTensor,  // Each side has nothing else.
+  kStructure,   // Kind, shapes and place.
+  kMoved,       // Kind, shapes and inputs, out of order.
+  kForward,     // Their forward records are a pair.
+  // From here on the two are different operators, and only their first outputs pair.
+  kFused,   // One ends the known eager form of the other.
+  kValues,  // A guess: their outputs have like statistics.
 };
 
 // One side is null where the other has no partner.
 struct ValuePair {
   const Value* target = nullptr;
   const Value* golden = nullptr;
+  bool other_layout = false;  // The elements are in another order, so only statistics can be compared.
 
   bool Whole() const { return target != nullptr && golden != nullptr; }
   const Value& Either() const { return target != nullptr ? *target : *golden; }
@@ -29,6 +36,7 @@ struct OpPair {
   const Operator* golden = nullptr;
   uint32_t first_value = 0;  // Into Pairing::values.
   uint32_t value_count = 0;
+  uint32_t first_golden = kNoIndex;  // Where the golden's eager form of a fused operator starts.
   PairReason reason = PairReason::kNone;
 
   bool Whole() const { return target != nullptr && golden != nullptr; }
@@ -43,6 +51,11 @@ struct Pairing {
   std::span<const ValuePair> ValuesOf(const OpPair& op) const {
     return {values.data() + op.first_value, op.value_count};
   }
+  // Of a value of the target.
+  size_t IndexOf(const Value& value) const {
+    const OpPair& op = ops[value.op];
+    return op.first_value + static_cast<size_t>(&value - op.target->values.data());
+  }
   size_t IndexOf(const ValuePair& pair) const { return static_cast<size_t>(&pair - values.data()); }
 };
 
@@ -50,6 +63,7 @@ struct Pairing {
 struct Partner {
   uint32_t golden = kNoIndex;
   PairReason reason = PairReason::kNone;
+  uint32_t first_golden = kNoIndex;
 };
 
 // Pairs the values of partnered operators by role and slot. `partners` has an item for each target operator.

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "run/run.h"
+
+namespace opdiff {
+
+// A tensor's recorded statistics, for telling operators of one kind apart. Unknown ones are NaN.
+struct Fingerprint {
+  std::array<float, kStatisticCount> numbers;  // Max, min, mean, and the root mean square.
+
+  // From 0 (equal) to 1 (unrelated). Tensors without statistics are at 0.
+  float DistanceTo(const Fingerprint& other) const;
+};
+
+// What alignment knows of an operator, in a form that is cheap to compare.
+struct Traits {
+  uint32_t type = 0;  // These five are hashes.
+  uint32_t path = 0;
+  uint32_t output_shape = 0;
+  uint32_t input_shape = 0;
+  uint32_t parameter_shapes = 0;  // 0 if it has no parameters.
+  uint32_t name = 0;
+  bool is_module = false;
+  Fingerprint output;
+  Fingerprint input;    // The first.
+  Fingerprint operand;  // The largest other input, or parameter: usually a weight.
+
+  bool SameForm(const Traits& other) const {
+    return type == other.type && output_shape == other.output_shape && input_shape == other.input_shape;
+  }
+};
+
+std::vector<Traits> TraitsOf(const Run& run);
+
+// How well two operators fit as partners; 0 if they cannot be. Kind and shapes weigh most, and values break ties.
+float Likeness(const Traits& target, const Traits& golden);
+
+// Whether there is no doubt that two operators are partners.
+bool Evident(const Traits& target, const Traits& golden);
+
+}  // namespace opdiff

@@ -1,0 +1,70 @@
+#include "match/op_type.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
+    {"radd", "add"},     {"iadd", "add"},     {"isub", "sub"},           {"subtract", "sub"},
+    {"rmul", "mul"},     {"imul", "mul"},     {"multiply", "mul"},       {"truediv", "div"},
+    {"itruediv", "div"}, {"idiv", "div"},     {"divide", "div"},         {"truedivide", "div"},
+    {"realdiv", "div"},  {"mm", "matmul"},    {"bmm", "matmul"},         {"batchmatmul", "matmul"},
+    {"dense", "linear"}, {"negative", "neg"}, {"concat", "cat"},         {"swish", "silu"},
+    {"absolute", "abs"}, {"clip", "clamp"},   {"fastgelu", "quickgelu"}, {"scaleddotproductattention", "attention"}};
+
+struct CallKey {
+  std::string_view stem;
+  int64_t call;
+  bool operator==(const CallKey&) const = default;
+};
+
+struct CallKeyHash {
+  size_t operator()(const CallKey& key) const {
+    return std::hash<std::string_view>()(key.stem) + static_cast<size_t>(key.call);
+  }
+};
+
+}  // namespace
+
+std::string PlainType(std::string_view type) {
+  std::string plain = Lowercase(type.starts_with("npu_") ? type.substr(4) : type);
+  std::erase(plain, '_');
+  for (const auto& [spelling, meaning] : kSynonyms) {
+    if (plain == spelling) return std::string(meaning);
+  }
+  return plain;
+}
+
+const Value* FirstTensor(const Operator& op, Role role) {
+  for (const Value& value : op.values) {
+    if (value.role == role && value.IsTensor()) return &value;
+  }
+  return nullptr;
+}
+
+std::vector<uint32_t> ForwardRecords(const Run& run) {
+  const auto is_forward = [](const Operator& op) { return op.phase == Phase::kForward; };
+  const bool all_forward = std::all_of(run.ops.begin(), run.ops.end(), is_forward);
+  std::vector<uint32_t> forward(run.ops.size(), kNoIndex);
+  std::unordered_map<CallKey, uint32_t, CallKeyHash> by_call;
+  std::unordered_map<std::string_view, uint32_t> latest;
+  for (uint32_t index = 0; index < run.ops.size(); ++index) {
+    const Operator& op = run.ops[index];
+    if (is_forward(op)) {
+      forward[index] = index;
+      if (all_forward) continue;
+      by_call[{op.stem, op.call}] = index;
+      if (op.kind == OpKind::kModule) latest[op.stem] = index;
+    } else if (op.phase == Phase::kBackward) {
+      if (const auto found = by_call.find({op.stem, op.call}); found != by_call.end()) forward[index] = found->second;
+    } else if (const auto found = latest.find(op.stem); found != latest.end()) {
+      forward[index] = found->second;  // These are not numbered by call.
+    }
+  }
+  return forward;
+}
+
+}  // namespace opdiff
