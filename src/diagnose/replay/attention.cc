@@ -1,0 +1,186 @@
+// Scaled dot-product attention and rotary embedding, in PyTorch's and torch_npu's forms.
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "diagnose/replay/formula.h"
+#include "diagnose/replay/products.h"
+
+namespace opdiff::replay {
+namespace {
+
+constexpr Operand kQuery = {0, "query"};
+constexpr Operand kKey = {1, "key"};
+constexpr Operand kValue = {2, "value"};
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+// How [batch, heads, tokens, width] is stored: BNSD, BSND, BSH or SBH, where H is heads times width.
+struct Layout {
+  std::string_view name = "BNSD";
+  int64_t head_width = 0;
+
+  Array ToHeads(const Array& x) const {
+    if (name == "BNSD")
+      return x.rank() == 4 ? x : x.Reshaped({-1, x.rank() > 2 ? x.Length(-3) : 1, x.Length(-2), x.Length(-1)});
+    const Array split = name == "BSND" ? x : x.Reshaped({x.Length(0), x.Length(1), -1, head_width});
+    Require(name == "BSND" || name == "BSH" || name == "SBH");
+    return Permute(split, name == "SBH" ? std::vector<size_t>{1, 2, 0, 3} : std::vector<size_t>{0, 2, 1, 3});
+  }
+
+  Array FromHeads(const Array& x) const {
+    if (name == "BNSD") return x;
+    return Permute(x, name == "SBH" ? std::vector<size_t>{2, 0, 1, 3} : std::vector<size_t>{0, 2, 1, 3});
+  }
+};
+
+// Several query heads may share one key head, so all operands are [batch, key heads, heads that share, tokens, width].
+struct Attention {
+  Layout layout;
+  Array query;
+  Array key;
+  Array value;
+  double scale = 1;
+  Array bias = 0;  // Added to the scaled scores, which are [batch, heads, queries, keys].
+
+  Array Grouped(const Array& x) const { return x.Reshaped({x.Length(0), key.Length(1), -1, x.Length(2), x.Length(3)}); }
+  Shape ScoresShape() const { return {query.Length(0), query.Length(1), query.Length(2), key.Length(2)}; }
+  double Work() const { return static_cast<double>(query.size()) * static_cast<double>(key.Length(2)); }
+
+  Array Weights(const Array& queries, const Array& biases) const {
+    return Softmax(Matmul(Grouped(queries), Grouped(key), true) * scale + Grouped(biases));
+  }
+
+  // Long sequences are sampled. Each head takes other rows, so that between them they touch every token.
+  Array Forward(Call& call) const {
+    constexpr double kAffordableWork = 3e7;
+    const int64_t tokens = query.Length(2);
+    const auto stride = call.whole() ? 1 : std::min(tokens, 1 + static_cast<int64_t>(Work() / kAffordableWork));
+    Require(Work() / static_cast<double>(stride) < 4e9);
+    const auto sample = [=](const Array& x) {
+      if (stride == 1) return x;
+      const auto kept = static_cast<uint64_t>((tokens + stride - 1) / stride);
+      const auto step = static_cast<uint64_t>(stride);
+      const auto all = static_cast<uint64_t>(tokens);
+      return GatherRows(x, {x.Length(0), x.Length(1), static_cast<int64_t>(kept), x.Length(3)}, 1,
+                        [=, width = static_cast<uint64_t>(x.Length(3))](uint64_t row) {
+                          const uint64_t head = row / kept;
+                          return (head * all + (row % kept * step + head) % all) * width;
+                        });
+    };
+    const Array sampled = sample(query);
+    const Array heads = Matmul(Weights(sampled, sample(Broadcast(bias, ScoresShape()))), Grouped(value))
+                            .Reshaped({sampled.Length(0), sampled.Length(1), sampled.Length(2), -1});
+    if (stride == 1) return layout.FromHeads(heads);
+    call.ViewOutput([sample, stored = layout](const Array& output) { return sample(stored.ToHeads(output)); });
+    return heads;
+  }
+
+  Array Backward(Call& call) const {
+    Require(Work() < 2e8);
+    const Array gradient = Grouped(layout.ToHeads(call.Gradient()));
+    const Array weights = Weights(query, Broadcast(bias, ScoresShape()));
+    const auto stored = [&](const Array& grouped, const Array& like) {
+      return layout.FromHeads(SumTo(grouped, Grouped(like).shape()).Reshaped(like.shape()));
+    };
+    if (call.Wants(kValue)) return stored(TransposedMatmul(weights, gradient), value);
+    const Array scores = SoftmaxBackward(weights, Matmul(gradient, Grouped(value), true)) * scale;
+    if (call.Wants(kKey)) return stored(TransposedMatmul(scores, Grouped(query)), key);
+    Require(call.Wants(kQuery));
+    return stored(Matmul(scores, Grouped(key)), query);
+  }
+};
+
+Attention InLayout(Call& call, const Layout& layout) {
+  Require(!call.IsModule());
+  return {layout, layout.ToHeads(call.Get(kQuery)), layout.ToHeads(call.Get(kKey)), layout.ToHeads(call.Get(kValue))};
+}
+
+// Query i sees keys i - before to i + after.
+Array Band(const Attention& attention, int64_t before, int64_t after) {
+  const int64_t keys = attention.key.Length(2);
+  return {{attention.query.Length(2), keys}, [=](uint64_t first, size_t count, double* out) {
+            for (size_t i = 0; i < count; ++i) {
+              const auto at = static_cast<int64_t>(first + i);
+              const int64_t ahead = at % keys - at / keys;
+              out[i] = ahead < -before || ahead > after ? kHidden : 0;
+            }
+          }};
+}
+constexpr int64_t kUnlimited = std::numeric_limits<int32_t>::max();
+
+Attention DotProductAttention(Call& call) {
+  constexpr Operand kMask = {3, "attn_mask"};
+  Require(call.Number({4, "dropout_p"}, 0) == 0);
+  Attention attention = InLayout(call, {});
+  attention.scale = call.Number({6, "scale"}, 1 / std::sqrt(static_cast<double>(attention.query.Length(3))));
+  attention.bias = call.Get(kMask, 0);
+  if (call.TypeOf(kMask) == DType::kBool)
+    attention.bias = Map(attention.bias, [](double seen) { return seen != 0 ? 0 : kHidden; });
+  if (call.Number({5, "is_causal"}, 0) != 0) attention.bias = attention.bias + Band(attention, kUnlimited, 0);
+  return attention;
+}
+
+// softmax(mask(scale * (pse + q k^T))) v, where the mask is true for what is hidden.
+Attention FusionAttention(Call& call) {
+  constexpr Operand kMask = {7, "atten_mask"};
+  const int64_t heads = call.Integer({3, "head_num"}, 0);
+  const int64_t mode = call.Integer({16, "sparse_mode"}, 0);
+  Require(heads > 0 && mode >= 0 && mode <= 4 && call.Number({9, "keep_prob"}, 1) == 1);
+  Attention attention = InLayout(call, {call.Text({4, "input_layout"}, ""), call.Get(kQuery).Length(-1) / heads});
+  attention.scale = call.Number({8, "scale"}, 1);
+  attention.bias = call.Get({5, "pse"}, 0) * attention.scale;
+  if (!call.Has(kMask)) return attention;
+  // From mode 2 on the mask is a stand-in of fixed size. Modes 3 and 4 count from the last key.
+  if (mode <= 1)
+    attention.bias = attention.bias + Map(call.Get(kMask), [](double hidden) { return hidden != 0 ? kHidden : 0; });
+  const int64_t shift = mode >= 3 ? attention.key.Length(2) - attention.query.Length(2) : 0;
+  const bool banded = mode == 0 || mode == 4;
+  const int64_t before = banded ? call.Integer({10, "pre_tockens"}, kUnlimited) : kUnlimited;
+  const int64_t after = banded ? call.Integer({11, "next_tockens"}, kUnlimited) : 0;
+  if (mode != 1) attention.bias = attention.bias + Band(attention, before - shift, after + shift);
+  return attention;
+}
+
+// Turns each pair (a, b) into (-b, a). The pairs are the two halves of a row, or neighbours.
+Array QuarterTurn(Call& call, const Array& x) {
+  const bool neighbours = call.Text({3, "rotary_mode"}, "half") == "interleave";
+  return MapRows(x, [=](double* row, size_t width) {
+    for (size_t i = 0; i < width / 2; ++i) {
+      double& a = row[neighbours ? 2 * i : i];
+      double& b = row[neighbours ? 2 * i + 1 : i + width / 2];
+      b = std::exchange(a, -b);
+    }
+  });
+}
+constexpr Operand kCosines = {1, "r1"};
+constexpr Operand kSines = {2, "r2"};
+
+Array Rotary(Call& call) {
+  const Array x = call.Get(kInput);
+  return x * call.Get(kCosines) + QuarterTurn(call, x) * call.Get(kSines);
+}
+
+Array RotaryBackward(Call& call) {
+  const Array gradient = call.Gradient();
+  if (call.Wants(kInput)) return gradient * call.Get(kCosines) - QuarterTurn(call, gradient * call.Get(kSines));
+  const Array x = call.Get(kInput);
+  return SumTo(gradient * (call.Wants(kCosines) ? x : QuarterTurn(call, x)), call.output().shape());
+}
+
+template <Attention (*kDescribe)(Call&)>
+constexpr Formula Attending(std::string_view type) {
+  return {type, [](Call& call) { return kDescribe(call).Forward(call); },
+          [](Call& call) { return kDescribe(call).Backward(call); }};
+}
+
+constexpr Formula kFormulas[] = {
+    Attending<DotProductAttention>("attention"),
+    Attending<FusionAttention>("fusionattention"),
+    {"rotarymul", Rotary, RotaryBackward},
+};
+
+}  // namespace
+
+std::span<const Formula> AttentionFormulas() { return kFormulas; }
+
+}  // namespace opdiff::replay

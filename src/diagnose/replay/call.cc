@@ -1,0 +1,141 @@
+#include "diagnose/replay/call.h"
+
+#include <cmath>
+
+#include "base/format.h"
+#include "match/op_type.h"
+
+namespace opdiff::replay {
+namespace {
+
+double RoundMantissa(double x, int bits, bool truncates) {
+  int exponent = 0;
+  const double scaled = std::ldexp(std::frexp(x, &exponent), bits + 1);
+  return std::ldexp(truncates ? std::trunc(scaled) : std::nearbyint(scaled), exponent - bits - 1);
+}
+
+int64_t ToInteger(double number) {
+  Require(std::abs(number) < 0x1p40);
+  return static_cast<int64_t>(number);
+}
+
+}  // namespace
+
+Call::Call(const Records& records, const Manner& manner) : records_(records), manner_(manner) {
+  if (records.backward == nullptr) return;
+  if (records.run->OperatorOf(output()).phase == Phase::kParameterGradient) {
+    wanted_ = records.forward->Find(Role::kParameter, output().slot);
+    Require(wanted_ != nullptr);
+    return;
+  }
+  // A backward record lists gradients in autograd's order, not the arguments'. Any argument of that size may be meant.
+  std::vector<const Value*> candidates;
+  for (const Value& value : records.forward->values) {
+    if (value.role != Role::kInput || !value.IsTensor() || value.elements() != output().elements()) continue;
+    candidates.insert(value.slot == output().slot ? candidates.begin() : candidates.end(), &value);
+  }
+  if (!candidates.empty()) wanted_ = candidates[Choose(candidates.size())];
+}
+
+const Value* Call::Find(Operand operand) const {
+  const Operator& op = *records_.forward;
+  const Value* found = nullptr;
+  if (IsModule()) {
+    // MindSpore's names.
+    const std::string_view alias = operand.name == "weight" ? "gamma" : operand.name == "bias" ? "beta" : operand.name;
+    for (const std::string_view name : {operand.name, alias})
+      found = found != nullptr ? found : op.Find(Role::kParameter, name);
+    if (found == nullptr && operand.position == 0) found = FirstTensor(op, Role::kInput);
+  } else {
+    found = op.Find(Role::kInput, operand.name);
+    if (found == nullptr) found = op.Find(Role::kInput, std::to_string(operand.position));
+  }
+  return found != nullptr && found->IsNone() ? nullptr : found;
+}
+
+bool Call::Has(Operand operand) const { return Find(operand) != nullptr; }
+bool Call::Wants(Operand operand) const { return wanted_ != nullptr && Find(operand) == wanted_; }
+
+Array Call::Open(const Value* value) const {
+  Require(value != nullptr && value->IsTensor() && !value->file.empty());
+  return Array::Of(records_.run->open(*value)).Reshaped(value->shape());
+}
+
+Array Call::Get(Operand operand) const {
+  const Value* value = Find(operand);
+  if (value != nullptr && !value->IsTensor()) return Number(operand, 0);
+  Array array = Open(value);
+  if (manner_.mantissa_bits == 0 || (manner_.rounded != nullptr && manner_.rounded != value)) return array;
+  return Map(array, [manner = manner_](double x) { return RoundMantissa(x, manner.mantissa_bits, manner.truncates); });
+}
+
+std::optional<DType> Call::TypeOf(Operand operand) const {
+  return Has(operand) ? Find(operand)->dtype() : std::nullopt;
+}
+
+double Call::Number(Operand operand, double fallback) const {
+  const Value* value = Find(operand);
+  if (value == nullptr) return fallback;
+  Require(value->scalar.Number().has_value());
+  return *value->scalar.Number();
+}
+
+int64_t Call::Integer(Operand operand, int64_t fallback) const {
+  return ToInteger(Number(operand, static_cast<double>(fallback)));
+}
+
+std::string_view Call::Text(Operand operand, std::string_view fallback) const {
+  return Has(operand) && Find(operand)->scalar.HasText() ? Find(operand)->scalar.text() : fallback;
+}
+
+std::vector<int64_t> Call::Integers(Operand operand) const {
+  if (Has(operand)) return {Integer(operand, 0)};
+  std::vector<int64_t> integers;
+  for (const std::string& list : {std::string(operand.name), std::to_string(operand.position)}) {
+    while (const Value* item = records_.forward->Find(Role::kInput, Format("{}.{}", list, integers.size()))) {
+      Require(item->scalar.Number().has_value());
+      integers.push_back(ToInteger(*item->scalar.Number()));
+    }
+  }
+  return integers;
+}
+
+Array Call::ForwardOutput() const { return Open(FirstTensor(*records_.forward, Role::kOutput)); }
+
+const Shape& Call::ForwardShape() const {
+  const Value* output = FirstTensor(*records_.forward, Role::kOutput);
+  Require(output != nullptr);
+  return output->shape();
+}
+
+Array Call::Gradient() const { return Open(records_.backward->Find(Role::kInput, "0")).Reshaped(ForwardShape()); }
+
+size_t Call::Choose(size_t count) {
+  Require(count > 0);
+  const size_t choice = manner_.variant / variants_ % count;
+  variants_ *= static_cast<uint32_t>(count);
+  return choice;
+}
+
+int64_t Call::Buckets(int64_t length, double work, uint64_t held) {
+  constexpr double kFreeWork = 2e6;
+  constexpr double kWholeWork = 4e9;
+  constexpr double kFewestBuckets = 4;
+  is_product_ = true;
+  if (manner_.whole) {
+    Require(work <= kWholeWork);
+    return length;
+  }
+  double reading = 0;
+  for (const Value& value : records_.forward->values) reading += static_cast<double>(value.elements());
+  const double affordable = std::max(kFewestBuckets, static_cast<double>(length) * (kFreeWork + reading) / work);
+  const double fitting = std::max(1.0, static_cast<double>(kMaxHeld) / 4 / static_cast<double>(held));
+  return static_cast<int64_t>(std::min({static_cast<double>(length), affordable, fitting}));
+}
+
+Array Call::RecordedOutput() const {
+  const Array recorded = Open(records_.output);
+  return view_ ? view_(recorded) : recorded;
+}
+
+}  // namespace opdiff::replay

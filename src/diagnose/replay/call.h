@@ -1,0 +1,96 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "diagnose/replay/array.h"
+#include "run/run.h"
+
+namespace opdiff::replay {
+
+// An argument: by its position in a call, or by its name as a keyword or a module's parameter.
+struct Operand {
+  int position;
+  std::string_view name;
+};
+
+// The records of one run that bear on one output.
+struct Records {
+  const Run* run = nullptr;
+  const Operator* forward = nullptr;
+  const Operator* backward = nullptr;  // Holds the incoming gradient. Null for a forward output.
+  const Value* output = nullptr;
+};
+
+// How to replay.
+struct Manner {
+  uint32_t variant = 0;  // Settles every Choose.
+  bool whole = false;    // No projection or sample.
+  // Rounds tensor arguments, to test whether a kernel works in a lower precision.
+  int mantissa_bits = 0;
+  const Value* rounded = nullptr;  // Only this one; null for all.
+  bool truncates = false;
+};
+
+// What a formula sees of one operator. Whatever is asked for and absent throws CannotReplay.
+class Call {
+ public:
+  Call(const Records& records, const Manner& manner);
+
+  bool IsModule() const { return records_.forward->kind == OpKind::kModule; }
+  bool Has(Operand operand) const;
+  // A tensor, or a number.
+  Array Get(Operand operand) const;
+  Array Get(Operand operand, double fallback) const { return Has(operand) ? Get(operand) : fallback; }
+  std::optional<DType> TypeOf(Operand operand) const;
+  double Number(Operand operand, double fallback) const;
+  int64_t Integer(Operand operand, int64_t fallback) const;
+  std::string_view Text(Operand operand, std::string_view fallback) const;
+  // One integer or a list of them; empty if absent.
+  std::vector<int64_t> Integers(Operand operand) const;
+
+  Array ForwardOutput() const;
+  const Shape& ForwardShape() const;
+  // Of the forward output, in its shape.
+  Array Gradient() const;
+  // Whether the gradient with respect to this operand is the output in hand.
+  bool Wants(Operand operand) const;
+  const Value& output() const { return *records_.output; }
+
+  // A module's record lacks its settings, so its formula offers candidates, the likeliest first. The one that
+  // reproduces the golden is kept.
+  size_t Choose(size_t count);
+  double Choose(std::initializer_list<double> candidates) { return candidates.begin()[Choose(candidates.size())]; }
+  // The argument of a call, or a choice for a module.
+  double Setting(Operand operand, std::initializer_list<double> candidates) {
+    return IsModule() ? Choose(candidates) : Number(operand, *candidates.begin());
+  }
+  // The product of the choices met so far.
+  uint32_t variants() const { return variants_; }
+
+  // The length to fold an axis to, so that a product of `work` multiplications costs about as much as reading it. The
+  // folded operand has `held` elements for each bucket.
+  int64_t Buckets(int64_t length, double work, uint64_t held);
+  bool is_product() const { return is_product_; }
+  bool whole() const { return manner_.whole; }
+  // Says what the formula's result stands for, where that is not the recorded output as it is.
+  void ViewOutput(std::function<Array(const Array&)> view) { view_ = std::move(view); }
+  Array RecordedOutput() const;
+  // Whether the result is a projection or a sample.
+  bool has_view() const { return view_ != nullptr; }
+
+ private:
+  const Value* Find(Operand operand) const;
+  Array Open(const Value* value) const;
+
+  Records records_;
+  Manner manner_;
+  const Value* wanted_ = nullptr;
+  uint32_t variants_ = 1;
+  bool is_product_ = false;
+  std::function<Array(const Array&)> view_;
+};
+
+}  // namespace opdiff::replay

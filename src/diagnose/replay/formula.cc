@@ -1,0 +1,23 @@
+#include "diagnose/replay/formula.h"
+
+#include "match/op_type.h"
+
+namespace opdiff::replay {
+
+const Formula* FindFormula(const Operator& op) {
+  constexpr std::string_view kSuffix = "activation";
+  std::string type = PlainType(op.type);
+  const bool is_module = op.kind == OpKind::kModule;
+  if (is_module && type.ends_with(kSuffix)) type.resize(type.size() - kSuffix.size());
+  const Formula* best = nullptr;
+  for (const auto& table : {ActivationFormulas(), ArithmeticFormulas(), AttentionFormulas(), LinearFormulas(),
+                            NormFormulas(), SelectionFormulas()}) {
+    for (const Formula& formula : table) {
+      const bool fits = is_module ? type.ends_with(formula.type) : type == formula.type;
+      if (fits && (best == nullptr || formula.type.size() > best->type.size())) best = &formula;
+    }
+  }
+  return best;
+}
+
+}  // namespace opdiff::replay

@@ -1,0 +1,257 @@
+// Matrix products, convolutions and embeddings.
+#include <map>
+
+#include "diagnose/replay/formula.h"
+#include "diagnose/replay/products.h"
+
+namespace opdiff::replay {
+namespace {
+
+constexpr Operand kWeight = {1, "weight"};
+constexpr Operand kBias = {2, "bias"};
+
+double Work(const Array& array, int64_t times) {
+  return static_cast<double>(array.size()) * static_cast<double>(times);
+}
+
+// Has the recorded output, seen in `shape`, folded as the formula's operand is.
+void FoldOutput(Call& call, const Shape& shape, int64_t axis, int64_t buckets, int64_t length) {
+  if (buckets < length)
+    call.ViewOutput([=](const Array& output) { return Fold(output.Reshaped(shape), axis, buckets); });
+}
+
+// x times w, or times its transpose; plus a bias.
+Array Product(Call& call, const Array& x, const Array& w, bool transposed, const std::optional<Array>& bias = {}) {
+  const int64_t axis = transposed ? -2 : -1;
+  const int64_t width = w.Length(axis);
+  const int64_t buckets = call.Buckets(width, Work(x, width), static_cast<uint64_t>(x.Length(-1)));
+  FoldOutput(call, {-1, width}, -1, buckets, width);
+  const Array product = Matmul(x, Fold(w, axis, buckets), transposed);
+  return bias ? product + Fold(Broadcast(*bias, BroadcastShape(bias->shape(), {width})), -1, buckets) : product;
+}
+
+// The transpose of a times b.
+Array OuterProduct(Call& call, const Array& a, const Array& b) {
+  const int64_t width = b.Length(-1);
+  const int64_t buckets = call.Buckets(width, Work(a, width), static_cast<uint64_t>(a.Length(-1)));
+  FoldOutput(call, {-1, width}, -1, buckets, width);
+  return TransposedMatmul(a, Fold(b, -1, buckets));
+}
+
+Array AsRows(const Array& x) { return x.Reshaped({-1, x.Length(-1)}); }
+
+std::optional<Array> Optional(Call& call, Operand operand) {
+  return call.Has(operand) ? std::optional(call.Get(operand)) : std::nullopt;
+}
+
+// A call's backward record covers only its last autograd node. For a batched product that is a reshape.
+bool PassesGradientOn(Call& call) {
+  return !call.IsModule() && call.Gradient().size() == call.output().elements() && call.Choose(2) == 0;
+}
+
+struct Dense {
+  Operand input;
+  Operand weight;
+  Operand bias;
+  bool transposed;
+
+  Array Forward(Call& call) const {
+    return Product(call, AsRows(call.Get(input)), call.Get(weight), transposed, Optional(call, bias));
+  }
+
+  Array Backward(Call& call) const {
+    const Array gradient = AsRows(call.Gradient());
+    if (PassesGradientOn(call)) return gradient;
+    if (call.Wants(input)) return Product(call, gradient, call.Get(weight), !transposed);
+    if (call.Wants(bias)) return SumTo(gradient, call.Get(bias).shape());
+    Require(call.Wants(weight));
+    // A call records the gradient of the transposed weight.
+    const Array x = AsRows(call.Get(input));
+    return transposed && call.IsModule() ? OuterProduct(call, gradient, x) : OuterProduct(call, x, gradient);
+  }
+};
+constexpr Dense kLinear = {kInput, kWeight, kBias, true};
+constexpr Dense kAddmm = {{1, "mat1"}, {2, "mat2"}, kInput, false};
+constexpr Dense kGpt2Conv1D = {kInput, kWeight, kBias, false};
+
+Array Addmm(Call& call) {
+  Require(call.Number({3, "beta"}, 1) == 1 && call.Number({4, "alpha"}, 1) == 1);
+  return kAddmm.Forward(call);
+}
+
+Operand SecondMatrix(const Call& call) { return {1, call.Has({1, "other"}) ? "other" : "mat2"}; }
+
+Array MatrixProduct(Call& call) { return Product(call, call.Get(kInput), call.Get(SecondMatrix(call)), false); }
+
+Array MatrixProductBackward(Call& call) {
+  if (PassesGradientOn(call)) return call.Gradient();
+  if (call.Wants(kInput)) return Product(call, call.Gradient(), call.Get(SecondMatrix(call)), true);
+  Require(call.Wants(SecondMatrix(call)));
+  return OuterProduct(call, call.Get(kInput), call.Gradient());
+}
+
+Array BatchedAddmm(Call& call) {
+  const Array product = Matmul(call.Get({1, "batch1"}), call.Get({2, "batch2"}));
+  Require(Work(product, call.Get({1, "batch1"}).Length(-1)) < 1e8);
+  const double beta = call.Number({3, "beta"}, 1);
+  const Array scaled = product * call.Number({4, "alpha"}, 1);
+  return beta == 0 ? scaled : scaled + call.Get(kInput) * beta;
+}
+
+bool Fits(const Window& window, const Shape& input, const Shape& filters, const Shape& output) {
+  for (size_t axis = 2; axis < input.size(); ++axis) {
+    const size_t i = axis + 3 - input.size();
+    if (window.stride[i] < 1 || window.stride[i] > 1 << 16 || window.dilation[i] < 1 || window.dilation[i] > 1 << 16)
+      return false;
+    const int64_t room = input[axis] + 2 * window.padding[i] - window.dilation[i] * (filters[axis] - 1) - 1;
+    if (room < 0 || room / window.stride[i] + 1 != output[axis]) return false;
+  }
+  return true;
+}
+
+// A module's record has no stride or padding: any usual ones that give the output's shape are candidates.
+std::vector<Window> UsualWindows(const Shape& input, const Shape& filters, const Shape& output) {
+  std::vector<Window> windows;
+  for (const int64_t dilation : {1, 2, 4}) {
+    for (const int64_t stride :
+         {int64_t{1}, int64_t{2}, int64_t{3}, int64_t{4}, int64_t{5}, std::max<int64_t>(filters.back(), 6)}) {
+      for (const int64_t halves : {1, 0, 2}) {
+        Window window;
+        for (size_t axis = 2; axis < input.size(); ++axis) {
+          const size_t i = axis + 3 - input.size();
+          window.stride[i] = stride;
+          window.dilation[i] = filters[axis] > 1 ? dilation : 1;
+          window.padding[i] = dilation * (filters[axis] - 1) * halves / 2;
+        }
+        if (Fits(window, input, filters, output) &&
+            std::find(windows.begin(), windows.end(), window) == windows.end()) {
+          windows.push_back(window);
+        }
+      }
+    }
+  }
+  return windows;
+}
+
+Window WindowOf(Call& call, const Shape& input, const Shape& filters) {
+  const Shape& output = call.ForwardShape();
+  Require(input.size() >= 3 && input.size() <= 5 && filters.size() == input.size() && output.size() == input.size());
+  constexpr Operand kPadding = {4, "padding"};
+  if (call.IsModule() || !call.Text(kPadding, "").empty()) {
+    const std::vector<Window> windows = UsualWindows(input, filters, output);
+    return windows[call.Choose(windows.size())];
+  }
+  Window window;
+  const auto read = [&](Operand operand, std::array<int64_t, 3>& values) {
+    const std::vector<int64_t> given = call.Integers(operand);
+    for (size_t i = 0; i < input.size() - 2 && !given.empty(); ++i)
+      values[5 - input.size() + i] = given[i % given.size()];
+  };
+  read({3, "stride"}, window.stride);
+  read(kPadding, window.padding);
+  read({5, "dilation"}, window.dilation);
+  Require(Fits(window, input, filters, output));
+  return window;
+}
+
+// Folds the channels of the recorded output, which has them along `axis`. Those of different groups do not mix.
+int64_t FoldChannels(Call& call, const Array& x, const Array& w, int64_t channels, int64_t axis) {
+  const Shape& output = call.ForwardShape();
+  const double work =
+      Work(w, static_cast<int64_t>(CountElements(output).value_or(0)) / std::max<int64_t>(output[1], 1));
+  const int64_t buckets = call.Buckets(channels, work, w.size() / static_cast<uint64_t>(channels));
+  if (x.Length(1) != w.Length(1)) {
+    Require(work < 2e9);
+    return channels;
+  }
+  FoldOutput(call, call.output().shape(), axis, buckets, channels);
+  return buckets;
+}
+
+Shape PerChannel(const Array& images, int64_t channels) {
+  Shape shape(images.rank(), 1);
+  shape[1] = channels;
+  return shape;
+}
+
+// GPT-2 has a module named Conv1D that is a linear layer.
+bool IsDense(Call& call) { return call.Get(kWeight).rank() == 2; }
+
+Array Convolution(Call& call) {
+  if (IsDense(call)) return kGpt2Conv1D.Forward(call);
+  const Array x = call.Get(kInput);
+  const Array w = call.Get(kWeight);
+  const Window window = WindowOf(call, x.shape(), w.shape());
+  const int64_t buckets = FoldChannels(call, x, w, w.Length(0), 1);
+  const Array y = Convolve(x, Fold(w, 0, buckets), window, call.ForwardShape());
+  return call.Has(kBias) ? y + Fold(call.Get(kBias), 0, buckets).Reshaped(PerChannel(y, buckets)) : y;
+}
+
+Array ConvolutionBackward(Call& call) {
+  if (IsDense(call)) return kGpt2Conv1D.Backward(call);
+  const Array x = call.Get(kInput);
+  const Array w = call.Get(kWeight);
+  const Array gradient = call.Gradient();
+  const Window window = WindowOf(call, x.shape(), w.shape());
+  if (call.Wants(kBias)) return SumTo(gradient, PerChannel(gradient, w.Length(0)));
+  if (call.Wants(kInput)) {
+    Shape shape = x.shape();
+    shape[1] = FoldChannels(call, x, w, x.Length(1), 1);
+    return ConvolveBackToInput(gradient, Fold(w, 1, shape[1]), window, shape);
+  }
+  Require(call.Wants(kWeight));
+  Shape shape = w.shape();
+  shape[0] = FoldChannels(call, x, w, w.Length(0), 0);
+  return ConvolveBackToFilters(x, Fold(gradient, 1, shape[0]), window, shape);
+}
+
+uint64_t RowOf(const Array& indices, uint64_t at, const Array& table) {
+  const double index = indices.Whole()[at];
+  Require(index >= 0 && index < static_cast<double>(table.Length(0)));
+  return static_cast<uint64_t>(index);
+}
+
+Array Embedding(Call& call) {
+  const Array indices = call.Get(kInput);
+  const Array table = call.Get(kWeight).Reshaped({call.Get(kWeight).Length(0), -1});
+  const auto width = static_cast<uint64_t>(table.Length(1));
+  return GatherRows(table, {static_cast<int64_t>(indices.size()), table.Length(1)}, 1,
+                    [=](uint64_t row) { return RowOf(indices, row, table) * width; });
+}
+
+Array EmbeddingBackward(Call& call) {
+  Require(call.Wants(kWeight));
+  const Array indices = call.Get(kInput);
+  const Array table = call.Get(kWeight);
+  const Array gradient = call.Gradient();
+  const auto width = static_cast<size_t>(table.Length(1));
+  const double padding = call.Number({2, "padding_idx"}, -1);
+  auto uses = std::make_shared<std::multimap<uint64_t, uint64_t>>();
+  for (uint64_t at = 0; at < indices.size(); ++at) {
+    if (indices.Whole()[at] != padding) uses->emplace(RowOf(indices, at, table), at);
+  }
+  return Array::ByRows(table.shape(), width, [=](uint64_t first, size_t rows, double* out) {
+    std::vector<double> row(width);
+    for (auto use = uses->lower_bound(first); use != uses->end() && use->first < first + rows; ++use) {
+      gradient.Fill(use->second * width, width, row.data());
+      for (size_t i = 0; i < width; ++i) out[(use->first - first) * width + i] += row[i];
+    }
+  });
+}
+
+constexpr Formula kFormulas[] = {
+    {"linear", [](Call& call) { return kLinear.Forward(call); }, [](Call& call) { return kLinear.Backward(call); }},
+    {"addmm", Addmm, [](Call& call) { return kAddmm.Backward(call); }},
+    {"matmul", MatrixProduct, MatrixProductBackward},
+    {"baddbmm", BatchedAddmm},
+    {"conv1d", Convolution, ConvolutionBackward},
+    {"conv2d", Convolution, ConvolutionBackward},
+    {"conv3d", Convolution, ConvolutionBackward},
+    {"embedding", Embedding, EmbeddingBackward},
+};
+
+}  // namespace
+
+std::span<const Formula> LinearFormulas() { return kFormulas; }
+
+}  // namespace opdiff::replay

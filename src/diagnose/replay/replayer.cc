@@ -1,0 +1,196 @@
+#include "diagnose/replay/replayer.h"
+
+#include <cmath>
+#include <limits>
+
+#include "diagnose/rounding.h"
+#include "match/op_type.h"
+
+namespace opdiff {
+namespace {
+
+using replay::Attempt;
+using replay::Formula;
+using replay::Records;
+using replay::Residual;
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
+// Long float32 sums in another order, and approximate exponentials, stay below this.
+constexpr double kLeastLimit = 4e-6;
+// One element may be off by this many times the limit of the L2 error.
+constexpr double kWorstFactor = 4;
+constexpr uint32_t kMaxVariants = 64;
+
+// The roundoff of the narrowest float that the operator touches, and that of its inputs alone.
+struct Roundoffs {
+  double any = 0;
+  double inputs = 0;
+};
+
+Roundoffs RoundoffsOf(const Records& records) {
+  Roundoffs roundoffs;
+  const auto roundoff = [](const Value& value) { return value.dtype() ? UnitRoundoff(*value.dtype()) : 0; };
+  for (const Value& value : records.forward->values) {
+    roundoffs.any = std::max(roundoffs.any, roundoff(value));
+    if (value.role != Role::kOutput) roundoffs.inputs = std::max(roundoffs.inputs, roundoff(value));
+  }
+  roundoffs.any = std::max(roundoffs.any, roundoff(*records.output));
+  return roundoffs;
+}
+
+struct Reproduction {
+  Residual residual;
+  uint32_t variant;
+};
+
+// The variant of the formula that fits the golden best, if any fits.
+std::optional<Reproduction> Reproduce(const Formula& formula, const Records& records, double norm) {
+  const double roundoff = RoundoffsOf(records).any;
+  double limit = std::max(3 * roundoff, 5 * kLeastLimit);
+  std::optional<Reproduction> best;
+  uint32_t variants = 1;
+  for (uint32_t variant = 0; variant < std::min(variants, kMaxVariants); ++variant) {
+    const std::optional<Attempt> attempt = replay::Prepare(formula, records, {.variant = variant}, variants);
+    const std::optional<Residual> residual = attempt ? Evaluate(*attempt, 2 * limit * norm) : std::nullopt;
+    if (!residual || residual->error >= limit) continue;
+    best = {*residual, variant};
+    limit = residual->error;
+    if (limit <= roundoff) break;  // No other variant can do better.
+  }
+  return best;
+}
+
+// A product sums in a wider type and rounds once. Other formulas, and operands that are narrowed first, round on the
+// way: the golden's own error, in its own roundoffs, shows how much that is magnified.
+void SetLimits(const Records& target, const Records& golden, bool is_product, const Residual& reproduced,
+               Replay& replay) {
+  const Roundoffs own = RoundoffsOf(target);
+  const double golden_roundoff = RoundoffsOf(golden).any;
+  double factor = golden_roundoff < kLeastLimit ? 8 : 3;
+  if ((!is_product || own.inputs < own.any) && golden_roundoff > 0)
+    factor = std::max(factor, 2 * own.any / golden_roundoff);
+  replay.limit = std::max(replay.limit, factor * reproduced.error);
+  replay.worst_limit = std::max(kWorstFactor * replay.limit, 2 * factor * reproduced.worst);
+}
+
+// Whether the module only passes its input to its last call, and returns that call's output.
+bool WrapsOneCall(const Run& run, const Operator& module) {
+  if (module.kind != OpKind::kModule || &module == run.ops.data()) return false;
+  const Operator& call = *(&module - 1);
+  const auto same = [&](Role role) {
+    const Value* a = FirstTensor(module, role);
+    return a != nullptr && a->HasStatistics() &&
+           std::any_of(call.values.begin(), call.values.end(), [&](const Value& b) {
+             return b.role == role && b.elements() == a->elements() && b.statistics == a->statistics;
+           });
+  };
+  return call.kind == OpKind::kCall && same(Role::kInput) && same(Role::kOutput) &&
+         replay::FindFormula(call) != nullptr;
+}
+
+}  // namespace
+
+Replayer::Side::Side(const Run& own) : run(own), forward(ForwardRecords(own)), backward(own.ops.size(), kNoIndex) {
+  for (uint32_t index = 0; index < own.ops.size(); ++index) {
+    if (own.ops[index].phase == Phase::kBackward && forward[index] != kNoIndex) backward[forward[index]] = index;
+  }
+}
+
+std::optional<Records> Replayer::Side::RecordsOf(const Value& output) const {
+  const uint32_t own_forward = forward[output.op];
+  if (own_forward == kNoIndex || run.ops[own_forward].kind == OpKind::kSaved) return std::nullopt;
+  if (own_forward == output.op) return Records{&run, &run.ops[own_forward], nullptr, &output};
+  const uint32_t own_backward = run.ops[output.op].phase == Phase::kBackward ? output.op : backward[own_forward];
+  if (own_backward == kNoIndex) return std::nullopt;
+  return Records{&run, &run.ops[own_forward], &run.ops[own_backward], &output};
+}
+
+Replayer::Replayer(const MeasuredRuns& runs)
+    : runs_(runs), target_(runs.target), golden_(runs.golden), run_floor_(Floor(NarrowestFloat(runs.pairing))) {}
+
+const Operator* Replayer::ForwardOf(const Operator& op) const {
+  const uint32_t forward = target_.forward[static_cast<size_t>(&op - runs_.target.ops.data())];
+  return forward == kNoIndex ? nullptr : &runs_.target.ops[forward];
+}
+
+bool Replayer::WorthReplaying(const Records& records) const {
+  const Value& output = *records.output;
+  if (records.backward != nullptr) return true;
+  const bool holds_indices = output.dtype() && IsExact(*output.dtype());
+  if (&output != FirstTensor(*records.forward, Role::kOutput) && !holds_indices) return false;
+  const Operator* golden = runs_.pairing.ops[output.op].golden;
+  return !WrapsOneCall(runs_.target, *records.forward) || golden == nullptr || !WrapsOneCall(runs_.golden, *golden);
+}
+
+double Replayer::InputError(const Operator& op) const {
+  double largest = 0;
+  for (const Value& value : op.values) {
+    const auto* metrics = runs_.measurements.Get<Metrics>(runs_.pairing.IndexOf(value));
+    if (value.role != Role::kOutput && metrics != nullptr) largest = std::max(largest, metrics->RelativeError());
+  }
+  return largest;
+}
+
+std::optional<Attempt> Replayer::Prepare(const Value& output, const replay::Manner& manner) const {
+  const std::optional<Records> records = target_.RecordsOf(output);
+  const Formula* formula = records ? replay::FindFormula(*records->forward) : nullptr;
+  uint32_t variants = 1;
+  return formula == nullptr ? std::nullopt : replay::Prepare(*formula, *records, manner, variants);
+}
+
+std::optional<Replay> Replayer::Check(const Value& output) const {
+  if (output.role != Role::kOutput || !output.IsTensor() || output.file.empty()) return std::nullopt;
+  const size_t index = runs_.pairing.IndexOf(output);
+  const auto* metrics = runs_.measurements.Get<Metrics>(index);
+  const std::optional<Records> target = target_.RecordsOf(output);
+  if (!target || (metrics != nullptr && metrics->Identical())) return std::nullopt;
+  const Formula* formula = replay::FindFormula(*target->forward);
+  if (formula == nullptr || !WorthReplaying(*target)) return std::nullopt;
+
+  // An own error far below the run's precision harms nothing, even in a wider operator.
+  Replay replay{.limit = std::max({2 * RoundoffsOf(*target).any, kLeastLimit, run_floor_ / 16})};
+  const ValuePair& pair = runs_.pairing.values[index];
+  if (metrics != nullptr) {
+    const double rms = metrics->golden_norm / std::sqrt(static_cast<double>(metrics->elements));
+    if (metrics->max_absolute_error <= kLeastLimit * rms) return std::nullopt;
+    replay.limit += 2 * Underflow(output.dtype(), rms);
+  }
+  replay.worst_limit = kWorstFactor * replay.limit;
+  const auto record = [&](const std::optional<Residual>& residual) -> std::optional<Replay> {
+    if (!residual) return std::nullopt;
+    replay.error = residual->error;
+    replay.worst = residual->worst;
+    return replay;
+  };
+
+  uint32_t variants = 1;
+  std::optional<Attempt> attempt = replay::Prepare(*formula, *target, {}, variants);
+  const OpPair& op = runs_.pairing.ops[output.op];
+  if (metrics == nullptr || op.reason >= PairReason::kFused) {
+    // The golden has no such record. Only a call that states all its settings can stand alone.
+    const bool stands_alone =
+        attempt && variants == 1 && op.target->kind == OpKind::kCall && target->backward == nullptr;
+    replay.limit *= 2;
+    replay.worst_limit *= 4;
+    return stands_alone ? record(Evaluate(*attempt, kNever)) : std::nullopt;
+  }
+
+  // The golden need not be replayed while the target is sound and its error has not grown.
+  const bool grew = metrics->RelativeError() > 2 * (InputError(*op.target) + run_floor_);
+  if (attempt && variants == 1 && !grew && record(Evaluate(*attempt, 2 * replay.limit * metrics->target_norm)) &&
+      !replay.Failed()) {
+    return replay;
+  }
+  const std::optional<Records> golden = golden_.RecordsOf(*pair.golden);
+  const std::optional<Reproduction> reproduced =
+      golden ? Reproduce(*formula, *golden, metrics->golden_norm) : std::nullopt;
+  if (!reproduced) return std::nullopt;
+  replay.variant = reproduced->variant;
+  replay.verified = true;
+  attempt = replay::Prepare(*formula, *target, {.variant = replay.variant}, variants);
+  if (!attempt) return std::nullopt;
+  SetLimits(*target, *golden, attempt->is_product, reproduced->residual, replay);
+  return record(Evaluate(*attempt, kNever));
+}
+
+}  // namespace opdiff

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "diagnose/evidence.h"
+#include "diagnose/replay/residual.h"
+
+namespace opdiff {
+
+// Recomputes the operators of a target from their own inputs. Thread-safe.
+class Replayer {
+ public:
+  explicit Replayer(const MeasuredRuns& runs);
+
+  // Nothing if the value is no output with a formula, if it is too close to the golden to hide a fault, or if the
+  // formula does not reproduce the golden.
+  std::optional<Replay> Check(const Value& output) const;
+
+  // The arrays behind a replay of the target, for a closer look.
+  std::optional<replay::Attempt> Prepare(const Value& output, const replay::Manner& manner) const;
+  // Null if it was not dumped.
+  const Operator* ForwardOf(const Operator& op) const;
+
+ private:
+  struct Side {
+    explicit Side(const Run& own);
+    std::optional<replay::Records> RecordsOf(const Value& output) const;
+
+    const Run& run;
+    std::vector<uint32_t> forward;   // By operator.
+    std::vector<uint32_t> backward;  // By forward operator.
+  };
+
+  bool WorthReplaying(const replay::Records& records) const;
+  double InputError(const Operator& op) const;
+
+  const MeasuredRuns& runs_;
+  Side target_;
+  Side golden_;
+  double run_floor_;
+};
+
+}  // namespace opdiff

@@ -1,0 +1,110 @@
+#include "diagnose/replay/residual.h"
+
+#include <cmath>
+#include <limits>
+
+#include "opdiff/error.h"
+
+namespace opdiff::replay {
+namespace {
+
+// Two such values are both an attention mask.
+constexpr double kMaskLevel = -3e4;
+// Elements that are judged by their common size.
+constexpr size_t kNeighbours = 256;
+
+struct Sums {
+  double distance = 0;  // These two are sums of squares.
+  double norm = 0;
+  uint64_t count = 0;
+  // The worst element is judged once the size of all is known, so the likeliest few are kept.
+  struct Suspect {
+    double difference;
+    double scale;
+  };
+  Suspect largest = {0, 1};
+  Suspect most_relative = {0, 1};
+
+  void Add(double* recorded, double* computed, size_t size) {
+    double own_distance = 0;
+    double own_norm = 0;
+    double peak = 0;
+    for (size_t i = 0; i < size; ++i) {
+      const double difference = recorded[i] - computed[i];
+      const bool counts = std::isfinite(difference) && std::max(recorded[i], computed[i]) > kMaskLevel;
+      recorded[i] = counts ? std::abs(difference) : 0;
+      computed[i] = counts ? std::abs(computed[i]) : 0;
+      own_distance += recorded[i] * recorded[i];
+      own_norm += computed[i] * computed[i];
+      peak = std::max(peak, recorded[i]);
+    }
+    distance += own_distance;
+    norm += own_norm;
+    count += size;
+    const double local = std::sqrt(own_norm / static_cast<double>(size));
+    const double typical = std::sqrt(norm / static_cast<double>(count));
+    const auto worse = [&](double difference, double scale, const Suspect& other) {
+      return difference * (other.scale + typical) > other.difference * (scale + typical);
+    };
+    if (peak <= largest.difference && !worse(peak, local, most_relative)) return;
+    for (size_t i = 0; i < size; ++i) {
+      if (recorded[i] > largest.difference) largest = {recorded[i], computed[i] + local};
+      if (worse(recorded[i], computed[i] + local, most_relative)) most_relative = {recorded[i], computed[i] + local};
+    }
+  }
+
+  Residual Finish() const {
+    if (distance == 0) return {};
+    if (norm == 0) return {std::numeric_limits<double>::infinity(), 0, 0};
+    const double rms = std::sqrt(norm / static_cast<double>(count));
+    const auto relative = [&](const Suspect& suspect) { return suspect.difference / (suspect.scale + rms); };
+    return {std::sqrt(distance / norm), std::max(relative(largest), relative(most_relative)), rms};
+  }
+};
+
+}  // namespace
+
+std::optional<Attempt> Prepare(const Formula& formula, const Records& records, const Manner& manner,
+                               uint32_t& variants) {
+  Array (*const function)(Call&) = records.backward == nullptr ? formula.forward : formula.backward;
+  if (function == nullptr) return std::nullopt;
+  std::optional<Call> call;
+  std::optional<Attempt> attempt;
+  try {
+    const Array computed = function(call.emplace(records, manner));
+    const Array recorded = call->RecordedOutput();
+    attempt = {recorded, computed.Reshaped(recorded.shape()), call->is_product(), call->has_view()};
+  } catch (const CannotReplay&) {
+    // The record is then judged against the golden alone.
+  } catch (const Error&) {
+    // Measuring has already reported the file.
+  }
+  if (call) variants = std::max(variants, call->variants());
+  return attempt;
+}
+
+std::optional<Residual> Evaluate(const Attempt& attempt, double give_up) {
+  const uint64_t size = attempt.recorded.size();
+  std::vector<double> recorded(std::min<uint64_t>(size, kBlock));
+  std::vector<double> computed(recorded.size());
+  Sums sums;
+  try {
+    // A formula that does not fit shows in the first few elements.
+    for (uint64_t first = 0, count = 0; first < size; first += count) {
+      count = std::min<uint64_t>(size - first, first == 0 ? kNeighbours : kBlock - first % kBlock);
+      attempt.recorded.Fill(first, count, recorded.data());
+      attempt.computed.Fill(first, count, computed.data());
+      for (size_t at = 0; at < count; at += kNeighbours) {
+        sums.Add(recorded.data() + at, computed.data() + at, std::min<size_t>(kNeighbours, count - at));
+      }
+      if (sums.distance > give_up * give_up) return std::nullopt;
+    }
+  } catch (const CannotReplay&) {
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  return sums.Finish();
+}
+
+}  // namespace opdiff::replay

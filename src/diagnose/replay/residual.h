@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "diagnose/replay/formula.h"
+
+namespace opdiff::replay {
+
+// A recorded output beside what its formula gives, ready to be read.
+struct Attempt {
+  Array recorded;
+  Array computed;
+  bool is_product;
+  bool partial;  // Both are a projection or a sample.
+};
+
+// Nothing if the formula does not fit. Raises `variants` to the number of them that this attempt met.
+std::optional<Attempt> Prepare(const Formula& formula, const Records& records, const Manner& manner,
+                               uint32_t& variants);
+
+// How far a recorded output lies from the computed one. Non-finite and masked places are left out.
+struct Residual {
+  double error = 0;  // Relative L2.
+  double worst = 0;  // The largest error of an element, relative to its own size plus that of those around it.
+  double rms = 0;    // Of the computed elements.
+};
+
+// Nothing if the formula cannot be evaluated, or as soon as the L2 distance is certain to pass `give_up`.
+std::optional<Residual> Evaluate(const Attempt& attempt, double give_up);
+
+}  // namespace opdiff::replay
