@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "compare/settings_reader.h"
 #include "opdiff/version.h"
 
 namespace opdiff {
@@ -18,6 +19,7 @@ Exit status: 0 identical or rounding only, 1 different, 2 incomplete or an error
 Examples:
   opdiff npu_dump gpu_dump
   opdiff npu_dump/step0/rank3 gpu_dump/step0/rank3 -o out
+  opdiff npu_dump gpu_dump --steps 0 --explain layers.7.mlp
   opdiff ported.safetensors original.pt
 
 Other commands, each with its own --help:
@@ -50,6 +52,51 @@ CLI::Option* AddPath(CLI::App& app, const std::string& name, Destination& path, 
       ->type_name("");
 }
 
+// The settings are applied after parsing, so that the command line overrides the file wherever each stands.
+class SettingOptions {
+ public:
+  explicit SettingOptions(CLI::App& app) {
+    constexpr const char* kChoice = "What to compare";
+    constexpr const char* kLimits = "Limits of your own, in place of the expected error";
+    Add(app, kChoice, "--steps", "LIST", "Only these steps, such as 0,2-5");
+    Add(app, kChoice, "--ranks", "LIST", "Only these ranks");
+    Add(app, kChoice, "--include", "PATTERN", "Judge only these operators, such as layers.3 or '*_proj'");
+    Add(app, kChoice, "--ignore", "PATTERN", "Never blame these operators");
+    Add(app, kChoice, "--quantized", "FORMAT", "int8, int4, fp8 or none (default: go by the weights)");
+    Add(app, kLimits, "--rel-l2", "X", "The largest relative L2 error of a tensor");
+    Add(app, kLimits, "--rtol", "X", "With --atol, the limit for each element, as in numpy.allclose");
+    Add(app, kLimits, "--atol", "X", "See --rtol");
+    Add(app, kLimits, "--cosine", "X", "The least cosine of a tensor");
+    app.add_flag("--exact", exact_, "Demand equal bits")->group(kLimits);
+    Add(app, kLimits, "--tolerance", "RULE", "Limits for some operators, such as mlp:rel_l2=0.05,cosine=0.999");
+    AddPath(app, "--settings", file_, "Read settings from a YAML file; options override it")->type_name("FILE");
+  }
+
+  void Apply(CompareOptions& options) const {
+    if (file_) ApplySettingsFile(*file_, options);
+    if (exact_) ApplySetting("exact", "true", "--exact", options);
+    for (const CLI::Option* option : options_) {
+      const std::string flag = option->get_name();
+      std::string name = flag.substr(2);
+      std::replace(name.begin(), name.end(), '-', '_');
+      for (const std::string& value : option->results()) {
+        name == "tolerance" ? ApplyTolerance(value, flag, options) : ApplySetting(name, value, flag, options);
+      }
+    }
+  }
+
+ private:
+  void Add(CLI::App& app, const char* group, const char* flag, const char* type, const char* help) {
+    const bool repeats = std::string_view(type) == "PATTERN" || std::string_view(type) == "RULE";
+    options_.push_back(app.add_option(flag)->description(help)->type_name(type)->group(group)->multi_option_policy(
+        repeats ? CLI::MultiOptionPolicy::TakeAll : CLI::MultiOptionPolicy::Throw));
+  }
+
+  std::vector<const CLI::Option*> options_;
+  std::optional<Path> file_;
+  bool exact_ = false;
+};
+
 int ParseCompare(std::span<const std::string> words) {
   CompareArguments arguments;
   CLI::App app("Compare two runs of a neural network, and name the operator that introduces the error.", "opdiff");
@@ -62,11 +109,18 @@ int ParseCompare(std::span<const std::string> words) {
   app.add_option("--threads", arguments.threads, "Default: all cores")
       ->check(CLI::Range(1, static_cast<int>(kMaxThreads)).description(""))
       ->type_name("N");
+  app.add_option("--explain", arguments.options.settings.explain,
+                 "Show why an operator was passed, blamed or left unpaired")
+      ->type_name("OP")
+      ->allow_extra_args(false);
+  SettingOptions settings(app);  // NOLINT(misc-const-correctness): parsing writes to it.
   if (words.empty()) {
     std::fputs(app.help().c_str(), stderr);
     return kExitTrouble;
   }
-  return Parse(app, words) ? RunCompare(arguments) : kExitSame;
+  if (!Parse(app, words)) return kExitSame;
+  settings.Apply(arguments.options);
+  return RunCompare(arguments);
 }
 
 int ParseShow(std::span<const std::string> words) {

@@ -10,6 +10,8 @@ namespace opdiff {
 struct CompareOptions {
   Path target;
   Path golden;
+  RunFilter runs;
+  Settings settings;
 };
 
 // Sees each pair of runs before it is freed, to write what grows with the runs.

@@ -7,15 +7,6 @@
 
 namespace opdiff {
 
-// Two runs, paired and measured.
-struct MeasuredRuns {
-  RunId id;
-  Run target;
-  Run golden;
-  Pairing pairing;
-  Measurements measurements;
-};
-
 // What differs between commands in the stages that they share.
 struct Stages {
   ReadOptions read_target;

@@ -1,5 +1,6 @@
 #include "compare/plan.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/fail.h"
@@ -65,11 +66,38 @@ std::vector<std::pair<Places, Places>> PairLevel(const Level& level, const Place
   return pairs;
 }
 
+// Drops the runs that were not asked for. A path that chooses its own step or rank is left alone.
+void Keep(const Level& level, const Ranges& ranges, Source& source, std::vector<std::string>& gaps) {
+  if (ranges.empty() || !(source.*level.listed)) return;
+  const Groups present = GroupBy(level, source.runs);
+  const auto within = [](Number number, const auto& range) {
+    return number.value_or(0) >= range.first && number.value_or(0) <= range.second;
+  };
+  std::erase_if(source.runs, [&](const RunPlace& place) {
+    return std::none_of(ranges.begin(), ranges.end(),
+                        [&](const auto& range) { return within(place.id.*level.number, range); });
+  });
+  for (const auto& range : ranges) {
+    if (std::any_of(present.begin(), present.end(), [&](const auto& group) { return within(group.first, range); }))
+      continue;
+    gaps.push_back(Format("{}: has no {} {}{}, only {}; check --{}s", source.path.native(), level.noun, range.first,
+                          range.second > range.first ? Format(" to {}", range.second) : "", Names(level, present),
+                          level.noun));
+  }
+  if (source.runs.empty()) throw Error(gaps.back());
+}
+
 }  // namespace
 
-Plan MakePlan(const Path& target, const Path& golden) {
+Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
   Plan plan{.target = FindRuns(target), .golden = FindRuns(golden)};
   plan.warnings = plan.target.warnings;
+  for (const auto& [level, ranges] : {std::pair(&kSteps, &filter.steps), std::pair(&kRanks, &filter.ranks)}) {
+    for (Source* source : {&plan.target, &plan.golden}) Keep(*level, *ranges, *source, plan.gaps);
+    if (!ranges->empty() && !(plan.target.*level->listed) && !(plan.golden.*level->listed)) {
+      plan.warnings.push_back(Format("--{0}s has no effect, as neither path holds {0} folders", level->noun));
+    }
+  }
   plan.warnings.insert(plan.warnings.end(), plan.golden.warnings.begin(), plan.golden.warnings.end());
   for (const auto& [target_step, golden_step] : PairLevel(kSteps, plan.target.runs, plan.golden.runs, plan)) {
     for (const auto& [target_rank, golden_rank] : PairLevel(kRanks, target_step, golden_step, plan)) {

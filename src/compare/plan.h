@@ -21,8 +21,16 @@ struct Plan {
   std::vector<std::string> warnings;
 };
 
+// Inclusive ranges of numbers. Empty means all.
+using Ranges = std::vector<std::pair<int64_t, int64_t>>;
+
+struct RunFilter {
+  Ranges steps;
+  Ranges ranks;
+};
+
 // Pairs steps and ranks by number. Unequal numbers pair only where a path chooses one and the other side has one.
 // Throws Error if nothing pairs.
-Plan MakePlan(const Path& target, const Path& golden);
+Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter = {});
 
 }  // namespace opdiff

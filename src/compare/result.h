@@ -19,6 +19,24 @@ struct Counts {
   uint64_t golden_only = 0;
 };
 
+// Why one operator was passed, blamed or left unpaired.
+struct Explained {
+  struct Line {
+    std::string label;
+    Assessment assessment;
+    double error = kUnknown;
+    std::optional<Replay> replay;
+    std::string skip_reason;
+  };
+
+  RunId run;
+  std::string op;
+  bool in_target = true;
+  PairReason pairing = PairReason::kNone;
+  std::vector<std::string> golden_ops;
+  std::vector<Line> lines;
+};
+
 // All that a comparison found, over all steps and ranks. Its size does not grow with the runs.
 struct Result {
   Verdict verdict = Verdict::kIncomplete;
@@ -26,6 +44,8 @@ struct Result {
   std::vector<Finding> findings;
   std::vector<std::string> gaps;  // What went unchecked. With any, the verdict is kDifferent or kIncomplete.
   std::vector<std::string> warnings;
+  std::vector<Explained> explained;
+  uint64_t unexplained = 0;  // Further operators that --explain matched.
 
   uint64_t runs = 0;
   uint64_t operators = 0;   // That had a tensor compared.
@@ -34,7 +54,9 @@ struct Result {
   bool identical = true;
   Detail basis = Detail::kElements;  // The least over all runs.
   std::optional<DType> precision;
-  double largest_error = 0;  // Of those that rounding explains.
+  bool quantized = false;
+  bool by_tolerance = false;  // The user's limits stood in for every expected error.
+  double largest_error = 0;   // Of those that rounding explains.
   std::string largest_error_tensor;
 };
 

@@ -17,10 +17,12 @@ std::string FirstNames(const Run& run) {
   return Listed(names);
 }
 
-// The last operators of each side that had a tensor compared.
+// The last operators of each side that have a partner.
 struct Reach {
   uint32_t target = kNoIndex;
   uint32_t golden = 0;
+  uint32_t target_unpaired = 0;  // The last operators with a tensor that has no partner.
+  uint32_t golden_unpaired = 0;
 };
 
 Reach CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
@@ -37,14 +39,17 @@ Reach CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& 
       if (!pair.HasTensor()) continue;
       compared = compared || WasCompared(state);
       inherits = inherits || state == State::kInherited;
-      result.identical = result.identical && state != State::kRounding;
+      result.identical =
+          result.identical && state != State::kRounding && diagnosis.values[index].reason != Reason::kOtherForm;
       Counts& counts = result.counts;
       ++(WasCompared(state)             ? counts.compared
          : state == State::kIgnored     ? counts.ignored
          : state == State::kNotCompared ? counts.not_compared
          : state == State::kTargetOnly  ? counts.target_only
                                         : counts.golden_only);
-      if (state != State::kRounding) continue;
+      if (state == State::kTargetOnly) reach.target_unpaired = pair.target->op;
+      if (state == State::kGoldenOnly) reach.golden_unpaired = std::max(reach.golden_unpaired, pair.golden->op);
+      if (state != State::kRounding || diagnosis.values[index].reason == Reason::kZeroInTheory) continue;
       const double error = DifferenceOf(runs.pairing, runs.measurements, index).error;
       if (error > result.largest_error) {
         result.largest_error = error;
@@ -86,12 +91,9 @@ void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
 
 // An operator without a partner is vouched for by the paired ones after it. At the end there are none.
 void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer, uint32_t longer_reach,
-                  Result& result) {
+                  uint32_t last_unpaired, Result& result) {
+  if (last_unpaired <= longer_reach) return;
   const auto left = std::span(longer.ops).subspan(longer_reach + 1);
-  const auto has_tensor = [](const Operator& op) {
-    return std::any_of(op.values.begin(), op.values.end(), std::mem_fn(&Value::IsTensor));
-  };
-  if (std::none_of(left.begin(), left.end(), has_tensor)) return;
   result.gaps.push_back(
       Format("{}: {} {}, but {} goes on with {}, from {}; check that both ran to the end", shorter.origin,
              shorter_reach + 1 == shorter.ops.size() ? "ends at" : "has no pair after", shorter.ops[shorter_reach].name,
@@ -99,34 +101,19 @@ void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer,
 }
 
 // Nothing vouches for a saved tensor that has no partner.
-void NoteUnpairedTensors(const MeasuredRuns& runs, Result& result) {
+void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   for (const Run* run : {&runs.target, &runs.golden}) {
     std::vector<std::string> names;
     for (const ValuePair& pair : runs.pairing.values) {
       const Value* own = run == &runs.target ? pair.target : pair.golden;
-      if (!pair.Whole() && own != nullptr && own->IsTensor()) names.push_back(run->NameOf(*own));
+      const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
+      if (!pair.Whole() && own != nullptr && own->IsTensor() && !ignored) names.push_back(run->NameOf(*own));
     }
     if (names.empty()) continue;
     result.gaps.push_back(Format("{}: has {} that the {} lacks: {}; save the same tensors under the same names",
                                  run->origin, Counted(names.size(), "tensor"),
                                  run == &runs.target ? "golden" : "target", Listed(names)));
   }
-}
-
-void NoteReshaped(const MeasuredRuns& runs, Result& result) {
-  uint64_t count = 0;
-  const ValuePair* first = nullptr;
-  for (const ValuePair& pair : runs.pairing.values) {
-    if (!pair.Whole() || !pair.target->IsTensor() || !pair.golden->IsTensor()) continue;
-    if (pair.target->elements() != pair.golden->elements() || SameSqueezed(pair.target->shape(), pair.golden->shape()))
-      continue;
-    if (count++ == 0) first = &pair;
-  }
-  if (first == nullptr) return;
-  result.warnings.push_back(
-      Format("{} of equal size but another shape, compared in flat order; the first is {}: {} against {}",
-             Counted(count, "tensor"), runs.target.NameOf(*first->target), ShapeText(first->target->shape()),
-             ShapeText(first->golden->shape())));
 }
 
 }  // namespace
@@ -142,9 +129,30 @@ std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
                 pair.target->HasStatistics() ? "golden" : "target");
 }
 
+bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  if (runs.target.saved_by_hand || runs.golden.saved_by_hand) return true;
+  double paired = 0;
+  double compared = 0;
+  double sound = 0;
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!op.Whole()) continue;
+    paired += 1;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      const State state = diagnosis.values[runs.pairing.IndexOf(pair)].state;
+      if (!WasCompared(state) || !pair.Whole() || !IsFloat(pair.target->dtype().value_or(DType::kBool))) continue;
+      compared += 1;
+      sound += state <= State::kRounding ? 1 : 0;
+    }
+  }
+  const double share = paired / static_cast<double>(std::min(runs.target.ops.size(), runs.golden.ops.size()));
+  // Any two models have some operators alike. Two runs of one model also have some values alike, the weights at least.
+  return share >= 0.9 || (share >= 0.5 ? sound >= 0.15 * compared : sound >= 0.9 * compared && compared > 0);
+}
+
 std::string NothingPairs(const Run& target, const Run& golden) {
   return Format(
-      "{}: nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are the "
+      "{}: little or nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are "
+      "the "
       "same model, dumped at the same level, or map the names to each other",
       target.origin, golden.origin, FirstNames(target), FirstNames(golden));
 }
@@ -160,22 +168,21 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   result.basis = std::min(result.basis, runs.measurements.basis);
   result.loose = result.loose && runs.target.saved_by_hand;
   if (!result.precision) result.precision = diagnosis.precision;
+  result.quantized = result.quantized || diagnosis.evidence.quantization_noise > 0;
   for (const Run* run : {&runs.target, &runs.golden}) {
     AddMessages(run->gaps, result.gaps);
     AddMessages(run->warnings, result.warnings);
   }
-  AddMessages(diagnosis.warnings, result.warnings);
 
   const Reach reach = CountValues(runs, diagnosis, result);
   NoteSkipped(runs, diagnosis, result);
-  NoteReshaped(runs, result);
-  if (reach.target == kNoIndex) {
+  if (reach.target == kNoIndex || !SameModel(runs, diagnosis)) {
     result.gaps.push_back(NothingPairs(runs.target, runs.golden));
   } else if (runs.target.saved_by_hand || runs.golden.saved_by_hand) {
-    NoteUnpairedTensors(runs, result);
+    NoteUnpairedTensors(runs, diagnosis, result);
   } else {
-    NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, result);
-    NoteEarlyEnd(runs.golden, reach.golden, runs.target, reach.target, result);
+    NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, reach.golden_unpaired, result);
+    NoteEarlyEnd(runs.golden, reach.golden, runs.target, reach.target, reach.target_unpaired, result);
   }
 }
 

@@ -11,6 +11,9 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
 // Why a pair of tensors was not compared, with the remedy.
 std::string SkipReason(const MeasuredRuns& runs, size_t pair_index);
 
+// False if so little pairs, or agrees, that any finding would be chance.
+bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis);
+
 // Says that no operator pairs, with names from each side.
 std::string NothingPairs(const Run& target, const Run& golden);
 

@@ -4,8 +4,8 @@
 
 namespace opdiff {
 
-// Walks the target in order and blames the first operator whose error neither rounding nor its inputs explain.
-// Among independent tensors, each wrong one is a finding. Reads no tensor.
-Diagnosis Blame(const Run& target, const Run& golden, const Pairing& pairing, const Measurements& measurements);
+// Walks the target in order, gives each value its state, and makes a finding for each place where an error starts.
+// Reads no tensor. `history` comes from the rank's earlier steps, and is brought up to date.
+Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history);
 
 }  // namespace opdiff

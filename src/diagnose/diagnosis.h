@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "diagnose/difference.h"
+#include "diagnose/evidence.h"
 
 namespace opdiff {
 
@@ -33,24 +34,36 @@ enum class Cause : uint8_t {
   kArgument,      // A scalar.
   kKernel,        // The operator's own computation.
   kUndumpedCode,  // What runs between the records.
+  kRandomness,
   kShape,
-  kTensor,  // A saved tensor, whose making is unknown.
+  kTensor,     // A saved tensor, whose making is unknown.
+  kTolerance,  // It misses a limit that the user set.
 };
 
 // One independent fault. Plain data that outlives its runs.
 struct Finding {
   RunId run;
   std::string op;
+  std::string op_type;
   std::vector<std::string> golden_ops;
-  std::string tensor;  // The value that shows it: "Torch.add.3.forward.output.0".
-  std::string label;   // The same within its operator: "output 0".
+  std::string tensor;   // The value that shows it: "Torch.add.3.forward.output.0".
+  std::string label;    // The same within its operator: "output 0".
+  std::string seen_at;  // The operator that has that value, if it is not `op`.
   Cause cause = Cause::kKernel;
   Pattern pattern = Pattern::kOther;
   std::string particulars;  // Of the pattern; may be empty.
   double error = kUnknown;
   double expected_error = kUnknown;
   double input_error = kUnknown;  // Unknown if no input tensor was compared.
+  bool inputs_inherit = false;    // That error comes from an earlier finding.
+  std::optional<Replay> replay;   // If that is what shows the fault.
+  bool from_statistics = false;
+  bool communicates = false;
   std::optional<Frame> call_site;
+  std::vector<std::string> places;  // Where the same fault recurs.
+
+  // Into the Pairing, while that exists.
+  uint32_t pair = 0;
 };
 
 enum class State : uint8_t {
@@ -64,17 +77,41 @@ enum class State : uint8_t {
   kGoldenOnly,
 };
 
+// Why a value has its state, where the state alone does not say.
+enum class Reason : uint8_t {
+  kNone,
+  kReplayed,      // Its operator computes rightly, so the inputs explain it.
+  kSeenBefore,    // The same tensor was accepted earlier.
+  kZeroInTheory,  // The golden holds only rounding noise.
+  kCloseCall,     // A discrete choice that rounding tipped.
+  kAfterCloseCall,
+  kPassing,  // Statistics that stray, and recover at once.
+  kUnwritten,
+  kOtherForm,  // The same thing in another form, as a bool mask for an additive one.
+  kNoEffect,   // An argument that changes nothing visible.
+  kByUser,
+  kAfterIgnored,
+  kTolerance,
+};
+
 struct Assessment {
-  State state = State::kNotCompared;
   double expected_error = kUnknown;
+  State state = State::kNotCompared;
+  Reason reason = Reason::kNone;
+};
+
+// What the earlier steps of a rank leave to the next.
+struct History {
+  double baseline = 0;
+  bool diverged = false;
 };
 
 // The verdict on each value of two runs, and the faults among them.
 struct Diagnosis {
   std::vector<Assessment> values;  // One for each of Pairing::values.
   std::vector<Finding> findings;
-  std::vector<std::string> warnings;
   std::optional<DType> precision;  // The narrowest float type in use.
+  Evidence evidence;
 };
 
 }  // namespace opdiff

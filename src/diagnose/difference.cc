@@ -9,11 +9,6 @@ namespace {
 
 using Kind = Difference::Kind;
 
-// The limits that the kernel uses for an attention mask.
-bool BothMasks(double target, double golden) {
-  return std::min(target, golden) <= -1.5e38 && std::max(target, golden) <= -3e4;
-}
-
 // Each statistic is set against the size of the tensor's elements, since a mean or a minimum may itself be near zero.
 Difference FromStatistics(const Value& target, const Value& golden) {
   std::array<std::optional<double>, kStatisticCount> t;
@@ -69,6 +64,10 @@ Difference FromElements(const Outcome& outcome) {
 
 }  // namespace
 
+bool BothMasks(double target, double golden) {
+  return std::min(target, golden) <= -1.5e38 && std::max(target, golden) <= -3e4;
+}
+
 Statistic Difference::WorstStatistic() const {
   return static_cast<Statistic>(std::max_element(statistic_errors.begin(), statistic_errors.end()) -
                                 statistic_errors.begin());
@@ -83,6 +82,7 @@ Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements
   if (!target.IsTensor()) return {.kind = target.scalar == golden.scalar ? Kind::kIdentical : Kind::kScalar};
   if (target.elements() != golden.elements()) return {.kind = Kind::kSize};
   if (target.elements() == 0) return {.kind = Kind::kIdentical};
+  if (pair.other_layout) return FromStatistics(target, golden);
   switch (measurements.basis) {
     case Detail::kElements:
       return FromElements(measurements.outcomes[pair_index]);

@@ -35,6 +35,9 @@ struct Difference {
 
 Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements, size_t pair_index);
 
+// Whether two numbers are the same entry of an attention mask, by the limits of MeasureOptions::skip_masks.
+bool BothMasks(double target, double golden);
+
 // "Max", "Min", "Mean" or "Norm".
 std::string_view Name(Statistic statistic);
 

@@ -21,16 +21,12 @@ std::optional<Frame> UserFrame(const Run& run, const Operator& op) {
   return std::nullopt;
 }
 
-std::string Label(const Operator& op, const Value& value) {
-  if (op.kind == OpKind::kSaved) return value.slot.empty() ? "tensor" : std::string(value.slot);
-  constexpr std::string_view kRoles[] = {"input", "parameter", "output"};
-  const std::string_view role =
-      op.phase == Phase::kParameterGradient ? "gradient" : kRoles[static_cast<size_t>(value.role)];
-  return value.slot.empty() ? std::string(role) : Format("{} {}", role, value.slot);
-}
-
 std::string Summary(const Value& value) {
-  return value.IsTensor() ? "a tensor of shape " + ShapeText(value.shape()) : value.scalar.ToString();
+  if (value.IsTensor()) return "a tensor of shape " + ShapeText(value.shape());
+  std::string text;
+  value.scalar.type() == Scalar::Type::kText ? AppendPythonString(text, value.scalar.text())
+                                             : value.scalar.AppendTo(text);
+  return text;
 }
 
 std::string Particulars(const ValuePair& pair, const Difference& difference) {
@@ -66,20 +62,44 @@ Pattern FirstPattern(const Difference& difference, Cause cause) {
 
 }  // namespace
 
-Finding MakeFinding(const Run& target, const OpPair& op, const ValuePair& shown, const Difference& difference,
-                    Cause cause) {
+std::string Label(const Operator& op, const Value& value) {
+  if (op.kind == OpKind::kSaved) return value.slot.empty() ? "tensor" : std::string(value.slot);
+  constexpr std::string_view kRoles[] = {"input", "parameter", "output"};
+  const std::string_view role =
+      op.phase == Phase::kParameterGradient ? "gradient" : kRoles[static_cast<size_t>(value.role)];
+  return value.slot.empty() ? std::string(role) : Format("{} {}", role, value.slot);
+}
+
+std::vector<std::string> GoldenNames(const Run& golden, const OpPair& op) {
+  if (op.golden == nullptr) return {};
+  std::vector<std::string> names;
+  for (const Operator* at = op.first_golden == kNoIndex ? op.golden : &golden.ops[op.first_golden]; at <= op.golden;
+       ++at) {
+    names.emplace_back(at->name);
+  }
+  return names;
+}
+
+Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_index, Cause cause) {
+  const ValuePair& shown = runs.pairing.values[pair_index];
+  const Operator& holder = runs.target.OperatorOf(*shown.target);
+  const Difference difference = DifferenceOf(runs.pairing, runs.measurements, pair_index);
   const bool has_error =
       difference.kind == Difference::Kind::kNumeric || difference.kind == Difference::Kind::kNonFinite;
-  Finding finding{.op = std::string(op.target->name),
-                  .tensor = target.NameOf(*shown.target),
-                  .label = Label(target.OperatorOf(*shown.target), *shown.target),
-                  .cause = cause,
-                  .pattern = FirstPattern(difference, cause),
-                  .particulars = Particulars(shown, difference),
-                  .error = has_error ? difference.error : kUnknown,
-                  .call_site = UserFrame(target, *op.target)};
-  if (op.golden != nullptr) finding.golden_ops.emplace_back(op.golden->name);
-  return finding;
+  return {.run = runs.id,
+          .op = std::string(op.target->name),
+          .op_type = std::string(op.target->type),
+          .golden_ops = GoldenNames(runs.golden, op),
+          .tensor = runs.target.NameOf(*shown.target),
+          .label = Label(holder, *shown.target),
+          .seen_at = &holder == op.target ? "" : std::string(holder.name),
+          .cause = cause,
+          .pattern = FirstPattern(difference, cause),
+          .particulars = shown.Whole() ? Particulars(shown, difference) : "",
+          .error = has_error ? difference.error : kUnknown,
+          .from_statistics = has_error && runs.measurements.basis != Detail::kElements,
+          .call_site = UserFrame(runs.target, holder),
+          .pair = static_cast<uint32_t>(pair_index)};
 }
 
 }  // namespace opdiff

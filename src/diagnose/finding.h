@@ -4,8 +4,13 @@
 
 namespace opdiff {
 
-// A finding against `op`, shown by the pair `shown`, with all that the runs and the difference say filled in.
-Finding MakeFinding(const Run& target, const OpPair& op, const ValuePair& shown, const Difference& difference,
-                    Cause cause);
+// A finding against `op`, shown by a pair of values, with all that the records and measurements say filled in.
+Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_index, Cause cause);
+
+// The golden's operator, or all those that a fused one stands for.
+std::vector<std::string> GoldenNames(const Run& golden, const OpPair& op);
+
+// A value within its operator: "output 0", "parameter weight".
+std::string Label(const Operator& op, const Value& value);
 
 }  // namespace opdiff

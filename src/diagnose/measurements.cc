@@ -42,8 +42,8 @@ const Value* GroupSizes(const Operator& op) {
 }
 
 bool Measurable(const ValuePair& pair) {
-  return pair.Whole() && pair.target->IsTensor() && pair.golden->IsTensor() && !pair.target->file.empty() &&
-         !pair.golden->file.empty() && pair.target->elements() == pair.golden->elements();
+  return pair.Whole() && !pair.other_layout && pair.target->IsTensor() && pair.golden->IsTensor() &&
+         !pair.target->file.empty() && !pair.golden->file.empty() && pair.target->elements() == pair.golden->elements();
 }
 
 uint64_t RecordedBytes(const ValuePair& pair) {

@@ -27,6 +27,15 @@ struct Measurements {
   }
 };
 
+// Two runs, paired and measured.
+struct MeasuredRuns {
+  RunId id;
+  Run target;
+  Run golden;
+  Pairing pairing;
+  Measurements measurements;
+};
+
 // Opens a value's tensor. The rows that a grouped matmul leaves unwritten read as zero.
 TensorPtr OpenWritten(const Run& run, const Value& value);
 

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "report/evidence_lines.h"
 #include "report/words.h"
 
 namespace opdiff {
@@ -27,11 +28,19 @@ class Screen {
   std::string Render() && {
     const std::string_view colours[] = {kGreen, kGreen, kRed, kYellow};
     text_ = Paint(colours[static_cast<size_t>(result_.verdict)], Headline(result_)) + "\n";
-    for (size_t i = 0; i < std::min(result_.findings.size(), kFindingsShown); ++i) AddFinding(result_.findings[i]);
+    for (size_t i = 0; i < std::min(result_.findings.size(), kFindingsShown); ++i) {
+      const Finding& finding = result_.findings[i];
+      AddBlock(finding.op, finding.run, FindingLines(finding, result_));
+    }
     if (result_.findings.size() > kFindingsShown) AddRest(result_.findings.size() - kFindingsShown, "\n");
     AddMessages("Not compared:", result_.gaps);
     AddMessages("Warnings:", result_.warnings);
     AddClosing();
+    if (!result_.explained.empty()) text_ += "\n" + Paint(kYellow, "Explained:") + "\n";
+    for (const Explained& explained : result_.explained)
+      AddBlock(explained.op, explained.run, ExplainedLines(explained, result_));
+    if (result_.unexplained > 0)
+      text_ += Format("\n  and {} more; give a narrower pattern to see them\n", Grouped(result_.unexplained));
     return std::move(text_);
   }
 
@@ -44,17 +53,10 @@ class Screen {
     text_ += Format("{}  and {} more; with -o DIR, summary.json lists them all\n", before, Grouped(count));
   }
 
-  void AddFinding(const Finding& finding) {
-    const std::string run = finding.run.ToString();
-    text_ += Format("\n  {}{}\n", Paint(kBold, Printable(finding.op, kNameCharacters)),
+  void AddBlock(const std::string& op, const RunId& id, std::vector<EvidenceLine> lines) {
+    const std::string run = id.ToString();
+    text_ += Format("\n  {}{}\n", Paint(kBold, Printable(op, kNameCharacters)),
                     run.empty() ? "" : "    " + Paint(kDim, run));
-    std::vector<EvidenceLine> lines = Evidence(finding, result_);
-    if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op}) {
-      lines.push_back({"golden", Listed(finding.golden_ops)});
-    }
-    if (const std::optional<Frame>& frame = finding.call_site) {
-      lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});
-    }
     size_t width = 0;
     for (EvidenceLine& line : lines) {
       line.label = Printable(line.label, 40);
@@ -93,7 +95,7 @@ class Screen {
     add(counts.golden_only, "tensor", "is only in the golden", "are only in the golden");
     add(counts.ignored, "tensor", "was ignored", "were ignored");
     if (!closing.empty()) text_ += "\n" + closing.substr(0, closing.size() - 1) + "\n";
-    if (result_.basis == Detail::kStatistics && counts.compared > 0) {
+    if (result_.basis == Detail::kStatistics && counts.compared > 0 && result_.findings.empty()) {
       text_ +=
           "Only statistics were compared: they miss misplaced and few wrong elements. To see those, dump with task "
           "\"tensor\".\n";

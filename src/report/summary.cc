@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "formats/json.h"
+#include "report/evidence_lines.h"
 #include "report/words.h"
 
 namespace opdiff {
@@ -51,7 +52,9 @@ std::string FindingJson(const Finding& finding, const Result& result) {
                  {"pattern", Quoted(Name(finding.pattern))},
                  {"error", Number(finding.error)},
                  {"expected_error", Number(finding.expected_error)},
-                 {"explanation", Quoted(Explanation(finding, result))}},
+                 {"explanation", Quoted(Explanation(finding, result))},
+                 {"cause", Quoted(Name(finding.cause))},
+                 {"places", Texts(finding.places, "      ")}},
                 "    ");
 }
 

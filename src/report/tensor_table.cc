@@ -3,23 +3,26 @@
 #include <cmath>
 
 #include "compare/tally.h"
+#include "report/evidence_lines.h"
 #include "report/words.h"
 
 namespace opdiff {
 namespace {
 
 constexpr std::string_view kHeader =
-    "step,rank,op,tensor,golden_tensor,state,error,expected_error,cosine,max_abs_error,nonfinite_mismatches,"
+    "step,rank,op,tensor,golden_tensor,paired_by,state,error,expected_error,own_error,cosine,max_abs_error,nonfinite_"
+    "mismatches,"
     "dtype,golden_dtype,shape,golden_shape,max,min,mean,norm,golden_max,golden_min,golden_mean,golden_norm,note";
 
 void NumberOrBlank(double number, CsvRows& out) { std::isnan(number) ? out.Plain("") : out.Number(number); }
 
-void WriteMeasures(const Difference& difference, const Assessment& assessment, CsvRows& out) {
+void WriteMeasures(const Difference& difference, const Assessment& assessment, const Replay* replay, CsvRows& out) {
   using Kind = Difference::Kind;
   const bool has_error =
       difference.kind == Kind::kIdentical || difference.kind == Kind::kNumeric || difference.kind == Kind::kNonFinite;
   NumberOrBlank(has_error ? difference.error : kUnknown, out);
   NumberOrBlank(assessment.expected_error, out);
+  NumberOrBlank(replay != nullptr ? replay->error : kUnknown, out);
   const Metrics* metrics = difference.metrics;
   NumberOrBlank(metrics != nullptr ? metrics->cosine : kUnknown, out);
   NumberOrBlank(metrics != nullptr ? metrics->max_absolute_error : kUnknown, out);
@@ -56,10 +59,12 @@ void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair,
     if (value != nullptr) run->AppendName(scratch, *value);
     out.Text(scratch);
   }
+  out.Plain(pair.Whole() ? Name(op.reason) : "");
   out.Plain(Name(assessment.state));
-  WriteMeasures(DifferenceOf(runs.pairing, runs.measurements, index), assessment, out);
+  WriteMeasures(DifferenceOf(runs.pairing, runs.measurements, index), assessment, diagnosis.evidence.ReplayOf(index),
+                out);
   WriteDescriptions(pair, scratch, out);
-  out.Text(assessment.state == State::kNotCompared ? SkipReason(runs, index) : "");
+  out.Text(assessment.state == State::kNotCompared ? SkipReason(runs, index) : Why(assessment.reason));
   out.EndRow();
 }
 

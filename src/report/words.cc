@@ -1,30 +1,23 @@
 #include "report/words.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/format.h"
 #include "base/text.h"
 
 namespace opdiff {
-namespace {
 
 std::string Rounding(const Result& result) {
+  if (result.by_tolerance) return "your tolerance";
+  if (result.quantized) return "quantization";
   return result.precision ? Format("{} rounding", Name(*result.precision)) : "rounding";
 }
 
 std::string TwoDigits(double number) {
-  if (number >= 1e6) return Format("{:.1e}", number);
+  if (!(number < 1e6)) return Format("{:.1e}", number);
   return number >= 9.95 ? Grouped(static_cast<uint64_t>(std::llround(number))) : Format("{:.2g}", number);
 }
-
-std::string ErrorAgainstExpected(const Finding& finding) {
-  if (std::isinf(finding.error)) return "is not zero, while the golden is all zero";
-  const std::string text = "differs by " + ErrorText(finding.error);
-  if (!(finding.expected_error > 0)) return text + ", where it must be exact";
-  return Format("{}, {} times the most that is expected", text, TwoDigits(finding.error / finding.expected_error));
-}
-
-}  // namespace
 
 std::string_view Name(Verdict verdict) {
   constexpr std::string_view kNames[] = {"identical", "rounding", "different", "incomplete"};
@@ -35,6 +28,18 @@ std::string_view Name(Pattern pattern) {
   constexpr std::string_view kNames[] = {"input",       "parameter", "nonfinite", "scale",     "offset", "transpose",
                                          "permutation", "region",    "outliers",  "precision", "other"};
   return kNames[static_cast<size_t>(pattern)];
+}
+
+std::string_view Name(Cause cause) {
+  constexpr std::string_view kNames[] = {"input_data", "weight", "argument", "kernel",   "undumped_code",
+                                         "randomness", "shape",  "tensor",   "tolerance"};
+  return kNames[static_cast<size_t>(cause)];
+}
+
+std::string_view Name(PairReason reason) {
+  constexpr std::string_view kNames[] = {"",       "name",    "order",  "only_tensor", "structure",
+                                         "inputs", "forward", "fusion", "values"};
+  return kNames[static_cast<size_t>(reason)];
 }
 
 std::string_view Name(State state) {
@@ -59,9 +64,16 @@ std::string Headline(const Result& result) {
       return Format("Identical: the {} of {} match exactly.",
                     result.basis == Detail::kChecksums ? "checksums" : "statistics", tensors);
     case Verdict::kRounding:
-      return Format("Rounding only: {} {} within what {} explains.", tensors, one ? "agrees" : "agree",
-                    Rounding(result));
+      return Format("Rounding only: {} {} within {}.", tensors, one ? "agrees" : "agree",
+                    result.by_tolerance ? Rounding(result) : Format("what {} explains", Rounding(result)));
     case Verdict::kDifferent:
+      if (std::any_of(result.findings.begin(), result.findings.end(),
+                      [](const Finding& finding) { return !finding.places.empty(); })) {
+        uint64_t places = found;
+        for (const Finding& finding : result.findings) places += finding.places.size();
+        return Format("Different: {}, in {} among {}.", Counted(found, "fault"), Counted(places, "place"),
+                      Counted(result.operators, "operator"));
+      }
       if (result.loose)
         return Format("Different: {} of {} {} wrong.", Grouped(found), tensors, found == 1 ? "is" : "are");
       return Format("Different: {} of {} {} an error.", Grouped(found),
@@ -71,28 +83,6 @@ std::string Headline(const Result& result) {
       if (result.counts.compared == 0) return "Incomplete: nothing was compared.";
       return Format("Incomplete: no fault in the {} compared, but some of the data went unchecked.", tensors);
   }
-}
-
-std::vector<EvidenceLine> Evidence(const Finding& finding, const Result& result) {
-  std::vector<EvidenceLine> lines;
-  if (finding.input_error == 0) {
-    lines.push_back({"inputs", "are identical"});
-  } else if (!std::isnan(finding.input_error)) {
-    lines.push_back(
-        {"inputs", Format("differ by {}, which {} explains", ErrorText(finding.input_error), Rounding(result))});
-  }
-  const bool measured = finding.error > 0 && finding.pattern != Pattern::kNonFinite;
-  lines.push_back({finding.label, measured ? ErrorAgainstExpected(finding) : finding.particulars});
-  if (measured && !finding.particulars.empty()) lines.push_back({"pattern", finding.particulars});
-  return lines;
-}
-
-std::string Explanation(const Finding& finding, const Result& result) {
-  std::string text;
-  for (const EvidenceLine& line : Evidence(finding, result)) {
-    text += Format("{}{} {}", text.empty() ? "" : "; ", line.label, line.text);
-  }
-  return text;
 }
 
 }  // namespace opdiff

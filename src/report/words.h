@@ -2,7 +2,6 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "compare/result.h"
 
@@ -11,6 +10,8 @@ namespace opdiff {
 
 std::string_view Name(Verdict verdict);
 std::string_view Name(Pattern pattern);
+std::string_view Name(Cause cause);
+std::string_view Name(PairReason reason);
 std::string_view Name(State state);
 
 // A relative error to two digits: "8.4%", "0.021%", "3.1e-07".
@@ -19,13 +20,10 @@ std::string ErrorText(double error);
 // "Different: 1 of 412 operators introduces an error."
 std::string Headline(const Result& result);
 
-struct EvidenceLine {
-  std::string label;
-  std::string text;
-};
-std::vector<EvidenceLine> Evidence(const Finding& finding, const Result& result);
+// "bfloat16 rounding", or whatever else explains the errors of this comparison.
+std::string Rounding(const Result& result);
 
-// The evidence as prose.
-std::string Explanation(const Finding& finding, const Result& result);
+// "8.4" or "1,234".
+std::string TwoDigits(double number);
 
 }  // namespace opdiff

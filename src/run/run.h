@@ -48,7 +48,7 @@ struct Frame {
 using CallSite = std::vector<Frame>;
 
 // What a run holds for each tensor, from least to most.
-enum class Detail : uint8_t { kStructure, kStatistics, kChecksums, kElements };
+enum class Detail : uint8_t { kStatistics, kChecksums, kElements };
 
 // One process's execution of one step. An operator is listed when it ends, so a module follows what it encloses.
 class Run {

@@ -1,0 +1,96 @@
+#include "compare/doubts.h"
+
+#include <map>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "diagnose/quantization.h"
+
+namespace opdiff {
+namespace {
+
+enum class Doubt : uint8_t { kCloseCall, kPassing, kChecksum, kUnverified, kArgument, kAfterIgnored, kReshaped };
+
+std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t index) {
+  const ValuePair& pair = runs.pairing.values[index];
+  const Assessment& assessment = diagnosis.values[index];
+  const Replay* replay = diagnosis.evidence.ReplayOf(index);
+  const bool unblamed = assessment.state == State::kTargetOnly || assessment.state == State::kRounding;
+  if (replay != nullptr && replay->Failed() && !replay->verified && unblamed) return Doubt::kUnverified;
+  if (!pair.Whole()) return std::nullopt;
+  if (assessment.reason == Reason::kCloseCall) return Doubt::kCloseCall;
+  if (assessment.reason == Reason::kPassing) return Doubt::kPassing;
+  if (assessment.reason == Reason::kNoEffect && diagnosis.findings.empty()) return Doubt::kArgument;
+  if (assessment.reason == Reason::kAfterIgnored) return Doubt::kAfterIgnored;
+  if (assessment.state > State::kRounding || !pair.target->IsTensor()) return std::nullopt;
+  if (runs.measurements.basis == Detail::kChecksums && assessment.state == State::kRounding &&
+      pair.target->dtype() == pair.golden->dtype()) {
+    return Doubt::kChecksum;
+  }
+  const bool reshaped = pair.target->signature->shape != pair.golden->signature->shape &&
+                        !SameSqueezed(pair.target->shape(), pair.golden->shape());
+  return reshaped && runs.pairing.ops[pair.target->op].reason < PairReason::kFused ? std::optional(Doubt::kReshaped)
+                                                                                   : std::nullopt;
+}
+
+std::string Word(Doubt doubt, const ValuePair& pair) {
+  switch (doubt) {
+    case Doubt::kCloseCall:
+      return "rounding seems to have tipped a discrete choice, such as a route or an index. What follows may differ "
+             "for "
+             "that reason alone, so it is judged only by replay; to rule that out, compute the choice in float32";
+    case Doubt::kPassing:
+      return "its statistics are beyond what is expected, but the next tensors agree again, so it is taken for "
+             "rounding; "
+             "to be sure, dump that operator with task \"tensor\"";
+    case Doubt::kChecksum:
+      return "the checksums differ, but the statistics agree within rounding. To tell rounding from a fault, dump from "
+             "there on with task \"tensor\"; to demand equal bits, add --exact";
+    case Doubt::kUnverified:
+      return "it does not match our formula for it, but the golden has no such record to check the formula on, and "
+             "what "
+             "follows agrees";
+    case Doubt::kArgument:
+      return Format("is {}, against {} in the golden, with no effect that shows", pair.target->scalar.ToString(),
+                    pair.golden->scalar.ToString());
+    case Doubt::kAfterIgnored:
+      return "it is beyond rounding after an ignored operator that is too, so it is judged only on its own evidence";
+    default:
+      return Format("has shape {}, against {} in the golden, and is compared in flat order",
+                    ShapeText(pair.target->shape()), ShapeText(pair.golden->shape()));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagnosis, const Settings& settings) {
+  std::vector<std::string> warnings;
+  const Evidence& evidence = diagnosis.evidence;
+  if (!settings.quantized && evidence.quantization_noise > 0) {
+    const std::string weights =
+        evidence.quantization == Quantization::kNone ? "" : Format("{} weights", Name(evidence.quantization));
+    const std::string_view activations = !evidence.quantized_activations ? ""
+                                         : weights.empty()               ? "activations"
+                                                                         : " and activations";
+    warnings.push_back(Format(
+        "the target looks quantized on purpose ({}{}), so that noise is expected; if it is not, add --quantized none",
+        weights, activations));
+  }
+  struct Occurrences {
+    size_t first;
+    uint64_t more;
+  };
+  std::map<Doubt, Occurrences> seen;
+  for (size_t index = 0; index < diagnosis.values.size(); ++index) {
+    const std::optional<Doubt> doubt = DoubtOf(runs, diagnosis, index);
+    if (doubt && !seen.try_emplace(*doubt, Occurrences{index, 0}).second) ++seen[*doubt].more;
+  }
+  for (const auto& [doubt, where] : seen) {
+    const ValuePair& pair = runs.pairing.values[where.first];
+    warnings.push_back(Format("{}{}: {}", runs.target.NameOf(*pair.target),
+                              where.more > 0 ? Format(" (and {} more)", Grouped(where.more)) : "", Word(doubt, pair)));
+  }
+  return warnings;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,95 @@
+#include "diagnose/evidence.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "diagnose/difference.h"
+#include "diagnose/quantization.h"
+#include "diagnose/replay/replayer.h"
+#include "opdiff/error.h"
+#include "tensor/decode.h"
+
+namespace opdiff {
+namespace {
+
+constexpr uint64_t kBlockElements = 16 << 10;
+
+uint64_t CountOtherBits(const Tensor& target, const Tensor& golden) {
+  if (target.dtype() != golden.dtype()) return target.elements();
+  const size_t size = SizeOf(target.dtype());
+  std::vector<std::byte> a(std::min(kBlockElements, target.elements()) * size);
+  std::vector<std::byte> b(a.size());
+  uint64_t differing = 0;
+  for (uint64_t first = 0; first < target.elements(); first += kBlockElements) {
+    const size_t count = std::min(kBlockElements, target.elements() - first);
+    target.Read(first, count, a.data());
+    golden.Read(first, count, b.data());
+    if (std::memcmp(a.data(), b.data(), count * size) == 0) continue;
+    for (size_t i = 0; i < count; ++i) differing += std::memcmp(&a[i * size], &b[i * size], size) != 0 ? 1 : 0;
+  }
+  return differing;
+}
+
+uint64_t CountNotClose(const Tensor& target, const Tensor& golden, double rtol, double atol) {
+  const auto part = [](const Tensor& tensor, const std::vector<double>& numbers, size_t i, size_t which) {
+    return IsComplex(tensor.dtype()) ? numbers[2 * i + which] : which == 0 ? numbers[i] : 0;
+  };
+  const auto modulus = [](double real, double imaginary) {
+    return imaginary == 0 ? std::abs(real) : std::hypot(real, imaginary);
+  };
+  uint64_t outside = 0;
+  for (uint64_t first = 0; first < target.elements(); first += kBlockElements) {
+    const size_t count = std::min(kBlockElements, target.elements() - first);
+    const std::vector<double> t = ReadNumbers<double>(target, first, count);
+    const std::vector<double> g = ReadNumbers<double>(golden, first, count);
+    for (size_t i = 0; i < count; ++i) {
+      if (BothMasks(part(target, t, i, 0), part(golden, g, i, 0))) continue;
+      const double distance =
+          modulus(part(target, t, i, 0) - part(golden, g, i, 0), part(target, t, i, 1) - part(golden, g, i, 1));
+      outside += distance > atol + rtol * modulus(part(golden, g, i, 0), part(golden, g, i, 1)) ? 1 : 0;
+    }
+  }
+  return outside;
+}
+
+uint64_t CountOutside(const MeasuredRuns& runs, const ValuePair& pair, const Metrics& metrics,
+                      const Tolerance& tolerance) {
+  if (tolerance.exact && !metrics.Identical()) return metrics.differing + metrics.nonfinite_mismatches;
+  if (!tolerance.exact && (metrics.Identical() || (!tolerance.rtol && !tolerance.atol))) return 0;
+  try {
+    const TensorPtr target = OpenWritten(runs.target, *pair.target);
+    const TensorPtr golden = OpenWritten(runs.golden, *pair.golden);
+    return tolerance.exact ? CountOtherBits(*target, *golden)
+                           : CountNotClose(*target, *golden, tolerance.rtol.value_or(0), tolerance.atol.value_or(0));
+  } catch (const Error&) {
+    return metrics.elements;  // It was readable a moment ago, and cannot be shown to be within the tolerance now.
+  }
+}
+
+}  // namespace
+
+Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, const Selection& selection,
+                        WorkerPool& pool) {
+  Evidence evidence;
+  if (runs.measurements.basis == Detail::kElements) {
+    const Replayer replayer(runs);
+    evidence.replays.resize(runs.pairing.values.size());
+    if (!settings.tolerances.empty()) evidence.outside_tolerance.resize(runs.pairing.values.size());
+    pool.ForEach(runs.target.ops.size(), [&](size_t op) {
+      const Tolerance* tolerance = selection.ToleranceOf(op);
+      for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
+        if (pair.target == nullptr || selection.Ignored(op)) continue;
+        const size_t index = runs.pairing.IndexOf(pair);
+        if (tolerance == nullptr) {
+          evidence.replays[index] = replayer.Check(*pair.target);
+        } else if (const auto* metrics = runs.measurements.Get<Metrics>(index)) {
+          evidence.outside_tolerance[index] = CountOutside(runs, pair, *metrics, *tolerance);
+        }
+      }
+    });
+  }
+  AllowForQuantization(runs, settings.quantized, evidence);
+  return evidence;
+}
+
+}  // namespace opdiff

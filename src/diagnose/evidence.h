@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "diagnose/measurements.h"
+#include "diagnose/settings.h"
+
+namespace opdiff {
+
+// An output set against float64 arithmetic on the target's own inputs.
+struct Replay {
+  double error = 0;  // Relative L2.
+  double limit = 0;
+  double worst = 0;  // Of one element.
+  double worst_limit = 0;
+  uint32_t variant = 0;
+  bool verified = false;  // The same formula reproduces the golden.
+
+  bool Failed() const { return error > limit || worst > worst_limit; }
+};
+
+// What blame needs beyond the measurements. Plain data.
+struct Evidence {
+  // These two are by value pair, or empty.
+  std::vector<std::optional<Replay>> replays;
+  std::vector<uint64_t> outside_tolerance;  // Elements that miss the user's rtol and atol, or differ in a bit.
+
+  Quantization quantization = Quantization::kNone;
+  bool quantized_activations = false;
+  double quantization_noise = 0;      // The typical relative error of a quantized weight or layer.
+  std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
+
+  const Replay* ReplayOf(size_t pair) const { return replays.empty() || !replays[pair] ? nullptr : &*replays[pair]; }
+};
+
+Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, const Selection& selection,
+                        WorkerPool& pool);
+
+}  // namespace opdiff

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+
+#include "diagnose/diagnosis.h"
+
+namespace opdiff {
+
+// A difference held against its limit. From statistics, it is the one that comes closest to its own.
+struct Gauge {
+  double error = 0;
+  double expected = 0;
+  bool stray = false;  // One element is far off, although the whole is within the limit.
+
+  bool Within() const { return error <= expected && !stray; }
+};
+
+// What may have happened to an error on its way to a tensor.
+struct Allowance {
+  bool several_operators = false;  // Code that was not dumped.
+  double input_error = 0;
+  double jumps = 0;  // How much to allow for elements that crossed a threshold: 0, or a factor.
+};
+
+// The error that the run so far explains.
+class Expectation {
+ public:
+  Expectation(const MeasuredRuns& runs, const Evidence& evidence, std::optional<DType> precision,
+              const History& history);
+
+  Gauge OfActivation(size_t op, const ValuePair& pair, const Difference& difference, const Allowance& allowance) const;
+  // Accumulated error is no excuse for a weight. Only training, or quantization, is.
+  Gauge OfWeight(const ValuePair& pair, const Difference& difference) const;
+
+  void Accept(size_t op, const Difference& difference);
+  // The relative L2 error of the worst tensor so far, plus a rounding.
+  double Level() const;
+  double baseline() const { return baselines_[0]; }
+
+ private:
+  double Baseline(size_t op, size_t kind) const;
+
+  const MeasuredRuns& runs_;
+  const Evidence& evidence_;
+  double type_floor_;
+  double floor_;              // With any quantization noise.
+  double trained_error_ = 0;  // These two are 0 in the first step.
+  double drift_ = 0;          // The typical distance of a weight from the golden's.
+  // From statistics there are three: for the extremes, the mean and the norm. Otherwise only the first counts.
+  std::array<double, 3> baselines_{};
+  double forward_level_ = 0;
+  double spike_ = 0;  // An accepted error too large for the baseline. It counts for a while.
+  size_t spike_op_ = 0;
+};
+
+}  // namespace opdiff

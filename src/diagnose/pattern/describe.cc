@@ -1,0 +1,151 @@
+#include "diagnose/pattern/describe.h"
+
+#include <cmath>
+#include <map>
+
+#include "base/format.h"
+#include "diagnose/finding.h"
+#include "diagnose/pattern/shapes.h"
+#include "diagnose/replay/replayer.h"
+#include "diagnose/rounding.h"
+#include "opdiff/error.h"
+
+namespace opdiff {
+namespace {
+
+using pattern::Description;
+using pattern::Found;
+using pattern::Subject;
+using replay::Array;
+
+// Findings beyond these many are not shown on the screen, or are places of one fault.
+constexpr size_t kDescribedOfAType = 4;
+constexpr size_t kDescribedInAll = 64;
+
+class Describer {
+ public:
+  explicit Describer(const MeasuredRuns& runs) : runs_(runs), replayer_(runs) {}
+
+  Found Describe(const Finding& finding) const {
+    const ValuePair& pair = runs_.pairing.values[finding.pair];
+    if (finding.from_statistics) return pattern::FromStatistics(*pair.target, *pair.golden);
+    const auto* metrics = runs_.measurements.Get<Metrics>(finding.pair);
+    // A pure scale shows in the measurements, and a large tensor need not be read again for it.
+    if (metrics != nullptr && metrics->elements > replay::kBlock && metrics->nonfinite_mismatches == 0 &&
+        !finding.replay) {
+      const pattern::Moments moments = MomentsOf(*metrics);
+      if (moments.ScaleShare() > 0.999) return pattern::ScaleOrOffset(moments);
+    }
+    const std::optional<Subject> subject = SubjectOf(finding, pair, metrics);
+    if (!subject) return std::nullopt;
+    const pattern::Survey survey = TakeSurvey(*subject);
+    Found found = NonFinite(*subject, survey);
+    if (!found) found = Outliers(*subject, survey);
+    if (!found && survey.masks_differ == 0) found = ScaleOrOffset(survey.all);
+    if (!found) found = Transposed(*subject, survey);
+    if (!found) found = Permuted(*subject, survey);
+    if (!found && pair.target->dtype()) found = Narrowed(survey, *pair.target->dtype());
+    if (!found && finding.replay) found = NarrowedOperands(*pair.target, *finding.replay);
+    if (!found) found = Region(*subject, survey);
+    return found ? *found : Unshaped(*subject, survey);
+  }
+
+ private:
+  static pattern::Moments MomentsOf(const Metrics& metrics) {
+    const double reference = metrics.golden_norm * metrics.golden_norm;
+    const double error = metrics.distance * metrics.distance;
+    return {.count = static_cast<double>(metrics.elements),
+            .error_squared = error,
+            .correlation = (metrics.target_norm * metrics.target_norm - reference - error) / 2,
+            .reference_squared = reference};
+  }
+
+  std::optional<Subject> SubjectOf(const Finding& finding, const ValuePair& pair, const Metrics* metrics) const {
+    const double norm = metrics != nullptr ? metrics->golden_norm : pair.target->statistics[kNorm].Number().value_or(0);
+    const double rms = norm / std::sqrt(static_cast<double>(pair.target->elements()));
+    if (finding.replay && finding.pattern != Pattern::kNonFinite) {
+      const std::optional<replay::Attempt> attempt =
+          replayer_.Prepare(*pair.target, {.variant = finding.replay->variant, .whole = true});
+      if (attempt && !attempt->partial && Usable(*attempt))
+        return Subject{attempt->recorded, attempt->computed, rms, finding.replay->limit};
+    }
+    if (metrics == nullptr) return std::nullopt;
+    const Array actual = Array::Of(OpenWritten(runs_.target, *pair.target)).Reshaped(pair.target->shape());
+    const Array reference = Array::Of(OpenWritten(runs_.golden, *pair.golden)).Reshaped(pair.target->shape());
+    return Subject{actual, reference, rms, std::isfinite(finding.expected_error) ? finding.expected_error : 0};
+  }
+
+  // Computes it once, since several tests read it.
+  static bool Usable(const replay::Attempt& attempt) {
+    try {
+      double first = 0;
+      attempt.computed.size() <= replay::kMaxHeld ? void(attempt.computed.Whole())
+                                                  : attempt.computed.Fill(0, 1, &first);
+      return true;
+    } catch (const replay::CannotReplay&) {
+      return false;
+    }
+  }
+
+  // Rounding an operand to b mantissa bits gives an error near 2^-b / 5. Tries the widths around that.
+  Found NarrowedOperands(const Value& output, const Replay& failed) const {
+    const Operator& forward = *replayer_.ForwardOf(runs_.target.OperatorOf(output));
+    const double norm = output.statistics[kNorm].Number().value_or(0);
+    if (!(failed.error > 1e-6 && failed.error < 0.3)) return std::nullopt;
+    const int guess = static_cast<int>(std::lround(-std::log2(5 * failed.error)));
+    std::vector<const Value*> operands = {nullptr};
+    for (const Value& value : forward.values) {
+      if (value.role != Role::kOutput && value.shape().size() >= 2 && operands.size() < 4) operands.push_back(&value);
+    }
+    for (const int bits : {guess, guess + 1, guess + 2, guess - 1, guess + 3}) {
+      for (size_t i = 0; bits > 0 && i < 2 * operands.size(); ++i) {
+        const Value* operand = operands[i / 2];
+        const auto attempt = replayer_.Prepare(
+            output, {.variant = failed.variant, .mantissa_bits = bits, .rounded = operand, .truncates = i % 2 == 1});
+        const double most_left =
+            std::max(std::sqrt(1 - pattern::kExplained) * failed.error, std::min(failed.limit, failed.error / 2));
+        const auto residual = attempt ? Evaluate(*attempt, 2 * most_left * norm) : std::nullopt;
+        if (!residual || residual->error > most_left) continue;
+        return Description{Pattern::kPrecision,
+                           Format("lower precision: it is right if {} first {} to {}",
+                                  operand == nullptr ? "its operands are" : Label(forward, *operand) + " is",
+                                  i % 2 == 1 ? "cut" : "rounded", pattern::FormatWithBits(bits))};
+      }
+    }
+    return std::nullopt;
+  }
+
+  const MeasuredRuns& runs_;
+  const Replayer replayer_;
+};
+
+}  // namespace
+
+void DescribePatterns(const MeasuredRuns& runs, Diagnosis& diagnosis, WorkerPool& pool) {
+  std::vector<Finding*> chosen;
+  std::map<std::pair<std::string_view, Cause>, size_t> seen;
+  for (Finding& finding : diagnosis.findings) {
+    const bool has_tensors = finding.replay || !std::isnan(finding.error);
+    if (has_tensors && finding.cause != Cause::kTolerance && chosen.size() < kDescribedInAll &&
+        ++seen[{finding.op_type, finding.cause}] <= kDescribedOfAType) {
+      chosen.push_back(&finding);
+    }
+  }
+  if (chosen.empty()) return;
+  const Describer describer(runs);
+  pool.ForEach(chosen.size(), [&](size_t index) {
+    Finding& finding = *chosen[index];
+    try {
+      const Found found = describer.Describe(finding);
+      if (!found) return;
+      finding.particulars = found->particulars;
+      if (finding.pattern == Pattern::kOther && finding.cause != Cause::kRandomness) finding.pattern = found->pattern;
+    } catch (const replay::CannotReplay&) {
+      // The finding stands without a pattern.
+    } catch (const Error&) {
+      // Likewise, if a file has gone since it was measured.
+    }
+  });
+}
+
+}  // namespace opdiff

@@ -1,0 +1,151 @@
+#include "diagnose/quantization.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/nature.h"
+#include "diagnose/rounding.h"
+#include "match/op_type.h"
+
+namespace opdiff {
+namespace {
+
+// Healthy layers reach 1.3 times the median ratio of measured to predicted noise.
+constexpr double kSpread = 2.5;
+constexpr size_t kFewestLayers = 3;
+
+// The largest error of an element, over the tensor's largest magnitude.
+double HalfStep(Quantization format) {
+  constexpr double kHalfSteps[] = {0, 1.0 / 254, 1.0 / 14, 1.0 / 28};
+  return kHalfSteps[static_cast<size_t>(format)];
+}
+
+double Median(std::vector<double> numbers) {
+  const auto middle = numbers.begin() + static_cast<ptrdiff_t>(numbers.size() / 2);
+  std::nth_element(numbers.begin(), middle, numbers.end());
+  return *middle;
+}
+
+struct Matrix {
+  size_t pair;
+  double error;
+  double peak;   // The largest error over the largest magnitude; 0 from statistics.
+  double crest;  // The largest magnitude over the root mean square.
+  bool beyond_rounding;
+};
+
+std::vector<Matrix> WeightMatrices(const MeasuredRuns& runs) {
+  std::vector<Matrix> matrices;
+  Natures natures;
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!op.Whole()) continue;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      if (!pair.Whole() || pair.target->shape().size() < 2 ||
+          !natures.Of(*op.target).IsWeight(*op.target, *pair.target))
+        continue;
+      const size_t index = runs.pairing.IndexOf(pair);
+      const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
+      const double largest = LargestMagnitude(*pair.golden);
+      const double rms = GoldenRms(pair, difference);
+      if (largest == 0 || rms == 0) continue;
+      const double peak = difference.metrics != nullptr ? difference.metrics->max_absolute_error / largest : 0;
+      matrices.push_back({index, difference.error, peak, largest / rms, difference.error > Floor(pair, difference)});
+    }
+  }
+  return matrices;
+}
+
+// Rounding to a grid has a hard bound, half a step, which nearly every matrix comes close to. Other weights, or more
+// training, would not give the same bound in every layer.
+Quantization Recognise(const std::vector<Matrix>& matrices, double run_floor) {
+  for (const Quantization format : {Quantization::kInt8, Quantization::kFloat8, Quantization::kInt4}) {
+    const auto on_grid = static_cast<size_t>(std::count_if(matrices.begin(), matrices.end(), [&](const Matrix& matrix) {
+      return matrix.beyond_rounding && matrix.peak > 0.45 * HalfStep(format) &&
+             matrix.peak < 1.05 * HalfStep(format) + run_floor;
+    }));
+    if (on_grid >= kFewestLayers && 2 * on_grid > matrices.size()) return format;
+  }
+  return Quantization::kNone;
+}
+
+// One scale for the whole matrix gives an error of step / sqrt(12); finer scales give a share of that which is much
+// the same in every layer.
+void LimitWeights(const std::vector<Matrix>& matrices, size_t pair_count, Evidence& evidence) {
+  const auto predicted = [&](const Matrix& matrix) {
+    return HalfStep(evidence.quantization) * matrix.crest / std::sqrt(3.0);
+  };
+  std::vector<double> shares;
+  std::vector<double> errors;
+  for (const Matrix& matrix : matrices) {
+    if (matrix.peak == 0 || !matrix.beyond_rounding) continue;
+    shares.push_back(matrix.error / predicted(matrix));
+    errors.push_back(matrix.error);
+  }
+  constexpr double kUsualCrest = 4;
+  const double share = shares.empty() ? 1 : Median(shares);
+  evidence.quantization_noise = errors.empty() ? predicted({.crest = kUsualCrest}) : Median(errors);
+  evidence.weight_limits.resize(pair_count);
+  for (const Matrix& matrix : matrices) {
+    evidence.weight_limits[matrix.pair] = kSpread * std::max(share * predicted(matrix), evidence.quantization_noise);
+  }
+}
+
+// The error that a linear module's output gets if its input is rounded to 255 steps over its range.
+double PredictedLayerNoise(const Operator& op, const Value& output) {
+  const Value* input = FirstTensor(op, Role::kInput);
+  const Value* weight = op.Find(Role::kParameter, "weight");
+  if (op.phase != Phase::kForward || input == nullptr || weight == nullptr || weight->shape().size() < 2) return 0;
+  const auto number = [](const Value& value, Statistic which) { return value.statistics[which].Number().value_or(0); };
+  const double step = (number(*input, kMax) - number(*input, kMin)) / 255;
+  const int64_t channels = weight->shape().size() > 2 ? weight->shape()[0]
+                           : output.shape().empty()   ? 1
+                                                      : output.shape().back();
+  const double uses = static_cast<double>(output.elements()) / static_cast<double>(channels);
+  const double noise = step / std::sqrt(12.0) * number(*weight, kNorm) * std::sqrt(uses) / number(output, kNorm);
+  return input->dtype() && IsFloat(*input->dtype()) && std::isfinite(noise) ? noise : 0;
+}
+
+void LimitLayers(const MeasuredRuns& runs, Evidence& evidence) {
+  std::vector<std::pair<Replay*, double>> layers;
+  std::vector<double> ratios;
+  std::vector<double> errors;
+  for (size_t index = 0; index < evidence.replays.size(); ++index) {
+    std::optional<Replay>& replay = evidence.replays[index];
+    const Value* output = runs.pairing.values[index].target;
+    const double predicted = replay ? PredictedLayerNoise(runs.target.OperatorOf(*output), *output) : 0;
+    if (predicted <= 0) continue;
+    layers.emplace_back(&*replay, predicted);
+    if (!replay->Failed()) continue;
+    ratios.push_back(replay->error / predicted);
+    errors.push_back(replay->error);
+  }
+  if (ratios.size() < kFewestLayers || 2 * ratios.size() <= layers.size()) return;
+  // With quantized weights any scheme is believed, from a scale for each token to 4 bits. Without, only this one.
+  const double ratio = Median(ratios);
+  const bool expected = evidence.quantization != Quantization::kNone;
+  if (expected ? ratio < 0.05 || ratio > 2 * HalfStep(evidence.quantization) * 254 + 2 : ratio < 0.7 || ratio > 1.5)
+    return;
+  evidence.quantized_activations = true;
+  evidence.quantization_noise = std::max(evidence.quantization_noise, Median(errors));
+  for (const auto& [replay, predicted] : layers) {
+    replay->limit = std::max(replay->limit, kSpread * ratio * predicted);
+    replay->worst_limit = std::max(replay->worst_limit, 4 * replay->limit);
+  }
+}
+
+}  // namespace
+
+void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, Evidence& evidence) {
+  if (stated == Quantization::kNone || (!stated && runs.measurements.basis != Detail::kElements)) return;
+  const std::vector<Matrix> matrices = WeightMatrices(runs);
+  evidence.quantization = stated ? *stated : Recognise(matrices, Floor(NarrowestFloat(runs.pairing)));
+  if (evidence.quantization != Quantization::kNone) LimitWeights(matrices, runs.pairing.values.size(), evidence);
+  LimitLayers(runs, evidence);
+}
+
+std::string_view Name(Quantization quantization) {
+  constexpr std::string_view kNames[] = {"none", "int8", "int4", "fp8"};
+  return kNames[static_cast<size_t>(quantization)];
+}
+
+}  // namespace opdiff

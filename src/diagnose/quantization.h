@@ -1,0 +1,13 @@
+#pragma once
+
+#include "diagnose/evidence.h"
+
+namespace opdiff {
+
+// Finds out whether the target is quantized on purpose, unless the user has said. If it is, widens the limits of its
+// weights and of its layers' replays to what the format's step explains.
+void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, Evidence& evidence);
+
+std::string_view Name(Quantization quantization);
+
+}  // namespace opdiff

@@ -1,0 +1,186 @@
+#include "report/evidence_lines.h"
+
+#include <cmath>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "report/words.h"
+
+namespace opdiff {
+namespace {
+
+std::string Inputs(const Finding& finding, const Result& result) {
+  if (finding.input_error == 0) return finding.from_statistics ? "have identical statistics" : "are identical";
+  if (finding.inputs_inherit)
+    return Format("differ by {}, which comes from earlier operators", ErrorText(finding.input_error));
+  if (result.by_tolerance) return Format("differ by {}, within your tolerance", ErrorText(finding.input_error));
+  return Format("differ by {}, which {} explains", ErrorText(finding.input_error), Rounding(result));
+}
+
+std::string AgainstGolden(const Finding& finding) {
+  if (std::isinf(finding.error)) return "is not zero, while the golden is all zero";
+  std::string text = "differs by " + ErrorText(finding.error);
+  if (finding.from_statistics) text += " in its statistics";
+  if (finding.expected_error == 0) return text + ", where it must be exact";
+  if (!(finding.error > finding.expected_error) || finding.inputs_inherit) return text;
+  return Format("{}, {} times the most that is expected", text, TwoDigits(finding.error / finding.expected_error));
+}
+
+std::string AgainstReplay(const Replay& replay) {
+  const bool one_element = replay.Failed() && replay.error <= replay.limit;
+  return Format("{} is {} off a float64 replay of its own inputs; rounding allows {}",
+                one_element ? "one element" : "it", ErrorText(one_element ? replay.worst : replay.error),
+                ErrorText(one_element ? replay.worst_limit : replay.limit));
+}
+
+std::string_view KernelAdvice(Pattern pattern) {
+  switch (pattern) {
+    case Pattern::kNonFinite:
+      return "look for an overflow or a division by zero in this operator; try it in float32";
+    case Pattern::kScale:
+      return "look for a wrong constant in this operator, such as a scale, a count or an epsilon";
+    case Pattern::kOffset:
+      return "look for a wrong bias, zero point or mean in this operator";
+    case Pattern::kTranspose:
+    case Pattern::kPermutation:
+      return "check the memory layout that this kernel assumes, and whether its inputs are contiguous";
+    case Pattern::kRegion:
+      return "check how this kernel handles its last tile, its padding and its mask";
+    case Pattern::kOutliers:
+      return "run it again: if the bad elements move, suspect a race or failing memory";
+    case Pattern::kPrecision:
+      return "turn off the faster, narrower mode of this kernel (TF32, HF32, a 16-bit accumulator)";
+    default:
+      return "run this operator alone on its dumped inputs, and check its formula and settings against the golden's";
+  }
+}
+
+std::string NextStep(const Finding& finding) {
+  switch (finding.cause) {
+    case Cause::kInputData:
+      return "the runs were not fed the same data: check the loader, the preprocessing and the seed";
+    case Cause::kWeight:
+      return finding.places.size() > 4
+                 ? "check that both runs load the same checkpoint; if the target is quantized, say so with --quantized"
+                 : "check how this weight is converted and loaded";
+    case Cause::kArgument:
+      return "give both runs the same setting";
+    case Cause::kRandomness:
+      return "this is randomness, not a fault of the kernel: turn off dropout and sampling (model.eval()), or fix the "
+             "seed and draw on the CPU";
+    case Cause::kShape:
+      return "check that both runs have the same batch, sequence length and configuration";
+    case Cause::kUndumpedCode:
+      return Format(
+          "the error arises in code that was not dumped{}; dump at level \"mix\" with task \"tensor\" to narrow it "
+          "down",
+          finding.seen_at.empty() && !finding.label.starts_with("output") ? ", just before this operator"
+                                                                          : ", inside this module");
+    case Cause::kKernel:
+      if (finding.communicates) return "compare the other ranks too: the error may come from one of them";
+      return finding.from_statistics ? "statistics cannot show more: dump this operator with task \"tensor\""
+                                     : std::string(KernelAdvice(finding.pattern));
+    default:
+      return "";
+  }
+}
+
+std::string_view HowPaired(PairReason reason) {
+  constexpr std::string_view kWays[] = {"",
+                                        "by name",
+                                        "as the same call of the same operator",
+                                        "as the only tensor on each side",
+                                        "by kind, shapes and place",
+                                        "by its inputs, although it ran in another order",
+                                        "as their forward records are a pair",
+                                        "as a fused and an eager form of one operator",
+                                        "by the values of their outputs"};
+  return kWays[static_cast<size_t>(reason)];
+}
+
+std::string Judgement(const Explained::Line& line, const Result& result) {
+  const Assessment& assessment = line.assessment;
+  constexpr std::string_view kStates[] = {
+      "identical",         "passed", "blamed", "inherits an error", "ignored", "not compared", "only in the target",
+      "only in the golden"};
+  std::string text(kStates[static_cast<size_t>(assessment.state)]);
+  if (!line.skip_reason.empty()) return text + ": " + line.skip_reason;
+  if (line.error > 0) text += ": differs by " + ErrorText(line.error);
+  if (line.error > 0 && assessment.expected_error > 0)
+    text += Format(", and {} allows {}", Rounding(result), ErrorText(assessment.expected_error));
+  if (assessment.reason != Reason::kNone) text += Format("; {}", Why(assessment.reason));
+  return text;
+}
+
+}  // namespace
+
+std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& result) {
+  std::vector<EvidenceLine> lines;
+  if (!finding.seen_at.empty()) lines.push_back({"seen at", finding.seen_at});
+  if (!std::isnan(finding.input_error)) lines.push_back({"inputs", Inputs(finding, result)});
+  const bool measured = finding.error > 0 && finding.pattern != Pattern::kNonFinite &&
+                        finding.cause != Cause::kTolerance &&
+                        (std::isfinite(finding.error) || !Contains(finding.particulars, "NaN"));
+  if (measured || !finding.replay)
+    lines.push_back({finding.label, measured ? AgainstGolden(finding) : finding.particulars});
+  if (finding.replay) {
+    lines.push_back({measured ? "own error" : finding.label, AgainstReplay(*finding.replay)});
+    if (!finding.replay->verified)
+      lines.push_back({"doubt", "the golden has no such operator, so our formula for it could not be checked"});
+  }
+  if ((measured || finding.replay) && !finding.particulars.empty()) lines.push_back({"pattern", finding.particulars});
+  if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op})
+    lines.push_back({"golden", Listed(finding.golden_ops)});
+  if (!finding.places.empty()) lines.push_back({"also in", Listed(finding.places, 3)});
+  if (const std::optional<Frame>& frame = finding.call_site) {
+    lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});
+  }
+  if (std::string next = NextStep(finding); !next.empty()) lines.push_back({"next", std::move(next)});
+  return lines;
+}
+
+std::string Explanation(const Finding& finding, const Result& result) {
+  std::string text;
+  for (const EvidenceLine& line : FindingLines(finding, result)) {
+    const bool is_subject =
+        line.label == "inputs" || line.label == finding.label || line.label.ends_with(" at") || line.label == "also in";
+    std::string sentence = Format("{}{} {}.", line.label, is_subject ? "" : ":", line.text);
+    if (sentence[0] >= 'a' && sentence[0] <= 'z') sentence[0] = static_cast<char>(sentence[0] - 'a' + 'A');
+    text += (text.empty() ? "" : " ") + sentence;
+  }
+  return text;
+}
+
+std::vector<EvidenceLine> ExplainedLines(const Explained& explained, const Result& result) {
+  std::vector<EvidenceLine> lines;
+  if (explained.golden_ops.empty()) {
+    lines.push_back({"unpaired", Format("the {} has no operator of this kind and shape left at this place",
+                                        explained.in_target ? "golden" : "target")});
+  } else {
+    lines.push_back({"paired", Format("with {}, {}", Listed(explained.golden_ops), HowPaired(explained.pairing))});
+  }
+  for (const Explained::Line& line : explained.lines) {
+    lines.push_back({line.label, Judgement(line, result)});
+    if (line.replay) lines.push_back({"own error", AgainstReplay(*line.replay)});
+  }
+  return lines;
+}
+
+std::string_view Why(Reason reason) {
+  constexpr std::string_view kReasons[] = {"",
+                                           "the operator computes rightly, so its inputs explain it",
+                                           "the same tensor passed earlier",
+                                           "it is zero in theory, so both sides hold only rounding noise",
+                                           "rounding tipped a discrete choice",
+                                           "it follows a discrete choice that rounding tipped",
+                                           "the tensors after it agree again",
+                                           "it is memory that nobody has written",
+                                           "it is the same thing in another form",
+                                           "it has no effect that shows",
+                                           "you asked to ignore it",
+                                           "it follows an ignored operator that differs",
+                                           "it meets your tolerance"};
+  return kReasons[static_cast<size_t>(reason)];
+}
+
+}  // namespace opdiff
