@@ -9,7 +9,17 @@
 namespace opdiff {
 namespace {
 
-enum class Doubt : uint8_t { kCloseCall, kPassing, kChecksum, kUnverified, kArgument, kAfterIgnored, kReshaped };
+enum class Doubt : uint8_t {
+  kCloseCall,
+  kPassing,
+  kAbsorbed,
+  kUnused,
+  kChecksum,
+  kUnverified,
+  kArgument,
+  kAfterIgnored,
+  kReshaped
+};
 
 std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t index) {
   const ValuePair& pair = runs.pairing.values[index];
@@ -19,6 +29,8 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
   if (replay != nullptr && replay->Failed() && !replay->verified && unblamed) return Doubt::kUnverified;
   if (!pair.Whole()) return std::nullopt;
   if (assessment.reason == Reason::kCloseCall) return Doubt::kCloseCall;
+  if (assessment.reason == Reason::kAbsorbed) return Doubt::kAbsorbed;
+  if (assessment.reason == Reason::kUnused) return Doubt::kUnused;
   if (assessment.reason == Reason::kPassing) return Doubt::kPassing;
   if (assessment.reason == Reason::kNoEffect && diagnosis.findings.empty()) return Doubt::kArgument;
   if (assessment.reason == Reason::kAfterIgnored) return Doubt::kAfterIgnored;
@@ -43,6 +55,11 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
       return "its statistics are beyond what is expected, but the next tensors agree again, so it is taken for "
              "rounding; "
              "to be sure, dump that operator with task \"tensor\"";
+    case Doubt::kAbsorbed:
+      return "it overflows float16; what follows is right all the same, but may not be on other inputs";
+    case Doubt::kUnused:
+      return "it is wholly different, but its module's result agrees, so it is taken for memory that nobody has "
+             "written";
     case Doubt::kChecksum:
       return "the checksums differ, but the statistics agree within rounding. To tell rounding from a fault, dump from "
              "there on with task \"tensor\"; to demand equal bits, add --exact";

@@ -1,6 +1,7 @@
 #include "compare/tally.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/format.h"
@@ -51,7 +52,7 @@ Reach CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& 
       if (state == State::kGoldenOnly) reach.golden_unpaired = std::max(reach.golden_unpaired, pair.golden->op);
       if (state != State::kRounding || diagnosis.values[index].reason == Reason::kZeroInTheory) continue;
       const double error = DifferenceOf(runs.pairing, runs.measurements, index).error;
-      if (error > result.largest_error) {
+      if (error > result.largest_error && std::isfinite(error)) {
         result.largest_error = error;
         largest = index;
       }

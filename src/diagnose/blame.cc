@@ -113,10 +113,11 @@ class Walk {
     if (!item.pair.HasTensor() || assessment.state == State::kNotCompared) return;
     const bool sound = assessment.state == State::kIdentical ||
                        (assessment.state == State::kRounding && assessment.reason != Reason::kAfterCloseCall &&
-                        assessment.reason != Reason::kCloseCall);
+                        assessment.reason != Reason::kCloseCall && assessment.reason != Reason::kAbsorbed);
     if (!sound || assessment.reason != Reason::kNone) notable_[item.Identity()] = assessment;
     if (item.value().role == Role::kOutput) {
       seen_output_ = true;
+      saw_choice_ = saw_choice_ || (item.Discrete() && record().input_error > 0);
       // Saved tensors have no edges. An error that one of them lacks cannot reach the next.
       if (op().kind == OpKind::kSaved && sound && item.difference.error <= expectation_.Level()) taint_.reset();
     } else if (assessment.reason != Reason::kUnwritten || !nature().IsUnwritten(op(), item.value())) {
@@ -282,9 +283,19 @@ class Walk {
     return above == kNoIndex ? SIZE_MAX : above;
   }
 
+  // Statistics do not show which of its possible values an index has, so a choice may have tipped unseen.
+  bool FollowsUnseenChoice() const {
+    const auto is_index = [](const Value& value) {
+      return value.role == Role::kInput && value.dtype() && IsExact(*value.dtype());
+    };
+    return saw_choice_ && runs_.measurements.basis != Detail::kElements &&
+           std::any_of(op().values.begin(), op().values.end(), is_index);
+  }
+
   // Whether rounding upstream can have tipped the choices that this tensor holds, or that gave it its rows.
   bool IsCloseCall(const Item& item) {
     if (expectation_.baseline() == 0) return false;
+    if (FollowsUnseenChoice()) return true;
     if (!item.Discrete())
       return item.difference.kind != Kind::kNonFinite && op().phase == Phase::kForward &&
              AmongExperts(runs_.target, op()) && Floor(diagnosis_.precision) > 1e-4;
@@ -299,6 +310,10 @@ class Walk {
       return Assessment{gauge.expected, State::kRounding, Reason::kZeroInTheory};
     if (excuses_.OtherForm(op_, item.pair, item.difference))
       return Assessment{gauge.expected, State::kIgnored, Reason::kOtherForm};
+    if (excuses_.Absorbed(op_, item.pair, item.difference))
+      return Assessment{gauge.expected, State::kRounding, Reason::kAbsorbed};
+    if (seen_output_ && excuses_.Unused(op_, item.pair, item.difference))
+      return Assessment{gauge.expected, State::kIgnored, Reason::kUnused};
     if (item.Comparable() && excuses_.Passing(op_, gauge))
       return Assessment{gauge.expected, State::kRounding, Reason::kPassing};
     return std::nullopt;
@@ -339,6 +354,14 @@ class Walk {
     if (backward ? nature().gate : nature().steps) allowance.jumps = kSeenGate;
     if (backward && op().kind == OpKind::kModule && allowance.jumps == 0 && record().encloses)
       allowance.jumps = kUnseenGate;
+    // A weight's gradient is a long sum of terms that mostly cancel.
+    const Value* incoming = FirstTensor(op(), Role::kInput);
+    if (backward &&
+        (incoming == nullptr || item.value().shape().size() < incoming->shape().size() ||
+         nature().weight_positions != 0) &&
+        item.value().slot != "0") {
+      allowance.jumps = item.difference.metrics == nullptr ? kSeenGate : kUnseenGate;
+    }
     return expectation_.OfActivation(op_, item.pair, item.difference, allowance);
   }
 
@@ -372,9 +395,10 @@ class Walk {
       diagnosis_.values[argument_] = Report(argument, Cause::kArgument, kUnknown);
       return {gauge.expected, State::kInherited};
     }
+    const bool may_choose =
+        FollowsUnseenChoice() || (item.Discrete() ? record().input_error != 0 : op().kind == OpKind::kModule);
     if (acquitted && !item.Discrete()) return Accept(item, gauge.expected, Reason::kReplayed);
-    if (acquitted || (own_cause != Cause::kRandomness && (record().input_error != 0 || !item.Discrete()) &&
-                      (item.Discrete() || record().encloses || op().kind == OpKind::kModule) && IsCloseCall(item))) {
+    if (acquitted || (own_cause != Cause::kRandomness && may_choose && IsCloseCall(item))) {
       return Taint({gauge.expected, State::kRounding, Reason::kCloseCall});
     }
     return Report(item, own_cause, gauge.expected);
@@ -398,6 +422,7 @@ class Walk {
   size_t op_ = 0;
   size_t argument_ = SIZE_MAX;  // A scalar of the operator in hand that differs.
   bool seen_output_ = false;
+  bool saw_choice_ = false;  // An operator has made integers from floats that differ.
 };
 
 }  // namespace

@@ -62,7 +62,7 @@ struct Finding {
   std::optional<Frame> call_site;
   std::vector<std::string> places;  // Where the same fault recurs.
 
-  // Into the Pairing, while that exists.
+  // Into the Pairing. Afterwards it still orders the findings of a step.
   uint32_t pair = 0;
 };
 
@@ -85,8 +85,10 @@ enum class Reason : uint8_t {
   kZeroInTheory,  // The golden holds only rounding noise.
   kCloseCall,     // A discrete choice that rounding tipped.
   kAfterCloseCall,
-  kPassing,  // Statistics that stray, and recover at once.
+  kPassing,   // Statistics that stray, and recover at once.
+  kAbsorbed,  // An overflow that a saturating function takes back.
   kUnwritten,
+  kUnused,     // It is far off, but nothing that follows depends on it.
   kOtherForm,  // The same thing in another form, as a bool mask for an additive one.
   kNoEffect,   // An argument that changes nothing visible.
   kByUser,

@@ -64,6 +64,10 @@ bool Excuses::Recovers(size_t op) const {
         (next == op || HealthOf(next, Role::kInput, op) != Health::kSound))
       return true;
   }
+  return EnclosureAgrees(op);
+}
+
+bool Excuses::EnclosureAgrees(size_t op) const {
   for (uint32_t above = runs_.target.ops[op].parent; above != kNoIndex; above = runs_.target.ops[above].parent) {
     if (const Health health = HealthOf(above, Role::kOutput, op); health != Health::kUnseen)
       return health == Health::kSound;
@@ -99,6 +103,20 @@ bool Excuses::OtherForm(size_t op, const ValuePair& pair, const Difference& diff
   const bool own_result = !is_input && runs_.pairing.ops[op].reason < PairReason::kFused &&
                           HealthOf(op, Role::kInput, op) == Health::kSound;
   return !own_result && BuiltDifferently(op) && Recovers(op);
+}
+
+bool Excuses::Unused(size_t op, const ValuePair& pair, const Difference& difference) const {
+  constexpr double kWild = 1e15;
+  const bool floats = IsFloat(pair.target->dtype().value_or(DType::kBool));
+  if (pair.target->role != Role::kInput || !floats || !(difference.error >= 0.9)) return false;
+  const double golden_max = pair.golden->statistics[kMax].Number().value_or(0);
+  return std::abs(golden_max) < kWild ? difference.kind == Kind::kNumeric && EnclosureAgrees(op) : Recovers(op);
+}
+
+bool Excuses::Absorbed(size_t op, const ValuePair& pair, const Difference& difference) const {
+  constexpr double kLargestFloat16 = 65504;
+  return difference.kind == Kind::kNonFinite && pair.target->dtype() == DType::kFloat16 &&
+         LargestMagnitude(*pair.golden) > kLargestFloat16 * (1 - 4 * expectation_.Level()) && Recovers(op);
 }
 
 bool Excuses::Passing(size_t op, const Gauge& gauge) const {

@@ -15,6 +15,10 @@ class Excuses {
   bool ZeroInTheory(size_t op, const ValuePair& pair, const Difference& difference) const;
   // The two values are not the same tensor at all, the runs are built differently here, and what follows agrees.
   bool OtherForm(size_t op, const ValuePair& pair, const Difference& difference) const;
+  // An input is wholly different, yet its module's result agrees: a buffer that is filled before it is read.
+  bool Unused(size_t op, const ValuePair& pair, const Difference& difference) const;
+  // The golden's values lie beyond the target's type, and what follows agrees, as when tanh meets an infinity.
+  bool Absorbed(size_t op, const ValuePair& pair, const Difference& difference) const;
   // A statistic is not far over its limit, and the tensors that follow are back within theirs.
   bool Passing(size_t op, const Gauge& gauge) const;
   // The largest error among the first tensors compared after an operator.
@@ -26,6 +30,7 @@ class Excuses {
   Health HealthOf(size_t op, Role role, size_t as_of) const;
   bool BuiltDifferently(size_t op) const;
   bool Recovers(size_t op) const;
+  bool EnclosureAgrees(size_t op) const;
 
   const MeasuredRuns& runs_;
   const Expectation& expectation_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "base/format.h"
 #include "match/op_type.h"
@@ -41,15 +42,22 @@ std::string Key(const Finding& finding) {
   }
 }
 
-// A fault on one rank reaches the others through their next collective, which then only seems to be at fault.
+// A fault on one rank reaches the others through their next collective, which may not be dumped. So a finding that
+// rests on the golden alone is dropped if another rank went wrong earlier in the step.
 void DropWhatOtherRanksExplain(std::vector<Finding>& findings) {
-  std::map<std::optional<int64_t>, std::set<std::optional<int64_t>>> guilty_ranks;
+  std::stable_sort(findings.begin(), findings.end(), [](const Finding& a, const Finding& b) {
+    return std::tie(a.run.step, a.pair) < std::tie(b.run.step, b.pair);
+  });
+  std::map<std::optional<int64_t>, Finding> first_in_step;
   for (const Finding& finding : findings) {
-    if (!finding.communicates) guilty_ranks[finding.run.step].insert(finding.run.rank);
+    if (!finding.communicates) first_in_step.try_emplace(finding.run.step, finding);
   }
   std::erase_if(findings, [&](const Finding& finding) {
-    const auto& ranks = guilty_ranks[finding.run.step];
-    return finding.communicates && ranks.size() > ranks.count(finding.run.rank);
+    const auto first = first_in_step.find(finding.run.step);
+    const bool own_evidence =
+        finding.replay || (finding.cause != Cause::kKernel && finding.cause != Cause::kUndumpedCode);
+    if (own_evidence || first == first_in_step.end() || first->second.run.rank == finding.run.rank) return false;
+    return finding.communicates || first->second.pair < finding.pair;
   });
 }
 

@@ -115,6 +115,41 @@ void PairBackward(Phase phase, const std::vector<uint32_t>& target_forward, cons
   PairInOrder(target, golden, alignment);
 }
 
+bool OperandsSwapped(const Operator& target, const Operator& golden) {
+  const Value* operands[] = {target.Find(Role::kInput, "0"), target.Find(Role::kInput, "1"),
+                             golden.Find(Role::kInput, "0"), golden.Find(Role::kInput, "1")};
+  if (std::any_of(std::begin(operands), std::end(operands),
+                  [](const Value* value) { return value == nullptr || !value->IsTensor(); }))
+    return false;
+  const auto distance = [&](size_t a, size_t b) {
+    return operands[a]->elements() != operands[b]->elements()
+               ? 1
+               : FingerprintOf(operands[a]).DistanceTo(FingerprintOf(operands[b]));
+  };
+  const float straight = distance(0, 2) + distance(1, 3);
+  return straight > 1e-3F && 3 * (distance(0, 3) + distance(1, 2)) < straight;
+}
+
+void FindSwappedOperands(Alignment& alignment) {
+  PlainTypes types;
+  bool any = false;
+  for (size_t index = 0; index < alignment.partners.size(); ++index) {
+    Partner& partner = alignment.partners[index];
+    const Operator& op = alignment.target.ops[index];
+    if (partner.golden == kNoIndex || partner.reason >= PairReason::kFused || op.kind != OpKind::kCall ||
+        op.phase != Phase::kForward)
+      continue;
+    const std::string& type = types.Of(op);
+    partner.swapped = (type == "add" || type == "mul") && OperandsSwapped(op, alignment.golden.ops[partner.golden]);
+    any = any || partner.swapped;
+  }
+  const std::vector<uint32_t> forward = any ? ForwardRecords(alignment.target) : std::vector<uint32_t>();
+  for (size_t index = 0; index < forward.size(); ++index) {
+    if (forward[index] != kNoIndex && !alignment.TargetFree(static_cast<uint32_t>(index)))
+      alignment.partners[index].swapped = alignment.partners[forward[index]].swapped;
+  }
+}
+
 }  // namespace
 
 Pairing Align(const Run& target, const Run& golden) {
@@ -131,6 +166,7 @@ Pairing Align(const Run& target, const Run& golden) {
     PairBackward(Phase::kBackward, target_forward, golden_forward, alignment);
     PairBackward(Phase::kParameterGradient, target_forward, golden_forward, alignment);
   }
+  FindSwappedOperands(alignment);
   return PairValues(target, golden, alignment.partners);
 }
 

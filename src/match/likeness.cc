@@ -15,21 +15,6 @@ uint32_t Mix(uint32_t hash, uint64_t item) {
 }
 uint32_t Hash(std::string_view text) { return static_cast<uint32_t>(std::hash<std::string_view>()(text)); }
 
-Fingerprint FingerprintOf(const Value* value) {
-  constexpr double kMaskLevel = 3e4;  // A mask's depth depends on the dtype, and says nothing of the operator.
-  Fingerprint print{};
-  print.numbers.fill(std::numeric_limits<float>::quiet_NaN());
-  if (value == nullptr || value->elements() == 0) return print;
-  const bool masked = value->statistics[kMin].Number().value_or(0) <= -kMaskLevel;
-  for (size_t i = 0; i < (masked ? 1 : kStatisticCount); ++i) {
-    const std::optional<double> number = value->statistics[i].Number();
-    if (!number || !(std::abs(*number) < 1e37)) continue;
-    print.numbers[i] =
-        static_cast<float>(i == kNorm ? *number / std::sqrt(static_cast<double>(value->elements())) : *number);
-  }
-  return print;
-}
-
 // By size, so that [batch, tokens, width] fits [batch * tokens, width].
 uint32_t SizeHash(const Value* value) { return value == nullptr ? 0 : Mix(0, value->elements()); }
 
@@ -63,6 +48,21 @@ float Closeness(float distance) {
 }
 
 }  // namespace
+
+Fingerprint FingerprintOf(const Value* value) {
+  constexpr double kMaskLevel = 3e4;  // A mask's depth depends on the dtype, and says nothing of the operator.
+  Fingerprint print{};
+  print.numbers.fill(std::numeric_limits<float>::quiet_NaN());
+  if (value == nullptr || value->elements() == 0) return print;
+  const bool masked = value->statistics[kMin].Number().value_or(0) <= -kMaskLevel;
+  for (size_t i = 0; i < (masked ? 1 : kStatisticCount); ++i) {
+    const std::optional<double> number = value->statistics[i].Number();
+    if (!number || !(std::abs(*number) < 1e37)) continue;
+    print.numbers[i] =
+        static_cast<float>(i == kNorm ? *number / std::sqrt(static_cast<double>(value->elements())) : *number);
+  }
+  return print;
+}
 
 float Fingerprint::DistanceTo(const Fingerprint& other) const {
   // fmax passes over what is unknown.

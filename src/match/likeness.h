@@ -15,6 +15,8 @@ struct Fingerprint {
   float DistanceTo(const Fingerprint& other) const;
 };
 
+Fingerprint FingerprintOf(const Value* value);
+
 // What alignment knows of an operator, in a form that is cheap to compare.
 struct Traits {
   uint32_t type = 0;  // These five are hashes.

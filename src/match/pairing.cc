@@ -29,6 +29,17 @@ void PairBySlot(std::span<const Value> target, std::span<const Value> golden, st
             [](const ValuePair& a, const ValuePair& b) { return a.golden->id < b.golden->id; });
 }
 
+// The operands of a forward record, or their gradients in a backward one.
+void SwapOperands(const Operator& op, std::span<ValuePair> pairs) {
+  const Role role = op.phase == Phase::kForward ? Role::kInput : Role::kOutput;
+  const auto find = [&](std::string_view slot) {
+    return std::find_if(pairs.begin(), pairs.end(), [&](const ValuePair& pair) {
+      return pair.Whole() && pair.target->role == role && pair.target->slot == slot;
+    });
+  };
+  if (find("0") != pairs.end() && find("1") != pairs.end()) std::swap(find("0")->golden, find("1")->golden);
+}
+
 void PairFirstOutputs(const Operator& target, const Operator& golden, std::vector<ValuePair>& pairs) {
   const Value* target_output = FirstTensor(target, Role::kOutput);
   const Value* golden_output = FirstTensor(golden, Role::kOutput);
@@ -68,6 +79,8 @@ Pairing PairValues(const Run& target, const Run& golden, std::span<const Partner
          .golden = partner.golden == kNoIndex ? nullptr : &golden.ops[partner.golden],
          .first_golden = partner.first_golden,
          .reason = partner.reason});
+    if (partner.swapped)
+      SwapOperands(target.ops[index], std::span(pairing.values).subspan(pairing.ops.back().first_value));
   }
   for (size_t index = 0; index < golden.ops.size(); ++index) {
     if (!taken[index]) add({.golden = &golden.ops[index]});

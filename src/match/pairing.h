@@ -64,6 +64,7 @@ struct Partner {
   uint32_t golden = kNoIndex;
   PairReason reason = PairReason::kNone;
   uint32_t first_golden = kNoIndex;
+  bool swapped = false;  // One has a * b and the other b * a.
 };
 
 // Pairs the values of partnered operators by role and slot. `partners` has an item for each target operator.

@@ -34,7 +34,7 @@ class Describer {
     if (metrics != nullptr && metrics->elements > replay::kBlock && metrics->nonfinite_mismatches == 0 &&
         !finding.replay) {
       const pattern::Moments moments = MomentsOf(*metrics);
-      if (moments.ScaleShare() > 0.999) return pattern::ScaleOrOffset(moments);
+      if (moments.ScaleShare() > 0.999 && std::abs(moments.Factor()) > 1e-3) return pattern::ScaleOrOffset(moments);
     }
     const std::optional<Subject> subject = SubjectOf(finding, pair, metrics);
     if (!subject) return std::nullopt;
@@ -61,7 +61,9 @@ class Describer {
   }
 
   std::optional<Subject> SubjectOf(const Finding& finding, const ValuePair& pair, const Metrics* metrics) const {
-    const double norm = metrics != nullptr ? metrics->golden_norm : pair.target->statistics[kNorm].Number().value_or(0);
+    // A mask on one side only swamps that side's norm.
+    const double norm = metrics != nullptr ? metrics->golden_norm > 1e30 ? metrics->target_norm : metrics->golden_norm
+                                           : pair.target->statistics[kNorm].Number().value_or(0);
     const double rms = norm / std::sqrt(static_cast<double>(pair.target->elements()));
     if (finding.replay && finding.pattern != Pattern::kNonFinite) {
       const std::optional<replay::Attempt> attempt =

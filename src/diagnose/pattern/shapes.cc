@@ -56,10 +56,10 @@ std::vector<std::string> Confines(const Survey& survey) {
 
 std::string WhatTheyHold(const Survey& survey) {
   const Moments& bad = survey.bad;
-  if (static_cast<double>(survey.masks_differ) > bad.count) return "are masked on one side only";
-  if (static_cast<double>(survey.bad_zeros) >= 0.95 * bad.count) return "are zero";
-  if (bad.ScaleShare() >= kExplained) return Format("are {} times the right value", Factor(bad.Factor()));
-  return bad.OffsetShare() >= kExplained ? Format("are off by {:+.3g}", bad.Offset()) : "are wrong";
+  if (static_cast<double>(survey.masks_differ) > bad.count) return "masked on one side only";
+  if (static_cast<double>(survey.bad_zeros) >= 0.95 * bad.count) return "zero";
+  if (bad.ScaleShare() >= kExplained) return Format("{} times the right value", Factor(bad.Factor()));
+  return bad.OffsetShare() >= kExplained ? Format("off by {:+.3g}", bad.Offset()) : "wrong";
 }
 
 }  // namespace
@@ -131,7 +131,9 @@ Found Region(const Subject& subject, const Survey& survey) {
   std::string where;
   for (const std::string& confine : confines) where += (where.empty() ? "" : ", ") + confine;
   if (where.empty()) where = Format("{} elements", Grouped(static_cast<uint64_t>(bad)));
-  std::string text = Format("one region: {} of {} {}", where, ShapeText(subject.actual.shape()), WhatTheyHold(survey));
+  const bool singular = where.starts_with("row ") || where.starts_with("column ") || where.starts_with("index ");
+  std::string text = Format("one region: {} of {} {} {}", where, ShapeText(subject.actual.shape()),
+                            singular ? "is" : "are", WhatTheyHold(survey));
   if (text.ends_with("wrong")) text += "; the worst, " + Describe(subject, survey.worst[0]);
   return Description{Pattern::kRegion, text};
 }

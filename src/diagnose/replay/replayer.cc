@@ -17,9 +17,20 @@ using replay::Residual;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 // Long float32 sums in another order, and approximate exponentials, stay below this.
 constexpr double kLeastLimit = 4e-6;
-// One element may be off by this many times the limit of the L2 error.
-constexpr double kWorstFactor = 4;
 constexpr uint32_t kMaxVariants = 64;
+
+// One element may be off by this many times the limit of the L2 error. In a projection, large elements can cancel and
+// leave their rounding behind.
+double WorstFactor(const Attempt& attempt) { return attempt.partial ? 16 : 4; }
+
+// Some kernels sum a gradient over the batch in its own narrow type, and n roundings add up to about sqrt(n) / 2.
+double SummingFactor(const Records& records) {
+  const Value* incoming = records.backward == nullptr ? nullptr : FirstTensor(*records.backward, Role::kInput);
+  if (incoming == nullptr || records.output->shape().size() > 1) return 1;
+  return std::clamp(
+      std::sqrt(static_cast<double>(incoming->elements()) / static_cast<double>(records.output->elements())) / 2, 1.0,
+      8.0);
+}
 
 // The roundoff of the narrowest float that the operator touches, and that of its inputs alone.
 struct Roundoffs {
@@ -62,15 +73,15 @@ std::optional<Reproduction> Reproduce(const Formula& formula, const Records& rec
 
 // A product sums in a wider type and rounds once. Other formulas, and operands that are narrowed first, round on the
 // way: the golden's own error, in its own roundoffs, shows how much that is magnified.
-void SetLimits(const Records& target, const Records& golden, bool is_product, const Residual& reproduced,
+void SetLimits(const Records& target, const Records& golden, const Attempt& attempt, const Residual& reproduced,
                Replay& replay) {
   const Roundoffs own = RoundoffsOf(target);
   const double golden_roundoff = RoundoffsOf(golden).any;
   double factor = golden_roundoff < kLeastLimit ? 8 : 3;
-  if ((!is_product || own.inputs < own.any) && golden_roundoff > 0)
+  if ((!attempt.is_product || own.inputs < own.any) && golden_roundoff > 0)
     factor = std::max(factor, 2 * own.any / golden_roundoff);
   replay.limit = std::max(replay.limit, factor * reproduced.error);
-  replay.worst_limit = std::max(kWorstFactor * replay.limit, 2 * factor * reproduced.worst);
+  replay.worst_limit = std::max(WorstFactor(attempt) * replay.limit, 2 * factor * reproduced.worst);
 }
 
 // Whether the module only passes its input to its last call, and returns that call's output.
@@ -148,14 +159,15 @@ std::optional<Replay> Replayer::Check(const Value& output) const {
   if (formula == nullptr || !WorthReplaying(*target)) return std::nullopt;
 
   // An own error far below the run's precision harms nothing, even in a wider operator.
-  Replay replay{.limit = std::max({2 * RoundoffsOf(*target).any, kLeastLimit, run_floor_ / 16})};
+  Replay replay{.limit =
+                    std::max({2 * RoundoffsOf(*target).any * SummingFactor(*target), kLeastLimit, run_floor_ / 16})};
   const ValuePair& pair = runs_.pairing.values[index];
   if (metrics != nullptr) {
     const double rms = metrics->golden_norm / std::sqrt(static_cast<double>(metrics->elements));
     if (metrics->max_absolute_error <= kLeastLimit * rms) return std::nullopt;
     replay.limit += 2 * Underflow(output.dtype(), rms);
   }
-  replay.worst_limit = kWorstFactor * replay.limit;
+
   const auto record = [&](const std::optional<Residual>& residual) -> std::optional<Replay> {
     if (!residual) return std::nullopt;
     replay.error = residual->error;
@@ -165,6 +177,7 @@ std::optional<Replay> Replayer::Check(const Value& output) const {
 
   uint32_t variants = 1;
   std::optional<Attempt> attempt = replay::Prepare(*formula, *target, {}, variants);
+  if (attempt) replay.worst_limit = WorstFactor(*attempt) * replay.limit;
   const OpPair& op = runs_.pairing.ops[output.op];
   if (metrics == nullptr || op.reason >= PairReason::kFused) {
     // The golden has no such record. Only a call that states all its settings can stand alone.
@@ -189,7 +202,7 @@ std::optional<Replay> Replayer::Check(const Value& output) const {
   replay.verified = true;
   attempt = replay::Prepare(*formula, *target, {.variant = replay.variant}, variants);
   if (!attempt) return std::nullopt;
-  SetLimits(*target, *golden, attempt->is_product, reproduced->residual, replay);
+  SetLimits(*target, *golden, *attempt, reproduced->residual, replay);
   return record(Evaluate(*attempt, kNever));
 }
 
