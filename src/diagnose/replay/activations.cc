@@ -34,6 +34,7 @@ double Logarithm(double x) { return std::log(x); }
 double Sine(double x) { return std::sin(x); }
 double Cosine(double x) { return std::cos(x); }
 double Magnitude(double x) { return std::abs(x); }
+double Sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : 0; }
 double ErrorFunction(double x) { return std::erf(x); }
 
 Curve Gelu(Call& call) {
@@ -49,6 +50,12 @@ Curve LeakyRelu(Call& call) {
 Curve Elu(Call& call) {
   const double alpha = call.Number({1, "alpha"}, 1);
   return [=](double x) { return x > 0 ? x : alpha * std::expm1(x); };
+}
+
+Curve ScaledSoftplus(Call& call) {
+  const double beta = call.Number({1, "beta"}, 1);
+  const double threshold = call.Number({2, "threshold"}, 20);
+  return [=](double x) { return beta * x > threshold ? x : Softplus(beta * x) / beta; };
 }
 
 Curve HardTanh(Call& call) {
@@ -115,6 +122,7 @@ constexpr Formula kFormulas[] = {
     Adjustable<LeakyRelu>("leakyrelu"),
     Adjustable<Elu>("elu"),
     Adjustable<HardTanh>("hardtanh"),
+    Adjustable<ScaledSoftplus>("softplus"),
     Fixed<TanhGelu>("newgelu"),
     Fixed<QuickGelu>("quickgelu"),
     Fixed<Silu>("silu"),
@@ -122,7 +130,6 @@ constexpr Formula kFormulas[] = {
     Fixed<Relu6>("relu6"),
     Fixed<HardSigmoid>("hardsigmoid"),
     Fixed<HardSwish>("hardswish"),
-    Fixed<Softplus>("softplus"),
     Fixed<Mish>("mish"),
     Fixed<Negate>("neg"),
     Fixed<Square>("square"),
@@ -130,7 +137,7 @@ constexpr Formula kFormulas[] = {
     Fixed<Sine>("sin"),
     Fixed<Cosine>("cos"),
     Fixed<ErrorFunction>("erf"),
-    {"abs", Fixed<Magnitude>("").forward},
+    {"abs", Fixed<Magnitude>("").forward, [](Call& call) { return call.Gradient() * Map(call.Get(kInput), Sign); }},
     {"log", Fixed<Logarithm>("").forward, [](Call& call) { return call.Gradient() / call.Get(kInput); }},
     FromOutput<Sigmoid, SigmoidSlope>("sigmoid"),
     FromOutput<Tanh, TanhSlope>("tanh"),

@@ -7,6 +7,7 @@ namespace opdiff::replay {
 namespace {
 
 constexpr Operand kOther = {1, "other"};
+constexpr Operand kAlpha = {2, "alpha"};
 
 // The gradient of whichever operand is wanted, summed over the axes that it was broadcast along.
 Array Either(Call& call, const Array& of_input, const Array& of_other) {
@@ -14,13 +15,13 @@ Array Either(Call& call, const Array& of_input, const Array& of_other) {
   return SumTo(call.Gradient() * (call.Wants(kInput) ? of_input : of_other), call.output().shape());
 }
 
-Array Scaled(Call& call) {
-  constexpr Operand kAlpha = {2, "alpha"};
-  return call.Has(kAlpha) ? call.Get(kOther) * call.Get(kAlpha) : call.Get(kOther);
+Array Scaled(Call& call, Operand operand) {
+  return call.Has(kAlpha) ? call.Get(operand) * call.Get(kAlpha) : call.Get(operand);
 }
 
-Array Add(Call& call) { return call.Get(kInput) + Scaled(call); }
-Array Subtract(Call& call) { return call.Get(kInput) - Scaled(call); }
+Array Add(Call& call) { return call.Get(kInput) + Scaled(call, kOther); }
+Array Subtract(Call& call) { return call.Get(kInput) - Scaled(call, kOther); }
+Array SubtractFromOther(Call& call) { return call.Get(kOther) - Scaled(call, kInput); }
 Array Multiply(Call& call) { return call.Get(kInput) * call.Get(kOther); }
 
 Array Divide(Call& call) {
@@ -74,15 +75,9 @@ Array Unchanged(Call& call) { return call.Get(kInput); }
 Array UnchangedBackward(Call& call) { return call.Gradient(); }
 
 constexpr Formula kFormulas[] = {
-    {"add", Add,
-     [](Call& call) {
-       return Either(call, 1, call.Get({2, "alpha"}, 1));
-     }},
-    {"sub", Subtract,
-     [](Call& call) {
-       return Either(call, 1, -1 * call.Get({2, "alpha"}, 1));
-     }},
-    {"rsub", [](Call& call) { return call.Get(kOther) - call.Get(kInput); }},
+    {"add", Add, [](Call& call) { return Either(call, 1, call.Get(kAlpha, 1)); }},
+    {"sub", Subtract, [](Call& call) { return Either(call, 1, -1 * call.Get(kAlpha, 1)); }},
+    {"rsub", SubtractFromOther, [](Call& call) { return Either(call, -1 * call.Get(kAlpha, 1), 1); }},
     {"mul", Multiply, [](Call& call) { return Either(call, call.Get(kOther), call.Get(kInput)); }},
     {"div", Divide, DivideBackward},
     {"pow", Power, PowerBackward},

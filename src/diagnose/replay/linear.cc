@@ -74,9 +74,19 @@ constexpr Dense kLinear = {kInput, kWeight, kBias, true};
 constexpr Dense kAddmm = {{1, "mat1"}, {2, "mat2"}, kInput, false};
 constexpr Dense kGpt2Conv1D = {kInput, kWeight, kBias, false};
 
+constexpr Operand kBeta = {3, "beta"};
+constexpr Operand kAlpha = {4, "alpha"};
+
+Array Scaled(Call& call, const Array& x, Operand factor) { return call.Has(factor) ? x * call.Number(factor, 1) : x; }
+
 Array Addmm(Call& call) {
-  Require(call.Number({3, "beta"}, 1) == 1 && call.Number({4, "alpha"}, 1) == 1);
-  return kAddmm.Forward(call);
+  // With a beta of 0 the addend may be unwritten memory.
+  const Array addend = call.Number(kBeta, 1) == 0 ? 0 : Scaled(call, call.Get(kAddmm.bias), kBeta);
+  return Product(call, Scaled(call, call.Get(kAddmm.input), kAlpha), call.Get(kAddmm.weight), false, addend);
+}
+
+Array AddmmBackward(Call& call) {
+  return Scaled(call, kAddmm.Backward(call), call.Wants(kAddmm.bias) ? kBeta : kAlpha);
 }
 
 Operand SecondMatrix(const Call& call) { return {1, call.Has({1, "other"}) ? "other" : "mat2"}; }
@@ -93,8 +103,8 @@ Array MatrixProductBackward(Call& call) {
 Array BatchedAddmm(Call& call) {
   const Array product = Matmul(call.Get({1, "batch1"}), call.Get({2, "batch2"}));
   Require(Work(product, call.Get({1, "batch1"}).Length(-1)) < 1e8);
-  const double beta = call.Number({3, "beta"}, 1);
-  const Array scaled = product * call.Number({4, "alpha"}, 1);
+  const double beta = call.Number(kBeta, 1);
+  const Array scaled = Scaled(call, product, kAlpha);
   return beta == 0 ? scaled : scaled + call.Get(kInput) * beta;
 }
 
@@ -111,15 +121,15 @@ bool Fits(const Window& window, const Shape& input, const Shape& filters, const 
 
 // A module's record has no stride or padding: any usual ones that give the output's shape are candidates.
 std::vector<Window> UsualWindows(const Shape& input, const Shape& filters, const Shape& output) {
+  constexpr int kPatches = 0;  // Each axis strides by its filter's length.
   std::vector<Window> windows;
   for (const int64_t dilation : {1, 2, 4}) {
-    for (const int64_t stride :
-         {int64_t{1}, int64_t{2}, int64_t{3}, int64_t{4}, int64_t{5}, std::max<int64_t>(filters.back(), 6)}) {
+    for (const int64_t stride : {1, 2, 3, 4, 5, 6, kPatches}) {
       for (const int64_t halves : {1, 0, 2}) {
         Window window;
         for (size_t axis = 2; axis < input.size(); ++axis) {
           const size_t i = axis + 3 - input.size();
-          window.stride[i] = stride;
+          window.stride[i] = stride == kPatches ? filters[axis] : stride;
           window.dilation[i] = filters[axis] > 1 ? dilation : 1;
           window.padding[i] = dilation * (filters[axis] - 1) * halves / 2;
         }
@@ -225,7 +235,7 @@ Array EmbeddingBackward(Call& call) {
   const Array table = call.Get(kWeight);
   const Array gradient = call.Gradient();
   const auto width = static_cast<size_t>(table.Length(1));
-  const double padding = call.Number({2, "padding_idx"}, -1);
+  const double padding = call.Setting({2, "padding_idx"}, {-1, 0, 1});
   auto uses = std::make_shared<std::multimap<uint64_t, uint64_t>>();
   for (uint64_t at = 0; at < indices.size(); ++at) {
     if (indices.Whole()[at] != padding) uses->emplace(RowOf(indices, at, table), at);
@@ -241,7 +251,7 @@ Array EmbeddingBackward(Call& call) {
 
 constexpr Formula kFormulas[] = {
     {"linear", [](Call& call) { return kLinear.Forward(call); }, [](Call& call) { return kLinear.Backward(call); }},
-    {"addmm", Addmm, [](Call& call) { return kAddmm.Backward(call); }},
+    {"addmm", Addmm, AddmmBackward},
     {"matmul", MatrixProduct, MatrixProductBackward},
     {"baddbmm", BatchedAddmm},
     {"conv1d", Convolution, ConvolutionBackward},

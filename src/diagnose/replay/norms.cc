@@ -71,10 +71,19 @@ struct Norm {
 
 constexpr std::initializer_list<double> kEpsilons = {1e-5, 1e-6, 1e-12, 1e-3, 1e-7, 1e-8, 1e-4};
 
-// Over the trailing axes that the weight spans, or the last one.
+// How many elements share a mean and a variance. A module without a weight does not say, and is taken to use one axis.
+int64_t RowWidth(Call& call, const Array& x, Operand weight) {
+  if (call.Has(weight)) return static_cast<int64_t>(call.Get(weight).size());
+  const size_t axes = call.IsModule() ? 1 : std::max<size_t>(call.Integers({1, "normalized_shape"}).size(), 1);
+  Require(axes <= x.rank());
+  int64_t width = 1;
+  for (size_t axis = x.rank() - axes; axis < x.rank(); ++axis) width *= x.shape()[axis];
+  return width;
+}
+
 Norm OverRows(Call& call, Operand weight, Operand bias, double epsilon) {
   const Array x = call.Get(kInput);
-  const int64_t width = call.Has(weight) ? static_cast<int64_t>(call.Get(weight).size()) : x.Length(-1);
+  const int64_t width = RowWidth(call, x, weight);
   // ConvNeXt's kind works on the channels of an image.
   if (call.IsModule() && x.rank() == 4 && x.Length(1) == width && (x.Length(-1) != width || call.Choose(2) == 1)) {
     const Array planes = x.Reshaped({x.Length(0), width, -1});
