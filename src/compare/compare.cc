@@ -8,7 +8,7 @@
 #include "compare/doubts.h"
 #include "compare/explain.h"
 #include "compare/tally.h"
-#include "diagnose/blame.h"
+#include "diagnose/blame/blame.h"
 #include "diagnose/merge.h"
 #include "diagnose/pattern/describe.h"
 #include "match/align.h"

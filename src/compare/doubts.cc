@@ -9,6 +9,8 @@
 namespace opdiff {
 namespace {
 
+constexpr double kLargeError = 0.3;
+
 enum class Doubt : uint8_t {
   kCloseCall,
   kPassing,
@@ -18,6 +20,7 @@ enum class Doubt : uint8_t {
   kUnverified,
   kArgument,
   kAfterIgnored,
+  kLarge,
   kReshaped
 };
 
@@ -39,6 +42,9 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
       pair.target->dtype() == pair.golden->dtype()) {
     return Doubt::kChecksum;
   }
+  const bool grown = assessment.state == State::kRounding && assessment.expected_error > kLargeError &&
+                     (assessment.reason == Reason::kNone || assessment.reason == Reason::kReplayed);
+  if (grown && DifferenceOf(runs.pairing, runs.measurements, index).error > kLargeError) return Doubt::kLarge;
   const bool reshaped = pair.target->signature->shape != pair.golden->signature->shape &&
                         !SameSqueezed(pair.target->shape(), pair.golden->shape());
   return reshaped && runs.pairing.ops[pair.target->op].reason < PairReason::kFused ? std::optional(Doubt::kReshaped)
@@ -60,6 +66,9 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
     case Doubt::kUnused:
       return "it is wholly different, but its module's result agrees, so it is taken for memory that nobody has "
              "written";
+    case Doubt::kLarge:
+      return "rounding has grown past 30% here, step by step, so only replay could still find a fault; for a sharper "
+             "answer, compare in a wider type";
     case Doubt::kChecksum:
       return "the checksums differ, but the statistics agree within rounding. To tell rounding from a fault, dump from "
              "there on with task \"tensor\"; to demand equal bits, add --exact";

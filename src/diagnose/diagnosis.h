@@ -45,6 +45,7 @@ struct Finding {
   RunId run;
   std::string op;
   std::string op_type;
+  std::string module;  // Its stem, if `op` is a module.
   std::vector<std::string> golden_ops;
   std::string tensor;   // The value that shows it: "Torch.add.3.forward.output.0".
   std::string label;    // The same within its operator: "output 0".
@@ -105,7 +106,7 @@ struct Assessment {
 // What the earlier steps of a rank leave to the next.
 struct History {
   double baseline = 0;
-  bool diverged = false;
+  std::optional<Assessment> taint;  // What a value gets that is off because of those steps.
 };
 
 // The verdict on each value of two runs, and the faults among them.

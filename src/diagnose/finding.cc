@@ -89,6 +89,7 @@ Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_inde
   return {.run = runs.id,
           .op = std::string(op.target->name),
           .op_type = std::string(op.target->type),
+          .module = std::string(op.target->kind == OpKind::kModule ? op.target->stem : ""),
           .golden_ops = GoldenNames(runs.golden, op),
           .tensor = runs.target.NameOf(*shown.target),
           .label = Label(holder, *shown.target),

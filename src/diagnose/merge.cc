@@ -90,7 +90,12 @@ std::vector<Finding> MergeFindings(std::vector<Finding> findings) {
     } else if (key.starts_with("kernel") && count < kRecurring) {
       key += static_cast<char>('0' + static_cast<int>(finding.pattern));
     }
-    const auto [first, is_new] = first_with.try_emplace(key, merged.size());
+    // The gradients of a module's input and of its weights come from one kernel.
+    const std::string own_records = key.starts_with("kernel") ? "records of " + finding.module : "";
+    const auto sibling = first_with.find(own_records);
+    const auto [first, is_new] =
+        sibling != first_with.end() ? std::pair(sibling, false) : first_with.try_emplace(key, merged.size());
+    if (!own_records.empty() && !finding.module.empty()) first_with.try_emplace(own_records, first->second);
     if (is_new) {
       merged.push_back(std::move(finding));
     } else {

@@ -93,7 +93,11 @@ const Nature& Natures::Of(const Operator& op) {
 
 bool AmongExperts(const Run& run, const Operator& op) {
   for (const Operator* at = &op;; at = &run.ops[at->parent]) {
-    if (at->kind == OpKind::kModule && HasAny(Lowercase(at->stem), {"expert", "moe"})) return true;
+    // Every class of such a model may have Moe in its name, as Qwen2MoeAttention has.
+    const std::string type = Lowercase(at->type);
+    const bool routes =
+        type.ends_with("moe") || HasAny(type, {"expert", "moeblock", "moelayer"}) || Contains(at->path, "experts");
+    if (at->kind == OpKind::kModule && routes) return true;
     if (at->parent == kNoIndex) return false;
   }
 }

@@ -40,13 +40,15 @@ class Describer {
     if (!subject) return std::nullopt;
     const pattern::Survey survey = TakeSurvey(*subject);
     Found found = NonFinite(*subject, survey);
-    if (!found) found = Outliers(*subject, survey);
+    // A few huge elements can also be the tip of a region.
+    if (!found && survey.bad.count <= 2 * pattern::Survey::kWorstKept) found = Outliers(*subject, survey);
     if (!found && survey.masks_differ == 0) found = ScaleOrOffset(survey.all);
     if (!found) found = Transposed(*subject, survey);
     if (!found) found = Permuted(*subject, survey);
     if (!found && pair.target->dtype()) found = Narrowed(survey, *pair.target->dtype());
     if (!found && finding.replay) found = NarrowedOperands(*pair.target, *finding.replay);
     if (!found) found = Region(*subject, survey);
+    if (!found) found = Outliers(*subject, survey);
     return found ? *found : Unshaped(*subject, survey);
   }
 

@@ -1,10 +1,9 @@
-#include "diagnose/tolerance.h"
-
+// Judges values as the user's settings say.
 #include <cmath>
 
 #include "base/format.h"
 #include "base/text.h"
-#include "diagnose/difference.h"
+#include "diagnose/blame/judges.h"
 
 namespace opdiff {
 namespace {
@@ -23,8 +22,7 @@ bool StatisticsClose(const ValuePair& pair, double rtol, double atol) {
   return true;
 }
 
-}  // namespace
-
+// How a compared pair of tensors misses the tolerance; nothing if it meets it.
 std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evidence& evidence, size_t pair_index,
                                            const Tolerance& tolerance) {
   const ValuePair& pair = runs.pairing.values[pair_index];
@@ -55,6 +53,37 @@ std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evide
     return Format("has a cosine of {:.8g}, below the limit {}", difference.metrics->cosine, *tolerance.cosine);
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+Assessment JudgeIgnored(const Item& item, Ledger& ledger) {
+  using Kind = Difference::Kind;
+  const Assessment ignored{.state = State::kIgnored, .reason = Reason::kByUser};
+  if (item.kind() == Kind::kUnpaired || item.kind() == Kind::kSkipped || item.kind() == Kind::kIdentical ||
+      item.kind() == Kind::kScalar)
+    return ignored;
+  // Its error still reaches the operators that are judged, which must not be blamed for it.
+  const Gauge gauge =
+      ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference, {.several_operators = true});
+  if (!item.Gradual() || !gauge.Within()) return ledger.Taint(ignored);
+  ledger.Accept(item, gauge.expected);
+  return ignored;
+}
+
+Assessment JudgeByTolerance(const Item& item, const Tolerance& tolerance, Ledger& ledger) {
+  const std::optional<std::string> miss = MissedTolerance(ledger.runs(), ledger.evidence(), item.index, tolerance);
+  const double expected = tolerance.exact ? 0 : tolerance.relative_l2.value_or(kUnknown);
+  if (!miss && item.kind() == Difference::Kind::kIdentical) return {expected, State::kIdentical};
+  if (!miss) return ledger.Accept(item, expected, Reason::kTolerance);
+  // A miss is never excused, but it can be the consequence of an earlier finding.
+  const std::optional<Assessment> seen = ledger.SeenBefore(item, expected);
+  const bool after_finding = ledger.taint() && ledger.taint()->state == State::kInherited;
+  const bool is_weight = ledger.nature().IsWeight(ledger.op(), item.value());
+  if (after_finding && (!is_weight || (seen && seen->state == State::kInherited))) return {expected, State::kInherited};
+  const Assessment assessment = ledger.Report(item, Cause::kTolerance, expected);
+  if (assessment.state == State::kFaulty) ledger.last_finding().particulars = *miss;
+  return assessment;
 }
 
 }  // namespace opdiff

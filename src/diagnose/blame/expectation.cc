@@ -1,4 +1,4 @@
-#include "diagnose/expectation.h"
+#include "diagnose/blame/expectation.h"
 
 #include <algorithm>
 #include <cmath>
@@ -73,7 +73,9 @@ Expectation::Expectation(const MeasuredRuns& runs, const Evidence& evidence, std
 }
 
 double Expectation::Baseline(size_t op, size_t kind) const {
-  return std::max(baselines_[kind], op - spike_op_ <= kSpikeOperators ? spike_ : 0);
+  const auto recent = std::find_if(spikes_.begin(), spikes_.end(),
+                                   [&](const Spike& spike) { return spike.op + kSpikeOperators >= op; });
+  return std::max(baselines_[kind], recent == spikes_.end() ? 0 : recent->error);
 }
 
 double Expectation::Level() const { return baselines_[0] + floor_; }
@@ -128,9 +130,11 @@ Gauge Expectation::OfWeight(const ValuePair& pair, const Difference& difference)
 
 void Expectation::Accept(size_t op, const Difference& difference) {
   if (runs_.target.independent || runs_.golden.independent || !std::isfinite(difference.error)) return;
-  if (difference.error > kLargestBaseline && difference.error >= Baseline(op, 0)) {
-    spike_ = difference.error;
-    spike_op_ = op;
+  if (difference.error > kLargestBaseline) {
+    std::erase_if(spikes_, [&](const Spike& spike) {
+      return spike.error <= difference.error || spike.op + kSpikeOperators < op;
+    });
+    spikes_.push_back({op, difference.error});
   }
   const auto raise = [&](size_t kind, double error) {
     baselines_[kind] = std::max(baselines_[kind], std::min(error, kLargestBaseline));

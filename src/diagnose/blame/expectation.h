@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 
 #include "diagnose/diagnosis.h"
 
@@ -49,8 +50,12 @@ class Expectation {
   // From statistics there are three: for the extremes, the mean and the norm. Otherwise only the first counts.
   std::array<double, 3> baselines_{};
   double forward_level_ = 0;
-  double spike_ = 0;  // An accepted error too large for the baseline. It counts for a while.
-  size_t spike_op_ = 0;
+  // Accepted errors too large for the baseline count for a while. These are the recent ones, in falling order.
+  struct Spike {
+    size_t op;
+    double error;
+  };
+  std::deque<Spike> spikes_;
 };
 
 }  // namespace opdiff

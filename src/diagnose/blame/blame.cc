@@ -1,0 +1,54 @@
+#include "diagnose/blame/blame.h"
+
+#include "diagnose/blame/judges.h"
+#include "diagnose/rounding.h"
+
+namespace opdiff {
+namespace {
+
+using Kind = Difference::Kind;
+
+Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, const Excuses& excuses) {
+  if (selection.Ignored(ledger.index())) return JudgeIgnored(item, ledger);
+  if (item.pair.target == nullptr) return {.state = State::kGoldenOnly};
+  if (item.pair.golden == nullptr) return JudgeUnpaired(item, ledger, excuses);
+  if (item.kind() != Kind::kIdentical && item.pair.HasTensor() &&
+      ledger.nature().IsUnwritten(ledger.op(), item.value())) {
+    return {.state = State::kIgnored, .reason = Reason::kUnwritten};
+  }
+  if (item.kind() == Kind::kSkipped) return {.state = State::kNotCompared};
+  const Tolerance* tolerance = selection.ToleranceOf(ledger.index());
+  if (tolerance != nullptr && item.pair.HasTensor() &&
+      (item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric)) {
+    return JudgeByTolerance(item, *tolerance, ledger);
+  }
+  if (item.kind() == Kind::kIdentical) return {.state = State::kIdentical};
+  if (item.kind() == Kind::kScalar) return JudgeScalar(item, ledger);
+  if (ledger.op().kind == OpKind::kSaved) return JudgeSaved(item, ledger);
+  if (item.value().role == Role::kOutput) return JudgeOutput(item, ledger, excuses);
+  return ledger.nature().IsWeight(ledger.op(), item.value()) ? JudgeWeight(item, ledger, excuses)
+                                                             : JudgeInput(item, ledger, excuses);
+}
+
+}  // namespace
+
+Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history) {
+  Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()),
+                      .precision = NarrowestFloat(runs.pairing),
+                      .evidence = std::move(evidence)};
+  Ledger ledger(runs, history, diagnosis);
+  const Excuses excuses(ledger);
+  for (size_t op = 0; op < runs.pairing.ops.size(); ++op) {
+    const bool in_target = op < runs.target.ops.size();
+    if (in_target) ledger.Enter(op);
+    for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
+      const Item item(runs, pair);
+      const Assessment golden_only{.state = selection.Ignored(op) ? State::kIgnored : State::kGoldenOnly};
+      ledger.Record(item, in_target ? Judge(item, selection, ledger, excuses) : golden_only);
+    }
+  }
+  history = ledger.Close();
+  return diagnosis;
+}
+
+}  // namespace opdiff

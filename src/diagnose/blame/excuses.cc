@@ -1,0 +1,184 @@
+#include "diagnose/blame/excuses.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/rounding.h"
+
+namespace opdiff {
+namespace {
+
+using Kind = Difference::Kind;
+
+// In operators.
+constexpr size_t kNear = 16;
+constexpr size_t kRecovery = 8;
+// Types with a floor above this are the narrow ones.
+constexpr double kNarrow = 1e-4;
+
+bool IsMask(const Value& value) {
+  return value.dtype() == DType::kBool || value.statistics[kMin].Number().value_or(0) <= -1e3;
+}
+
+bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
+
+}  // namespace
+
+Excuses::Excuses(const Ledger& ledger)
+    : ledger_(ledger), runs_(ledger.runs()), golden_paired_(runs_.golden.ops.size()) {
+  for (const OpPair& op : runs_.pairing.ops) {
+    if (op.Whole()) golden_paired_[static_cast<size_t>(op.golden - runs_.golden.ops.data())] = true;
+  }
+}
+
+std::optional<Assessment> Excuses::Find(const Item& item, const Gauge& gauge) const {
+  if (ZeroInTheory(item)) return Assessment{gauge.expected, State::kRounding, Reason::kZeroInTheory};
+  if (OtherForm(item)) return Assessment{gauge.expected, State::kIgnored, Reason::kOtherForm};
+  if (Absorbed(item)) return Assessment{gauge.expected, State::kRounding, Reason::kAbsorbed};
+  if (Unused(item)) return Assessment{gauge.expected, State::kIgnored, Reason::kUnused};
+  // Statistics scatter more than errors do. A fault goes on to the next tensors, and chance does not.
+  const bool passing =
+      item.Gradual() && runs_.measurements.basis != Detail::kElements && gauge.error < 2 * gauge.expected && Recovers();
+  return passing ? std::optional(Assessment{gauge.expected, State::kRounding, Reason::kPassing}) : std::nullopt;
+}
+
+// The golden holds only the noise of terms that cancel, and the target no more than its own such noise.
+bool Excuses::ZeroInTheory(const Item& item) const {
+  const double golden_floor = Floor(item.pair.golden->dtype());
+  if (item.kind() != Kind::kNumeric || golden_floor > kNarrow) return false;
+  double scale = 0;
+  for (const ValuePair& other : runs_.pairing.ValuesOf(ledger_.pair())) {
+    if (other.Whole() && HoldsFloats(*other.golden) && !IsMask(*other.golden))
+      scale = std::max(scale, GoldenRms(other, Item(runs_, other).difference));
+  }
+  const Metrics* metrics = item.difference.metrics;
+  const double target_norm =
+      metrics != nullptr ? metrics->target_norm : item.value().statistics[kNorm].Number().value_or(0);
+  const double target_rms = target_norm / std::sqrt(static_cast<double>(item.value().elements()));
+  return golden_floor > 0 && GoldenRms(item.pair, item.difference) <= 32 * golden_floor * scale &&
+         target_rms <= 16 * ledger_.expectation().Level() * scale;
+}
+
+// The two values are not the same tensor at all, the runs are built differently here, and what follows agrees.
+bool Excuses::OtherForm(const Item& item) const {
+  const PairReason pairing = ledger_.pair().reason;
+  if (pairing == PairReason::kValues) return true;
+  if (item.kind() == Kind::kNumeric && item.difference.error < 0.5) return false;
+  const bool is_input = item.value().role == Role::kInput;
+  // A fused kernel need not return its attention weights.
+  if (item.kind() == Kind::kType)
+    return is_input ? Recovers() : HealthOf(ledger_.index(), Role::kOutput) == Health::kSound;
+  if (IsMask(item.value()) || IsMask(*item.pair.golden))
+    return (is_input || item.kind() != Kind::kNonFinite) && Recovers();
+  const bool own_result =
+      !is_input && pairing < PairReason::kFused && HealthOf(ledger_.index(), Role::kInput) == Health::kSound;
+  return item.kind() != Kind::kNonFinite && !own_result && BuiltDifferently() && Recovers();
+}
+
+// The golden's values lie beyond the target's type, and what follows agrees, as when tanh meets an infinity.
+bool Excuses::Absorbed(const Item& item) const {
+  constexpr double kLargestFloat16 = 65504;
+  return item.kind() == Kind::kNonFinite && item.value().dtype() == DType::kFloat16 &&
+         LargestMagnitude(*item.pair.golden) > kLargestFloat16 * (1 - 4 * ledger_.expectation().Level()) && Recovers();
+}
+
+// An input is wholly different, yet its module's result agrees: a buffer that is filled before it is read.
+bool Excuses::Unused(const Item& item) const {
+  constexpr double kWild = 1e15;
+  if (!ledger_.seen_output() || item.value().role != Role::kInput || !HoldsFloats(item.value()) ||
+      !(item.difference.error >= 0.9))
+    return false;
+  const bool golden_is_wild = !(std::abs(item.pair.golden->statistics[kMax].Number().value_or(0)) < kWild);
+  return golden_is_wild ? Recovers() : item.kind() == Kind::kNumeric && EnclosureAgrees();
+}
+
+bool Excuses::CloseCall(const Item& item) const {
+  const Operator& op = ledger_.op();
+  const double level = ledger_.expectation().Level();
+  const Metrics* metrics = item.difference.metrics;
+  if (ledger_.expectation().baseline() == 0 || item.kind() == Kind::kNonFinite) return false;
+  // Statistics do not show which of its possible values an index has, so a choice may have tipped unseen.
+  const auto is_index = [](const Value& value) {
+    return value.role == Role::kInput && value.dtype() && !HoldsFloats(value);
+  };
+  if (ledger_.seen_choice() && runs_.measurements.basis != Detail::kElements &&
+      std::any_of(op.values.begin(), op.values.end(), is_index))
+    return true;
+
+  const bool is_output = item.value().role == Role::kOutput;
+  if (item.Discrete()) {
+    if (is_output && ledger_.record().input_error == 0) return false;
+    if (metrics == nullptr || ledger_.nature().steps) return true;
+    return static_cast<double>(metrics->differing) <=
+           2 + static_cast<double>(metrics->elements) * std::min(0.5, 30 * level);
+  }
+  // A module that routes may not show its routes. A token that went another way leaves the error in few rows, far
+  // above the error's own root mean square.
+  const bool in_few_rows =
+      metrics == nullptr ||
+      metrics->max_absolute_error * std::sqrt(static_cast<double>(metrics->elements)) > 7 * metrics->distance;
+  return level > kNarrow && op.phase == Phase::kForward && (!is_output || op.kind == OpKind::kModule) && in_few_rows &&
+         AmongExperts(runs_.target, op);
+}
+
+Excuses::Health Excuses::HealthOf(size_t op, Role role) const {
+  Health health = Health::kUnseen;
+  for (const ValuePair& pair : runs_.pairing.ValuesOf(runs_.pairing.ops[op])) {
+    if (!pair.Whole() || pair.target->role != role || !pair.target->IsTensor() || !pair.golden->IsTensor()) continue;
+    const Item item(runs_, pair);
+    if (item.kind() == Kind::kSkipped) continue;
+    const Gauge gauge =
+        ledger_.expectation().OfActivation(ledger_.index(), pair, item.difference, {.several_operators = true});
+    if (item.kind() != Kind::kIdentical && !(item.Gradual() && gauge.Within())) return Health::kUnsound;
+    health = Health::kSound;
+  }
+  return health;
+}
+
+// Whether an operator soon turns an unsound input into sound outputs, or the enclosing module's are sound.
+bool Excuses::Recovers() const {
+  const size_t op = ledger_.index();
+  for (size_t next = op; next < std::min(runs_.target.ops.size(), op + kRecovery); ++next) {
+    if (HealthOf(next, Role::kOutput) == Health::kSound &&
+        (next == op || HealthOf(next, Role::kInput) != Health::kSound))
+      return true;
+  }
+  return EnclosureAgrees();
+}
+
+bool Excuses::EnclosureAgrees() const {
+  for (uint32_t above = ledger_.op().parent; above != kNoIndex; above = runs_.target.ops[above].parent) {
+    if (const Health health = HealthOf(above, Role::kOutput); health != Health::kUnseen)
+      return health == Health::kSound;
+  }
+  return false;
+}
+
+bool Excuses::BuiltDifferently() const {
+  const OpPair& pair = ledger_.pair();
+  if (pair.target->type != pair.golden->type) return true;
+  const auto golden = static_cast<size_t>(pair.golden - runs_.golden.ops.data());
+  for (size_t i = 0; i <= 2 * kNear; ++i) {
+    const size_t t = ledger_.index() + i - kNear;  // These wrap around before the start, and so are out of range too.
+    const size_t g = golden + i - kNear;
+    if ((t < runs_.target.ops.size() && !runs_.pairing.ops[t].Whole()) ||
+        (g < golden_paired_.size() && !golden_paired_[g]))
+      return true;
+  }
+  return false;
+}
+
+double Excuses::ErrorAfter() const {
+  double largest = 0;
+  size_t seen = 0;
+  for (size_t next = ledger_.index(); next < std::min(runs_.target.ops.size(), ledger_.index() + kNear) && seen < 2;
+       ++next) {
+    const OpPair& op = runs_.pairing.ops[next];
+    seen += op.Whole() ? 1 : 0;
+    for (const ValuePair& pair : runs_.pairing.ValuesOf(op))
+      largest = std::max(largest, Item(runs_, pair).difference.error);
+  }
+  return largest;
+}
+
+}  // namespace opdiff

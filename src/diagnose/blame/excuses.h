@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "diagnose/blame/ledger.h"
+
+namespace opdiff {
+
+// The ways in which a value of the ledger's operator can be far from the golden in a healthy run.
+class Excuses {
+ public:
+  explicit Excuses(const Ledger& ledger);
+
+  // An excuse that leaves the rest of the run under the usual rules.
+  std::optional<Assessment> Find(const Item& item, const Gauge& gauge) const;
+  // Whether rounding can have tipped the choices that this tensor holds, or that gave it its rows.
+  bool CloseCall(const Item& item) const;
+  // The largest error among the next tensors that were compared.
+  double ErrorAfter() const;
+
+ private:
+  enum class Health : uint8_t { kUnseen, kSound, kUnsound };
+
+  bool ZeroInTheory(const Item& item) const;
+  bool OtherForm(const Item& item) const;
+  bool Absorbed(const Item& item) const;
+  bool Unused(const Item& item) const;
+
+  // Of the tensors of one role of this or a later operator, by today's limit.
+  Health HealthOf(size_t op, Role role) const;
+  bool BuiltDifferently() const;
+  bool Recovers() const;
+  bool EnclosureAgrees() const;
+
+  const Ledger& ledger_;
+  const MeasuredRuns& runs_;
+  std::vector<bool> golden_paired_;
+};
+
+}  // namespace opdiff

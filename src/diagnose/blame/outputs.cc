@@ -1,0 +1,100 @@
+// Judges what comes out of an operator.
+#include <cmath>
+
+#include "base/text.h"
+#include "diagnose/blame/judges.h"
+#include "match/op_type.h"
+
+namespace opdiff {
+namespace {
+
+// A replay that the golden cannot vouch for counts only if what follows is off by about as much.
+bool ReplayConvicts(const Item& item, const Ledger& ledger, const Excuses& excuses) {
+  const Replay* replay = ledger.evidence().ReplayOf(item.index);
+  if (replay == nullptr || !replay->Failed()) return false;
+  // A backward kernel works from what its forward pass left, so a fault there excuses it.
+  if (ledger.forward_record() != nullptr && ledger.forward_record()->blamed) return false;
+  return replay->verified || excuses.ErrorAfter() > replay->error / 3;
+}
+
+// A weight's gradient is a long sum of terms that mostly cancel.
+bool IsWeightGradient(const Item& item, const Ledger& ledger) {
+  if (ledger.op().phase != Phase::kBackward) return ledger.op().phase == Phase::kParameterGradient;
+  const Value* incoming = FirstTensor(ledger.op(), Role::kInput);
+  const bool summed = incoming != nullptr && item.value().shape().size() == 1 && incoming->shape().size() > 1;
+  return summed || (ledger.nature().weight_positions != 0 && item.value().slot != "0");
+}
+
+Gauge GaugeOutput(const Item& item, const Ledger& ledger) {
+  const OpRecord& record = ledger.record();
+  const bool backward = ledger.op().phase != Phase::kForward;
+  Allowance allowance{.several_operators = record.encloses || ledger.pair().reason >= PairReason::kFused,
+                      .input_error = record.spoiled || std::isnan(record.input_error) ? 0 : record.input_error};
+  if (backward && record.encloses) allowance.jumps = kUnseenGate;
+  if (IsWeightGradient(item, ledger))
+    allowance = {true, allowance.input_error, item.difference.metrics == nullptr ? kSeenGate : kUnseenGate};
+  if (backward ? ledger.nature().gate : ledger.nature().steps) allowance.jumps = kSeenGate;
+  return ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference, allowance);
+}
+
+// Whether all that the operator works from is known to be sound, so that an earlier finding cannot be the reason.
+bool StandsAlone(const Ledger& ledger) {
+  const OpRecord& record = ledger.record();
+  if (!record.pristine || record.encloses || std::isnan(record.input_error)) return false;
+  const OpRecord* forward = ledger.forward_record();
+  return ledger.op().phase == Phase::kForward || (forward != nullptr && forward->pristine && !forward->blamed);
+}
+
+}  // namespace
+
+Assessment JudgeOutput(const Item& item, Ledger& ledger, const Excuses& excuses) {
+  const Gauge gauge = GaugeOutput(item, ledger);
+  const OpRecord& record = ledger.record();
+  const bool is_module = ledger.op().kind == OpKind::kModule;
+  const bool random = ledger.nature().DrawsNumbers(ledger.op());
+  const std::optional<Assessment> seen = ledger.SeenBefore(item, gauge.expected);
+  const bool seen_faulty = seen && seen->state == State::kInherited;
+  if (ReplayConvicts(item, ledger, excuses) && !(seen_faulty && is_module)) {
+    return ledger.Report(item, random ? Cause::kRandomness : Cause::kKernel, gauge.expected);
+  }
+  if (item.Gradual() && gauge.Within()) return ledger.Accept(item, gauge.expected);
+
+  // It is beyond rounding. Does something earlier account for that?
+  if (record.spoiled && record.spoiled->reason != Reason::kOtherForm) return Expecting(*record.spoiled, gauge.expected);
+  if (seen && (is_module || record.spoiled || !seen_faulty)) return *seen;
+  const Replay* replay = ledger.evidence().ReplayOf(item.index);
+  const bool acquitted = replay != nullptr && !replay->Failed() && item.kind() == Difference::Kind::kNumeric;
+  if (ledger.taint() && (acquitted || !StandsAlone(ledger))) return Expecting(*ledger.taint(), gauge.expected);
+  if (const auto excused = excuses.Find(item, gauge)) return *excused;
+
+  if (ledger.has_suspect()) {
+    ledger.ReportSuspect();
+    return {gauge.expected, State::kInherited};
+  }
+  if (acquitted && !item.Discrete()) return ledger.Accept(item, gauge.expected, Reason::kReplayed);
+  if (acquitted || (!random && excuses.CloseCall(item)))
+    return ledger.Taint({gauge.expected, State::kRounding, Reason::kCloseCall});
+  return ledger.Report(item,
+                       random            ? Cause::kRandomness
+                       : record.encloses ? Cause::kUndumpedCode
+                                         : Cause::kKernel,
+                       gauge.expected);
+}
+
+Assessment JudgeSaved(const Item& item, Ledger& ledger) {
+  const std::string_view name = ledger.op().name;
+  const bool is_weight = ledger.independent() && (Contains(name, "weight") || Contains(name, "bias"));
+  const Gauge gauge = is_weight ? ledger.expectation().OfWeight(item.pair, item.difference)
+                                : ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference,
+                                                                    {.several_operators = !ledger.independent()});
+  if (item.Gradual() && gauge.Within()) return ledger.Accept(item, gauge.expected);
+  return ledger.taint() ? Expecting(*ledger.taint(), gauge.expected)
+                        : ledger.Report(item, Cause::kTensor, gauge.expected);
+}
+
+Assessment JudgeUnpaired(const Item& item, Ledger& ledger, const Excuses& excuses) {
+  return ReplayConvicts(item, ledger, excuses) ? ledger.Report(item, Cause::kKernel, kUnknown)
+                                               : Assessment{.state = State::kTargetOnly};
+}
+
+}  // namespace opdiff
