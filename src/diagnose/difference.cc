@@ -9,6 +9,14 @@ namespace {
 
 using Kind = Difference::Kind;
 
+// Masks are filled with float16's lowest value, a round number or far less. Minus infinity against anything else
+// is an overflow.
+bool Overflowed(const Value& target, const Value& golden) {
+  const double golden_min = golden.statistics[kMin].Number().value_or(0);
+  return std::isinf(target.statistics[kMin].Number().value_or(0)) && golden_min < -66000 && golden_min > -1e8 &&
+         golden_min != std::round(golden_min / 1e5) * 1e5;
+}
+
 // Each statistic is set against the size of the tensor's elements, since a mean or a minimum may itself be near zero.
 Difference FromStatistics(const Value& target, const Value& golden) {
   std::array<std::optional<double>, kStatisticCount> t;
@@ -17,7 +25,7 @@ Difference FromStatistics(const Value& target, const Value& golden) {
     t[i] = target.statistics[i].Number();
     g[i] = golden.statistics[i].Number();
   }
-  const bool masked = t[kMin] && g[kMin] && BothMasks(*t[kMin], *g[kMin]);
+  const bool masked = t[kMin] && g[kMin] && BothMasks(*t[kMin], *g[kMin]) && !Overflowed(target, golden);
   const double largest = std::max(std::abs(g[kMax].value_or(0)), masked ? 0 : std::abs(g[kMin].value_or(0)));
   const double rms = g[kNorm] ? *g[kNorm] / std::sqrt(static_cast<double>(golden.elements())) : largest;
   const std::array<double, kStatisticCount> scales = {largest, largest, rms, g[kNorm].value_or(0)};
@@ -48,13 +56,13 @@ Difference FromChecksums(const Value& target, const Value& golden) {
                                                                                   : difference;
 }
 
-Difference FromElements(const Outcome& outcome) {
+Difference FromElements(const ValuePair& pair, const Outcome& outcome) {
   const Metrics* metrics = std::get_if<Metrics>(&outcome);
   if (metrics == nullptr) {
     return {.kind = Kind::kSkipped,
             .skip = std::holds_alternative<Unreadable>(outcome) ? Skip::kUnreadable : Skip::kNoFile};
   }
-  if (metrics->nonfinite_mismatches > 0) {
+  if (metrics->nonfinite_mismatches > 0 || (metrics->masked > 0 && Overflowed(*pair.target, *pair.golden))) {
     return {.kind = Kind::kNonFinite, .error = std::numeric_limits<double>::infinity(), .metrics = metrics};
   }
   return {.kind = metrics->Identical() ? Kind::kIdentical : Kind::kNumeric,
@@ -85,7 +93,7 @@ Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements
   if (pair.other_layout) return FromStatistics(target, golden);
   switch (measurements.basis) {
     case Detail::kElements:
-      return FromElements(measurements.outcomes[pair_index]);
+      return FromElements(pair, measurements.outcomes[pair_index]);
     case Detail::kChecksums:
       return FromChecksums(target, golden);
     default:

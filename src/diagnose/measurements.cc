@@ -58,8 +58,13 @@ TensorPtr OpenWritten(const Run& run, const Value& value) {
   const Value* sizes = value.role == Role::kOutput ? GroupSizes(run.OperatorOf(value)) : nullptr;
   if (sizes == nullptr || tensor->shape().empty() || tensor->elements() == 0) return tensor;
   const std::vector<double> counts = ReadNumbers<double>(*run.open(*sizes), 0, sizes->elements());
-  const double rows = std::accumulate(counts.begin(), counts.end(), 0.0);
   const auto all_rows = static_cast<uint64_t>(tensor->shape()[0]);
+  double rows = std::accumulate(counts.begin(), counts.end(), 0.0);
+  // Type 0 lists where each group ends, not its size. Where the type is not recorded, a sum that cannot be shows it.
+  const Value* type = run.OperatorOf(value).Find(Role::kInput, "group_list_type");
+  const bool cumulative =
+      type != nullptr && !type->IsNone() ? type->scalar.Number() == 0 : rows > static_cast<double>(all_rows);
+  if (cumulative && !counts.empty() && std::is_sorted(counts.begin(), counts.end())) rows = counts.back();
   if (!(rows >= 0 && rows < static_cast<double>(all_rows))) return tensor;
   const uint64_t kept = static_cast<uint64_t>(rows) * (tensor->elements() / all_rows);
   return std::make_shared<ZeroedTail>(std::move(tensor), kept);

@@ -45,6 +45,9 @@ std::string Key(const Finding& finding) {
 // A fault on one rank reaches the others through their next collective, which may not be dumped. So a finding that
 // rests on the golden alone is dropped if another rank went wrong earlier in the step.
 void DropWhatOtherRanksExplain(std::vector<Finding>& findings) {
+  const bool one_rank = std::all_of(findings.begin(), findings.end(),
+                                    [&](const Finding& finding) { return finding.run.rank == findings[0].run.rank; });
+  if (one_rank) return;
   std::stable_sort(findings.begin(), findings.end(), [](const Finding& a, const Finding& b) {
     return std::tie(a.run.step, a.pair) < std::tie(b.run.step, b.pair);
   });
@@ -54,8 +57,8 @@ void DropWhatOtherRanksExplain(std::vector<Finding>& findings) {
   }
   std::erase_if(findings, [&](const Finding& finding) {
     const auto first = first_in_step.find(finding.run.step);
-    const bool own_evidence =
-        finding.replay || (finding.cause != Cause::kKernel && finding.cause != Cause::kUndumpedCode);
+    const bool own_evidence = finding.replay || (finding.cause != Cause::kKernel &&
+                                                 finding.cause != Cause::kUndumpedCode && !finding.communicates);
     if (own_evidence || first == first_in_step.end() || first->second.run.rank == finding.run.rank) return false;
     return finding.communicates || first->second.pair < finding.pair;
   });

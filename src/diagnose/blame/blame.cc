@@ -1,5 +1,8 @@
 #include "diagnose/blame/blame.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "diagnose/blame/judges.h"
 #include "diagnose/rounding.h"
 
@@ -30,6 +33,18 @@ Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, c
                                                              : JudgeInput(item, ledger, excuses);
 }
 
+// Older dumps list a module's parameter gradients in the forward pass, long before they are computed.
+std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs) {
+  const std::vector<Operator>& ops = runs.target.ops;
+  std::vector<uint32_t> order(runs.pairing.ops.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_partition(order.begin(), order.end(), [&](uint32_t op) {
+    const bool is_gradient = op > 0 && op < ops.size() && ops[op].phase == Phase::kParameterGradient;
+    return !(is_gradient && ops[op - 1].phase == Phase::kForward && ops[op - 1].stem == ops[op].stem);
+  });
+  return order;
+}
+
 }  // namespace
 
 Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history) {
@@ -38,7 +53,7 @@ Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& se
                       .evidence = std::move(evidence)};
   Ledger ledger(runs, history, diagnosis);
   const Excuses excuses(ledger);
-  for (size_t op = 0; op < runs.pairing.ops.size(); ++op) {
+  for (const size_t op : WalkOrder(runs)) {
     const bool in_target = op < runs.target.ops.size();
     if (in_target) ledger.Enter(op);
     for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {

@@ -132,7 +132,13 @@ Assessment Ledger::Report(const Item& item, Cause cause, double expected, size_t
   Finding& finding =
       diagnosis_.findings.emplace_back(MakeFinding(runs_, runs_.pairing.ops[culprit], item.index, cause));
   finding.expected_error = item.Discrete() ? 0 : expected;
-  finding.communicates = nature().communicates;
+  // What a receive delivers shows only in the input of its first user.
+  constexpr size_t kNear = 4;
+  const bool may_be_received =
+      cause == Cause::kInputData || (cause == Cause::kUndumpedCode && item.value().role == Role::kInput);
+  for (size_t at = may_be_received ? op_ - std::min(op_, kNear) : op_; at <= op_; ++at) {
+    finding.communicates = finding.communicates || natures_.Of(runs_.target.ops[at]).communicates;
+  }
   if (item.value().role == Role::kOutput) {
     finding.input_error = record().input_error;
     finding.inputs_inherit = record().spoiled || (taint_ && !record().pristine);

@@ -21,7 +21,7 @@ constexpr uint32_t kMaxVariants = 64;
 
 // One element may be off by this many times the limit of the L2 error. In a projection, large elements can cancel and
 // leave their rounding behind.
-double WorstFactor(const Attempt& attempt) { return attempt.partial ? 16 : 4; }
+double WorstFactor(const Attempt& attempt) { return attempt.partial && attempt.is_product ? 16 : 4; }
 
 // Some kernels sum a gradient over the batch in its own narrow type, and n roundings add up to about sqrt(n) / 2.
 double SummingFactor(const Records& records) {
