@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dumps import Op, call, module, write_dump
+from dumps import Op, call, floats, module, write_dump, write_pair
 
 PLANTED = 1e-4
 ROUNDING = 4e-6
@@ -80,3 +80,19 @@ def test_a_formula_reproduces_pytorch_and_finds_a_hidden_error(opdiff, name):
             if row["dtype"] == "float32":
                 assert float(row["own_error"]) == pytest.approx(PLANTED, abs=ROUNDING)
                 assert float(row["error"]) < float(row["expected_error"])
+
+
+@pytest.mark.parametrize(
+    ("api", "inputs", "output", "doubted"),
+    [
+        ("Torch.add", [floats(1, 2), 1], floats(2, 4), True),
+        ("Torch.add", [np.array([True]), np.array([True])], np.array([True]), False),
+        ("Torch.add", [np.uint8([200]), 100], np.uint8([44]), False),
+        ("Functional.dropout", [floats(1, 2), 0.5, True], floats(2, 0), False),
+    ],
+)
+def test_a_call_that_the_golden_lacks_is_doubted_only_where_its_formula_applies(opdiff, api, inputs, output, doubted):
+    write_pair([call(api, inputs, [output]), NARROW], [NARROW])
+    outcome = opdiff.compare()
+    assert outcome.status == 0
+    assert outcome.says("does not match our formula") == doubted

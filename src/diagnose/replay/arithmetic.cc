@@ -74,6 +74,12 @@ Array GlobalAveragePool(Call& call) { return MeanTo(call.Get(kInput), call.Forwa
 Array Unchanged(Call& call) { return call.Get(kInput); }
 Array UnchangedBackward(Call& call) { return call.Gradient(); }
 
+// Only while it is switched off. A module does not say; if it is on, the golden is not reproduced.
+Array Dropout(Call& call) {
+  Require(call.IsModule() || call.Number({1, "p"}, 0.5) == 0 || call.Number({2, "training"}, 1) == 0);
+  return Unchanged(call);
+}
+
 constexpr Formula kFormulas[] = {
     {"add", Add, [](Call& call) { return Either(call, 1, call.Get(kAlpha, 1)); }},
     {"sub", Subtract, [](Call& call) { return Either(call, 1, -1 * call.Get(kAlpha, 1)); }},
@@ -84,8 +90,7 @@ constexpr Formula kFormulas[] = {
     {"sum", Sum, SumBackward},
     {"mean", Mean, MeanBackward},
     {"adaptiveavgpool2d", GlobalAveragePool},
-    // While it is switched off. Otherwise the golden is not reproduced, and the formula is dropped.
-    {"dropout", Unchanged, UnchangedBackward},
+    {"dropout", Dropout, UnchangedBackward},
     {"identity", Unchanged, UnchangedBackward},
     {"flatten", Unchanged, UnchangedBackward},
     {"clone", Unchanged, UnchangedBackward},

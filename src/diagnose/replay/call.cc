@@ -19,6 +19,13 @@ int64_t ToInteger(double number) {
   return static_cast<int64_t>(number);
 }
 
+// PyTorch also accepts NumPy's word for an axis, and MindSpore has only that.
+std::string_view Keyword(const Operator& op, std::string_view name) {
+  const bool respelled =
+      name == "dim" && (op.Find(Role::kInput, "axis") != nullptr || op.Find(Role::kInput, "axis.0") != nullptr);
+  return respelled ? "axis" : name;
+}
+
 }  // namespace
 
 Call::Call(const Records& records, const Manner& manner) : records_(records), manner_(manner) {
@@ -47,7 +54,7 @@ const Value* Call::Find(Operand operand) const {
       found = found != nullptr ? found : op.Find(Role::kParameter, name);
     if (found == nullptr && operand.position == 0) found = FirstTensor(op, Role::kInput);
   } else {
-    found = op.Find(Role::kInput, operand.name);
+    found = op.Find(Role::kInput, Keyword(op, operand.name));
     if (found == nullptr) found = op.Find(Role::kInput, std::to_string(operand.position));
   }
   return found != nullptr && found->IsNone() ? nullptr : found;
@@ -91,7 +98,8 @@ std::string_view Call::Text(Operand operand, std::string_view fallback) const {
 std::vector<int64_t> Call::Integers(Operand operand) const {
   if (Has(operand)) return {Integer(operand, 0)};
   std::vector<int64_t> integers;
-  for (const std::string& list : {std::string(operand.name), std::to_string(operand.position)}) {
+  for (const std::string& list :
+       {std::string(Keyword(*records_.forward, operand.name)), std::to_string(operand.position)}) {
     while (const Value* item = records_.forward->Find(Role::kInput, Format("{}.{}", list, integers.size()))) {
       Require(item->scalar.Number().has_value());
       integers.push_back(ToInteger(*item->scalar.Number()));
@@ -134,6 +142,9 @@ int64_t Call::Buckets(int64_t length, double work, uint64_t held) {
 }
 
 Array Call::RecordedOutput() const {
+  // Arithmetic in these types saturates or wraps around in everyday use.
+  const std::optional<DType> dtype = output().dtype();
+  Require(dtype != DType::kBool && dtype != DType::kUInt8 && dtype != DType::kInt8);
   const Array recorded = Open(records_.output);
   return view_ ? view_(recorded) : recorded;
 }

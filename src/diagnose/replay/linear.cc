@@ -221,18 +221,27 @@ uint64_t RowOf(const Array& indices, uint64_t at, const Array& table) {
   return static_cast<uint64_t>(index);
 }
 
+// The indices and the table. torch.embedding takes the table first.
+std::pair<Operand, Operand> EmbeddingOperands(const Call& call) {
+  if (IsExact(call.TypeOf(kInput).value_or(DType::kFloat32))) return {kInput, kWeight};
+  Require(!call.IsModule());
+  return {{1, "indices"}, {0, "weight"}};
+}
+
 Array Embedding(Call& call) {
-  const Array indices = call.Get(kInput);
-  const Array table = call.Get(kWeight).Reshaped({call.Get(kWeight).Length(0), -1});
+  const auto [input, weight] = EmbeddingOperands(call);
+  const Array indices = call.Get(input);
+  const Array table = call.Get(weight).Reshaped({call.Get(weight).Length(0), -1});
   const auto width = static_cast<uint64_t>(table.Length(1));
   return GatherRows(table, {static_cast<int64_t>(indices.size()), table.Length(1)}, 1,
                     [=](uint64_t row) { return RowOf(indices, row, table) * width; });
 }
 
 Array EmbeddingBackward(Call& call) {
-  Require(call.Wants(kWeight));
-  const Array indices = call.Get(kInput);
-  const Array table = call.Get(kWeight);
+  const auto [input, weight] = EmbeddingOperands(call);
+  Require(call.Wants(weight));
+  const Array indices = call.Get(input);
+  const Array table = call.Get(weight);
   const Array gradient = call.Gradient();
   const auto width = static_cast<size_t>(table.Length(1));
   const double padding = call.Setting({2, "padding_idx"}, {-1, 0, 1});

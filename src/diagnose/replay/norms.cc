@@ -135,10 +135,17 @@ Norm GroupNorm(Call& call) {
 Norm BatchNorm(Call& call) {
   const Array x = call.Get(kInput);
   const int64_t channels = x.Length(1);
-  Norm norm{x.Reshaped({x.Length(0), channels, -1}), {1, channels, 1}, {channels, 1}, {3, "weight"}, {4, "bias"},
+  // torch.batch_norm has one argument more than its functional form, and the weights before the statistics.
+  const int weights = call.Has({8, "cudnn_enabled"}) ? 1 : 3;
+  const int statistics = 4 - weights;
+  Norm norm{x.Reshaped({x.Length(0), channels, -1}),
+            {1, channels, 1},
+            {channels, 1},
+            {weights, "weight"},
+            {weights + 1, "bias"},
             call.Setting({7, "eps"}, {1e-5, 1e-3})};
   if (!call.IsModule() && call.Number({5, "training"}, 0) == 0) {
-    norm.stored.emplace(call.Get({1, "running_mean"}), call.Get({2, "running_var"}));
+    norm.stored.emplace(call.Get({statistics, "running_mean"}), call.Get({statistics + 1, "running_var"}));
   }
   return norm;
 }

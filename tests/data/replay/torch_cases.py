@@ -139,6 +139,7 @@ def arithmetic() -> None:
         call(f"Torch.{api}", positive(3))
         call(f"Torch.{api}", positive(2, 3, 4), -1, keepdim=True)
         call(f"Tensor.{api}", positive(2, 3, 4), dim=[0, 2])
+        call(f"Tensor.{api}", positive(3, 2, 3), axis=(0, 1))
     call("Functional.adaptive_avg_pool2d", fixed(2, 2, 3, 3), 1)
     call("Functional.dropout", free(2, 3), 0.5, False)
     call("Torch.clone", free(2, 3))
@@ -165,6 +166,7 @@ def products() -> None:
     tokens = torch.tensor([[1, 0, 4], [4, 2, 0]])
     call("Functional.embedding", tokens, free(5, 3))
     call("Functional.embedding", tokens, free(5, 3), 0)
+    call("Torch.embedding", free(5, 3), tokens)
     module(nn.Embedding(5, 3), tokens)
     module(nn.Embedding(5, 3, padding_idx=0), tokens)
 
@@ -206,6 +208,7 @@ def norms() -> None:
     for training in (False, True):
         statistics = fixed(3), positive(3).detach()
         call("Functional.batch_norm", free(2, 3, 4), *statistics, free(3), free(3), training, 0.0, 1e-2)
+        call("Torch.batch_norm", free(2, 3, 4), free(3), free(3), *statistics, training, 0.0, 1e-2, False)
     for layer in (nn.LayerNorm(6), nn.LayerNorm(6, 1e-12), nn.LayerNorm(6, elementwise_affine=False), nn.RMSNorm(6)):
         module(layer, faint(3, 6))
     for name in ("LlamaRMSNorm", "T5LayerNorm"):
@@ -279,6 +282,7 @@ def selections() -> None:
     call("Torch.topk", tied(), k=2, dim=0, largest=False, sorted=False)
     call("Torch.sort", tied())
     call("Torch.sort", tied(), 0, True)
+    call("Torch.sort", tied(), axis=0)
     call("Torch.argsort", tied(), descending=True)
 
 
