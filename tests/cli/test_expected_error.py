@@ -133,6 +133,7 @@ def test_memory_that_nobody_has_written_is_no_fault(opdiff, filler):
 @pytest.mark.parametrize(
     ("list_type", "group_list"),
     [
+        (0, [5, 12]),  # Where each group ends.
         (1, [5, 7]),  # How many rows each has.
     ],
 )
@@ -168,6 +169,7 @@ def test_dropout_is_reported_once_as_randomness_with_the_remedy(opdiff):
     [
         ("tanh", np.tanh, "rounding"),
         ("abs", np.abs, "different"),
+        ("neg", np.negative, "different"),
     ],
 )
 def test_a_float16_overflow_is_a_fault_unless_it_is_absorbed(opdiff, api, formula, verdict):
