@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,11 +10,32 @@
 
 namespace opdiff::msprobe {
 
+// The version of msprobe whose columns, row names and rules a table follows.
+enum class Edition : uint8_t { k1, k8, k26 };
+
 struct CompareFlags {
   Path target;
   Path golden;
   Path output = "output";
   size_t threads = 0;
+
+  bool fuzzy = false;
+  // Nothing without the flag; an empty path where the flag came without a file.
+  std::optional<Path> data_mapping;
+  std::optional<Path> cell_mapping;
+  std::optional<Path> api_mapping;
+  std::optional<Path> layer_mapping;
+  bool diff_analyze = false;
+  Path right_matmul;  // Empty without the flag.
+
+  Edition edition = Edition::k26;
+  bool xlsx = false;
+  bool tensor_log = false;
+  // Only the older command line changes these.
+  bool stack_column = true;
+  Path stack_file;  // Empty for the one beside the target.
+  bool advisor = false;
+  bool highlight = false;
 };
 
 // Parses what follows "msprobe". Nothing means that help was asked for. Throws Error for a mistake, and for any

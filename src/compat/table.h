@@ -2,8 +2,13 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "compare/measured_runs.h"
+#include "compat/flags.h"
 
 namespace opdiff::msprobe {
 
@@ -16,7 +21,21 @@ struct TableCounts {
   TableCounts& operator+=(const TableCounts& other);
 };
 
+struct TableOutputs {
+  std::vector<Path> parts;  // The table: one file, unless a long CSV was split.
+  Path advice;              // Empty without the advisor.
+  TableCounts counts;
+};
+
+// Receives whole lines for the screen, in order and one call at a time.
+using Log = std::function<void(std::string_view lines)>;
+
+// Whether WriteOutputs would replace a file. `stem` is a name without its suffix: "compare_result_rank0_TIME".
+bool OutputsExist(const Path& folder, const std::string& stem);
+
 // Writes msprobe's table for two runs: a row for each of the target's values, then those that only the golden has.
-TableCounts WriteTable(const MeasuredRuns& runs, const Path& path, WorkerPool& pool);
+// Writes the advisor's file and the log of rows too, where the flags ask for them.
+TableOutputs WriteOutputs(const MeasuredRuns& runs, const CompareFlags& flags, const Path& folder,
+                          const std::string& stem, WorkerPool& pool, const Log& log);
 
 }  // namespace opdiff::msprobe
