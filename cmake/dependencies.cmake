@@ -16,6 +16,19 @@ function(opdiff_find_header header package)
   file(CREATE_LINK ${${variable}}/${folder} ${PROJECT_BINARY_DIR}/headers/${folder} SYMBOLIC)
 endfunction()
 
+# Defines the target opdiff_NAME. The archive comes first, so that the program runs where the library is not installed.
+function(opdiff_find_library name package)
+  string(TOUPPER "OPDIFF_${name}" prefix)
+  find_library(${prefix}_LIBRARY NAMES lib${name}.a ${name})
+  find_path(${prefix}_INCLUDE ${name}.h)
+  if(NOT ${prefix}_LIBRARY OR NOT ${prefix}_INCLUDE)
+    message(FATAL_ERROR "lib${name} was not found. Install ${package}, or run ./dev build.")
+  endif()
+  add_library(opdiff_${name} UNKNOWN IMPORTED)
+  set_target_properties(opdiff_${name} PROPERTIES IMPORTED_LOCATION ${${prefix}_LIBRARY}
+                                                  INTERFACE_INCLUDE_DIRECTORIES ${${prefix}_INCLUDE})
+endfunction()
+
 opdiff_find_header(hwy/highway.h libhwy-dev)
 opdiff_find_header(fmt/format.h libfmt-dev)
 target_include_directories(opdiff_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/headers)
@@ -25,13 +38,6 @@ if(NOT OPDIFF_KERNEL_ONLY)
   opdiff_find_header(CLI/CLI.hpp libcli11-dev)
   find_package(ZLIB REQUIRED)
 
-  # The archive comes first, so that the program runs where libyaml is not installed.
-  find_library(OPDIFF_YAML_LIBRARY NAMES libyaml.a yaml)
-  find_path(OPDIFF_YAML_INCLUDE yaml.h)
-  if(NOT OPDIFF_YAML_LIBRARY OR NOT OPDIFF_YAML_INCLUDE)
-    message(FATAL_ERROR "libyaml was not found. Install libyaml-dev, or run ./dev build.")
-  endif()
-  add_library(opdiff_yaml UNKNOWN IMPORTED)
-  set_target_properties(opdiff_yaml PROPERTIES IMPORTED_LOCATION ${OPDIFF_YAML_LIBRARY}
-                                               INTERFACE_INCLUDE_DIRECTORIES ${OPDIFF_YAML_INCLUDE})
+  opdiff_find_library(yaml libyaml-dev)
+  opdiff_find_library(expat libexpat1-dev)
 endif()

@@ -57,6 +57,12 @@ void OutputFile::Write(std::string_view bytes) {
   }
 }
 
+void OutputFile::Overwrite(uint64_t offset_bytes, std::string_view bytes) {
+  if (lseek(descriptor_, static_cast<off_t>(offset_bytes), SEEK_SET) < 0) FailToWrite(path_, SystemReason(errno));
+  Write(bytes);
+  if (lseek(descriptor_, 0, SEEK_END) < 0) FailToWrite(path_, SystemReason(errno));
+}
+
 void OutputFile::Prepend(std::string_view bytes) {
   constexpr uint64_t kPieceBytes = 1 << 20;
   OutputFile copy(path_);

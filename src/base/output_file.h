@@ -23,6 +23,8 @@ class OutputFile {
 
   // Not buffered: pass large pieces.
   void Write(std::string_view bytes);
+  // Replaces bytes that were written. Later writes go on at the end.
+  void Overwrite(uint64_t offset_bytes, std::string_view bytes);
   // Puts `bytes` before all that was written. This copies the file.
   void Prepend(std::string_view bytes);
   // Replaces any file of that name.

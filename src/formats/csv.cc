@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <vector>
 
 #include "base/text.h"
 
@@ -47,33 +46,21 @@ std::string CsvRows::Encode(std::string_view text) {
   return cell;
 }
 
+std::string_view CsvRows::WithoutGuard(std::string_view cell) {
+  return cell.starts_with('\'') && LooksLikeFormula(cell.substr(1)) ? cell.substr(1) : cell;
+}
+
 void CsvFile::Write(const CsvRows& rows) {
   ascii_ = ascii_ && IsAscii(rows.bytes());
   file_.Write(rows.bytes());
 }
 
 void CsvFile::WriteAll(size_t count, WorkerPool& pool, const std::function<void(size_t, size_t, CsvRows&)>& format) {
-  constexpr size_t kItemsInPiece = 128;
-  const size_t pieces = 8 * std::min<size_t>(pool.threads(), 16);
-  std::vector<CsvRows> filling(pieces);
-  std::vector<CsvRows> full(pieces);
-  const auto write_full = [&] {
-    for (const CsvRows& rows : full) Write(rows);
+  const auto make = [&](size_t first, size_t end, CsvRows& rows) {
+    rows.Clear();
+    format(first, end, rows);
   };
-  // One thread writes a round's text while the others format the next.
-  for (size_t start = 0; start < count; start += pieces * kItemsInPiece) {
-    pool.ForEach(pieces + 1, [&](size_t task) {
-      if (task == 0) return write_full();
-      const size_t first = std::min(count, start + (task - 1) * kItemsInPiece);
-      // A local, since neighbours in the vector share cache lines.
-      CsvRows rows = std::move(filling[task - 1]);
-      rows.Clear();
-      format(first, std::min(count, first + kItemsInPiece), rows);
-      filling[task - 1] = std::move(rows);
-    });
-    filling.swap(full);
-  }
-  write_full();
+  WriteInPieces<CsvRows>(count, pool, make, [&](const CsvRows& rows) { Write(rows); });
 }
 
 void CsvFile::Commit() {

@@ -5,27 +5,24 @@
 #include <string_view>
 
 #include "base/output_file.h"
-#include "base/worker_pool.h"
+#include "formats/cell_rows.h"
 
 namespace opdiff {
 
-// Rows of CSV text in the making. No cell costs an allocation.
-class CsvRows {
+class CsvRows final : public CellRows {
  public:
-  // Any text. It is quoted where needed, and gets a leading apostrophe if a spreadsheet would run it as a formula.
-  void Text(std::string_view text);
-  // Text that is known to need neither: our own words, or what Encode returned.
-  void Plain(std::string_view text) { Cell() += text; }
-  // As Python's repr.
-  void Number(double value);
-  void Integer(int64_t value);
+  // It is quoted where needed, and gets a leading apostrophe if a spreadsheet would run it as a formula.
+  void Text(std::string_view text) override;
+  void Plain(std::string_view text) override { Cell() += text; }
+  void Number(double value) override;
+  void Integer(int64_t value) override;
   // Starts a cell, for the caller to append plain text to.
   std::string& Cell() {
     if (in_row_) bytes_ += ',';
     in_row_ = true;
     return bytes_;
   }
-  void EndRow() {
+  void EndRow() override {
     bytes_ += '\n';
     in_row_ = false;
   }
@@ -33,8 +30,10 @@ class CsvRows {
   std::string_view bytes() const { return bytes_; }
   void Clear() { bytes_.clear(); }
 
-  // What Text would write, for a long cell that recurs.
+  // The token for Recurring: what Text would write.
   static std::string Encode(std::string_view text);
+  // A cell that was read back, less the apostrophe that Text gave it.
+  static std::string_view WithoutGuard(std::string_view cell);
 
  private:
   std::string bytes_;

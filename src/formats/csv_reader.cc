@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/csv.h"
+#include "formats/table_reader.h"
+#include "formats/unicode.h"
+
+namespace opdiff {
+namespace {
+
+class CsvParser {
+ public:
+  CsvParser(const Path& path, const RowVisitor& visit) : path_(path), visit_(visit) {}
+
+  void Take(std::string_view text) {
+    if (separator_ == 0) ChooseSeparator(text);
+    for (const char c : text) {
+      if (c == '"' && (quoted_ || previous_ == '"' || IsBlank(cells_[count_]))) {
+        if (!quoted_ && previous_ == '"') cells_[count_] += c;
+        if (!quoted_ && previous_ != '"') cells_[count_].clear();
+        quoted_ = !quoted_;
+      } else if (quoted_ || (c != separator_ && c != '\n' && c != '\r')) {
+        cells_[count_] += c;
+        previous_ = 0;
+        continue;
+      } else if (c == separator_) {
+        EndCell();
+      } else if (c == '\r' || previous_ != '\r') {
+        EndRow();
+      }
+      previous_ = c;
+    }
+  }
+
+  void Finish() {
+    if (quoted_ || (count_ + 1 < width_ && (count_ > 0 || !IsBlank(cells_[0])))) {
+      Fail("{}: is truncated, or lacks a closing quote, in row {}; copy or write the table again", path_.native(),
+           row_number_ + 1);
+    }
+    EndRow();
+  }
+
+ private:
+  static bool IsBlank(std::string_view text) { return text.find_first_not_of(' ') == std::string_view::npos; }
+
+  void ChooseSeparator(std::string_view text) {
+    const size_t found = text.find_first_of(",;\t");
+    separator_ = found == std::string_view::npos ? ',' : text[found];
+  }
+
+  void EndCell() {
+    std::string& cell = cells_[count_];
+    cell.erase(0, cell.size() - CsvRows::WithoutGuard(cell).size());
+    // Where semicolons part the cells, it is because numbers have a decimal comma.
+    if (separator_ != ',' && cell.find_first_not_of("0123456789,eE+-% ") == std::string::npos &&
+        std::count(cell.begin(), cell.end(), ',') == 1) {
+      std::replace(cell.begin(), cell.end(), ',', '.');
+    }
+    if (++count_ == cells_.size()) cells_.emplace_back();
+    cells_[count_].clear();
+  }
+
+  void EndRow() {
+    EndCell();
+    const std::span<const std::string> cells(cells_.data(), count_);
+    ++row_number_;
+    const bool names_separator = width_ == 0 && cells[0] == "sep=";
+    if (!names_separator && !std::all_of(cells.begin(), cells.end(), IsBlank)) {
+      if (width_ == 0) width_ = count_;
+      visit_({.cells = cells, .number = row_number_});
+    }
+    count_ = 0;
+    cells_[0].clear();
+  }
+
+  const Path& path_;
+  const RowVisitor& visit_;
+  std::vector<std::string> cells_{1};  // Those past count_ only keep their memory.
+  size_t count_ = 0;
+  size_t width_ = 0;  // Of the first row.
+  uint64_t row_number_ = 0;
+  char separator_ = 0;
+  char previous_ = 0;  // The last character, if it was not a cell's content.
+  bool quoted_ = false;
+};
+
+}  // namespace
+
+void ReadCsv(const Path& path, const RowVisitor& visit) {
+  CsvParser parser(path, visit);
+  ReadText(File(path), [&](std::string_view text) { parser.Take(text); });
+  parser.Finish();
+}
+
+}  // namespace opdiff

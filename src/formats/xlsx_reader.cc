@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/table_reader.h"
+#include "formats/unicode.h"
+#include "formats/xlsx_rows.h"
+#include "formats/xml.h"
+#include "formats/zip.h"
+
+namespace opdiff {
+namespace {
+
+constexpr size_t kMaxColumns = 16384;
+
+// Gathers the text of a cell or of a shared string. Rich text has several runs; phonetic hints are not part of it.
+class TextGatherer {
+ public:
+  void Open(std::string_view name) {
+    if (name == "rPh") in_hint_ = true;
+    gathering_ = !in_hint_ && (name == "t" || name == "v");
+  }
+  void Add(std::string_view text) {
+    if (gathering_) text_ += text;
+  }
+  void Close(std::string_view name) {
+    if (name == "rPh") in_hint_ = false;
+    gathering_ = false;
+  }
+
+  void MoveTo(std::string& out) {
+    out.clear();
+    std::string_view rest = text_;
+    for (size_t at = 0; (at = rest.find("_x")) != std::string_view::npos;) {
+      const bool escapes = StartsWithXlsxEscape(rest.substr(at));
+      out += rest.substr(0, escapes ? at : at + 2);
+      if (escapes) {
+        uint16_t character = 0;
+        std::from_chars(&rest[at + 2], &rest[at + 6], character, 16);
+        AppendUtf8(out, character);
+      }
+      rest.remove_prefix(at + (escapes ? 7 : 2));
+    }
+    out += rest;
+    text_.clear();
+  }
+
+ private:
+  std::string text_;
+  bool gathering_ = false;
+  bool in_hint_ = false;
+};
+
+// Calls `open` and `close` around elements, while `text` gathers what lies within them.
+void ReadWithText(const ByteRange& part, TextGatherer& text, const std::function<void(const XmlElement&)>& open,
+                  const std::function<void(std::string_view)>& close) {
+  ReadXml(part, {.open =
+                     [&](const XmlElement& element) {
+                       text.Open(element.name);
+                       if (open) open(element);
+                     },
+                 .text = [&](std::string_view piece) { text.Add(piece); },
+                 .close =
+                     [&](std::string_view name) {
+                       text.Close(name);
+                       close(name);
+                     }});
+}
+
+class Workbook {
+ public:
+  explicit Workbook(const Path& path) : zip_(std::make_shared<File>(path)) {
+    Path book = "xl/workbook.xml";
+    for (const auto& [id, link] : LinksOf("")) {
+      if (link.type.ends_with("/officeDocument")) book = link.part;
+    }
+    std::map<std::string, Link> links = LinksOf(book);
+    ReadXml(Open(book), {.open = [&](const XmlElement& element) {
+              if (element.name == "sheet") sheets_.push_back(links[std::string(element.Attribute("id"))].part);
+            }});
+    for (const auto& [id, link] : links) {
+      if (link.type.ends_with("/sharedStrings")) ReadSharedTexts(link.part);
+    }
+  }
+
+  void ReadSheets(const RowVisitor& visit) const {
+    for (size_t sheet = 0; sheet < sheets_.size(); ++sheet) ReadSheet(sheet, visit);
+  }
+
+ private:
+  struct Link {
+    std::string type;
+    Path part;
+  };
+
+  ByteRange Open(const Path& part) const {
+    const ZipMember* member = zip_.Find(part.native());
+    if (member == nullptr) {
+      Fail("{}: lacks the part '{}' of a workbook; save it again as XLSX", zip_.source().name(), part.native());
+    }
+    return zip_.Open(*member);
+  }
+
+  // By id.
+  std::map<std::string, Link> LinksOf(const Path& part) const {
+    std::map<std::string, Link> links;
+    const Path folder = part.parent_path();
+    ReadXml(Open(folder / "_rels" / (part.filename().native() + ".rels")), {.open = [&](const XmlElement& element) {
+              links[std::string(element.Attribute("Id"))] = {
+                  std::string(element.Attribute("Type")),
+                  (folder / element.Attribute("Target")).lexically_normal().relative_path()};
+            }});
+    return links;
+  }
+
+  void ReadSharedTexts(const Path& part) {
+    TextGatherer text;
+    ReadWithText(Open(part), text, nullptr, [&](std::string_view name) {
+      if (name == "si") text.MoveTo(shared_.emplace_back());
+    });
+  }
+
+  // From 0. A cell without an address such as "AB12" follows the one before it.
+  size_t ColumnOf(std::string_view address, size_t next) const {
+    size_t number = 0;
+    for (size_t at = 0; at < address.size() && address[at] >= 'A' && number <= kMaxColumns; ++at) {
+      number = number * 26 + static_cast<size_t>(address[at] - 'A' + 1);
+    }
+    const size_t column = number == 0 ? next : number - 1;
+    if (column >= kMaxColumns) FailDamaged(zip_.source(), Format("a cell lies beyond column {}", kMaxColumns));
+    return column;
+  }
+
+  void Resolve(std::string_view type, uint64_t row_number, std::string& cell) const {
+    if (cell.empty()) return;
+    if (type == "b") cell = cell == "0" ? "FALSE" : "TRUE";
+    if (type != "s") return;
+    const auto index = static_cast<size_t>(ParseCount(cell).value_or(INT64_MAX));
+    if (index >= shared_.size()) {
+      FailDamaged(zip_.source(), Format("row {} refers to a text that the workbook lacks", row_number));
+    }
+    cell = shared_[index];
+  }
+
+  void ReadSheet(size_t sheet, const RowVisitor& visit) const {
+    TextGatherer text;
+    std::vector<std::string> cells;
+    std::string type;
+    size_t next_column = 0;
+    uint64_t number = 0;
+    const auto open = [&](const XmlElement& element) {
+      if (element.name == "c") {
+        next_column = ColumnOf(element.Attribute("r"), next_column) + 1;
+        type = element.Attribute("t");
+      } else if (element.name == "row") {
+        const std::optional<int64_t> given = ParseCount(element.Attribute("r"));
+        number = given ? static_cast<uint64_t>(*given) : number + 1;
+        next_column = 0;
+        for (std::string& cell : cells) cell.clear();
+      }
+    };
+    ReadWithText(Open(sheets_[sheet]), text, open, [&](std::string_view name) {
+      if (name == "c" && next_column > 0) {
+        cells.resize(std::max(cells.size(), next_column));
+        text.MoveTo(cells[next_column - 1]);
+        Resolve(type, number, cells[next_column - 1]);
+      } else if (name == "row" && std::any_of(cells.begin(), cells.end(), [](auto& cell) { return !cell.empty(); })) {
+        visit({cells, sheet, number});
+      }
+    });
+  }
+
+  ZipArchive zip_;
+  std::vector<Path> sheets_;
+  std::vector<std::string> shared_;
+};
+
+}  // namespace
+
+void ReadXlsx(const Path& path, const RowVisitor& visit) { Workbook(path).ReadSheets(visit); }
+
+}  // namespace opdiff
