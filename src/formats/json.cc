@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <memory>
+#include <utility>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -162,7 +163,11 @@ std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, ui
 }
 
 void AppendJsonString(std::string& out, std::string_view text) {
+  // Without an early exit the compiler vectorizes this, and nearly every text is plain.
+  uint8_t special = 0;
+  for (const uint8_t c : text) special |= (c < 0x20 ? 1 : 0) | (c >> 7) | (c == '"' ? 1 : 0) | (c == '\\' ? 1 : 0);
   out += '"';
+  if (special == 0) out += std::exchange(text, {});
   while (!text.empty()) {
     const size_t length = Utf8Length(text);
     const char first = text[0];

@@ -111,14 +111,21 @@ void ReadCallSites(const std::string& path, Run& run) {
 void ReadParents(const std::string& path, Run& run) {
   OperatorIndex index(run);
   uint32_t parent = kNoIndex;
+  std::string_view parent_name;
   const bool whole = Visit(path, "parent modules", run, [&](const JsonNode& member) {
     const JsonNode& name = member.IsArray() && member.descendants > 0 ? *member.begin() : member;
     const uint32_t child = index.FindNext(member.key);
+    run.has_parents = run.has_parents || child != kNoIndex;
     if (child == kNoIndex || !name.Is(JsonType::kString)) return;
-    if (parent == kNoIndex || run.ops[parent].name != name.leaf.text) parent = index.Find(name.leaf.text);
+    if (parent_name != name.leaf.text) {
+      parent = index.Find(name.leaf.text);
+      parent_name = parent == kNoIndex ? run.Keep(name.leaf.text) : run.ops[parent].name;
+    }
     run.ops[child].parent = parent;
+    run.ops[child].parent_name = parent_name;
   });
   if (whole) return CutEndlessChains(run);
+  run.has_parents = false;
   for (Operator& op : run.ops) op.parent = kNoIndex;
 }
 

@@ -163,7 +163,15 @@ void EntryReader::Descend(const JsonNode& node, Role role) {
   if (node.IsObject() && HasString(node, "type")) return AddLeaf(&node, role);
   if (node.IsObject() && HasString(node, "class_type")) {
     // A point-to-point operation stands for its tensor.
-    if (const JsonNode* tensor = node.Find("tensor")) return Descend(*tensor, role);
+    if (const JsonNode* tensor = node.Find("tensor")) {
+      const size_t index = values_.size();
+      Descend(*tensor, role);
+      const JsonNode* operation = node.Find("op");
+      const JsonNode* peer = node.Find("peer");
+      if (values_.size() == index || operation == nullptr || peer == nullptr) return;
+      run_.transfers[static_cast<uint32_t>(run_.value_count() + index)] = {ToScalar(*operation), ToScalar(*peer)};
+      return;
+    }
   }
   const size_t prefix = slot_.size();
   const bool numbered = node.IsArray() && op_.phase != Phase::kParameterGradient;

@@ -120,6 +120,12 @@ Source FindInFolder(const Path& path) {
     finder.AddSteps(path);
   }
   if (finder.found()) return source;
+  const std::vector<Path> modes = FindModeFolders(path);
+  if (modes.size() == 1) return FindInFolder(modes[0]);
+  if (!modes.empty()) {
+    Fail("{}: holds a dump for each of MindSpore's modes; give {} or {}", path.native(), modes[0].native(),
+         modes[1].native());
+  }
   for (const Path& entry : ListFolder(path)) {
     if (IsFile(entry / "dump.json") || IsFolder(entry / "step0")) {
       Fail("{}: is not a dump itself, but {} in it looks like one; give that path", path.native(), entry.native());
@@ -140,6 +146,15 @@ Source FindRuns(const Path& path) {
     Fail("{}: no such file or folder; check the path", path.native());
   }
   return IsFolder(path) ? FindInFolder(path) : FindInFile(path);
+}
+
+std::vector<Path> FindModeFolders(const Path& root) {
+  std::vector<Path> folders;
+  for (const Path& folder : {root / "graph", root / "pynative"}) {
+    const auto is_step = [](const Path& entry) { return NumberAfter("step", entry).has_value(); };
+    if (IsFolder(folder) && std::ranges::any_of(ListFolder(folder), is_step)) folders.push_back(folder);
+  }
+  return folders;
 }
 
 std::vector<Path> ListTensorFiles(const Source& source) {

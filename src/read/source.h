@@ -31,6 +31,9 @@ struct Source {
 // Recognises a path by its content. Throws Error if it is nothing that we read.
 Source FindRuns(const Path& path);
 
+// The folders "graph" and "pynative", where a MindSpore run that mixes the two modes keeps its steps.
+std::vector<Path> FindModeFolders(const Path& root);
+
 // The files that may hold the tensors of its runs.
 std::vector<Path> ListTensorFiles(const Source& source);
 

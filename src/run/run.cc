@@ -33,6 +33,12 @@ const Signature* Run::Intern(ValueKind kind, std::string_view type, std::string_
   return signature_by_key_[Keep(key_)] = &signatures_.back();
 }
 
+void Run::Reshape(const Value& value, const Shape& shape) {
+  const Signature& old = *value.signature;
+  // Values are const only to those who read the run.
+  const_cast<Value&>(value).signature = Intern(old.kind, old.type, old.dtype_name, shape);
+}
+
 void Run::AppendName(std::string& out, const Value& value) const {
   constexpr std::string_view kRoleWords[] = {".input", ".parameters", ".output"};
   const Operator& op = OperatorOf(value);

@@ -27,6 +27,7 @@ struct Operator {
   std::string_view stem;          // Without phase and call number: "Module.fc.Linear", "Torch.add".
   std::string_view type;          // "Linear", "add".
   std::string_view path;          // A module's place in the model: "fc". A call's namespace: "Torch".
+  std::string_view parent_name;   // The enclosing module, even if it was not dumped.
   std::span<const Value> values;  // Inputs, then parameters, then outputs.
   int64_t call = 0;               // Counts the calls of this stem.
   uint32_t parent = kNoIndex;     // The enclosing module.
@@ -47,6 +48,12 @@ struct Frame {
 // Innermost first.
 using CallSite = std::vector<Frame>;
 
+// One of a batch of point-to-point operations.
+struct Transfer {
+  Scalar operation;  // "isend" or "irecv".
+  Scalar peer;
+};
+
 // What a run holds for each tensor, from least to most.
 enum class Detail : uint8_t { kStructure, kStatistics, kChecksums, kElements };
 
@@ -58,8 +65,10 @@ class Run {
   bool saved_by_hand = false;  // It has only OpKind::kSaved.
   bool independent = false;    // No tensor was computed from another, as in a checkpoint.
   bool has_call_sites = false;
+  bool has_parents = false;
   std::vector<Operator> ops;
   std::vector<CallSite> call_sites;
+  std::unordered_map<uint32_t, Transfer> transfers;  // By the id of the value that is sent or received.
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;  // Data that was lost. A run with a gap cannot pass.
   // Opens a value that has a file. Thread-safe. Throws Error.
@@ -71,6 +80,8 @@ class Run {
   std::string_view Keep(std::string_view text) { return arena_.Copy(text); }
   // The run's own copy. The shape must be valid.
   const Signature* Intern(ValueKind kind, std::string_view type, std::string_view dtype_name, const Shape& shape);
+  // Gives one of its values another shape, which must be valid.
+  void Reshape(const Value& value, const Shape& shape);
 
   size_t value_count() const { return value_count_; }
   const Operator& OperatorOf(const Value& value) const { return ops[value.op]; }
