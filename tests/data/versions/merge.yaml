@@ -1,0 +1,4 @@
+api:
+  - Distributed.batch_isend_irecv
+  - Distributed.all_reduce
+compare_index: []
