@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "match/links.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -18,16 +19,18 @@ std::string_view PythonClass(const Scalar& scalar) {
   return kClasses[static_cast<size_t>(scalar.type())];
 }
 
+std::string_view LastPart(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
 bool NamesAPeer(std::string_view slot) {
-  const std::string_view last = slot.substr(slot.rfind('.') + 1);
+  const std::string_view last = LastPart(slot);
   return last == "src" || last == "dst" || last == "group_src" || last == "group_dst";
 }
 
-void WriteNumber(double number, CsvRows& rows) {
+void WriteNumber(double number, Edition edition, CellRows& rows) {
   if (std::isnan(number)) return rows.Plain("Nan");
-  std::string& cell = rows.Cell();
-  if (std::isinf(number)) cell += ' ';
-  AppendFloat(cell, number);
+  if (std::isfinite(number)) return rows.Number(number);
+  if (edition == Edition::k26) return rows.Plain(number > 0 ? " inf" : " -inf");
+  rows.Text(number > 0 ? "inf\t" : "-inf\t");
 }
 
 // Text that reads as a number counts as one; a bool does not.
@@ -95,15 +98,22 @@ std::string Side::Checksum() const {
   return Format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
 }
 
-void Side::WriteName(const Run& run, std::string& scratch, CsvRows& rows) const {
-  if (value_ == nullptr) return rows.Plain(kAbsent);
-  if (!value_->file.empty()) return rows.Text(value_->file.substr(0, value_->file.rfind('.')));
-  scratch.clear();
-  run.AppendName(scratch, *value_);
-  rows.Text(scratch);
+bool Side::HasNonFiniteExtreme() const {
+  return !std::isfinite(statistic(kMax).Number().value_or(0)) || !std::isfinite(statistic(kMin).Number().value_or(0));
 }
 
-void Side::WriteShape(std::string& scratch, CsvRows& rows) const {
+std::string_view Side::Name(const Run& run, Edition edition, std::string& scratch) const {
+  if (value_ == nullptr) return kAbsent;
+  const std::string_view name = RowName(run, *value_, scratch);
+  if (edition != Edition::k1 || !value_->file.empty()) return name;
+  // 1.1 took a keyword's single value for a list of one.
+  const Operator& op = run.OperatorOf(*value_);
+  const bool is_argument =
+      op.kind != OpKind::kSaved && op.phase != Phase::kParameterGradient && value_->role != Role::kParameter;
+  return is_argument && !ParseCount(LastPart(scratch)) ? scratch += ".0" : scratch;
+}
+
+void Side::WriteShape(std::string& scratch, CellRows& rows) const {
   if (value_ == nullptr) return rows.Plain(kAbsent);
   if (value_->IsNone()) return rows.Plain("None");
   if (dtype_ == "slice") return rows.Text("(3,)");
@@ -113,16 +123,18 @@ void Side::WriteShape(std::string& scratch, CsvRows& rows) const {
   rows.Text(scratch);
 }
 
-void Side::WriteStatistics(CsvRows& rows) const {
+void Side::WriteStatistics(Edition edition, CellRows& rows) const {
   for (const Scalar& scalar : statistics_) {
     if (value_ == nullptr) {
       rows.Plain(kAbsent);
     } else if (scalar.type() == Scalar::Type::kFloat) {
-      WriteNumber(*scalar.Number(), rows);
+      WriteNumber(*scalar.Number(), edition, rows);
     } else if (scalar.HasText()) {
       rows.Text(scalar.text().size() == 3 && Lowercase(scalar.text()) == "nan" ? "Nan" : scalar.text());
+    } else if (scalar.type() == Scalar::Type::kInteger) {
+      rows.Integer(scalar.integer());
     } else {
-      scalar.AppendTo(rows.Cell());
+      rows.Plain(scalar.IsNone() ? "None" : scalar.integer() != 0 ? "True" : "False");
     }
   }
 }
@@ -130,21 +142,32 @@ void Side::WriteStatistics(CsvRows& rows) const {
 StatisticDiff StatisticDiff::Of(const Scalar& target, const Scalar& golden) {
   const std::optional<double> t = CellNumber(target);
   const std::optional<double> g = CellNumber(golden);
-  if (target == golden && t.has_value() == g.has_value()) return {"0"};
+  if (target == golden && t.has_value() == g.has_value()) return {.word = "0", .numeric = t.has_value()};
   if (!t || !g) return {MentionsDevice(target) && MentionsDevice(golden) ? kAbsent : "Diff"};
-  if (std::isnan(*t) || std::isnan(*g)) return {"Nan"};
-  if (*t == *g) return {"0"};
-  if (std::isinf(*t) || std::isinf(*g)) return {*t > *g ? "inf" : "-inf"};
-  return {"", *t - *g, *g == 0 ? std::nullopt : std::optional(std::abs((*t - *g) / *g * 100))};
+  if (std::isnan(*t) || std::isnan(*g)) return {.word = "Nan", .numeric = true};
+  if (*t == *g) return {.word = "0", .numeric = true};
+  if (std::isinf(*t) || std::isinf(*g)) return {.word = *t > *g ? "inf" : "-inf", .numeric = true};
+  return {"", *t - *g, *g == 0 ? std::nullopt : std::optional(std::abs((*t - *g) / *g * 100)), true};
 }
 
-void StatisticDiff::WriteDiff(CsvRows& rows) const { word.empty() ? rows.Number(diff) : rows.Plain(word); }
+void StatisticDiff::WriteDiff(Edition edition, CellRows& rows) const {
+  const bool older = edition != Edition::k26;
+  if (older && !numeric) return rows.Plain(edition == Edition::k1 && word != kAbsent ? "None" : kAbsent);
+  if (older && word.ends_with("inf")) return rows.Text(std::string(word) + '\t');
+  if (word == "0") return rows.Integer(0);
+  word.empty() ? rows.Number(diff) : rows.Plain(word);
+}
 
-void StatisticDiff::WriteRelativeError(CsvRows& rows) const {
-  if (!word.empty() || !percent) return rows.Plain(word.empty() ? "inf" : word);
-  std::string& cell = rows.Cell();
-  AppendFloat(cell, *percent);
-  cell += '%';
+void StatisticDiff::WriteRelativeError(Edition edition, std::string& scratch, CellRows& rows) const {
+  const bool older = edition != Edition::k26;
+  if (older && !numeric) return rows.Plain(edition == Edition::k1 && word != kAbsent ? " " : kAbsent);
+  if (older && word.ends_with("inf")) return rows.Plain("inf%");
+  if (word == "0") return older ? rows.Plain("0.0%") : rows.Integer(0);
+  if (!word.empty()) return rows.Plain(word);
+  if (!percent) return rows.Plain(older ? kAbsent : "inf");
+  scratch.clear();
+  AppendFloat(scratch, *percent);
+  rows.Plain(scratch += '%');
 }
 
 MetricCells MetricCells::Of(const Metrics& metrics, const Value& target, const Value& golden) {
@@ -171,8 +194,13 @@ MetricCells MetricCells::Of(const Metrics& metrics, const Value& target, const V
   return cells;
 }
 
-void MetricCells::Write(CsvRows& rows) const {
-  for (const std::optional<double>& number : numbers) number ? WriteNumber(*number, rows) : rows.Plain(word);
+void MetricCells::Write(Edition edition, CellRows& rows) const {
+  const bool oldest = edition == Edition::k1;
+  for (size_t column = 0; column < kCount; ++column) {
+    if (oldest && column == kDistance) continue;
+    const std::optional<double>& number = numbers[column];
+    number ? WriteNumber(*number, edition, rows) : rows.Plain(oldest && word == "unsupported" ? "None" : word);
+  }
 }
 
 }  // namespace opdiff::msprobe

@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "formats/csv.h"
+#include "compat/flags.h"
+#include "formats/cell_rows.h"
 #include "measure/metrics.h"
 #include "run/run.h"
 
@@ -24,10 +25,12 @@ class Side {
   const Scalar& statistic(size_t index) const { return statistics_[index]; }
   std::string_view RequiresGrad() const;
   std::string Checksum() const;
+  bool HasNonFiniteExtreme() const;
 
-  void WriteName(const Run& run, std::string& scratch, CsvRows& rows) const;
-  void WriteShape(std::string& scratch, CsvRows& rows) const;
-  void WriteStatistics(CsvRows& rows) const;
+  // It may lie in `scratch`.
+  std::string_view Name(const Run& run, Edition edition, std::string& scratch) const;
+  void WriteShape(std::string& scratch, CellRows& rows) const;
+  void WriteStatistics(Edition edition, CellRows& rows) const;
 
  private:
   const Value* value_;
@@ -41,11 +44,12 @@ struct StatisticDiff {
   std::string_view word = kAbsent;  // Stands in both cells, unless it is empty.
   double diff = 0;
   std::optional<double> percent;  // Nothing where the golden is 0, which prints as "inf".
+  bool numeric = false;           // Both cells are numbers.
 
   static StatisticDiff Of(const Scalar& target, const Scalar& golden);
   bool IsInfinite() const { return word.empty() ? !percent : word.ends_with("inf"); }
-  void WriteDiff(CsvRows& rows) const;
-  void WriteRelativeError(CsvRows& rows) const;
+  void WriteDiff(Edition edition, CellRows& rows) const;
+  void WriteRelativeError(Edition edition, std::string& scratch, CellRows& rows) const;
 };
 
 // The six cells of tensor mode, rounded as they are printed.
@@ -56,7 +60,7 @@ struct MetricCells {
   std::array<std::optional<double>, kCount> numbers;
 
   static MetricCells Of(const Metrics& metrics, const Value& target, const Value& golden);
-  void Write(CsvRows& rows) const;
+  void Write(Edition edition, CellRows& rows) const;
 };
 
 }  // namespace opdiff::msprobe

@@ -1,124 +1,251 @@
 #include "compat/flags.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <map>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/worker_pool.h"
+#include "compat/compare_json.h"
 
 namespace opdiff::msprobe {
 namespace {
 
-enum class Use : uint8_t { kTarget, kGolden, kOutput, kMode, kThreads, kNotBuilt };
+enum class Takes : uint8_t { kNothing, kValue, kOptionalValue, kNotBuilt };
+
+// The command lines that have a flag, as bits.
+enum Syntax : uint8_t { kNewer = 1, kOlder = 2, kBoth = kNewer | kOlder, kMerge = 4, kBeforeCommand = 8 };
 
 struct Flag {
   std::string_view short_name;
   std::string_view long_name;
-  Use use = Use::kNotBuilt;
+  Takes takes;
+  Syntax syntax;
 };
 
 constexpr Flag kFlags[] = {
-    {"-tp", "--target_path", Use::kTarget},
-    {"-gp", "--golden_path", Use::kGolden},
-    {"-o", "--output_path", Use::kOutput},
-    {"-m", "--mode", Use::kMode},
-    {"", "--threads", Use::kThreads},
-    {"-fm", "--fuzzy_match"},
-    {"-dm", "--data_mapping"},
-    {"-cm", "--cell_mapping"},
-    {"-am", "--api_mapping"},
-    {"-lm", "--layer_mapping"},
-    {"-da", "--diff_analyze"},
-    {"-tensor_log", "--is_print_compare_log"},
-    {"-i", "--input_path"},
-    {"-f", "--framework"},
-    {"-s", "--stack_mode"},
-    {"-c", "--compare_only"},
-    {"-hl", "--highlight"},
-    {"", "--xlsx"},
-    {"", "--rank"},
-    {"", "--step"},
-    {"", "--consistent_check"},
-    {"", "--backend"},
+    {"-tp", "--target_path", Takes::kValue, kNewer},
+    {"-gp", "--golden_path", Takes::kValue, kNewer},
+    {"-m", "--mode", Takes::kValue, kNewer},
+    {"-o", "--output_path", Takes::kValue, kBoth},
+    {"", "--threads", Takes::kValue, kBoth},
+    {"", "--xlsx", Takes::kNothing, kBoth},
+    {"-fm", "--fuzzy_match", Takes::kNothing, kBoth},
+    {"-dm", "--data_mapping", Takes::kValue, kBoth},
+    {"-cm", "--cell_mapping", Takes::kOptionalValue, kBoth},
+    {"-am", "--api_mapping", Takes::kOptionalValue, kBoth},
+    {"-lm", "--layer_mapping", Takes::kOptionalValue, kBoth},
+    {"-da", "--diff_analyze", Takes::kNothing, kBoth},
+    {"-tensor_log", "--is_print_compare_log", Takes::kNothing, kBoth},
+    {"", "--right-matmul", Takes::kValue, kBoth},
+    {"", "--config", Takes::kValue, kNewer},
+    {"-f", "--framework", Takes::kValue, kBeforeCommand},
+    {"-i", "--input_path", Takes::kValue, kOlder},
+    {"-f", "--fuzzy_match", Takes::kNothing, kOlder},
+    {"-s", "--stack_mode", Takes::kNothing, kOlder},
+    {"-c", "--compare_only", Takes::kNothing, kOlder},
+    {"-hl", "--highlight", Takes::kNothing, kOlder},
+    {"", "--like", Takes::kValue, kOlder},
+    {"-i", "--input_dir", Takes::kValue, kMerge},
+    {"-o", "--output_dir", Takes::kValue, kMerge},
+    {"-config", "--config-path", Takes::kValue, kMerge},
+    {"", "--rank", Takes::kNotBuilt, kBoth},
+    {"", "--step", Takes::kNotBuilt, kBoth},
+    {"", "--consistent_check", Takes::kNotBuilt, kBoth},
+    {"", "--backend", Takes::kNotBuilt, kBoth},
+    {"-fr", "--fusion_rule_file", Takes::kNotBuilt, kNewer},
+    {"-qfr", "--quant_fusion_rule_file", Takes::kNotBuilt, kNewer},
+    {"-cfr", "--close_fusion_rule_file", Takes::kNotBuilt, kNewer},
+    {"", "--input_data", Takes::kNotBuilt, kNewer},
+    {"", "--input_shape", Takes::kNotBuilt, kNewer},
+    {"", "--output_size", Takes::kNotBuilt, kNewer},
+    {"", "--dym_shape_range", Takes::kNotBuilt, kNewer},
+    {"-ofs", "--onnx_fusion_switch", Takes::kNotBuilt, kNewer},
 };
 
 // Like Python's argparse, this accepts the start of a long name where only one flag has it.
-const Flag& FindFlag(std::string_view name) {
-  std::vector<const Flag*> started;
+const Flag* FindFlag(std::string_view name, Syntax syntax) {
+  std::map<std::string_view, const Flag*> started;
   for (const Flag& flag : kFlags) {
-    if (!name.empty() && (name == flag.short_name || name == flag.long_name)) return flag;
-    if (name.size() > 2 && name.starts_with("--") && flag.long_name.starts_with(name)) started.push_back(&flag);
+    if ((flag.syntax & syntax) == 0) continue;
+    if (!name.empty() && (name == flag.short_name || name == flag.long_name)) return &flag;
+    if (name.size() > 2 && name.starts_with("--") && flag.long_name.starts_with(name)) started[flag.long_name] = &flag;
   }
-  if (started.size() != 1) Fail("msprobe compare: unknown argument '{}'; see opdiff msprobe --help", name);
-  return *started[0];
+  return started.size() == 1 ? started.begin()->second : nullptr;
 }
 
-void Apply(Use use, const std::string& value, CompareFlags& flags) {
-  if (use == Use::kTarget) flags.target = value;
-  if (use == Use::kGolden) flags.golden = value;
-  if (use == Use::kOutput) flags.output = value;
-  if (use == Use::kMode && value != "auto") {
-    Fail("msprobe compare: -m {} is not supported; only -m auto, for PyTorch and MindSpore dumps, is", value);
+std::string NameIn(const std::string& word) { return word.starts_with('-') ? word.substr(0, word.find('=')) : word; }
+
+// The flags of one command line, by their long names. The last of a name counts.
+class Given {
+ public:
+  Given(std::string_view command, std::span<const std::string> words, Syntax syntax) : command_(command) {
+    while (!words.empty()) words = words.subspan(Take(words, syntax));
   }
-  if (use == Use::kThreads) {
-    const std::optional<int64_t> threads = ParseCount(value);
-    if (!threads || *threads < 1 || *threads > static_cast<int64_t>(kMaxThreads)) {
-      Fail("msprobe compare: --threads {} is not a number from 1 to {}", value, kMaxThreads);
+
+  bool Has(std::string_view name) const { return values_.contains(name); }
+  std::optional<std::string> Find(std::string_view name) const {
+    return Has(name) ? std::optional(values_.at(name)) : std::nullopt;
+  }
+  std::string Required(std::string_view name, std::string_view usage) const {
+    if (!Has(name)) Fail("{}: {} is missing; give {}", command_, FindFlag(name, kAny)->short_name, usage);
+    return values_.at(name);
+  }
+
+ private:
+  static constexpr auto kAny = static_cast<Syntax>(kBoth | kMerge);
+
+  // Returns how many words the first flag takes up.
+  size_t Take(std::span<const std::string> words, Syntax syntax) {
+    const std::string name = NameIn(words[0]);
+    const Flag* flag = FindFlag(name, syntax);
+    if (flag == nullptr) Reject(name, syntax);
+    if (flag->takes == Takes::kNotBuilt) {
+      Fail("{}: {}{} is not supported; leave it out, or use msprobe itself for this", command_, name,
+           name == flag->long_name ? "" : Format(" ({})", flag->long_name));
     }
-    flags.threads = static_cast<size_t>(*threads);
+    const bool attached = name.size() < words[0].size();
+    if (attached && flag->takes == Takes::kNothing) Fail("{}: {} takes no value; write it alone", command_, name);
+    const bool follows = !attached && flag->takes != Takes::kNothing && words.size() > 1 && !words[1].starts_with('-');
+    const std::string& value = values_[flag->long_name] =
+        attached ? words[0].substr(name.size() + 1) : (follows ? words[1] : "");
+    // An empty word is an unset variable in a script, and must not pass for a flag without a file.
+    if (value.empty() && (flag->takes == Takes::kValue || attached || follows)) {
+      Fail("{}: {} needs a value after it", command_, name);
+    }
+    return follows ? 2 : 1;
   }
+
+  [[noreturn]] void Reject(const std::string& name, Syntax syntax) const {
+    if (syntax == kNewer && FindFlag(name, kOlder) != nullptr) {
+      Fail("{}: {} is not supported with -tp and -gp; it belongs to: msprobe -f pytorch compare -i compare.json",
+           command_, name);
+    }
+    if (syntax == kOlder && FindFlag(name, kNewer) != nullptr) {
+      Fail("{}: {} is not supported with -i; give either -i compare.json, or -tp TARGET -gp GOLDEN", command_, name);
+    }
+    Fail("{}: unknown argument '{}'; see opdiff msprobe --help", command_, name);
+  }
+
+  std::string_view command_;
+  std::map<std::string_view, std::string> values_;
+};
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+bool XlsxByDefault() {
+  const std::string format = Environment("OPDIFF_MSPROBE_FORMAT");
+  if (Lowercase(format) == "xlsx") return true;
+  if (format.empty() || Lowercase(format) == "csv") return false;
+  Fail("OPDIFF_MSPROBE_FORMAT={} names no format; set it to xlsx or csv", format);
+}
+
+Edition OlderEdition(const Given& given) {
+  const std::string version = given.Find("--like").value_or(Environment("OPDIFF_MSPROBE_LIKE"));
+  const auto is = [&](std::string_view start) { return (version + '.').starts_with(start); };
+  if (version.empty() || is("8.")) return Edition::k8;
+  if (is("1.0.") || is("1.1.")) return Edition::k1;
+  Fail("{}{} names no version whose tables opdiff writes from a compare.json; give 1.1 or 8",
+       given.Has("--like") ? "msprobe compare: --like " : "OPDIFF_MSPROBE_LIKE=", version);
+}
+
+size_t Threads(const Given& given) {
+  const std::optional<std::string> text = given.Find("--threads");
+  if (!text) return 0;
+  const int64_t threads = ParseCount(*text).value_or(0);
+  if (threads < 1 || threads > static_cast<int64_t>(kMaxThreads)) {
+    Fail("msprobe compare: --threads {} is not a number from 1 to {}", *text, kMaxThreads);
+  }
+  return static_cast<size_t>(threads);
+}
+
+CompareFlags SharedFlags(const Given& given) {
+  return {.output = given.Find("--output_path").value_or("output"),
+          .threads = Threads(given),
+          .fuzzy = given.Has("--fuzzy_match"),
+          .data_mapping = given.Find("--data_mapping"),
+          .cell_mapping = given.Find("--cell_mapping"),
+          .api_mapping = given.Find("--api_mapping"),
+          .layer_mapping = given.Find("--layer_mapping"),
+          .diff_analyze = given.Has("--diff_analyze"),
+          .right_matmul = given.Find("--right-matmul").value_or(given.Find("--config").value_or("")),
+          .tensor_log = given.Has("--is_print_compare_log")};
+}
+
+CompareFlags NewerFlags(const Given& given) {
+  if (const std::string mode = given.Find("--mode").value_or("auto"); mode != "auto") {
+    Fail("msprobe compare: -m {} is not supported; only -m auto, for PyTorch and MindSpore dumps, is", mode);
+  }
+  CompareFlags flags = SharedFlags(given);
+  flags.target = given.Required("--target_path", "both -tp TARGET and -gp GOLDEN");
+  flags.golden = given.Required("--golden_path", "both -tp TARGET and -gp GOLDEN");
+  flags.xlsx = given.Has("--xlsx") || XlsxByDefault();
+  return flags;
+}
+
+CompareFlags OlderFlags(const Given& given) {
+  CompareFlags flags = SharedFlags(given);
+  flags.edition = OlderEdition(given);
+  ReadCompareJson(given.Required("--input_path", "-i compare.json"), flags);
+  // Each of a folder's ranks has its own stack file.
+  if (IsFolder(flags.target)) flags.stack_file.clear();
+  const bool oldest = flags.edition == Edition::k1;
+  flags.xlsx = true;
+  flags.stack_column = given.Has("--stack_mode") || (!oldest && flags.stack_file.empty());
+  flags.advisor = !given.Has("--compare_only");
+  flags.highlight = given.Has("--highlight") || oldest;
+  return flags;
+}
+
+MergeFlags MergeFlagsOf(const Given& given) {
+  constexpr std::string_view kUsage = "all of -i DIR -o DIR -config FILE";
+  return {given.Required("--input_dir", kUsage), given.Required("--output_dir", kUsage),
+          given.Required("--config-path", kUsage)};
+}
+
+// The dumps say which framework wrote them, so the name is only checked.
+void CheckFramework(std::span<const std::string> words) {
+  const std::string framework = Given("msprobe", words, kBeforeCommand).Find("--framework").value_or("");
+  if (framework != "pytorch" && framework != "mindspore") {
+    Fail("msprobe: -f {} is not supported; give -f pytorch or -f mindspore", framework);
+  }
+}
+
+bool HasFlag(std::span<const std::string> words, Syntax syntax, std::string_view long_name) {
+  return std::any_of(words.begin(), words.end(), [&](const std::string& word) {
+    const Flag* flag = FindFlag(NameIn(word), syntax);
+    return flag != nullptr && flag->long_name == long_name;
+  });
 }
 
 }  // namespace
 
-std::optional<CompareFlags> ParseFlags(std::span<const std::string> arguments) {
+std::variant<std::monostate, CompareFlags, MergeFlags> ParseFlags(std::span<const std::string> arguments) {
   if (std::any_of(arguments.begin(), arguments.end(),
                   [](const auto& word) { return word == "-h" || word == "--help"; })) {
-    return std::nullopt;
+    return {};
+  }
+  const bool names_framework = !arguments.empty() && HasFlag(arguments.first(1), kBeforeCommand, "--framework");
+  if (names_framework) {
+    const size_t count = std::min<size_t>(arguments.size(), Contains(arguments[0], "=") ? 1 : 2);
+    CheckFramework(arguments.first(count));
+    arguments = arguments.subspan(count);
   }
   if (arguments.empty()) Fail("msprobe: a command is missing; try: msprobe compare -tp TARGET -gp GOLDEN -o DIR");
+  const std::span<const std::string> words = arguments.subspan(1);
+  if (arguments[0] == "merge_result") return MergeFlagsOf(Given("msprobe merge_result", words, kMerge));
   if (arguments[0] != "compare") {
-    Fail("msprobe: {} is not supported; opdiff offers: msprobe compare -tp TARGET -gp GOLDEN -o DIR", arguments[0]);
+    Fail("msprobe: {} is not supported; opdiff offers compare and merge_result; see opdiff msprobe --help",
+         arguments[0]);
   }
-  CompareFlags flags;
-  for (size_t next = 1; next < arguments.size();) {
-    const std::string& word = arguments[next++];
-    const size_t equals = word.starts_with('-') ? word.find('=') : std::string::npos;
-    const std::string name = word.substr(0, equals);
-    const Flag& flag = FindFlag(name);
-    if (flag.use == Use::kNotBuilt) {
-      Fail("msprobe compare: {}{} is not supported; leave it out, or use msprobe itself for this", name,
-           name == flag.long_name ? "" : Format(" ({})", flag.long_name));
-    }
-    if (equals == std::string::npos && (next == arguments.size() || arguments[next].starts_with('-'))) {
-      Fail("msprobe compare: {} needs a value after it", name);
-    }
-    Apply(flag.use, equals == std::string::npos ? arguments[next++] : word.substr(equals + 1), flags);
+  if (HasFlag(words, kBoth, "--input_path") || (names_framework && !HasFlag(words, kBoth, "--target_path"))) {
+    return OlderFlags(Given("msprobe compare", words, kOlder));
   }
-  if (flags.target.empty() || flags.golden.empty()) {
-    Fail("msprobe compare: {} is missing; give both -tp TARGET and -gp GOLDEN", flags.target.empty() ? "-tp" : "-gp");
-  }
-  return flags;
-}
-
-std::string_view Help() {
-  return R"(Write msprobe's comparison table for two PyTorch or MindSpore dumps.
-
-Usage: opdiff msprobe compare -tp TARGET -gp GOLDEN [-o DIR]
-
-  -tp, --target_path PATH   The dump under test: its root, a step, a rank folder or the JSON file
-  -gp, --golden_path PATH   The dump that is trusted
-  -o,  --output_path DIR    Where the tables go (default: output)
-  -m,  --mode auto          The only mode
-       --threads N          Default: all cores
-
-Exit status: 0 if the comparison ran, whatever it found; 1 if any of it failed.
-
-Example:
-  opdiff msprobe compare -tp npu_dump/step0 -gp gpu_dump/step0 -o out
-
-Started through a link named msprobe, opdiff acts as this command.
-)";
+  return NewerFlags(Given("msprobe compare", words, kNewer));
 }
 
 }  // namespace opdiff::msprobe

@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
+#include <vector>
 
 #include "base/file.h"
 
@@ -28,19 +30,26 @@ struct CompareFlags {
   bool diff_analyze = false;
   Path right_matmul;  // Empty without the flag.
 
-  Edition edition = Edition::k26;
   bool xlsx = false;
   bool tensor_log = false;
   // Only the older command line changes these.
+  Edition edition = Edition::k26;
   bool stack_column = true;
   Path stack_file;  // Empty for the one beside the target.
   bool advisor = false;
   bool highlight = false;
+  std::vector<std::string> warnings;  // About compare.json.
 };
 
-// Parses what follows "msprobe". Nothing means that help was asked for. Throws Error for a mistake, and for any
+struct MergeFlags {
+  Path input;
+  Path output;
+  Path config;
+};
+
+// Parses what follows "msprobe". The monostate means that help was asked for. Throws Error for a mistake, and for any
 // command or flag of msprobe's that is not built.
-std::optional<CompareFlags> ParseFlags(std::span<const std::string> arguments);
+std::variant<std::monostate, CompareFlags, MergeFlags> ParseFlags(std::span<const std::string> arguments);
 
 std::string_view Help();
 

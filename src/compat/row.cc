@@ -13,6 +13,18 @@ void Row::Add(Severity level, std::string_view message) {
   severity = std::max(severity, level);
 }
 
+void Row::AddGap(Severity level, std::string_view message) {
+  Add(level, message);
+  if (gap.empty()) gap = message;
+}
+
+void Row::AddLine(std::string_view line) { messages.append(messages.empty() ? "" : "\n").append(line); }
+
+bool Row::RequiresGradDiffers() const {
+  return pair->Whole() && pair->target->requires_grad && pair->golden->requires_grad &&
+         pair->target->requires_grad != pair->golden->requires_grad;
+}
+
 void MakeRows(const MeasuredRuns& runs, const OpPair& op, std::vector<Row>& rows) {
   rows.clear();
   const bool has_outputs = op.Either().kind != OpKind::kSaved && op.Either().phase != Phase::kParameterGradient;

@@ -20,10 +20,21 @@ struct Row {
   std::array<StatisticDiff, kStatisticCount> diffs;
   MetricCells metrics;
   Severity severity = Severity::kPass;
-  std::string messages;  // JSON strings, joined by commas.
+  std::string messages;  // JSON strings, joined by commas. In the older editions, plain lines.
+  std::string gap;       // Why it was not compared, or not in full.
+
+  // Only the older editions set these.
+  std::string_view verdict;
+  bool suspect = false;  // The advisor may name it.
+  Fill fill = Fill::kNone;
 
   // A message of Severity::kPass is a note, and leaves the result as it is.
   void Add(Severity level, std::string_view message);
+  void AddGap(Severity level, std::string_view message);
+  void AddLine(std::string_view line);
+
+  // A side that does not say is not different.
+  bool RequiresGradDiffers() const;
 };
 
 // Replaces `rows` with those of one operator, measured but not yet judged.

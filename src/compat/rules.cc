@@ -28,11 +28,6 @@ Exemption ExemptionOf(const Operator& op) {
   return receives ? Exemption::kInputs : Exemption::kNone;
 }
 
-bool HasNonFiniteExtreme(const Side& side) {
-  return !std::isfinite(side.statistic(kMax).Number().value_or(0)) ||
-         !std::isfinite(side.statistic(kMin).Number().value_or(0));
-}
-
 // The worst of a column among an operator's inputs and among its outputs.
 struct Extremes {
   double inputs;
@@ -70,7 +65,7 @@ class OpJudge {
         CheckCompared(row, difference, checked);
       }
       if (is_first) CheckGrowth(row, norm);
-      if (damaged_) row.Add(Severity::kWarning, "Not compared in full: the record is malformed or nested too deep.");
+      if (damaged_) row.AddGap(Severity::kWarning, "Not compared in full: the record is malformed or nested too deep.");
     }
   }
 
@@ -94,18 +89,18 @@ class OpJudge {
   }
 
   void CheckUnpaired(Row& row) const {
-    if (row.pair->target == nullptr) return row.Add(Severity::kWarning, "Not compared: only Bench has this row.");
+    if (row.pair->target == nullptr) return row.AddGap(Severity::kWarning, "Not compared: only Bench has this row.");
     if (basis_ == Detail::kChecksums) {
       row.Add(Severity::kWarning, "The parameter of NPU does not match the bench.");
     } else if (exemption_ == Exemption::kNone) {
       CheckNonFinite(row);
     }
-    row.Add(Severity::kWarning, "Not compared: only NPU has this row.");
+    row.AddGap(Severity::kWarning, "Not compared: only NPU has this row.");
   }
 
   static void CheckNonFinite(Row& row) {
-    const bool in_target = HasNonFiniteExtreme(row.target);
-    if (in_target == HasNonFiniteExtreme(row.golden)) return;
+    const bool in_target = row.target.HasNonFiniteExtreme();
+    if (in_target == row.golden.HasNonFiniteExtreme()) return;
     row.Add(Severity::kError,
             Format("There is nan/inf/-inf in the maximum or minimum value of {}.", in_target ? "NPU" : "Bench"));
   }
@@ -137,7 +132,7 @@ class OpJudge {
   static void CheckDescription(Row& row, const Difference& difference) {
     const Value& target = *row.pair->target;
     const Value& golden = *row.pair->golden;
-    if (target.requires_grad && golden.requires_grad && target.requires_grad != golden.requires_grad) {
+    if (row.RequiresGradDiffers()) {
       row.Add(Severity::kError, "The Required_Grad of NPU and Bench are inconsistent");
     }
     if (!row.is_output) CheckScalar(row, difference);
@@ -189,10 +184,10 @@ class OpJudge {
     row.compared =
         difference.kind != Kind::kSkipped && !lacks_checksum && pair.target->elements() + pair.golden->elements() > 0;
     if (lacks_checksum) {
-      row.Add(Severity::kWarning, "Not compared: the tensor has no checksum.");
+      row.AddGap(Severity::kWarning, "Not compared: the tensor has no checksum.");
     } else if (difference.kind == Kind::kSkipped) {
-      row.Add(difference.skip == Skip::kUnreadable ? Severity::kError : Severity::kWarning,
-              Format("Not compared: {}.", SkipReason(runs_, runs_.pairing.IndexOf(pair))));
+      row.AddGap(difference.skip == Skip::kUnreadable ? Severity::kError : Severity::kWarning,
+                 Format("Not compared: {}.", SkipReason(runs_, runs_.pairing.IndexOf(pair))));
     } else if (!checked && (difference.kind == Kind::kSize || row.metrics.word == "shape unmatched")) {
       row.Add(Severity::kError, "The shape of NPU and Bench are inconsistent.");
     } else if (difference.kind == Kind::kNonFinite && row.severity != Severity::kError &&

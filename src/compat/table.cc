@@ -1,103 +1,176 @@
 #include "compat/table.h"
 
+#include <algorithm>
+#include <deque>
 #include <mutex>
 
+#include "base/format.h"
+#include "compat/advisor.h"
+#include "compat/columns.h"
+#include "compat/highlight.h"
+#include "compat/older_rules.h"
+#include "compat/row_log.h"
 #include "compat/rules.h"
+#include "formats/csv.h"
 
 namespace opdiff::msprobe {
 namespace {
 
-std::string StackCell(const CallSite& site) {
-  std::string list = "[";
-  for (const Frame& frame : site) {
-    if (list.size() > 1) list += ", ";
-    AppendPythonString(list, frame.text);
-  }
-  return CsvRows::Encode(list + "]");
-}
+constexpr uint64_t kRowsInCsvPart = 1'000'000;
+constexpr uint64_t kRowsThatSplitSheets = 1'048'500;
+static_assert(kRowsThatSplitSheets <= kMaxSheetRows);
 
-class TableFormat {
+// Lines [first_line, end_line) of the table, which lie in `op_count` operators from `first_op`.
+struct Part {
+  uint64_t first_line;
+  uint64_t end_line;
+  size_t first_op;
+  size_t op_count;
+};
+
+struct Totals {
+  TableCounts counts;
+  Advisor advisor;
+
+  void Add(const Row& row, uint64_t line) {
+    ++counts.rows[static_cast<size_t>(row.severity)];
+    counts.paired += row.pair->Whole() ? 1 : 0;
+    counts.tensors += row.pair->Either().IsTensor() && row.pair->Either().elements() > 0 ? 1 : 0;
+    counts.compared += row.compared ? 1 : 0;
+    advisor.Note(row, line);
+  }
+};
+
+class TableWriter {
  public:
-  explicit TableFormat(const MeasuredRuns& runs) : runs_(runs), basis_(runs.measurements.basis) {
-    for (const CallSite& site : runs.target.call_sites) stack_cells_.push_back(StackCell(site));
+  TableWriter(const MeasuredRuns& runs, const CompareFlags& flags, WorkerPool& pool)
+      : runs_(runs), flags_(flags), pool_(pool), layout_(runs, flags), stacks_(layout_.StackCells()) {
+    for (const OpPair& op : runs.pairing.ops) first_lines_.push_back(first_lines_.back() + op.value_count);
   }
 
-  void WriteHeader(CsvRows& out) const {
-    out.Plain("NPU Name,Bench Name,NPU Dtype,Bench Dtype,NPU Tensor Shape,Bench Tensor Shape");
-    out.Plain("NPU Requires_grad,Bench Requires_grad");
-    if (basis_ == Detail::kChecksums) {
-      out.Plain("NPU MD5,BENCH MD5");
-    } else {
-      out.Plain(basis_ == Detail::kElements
-                    ? "Cosine,EucDist,MaxAbsErr,MaxRelativeErr,One Thousandth Err Ratio,Five Thousandths Err Ratio"
-                    : "Max diff,Min diff,Mean diff,L2norm diff,"
-                      "MaxRelativeErr,MinRelativeErr,MeanRelativeErr,NormRelativeErr");
-      out.Plain("NPU max,NPU min,NPU mean,NPU l2norm,Bench max,Bench min,Bench mean,Bench l2norm");
+  const Totals& totals() const { return totals_; }
+
+  std::vector<Path> WriteCsv(const std::string& stem) {
+    for (std::string& stack : stacks_) stack = CsvRows::Encode(stack);
+    CsvRows header;
+    for (const Column& column : layout_.columns()) header.Plain(column.title);
+    header.EndRow();
+    const std::vector<Part> parts = Split(kRowsInCsvPart);
+    // No part appears before all are written, so that a full disk leaves nothing that looks like a whole table.
+    std::deque<CsvFile> files;
+    for (const Part& part : parts) {
+      CsvFile& file =
+          files.emplace_back(parts.size() == 1 ? stem + ".csv" : Format("{}_part_{}.csv", stem, files.size() + 1));
+      file.Write(header);
+      file.WriteAll(part.op_count, pool_, Counting(part));
     }
-    out.Plain("Requires_grad Consistent,Result,Err_message");
-    if (runs_.target.has_call_sites) out.Plain("NPU_Stack_Info");
-    if (basis_ == Detail::kElements) out.Plain("Data_name");
-    out.EndRow();
+    std::vector<Path> paths;
+    for (CsvFile& file : files) {
+      file.Commit();
+      paths.push_back(file.path());
+    }
+    return paths;
   }
 
-  // `call_site` is kNoIndex on all but an operator's first row.
-  void WriteRow(const Row& row, uint32_t call_site, std::string& scratch, CsvRows& out) const {
-    constexpr std::string_view kResults[] = {"pass", "warning", "error"};
-    row.target.WriteName(runs_.target, scratch, out);
-    row.golden.WriteName(runs_.golden, scratch, out);
-    out.Text(row.target.dtype());
-    out.Text(row.golden.dtype());
-    row.target.WriteShape(scratch, out);
-    row.golden.WriteShape(scratch, out);
-    out.Plain(row.target.RequiresGrad());
-    out.Plain(row.golden.RequiresGrad());
-    WriteMeasures(row, out);
-    out.Plain(row.target.RequiresGrad() == row.golden.RequiresGrad() ? "True" : "False");
-    out.Plain(kResults[static_cast<size_t>(row.severity)]);
-    out.Text(scratch.assign("[").append(row.messages).append("]"));
-    if (runs_.target.has_call_sites) out.Plain(call_site == kNoIndex ? kAbsent : stack_cells_[call_site]);
-    if (basis_ == Detail::kElements) WriteFiles(*row.pair, scratch, out);
-    out.EndRow();
+  std::vector<Path> WriteXlsx(const std::string& stem) {
+    const Path path = stem + ".xlsx";
+    XlsxFile file(path);
+    for (std::string& stack : stacks_) stack = file.Share(stack);
+    const uint64_t sheets = first_lines_.back() / kRowsThatSplitSheets + 1;
+    const std::vector<Part> parts = Split((first_lines_.back() + sheets - 1) / sheets);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Part& part = parts[i];
+      file.Write({parts.size() == 1 ? "Sheet1" : Format("part_{}", i), layout_.columns(),
+                  part.end_line - part.first_line, part.op_count, Counting(part)},
+                 pool_);
+    }
+    file.Commit();
+    return {path};
+  }
+
+  void WriteLog(const Log& log) const {
+    const Part all = Split(UINT64_MAX).front();
+    const auto make = [&](size_t first, size_t end, std::string& lines) {
+      RowLog rows(layout_.columns());
+      WriteOps(all, first, end, rows);
+      lines = rows.lines();
+    };
+    WriteInPieces<std::string>(all.op_count, pool_, make, log);
   }
 
  private:
-  void WriteMeasures(const Row& row, CsvRows& out) const {
-    if (basis_ == Detail::kChecksums) {
-      out.Text(row.target.Checksum());
-      out.Text(row.golden.Checksum());
-      return;
-    }
-    if (basis_ == Detail::kElements) {
-      row.metrics.Write(out);
-    } else {
-      for (const StatisticDiff& diff : row.diffs) diff.WriteDiff(out);
-      for (const StatisticDiff& diff : row.diffs) diff.WriteRelativeError(out);
-    }
-    row.target.WriteStatistics(out);
-    row.golden.WriteStatistics(out);
+  // There is always one part, if only for the header.
+  std::vector<Part> Split(uint64_t lines_in_part) const {
+    std::vector<Part> parts;
+    uint64_t line = 0;
+    do {
+      const uint64_t end = line + std::min(lines_in_part, first_lines_.back() - line);
+      const auto first_op = std::upper_bound(first_lines_.begin(), first_lines_.end(), line) - 1;
+      const auto end_op = std::lower_bound(first_op, first_lines_.end(), end);
+      parts.push_back(
+          {line, end, static_cast<size_t>(first_op - first_lines_.begin()), static_cast<size_t>(end_op - first_op)});
+      line = end;
+    } while (line < first_lines_.back());
+    return parts;
   }
 
-  static void WriteFiles(const ValuePair& pair, std::string& scratch, CsvRows& out) {
-    const auto file = [](const Value* value) {
-      return value == nullptr ? kAbsent : value->file.empty() ? "-1" : value->file;
+  void MakeJudgedRows(const OpPair& op, std::vector<Row>& rows) const {
+    MakeRows(runs_, op, rows);
+    Judge(runs_, op, rows);
+    if (flags_.edition == Edition::k26) return;
+    JudgeAsOlder(runs_, flags_.edition, rows);
+    if (flags_.highlight && runs_.measurements.basis != Detail::kChecksums && !runs_.target.saved_by_hand) {
+      Highlight(flags_.edition, rows);
+    }
+  }
+
+  std::string_view StackOf(const OpPair& op) const {
+    if (op.target == nullptr || op.target->call_site >= stacks_.size()) return {};
+    return stacks_[op.target->call_site];
+  }
+
+  // Thread-safe. An operator that two parts share is judged whole for each.
+  Totals WriteOps(const Part& part, size_t first, size_t end, CellRows& out) const {
+    Totals totals;
+    std::vector<Row> rows;
+    std::string scratch;
+    for (size_t index = part.first_op + first; index < part.first_op + end; ++index) {
+      const OpPair& op = runs_.pairing.ops[index];
+      MakeJudgedRows(op, rows);
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const uint64_t line = first_lines_[index] + i;
+        if (line < part.first_line || line >= part.end_line) continue;
+        layout_.WriteRow(rows[i], i == 0 && rows[i].pair->target != nullptr ? StackOf(op) : "", scratch, out);
+        totals.Add(rows[i], line);
+      }
+    }
+    return totals;
+  }
+
+  RowFormat Counting(const Part& part) {
+    return [this, part](size_t first, size_t end, CellRows& out) {
+      const Totals more = WriteOps(part, first, end, out);
+      const std::lock_guard lock(totals_mutex_);
+      totals_.counts += more.counts;
+      totals_.advisor.Merge(more.advisor);
     };
-    scratch = "[";
-    AppendPythonString(scratch, file(pair.target));
-    scratch += ", ";
-    AppendPythonString(scratch, file(pair.golden));
-    out.Text(scratch += "]");
   }
 
   const MeasuredRuns& runs_;
-  Detail basis_;
-  std::vector<std::string> stack_cells_;
+  const CompareFlags& flags_;
+  WorkerPool& pool_;
+  TableLayout layout_;
+  std::vector<std::string> stacks_;       // By call site: texts, until a file turns them into its tokens.
+  std::vector<uint64_t> first_lines_{0};  // Of each operator, and then the count of all.
+  std::mutex totals_mutex_;
+  Totals totals_;
 };
 
-void Count(const Row& row, TableCounts& counts) {
-  ++counts.rows[static_cast<size_t>(row.severity)];
-  counts.paired += row.pair->Whole() ? 1 : 0;
-  counts.tensors += row.pair->Either().IsTensor() && row.pair->Either().elements() > 0 ? 1 : 0;
-  counts.compared += row.compared ? 1 : 0;
+// "advisor_rank0_TIME.txt" for "compare_result_rank0_TIME".
+std::string AdviceName(std::string stem) {
+  constexpr std::string_view kTable = "compare_result";
+  const size_t at = stem.find(kTable);
+  return (at == std::string::npos ? "advisor_" + stem : stem.replace(at, kTable.size(), "advisor")) + ".txt";
 }
 
 }  // namespace
@@ -110,33 +183,25 @@ TableCounts& TableCounts::operator+=(const TableCounts& other) {
   return *this;
 }
 
-TableCounts WriteTable(const MeasuredRuns& runs, const Path& path, WorkerPool& pool) {
-  const TableFormat format(runs);
-  CsvFile file(path);
-  CsvRows header;
-  format.WriteHeader(header);
-  file.Write(header);
+bool OutputsExist(const Path& folder, const std::string& stem) {
+  const std::string names[] = {stem + ".csv", stem + "_part_1.csv", stem + ".xlsx", AdviceName(stem)};
+  return std::any_of(std::begin(names), std::end(names), [&](const auto& name) { return IsFile(folder / name); });
+}
 
-  TableCounts total;
-  std::mutex total_mutex;
-  file.WriteAll(runs.pairing.ops.size(), pool, [&](size_t first, size_t end, CsvRows& out) {
-    TableCounts counts;
-    std::vector<Row> rows;
-    std::string scratch;
-    for (const OpPair& op : std::span(runs.pairing.ops).subspan(first, end - first)) {
-      MakeRows(runs, op, rows);
-      Judge(runs, op, rows);
-      for (const Row& row : rows) {
-        const bool shows_stack = &row == rows.data() && row.pair->target != nullptr;
-        format.WriteRow(row, shows_stack ? op.target->call_site : kNoIndex, scratch, out);
-        Count(row, counts);
-      }
-    }
-    const std::lock_guard lock(total_mutex);
-    total += counts;
-  });
-  file.Commit();
-  return total;
+TableOutputs WriteOutputs(const MeasuredRuns& runs, const CompareFlags& flags, const Path& folder,
+                          const std::string& stem, WorkerPool& pool, const Log& log) {
+  TableWriter writer(runs, flags, pool);
+  TableOutputs outputs{.parts = flags.xlsx ? writer.WriteXlsx(folder / stem) : writer.WriteCsv(folder / stem)};
+  outputs.counts = writer.totals().counts;
+  if (flags.advisor) {
+    OutputFile file(outputs.advice = folder / AdviceName(stem));
+    file.Write(writer.totals().advisor.Text(runs.target, flags.edition));
+    file.Commit();
+  }
+  // Nearly every compare.json asks for the log, and its authors got one only for tensors.
+  const bool has_log = flags.edition == Edition::k26 || runs.measurements.basis == Detail::kElements;
+  if (flags.tensor_log && has_log && log) writer.WriteLog(log);
+  return outputs;
 }
 
 }  // namespace opdiff::msprobe

@@ -24,6 +24,8 @@ class Scalar {
   bool HasText() const { return type_ >= Type::kWideInteger; }
   // Empty unless HasText().
   std::string_view text() const { return HasText() ? std::string_view(text_, size_) : std::string_view(); }
+  // Only for a bool or an integer.
+  int64_t integer() const { return integer_; }
   // The value of a bool, an integer or a float.
   std::optional<double> Number() const;
 
