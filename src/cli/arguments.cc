@@ -97,6 +97,18 @@ class SettingOptions {
   bool exact_ = false;
 };
 
+void AddMappingOptions(CLI::App& app, CompareOptions& options) {
+  const auto add = [&](const char* flag, auto& path, const char* help) {
+    const auto given = [](const std::string& text) { return text.empty() ? "the path is empty" : ""; };
+    AddPath(app, flag, path, help)->type_name("FILE")->check(given)->group("Hints, in msprobe's YAML files");
+  };
+  add("--data-mapping", options.mappings.data, "Tensors that pair");
+  add("--cell-mapping", options.mappings.cell, "Modules that were renamed");
+  add("--api-mapping", options.mappings.api, "Calls that were renamed, and their arguments");
+  add("--layer-mapping", options.mappings.layer, "Children that were renamed, by class");
+  add("--right-matmul", options.right_matmul, "Tensors to multiply by a matrix first");
+}
+
 int ParseCompare(std::span<const std::string> words) {
   CompareArguments arguments;
   CLI::App app("Compare two runs of a neural network, and name the operator that introduces the error.", "opdiff");
@@ -114,6 +126,7 @@ int ParseCompare(std::span<const std::string> words) {
       ->type_name("OP")
       ->allow_extra_args(false);
   SettingOptions settings(app);  // NOLINT(misc-const-correctness): parsing writes to it.
+  AddMappingOptions(app, arguments.options);
   if (words.empty()) {
     std::fputs(app.help().c_str(), stderr);
     return kExitTrouble;

@@ -7,11 +7,12 @@
 #include "base/fail.h"
 #include "compare/doubts.h"
 #include "compare/explain.h"
+#include "compare/right_matmul.h"
 #include "compare/tally.h"
 #include "diagnose/blame.h"
 #include "diagnose/merge.h"
 #include "diagnose/pattern/describe.h"
-#include "match/align.h"
+#include "match/hints.h"
 
 namespace opdiff {
 namespace {
@@ -22,6 +23,7 @@ class Comparison {
       : options_(options), settings_(options.settings), result_{.gaps = plan.gaps, .warnings = plan.warnings} {}
 
   void AddGap(const std::string& gap) { AddMessages({gap}, result_.gaps); }
+  void AddWarnings(const std::vector<std::string>& warnings) { AddMessages(warnings, result_.warnings); }
 
   Diagnosis Add(const MeasuredRuns& runs, WorkerPool& pool) {
     const Selection selection(settings_, runs);
@@ -91,7 +93,13 @@ class Comparison {
 
 Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
   const Plan plan = MakePlan(options.target, options.golden, options.runs);
-  const Stages stages{.read_golden = {.call_sites = false}, .pair = Align, .measure = {.skip_masks = true}};
+  Mappings mappings = ReadMappings(options.mappings);
+  RightMatmul matmul(options.right_matmul);
+  const Stages stages{
+      .read_golden = {.call_sites = mappings.layer.has_value()},
+      .prepare = [&](Run& target, Run& golden) { matmul.Apply(target, golden); },
+      .pair = [&](const Run& target, const Run& golden) { return AlignWithHints(target, golden, mappings); },
+      .measure = {.skip_masks = true}};
   Comparison comparison(options, plan);
   if (progress != nullptr) progress->runs_total = plan.pairs.size();
   for (const PlacePair& places : plan.pairs) {
@@ -107,6 +115,8 @@ Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserv
     }
     if (progress != nullptr) ++progress->runs_done;
   }
+  comparison.AddWarnings(mappings.AllWarnings());
+  comparison.AddWarnings(matmul.Warnings());
   return std::move(comparison).Finish();
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "compare/mapping_files.h"
 #include "compare/measured_runs.h"
 #include "compare/result.h"
 
@@ -12,6 +13,8 @@ struct CompareOptions {
   Path golden;
   RunFilter runs;
   Settings settings;
+  MappingPaths mappings;
+  Path right_matmul;  // Empty for none.
 };
 
 // Sees each pair of runs before it is freed, to write what grows with the runs.

@@ -27,6 +27,7 @@ MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages
   if (!failures[0].empty() && !failures[1].empty() && failures[0] != failures[1])
     Fail("{}. Also {}", failures[0], failures[1]);
   if (!failures[0].empty() || !failures[1].empty()) throw Error(failures[failures[0].empty() ? 1 : 0]);
+  if (stages.prepare) stages.prepare(runs.target, runs.golden);
   runs.pairing = stages.pair(runs.target, runs.golden);
   runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
   if (runs.target.detail != runs.golden.detail && runs.target.gaps.empty() && runs.golden.gaps.empty()) {

@@ -11,6 +11,7 @@ namespace opdiff {
 struct Stages {
   ReadOptions read_target;
   ReadOptions read_golden;
+  std::function<void(Run& target, Run& golden)> prepare;  // Optional. It sees the runs before they are paired.
   std::function<Pairing(const Run& target, const Run& golden)> pair;
   MeasureOptions measure;
 };

@@ -117,10 +117,20 @@ void PairBackward(Phase phase, const std::vector<uint32_t>& target_forward, cons
 
 }  // namespace
 
-Pairing Align(const Run& target, const Run& golden) {
-  if (target.saved_by_hand || golden.saved_by_hand) return PairByName(target, golden);
+Pairing Align(const Run& target, const Run& golden, std::span<const Partner> hints) {
+  const bool by_name = target.saved_by_hand || golden.saved_by_hand;
+  if (by_name && hints.empty()) return PairByName(target, golden);
   Alignment alignment(target, golden);
-  if (SameRecords(target, golden)) {
+  for (uint32_t index = 0; index < hints.size(); ++index) {
+    if (hints[index].golden != kNoIndex) alignment.Pair(index, hints[index].golden, PairReason::kMapping);
+  }
+  if (by_name) {
+    for (const OpPair& op : PairByName(target, golden).ops) {
+      if (op.Whole())
+        alignment.Pair(static_cast<uint32_t>(op.target - target.ops.data()),
+                       static_cast<uint32_t>(op.golden - golden.ops.data()), op.reason);
+    }
+  } else if (SameRecords(target, golden)) {
     for (uint32_t index = 0; index < target.ops.size(); ++index) alignment.Pair(index, index, PairReason::kName);
     const std::vector<uint32_t> calls = Select(target, [](const Operator& op) { return op.kind == OpKind::kCall; });
     PairMoved(calls, calls, alignment);

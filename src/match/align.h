@@ -6,6 +6,7 @@ namespace opdiff {
 
 // Pairs two runs of one model whose call numbers, module names, order or fusion may differ. Modules pair first, then
 // the calls inside each pair of modules, then the backward records of what paired. Saved tensors pair by name.
-Pairing Align(const Run& target, const Run& golden);
+// `hints` is empty, or has an item for each target operator; its pairs are kept whatever else speaks against them.
+Pairing Align(const Run& target, const Run& golden, std::span<const Partner> hints = {});
 
 }  // namespace opdiff

@@ -66,10 +66,12 @@ Alignment::Alignment(const Run& target_run, const Run& golden_run)
       target_of(golden_run.ops.size(), kNoIndex) {}
 
 void Alignment::Pair(uint32_t target_index, uint32_t golden_index, PairReason reason) {
+  if (Hinted(target_index) || Hinted(target_of[golden_index])) return;
   if (!TargetFree(target_index)) target_of[partners[target_index].golden] = kNoIndex;
   if (!GoldenFree(golden_index)) partners[target_of[golden_index]] = {};
   const bool same_name = target.ops[target_index].name == golden.ops[golden_index].name;
-  partners[target_index] = {golden_index, same_name && reason < PairReason::kFused ? PairReason::kName : reason};
+  const bool by_name = same_name && reason < PairReason::kFused && reason != PairReason::kMapping;
+  partners[target_index] = {golden_index, by_name ? PairReason::kName : reason};
   target_of[golden_index] = target_index;
 }
 
@@ -106,6 +108,7 @@ void PairMoved(OpList target, OpList golden, Alignment& alignment) {
     const uint32_t better = BetterPartner(index, golden, centre, alignment);
     if (better == kNoIndex) continue;
     const uint32_t displaced = alignment.target_of[better];
+    if (alignment.Hinted(index) || alignment.Hinted(displaced)) continue;
     alignment.Pair(index, better, PairReason::kMoved);
     if (displaced != kNoIndex && former != kNoIndex) alignment.Pair(displaced, former, PairReason::kMoved);
   }

@@ -17,7 +17,10 @@ struct Alignment {
 
   bool TargetFree(uint32_t index) const { return partners[index].golden == kNoIndex; }
   bool GoldenFree(uint32_t index) const { return target_of[index] == kNoIndex; }
-  // Any former partners of the two become free.
+  bool Hinted(uint32_t target_index) const {
+    return target_index != kNoIndex && partners[target_index].reason == PairReason::kMapping;
+  }
+  // Any former partners of the two become free. It does nothing if a mapping paired either.
   void Pair(uint32_t target_index, uint32_t golden_index, PairReason reason);
 
   const Run& target;

@@ -33,6 +33,13 @@ Fingerprint FingerprintOf(const Value* value) {
 // By size, so that [batch, tokens, width] fits [batch * tokens, width].
 uint32_t SizeHash(const Value* value) { return value == nullptr ? 0 : Mix(0, value->elements()); }
 
+// MindSpore's operators are here of one kind with PyTorch's. PlainType keeps them apart, as their arguments differ.
+std::string_view KindOf(const Operator& op, PlainTypes& types) {
+  const std::string_view type = types.Of(op);
+  if (op.path == "Primitive") return type.substr(type.rfind('.') + 1);  // As in Primitive.norm.RmsNorm.
+  return type == "flashattentionscore" ? "fusionattention" : type;
+}
+
 Traits TraitsOf(const Operator& op, PlainTypes& types) {
   const Value* output = FirstTensor(op, Role::kOutput);
   const Value* input = FirstTensor(op, Role::kInput);
@@ -43,7 +50,7 @@ Traits TraitsOf(const Operator& op, PlainTypes& types) {
     if (value.role == Role::kParameter) parameter_shapes += SizeHash(&value);
     if (operand == nullptr || value.elements() > operand->elements()) operand = &value;
   }
-  return {.type = Mix(Hash(types.Of(op)), static_cast<uint64_t>(op.kind)),
+  return {.type = Mix(Hash(KindOf(op, types)), static_cast<uint64_t>(op.kind)),
           .path = Hash(op.path),
           .output_shape = SizeHash(output),
           .input_shape = SizeHash(input),

@@ -7,13 +7,35 @@
 namespace opdiff {
 namespace {
 
-constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
-    {"radd", "add"},     {"iadd", "add"},     {"isub", "sub"},           {"subtract", "sub"},
-    {"rmul", "mul"},     {"imul", "mul"},     {"multiply", "mul"},       {"truediv", "div"},
-    {"itruediv", "div"}, {"idiv", "div"},     {"divide", "div"},         {"truedivide", "div"},
-    {"realdiv", "div"},  {"mm", "matmul"},    {"bmm", "matmul"},         {"batchmatmul", "matmul"},
-    {"dense", "linear"}, {"negative", "neg"}, {"concat", "cat"},         {"swish", "silu"},
-    {"absolute", "abs"}, {"clip", "clamp"},   {"fastgelu", "quickgelu"}, {"scaleddotproductattention", "attention"}};
+constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {{"radd", "add"},
+                                                                       {"iadd", "add"},
+                                                                       {"isub", "sub"},
+                                                                       {"subtract", "sub"},
+                                                                       {"rmul", "mul"},
+                                                                       {"imul", "mul"},
+                                                                       {"multiply", "mul"},
+                                                                       {"truediv", "div"},
+                                                                       {"itruediv", "div"},
+                                                                       {"idiv", "div"},
+                                                                       {"divide", "div"},
+                                                                       {"truedivide", "div"},
+                                                                       {"realdiv", "div"},
+                                                                       {"mm", "matmul"},
+                                                                       {"bmm", "matmul"},
+                                                                       {"batchmatmul", "matmul"},
+                                                                       {"dense", "linear"},
+                                                                       {"negative", "neg"},
+                                                                       {"concat", "cat"},
+                                                                       {"swish", "silu"},
+                                                                       {"absolute", "abs"},
+                                                                       {"clip", "clamp"},
+                                                                       {"fastgelu", "quickgelu"},
+                                                                       {"scaleddotproductattention", "attention"},
+                                                                       {"bidense", "bilinear"},
+                                                                       {"swapaxes", "transpose"},
+                                                                       {"asnumpy", "numpy"},
+                                                                       {"gatherelements", "gather"},
+                                                                       {"equal", "eq"}};
 
 struct CallKey {
   std::string_view stem;

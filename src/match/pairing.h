@@ -12,6 +12,7 @@ enum class PairReason : uint8_t {
   kName,        // Equal names.
   kOrder,       // The same operator, and as many calls of it came before.
   kOnlyTensor,  // Each side has nothing else.
+  kMapping,     // A mapping says so.
   kStructure,   // Kind, shapes and place.
   kMoved,       // Kind, shapes and inputs, out of order.
   kForward,     // Their forward records are a pair.

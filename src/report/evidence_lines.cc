@@ -90,6 +90,7 @@ std::string_view HowPaired(PairReason reason) {
                                         "by name",
                                         "as the same call of the same operator",
                                         "as the only tensor on each side",
+                                        "by a mapping file",
                                         "by kind, shapes and place",
                                         "by its inputs, although it ran in another order",
                                         "as their forward records are a pair",

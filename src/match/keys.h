@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "match/pairing.h"
+
+namespace opdiff {
+
+// What an operator is called in a vocabulary that both runs share.
+struct OpKey {
+  uint32_t name = kNoIndex;  // From a NameTable. kNoIndex pairs with nothing.
+  bool from_file = false;    // An entry of a mapping file made it.
+  int64_t call = 0;
+};
+
+// Numbers texts from 0, so that pairing compares integers.
+class NameTable {
+ public:
+  uint32_t Add(std::string_view name);
+  uint32_t Find(std::string_view name) const;  // kNoIndex if absent.
+  const std::vector<std::string_view>& names() const { return names_; }
+
+ private:
+  Arena arena_;
+  std::unordered_map<std::string_view, uint32_t> numbers_;
+  std::vector<std::string_view> names_;
+};
+
+// A key for each operator of two runs. Only those of equal name and phase can pair.
+struct Keys {
+  std::vector<OpKey> target;
+  std::vector<OpKey> golden;
+  size_t name_count = 0;
+};
+
+enum class KeyRule : uint8_t {
+  kByNumber,  // Equal call numbers. Backward records go in turn, since recomputation shifts their numbers.
+  kInTurn,    // The k-th with the k-th.
+  kAligned,   // In order, whatever the numbers; shapes and statistics tell which call is the extra one.
+  kAsHints,   // Only keys from a file: in turn where both runs have equally many, else aligned.
+};
+
+// Finds partners for operators that have none yet.
+void PairByKeys(const Run& target, const Run& golden, const Keys& keys, KeyRule rule, std::vector<Partner>& partners);
+
+}  // namespace opdiff
