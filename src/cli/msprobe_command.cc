@@ -1,9 +1,12 @@
+#include <algorithm>
+
 #include "base/fail.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
 #include "compat/compare_dumps.h"
+#include "compat/merge.h"
 
 namespace opdiff {
 namespace {
@@ -11,22 +14,74 @@ namespace {
 constexpr int kExitRan = 0;
 constexpr int kExitFailed = 1;
 
-std::string Describe(const msprobe::WrittenTable& table) {
+std::string PathLine(const Path& path) { return Printable(path.native()) + '\n'; }
+
+std::string NotCompared(uint64_t tensors) {
+  return tensors > 0 ? Format(" {} not compared.", Counted(tensors, "tensor")) : "";
+}
+
+std::string Describe(const msprobe::TableOutputs& table) {
   const auto& [passed, warned, failed] = table.counts.rows;
-  const uint64_t not_compared = table.counts.tensors - std::min(table.counts.tensors, table.counts.compared);
-  return Format("{}\n  {}: {} pass, {} warning, {} error.{}\n", Printable(table.path.native()),
-                Counted(passed + warned + failed, "row"), Grouped(passed), Grouped(warned), Grouped(failed),
-                not_compared > 0 ? Format(" {} not compared.", Counted(not_compared, "tensor")) : "");
+  std::string text;
+  for (const Path& part : table.parts) text += PathLine(part);
+  text += Format("  {}: {} pass, {} warning, {} error.{}\n", Counted(passed + warned + failed, "row"), Grouped(passed),
+                 Grouped(warned), Grouped(failed),
+                 NotCompared(table.counts.tensors - std::min(table.counts.tensors, table.counts.compared)));
+  return table.advice.empty() ? text : text + PathLine(table.advice);
+}
+
+std::string Describe(const msprobe::Analysis& analysis) {
+  std::string text;
+  for (const auto& [path, verdicts] : analysis.ranks) {
+    const auto differing = static_cast<uint64_t>(std::ranges::count(verdicts.differs, 1));
+    text +=
+        Format("{}  {}: {} same, {} different.{}", PathLine(path), Counted(verdicts.differs.size(), "operator"),
+               Grouped(verdicts.differs.size() - differing), Grouped(differing), NotCompared(verdicts.not_compared));
+    text += verdicts.golden_only > 0 ? Format(" Only the golden has {} more.\n", Grouped(verdicts.golden_only)) : "\n";
+  }
+  if (analysis.suspects.empty()) return text + "No first difference was found.\n";
+  text += PathLine(analysis.path);
+  for (const msprobe::Suspect& suspect : analysis.suspects) {
+    text += Format("  First difference on rank {}: {}\n", suspect.rank, Printable(suspect.name, 200));
+  }
+  return text;
+}
+
+std::string MainCommand(const msprobe::CompareFlags& flags) {
+  std::string command = Format("opdiff {} {}", ShellWord(flags.target.native()), ShellWord(flags.golden.native()));
+  const auto add = [&](std::string_view option, const std::optional<Path>& file) {
+    if (file && !file->empty()) command += Format(" {} {}", option, ShellWord(file->native()));
+  };
+  add("--data-mapping", flags.data_mapping);
+  add("--cell-mapping", flags.cell_mapping);
+  add("--api-mapping", flags.api_mapping);
+  add("--layer-mapping", flags.layer_mapping);
+  add("--right-matmul", flags.right_matmul);
+  return command;
 }
 
 int CompareAndPrint(const msprobe::CompareFlags& flags) {
+  PrintWarnings(flags.warnings);
   WorkerPool pool(flags.threads);
-  const msprobe::CompareOutcome outcome = msprobe::CompareDumps(flags, pool, ProgressBar().progress());
+  const msprobe::CompareOutcome outcome = msprobe::CompareDumps(flags, pool, Print, ProgressBar().progress());
   PrintWarnings(outcome.warnings);
-  for (const msprobe::WrittenTable& table : outcome.tables) Print(Describe(table));
-  if (!outcome.tables.empty()) {
-    Print(Format("To name the faulty operator, run: opdiff {} {}\n", ShellWord(flags.target.native()),
-                 ShellWord(flags.golden.native())));
+  for (const Path& path : outcome.data_mappings) Print(PathLine(path));
+  for (const msprobe::TableOutputs& table : outcome.tables) Print(Describe(table));
+  for (const msprobe::Analysis& analysis : outcome.analyses) Print(Describe(analysis));
+  if (!outcome.tables.empty() || !outcome.analyses.empty()) {
+    Print(Format("To name the faulty operator, run: {}\n", MainCommand(flags)));
+  }
+  PrintErrors(outcome.failures);
+  return outcome.failures.empty() ? kExitRan : kExitFailed;
+}
+
+int MergeAndPrint(const msprobe::MergeFlags& flags) {
+  WorkerPool pool(0);
+  const msprobe::MergeOutcome outcome = msprobe::MergeResults(flags, pool);
+  PrintWarnings(outcome.warnings);
+  if (!outcome.path.empty()) {
+    Print(Format("{}  {} of {}, in {}.\n", PathLine(outcome.path), Counted(outcome.rows, "row"),
+                 Counted(outcome.ranks, "rank"), Counted(outcome.sheets, "sheet")));
   }
   PrintErrors(outcome.failures);
   return outcome.failures.empty() ? kExitRan : kExitFailed;
@@ -36,7 +91,9 @@ int CompareAndPrint(const msprobe::CompareFlags& flags) {
 
 int RunMsprobe(std::span<const std::string> words) {
   try {
-    if (const std::optional<msprobe::CompareFlags> flags = msprobe::ParseFlags(words)) return CompareAndPrint(*flags);
+    const auto flags = msprobe::ParseFlags(words);
+    if (const auto* compare = std::get_if<msprobe::CompareFlags>(&flags)) return CompareAndPrint(*compare);
+    if (const auto* merge = std::get_if<msprobe::MergeFlags>(&flags)) return MergeAndPrint(*merge);
     Print(msprobe::Help());
     return kExitRan;
   } catch (const Error& error) {

@@ -1,34 +1,20 @@
 #include "compat/compare_dumps.h"
 
+#include <algorithm>
+#include <chrono>
 #include <ctime>
 
 #include "base/fail.h"
 #include "base/output_file.h"
+#include "compare/mapping_files.h"
+#include "compare/right_matmul.h"
 #include "compare/tally.h"
-#include "match/by_name.h"
+#include "compat/pair_rows.h"
+#include "compat/timestamp.h"
+#include "read/dump_context.h"
 
 namespace opdiff::msprobe {
 namespace {
-
-std::string Timestamp(std::time_t time) {
-  std::tm local{};
-  localtime_r(&time, &local);
-  char text[32];
-  return {text, std::strftime(text, sizeof(text), "%Y%m%d%H%M%S", &local)};
-}
-
-Path TablePath(const CompareFlags& flags, const Plan& plan, const RunPlace& place, bool debug, std::time_t time) {
-  const bool several_steps = plan.pairs.front().target.id.step != plan.pairs.back().target.id.step;
-  const Path folder = several_steps ? flags.output / Format("step{}", place.id.step.value_or(0)) : flags.output;
-  std::string name = debug ? "debug_compare_result_" : "compare_result_";
-  const std::string rank_folder = place.path.parent_path().filename();
-  if (IsFolder(flags.target) && (rank_folder.starts_with("rank") || rank_folder.starts_with("proc"))) {
-    name += rank_folder + "_";
-  }
-  // Two comparisons can start within a second, and the later must not replace the earlier's table.
-  while (IsFile(folder / (name + Timestamp(time) + ".csv"))) ++time;
-  return folder / (name + Timestamp(time) + ".csv");
-}
 
 void RequireDump(const Source& source) {
   if (source.kind == SourceKind::kFrameworkDump) return;
@@ -36,39 +22,164 @@ void RequireDump(const Source& source) {
        source.path.native());
 }
 
+class Comparison {
+ public:
+  Comparison(const CompareFlags& flags, WorkerPool& pool, const Log& log, Progress* progress)
+      : flags_(flags),
+        pool_(pool),
+        log_(log),
+        progress_(progress),
+        mappings_(ReadMappings({flags.data_mapping, flags.cell_mapping, flags.api_mapping, flags.layer_mapping})),
+        matmul_(flags.right_matmul) {}
+
+  CompareOutcome Compare() && {
+    const std::vector<Path> target_modes = FindModeFolders(flags_.target);
+    const std::vector<Path> golden_modes = FindModeFolders(flags_.golden);
+    if (target_modes.empty() || golden_modes.empty()) {
+      ComparePaths(flags_.target, flags_.golden, flags_.output, false);
+    } else {
+      for (const char* mode : {"graph", "pynative"}) {
+        if (IsFolder(flags_.target / mode) || IsFolder(flags_.golden / mode)) CompareMode(mode);
+      }
+    }
+    AddMessages(mappings_.AllWarnings(), outcome_.warnings);
+    AddMessages(matmul_.Warnings(), outcome_.warnings);
+    return std::move(outcome_);
+  }
+
+ private:
+  void CompareMode(const char* mode) {
+    try {
+      ComparePaths(flags_.target / mode, flags_.golden / mode, flags_.output / mode, true);
+    } catch (const Error& error) {
+      AddMessages({error.what()}, outcome_.failures);
+    }
+  }
+
+  void ComparePaths(const Path& target, const Path& golden, const Path& output, bool always_by_step) {
+    const Plan plan = MakePlan(target, golden);
+    RequireDump(plan.target);
+    RequireDump(plan.golden);
+    AddMessages(plan.warnings, outcome_.warnings);
+    AddMessages(plan.gaps, outcome_.failures);
+    if (progress_ != nullptr) progress_->runs_total += plan.pairs.size();
+    const bool by_step = always_by_step || plan.pairs.front().target.id.step != plan.pairs.back().target.id.step;
+    for (auto first = plan.pairs.begin(); first != plan.pairs.end();) {
+      const std::optional<int64_t> step = first->target.id.step;
+      const auto end =
+          std::find_if(first, plan.pairs.end(), [&](const auto& pair) { return pair.target.id.step != step; });
+      CompareStep(plan, {first, end}, by_step ? output / Format("step{}", step.value_or(0)) : output);
+      first = end;
+    }
+  }
+
+  void CompareStep(const Plan& plan, std::span<const PlacePair> ranks, const Path& folder) {
+    FirstDifference search;
+    Analysis analysis;
+    for (const PlacePair& places : ranks) {
+      try {
+        const MeasuredRuns runs = Measure(plan, places);
+        const std::string prefix = runs.target.saved_by_hand ? "debug_compare_result_" : "compare_result_";
+        const std::string suffix = FreeSuffix(folder, prefix, places);
+        if (flags_.layer_mapping) {
+          const Path path = folder / ("data_mapping_" + suffix + ".yaml");
+          WriteDataMapping(runs.target, runs.golden, runs.pairing, path);
+          outcome_.data_mappings.push_back(path);
+        }
+        if (flags_.diff_analyze) {
+          analysis.ranks.push_back(Analyze(runs, folder / (prefix + suffix + ".json")));
+          search.AddRank(runs, analysis.ranks.back().verdicts.differs);
+        } else {
+          const TableOutputs& table =
+              outcome_.tables.emplace_back(WriteOutputs(runs, flags_, folder, prefix + suffix, pool_, log_));
+          CheckSomethingCompared(runs, table.counts.paired, table.counts.compared, table.counts.tensors,
+                                 table.parts[0]);
+        }
+      } catch (const Error& error) {
+        AddMessages({error.what()}, outcome_.failures);
+      }
+      if (progress_ != nullptr) ++progress_->runs_done;
+    }
+    if (analysis.ranks.empty()) return;
+    analysis.suspects = std::move(search).Find();
+    if (!analysis.suspects.empty()) {
+      const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+      analysis.path = folder / Format("diff_analyze_{}.json", now.count());
+      WriteSuspects(analysis.suspects, analysis.path);
+    }
+    outcome_.analyses.push_back(std::move(analysis));
+  }
+
+  MeasuredRuns Measure(const Plan& plan, const PlacePair& places) {
+    const bool layers = flags_.layer_mapping.has_value();
+    const Stages stages{
+        .read_target = {.call_sites = flags_.stack_file.empty() && (flags_.stack_column || layers), .parents = layers},
+        .read_golden = {.call_sites = layers, .parents = layers},
+        .prepare = [&](Run& target, Run& golden) { Prepare(target, golden); },
+        .pair = [&](const auto& target,
+                    const auto& golden) { return PairRows(target, golden, flags_.fuzzy, mappings_); }};
+    MeasuredRuns runs = MeasureRuns(plan, places, stages, pool_, progress_);
+    for (const auto* run : {&runs.target, &runs.golden}) {
+      AddMessages(run->warnings, outcome_.warnings);
+      AddMessages(run->gaps, outcome_.failures);
+    }
+    return runs;
+  }
+
+  void Prepare(Run& target, Run& golden) {
+    if (!flags_.stack_file.empty()) ReadCallSites(flags_.stack_file, target);
+    for (Run* run : {&target, &golden}) {
+      if (flags_.diff_analyze && run->detail == Detail::kElements) run->detail = Detail::kStatistics;
+    }
+    matmul_.Apply(target, golden);
+  }
+
+  // "rank0_TIME", or the time alone where the path was a file.
+  std::string FreeSuffix(const Path& folder, const std::string& prefix, const PlacePair& places) const {
+    std::string rank_folder = places.target.path.parent_path().filename();
+    const bool named = IsFolder(flags_.target) && (rank_folder.starts_with("rank") || rank_folder.starts_with("proc"));
+    if (flags_.edition == Edition::k1) {
+      const std::string golden_folder = places.golden.path.parent_path().filename();
+      rank_folder += "-" + (golden_folder.starts_with("rank") ? golden_folder : rank_folder);
+    }
+    // Two comparisons can start within a second, and the later must not replace the earlier's files.
+    for (std::time_t time = start_;; ++time) {
+      std::string suffix = (named ? rank_folder + "_" : "") + Timestamp(time);
+      if (!OutputsExist(folder, prefix + suffix) && !IsFile(folder / (prefix + suffix + ".json"))) return suffix;
+    }
+  }
+
+  WrittenEntries Analyze(const MeasuredRuns& runs, const Path& path) {
+    EntryVerdicts verdicts = WriteEntries(runs, path, pool_);
+    CheckSomethingCompared(runs, verdicts.paired, verdicts.compared, verdicts.not_compared, path);
+    return {path, std::move(verdicts)};
+  }
+
+  void CheckSomethingCompared(const MeasuredRuns& runs, uint64_t paired, uint64_t compared, uint64_t tensors,
+                              const Path& path) {
+    if (paired == 0) {
+      outcome_.failures.push_back(NothingPairs(runs.target, runs.golden));
+    } else if (compared == 0 && tensors > 0) {
+      outcome_.failures.push_back(Format("{}: nothing was compared; the Err_message column of {} gives the reasons",
+                                         runs.target.origin, path.native()));
+    }
+  }
+
+  const CompareFlags& flags_;
+  WorkerPool& pool_;
+  const Log& log_;
+  Progress* progress_;
+  const std::time_t start_ = std::time(nullptr);
+  Mappings mappings_;
+  RightMatmul matmul_;
+  CompareOutcome outcome_;
+};
+
 }  // namespace
 
-CompareOutcome CompareDumps(const CompareFlags& flags, WorkerPool& pool, Progress* progress) {
+CompareOutcome CompareDumps(const CompareFlags& flags, WorkerPool& pool, const Log& log, Progress* progress) {
   CheckOutputFolder(flags.output);
-  const Plan plan = MakePlan(flags.target, flags.golden);
-  RequireDump(plan.target);
-  RequireDump(plan.golden);
-  const Stages stages{
-      .read_target = {.parents = false}, .read_golden = {.call_sites = false, .parents = false}, .pair = PairByName};
-  const std::time_t start = std::time(nullptr);
-  CompareOutcome outcome{.warnings = plan.warnings, .failures = plan.gaps};
-  if (progress != nullptr) progress->runs_total = plan.pairs.size();
-  for (const PlacePair& places : plan.pairs) {
-    try {
-      const MeasuredRuns runs = MeasureRuns(plan, places, stages, pool, progress);
-      for (const Run* run : {&runs.target, &runs.golden}) {
-        AddMessages(run->warnings, outcome.warnings);
-        AddMessages(run->gaps, outcome.failures);
-      }
-      const Path path = TablePath(flags, plan, places.target, runs.target.saved_by_hand, start);
-      const TableCounts counts = outcome.tables.emplace_back(WrittenTable{path, WriteTable(runs, path, pool)}).counts;
-      if (counts.paired == 0) {
-        outcome.failures.push_back(NothingPairs(runs.target, runs.golden));
-      } else if (counts.compared == 0 && counts.tensors > 0) {
-        outcome.failures.push_back(Format("{}: nothing was compared; the Err_message column of {} gives the reasons",
-                                          runs.target.origin, path.native()));
-      }
-    } catch (const Error& error) {
-      AddMessages({error.what()}, outcome.failures);
-    }
-    if (progress != nullptr) ++progress->runs_done;
-  }
-  return outcome;
+  return Comparison(flags, pool, log, progress).Compare();
 }
 
 }  // namespace opdiff::msprobe
