@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kNumberWidth = 14;
 constexpr size_t kPercentWidth = 23;
-constexpr size_t kProseWidth = 70;
+constexpr size_t kProseWidth = 100;
 
 size_t NameWidth(const Run& run) {
   size_t longest = 0;

@@ -65,13 +65,15 @@ std::vector<std::string> SheetTitles(const Path& config_path, const MergeConfig&
       Fail("{}: has other metrics than {}; merge tables of one mode, all from statistics or all from tensors",
            table.path.native(), tables[0].path.native());
     }
-    for (const YamlNode& title : config.titles) {
+  }
+  for (const YamlNode& title : config.titles) {
+    titles.push_back(title.text);
+    for (const RankTable& table : tables) {
       if (table.Find(title.text)) continue;
       Fail("{}: line {}: {} is not a column of {}{}", config_path.native(), title.line, title.text, table.path.native(),
            Suggestion(title.text, table.titles));
     }
   }
-  for (const YamlNode& title : config.titles) titles.push_back(title.text);
   if (!titles.empty()) return titles;
   const std::span<const std::string_view> metrics = MetricTitles(tables[0].basis);
   titles.assign(metrics.begin(), metrics.end());

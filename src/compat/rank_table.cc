@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "compat/cells.h"
 #include "compat/columns.h"
+#include "formats/csv.h"
 #include "formats/table_reader.h"
 
 namespace opdiff::msprobe {
@@ -48,6 +49,9 @@ std::string_view Trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t") + 1);
 }
 
+// The apostrophe that keeps a text of our CSV from being a formula survives being saved as XLSX.
+std::string_view TextAt(const TableRow& row, size_t place) { return CsvRows::WithoutGuard(Trimmed(row.cell(place))); }
+
 bool IsUtf8(std::string_view text) {
   for (size_t length = 0; !text.empty() && (length = Utf8Length(text)) > 0;) text.remove_prefix(length);
   return text.empty();
@@ -65,6 +69,7 @@ class PartReader {
     if (!sheet_) {
       Fail("{}: has no column NPU Name, so it is not a table of msprobe compare; write it again", path_.native());
     }
+    if (!has_rows_) Fail("{}: has a header but no rows; copy or write the table again", path_.native());
   }
 
  private:
@@ -91,7 +96,8 @@ class PartReader {
   }
 
   void TakeRow(const TableRow& row) {
-    const std::string_view name = Trimmed(row.cell(name_place_));
+    const std::string_view name = TextAt(row, name_place_);
+    has_rows_ = true;
     if (!IsUtf8(name)) {
       Fail("{}: row {} is not UTF-8; save the table as XLSX or as CSV UTF-8", path_.native(), row.number);
     }
@@ -101,13 +107,14 @@ class PartReader {
     }
     const auto [entry, is_new] = table_.rows.try_emplace(std::string(name));
     if (!is_new) return;
-    for (const size_t place : places_) entry->second.emplace_back(Trimmed(row.cell(place)));
+    for (const size_t place : places_) entry->second.emplace_back(TextAt(row, place));
   }
 
   const Path& path_;
   const std::function<bool(std::string_view)>& wanted_;
   RankTable& table_;
   std::optional<size_t> sheet_;  // That of the last header.
+  bool has_rows_ = false;
   size_t width_ = 0;
   size_t name_place_ = 0;
   std::vector<size_t> places_;  // Of the table's titles.

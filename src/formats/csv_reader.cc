@@ -3,7 +3,6 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/csv.h"
 #include "formats/table_reader.h"
 #include "formats/unicode.h"
 
@@ -52,7 +51,6 @@ class CsvParser {
 
   void EndCell() {
     std::string& cell = cells_[count_];
-    cell.erase(0, cell.size() - CsvRows::WithoutGuard(cell).size());
     // Where semicolons part the cells, it is because numbers have a decimal comma.
     if (separator_ != ',' && cell.find_first_not_of("0123456789,eE+-% ") == std::string::npos &&
         std::count(cell.begin(), cell.end(), ',') == 1) {
