@@ -50,7 +50,16 @@ def test_long_form_and_nothing_written_without_an_output_folder(opdiff):
         ("convert target -o out --format hdf5", 2, "hdf5"),
         ("msaccucmp compare", 2, "msaccucmp"),
         ("msprobe", 1, "compare"),
-        ("msprobe merge_result", 1, "merge_result is not supported"),
+        ("msprobe overflow_check", 1, "overflow_check is not supported"),
+        ("msprobe -f pytorch run_ut", 1, "run_ut is not supported"),
+        ("msprobe -f jax compare -i compare.json", 1, "-f jax is not supported"),
+        ("msprobe -f", 1, "-f needs a value"),
+        ("msprobe -f pytorch compare", 1, "-i is missing"),
+        ("msprobe compare -i compare.json -gp golden", 1, "-gp is not supported with -i"),
+        ("msprobe compare -i compare.json --like 2", 1, "--like 2"),
+        ("msprobe merge_result -i target -o out", 1, "-config is missing"),
+        ("msprobe compare -tp target -gp golden --xlsx=no", 1, "--xlsx takes no value"),
+        ("msprobe compare -tp target -gp golden -cm=", 1, "-cm needs a value"),
         ("msprobe compare -tp target", 1, "-gp"),
         ("msprobe compare -tp -gp golden", 1, "-tp needs a value"),
         ("msprobe compare -tp target -gp absent", 1, "absent: no such file"),
@@ -64,23 +73,7 @@ def test_mistake_gives_one_line(opdiff, words, status, named):
     assert (outcome.status, outcome.stdout, outcome.stderr.count("\n")) == (status, "", 1) and outcome.says(named)
 
 
-@pytest.mark.parametrize(
-    "flag",
-    [
-        "-fm",
-        "-dm",
-        "-cm",
-        "-am",
-        "-lm",
-        "-da",
-        "-tensor_log",
-        "--xlsx",
-        "--rank",
-        "--step",
-        "--consistent_check",
-        "--backend",
-    ],
-)
+@pytest.mark.parametrize("flag", ["-s", "-hl", "--rank", "--step", "--consistent_check", "--backend", "-fr"])
 def test_msprobe_flag_that_is_not_built_is_refused_by_name(opdiff, flag):
     table = opdiff.msprobe("target", "golden", flag)
     assert (table.status, table.tables) == (1, []) and table.says(flag, "not supported")
