@@ -16,6 +16,8 @@ from bench.timing import CommandError, Cost, measure
 from bench.workloads import WORKLOADS, Pair, prepare
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
+# How many times as long as a CSV from exact pairing each option may take.
+OPTION_BUDGETS = {"--xlsx": 5, "-fm": 2, "-lm": 2, "-da": 2}
 
 
 def parse_options() -> argparse.Namespace:
@@ -59,7 +61,15 @@ def show_first_finding(summary_file: Path, planted: str) -> None:
         print(f"  first finding of {len(findings)}: {first}; NOT the planted operator, {planted}")
 
 
-def run_workload(pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
+def show_options(command: list[str | Path], output: Path, plain: Cost, runs: int) -> None:
+    """`command` ends before the folder that it writes to."""
+    for option, most in OPTION_BUDGETS.items():
+        cost = measure([*command, output, option], runs, output)
+        ratio = cost.seconds / plain.seconds
+        show(f"  with {option}", cost, f"{ratio:.2f} times as long; {'within' if ratio <= most else 'OVER'} {most}")
+
+
+def run_workload(name: str, pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
     """Prints the figures. Returns false if the tables differ."""
     theirs, ours, diagnosis = scratch / "msprobe", scratch / "compatible", scratch / "main"
     opdiff = options.opdiff.absolute()
@@ -72,6 +82,8 @@ def run_workload(pair: Pair, options: argparse.Namespace, scratch: Path) -> bool
 
     compatible = measure([opdiff, "msprobe", *compare, ours], options.runs, ours)
     show("opdiff msprobe compare", compatible, f"{compatible.seconds / reading.seconds:.1f} times as long as reading")
+    if name == "stats":
+        show_options([opdiff, "msprobe", *compare], scratch / "options", compatible, options.runs)
     command = [opdiff, pair.target, pair.golden, "-o", diagnosis]
     main_command = measure(command, options.runs, diagnosis, good_statuses=(0, 1))
     ratio = main_command.seconds / compatible.seconds
@@ -103,7 +115,7 @@ def main() -> int:
         pair = prepare(workload, size, options.data.resolve())
         with tempfile.TemporaryDirectory(dir=options.data.resolve()) as scratch:
             try:
-                passed &= run_workload(pair, options, Path(scratch))
+                passed &= run_workload(name, pair, options, Path(scratch))
             except CommandError as error:
                 print(f"  FAILED: {error}")
                 passed = False
