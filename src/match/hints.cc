@@ -36,6 +36,25 @@ void UnlinkUnlike(const Run& target, const Run& golden, std::span<const Partner>
   }
 }
 
+// Two calls in different places with results of different sizes share their number by chance.
+Pairing WithoutNamesakes(const Run& target, const Run& golden, const Keys& places, const Pairing& pairing) {
+  const auto size = [](const Operator& op) {
+    const Value* output = FirstTensor(op, Role::kOutput);
+    return output == nullptr ? 0 : output->elements();
+  };
+  std::vector<Partner> partners(target.ops.size());
+  for (size_t index = 0; index < partners.size(); ++index) {
+    const OpPair& op = pairing.ops[index];
+    if (!op.Whole()) continue;
+    const auto partner = static_cast<uint32_t>(op.golden - golden.ops.data());
+    const bool namesakes = op.reason == PairReason::kName && op.target->kind == OpKind::kCall &&
+                           places.target[index].name != places.golden[partner].name &&
+                           size(*op.target) != size(*op.golden);
+    if (!namesakes) partners[index] = {partner, op.reason, op.first_golden};
+  }
+  return PairValues(target, golden, partners);
+}
+
 // Blame follows pairs of operators, so it has no use for a row whose operator lacks a partner.
 void AddRows(const Run& target, const Pairing& pairing, std::span<const ValuePair> rows, Mappings& mappings,
              std::vector<ValuePair>& links) {
@@ -71,13 +90,15 @@ Pairing AlignWithHints(const Run& target, const Run& golden, Mappings& mappings)
     names = KeysByName(target, golden, mappings);
     PairByKeys(target, golden, names.keys, KeyRule::kAsHints, hints);
   }
+  Keys places;
   if (mappings.layer) {
-    Keys places = KeysByLayer(target, golden, *mappings.layer);
+    places = KeysByLayer(target, golden, *mappings.layer);
     // A layer mapping lists only what differs, so it also says that all other places are alike.
     for (OpKey& key : places.target) key.from_file = key.from_file || (target.has_parents && golden.has_parents);
     PairByKeys(target, golden, places, KeyRule::kAsHints, hints);
   }
   Pairing pairing = Align(target, golden, hints);
+  if (mappings.layer) pairing = WithoutNamesakes(target, golden, places, pairing);
   std::vector<ValuePair> links = SynonymLinks(pairing);
   if (mappings.api) std::ranges::copy(ApiLinks(pairing, names.api_entries, *mappings.api), std::back_inserter(links));
   links.insert(links.end(), unlinked.begin(), unlinked.end());

@@ -75,6 +75,15 @@ def test_a_layer_mapping_vouches_for_the_places_that_it_leaves_out(opdiff):
     assert (row["golden_tensor"], row["paired_by"]) == ("Torch.f.0.forward.output.0", "mapping")
 
 
+def test_a_layer_mapping_parts_calls_that_share_only_their_number(opdiff):
+    def run(path, x):
+        return [call("Torch.f", [x], [x], parent=f"Module.{path}.A.forward.0"), module("Net", [X], [X])]
+
+    write_pair(run("mask", X), run("loader", X[0]))
+    outcome = with_file(opdiff, "--layer-mapping", "TopLayer: {}")
+    assert (outcome.findings, outcome.counts["target_only"], outcome.counts["golden_only"]) == ([], 2, 2)
+
+
 def test_api_hint_reorders_arguments_and_survives_an_extra_call(opdiff):
     y, z = noise(4, 8, seed=1) + 5, noise(4, 8, seed=2)
     write_pair(
