@@ -22,6 +22,12 @@ void RequireDump(const Source& source) {
        source.path.native());
 }
 
+struct FileNames {
+  std::string stem;  // Of the table.
+  Path entries;
+  Path data_mapping;
+};
+
 class Comparison {
  public:
   Comparison(const CompareFlags& flags, WorkerPool& pool, const Log& log, Progress* progress)
@@ -79,19 +85,17 @@ class Comparison {
     for (const PlacePair& places : ranks) {
       try {
         const MeasuredRuns runs = Measure(plan, places);
-        const std::string prefix = runs.target.saved_by_hand ? "debug_compare_result_" : "compare_result_";
-        const std::string suffix = FreeSuffix(folder, prefix, places);
+        const FileNames names = FreeNames(folder, places, runs.target.saved_by_hand, ranks.size() > 1);
         if (flags_.layer_mapping) {
-          const Path path = folder / ("data_mapping_" + suffix + ".yaml");
-          WriteDataMapping(runs.target, runs.golden, runs.pairing, path);
-          outcome_.data_mappings.push_back(path);
+          WriteDataMapping(runs.target, runs.golden, runs.pairing, names.data_mapping);
+          outcome_.data_mappings.push_back(names.data_mapping);
         }
         if (flags_.diff_analyze) {
-          analysis.ranks.push_back(Analyze(runs, folder / (prefix + suffix + ".json")));
+          analysis.ranks.push_back(Analyze(runs, names.entries));
           search.AddRank(runs, analysis.ranks.back().verdicts.differs);
         } else {
           const TableOutputs& table =
-              outcome_.tables.emplace_back(WriteOutputs(runs, flags_, folder, prefix + suffix, pool_, log_));
+              outcome_.tables.emplace_back(WriteOutputs(runs, flags_, folder, names.stem, pool_, log_));
           CheckSomethingCompared(runs, table.counts.paired, table.counts.compared, table.counts.tensors,
                                  table.parts[0]);
         }
@@ -134,18 +138,17 @@ class Comparison {
     matmul_.Apply(target, golden);
   }
 
-  // "rank0_TIME", or the time alone where the path was a file.
-  std::string FreeSuffix(const Path& folder, const std::string& prefix, const PlacePair& places) const {
+  FileNames FreeNames(const Path& folder, const PlacePair& places, bool debug, bool several_ranks) const {
     std::string rank_folder = places.target.path.parent_path().filename();
     const bool named = IsFolder(flags_.target) && (rank_folder.starts_with("rank") || rank_folder.starts_with("proc"));
-    if (flags_.edition == Edition::k1) {
-      const std::string golden_folder = places.golden.path.parent_path().filename();
-      rank_folder += "-" + (golden_folder.starts_with("rank") ? golden_folder : rank_folder);
-    }
+    if (flags_.edition == Edition::k1) rank_folder += "-" + places.golden.path.parent_path().filename().native();
+    const std::string rank = named ? rank_folder + "_" : "";
     // Two comparisons can start within a second, and the later must not replace the earlier's files.
     for (std::time_t time = start_;; ++time) {
-      std::string suffix = (named ? rank_folder + "_" : "") + Timestamp(time);
-      if (!OutputsExist(folder, prefix + suffix) && !IsFile(folder / (prefix + suffix + ".json"))) return suffix;
+      const std::string stem = Format("{}compare_result_{}{}", debug ? "debug_" : "", rank, Timestamp(time));
+      FileNames names{stem, folder / (stem + ".json"),
+                      folder / Format("data_mapping_{}{}.yaml", several_ranks ? rank : "", Timestamp(time))};
+      if (!OutputsExist(folder, stem) && !IsFile(names.entries) && !IsFile(names.data_mapping)) return names;
     }
   }
 

@@ -75,7 +75,9 @@ void WriteStatistics(const Value* value, const Side& side, JsonRows& out) {
 
 void WriteTransfer(const Run& run, const Value* value, Scalar Transfer::*part, JsonRows& out) {
   const auto found = value == nullptr || run.transfers.empty() ? run.transfers.end() : run.transfers.find(value->id);
-  found == run.transfers.end() ? out.Plain("None") : out.Text((found->second.*part).ToString());
+  if (found == run.transfers.end()) return out.Plain("None");
+  const Scalar& scalar = found->second.*part;
+  scalar.type() == Scalar::Type::kInteger ? scalar.AppendTo(out.Cell()) : out.Text(scalar.ToString());
 }
 
 std::string StackJson(const CallSite& site, size_t indent, size_t step) {

@@ -120,4 +120,4 @@ def test_batched_transfers_show_their_peers(opdiff):
     ops = [call("Distributed.batch_isend_irecv", [[transfer]], [X])]
     write_pair(ops, ops, "statistics")
     rows = load(analyze(opdiff), "compare_result_*")[ops[0].name]["op_items"]
-    assert [(row["NPU P2POp op"], row["Bench P2POp peer"]) for row in rows] == [("isend", "3"), ("None", "None")]
+    assert [(row["NPU P2POp op"], row["Bench P2POp peer"]) for row in rows] == [("isend", 3), ("None", "None")]
