@@ -1,24 +1,55 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
+#include <vector>
 
 #include "base/file.h"
 
 namespace opdiff::msprobe {
+
+// The version of msprobe whose columns, row names and rules a table follows.
+enum class Edition : uint8_t { k1, k8, k26 };
 
 struct CompareFlags {
   Path target;
   Path golden;
   Path output = "output";
   size_t threads = 0;
+
+  bool fuzzy = false;
+  // Nothing without the flag; an empty path where the flag came without a file.
+  std::optional<Path> data_mapping;
+  std::optional<Path> cell_mapping;
+  std::optional<Path> api_mapping;
+  std::optional<Path> layer_mapping;
+  bool diff_analyze = false;
+  Path right_matmul;  // Empty without the flag.
+
+  bool xlsx = false;
+  bool tensor_log = false;
+  // Only the older command line changes these.
+  Edition edition = Edition::k26;
+  bool stack_column = true;
+  Path stack_file;  // Empty for the one beside the target.
+  bool advisor = false;
+  bool highlight = false;
+  std::vector<std::string> warnings;  // About compare.json.
 };
 
-// Parses what follows "msprobe". Nothing means that help was asked for. Throws Error for a mistake, and for any
+struct MergeFlags {
+  Path input;
+  Path output;
+  Path config;
+};
+
+// Parses what follows "msprobe". The monostate means that help was asked for. Throws Error for a mistake, and for any
 // command or flag of msprobe's that is not built.
-std::optional<CompareFlags> ParseFlags(std::span<const std::string> arguments);
+std::variant<std::monostate, CompareFlags, MergeFlags> ParseFlags(std::span<const std::string> arguments);
 
 std::string_view Help();
 
