@@ -56,7 +56,7 @@ def test_a_recurring_fault_is_one_finding_that_lists_its_places(opdiff):
     write_pair(mlp(faults={f"layers.{i}.act": times(1.01) for i in range(4)}), mlp())
     outcome = opdiff.compare()
     assert outcome.blamed == [act(0)]
-    assert outcome.findings[0]["places"] == [act(1), act(2), act(3)]
+    assert [place["op"] for place in outcome.findings[0]["places"]] == [act(1), act(2), act(3)]
 
 
 def test_a_small_fault_is_found_under_the_rounding_of_a_deep_run(opdiff):
@@ -82,7 +82,7 @@ def test_a_fault_is_reported_in_its_first_step_with_the_later_ones_as_places(opd
         write_dump("golden", three_ops(), step=step)
     (finding,) = opdiff.compare().findings
     assert (finding["op"], finding["step"]) == ("Torch.mul.0.forward", 1)
-    assert finding["places"] == ["Torch.mul.0.forward (step 2, rank 0)"]
+    assert [(place["op"], place["step"]) for place in finding["places"]] == [("Torch.mul.0.forward", 2)]
 
 
 def test_statistics_say_what_to_dump_next(opdiff):

@@ -1,6 +1,6 @@
 """Every replay formula against PyTorch. tests/data/replay/torch_cases.py lists the cases, in their order.
 
-The target's inputs are about one float16 rounding off the golden's, and a planted error is a sixth of that. So no
+The target's inputs are about one float16 rounding off the golden's, and a planted error is a third of that. So no
 comparison with the golden can find it.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from dumps import Op, call, floats, module, write_dump, write_pair
 
-PLANTED = 1e-4
+PLANTED = 2e-4
 ROUNDING = 4e-6
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from dumps import call, noise, write_dump
-from networks import float16, setting
+from networks import float16, setting, softmax
 from numpy.lib.stride_tricks import sliding_window_view
 from tensor_files import bfloat16
 
@@ -24,6 +24,11 @@ def convolution(narrow):
     return "Functional.conv2d", [x, weight], np.einsum("nchwij,ocij->nohw", windows, weight, optimize=True)
 
 
+def attention(narrow):
+    query, key, value = (narrow(noise(1, 4, 512, 32, seed=seed)) for seed in range(3))
+    return "Functional.scaled_dot_product_attention", [query, key, value], softmax(query @ key.mT / 32**0.5) @ value
+
+
 @pytest.mark.parametrize(
     ("operator", "where"),
     [
@@ -31,6 +36,8 @@ def convolution(narrow):
         (linear, np.s_[240:, 368:]),
         (batched_product, np.s_[1, 77]),
         (convolution, np.s_[0, :, 31, 26:]),
+        (attention, np.s_[0, :, 301]),
+        (attention, np.s_[0, 2, 504:]),
     ],
 )
 def test_one_wrong_row_or_tile_is_found_under_a_larger_inherited_error(opdiff, operator, where):

@@ -171,7 +171,7 @@ def test_a_mistake_in_the_file_is_named_with_its_line(opdiff, text, complaint):
     [
         ("--ranks one", "--ranks: 'one' is not a number"),
         ("--atol nan", "--atol: 'nan' is not a number"),
-        ("--tolerance mlp=0.05", "'mlp' is not one of rel_l2"),
+        ("--tolerance mlp=0.05", "'mlp=0.05' is not of the form"),
         ("--tolerance mlp:0.05", "not of the form PATTERN:NAME=LIMIT"),
         ("--settings absent.yaml", "absent.yaml"),
     ],
