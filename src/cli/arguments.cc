@@ -62,6 +62,7 @@ class SettingOptions {
     Add(app, kChoice, "--ranks", "LIST", "Only these ranks");
     Add(app, kChoice, "--include", "PATTERN", "Judge only these operators, such as layers.3 or '*_proj'");
     Add(app, kChoice, "--ignore", "PATTERN", "Never blame these operators");
+    Add(app, kChoice, "--precision", "TYPE", "bfloat16, float16 or tf32, if the target is stored wider than it ran");
     Add(app, kChoice, "--quantized", "FORMAT", "int8, int4, fp8 or none (default: go by the weights)");
     Add(app, kLimits, "--rel-l2", "X", "The largest relative L2 error of a tensor");
     Add(app, kLimits, "--rtol", "X", "With --atol, the limit for each element, as in numpy.allclose");

@@ -16,6 +16,7 @@ enum class Doubt : uint8_t {
   kPassing,
   kAbsorbed,
   kUnused,
+  kOtherForm,
   kChecksum,
   kUnverified,
   kArgument,
@@ -33,6 +34,10 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
   if (!pair.Whole()) return std::nullopt;
   if (assessment.reason == Reason::kCloseCall) return Doubt::kCloseCall;
   if (assessment.reason == Reason::kAbsorbed) return Doubt::kAbsorbed;
+  const auto floats = [](const Value* value) { return IsFloat(value->dtype().value_or(DType::kBool)); };
+  const bool guessed = runs.pairing.ops[pair.target->op].reason == PairReason::kValues;
+  if (assessment.reason == Reason::kOtherForm && floats(pair.target) && floats(pair.golden) && !guessed)
+    return Doubt::kOtherForm;
   if (assessment.reason == Reason::kUnused) return Doubt::kUnused;
   if (assessment.reason == Reason::kPassing) return Doubt::kPassing;
   if (assessment.reason == Reason::kNoEffect && diagnosis.findings.empty()) return Doubt::kArgument;
@@ -42,7 +47,8 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
       pair.target->dtype() == pair.golden->dtype()) {
     return Doubt::kChecksum;
   }
-  const bool grown = assessment.state == State::kRounding && assessment.expected_error > kLargeError &&
+  const bool grown = diagnosis.findings.empty() && assessment.state == State::kRounding &&
+                     assessment.expected_error > kLargeError &&
                      (assessment.reason == Reason::kNone || assessment.reason == Reason::kReplayed);
   if (grown && DifferenceOf(runs.pairing, runs.measurements, index).error > kLargeError) return Doubt::kLarge;
   const bool reshaped = pair.target->signature->shape != pair.golden->signature->shape &&
@@ -69,6 +75,9 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
     case Doubt::kLarge:
       return "rounding has grown past 30% here, step by step, so only replay could still find a fault; for a sharper "
              "answer, compare in a wider type";
+    case Doubt::kOtherForm:
+      return "it is wholly different, but what is computed from it agrees, so it is taken for the same thing in "
+             "another form";
     case Doubt::kChecksum:
       return "the checksums differ, but the statistics agree within rounding. To tell rounding from a fault, dump from "
              "there on with task \"tensor\"; to demand equal bits, add --exact";
@@ -80,7 +89,7 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
       return Format("is {}, against {} in the golden, with no effect that shows", pair.target->scalar.ToString(),
                     pair.golden->scalar.ToString());
     case Doubt::kAfterIgnored:
-      return "it is beyond rounding after an ignored operator that is too, so it is judged only on its own evidence";
+      return "it inherits the error of an ignored operator, so it is judged only on its own evidence";
     default:
       return Format("has shape {}, against {} in the golden, and is compared in flat order",
                     ShapeText(pair.target->shape()), ShapeText(pair.golden->shape()));
@@ -113,7 +122,9 @@ std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagn
   }
   for (const auto& [doubt, where] : seen) {
     const ValuePair& pair = runs.pairing.values[where.first];
-    warnings.push_back(Format("{}{}: {}", runs.target.NameOf(*pair.target),
+    const bool one_of_many = runs.id.step > 0 || runs.id.rank > 0;
+    warnings.push_back(Format("{}{}{}: {}", one_of_many ? runs.id.ToString() + ", " : "",
+                              runs.target.NameOf(*pair.target),
                               where.more > 0 ? Format(" (and {} more)", Grouped(where.more)) : "", Word(doubt, pair)));
   }
   return warnings;

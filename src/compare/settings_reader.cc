@@ -75,6 +75,15 @@ Quantization ParseQuantization(std::string_view text, const std::string& where) 
   Fail("{}: '{}' is not one of int8, int4, fp8 and none", where, text);
 }
 
+DType ParsePrecision(std::string_view text, const std::string& where) {
+  const std::string word = Lowercase(Trimmed(text));
+  if (word == "bfloat16" || word == "bf16") return DType::kBFloat16;
+  // TF32 has float16's mantissa.
+  if (word == "float16" || word == "fp16" || word == "tf32") return DType::kFloat16;
+  if (word == "float32" || word == "fp32") return DType::kFloat32;
+  Fail("{}: '{}' is not one of bfloat16, float16, tf32 and float32", where, text);
+}
+
 bool IsLimit(std::string_view name) {
   return name == "exact" || name == "rel_l2" || name == "rtol" || name == "atol" || name == "cosine";
 }
@@ -145,11 +154,14 @@ void ApplySetting(std::string_view name, const std::string& value, const std::st
     (name == "include" ? settings.include : settings.ignore).emplace_back(Trimmed(value));
   } else if (name == "quantized") {
     settings.quantized = ParseQuantization(value, where);
+  } else if (name == "precision") {
+    settings.precision = ParsePrecision(value, where);
   } else if (IsLimit(name)) {
     SetLimit("", name, value, where, settings.tolerances);
   } else {
     Fail(
-        "{}: '{}' is no setting; use steps, ranks, include, ignore, quantized, exact, rel_l2, rtol, atol, cosine or "
+        "{}: '{}' is no setting; use steps, ranks, include, ignore, precision, quantized, exact, rel_l2, rtol, atol, "
+        "cosine or "
         "tolerances",
         where, name);
   }
@@ -161,8 +173,11 @@ void ApplyTolerance(const std::string& text, const std::string& where, CompareOp
   for (const std::string_view limit : Split(std::string_view(text).substr(colon + 1), ',')) {
     const std::vector<std::string_view> sides = Split(limit, '=');
     const std::string name = PlainName(sides[0]);
-    if (sides.size() != 2 && name != "exact")
-      Fail("{}: '{}' is not of the form PATTERN:NAME=LIMIT, such as mlp:rel_l2=0.05", where, text);
+    if (!IsLimit(name) || (sides.size() != 2 && name != "exact"))
+      Fail(
+          "{}: '{}' is not of the form PATTERN:NAME=LIMIT, such as mlp:rel_l2=0.05, with rel_l2, rtol, atol, cosine or "
+          "exact",
+          where, text);
     SetLimit(pattern, name, sides.size() == 2 ? sides[1] : "true", where, options.settings.tolerances);
   }
 }

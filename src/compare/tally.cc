@@ -26,7 +26,17 @@ struct Reach {
   uint32_t golden_unpaired = 0;
 };
 
+// By OpKind. A dump of calls alone has not ended early for lacking the other's last modules.
+std::array<bool, 3> KindsInBoth(const MeasuredRuns& runs) {
+  std::array<bool, 3> in_both{};
+  for (const OpPair& op : runs.pairing.ops) {
+    if (op.Whole()) in_both[static_cast<size_t>(op.target->kind)] = true;
+  }
+  return in_both;
+}
+
 Reach CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  const std::array<bool, 3> in_both = KindsInBoth(runs);
   Reach reach;
   size_t largest = SIZE_MAX;
   for (const OpPair& op : runs.pairing.ops) {
@@ -37,20 +47,26 @@ Reach CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& 
       const size_t index = runs.pairing.IndexOf(pair);
       const State state = diagnosis.values[index].state;
       faulty = faulty || state == State::kFaulty;
+      const Reason reason = diagnosis.values[index].reason;
+      result.identical = result.identical && state != State::kRounding &&
+                         (reason == Reason::kNone || reason == Reason::kByUser || reason == Reason::kUnwritten ||
+                          (reason == Reason::kOtherForm && !pair.HasTensor()));
       if (!pair.HasTensor()) continue;
       compared = compared || WasCompared(state);
       inherits = inherits || state == State::kInherited;
-      result.identical =
-          result.identical && state != State::kRounding && diagnosis.values[index].reason != Reason::kOtherForm;
+
       Counts& counts = result.counts;
       ++(WasCompared(state)             ? counts.compared
          : state == State::kIgnored     ? counts.ignored
          : state == State::kNotCompared ? counts.not_compared
          : state == State::kTargetOnly  ? counts.target_only
                                         : counts.golden_only);
+      if (!op.Whole() && !in_both[static_cast<size_t>(op.Either().kind)]) continue;
       if (state == State::kTargetOnly) reach.target_unpaired = pair.target->op;
       if (state == State::kGoldenOnly) reach.golden_unpaired = std::max(reach.golden_unpaired, pair.golden->op);
-      if (state != State::kRounding || diagnosis.values[index].reason == Reason::kZeroInTheory) continue;
+      if (state != State::kRounding ||
+          (reason != Reason::kNone && reason != Reason::kReplayed && reason != Reason::kTolerance))
+        continue;
       const double error = DifferenceOf(runs.pairing, runs.measurements, index).error;
       if (error > result.largest_error && std::isfinite(error)) {
         result.largest_error = error;
@@ -101,6 +117,21 @@ void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer,
              longer.origin, Counted(left.size(), "more operator"), left.front().name));
 }
 
+// Nor does anything vouch for a result of the last pair that one side lacks.
+void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& last, Result& result) {
+  for (const ValuePair& pair : runs.pairing.ValuesOf(last)) {
+    const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
+    if (pair.Whole() || ignored || !pair.HasTensor() || pair.Either().role != Role::kOutput ||
+        last.reason >= PairReason::kFused)
+      continue;
+    const Run& has = pair.target != nullptr ? runs.target : runs.golden;
+    const Run& lacks = pair.target != nullptr ? runs.golden : runs.target;
+    return result.gaps.push_back(
+        Format("{}: lacks the last operator's result {}; check that both runs return the same things", lacks.origin,
+               has.NameOf(pair.Either())));
+  }
+}
+
 // Nothing vouches for a saved tensor that has no partner.
 void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   for (const Run* run : {&runs.target, &runs.golden}) {
@@ -126,6 +157,8 @@ std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
     return Format("the {} names no file for it; dump all inputs and outputs with task \"tensor\"",
                   pair.target->file.empty() ? "target" : "golden");
   }
+  if (pair.target->HasStatistics() && pair.golden->HasStatistics())
+    return "both sides hold NaN, which hides all else from the statistics; dump with task \"tensor\"";
   return Format("the {} has no statistics for it; dump with task \"tensor\"",
                 pair.target->HasStatistics() ? "golden" : "target");
 }
@@ -153,8 +186,7 @@ bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
 std::string NothingPairs(const Run& target, const Run& golden) {
   return Format(
       "{}: little or nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are "
-      "the "
-      "same model, dumped at the same level, or map the names to each other",
+      "the same model, dumped at the same level, or map the names to each other with --data-mapping",
       target.origin, golden.origin, FirstNames(target), FirstNames(golden));
 }
 
@@ -168,7 +200,7 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   ++result.runs;
   result.basis = std::min(result.basis, runs.measurements.basis);
   result.loose = result.loose && runs.target.saved_by_hand;
-  if (!result.precision) result.precision = diagnosis.precision;
+  if (!result.precision) result.precision = diagnosis.evidence.precision;
   result.quantized = result.quantized || diagnosis.evidence.quantization_noise > 0;
   for (const Run* run : {&runs.target, &runs.golden}) {
     AddMessages(run->gaps, result.gaps);
@@ -182,6 +214,7 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   } else if (runs.target.saved_by_hand || runs.golden.saved_by_hand) {
     NoteUnpairedTensors(runs, diagnosis, result);
   } else {
+    NoteMissingResult(runs, diagnosis, runs.pairing.ops[reach.target], result);
     NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, reach.golden_unpaired, result);
     NoteEarlyEnd(runs.golden, reach.golden, runs.target, reach.target, reach.target_unpaired, result);
   }

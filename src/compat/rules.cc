@@ -181,11 +181,10 @@ class OpJudge {
     if (!pair.target->IsTensor() || !pair.golden->IsTensor()) return;
     const bool lacks_checksum = basis_ == Detail::kChecksums && pair.target->elements() > 0 &&
                                 (pair.target->checksum.empty() || pair.golden->checksum.empty());
-    row.compared =
-        difference.kind != Kind::kSkipped && !lacks_checksum && pair.target->elements() + pair.golden->elements() > 0;
+    row.compared = !difference.Lacking() && !lacks_checksum && pair.target->elements() + pair.golden->elements() > 0;
     if (lacks_checksum) {
       row.AddGap(Severity::kWarning, "Not compared: the tensor has no checksum.");
-    } else if (difference.kind == Kind::kSkipped) {
+    } else if (difference.Lacking()) {
       row.AddGap(difference.skip == Skip::kUnreadable ? Severity::kError : Severity::kWarning,
                  Format("Not compared: {}.", SkipReason(runs_, runs_.pairing.IndexOf(pair))));
     } else if (!checked && (difference.kind == Kind::kSize || row.metrics.word == "shape unmatched")) {

@@ -40,6 +40,12 @@ enum class Cause : uint8_t {
   kTolerance,  // It misses a limit that the user set.
 };
 
+struct Place {
+  RunId run;
+  std::string op;
+  std::string tensor;
+};
+
 // One independent fault. Plain data that outlives its runs.
 struct Finding {
   RunId run;
@@ -61,7 +67,8 @@ struct Finding {
   bool from_statistics = false;
   bool communicates = false;
   std::optional<Frame> call_site;
-  std::vector<std::string> places;  // Where the same fault recurs.
+  bool has_calls = false;     // The dump records calls, and not only modules.
+  std::vector<Place> places;  // Where the same fault recurs.
 
   // Into the Pairing. Afterwards it still orders the findings of a step.
   uint32_t pair = 0;
@@ -113,7 +120,6 @@ struct History {
 struct Diagnosis {
   std::vector<Assessment> values;  // One for each of Pairing::values.
   std::vector<Finding> findings;
-  std::optional<DType> precision;  // The narrowest float type in use.
   Evidence evidence;
 };
 

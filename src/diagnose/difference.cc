@@ -25,6 +25,8 @@ Difference FromStatistics(const Value& target, const Value& golden) {
     t[i] = target.statistics[i].Number();
     g[i] = golden.statistics[i].Number();
   }
+  const bool all_nan = t[kMax] && g[kMax] && std::isnan(*t[kMax]) && std::isnan(*g[kMax]);
+  if (all_nan && golden.elements() > 1) return {.kind = Kind::kSkipped, .skip = Skip::kAllNan};
   const bool masked = t[kMin] && g[kMin] && BothMasks(*t[kMin], *g[kMin]) && !Overflowed(target, golden);
   const double largest = std::max(std::abs(g[kMax].value_or(0)), masked ? 0 : std::abs(g[kMin].value_or(0)));
   const double rms = g[kNorm] ? *g[kNorm] / std::sqrt(static_cast<double>(golden.elements())) : largest;
@@ -71,10 +73,6 @@ Difference FromElements(const ValuePair& pair, const Outcome& outcome) {
 }
 
 }  // namespace
-
-bool BothMasks(double target, double golden) {
-  return std::min(target, golden) <= -1.5e38 && std::max(target, golden) <= -3e4;
-}
 
 Statistic Difference::WorstStatistic() const {
   return static_cast<Statistic>(std::max_element(statistic_errors.begin(), statistic_errors.end()) -

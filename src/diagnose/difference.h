@@ -4,11 +4,12 @@
 #include <string_view>
 
 #include "diagnose/measurements.h"
+#include "tensor/mask.h"
 
 namespace opdiff {
 
 // Why a pair of tensors was not compared.
-enum class Skip : uint8_t { kNone, kUnreadable, kNoFile, kNoStatistics };
+enum class Skip : uint8_t { kNone, kUnreadable, kNoFile, kNoStatistics, kAllNan };
 
 // How a pair of values differs, by the best evidence that both runs hold.
 struct Difference {
@@ -31,12 +32,11 @@ struct Difference {
   const Metrics* metrics = nullptr;
 
   Statistic WorstStatistic() const;
+  // Whether the records lack what a comparison needs. Statistics that are NaN on both sides are there, and agree.
+  bool Lacking() const { return kind == Kind::kSkipped && skip != Skip::kAllNan; }
 };
 
 Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements, size_t pair_index);
-
-// Whether two numbers are the same entry of an attention mask, by the limits of MeasureOptions::skip_masks.
-bool BothMasks(double target, double golden);
 
 // "Max", "Min", "Mean" or "Norm".
 std::string_view Name(Statistic statistic);

@@ -6,6 +6,7 @@
 #include "diagnose/difference.h"
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
+#include "diagnose/rounding.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
 
@@ -70,9 +71,10 @@ uint64_t CountOutside(const MeasuredRuns& runs, const ValuePair& pair, const Met
 
 Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, const Selection& selection,
                         WorkerPool& pool) {
-  Evidence evidence;
+  Evidence evidence{.precision = NarrowestFloat(runs.pairing), .stated_floor = Floor(settings.precision)};
+  if (evidence.stated_floor > Floor(evidence.precision)) evidence.precision = settings.precision;
   if (runs.measurements.basis == Detail::kElements) {
-    const Replayer replayer(runs);
+    const Replayer replayer(runs, evidence);
     evidence.replays.resize(runs.pairing.values.size());
     if (!settings.tolerances.empty()) evidence.outside_tolerance.resize(runs.pairing.values.size());
     pool.ForEach(runs.target.ops.size(), [&](size_t op) {

@@ -26,6 +26,9 @@ struct Evidence {
   std::vector<std::optional<Replay>> replays;
   std::vector<uint64_t> outside_tolerance;  // Elements that miss the user's rtol and atol, or differ in a bit.
 
+  std::optional<DType> precision;  // The narrowest float type in use, or the one that the user names.
+  double stated_floor = 0;         // Of the one that the user names.
+
   Quantization quantization = Quantization::kNone;
   bool quantized_activations = false;
   double quantization_noise = 0;      // The typical relative error of a quantized weight or layer.

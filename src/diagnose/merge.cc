@@ -57,17 +57,12 @@ void DropWhatOtherRanksExplain(std::vector<Finding>& findings) {
   }
   std::erase_if(findings, [&](const Finding& finding) {
     const auto first = first_in_step.find(finding.run.step);
-    const bool own_evidence = finding.replay || (finding.cause != Cause::kKernel &&
-                                                 finding.cause != Cause::kUndumpedCode && !finding.communicates);
+    const bool may_hide_one =
+        finding.cause == Cause::kUndumpedCode || (finding.cause == Cause::kKernel && !finding.module.empty());
+    const bool own_evidence = finding.replay || !(may_hide_one || finding.communicates);
     if (own_evidence || first == first_in_step.end() || first->second.run.rank == finding.run.rank) return false;
     return finding.communicates || first->second.pair < finding.pair;
   });
-}
-
-std::string Place(const Finding& finding, const Finding& first) {
-  const std::string& name = finding.cause == Cause::kWeight ? finding.tensor : finding.op;
-  const bool same_run = finding.run.step == first.run.step && finding.run.rank == first.run.rank;
-  return same_run ? name : Format("{} ({})", name, finding.run.ToString());
 }
 
 }  // namespace
@@ -102,7 +97,7 @@ std::vector<Finding> MergeFindings(std::vector<Finding> findings) {
     if (is_new) {
       merged.push_back(std::move(finding));
     } else {
-      merged[first->second].places.push_back(Place(finding, merged[first->second]));
+      merged[first->second].places.push_back({finding.run, finding.op, finding.tensor});
     }
   }
   return merged;

@@ -30,6 +30,10 @@ std::optional<double> Argument(const Operator& op, std::string_view name, std::s
   return value == nullptr ? std::nullopt : value->scalar.Number();
 }
 
+bool Communicates(const Operator& op) {
+  return op.path.ends_with("Distributed") || op.stem.starts_with("communication.");
+}
+
 Nature Describe(const Operator& op) {
   Nature nature{.type = PlainType(op.type)};
   const std::string_view type = nature.type;
@@ -37,7 +41,7 @@ Nature Describe(const Operator& op) {
   nature.gate = HasAny(type, {"relu", "maxpool", "hardtanh", "hardswish", "hardsigmoid"});
   if (op.kind != OpKind::kCall) return nature;
   nature.allocates = type.starts_with("empty") || type.starts_with("newempty");
-  nature.communicates = Contains(op.path, "Distributed") || op.stem.starts_with("communication.");
+  nature.communicates = Communicates(op);
   const bool fills = Among(type, {"uniform", "normal", "bernoulli", "random", "exponential"});
   const bool copies_shape = type.ends_with("like") || (type.starts_with("new") && !nature.allocates);
   nature.overwrites = fills || copies_shape || Among(type, {"copy", "fill", "zero"}) ||
@@ -86,7 +90,7 @@ bool Nature::DrawsOnBatch(const Operator& op) const {
 }
 
 const Nature& Natures::Of(const Operator& op) {
-  const auto [found, is_new] = known_[op.kind == OpKind::kCall ? 0 : 1].try_emplace(op.type);
+  const auto [found, is_new] = known_[op.kind != OpKind::kCall ? 2 : Communicates(op) ? 1 : 0].try_emplace(op.type);
   if (is_new) found->second = Describe(op);
   return found->second;
 }

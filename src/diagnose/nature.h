@@ -33,7 +33,7 @@ class Natures {
   const Nature& Of(const Operator& op);
 
  private:
-  std::unordered_map<std::string_view, Nature> known_[2];  // Of calls and of modules, by type.
+  std::unordered_map<std::string_view, Nature> known_[3];  // Of calls, collectives and modules, by type.
 };
 
 // Whether the operator lies among the experts of a mixture, where the choice of experts may not be dumped.

@@ -138,7 +138,7 @@ void LimitLayers(const MeasuredRuns& runs, Evidence& evidence) {
 void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, Evidence& evidence) {
   if (stated == Quantization::kNone || (!stated && runs.measurements.basis != Detail::kElements)) return;
   const std::vector<Matrix> matrices = WeightMatrices(runs);
-  evidence.quantization = stated ? *stated : Recognise(matrices, Floor(NarrowestFloat(runs.pairing)));
+  evidence.quantization = stated ? *stated : Recognise(matrices, Floor(evidence.precision));
   if (evidence.quantization != Quantization::kNone) LimitWeights(matrices, runs.pairing.values.size(), evidence);
   LimitLayers(runs, evidence);
 }

@@ -26,6 +26,7 @@ struct Settings {
   std::vector<std::string> ignore;
   std::vector<Tolerance> tolerances;      // The last that matches wins; one with a pattern beats one without.
   std::optional<Quantization> quantized;  // Nothing: find out from the weights.
+  std::optional<DType> precision;         // What the target computes in, where its tensors are stored wider.
   std::vector<std::string> explain;
 };
 

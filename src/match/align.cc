@@ -154,13 +154,13 @@ void FindSwappedOperands(Alignment& alignment) {
 
 Pairing Align(const Run& target, const Run& golden, std::span<const Partner> hints) {
   const bool by_name = target.saved_by_hand || golden.saved_by_hand;
-  if (by_name && hints.empty()) return PairByName(target, golden);
+  if (by_name && hints.empty()) return PairSavedTensors(target, golden);
   Alignment alignment(target, golden);
   for (uint32_t index = 0; index < hints.size(); ++index) {
     if (hints[index].golden != kNoIndex) alignment.Pair(index, hints[index].golden, PairReason::kMapping);
   }
   if (by_name) {
-    for (const OpPair& op : PairByName(target, golden).ops) {
+    for (const OpPair& op : PairSavedTensors(target, golden).ops) {
       if (op.Whole())
         alignment.Pair(static_cast<uint32_t>(op.target - target.ops.data()),
                        static_cast<uint32_t>(op.golden - golden.ops.data()), op.reason);

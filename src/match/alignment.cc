@@ -15,8 +15,9 @@ struct InputDistances {
   float operand = 1;
 
   InputDistances() = default;
+  // A wrong index is often the right one of a neighbouring call, so indices are no guide.
   InputDistances(const Traits& a, const Traits& b)
-      : input(a.input.DistanceTo(b.input)), operand(a.operand.DistanceTo(b.operand)) {}
+      : input(a.takes_indices ? 0 : a.input.DistanceTo(b.input)), operand(a.operand.DistanceTo(b.operand)) {}
 
   // A faulty operator has sound inputs, so going by them never takes it from its partner.
   bool ClearlyBetterThan(const InputDistances& other) const {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "match/op_type.h"
+#include "tensor/mask.h"
 
 namespace opdiff {
 namespace {
@@ -42,6 +43,7 @@ Traits TraitsOf(const Operator& op, PlainTypes& types) {
           .parameter_shapes = parameter_shapes,
           .name = Hash(op.name),
           .is_module = op.kind == OpKind::kModule,
+          .takes_indices = input != nullptr && input->dtype() && IsExact(*input->dtype()),
           .output = FingerprintOf(output),
           .input = FingerprintOf(input),
           .operand = FingerprintOf(operand)};
@@ -57,11 +59,11 @@ float Closeness(float distance) {
 }  // namespace
 
 Fingerprint FingerprintOf(const Value* value) {
-  constexpr double kMaskLevel = 3e4;  // A mask's depth depends on the dtype, and says nothing of the operator.
   Fingerprint print{};
   print.numbers.fill(std::numeric_limits<float>::quiet_NaN());
   if (value == nullptr || value->elements() == 0) return print;
-  const bool masked = value->statistics[kMin].Number().value_or(0) <= -kMaskLevel;
+  // A mask's depth depends on the dtype, and says nothing of the operator.
+  const bool masked = value->statistics[kMin].Number().value_or(0) <= kPossiblyMask;
   for (size_t i = 0; i < (masked ? 1 : kStatisticCount); ++i) {
     const std::optional<double> number = value->statistics[i].Number();
     if (!number || !(std::abs(*number) < 1e37)) continue;

@@ -26,6 +26,7 @@ struct Traits {
   uint32_t parameter_shapes = 0;  // 0 if it has no parameters.
   uint32_t name = 0;
   bool is_module = false;
+  bool takes_indices = false;  // Its first input holds integers.
   Fingerprint output;
   Fingerprint input;    // The first.
   Fingerprint operand;  // The largest other input, or parameter: usually a weight.

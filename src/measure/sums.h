@@ -4,15 +4,12 @@
 #include <cstdint>
 
 #include "measure/metrics.h"
+#include "tensor/mask.h"
 
 namespace opdiff {
 
 inline constexpr double kThousandth = 0.001;
 inline constexpr double kFiveThousandths = 0.005;
-
-// See MeasureOptions::skip_masks. bfloat16's and float32's lowest values pass the first, and float16's the second.
-inline constexpr double kSurelyMask = -1.5e38;
-inline constexpr double kPossiblyMask = -3e4;
 
 // What a range of places adds to the metrics. A place that is zero on both sides adds nothing.
 template <typename Real>

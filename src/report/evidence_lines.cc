@@ -27,6 +27,7 @@ std::string AgainstGolden(const Finding& finding) {
 }
 
 std::string AgainstReplay(const Replay& replay) {
+  if (std::isinf(replay.error)) return "it is not finite, or not zero, where a float64 replay of its own inputs is";
   const bool one_element = replay.Failed() && replay.error <= replay.limit;
   return Format("{} is {} off a float64 replay of its own inputs; rounding allows {}",
                 one_element ? "one element" : "it", ErrorText(one_element ? replay.worst : replay.error),
@@ -55,7 +56,34 @@ std::string_view KernelAdvice(Pattern pattern) {
   }
 }
 
+std::string Places(const Finding& finding) {
+  std::vector<std::string> names;
+  for (const Place& place : finding.places) {
+    const std::string& name = finding.cause == Cause::kWeight ? place.tensor : place.op;
+    const bool same_run = place.run.step == finding.run.step && place.run.rank == finding.run.rank;
+    names.push_back(same_run ? name : Format("{} ({})", name, place.run.ToString()));
+  }
+  return Listed(names, 3);
+}
+
+std::string UndumpedAdvice(const Finding& finding) {
+  const bool outside = finding.seen_at.empty() && finding.label.starts_with("input");
+  const std::string_view remedy =
+      !finding.has_calls || finding.from_statistics
+          ? R"(dump at level "mix" with task "tensor" to narrow it down)"
+          : "look at the views, casts, joins and custom kernels there, which a dump leaves out";
+  return Format("the error arises in code that was not dumped, {}; {}",
+                outside ? "just before this operator" : "inside this module", remedy);
+}
+
 std::string NextStep(const Finding& finding) {
+  if (finding.run.step > 0 && finding.cause == Cause::kWeight)
+    return "check the optimizer and its settings; if this is the first step compared, how the weight is loaded too";
+  if (finding.run.step > 0 && finding.replay && finding.label.starts_with("gradient"))
+    return "check that both runs clear their gradients between steps, then this operator's backward kernel";
+  if (finding.cause == Cause::kTensor && finding.error < 0.05)
+    return "if the target ran in a narrower type than it is stored in, say so, as in --precision bfloat16; or set a "
+           "limit with --rel-l2";
   switch (finding.cause) {
     case Cause::kInputData:
       return "the runs were not fed the same data: check the loader, the preprocessing and the seed";
@@ -71,11 +99,7 @@ std::string NextStep(const Finding& finding) {
     case Cause::kShape:
       return "check that both runs have the same batch, sequence length and configuration";
     case Cause::kUndumpedCode:
-      return Format(
-          "the error arises in code that was not dumped{}; dump at level \"mix\" with task \"tensor\" to narrow it "
-          "down",
-          finding.seen_at.empty() && !finding.label.starts_with("output") ? ", just before this operator"
-                                                                          : ", inside this module");
+      return UndumpedAdvice(finding);
     case Cause::kKernel:
       if (finding.communicates) return "compare the other ranks too: the error may come from one of them";
       return finding.from_statistics ? "statistics cannot show more: dump this operator with task \"tensor\""
@@ -107,7 +131,7 @@ std::string Judgement(const Explained::Line& line, const Result& result) {
   std::string text(kStates[static_cast<size_t>(assessment.state)]);
   if (!line.skip_reason.empty()) return text + ": " + line.skip_reason;
   if (line.error > 0) text += ": differs by " + ErrorText(line.error);
-  if (line.error > 0 && assessment.expected_error > 0)
+  if (line.error > 0 && assessment.expected_error > 0 && assessment.reason != Reason::kCloseCall)
     text += Format(", and {} allows {}", Rounding(result), ErrorText(assessment.expected_error));
   if (assessment.reason != Reason::kNone) text += Format("; {}", Why(assessment.reason));
   return text;
@@ -132,7 +156,7 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
   if ((measured || finding.replay) && !finding.particulars.empty()) lines.push_back({"pattern", finding.particulars});
   if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op})
     lines.push_back({"golden", Listed(finding.golden_ops)});
-  if (!finding.places.empty()) lines.push_back({"also in", Listed(finding.places, 3)});
+  if (!finding.places.empty()) lines.push_back({"also in", Places(finding)});
   if (const std::optional<Frame>& frame = finding.call_site) {
     lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});
   }

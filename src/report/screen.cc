@@ -84,8 +84,8 @@ class Screen {
       if (count > 0) closing += Format("{} {}. ", Counted(count, noun), count == 1 ? one : many);
     };
     const std::string_view it = result_.findings.size() > 1 ? "them" : "it";
-    add(result_.inheriting, result_.loose ? "later tensor" : "later operator", Format("inherits {}", it),
-        Format("inherit {}", it));
+    add(result_.findings.empty() ? 0 : result_.inheriting, result_.loose ? "later tensor" : "later operator",
+        Format("inherits {}", it), Format("inherit {}", it));
     if (result_.findings.empty() && result_.largest_error > 0) {
       closing += Format("The largest error is {}, in {}. ", ErrorText(result_.largest_error),
                         Printable(result_.largest_error_tensor, kNameCharacters));

@@ -9,6 +9,7 @@ namespace opdiff {
 namespace {
 
 constexpr int kFormat = 1;
+constexpr std::string_view kBases[] = {"statistics", "checksums", "elements"};
 
 std::string Quoted(std::string_view text) {
   std::string json;
@@ -44,6 +45,12 @@ std::string Object(const std::vector<std::pair<std::string_view, std::string>>& 
 }
 
 std::string FindingJson(const Finding& finding, const Result& result) {
+  std::vector<std::string> places;
+  places.reserve(finding.places.size());
+  for (const Place& place : finding.places) {
+    places.push_back(Format(R"({{"op": {}, "tensor": {}, "step": {}, "rank": {}}})", Quoted(place.op),
+                            Quoted(place.tensor), Number(place.run.step), Number(place.run.rank)));
+  }
   return Object({{"op", Quoted(finding.op)},
                  {"golden_ops", Texts(finding.golden_ops, "      ")},
                  {"tensor", Quoted(finding.tensor)},
@@ -54,7 +61,7 @@ std::string FindingJson(const Finding& finding, const Result& result) {
                  {"expected_error", Number(finding.expected_error)},
                  {"explanation", Quoted(Explanation(finding, result))},
                  {"cause", Quoted(Name(finding.cause))},
-                 {"places", Texts(finding.places, "      ")}},
+                 {"places", List(places, "      ")}},
                 "    ");
 }
 
@@ -77,7 +84,9 @@ std::string RenderSummary(const Result& result) {
                  {"verdict", Quoted(Name(result.verdict))},
                  {"counts", counts_json},
                  {"findings", List(findings, "  ")},
-                 {"warnings", Texts(warnings, "  ")}},
+                 {"warnings", Texts(warnings, "  ")},
+                 {"gaps", Texts(result.gaps, "  ")},
+                 {"basis", Quoted(kBases[static_cast<size_t>(result.basis)])}},
                 "") +
          "\n";
 }

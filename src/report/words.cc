@@ -31,14 +31,14 @@ std::string_view Name(Pattern pattern) {
 }
 
 std::string_view Name(Cause cause) {
-  constexpr std::string_view kNames[] = {"input_data", "weight", "argument", "kernel",   "undumped_code",
-                                         "randomness", "shape",  "tensor",   "tolerance"};
+  constexpr std::string_view kNames[] = {"input_data", "weight", "argument",     "kernel",   "undumped_code",
+                                         "randomness", "shape",  "saved_tensor", "tolerance"};
   return kNames[static_cast<size_t>(cause)];
 }
 
 std::string_view Name(PairReason reason) {
-  constexpr std::string_view kNames[] = {"",          "name",   "order",   "only_tensor", "mapping",
-                                         "structure", "inputs", "forward", "fusion",      "values"};
+  constexpr std::string_view kNames[] = {"",          "name",  "order",   "only_tensor", "mapping",
+                                         "structure", "moved", "forward", "fusion",      "values"};
   return kNames[static_cast<size_t>(reason)];
 }
 

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "diagnose/blame/judges.h"
-#include "diagnose/rounding.h"
 
 namespace opdiff {
 namespace {
@@ -26,18 +25,26 @@ Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, c
     return JudgeByTolerance(item, *tolerance, ledger);
   }
   if (item.kind() == Kind::kIdentical) return {.state = State::kIdentical};
-  if (item.kind() == Kind::kScalar) return JudgeScalar(item, ledger);
+  const bool exactly = tolerance != nullptr && tolerance->exact;
+  if (item.kind() == Kind::kScalar) return JudgeScalar(item, exactly, ledger);
+  if (exactly && !ledger.taint()) return ledger.Report(item, Cause::kTolerance, 0);
   if (ledger.op().kind == OpKind::kSaved) return JudgeSaved(item, ledger);
   if (item.value().role == Role::kOutput) return JudgeOutput(item, ledger, excuses);
   return ledger.nature().IsWeight(ledger.op(), item.value()) ? JudgeWeight(item, ledger, excuses)
                                                              : JudgeInput(item, ledger, excuses);
 }
 
-// Older dumps list a module's parameter gradients in the forward pass, long before they are computed.
+// A module's parameter gradients are listed before the gradient that they are computed from; older dumps even list
+// them in the forward pass.
 std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs) {
   const std::vector<Operator>& ops = runs.target.ops;
   std::vector<uint32_t> order(runs.pairing.ops.size());
   std::iota(order.begin(), order.end(), 0);
+  for (size_t op = 0; op + 1 < ops.size(); ++op) {
+    if (ops[op].phase == Phase::kParameterGradient && ops[op + 1].phase == Phase::kBackward &&
+        ops[op].stem == ops[op + 1].stem)
+      std::swap(order[op], order[op + 1]);
+  }
   std::stable_partition(order.begin(), order.end(), [&](uint32_t op) {
     const bool is_gradient = op > 0 && op < ops.size() && ops[op].phase == Phase::kParameterGradient;
     return !(is_gradient && ops[op - 1].phase == Phase::kForward && ops[op - 1].stem == ops[op].stem);
@@ -49,7 +56,7 @@ std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs) {
 
 Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history) {
   Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()),
-                      .precision = NarrowestFloat(runs.pairing),
+
                       .evidence = std::move(evidence)};
   Ledger ledger(runs, history, diagnosis);
   const Excuses excuses(ledger);

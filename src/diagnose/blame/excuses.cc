@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "diagnose/rounding.h"
+#include "match/op_type.h"
 
 namespace opdiff {
 namespace {
@@ -16,8 +17,11 @@ constexpr size_t kRecovery = 8;
 // Types with a floor above this are the narrow ones.
 constexpr double kNarrow = 1e-4;
 
+// Large activations reach both ways; a mask, with or without scores added, only downwards.
 bool IsMask(const Value& value) {
-  return value.dtype() == DType::kBool || value.statistics[kMin].Number().value_or(0) <= -1e3;
+  const double min = value.statistics[kMin].Number().value_or(0);
+  const double max = value.statistics[kMax].Number().value_or(0);
+  return value.dtype() == DType::kBool || (min <= kShallowMask && std::abs(max) < -min / 50);
 }
 
 bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
@@ -37,25 +41,41 @@ std::optional<Assessment> Excuses::Find(const Item& item, const Gauge& gauge) co
   if (Absorbed(item)) return Assessment{gauge.expected, State::kRounding, Reason::kAbsorbed};
   if (Unused(item)) return Assessment{gauge.expected, State::kIgnored, Reason::kUnused};
   // Statistics scatter more than errors do. A fault goes on to the next tensors, and chance does not.
-  const bool passing =
-      item.Gradual() && runs_.measurements.basis != Detail::kElements && gauge.error < 2 * gauge.expected && Recovers();
+  // A layer with weights averages over many elements, so its statistics are steady.
+  const bool steady =
+      ledger_.op().phase == Phase::kForward && item.value().role == Role::kOutput &&
+      (ledger_.nature().weight_positions != 0 || FirstTensor(ledger_.op(), Role::kParameter) != nullptr);
+  const bool passing = item.Gradual() && !steady && runs_.measurements.basis != Detail::kElements &&
+                       gauge.error < 2 * gauge.expected && Recovers();
   return passing ? std::optional(Assessment{gauge.expected, State::kRounding, Reason::kPassing}) : std::nullopt;
+}
+
+Excuses::Memo& Excuses::memo() const {
+  if (memo_.op != ledger_.index()) memo_ = {.op = ledger_.index()};
+  return memo_;
+}
+
+double Excuses::Scale() const {
+  if (memo().scale) return *memo().scale;
+  double scale = 0;
+  for (const ValuePair& other : runs_.pairing.ValuesOf(ledger_.pair())) {
+    if (!other.Whole() || !HoldsFloats(*other.golden) || IsMask(*other.golden)) continue;
+    scale = std::max(scale, GoldenRms(other, Item(runs_, other).difference));
+  }
+  return memo().scale.emplace(scale);
 }
 
 // The golden holds only the noise of terms that cancel, and the target no more than its own such noise.
 bool Excuses::ZeroInTheory(const Item& item) const {
   const double golden_floor = Floor(item.pair.golden->dtype());
   if (item.kind() != Kind::kNumeric || golden_floor > kNarrow) return false;
-  double scale = 0;
-  for (const ValuePair& other : runs_.pairing.ValuesOf(ledger_.pair())) {
-    if (other.Whole() && HoldsFloats(*other.golden) && !IsMask(*other.golden))
-      scale = std::max(scale, GoldenRms(other, Item(runs_, other).difference));
-  }
+  const double scale = Scale();
   const Metrics* metrics = item.difference.metrics;
   const double target_norm =
       metrics != nullptr ? metrics->target_norm : item.value().statistics[kNorm].Number().value_or(0);
   const double target_rms = target_norm / std::sqrt(static_cast<double>(item.value().elements()));
-  return golden_floor > 0 && GoldenRms(item.pair, item.difference) <= 32 * golden_floor * scale &&
+  return golden_floor > 0 &&
+         GoldenRms(item.pair, item.difference) <= (target_norm > 0 ? 32 : 4) * golden_floor * scale &&
          target_rms <= 16 * ledger_.expectation().Level() * scale;
 }
 
@@ -66,8 +86,11 @@ bool Excuses::OtherForm(const Item& item) const {
   if (item.kind() == Kind::kNumeric && item.difference.error < 0.5) return false;
   const bool is_input = item.value().role == Role::kInput;
   // A fused kernel need not return its attention weights.
-  if (item.kind() == Kind::kType)
-    return is_input ? Recovers() : HealthOf(ledger_.index(), Role::kOutput) == Health::kSound;
+  if (item.kind() == Kind::kType) {
+    return is_input
+               ? Recovers()
+               : ledger_.op().phase == Phase::kForward && HealthOf(ledger_.index(), Role::kOutput) == Health::kSound;
+  }
   if (IsMask(item.value()) || IsMask(*item.pair.golden))
     return (is_input || item.kind() != Kind::kNonFinite) && Recovers();
   const bool own_result =
@@ -107,7 +130,8 @@ bool Excuses::CloseCall(const Item& item) const {
 
   const bool is_output = item.value().role == Role::kOutput;
   if (item.Discrete()) {
-    if (is_output && ledger_.record().input_error == 0) return false;
+    // A choice is made from floats. Where calls are dumped, it shows as an output before it is any input.
+    if (is_output ? !(ledger_.record().input_error > 0) : ledger_.has_calls()) return false;
     if (metrics == nullptr || ledger_.nature().steps) return true;
     return static_cast<double>(metrics->differing) <=
            2 + static_cast<double>(metrics->elements) * std::min(0.5, 30 * level);
@@ -122,14 +146,16 @@ bool Excuses::CloseCall(const Item& item) const {
 }
 
 Excuses::Health Excuses::HealthOf(size_t op, Role role) const {
-  Health health = Health::kUnseen;
+  const auto [known, is_new] = memo().health.try_emplace({op, role}, Health::kUnseen);
+  Health& health = known->second;
+  if (!is_new) return health;
   for (const ValuePair& pair : runs_.pairing.ValuesOf(runs_.pairing.ops[op])) {
     if (!pair.Whole() || pair.target->role != role || !pair.target->IsTensor() || !pair.golden->IsTensor()) continue;
     const Item item(runs_, pair);
     if (item.kind() == Kind::kSkipped) continue;
     const Gauge gauge =
         ledger_.expectation().OfActivation(ledger_.index(), pair, item.difference, {.several_operators = true});
-    if (item.kind() != Kind::kIdentical && !(item.Gradual() && gauge.Within())) return Health::kUnsound;
+    if (item.kind() != Kind::kIdentical && !(item.Gradual() && gauge.Within())) return health = Health::kUnsound;
     health = Health::kSound;
   }
   return health;
@@ -140,7 +166,7 @@ bool Excuses::Recovers() const {
   const size_t op = ledger_.index();
   for (size_t next = op; next < std::min(runs_.target.ops.size(), op + kRecovery); ++next) {
     if (HealthOf(next, Role::kOutput) == Health::kSound &&
-        (next == op || HealthOf(next, Role::kInput) != Health::kSound))
+        (next == op || HealthOf(next, Role::kInput) == Health::kUnsound))
       return true;
   }
   return EnclosureAgrees();

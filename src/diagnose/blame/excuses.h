@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -22,6 +23,16 @@ class Excuses {
  private:
   enum class Health : uint8_t { kUnseen, kSound, kUnsound };
 
+  // What holds for all values of the operator in hand, which may be thousands.
+  struct Memo {
+    size_t op = SIZE_MAX;
+    std::optional<double> scale;
+    std::map<std::pair<size_t, Role>, Health> health;
+  };
+  Memo& memo() const;
+  // The largest root mean square among the operator's tensors.
+  double Scale() const;
+
   bool ZeroInTheory(const Item& item) const;
   bool OtherForm(const Item& item) const;
   bool Absorbed(const Item& item) const;
@@ -36,6 +47,8 @@ class Excuses {
   const Ledger& ledger_;
   const MeasuredRuns& runs_;
   std::vector<bool> golden_paired_;
+
+  mutable Memo memo_;
 };
 
 }  // namespace opdiff

@@ -13,6 +13,7 @@ namespace {
 constexpr double kOneOperator = 3;
 constexpr double kSeveralOperators = 4;
 constexpr double kLargestBaseline = 0.15;
+constexpr double kLongestCreep = 1000;
 constexpr size_t kSpikeOperators = 32;
 constexpr double kWeightRoundings = 1.5;
 constexpr double kDriftSpread = 10;
@@ -60,12 +61,16 @@ bool IsStray(const ValuePair& pair, const Difference& difference, double expecte
 
 }  // namespace
 
-Expectation::Expectation(const MeasuredRuns& runs, const Evidence& evidence, std::optional<DType> precision,
-                         const History& history)
+Expectation::Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history)
     : runs_(runs),
       evidence_(evidence),
-      type_floor_(Floor(precision)),
+      type_floor_(Floor(evidence.precision)),
       floor_(type_floor_ + evidence.quantization_noise) {
+  const auto is_narrow = [&](const ValuePair& pair) {
+    return pair.Either().dtype() == evidence.precision || (pair.Whole() && pair.golden->dtype() == evidence.precision);
+  };
+  const auto narrow = std::find_if(runs.pairing.values.begin(), runs.pairing.values.end(), is_narrow);
+  if (narrow != runs.pairing.values.end() && narrow->target != nullptr) first_narrow_op_ = narrow->target->op;
   if (runs.id.step > 0 && Trains(runs.target)) {
     drift_ = TypicalDrift(runs);
     trained_error_ = drift_ > 0 ? kSeveralOperators * std::max(history.baseline, std::sqrt(type_floor_)) : 0;
@@ -83,7 +88,9 @@ double Expectation::Level() const { return baselines_[0] + floor_; }
 Gauge Expectation::OfActivation(size_t op, const ValuePair& pair, const Difference& difference,
                                 const Allowance& allowance) const {
   const bool alone = runs_.target.independent || runs_.golden.independent;
-  const double floor = std::max(alone ? evidence_.quantization_noise : floor_, Floor(pair, difference));
+  const bool own_type = alone || (allowance.untouched && op < first_narrow_op_);
+  const double floor =
+      std::max(own_type ? evidence_.quantization_noise + evidence_.stated_floor : floor_, Floor(pair, difference));
   const bool by_elements = difference.metrics != nullptr;
   const double factor = allowance.several_operators || !by_elements ? kSeveralOperators : kOneOperator;
   // An error e moves a share e of the elements across a threshold, and each of them changes wholly. In a small
@@ -114,7 +121,7 @@ Gauge Expectation::OfActivation(size_t op, const ValuePair& pair, const Differen
 
 Gauge Expectation::OfWeight(const ValuePair& pair, const Difference& difference) const {
   const bool alone = runs_.target.independent || runs_.golden.independent;
-  const double floor = std::max(alone ? 0 : type_floor_, Floor(pair, difference));
+  const double floor = std::max(alone ? evidence_.stated_floor : type_floor_, Floor(pair, difference));
   // A call's weight may have been computed, and a recorded statistic is itself rounded.
   const bool stored = difference.metrics != nullptr && pair.target->role != Role::kInput;
   Gauge gauge{difference.error, (stored ? kWeightRoundings : kSeveralOperators) * floor};
@@ -130,14 +137,17 @@ Gauge Expectation::OfWeight(const ValuePair& pair, const Difference& difference)
 
 void Expectation::Accept(size_t op, const Difference& difference) {
   if (runs_.target.independent || runs_.golden.independent || !std::isfinite(difference.error)) return;
-  if (difference.error > kLargestBaseline) {
+  // Between saved tensors nothing can be replayed, so only the precision bounds how far an error may creep.
+  const bool saved = runs_.target.ops[op].kind == OpKind::kSaved;
+  const double largest = saved ? std::min(kLargestBaseline / 2, kLongestCreep * floor_) : kLargestBaseline;
+  if (difference.error > largest && !saved) {
     std::erase_if(spikes_, [&](const Spike& spike) {
       return spike.error <= difference.error || spike.op + kSpikeOperators < op;
     });
     spikes_.push_back({op, difference.error});
   }
   const auto raise = [&](size_t kind, double error) {
-    baselines_[kind] = std::max(baselines_[kind], std::min(error, kLargestBaseline));
+    baselines_[kind] = std::max(baselines_[kind], std::min(error, largest));
   };
   if (difference.metrics != nullptr) raise(0, difference.error);
   for (size_t i = 0; i < kStatisticCount; ++i) raise(kKindOf[i], difference.statistic_errors[i]);

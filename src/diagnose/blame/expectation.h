@@ -20,14 +20,14 @@ struct Gauge {
 struct Allowance {
   bool several_operators = false;  // Code that was not dumped.
   double input_error = 0;
-  double jumps = 0;  // How much to allow for elements that crossed a threshold: 0, or a factor.
+  double jumps = 0;        // How much to allow for elements that crossed a threshold: 0, or a factor.
+  bool untouched = false;  // One kernel, with identical inputs.
 };
 
 // The error that the run so far explains.
 class Expectation {
  public:
-  Expectation(const MeasuredRuns& runs, const Evidence& evidence, std::optional<DType> precision,
-              const History& history);
+  Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history);
 
   Gauge OfActivation(size_t op, const ValuePair& pair, const Difference& difference, const Allowance& allowance) const;
   // Accumulated error is no excuse for a weight. Only training, or quantization, is.
@@ -44,9 +44,10 @@ class Expectation {
   const MeasuredRuns& runs_;
   const Evidence& evidence_;
   double type_floor_;
-  double floor_;              // With any quantization noise.
-  double trained_error_ = 0;  // These two are 0 in the first step.
-  double drift_ = 0;          // The typical distance of a weight from the golden's.
+  double floor_;                // With any quantization noise.
+  size_t first_narrow_op_ = 0;  // The first to touch the run's narrowest type.
+  double trained_error_ = 0;    // These two are 0 in the first step.
+  double drift_ = 0;            // The typical distance of a weight from the golden's.
   // From statistics there are three: for the extremes, the mean and the norm. Otherwise only the first counts.
   std::array<double, 3> baselines_{};
   double forward_level_ = 0;

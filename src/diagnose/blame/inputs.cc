@@ -10,11 +10,10 @@ namespace {
 using Kind = Difference::Kind;
 
 bool MeantToDiffer(const Value& target, const Value& golden) {
-  constexpr double kMaskLevel = -1e4;
   const auto places = [](const Value& value) {
     return IsDevice(value) || value.signature->type == "torch.dtype" || ParseDType(value.scalar.text());
   };
-  const auto masks = [](const Value& value) { return value.scalar.Number().value_or(0) <= kMaskLevel; };
+  const auto masks = [](const Value& value) { return value.scalar.Number().value_or(0) <= kShallowMask; };
   return places(target) || places(golden) || (masks(target) && masks(golden));
 }
 
@@ -49,26 +48,38 @@ Origin OriginOf(const Item& item, const Ledger& ledger) {
 }
 
 // What went wrong in an earlier step is in this step's weights, and in any input that it generated.
+// A close call only nudges them.
+bool CarriesOver(const Item& item, const Ledger& ledger, bool is_weight) {
+  const std::optional<Assessment>& taint = ledger.history().taint;
+  if (!taint || taint->state == State::kInherited) return taint.has_value();
+  return item.kind() != Kind::kNonFinite &&
+         !(is_weight && item.value().shape().size() > 1 && !(item.difference.error < 0.5));
+}
+
 Assessment CarryOver(Ledger& ledger, double expected) {
   return Expecting(ledger.Taint(*ledger.history().taint), expected);
 }
 
 }  // namespace
 
-Assessment JudgeScalar(const Item& item, Ledger& ledger) {
+Assessment JudgeScalar(const Item& item, bool exactly, Ledger& ledger) {
   const Scalar& target = item.value().scalar;
   const Scalar& golden = item.pair.golden->scalar;
   if (MeantToDiffer(item.value(), *item.pair.golden) || ledger.op().type != ledger.pair().golden->type) {
     return {.state = State::kIgnored, .reason = Reason::kOtherForm};
   }
   const bool floats = target.type() == Scalar::Type::kFloat && golden.type() == Scalar::Type::kFloat;
-  const bool setting = floats && IsLiteral(target) && IsLiteral(golden);
+  const bool setting = floats && item.value().role == Role::kInput && IsLiteral(target) && IsLiteral(golden);
+  if (exactly && !ledger.taint()) return ledger.Report(item, Cause::kTolerance, 0);
   const double expected = 4 * ledger.expectation().Level();
   if (floats && !setting && std::abs(*target.Number() / *golden.Number() - 1) <= expected)
     return {expected, State::kRounding};
   if (ledger.taint() && !setting) return *ledger.taint();
   if (ledger.op().kind == OpKind::kSaved) return ledger.Report(item, Cause::kArgument, kUnknown);
-  if (item.value().role == Role::kInput) {
+  if (item.value().role == Role::kOutput) {
+    // A count or a flag may follow from a close call.
+    if (floats || ledger.record().input_error == 0) return ledger.Report(item, Cause::kKernel, kUnknown);
+  } else {
     // A float is blamed outright, since a wrong epsilon may show only on other data. Flags and axes have many
     // spellings, and a pair made by structure may be of two different calls.
     const bool idle = ledger.nature().random && !ledger.nature().DrawsNumbers(ledger.op());
@@ -91,7 +102,7 @@ Assessment JudgeWeight(const Item& item, Ledger& ledger, const Excuses& excuses)
   const bool finite = std::isfinite(item.difference.error);
   if (const auto seen = ledger.SeenBefore(item, gauge.expected); seen && (finite || ledger.record().blamed))
     return *seen;
-  if (ledger.history().taint) return CarryOver(ledger, gauge.expected);
+  if (CarriesOver(item, ledger, true)) return CarryOver(ledger, gauge.expected);
   if (item.value().role == Role::kInput) {
     const bool running_statistic = item.value().requires_grad == false && ledger.nature().DrawsOnBatch(ledger.op());
     if (running_statistic || (ledger.record().spoiled && item.kind() != Kind::kNumeric))
@@ -105,16 +116,15 @@ Assessment JudgeInput(const Item& item, Ledger& ledger, const Excuses& excuses) 
   const Gauge gauge = ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference, allowance);
   if (const auto seen = ledger.SeenBefore(item, gauge.expected)) return *seen;
   if (item.Gradual() && gauge.Within()) return ledger.Accept(item, gauge.expected);
-  const std::optional<Assessment>& spoiled = ledger.record().spoiled;
-  if (spoiled && spoiled->reason != Reason::kOtherForm) return Expecting(*spoiled, gauge.expected);
+  if (const auto inherited = ledger.FromInputs(item, gauge.expected)) return *inherited;
   const std::optional<Assessment> excused = excuses.Find(item, gauge);
   if (excused && (!ledger.taint() || excused->state == State::kRounding)) return *excused;
-  if (ledger.taint()) return Expecting(*ledger.taint(), gauge.expected);
+  if (const auto inherited = ledger.FromTaint(item, gauge.expected)) return *inherited;
 
   const Origin origin = OriginOf(item, ledger);
   if (origin.from_outside)
-    return ledger.history().taint ? CarryOver(ledger, gauge.expected)
-                                  : ledger.Report(item, Cause::kInputData, gauge.expected);
+    return CarriesOver(item, ledger, false) ? CarryOver(ledger, gauge.expected)
+                                            : ledger.Report(item, Cause::kInputData, gauge.expected);
   if (excuses.CloseCall(item)) return ledger.Taint({gauge.expected, State::kRounding, Reason::kCloseCall});
   return ledger.Report(item, Cause::kUndumpedCode, gauge.expected, origin.maker);
 }

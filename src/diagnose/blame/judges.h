@@ -10,7 +10,7 @@ namespace opdiff {
 inline constexpr double kSeenGate = 3;
 inline constexpr double kUnseenGate = 1.5;
 
-Assessment JudgeScalar(const Item& item, Ledger& ledger);
+Assessment JudgeScalar(const Item& item, bool exactly, Ledger& ledger);
 Assessment JudgeWeight(const Item& item, Ledger& ledger, const Excuses& excuses);
 Assessment JudgeInput(const Item& item, Ledger& ledger, const Excuses& excuses);
 

@@ -50,12 +50,13 @@ Ledger::Ledger(const MeasuredRuns& runs, const History& history, Diagnosis& diag
     : runs_(runs),
       history_(history),
       diagnosis_(diagnosis),
-      expectation_(runs, diagnosis.evidence, diagnosis.precision, history),
+      expectation_(runs, diagnosis.evidence, history),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)) {
   const std::vector<Operator>& ops = runs.target.ops;
   const bool has_tree = std::any_of(ops.begin(), ops.end(), [](const Operator& op) { return op.parent != kNoIndex; });
   for (size_t index = 0; index < ops.size(); ++index) {
+    has_calls_ = has_calls_ || ops[index].kind == OpKind::kCall;
     if (ops[index].parent != kNoIndex) records_[ops[index].parent].encloses = true;
     // Without the tree, only a module with weights of its own is likely to be a leaf.
     if (!has_tree && index > 0 && ops[index].kind == OpKind::kModule && ops[index].phase == Phase::kForward) {
@@ -93,7 +94,9 @@ void Ledger::Record(const Item& item, const Assessment& assessment) {
   } else if (!nature().IsUnwritten(op(), item.value())) {
     const bool ignored = assessment.state == State::kIgnored;
     if (!sound && !(ignored && record.spoiled)) record.spoiled = Consequence(assessment);
-    if (!ignored) record.input_error = std::fmax(record.input_error, item.Discrete() ? 0 : item.difference.error);
+    record.finite = record.finite && item.kind() != Kind::kNonFinite;
+    if (!ignored || assessment.reason == Reason::kAfterIgnored)
+      record.input_error = std::fmax(record.input_error, item.Discrete() ? 0 : item.difference.error);
     record.pristine = record.pristine && usual;
   }
 }
@@ -105,6 +108,27 @@ History Ledger::Close() const {
 
 const OpRecord* Ledger::forward_record() const {
   return forward_[op_] == kNoIndex || forward_[op_] == op_ ? nullptr : &records_[forward_[op_]];
+}
+
+bool Ledger::Accounts(const std::optional<Assessment>& cause, const Item& item) const {
+  if (!cause || cause->state == State::kInherited) return cause.has_value();
+  if (item.kind() == Kind::kNonFinite)
+    return !record().finite || cause->reason == Reason::kUnwritten || cause->reason == Reason::kUnused;
+  // An ignored operator's error passes through others, but they do not multiply it.
+  constexpr double kMostGrowth = 10;
+  const bool measured = cause->reason == Reason::kAfterIgnored && item.Gradual() &&
+                        item.value().role == Role::kOutput && !record().encloses && record().finite &&
+                        op().phase == Phase::kForward;
+  return cause->reason != Reason::kOtherForm &&
+         !(measured && item.difference.error > kMostGrowth * (record().input_error + expectation_.Level()));
+}
+
+std::optional<Assessment> Ledger::FromInputs(const Item& item, double expected) const {
+  return Accounts(record().spoiled, item) ? std::optional(Expecting(*record().spoiled, expected)) : std::nullopt;
+}
+
+std::optional<Assessment> Ledger::FromTaint(const Item& item, double expected) const {
+  return Accounts(taint_, item) ? std::optional(Expecting(*taint_, expected)) : std::nullopt;
 }
 
 std::optional<Assessment> Ledger::SeenBefore(const Item& item, double expected) const {
@@ -131,6 +155,7 @@ Assessment Ledger::Report(const Item& item, Cause cause, double expected, size_t
   if (misshapen && cause != Cause::kWeight && cause != Cause::kInputData) cause = Cause::kShape;
   Finding& finding =
       diagnosis_.findings.emplace_back(MakeFinding(runs_, runs_.pairing.ops[culprit], item.index, cause));
+  finding.has_calls = has_calls_;
   finding.expected_error = item.Discrete() ? 0 : expected;
   // What a receive delivers shows only in the input of its first user.
   constexpr size_t kNear = 4;

@@ -32,6 +32,7 @@ struct OpRecord {
   double input_error = kUnknown;
   std::optional<Assessment> spoiled;  // What its outputs get because of its inputs, or of what it encloses.
   bool pristine = true;               // Its inputs are no worse than what came before any finding.
+  bool finite = true;                 // No input has NaN or infinity on one side only.
   bool encloses = false;              // It may be more than one kernel.
   bool blamed = false;                // It, or something in it, has a finding.
 };
@@ -50,6 +51,7 @@ class Ledger {
   const Expectation& expectation() const { return expectation_; }
   const History& history() const { return history_; }
   bool independent() const { return runs_.target.independent || runs_.golden.independent; }
+  bool has_calls() const { return has_calls_; }
   bool seen_output() const { return seen_output_; }
   // Whether an operator has made integers from floats that differ.
   bool seen_choice() const { return seen_choice_; }
@@ -65,6 +67,10 @@ class Ledger {
 
   // Set once something has gone wrong. Any later error without evidence of its own is put down to that.
   const std::optional<Assessment>& taint() const { return taint_; }
+  // What this value gets if an earlier event accounts for it: one that spoiled the operator's inputs, or any. Only a
+  // fault accounts for a NaN that appears from finite inputs.
+  std::optional<Assessment> FromInputs(const Item& item, double expected) const;
+  std::optional<Assessment> FromTaint(const Item& item, double expected) const;
   // What follows for this tensor, if it was met before and was not plainly sound.
   std::optional<Assessment> SeenBefore(const Item& item, double expected) const;
 
@@ -80,6 +86,8 @@ class Ledger {
   void ReportSuspect();
 
  private:
+  bool Accounts(const std::optional<Assessment>& cause, const Item& item) const;
+
   const MeasuredRuns& runs_;
   const History& history_;
   Diagnosis& diagnosis_;
@@ -92,6 +100,7 @@ class Ledger {
   size_t op_ = 0;
   const Nature* nature_ = nullptr;
   const ValuePair* suspect_ = nullptr;
+  bool has_calls_ = false;
   bool seen_output_ = false;
   bool seen_choice_ = false;
 };

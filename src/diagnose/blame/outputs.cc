@@ -14,7 +14,7 @@ bool ReplayConvicts(const Item& item, const Ledger& ledger, const Excuses& excus
   if (replay == nullptr || !replay->Failed()) return false;
   // A backward kernel works from what its forward pass left, so a fault there excuses it.
   if (ledger.forward_record() != nullptr && ledger.forward_record()->blamed) return false;
-  return replay->verified || excuses.ErrorAfter() > replay->error / 3;
+  return replay->verified || excuses.ErrorAfter() >= replay->error / 3;
 }
 
 // A weight's gradient is a long sum of terms that mostly cancel.
@@ -30,6 +30,7 @@ Gauge GaugeOutput(const Item& item, const Ledger& ledger) {
   const bool backward = ledger.op().phase != Phase::kForward;
   Allowance allowance{.several_operators = record.encloses || ledger.pair().reason >= PairReason::kFused,
                       .input_error = record.spoiled || std::isnan(record.input_error) ? 0 : record.input_error};
+  allowance.untouched = record.input_error == 0 && !record.encloses;
   if (backward && record.encloses) allowance.jumps = kUnseenGate;
   if (IsWeightGradient(item, ledger))
     allowance = {true, allowance.input_error, item.difference.metrics == nullptr ? kSeenGate : kUnseenGate};
@@ -54,17 +55,20 @@ Assessment JudgeOutput(const Item& item, Ledger& ledger, const Excuses& excuses)
   const bool random = ledger.nature().DrawsNumbers(ledger.op());
   const std::optional<Assessment> seen = ledger.SeenBefore(item, gauge.expected);
   const bool seen_faulty = seen && seen->state == State::kInherited;
-  if (ReplayConvicts(item, ledger, excuses) && !(seen_faulty && is_module)) {
+  // Whether an overflow is this operator's doing, or harmless, is settled below.
+  const bool answerable = item.kind() != Difference::Kind::kNonFinite || (record.finite && !excuses.Find(item, gauge));
+  if (answerable && ReplayConvicts(item, ledger, excuses) && !(seen_faulty && is_module)) {
     return ledger.Report(item, random ? Cause::kRandomness : Cause::kKernel, gauge.expected);
   }
   if (item.Gradual() && gauge.Within()) return ledger.Accept(item, gauge.expected);
 
   // It is beyond rounding. Does something earlier account for that?
-  if (record.spoiled && record.spoiled->reason != Reason::kOtherForm) return Expecting(*record.spoiled, gauge.expected);
-  if (seen && (is_module || record.spoiled || !seen_faulty)) return *seen;
+  if (const auto inherited = ledger.FromInputs(item, gauge.expected)) return *inherited;
+  if (seen && (is_module || (!seen_faulty && std::isfinite(item.difference.error)))) return *seen;
   const Replay* replay = ledger.evidence().ReplayOf(item.index);
   const bool acquitted = replay != nullptr && !replay->Failed() && item.kind() == Difference::Kind::kNumeric;
-  if (ledger.taint() && (acquitted || !StandsAlone(ledger))) return Expecting(*ledger.taint(), gauge.expected);
+  if (const auto inherited = ledger.FromTaint(item, gauge.expected); inherited && (acquitted || !StandsAlone(ledger)))
+    return *inherited;
   if (const auto excused = excuses.Find(item, gauge)) return *excused;
 
   if (ledger.has_suspect()) {

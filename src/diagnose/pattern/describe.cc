@@ -24,7 +24,7 @@ constexpr size_t kDescribedInAll = 64;
 
 class Describer {
  public:
-  explicit Describer(const MeasuredRuns& runs) : runs_(runs), replayer_(runs) {}
+  Describer(const MeasuredRuns& runs, const Evidence& evidence) : runs_(runs), replayer_(runs, evidence) {}
 
   Found Describe(const Finding& finding) const {
     const ValuePair& pair = runs_.pairing.values[finding.pair];
@@ -40,9 +40,10 @@ class Describer {
     if (!subject) return std::nullopt;
     const pattern::Survey survey = TakeSurvey(*subject);
     Found found = NonFinite(*subject, survey);
+    if (!found && pair.Whole() && !finding.replay) found = OtherAxes(*subject, survey, pair.golden->shape());
     // A few huge elements can also be the tip of a region.
     if (!found && survey.bad.count <= 2 * pattern::Survey::kWorstKept) found = Outliers(*subject, survey);
-    if (!found && survey.masks_differ == 0) found = ScaleOrOffset(survey.all);
+    if (!found && survey.masks_differ == 0 && survey.all.count > 1) found = ScaleOrOffset(survey.all);
     if (!found) found = Transposed(*subject, survey);
     if (!found) found = Permuted(*subject, survey);
     if (!found && pair.target->dtype()) found = Narrowed(survey, *pair.target->dtype());
@@ -136,7 +137,7 @@ void DescribePatterns(const MeasuredRuns& runs, Diagnosis& diagnosis, WorkerPool
     }
   }
   if (chosen.empty()) return;
-  const Describer describer(runs);
+  const Describer describer(runs, diagnosis.evidence);
   pool.ForEach(chosen.size(), [&](size_t index) {
     Finding& finding = *chosen[index];
     try {

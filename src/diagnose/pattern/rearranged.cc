@@ -1,5 +1,6 @@
 // Errors that put the right values in the wrong places.
 #include <cmath>
+#include <numeric>
 
 #include "base/format.h"
 #include "diagnose/pattern/shapes.h"
@@ -59,6 +60,24 @@ std::vector<size_t> MatchSlices(const Array& actual, const Array& reference) {
 }
 
 }  // namespace
+
+Found OtherAxes(const Subject& subject, const Survey& survey, const Shape& reference_shape) {
+  constexpr size_t kMostAxes = 6;
+  const Shape& shape = subject.actual.shape();
+  if (SameSqueezed(shape, reference_shape) || shape.size() != reference_shape.size() || shape.size() > kMostAxes ||
+      !CouldBeRearranged(subject, survey))
+    return std::nullopt;
+  std::vector<size_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  while (std::next_permutation(order.begin(), order.end())) {
+    const Array moved = Permute(subject.reference.Reshaped(reference_shape), order);
+    if (moved.shape() != shape || !Explains(subject, survey, moved)) continue;
+    return Description{Pattern::kTranspose,
+                       Format("a transpose: it is {}, which is the golden's {} with its axes in the order {}",
+                              ShapeText(shape), ShapeText(reference_shape), ShapeText({order.begin(), order.end()}))};
+  }
+  return std::nullopt;
+}
 
 Found Transposed(const Subject& subject, const Survey& survey) {
   if (!CouldBeRearranged(subject, survey)) return std::nullopt;

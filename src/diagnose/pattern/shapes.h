@@ -21,6 +21,8 @@ inline constexpr double kExplained = 0.85;
 Found NonFinite(const Subject& subject, const Survey& survey);
 Found Outliers(const Subject& subject, const Survey& survey);
 Found ScaleOrOffset(const Moments& moments);
+// Where the reference has a shape of its own.
+Found OtherAxes(const Subject& subject, const Survey& survey, const Shape& reference_shape);
 Found Transposed(const Subject& subject, const Survey& survey);
 Found Permuted(const Subject& subject, const Survey& survey);
 Found Narrowed(const Survey& survey, DType dtype);

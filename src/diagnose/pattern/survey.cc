@@ -1,12 +1,11 @@
 #include "diagnose/pattern/survey.h"
+#include "tensor/mask.h"
 
 #include <bit>
 #include <cmath>
 
 namespace opdiff::pattern {
 namespace {
-
-constexpr double kMaskLevel = -3e4;
 
 class Surveyor {
  public:
@@ -20,8 +19,8 @@ class Surveyor {
   void Add(const Element& element) {
     const double actual = element.actual;
     const double reference = element.reference;
-    if (actual <= kMaskLevel && reference <= kMaskLevel) return;
-    if (std::min(actual, reference) <= kMaskLevel && subject_.rms < -kMaskLevel / 100) {
+    if (actual <= kPossiblyMask && reference <= kPossiblyMask) return;
+    if (std::min(actual, reference) <= kPossiblyMask && subject_.rms < -kPossiblyMask / 100) {
       ++survey_.masks_differ;
       return MarkPosition(element.index);
     }

@@ -143,8 +143,7 @@ std::vector<Window> UsualWindows(const Shape& input, const Shape& filters, const
   return windows;
 }
 
-Window WindowOf(Call& call, const Shape& input, const Shape& filters) {
-  const Shape& output = call.ForwardShape();
+Window WindowOf(Call& call, const Shape& input, const Shape& filters, const Shape& output, int dilation_position = 5) {
   Require(input.size() >= 3 && input.size() <= 5 && filters.size() == input.size() && output.size() == input.size());
   constexpr Operand kPadding = {4, "padding"};
   if (call.IsModule() || !call.Text(kPadding, "").empty()) {
@@ -159,7 +158,7 @@ Window WindowOf(Call& call, const Shape& input, const Shape& filters) {
   };
   read({3, "stride"}, window.stride);
   read(kPadding, window.padding);
-  read({5, "dilation"}, window.dilation);
+  read({dilation_position, "dilation"}, window.dilation);
   Require(Fits(window, input, filters, output));
   return window;
 }
@@ -191,7 +190,7 @@ Array Convolution(Call& call) {
   if (IsDense(call)) return kGpt2Conv1D.Forward(call);
   const Array x = call.Get(kInput);
   const Array w = call.Get(kWeight);
-  const Window window = WindowOf(call, x.shape(), w.shape());
+  const Window window = WindowOf(call, x.shape(), w.shape(), call.ForwardShape());
   const int64_t buckets = FoldChannels(call, x, w, w.Length(0), 1);
   const Array y = Convolve(x, Fold(w, 0, buckets), window, call.ForwardShape());
   return call.Has(kBias) ? y + Fold(call.Get(kBias), 0, buckets).Reshaped(PerChannel(y, buckets)) : y;
@@ -202,7 +201,7 @@ Array ConvolutionBackward(Call& call) {
   const Array x = call.Get(kInput);
   const Array w = call.Get(kWeight);
   const Array gradient = call.Gradient();
-  const Window window = WindowOf(call, x.shape(), w.shape());
+  const Window window = WindowOf(call, x.shape(), w.shape(), call.ForwardShape());
   if (call.Wants(kBias)) return SumTo(gradient, PerChannel(gradient, w.Length(0)));
   if (call.Wants(kInput)) {
     Shape shape = x.shape();
@@ -213,6 +212,28 @@ Array ConvolutionBackward(Call& call) {
   Shape shape = w.shape();
   shape[0] = FoldChannels(call, x, w, w.Length(0), 0);
   return ConvolveBackToFilters(x, Fold(gradient, 1, shape[0]), window, shape);
+}
+
+// It is the backward pass of a convolution from its output to its input, and the other way round.
+Array TransposedConvolution(Call& call) {
+  constexpr int kDilationPosition = 7;
+  const Array x = call.Get(kInput);
+  const Array w = call.Get(kWeight);
+  Shape shape = call.ForwardShape();
+  const Window window = WindowOf(call, shape, w.shape(), x.shape(), kDilationPosition);
+  const double work = Work(w, static_cast<int64_t>(x.size()) / x.Length(1));
+  Require(work < 2e9 || shape[1] == w.Length(1));
+  if (call.Wants(kBias)) return SumTo(call.Gradient(), PerChannel(x, shape[1]));
+  if (call.Wants(kInput) || call.Wants(kWeight)) {
+    Require(work < 2e8);
+    return call.Wants(kInput) ? Convolve(call.Gradient(), w, window, x.shape())
+                              : ConvolveBackToFilters(call.Gradient(), x, window, w.shape());
+  }
+  const int64_t channels = shape[1];
+  if (channels == w.Length(1)) shape[1] = call.Buckets(channels, work, w.size() / static_cast<uint64_t>(channels));
+  FoldOutput(call, call.ForwardShape(), 1, shape[1], channels);
+  const Array y = ConvolveBackToInput(x, Fold(w, 1, shape[1]), window, shape);
+  return call.Has(kBias) ? y + Fold(call.Get(kBias), 0, shape[1]).Reshaped(PerChannel(y, shape[1])) : y;
 }
 
 uint64_t RowOf(const Array& indices, uint64_t at, const Array& table) {
@@ -266,6 +287,9 @@ constexpr Formula kFormulas[] = {
     {"conv1d", Convolution, ConvolutionBackward},
     {"conv2d", Convolution, ConvolutionBackward},
     {"conv3d", Convolution, ConvolutionBackward},
+    {"convtranspose1d", TransposedConvolution, TransposedConvolution},
+    {"convtranspose2d", TransposedConvolution, TransposedConvolution},
+    {"convtranspose3d", TransposedConvolution, TransposedConvolution},
     {"embedding", Embedding, EmbeddingBackward},
 };
 

@@ -78,7 +78,10 @@ void SetLimits(const Records& target, const Records& golden, const Attempt& atte
   const Roundoffs own = RoundoffsOf(target);
   const double golden_roundoff = RoundoffsOf(golden).any;
   double factor = golden_roundoff < kLeastLimit ? 8 : 3;
-  if ((!attempt.is_product || own.inputs < own.any) && golden_roundoff > 0)
+  // Fused attention keeps its scores and sums wide too, and rounds only its weights on the way.
+  const bool attends = PlainType(target.forward->type).ends_with("attention");
+  if (attends) replay.limit *= target.backward == nullptr ? 1.5 : 4;
+  if (!attends && (!attempt.is_product || own.inputs < own.any) && golden_roundoff > 0)
     factor = std::max(factor, 2 * own.any / golden_roundoff);
   replay.limit = std::max(replay.limit, factor * reproduced.error);
   replay.worst_limit = std::max(WorstFactor(attempt) * replay.limit, 2 * factor * reproduced.worst);
@@ -116,8 +119,12 @@ std::optional<Records> Replayer::Side::RecordsOf(const Value& output) const {
   return Records{&run, &run.ops[own_forward], &run.ops[own_backward], &output};
 }
 
-Replayer::Replayer(const MeasuredRuns& runs)
-    : runs_(runs), target_(runs.target), golden_(runs.golden), run_floor_(Floor(NarrowestFloat(runs.pairing))) {}
+Replayer::Replayer(const MeasuredRuns& runs, const Evidence& evidence)
+    : runs_(runs),
+      target_(runs.target),
+      golden_(runs.golden),
+      run_floor_(Floor(evidence.precision)),
+      stated_floor_(evidence.stated_floor) {}
 
 const Operator* Replayer::ForwardOf(const Operator& op) const {
   const uint32_t forward = target_.forward[static_cast<size_t>(&op - runs_.target.ops.data())];
@@ -159,12 +166,12 @@ std::optional<Replay> Replayer::Check(const Value& output) const {
   if (formula == nullptr || !WorthReplaying(*target)) return std::nullopt;
 
   // An own error far below the run's precision harms nothing, even in a wider operator.
-  Replay replay{.limit =
-                    std::max({2 * RoundoffsOf(*target).any * SummingFactor(*target), kLeastLimit, run_floor_ / 16})};
+  Replay replay{.limit = std::max({2 * RoundoffsOf(*target).any * SummingFactor(*target), kLeastLimit, run_floor_ / 16,
+                                   3 * stated_floor_})};
   const ValuePair& pair = runs_.pairing.values[index];
   if (metrics != nullptr) {
     const double rms = metrics->golden_norm / std::sqrt(static_cast<double>(metrics->elements));
-    if (metrics->max_absolute_error <= kLeastLimit * rms) return std::nullopt;
+    if (metrics->max_absolute_error <= kLeastLimit * rms && metrics->nonfinite_mismatches == 0) return std::nullopt;
     replay.limit += 2 * Underflow(output.dtype(), rms);
   }
 

@@ -11,7 +11,8 @@ namespace opdiff {
 // Recomputes the operators of a target from their own inputs. Thread-safe.
 class Replayer {
  public:
-  explicit Replayer(const MeasuredRuns& runs);
+  // Of the evidence, only the precision is read.
+  Replayer(const MeasuredRuns& runs, const Evidence& evidence);
 
   // Nothing if the value is no output with a formula, if it is too close to the golden to hide a fault, or if the
   // formula does not reproduce the golden.
@@ -39,6 +40,7 @@ class Replayer {
   Side target_;
   Side golden_;
   double run_floor_;
+  double stated_floor_;
 };
 
 }  // namespace opdiff

@@ -4,12 +4,11 @@
 #include <limits>
 
 #include "opdiff/error.h"
+#include "tensor/mask.h"
 
 namespace opdiff::replay {
 namespace {
 
-// Two such values are both an attention mask.
-constexpr double kMaskLevel = -3e4;
 // Elements that are judged by their common size.
 constexpr size_t kNeighbours = 256;
 
@@ -17,6 +16,7 @@ struct Sums {
   double distance = 0;  // These two are sums of squares.
   double norm = 0;
   uint64_t count = 0;
+  bool broken = false;  // A recorded NaN or infinity where every dtype could hold the right value.
   // The worst element is judged once the size of all is known, so the likeliest few are kept.
   struct Suspect {
     double difference;
@@ -31,7 +31,8 @@ struct Sums {
     double peak = 0;
     for (size_t i = 0; i < size; ++i) {
       const double difference = recorded[i] - computed[i];
-      const bool counts = std::isfinite(difference) && std::max(recorded[i], computed[i]) > kMaskLevel;
+      broken = broken || (!std::isfinite(recorded[i]) && std::abs(computed[i]) < -kPossiblyMask);
+      const bool counts = std::isfinite(difference) && std::max(recorded[i], computed[i]) > kPossiblyMask;
       recorded[i] = counts ? std::abs(difference) : 0;
       computed[i] = counts ? std::abs(computed[i]) : 0;
       own_distance += recorded[i] * recorded[i];
@@ -54,8 +55,8 @@ struct Sums {
   }
 
   Residual Finish() const {
-    if (distance == 0) return {};
-    if (norm == 0) return {std::numeric_limits<double>::infinity(), 0, 0};
+    if (distance == 0 && !broken) return {};
+    if (norm == 0 || broken) return {std::numeric_limits<double>::infinity(), 0, 0};
     const double rms = std::sqrt(norm / static_cast<double>(count));
     const auto relative = [&](const Suspect& suspect) { return suspect.difference / (suspect.scale + rms); };
     return {std::sqrt(distance / norm), std::max(relative(largest), relative(most_relative)), rms};
