@@ -70,7 +70,7 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
     case Doubt::kAbsorbed:
       return "it overflows float16; what follows is right all the same, but may not be on other inputs";
     case Doubt::kUnused:
-      return "it is wholly different, but its module's result agrees, so it is taken for memory that nobody has "
+      return "it is NaN or wholly different, but its module's result agrees, so it is taken for memory that nobody has "
              "written";
     case Doubt::kLarge:
       return "rounding has grown past 30% here, step by step, so only replay could still find a fault; for a sharper "

@@ -18,6 +18,8 @@ Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, c
       ledger.nature().IsUnwritten(ledger.op(), item.value())) {
     return {.state = State::kIgnored, .reason = Reason::kUnwritten};
   }
+  if (item.difference.skip == Skip::kAllNan && excuses.EnclosureAgrees())
+    return {.state = State::kIgnored, .reason = Reason::kUnused};
   if (item.kind() == Kind::kSkipped) return {.state = State::kNotCompared};
   const Tolerance* tolerance = selection.ToleranceOf(ledger.index());
   if (tolerance != nullptr && item.pair.HasTensor() &&

@@ -17,6 +17,8 @@ class Excuses {
   std::optional<Assessment> Find(const Item& item, const Gauge& gauge) const;
   // Whether rounding can have tipped the choices that this tensor holds, or that gave it its rows.
   bool CloseCall(const Item& item) const;
+  // Whether the outputs of the enclosing module are sound.
+  bool EnclosureAgrees() const;
   // The largest error among the next tensors that were compared.
   double ErrorAfter() const;
 
@@ -42,7 +44,6 @@ class Excuses {
   Health HealthOf(size_t op, Role role) const;
   bool BuiltDifferently() const;
   bool Recovers() const;
-  bool EnclosureAgrees() const;
 
   const Ledger& ledger_;
   const MeasuredRuns& runs_;

@@ -139,8 +139,8 @@ Found Region(const Subject& subject, const Survey& survey) {
 }
 
 Description Unshaped(const Subject& subject, const Survey& survey) {
-  return {Pattern::kOther,
-          survey.worst.empty() ? "" : "no simple one; the worst element, " + Describe(subject, survey.worst[0])};
+  const std::string start = survey.bad.count == 1 ? "one element, " : "no simple one; the worst element, ";
+  return {Pattern::kOther, survey.worst.empty() ? "" : start + Describe(subject, survey.worst[0])};
 }
 
 Found FromStatistics(const Value& target, const Value& golden) {
