@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the program against msprobe's recorded answers. The corpus is large, so it lies beside the repository.
+# Checks the program against recorded answers and planted faults. The corpus is large, so it lies beside the repository.
 source scripts/common.sh
 
 checker=../shared/tools/check_corpus.py
@@ -15,4 +15,9 @@ suite() { python3 "$checker" "$@" --opdiff build/release/opdiff || status=1; }
 
 suite tensor-files
 suite framework --allow tests/msprobe-differences.txt
+suite faults
+suite faults-hard --case '^(deep|double|stats|quant)/'
+for faults in ../shared/corpus/faults{,-hard}; do
+  python3 scripts/cut_down.py build/release/opdiff "$faults/cases.json" "$faults/faults.tar.xz" || status=1
+done
 exit "$status"
