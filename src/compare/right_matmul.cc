@@ -1,5 +1,6 @@
 #include "compare/right_matmul.h"
 
+#include <algorithm>
 #include <map>
 #include <span>
 #include <unordered_map>
@@ -14,10 +15,65 @@ namespace opdiff {
 namespace {
 
 using Kind = YamlNode::Kind;
-using MatrixPtr = std::shared_ptr<const RightFactor>;
+using Place = Multiplier::Place;
+using MatrixPtr = std::shared_ptr<const Multiplier>;
+
+// Where a file lists the tensors for one place, under PREFIXtarget_tensor_map and PREFIXgolden_tensor_map.
+struct Section {
+  std::string_view name;
+  std::string_view prefix;
+  Place place;
+};
+constexpr Section kSections[] = {{"right_matmul", "", Place::kRight},
+                                 {"left_matmul", "", Place::kLeft},
+                                 {"left_right_matmul", "left_", Place::kLeft},
+                                 {"left_right_matmul", "right_", Place::kRight}};
+
+[[noreturn]] void FailMisshapen(const Path& path, const YamlNode& node) {
+  Fail(
+      "{}: line {}: is not understood; write the sections right_matmul and left_matmul with target_tensor_map and "
+      "golden_tensor_map, or left_right_matmul with left_ or right_ before those, each with lines of "
+      "MATRIX FILE: [TENSOR FILE, ...]",
+      path.native(), node.line);
+}
+
+std::span<const YamlNode> Members(const Path& path, const YamlNode& node) {
+  if (node.kind == Kind::kScalar || node.kind == Kind::kList) FailMisshapen(path, node);
+  return node.children;
+}
+
+struct TensorMap {
+  const YamlNode* node;
+  bool of_target;
+  Place place;
+};
+
+TensorMap Classify(const Path& path, std::string_view section_name, const YamlNode& node) {
+  for (const Section& section : kSections) {
+    if (section.name != section_name || !node.key.starts_with(section.prefix)) continue;
+    const std::string rest = node.key.substr(section.prefix.size());
+    if (rest == "target_tensor_map" || rest == "golden_tensor_map") {
+      return {&node, rest == "target_tensor_map", section.place};
+    }
+  }
+  FailMisshapen(path, node);
+}
+
+std::vector<TensorMap> FindTensorMaps(const Path& path, const YamlNode& root) {
+  std::vector<TensorMap> maps;
+  for (const YamlNode& member : Members(path, root)) {
+    if (std::ranges::count(kSections, std::string_view(member.key), &Section::name) > 0) {
+      for (const YamlNode& node : Members(path, member)) maps.push_back(Classify(path, member.key, node));
+    } else if (member.key != "mode" || member.text != "right_matmul") {
+      // The layout without sections knows only this kind.
+      maps.push_back(Classify(path, "right_matmul", member));
+    }
+  }
+  return maps;
+}
 
 // A relative path starts beside the YAML file, or else in the working folder.
-MatrixPtr ReadMatrix(const Path& yaml, const YamlNode& node) {
+MatrixPtr ReadMatrix(const Path& yaml, const YamlNode& node, Place place) {
   constexpr uint64_t kMostElements = uint64_t{1} << 29;
   const Path beside = yaml.parent_path() / node.key;
   const Path path = IsFile(beside) ? beside : Path(node.key);
@@ -30,75 +86,72 @@ MatrixPtr ReadMatrix(const Path& yaml, const YamlNode& node) {
     Fail("{}: line {}: {} is not one real matrix of up to 2^29 elements; save the matrix alone, with two axes",
          yaml.native(), node.line, path.native());
   }
-  return std::make_shared<RightFactor>(RightFactor{static_cast<size_t>(tensor->shape()[0]),
-                                                   static_cast<size_t>(tensor->shape()[1]),
-                                                   ReadNumbers<double>(*tensor, 0, tensor->elements())});
+  return std::make_shared<Multiplier>(Multiplier{place, static_cast<size_t>(tensor->shape()[0]),
+                                                 static_cast<size_t>(tensor->shape()[1]),
+                                                 ReadNumbers<double>(*tensor, 0, tensor->elements())});
 }
 
-// The product's shape, if there is one.
-std::optional<Shape> ShapeAfter(const Value& value, const RightFactor& matrix) {
-  Shape shape = value.shape();
-  if (shape.empty() || shape.back() != static_cast<int64_t>(matrix.rows)) return std::nullopt;
-  shape.back() = static_cast<int64_t>(matrix.columns);
-  return CountElements(shape) ? std::optional(shape) : std::nullopt;
+void AddEntries(const Path& path, const YamlNode& list, std::vector<MappingEntry>& entries) {
+  for (const YamlNode& item : list.kind == Kind::kList ? std::span(list.children) : std::span(&list, 1)) {
+    if (item.kind != Kind::kScalar) FailMisshapen(path, item);
+    entries.push_back({item.text, list.key, item.line});
+  }
+}
+
+void CheckListedOnce(const MappingFile& file) {
+  std::map<std::string_view, size_t> lines;
+  for (const MappingEntry& entry : file.entries) {
+    if (const auto [first, is_new] = lines.emplace(entry.target, entry.line); !is_new) {
+      Fail("{}: lines {} and {} both list {}; keep one", file.path, first->second, entry.line, entry.target);
+    }
+  }
 }
 
 struct Factor {
   MatrixPtr matrix;
-  Value recorded;  // With the shape that its file has.
+  Value recorded;  // With the shape that it has before this product.
 };
 
 }  // namespace
 
 RightMatmul::RightMatmul(const Path& path) {
   if (path.empty()) return;
-  const auto misshapen = [&](const YamlNode& node) {
-    Fail(
-        "{}: line {}: is not understood; write mode: right_matmul, and under target_tensor_map or golden_tensor_map "
-        "lines of MATRIX FILE: [TENSOR FILE, ...]",
-        path.native(), node.line);
-  };
-  target_.file.path = golden_.file.path = path.native();
   const YamlNode root = ReadYaml(path);
-  std::map<std::string, MatrixPtr> matrices;
-  for (const YamlNode& member : root.children) {
-    if (member.key == "mode" && member.text == "right_matmul") continue;
-    if ((member.key != "target_tensor_map" && member.key != "golden_tensor_map") || member.kind == Kind::kScalar ||
-        member.kind == Kind::kList) {
-      misshapen(member);
-    }
-    Side& side = member.key == "target_tensor_map" ? target_ : golden_;
-    std::map<std::string, size_t> lines;
-    for (const YamlNode& list : member.children) {
-      MatrixPtr& matrix = matrices[list.key];
-      if (!matrix) matrix = ReadMatrix(path, list);
-      for (const YamlNode& item : list.kind == Kind::kList ? std::span(list.children) : std::span(&list, 1)) {
-        if (item.kind != Kind::kScalar) misshapen(item);
-        if (const auto [first, is_new] = lines.emplace(item.text, item.line); !is_new) {
-          Fail("{}: lines {} and {} both list {}; keep one", path.native(), first->second, item.line, item.text);
+  const std::vector<TensorMap> maps = FindTensorMaps(path, root);
+  for (const Place place : {Place::kLeft, Place::kRight}) {
+    std::map<std::string, MatrixPtr> matrices;
+    for (const bool of_target : {true, false}) {
+      Listing listing{.of_target = of_target, .place = place};
+      listing.file.path = path.native();
+      for (const TensorMap& map : maps) {
+        if (map.place != place || map.of_target != of_target) continue;
+        for (const YamlNode& list : Members(path, *map.node)) {
+          MatrixPtr& matrix = matrices[list.key];
+          if (!matrix) matrix = ReadMatrix(path, list, place);
+          AddEntries(path, list, listing.file.entries);
+          listing.matrices.resize(listing.file.entries.size(), matrix);
         }
-        side.file.entries.push_back({item.text, list.key, item.line});
-        side.matrices.push_back(matrix);
       }
+      CheckListedOnce(listing.file);
+      if (!listing.file.entries.empty()) listings_.push_back(std::move(listing));
     }
   }
 }
 
 void RightMatmul::Apply(Run& target, Run& golden) {
-  if (target_.file.entries.empty() && golden_.file.entries.empty()) return;
+  if (listings_.empty()) return;
   if (target.detail != Detail::kElements || golden.detail != Detail::kElements) {
     target.warnings.push_back(
-        Format("{}: is not applied, as only statistics are compared; it needs tensors", target_.file.path));
+        Format("{}: is not applied, as only statistics are compared; it needs tensors", listings_[0].file.path));
     return;
   }
-  Apply(target_, "target", target);
-  Apply(golden_, "golden", golden);
+  for (Listing& listing : listings_) Apply(listing, listing.of_target ? target : golden);
 }
 
-void RightMatmul::Apply(Side& side, std::string_view side_name, Run& run) {
+void RightMatmul::Apply(Listing& listing, Run& run) {
   std::unordered_map<std::string_view, size_t> listed;
-  for (size_t index = 0; index < side.file.entries.size(); ++index)
-    listed.emplace(side.file.entries[index].target, index);
+  for (size_t index = 0; index < listing.file.entries.size(); ++index)
+    listed.emplace(listing.file.entries[index].target, index);
   std::unordered_map<uint32_t, Factor> factors;
   std::vector<std::string_view> files;
   std::string scratch;
@@ -110,21 +163,23 @@ void RightMatmul::Apply(Side& side, std::string_view side_name, Run& run) {
       if (found == listed.end()) found = listed.find(RowName(run, value, scratch));
       if (found == listed.end()) found = listed.find(run.NameOf(value));
       if (found == listed.end()) continue;
-      MappingEntry& entry = side.file.entries[found->second];
-      const MatrixPtr& matrix = side.matrices[found->second];
+      MappingEntry& entry = listing.file.entries[found->second];
+      const MatrixPtr& matrix = listing.matrices[found->second];
       entry.used = true;
-      if (const std::optional<Shape> shape = ShapeAfter(value, *matrix)) {
+      if (const std::optional<Shape> shape = ProductShape(value.shape(), *matrix)) {
         factors.emplace(value.id, Factor{matrix, value});
         run.Reshape(value, *shape);
       } else {
+        const bool left = listing.place == Place::kLeft;
         run.warnings.push_back(Format(
-            "{}: line {}: {} of shape {} does not fit the {} rows of {}, so it is compared as it is; check the matrix",
-            side.file.path, entry.line, entry.target, ShapeText(value.shape()), matrix->rows, entry.golden));
+            "{}: line {}: {} of shape {} does not fit the {} {} of {}, so that product is left out; check the matrix",
+            listing.file.path, entry.line, entry.target, ShapeText(value.shape()),
+            left ? matrix->columns : matrix->rows, left ? "columns" : "rows", entry.golden));
       }
     }
   }
-  for (MappingEntry& entry : side.file.entries) {
-    side.file.Miss(entry, side_name, entry.target, [&](const NameVisitor& visit) {
+  for (MappingEntry& entry : listing.file.entries) {
+    listing.file.Miss(entry, listing.of_target ? "target" : "golden", entry.target, [&](const NameVisitor& visit) {
       for (const std::string_view file : files) visit(file);
     });
   }
@@ -133,19 +188,17 @@ void RightMatmul::Apply(Side& side, std::string_view side_name, Run& run) {
     if (found == factors.end()) return open(value);
     const Factor& factor = found->second;
     const TensorPtr tensor = open(factor.recorded);
-    if (IsComplex(tensor->dtype()) || tensor->shape().empty() ||
-        tensor->shape().back() != factor.recorded.shape().back()) {
-      Fail("{}: is complex, or its last axis is not as recorded, so it cannot be multiplied; take it off the list",
+    if (IsComplex(tensor->dtype()) || !ProductShape(tensor->shape(), *factor.matrix)) {
+      Fail("{}: is complex, or its shape is not as recorded, so it cannot be multiplied; take it off the list",
            value.file);
     }
-    return RightMultiplied(tensor, factor.matrix);
+    return Multiplied(tensor, factor.matrix);
   };
 }
 
 std::vector<std::string> RightMatmul::Warnings() const {
   std::vector<std::string> warnings;
-  target_.file.AddWarnings(warnings);
-  golden_.file.AddWarnings(warnings);
+  for (const Listing& listing : listings_) listing.file.AddWarnings(warnings);
   return warnings;
 }
 

@@ -11,12 +11,8 @@
 
 namespace opdiff {
 
-// Undoes the rotation that a model was given before it was quantized: a listed tensor x reads as x @ matrix.
-//
-//   mode: right_matmul
-//   target_tensor_map:
-//     rotation.npy: [Module.fc.Linear.forward.0.output.0.pt]
-//   golden_tensor_map: {}
+// Undoes the rotation that a model was given before it was quantized: a listed tensor x reads as x @ matrix,
+// matrix @ x or left @ x @ right. docs/mapping.md shows the file.
 class RightMatmul {
  public:
   // Reads the file and its matrices; an empty path lists nothing. Throws Error.
@@ -28,15 +24,18 @@ class RightMatmul {
   std::vector<std::string> Warnings() const;
 
  private:
-  struct Side {
+  // The tensors of one run that have a matrix in one place.
+  struct Listing {
+    bool of_target = false;
+    Multiplier::Place place = Multiplier::Place::kLeft;
     MappingFile file;  // An entry's `target` is the tensor, its `golden` the matrix.
-    std::vector<std::shared_ptr<const RightFactor>> matrices;  // By entry.
+    std::vector<std::shared_ptr<const Multiplier>> matrices;  // By entry.
   };
 
-  static void Apply(Side& side, std::string_view side_name, Run& run);
+  static void Apply(Listing& listing, Run& run);
 
-  Side target_;
-  Side golden_;
+  // Left first: a left product passes over its operand many times, so that should not be a product itself.
+  std::vector<Listing> listings_;
 };
 
 }  // namespace opdiff

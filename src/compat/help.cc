@@ -21,7 +21,7 @@ compare:
   -lm, --layer_mapping [FILE]  Pair operators by their place in the model
   -da, --diff_analyze          Find the first difference within and across ranks; writes JSON
   -tensor_log                  Print each row's metrics
-       --right-matmul FILE     Multiply the listed tensors by a matrix first
+       --config FILE           Multiply the listed tensors by matrices first (also --right-matmul)
   -m,  --mode auto             The only mode
        --threads N             Default: all cores
 

@@ -119,12 +119,34 @@ def test_right_multiplication(opdiff, rows, columns):
     assert row["Result"] == "pass" and float(row["MaxAbsErr"]) < 1e-6
 
 
+@pytest.mark.parametrize("side", ["target", "golden"])
+@pytest.mark.parametrize("kind", ["right", "left", "left_right"])
+@pytest.mark.parametrize("shape", [(6,), (6, 5), (3, 2, 6, 5), (6, 70_001), (9_001, 9)])
+def test_sections_multiply_as_numpy_does(opdiff, side, kind, shape):
+    rotated = noise(*shape)
+    product, maps = rotated.astype(np.float64), ""
+    for place in kind.split("_"):
+        if place == "left":
+            matrix = noise(19, product.shape[-min(2, product.ndim)], seed=1)
+            product = matrix @ product
+        else:
+            matrix = noise(product.shape[-1], 3, seed=2)
+            product = product @ matrix
+        np.save(f"{place}.npy", matrix)
+        maps += f"  {'' if place == kind else place + '_'}{side}_tensor_map: {{{place}.npy: [{OUTPUT}.pt]}}\n"
+    outputs = [rotated, product.astype(np.float32)][:: 1 if side == "target" else -1]
+    write_pair(*([module("fc.Rotated", [X], [output])] for output in outputs))
+    Path("config.yaml").write_text(f"{kind}_matmul:\n{maps}")
+    row = opdiff.msprobe("target", "golden", "--config", "config.yaml").row(OUTPUT)
+    assert row["Result"] == "pass" and float(row["MaxAbsErr"]) < 1e-6 * abs(product).max()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "status", "phrases"),
     [
         ("back", "absent", 2, ["line 3", "no file absent.npy"]),
         ("back", "vector", 2, ["line 3", "not one real matrix"]),
-        ("right_matmul", "left_matmul", 2, ["line 1", "mode: right_matmul"]),
+        ("right_matmul", "left_matmul", 2, ["line 1", "sections right_matmul and left_matmul"]),
         ("back", "narrow", 0, ["line 3", "[4, 8]", "5 rows"]),
         ("Rotated", "Rotate", 0, ["line 3", f"nearest name is {OUTPUT}.pt"]),
     ],
