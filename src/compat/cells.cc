@@ -142,10 +142,11 @@ void Side::WriteStatistics(Edition edition, CellRows& rows) const {
 StatisticDiff StatisticDiff::Of(const Scalar& target, const Scalar& golden) {
   const std::optional<double> t = CellNumber(target);
   const std::optional<double> g = CellNumber(golden);
-  if (target == golden && t.has_value() == g.has_value()) return {.word = "0", .numeric = t.has_value()};
+  const StatisticDiff equal{"0", 0, g == 0.0 ? std::nullopt : std::optional(0.0), t.has_value()};
+  if (target == golden && t.has_value() == g.has_value()) return equal;
   if (!t || !g) return {MentionsDevice(target) && MentionsDevice(golden) ? kAbsent : "Diff"};
   if (std::isnan(*t) || std::isnan(*g)) return {.word = "Nan", .numeric = true};
-  if (*t == *g) return {.word = "0", .numeric = true};
+  if (*t == *g) return equal;
   if (std::isinf(*t) || std::isinf(*g)) return {.word = *t > *g ? "inf" : "-inf", .numeric = true};
   return {"", *t - *g, *g == 0 ? std::nullopt : std::optional(std::abs((*t - *g) / *g * 100)), true};
 }
@@ -162,7 +163,7 @@ void StatisticDiff::WriteRelativeError(Edition edition, std::string& scratch, Ce
   const bool older = edition != Edition::k26;
   if (older && !numeric) return rows.Plain(edition == Edition::k1 && word != kAbsent ? " " : kAbsent);
   if (older && word.ends_with("inf")) return rows.Plain("inf%");
-  if (word == "0") return older ? rows.Plain("0.0%") : rows.Integer(0);
+  if (word == "0") return older ? rows.Plain(percent ? "0.0%" : kAbsent) : rows.Integer(0);
   if (!word.empty()) return rows.Plain(word);
   if (!percent) return rows.Plain(older ? kAbsent : "inf");
   scratch.clear();

@@ -198,7 +198,8 @@ class EntryFormat {
     for (const StatisticDiff& diff : row.diffs)
       diff.word.empty() ? out.NumberAsText(diff.diff, "") : out.Plain(diff.word);
     for (const StatisticDiff& diff : row.diffs) {
-      diff.percent ? out.NumberAsText(*diff.percent, "%") : out.Plain(diff.word.empty() ? "inf" : diff.word);
+      diff.word.empty() && diff.percent ? out.NumberAsText(*diff.percent, "%")
+                                        : out.Plain(diff.word.empty() ? "inf" : diff.word);
     }
     WriteStatistics(row.pair.target, row.target, out);
     WriteStatistics(row.pair.golden, row.golden, out);

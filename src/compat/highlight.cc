@@ -20,6 +20,7 @@ struct Figures {
 Figures FiguresOf(const Row& row) {
   const StatisticDiff& diff = row.diffs[kMax];
   if (diff.numeric && diff.word == "0") return {0, 0};
+  if (diff.word.ends_with("inf")) return {std::numeric_limits<double>::infinity()};
   if (diff.word.empty()) return {std::abs(diff.diff), diff.percent.value_or(kNoNumber)};
   const auto metric = [&](MetricCells::Column column) { return row.metrics.numbers[column].value_or(kNoNumber); };
   return {metric(MetricCells::kMaxAbsolute), kNoNumber, metric(MetricCells::kThousandth), metric(MetricCells::kCosine)};

@@ -15,8 +15,10 @@ void Suspect(Row& row, std::string_view verdict, Severity severity) {
   row.suspect = true;
 }
 
-bool FarApart(const Row& row, size_t statistic) {
+bool FarApart(const Row& row, Edition edition, size_t statistic) {
   const StatisticDiff& diff = row.diffs[statistic];
+  // 1.1 counts booleans as 0 and 1.
+  if (edition == Edition::k1 && row.target.statistic(statistic).type() == Scalar::Type::kBool) return diff.word != "0";
   if (!diff.word.empty()) return diff.numeric && diff.word != "0";
   const double target = std::abs(row.target.statistic(statistic).Number().value_or(0));
   const double golden = std::abs(row.golden.statistic(statistic).Number().value_or(0));
@@ -27,7 +29,7 @@ void JudgeStatistics(Row& row, Edition edition, bool argument_differs) {
   const bool shapes_differ = row.pair->target->shape() != row.pair->golden->shape();
   // No diff shows that texts, slices or sizes differ.
   bool doubtful = shapes_differ || (argument_differs && !row.diffs[kMax].numeric);
-  for (size_t i = 0; i < kStatisticCount; ++i) doubtful = doubtful || FarApart(row, i);
+  for (size_t i = 0; i < kStatisticCount; ++i) doubtful = doubtful || FarApart(row, edition, i);
   row.verdict = "";
   if (!doubtful) return;
   Suspect(row, "Warning", Severity::kWarning);
@@ -38,7 +40,8 @@ void JudgeStatistics(Row& row, Edition edition, bool argument_differs) {
 void JudgeElements(Row& row, Difference::Kind kind, bool argument_differs) {
   const std::optional<double> cosine = row.metrics.numbers[MetricCells::kCosine];
   const double error = row.metrics.numbers[MetricCells::kMaxAbsolute].value_or(0);
-  row.verdict = cosine ? "Yes" : "None";
+  // The cosine of a 0-d tensor shows only its sign, which is no ground for a "Yes".
+  row.verdict = cosine && !row.pair->target->shape().empty() ? "Yes" : "None";
   if (row.metrics.word == "shape unmatched" || kind == Difference::Kind::kSize) {
     Suspect(row, "Unmatched", Severity::kError);
     row.AddLine(kShapesDiffer);

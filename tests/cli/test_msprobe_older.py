@@ -69,6 +69,8 @@ def test_columns(opdiff, version, task, count, last):
         (floats(5), floats(1), "No"),
         (floats(1, 2, 3), floats(1, 2), "Unmatched"),
         (3, 3, "None"),
+        (np.float32(1.5), np.float32(1), "None"),
+        (np.float32(5), np.float32(1), "No"),
     ],
 )
 def test_accuracy_rule(opdiff, target, golden, verdict):
@@ -82,6 +84,7 @@ def test_accuracy_rule(opdiff, target, golden, verdict):
     ("target", "golden", "result", "relative"),
     [
         (1, 1, None, "0.0%"),
+        (0, 0, None, "N/A"),
         (-1, -2, None, "50.0%"),
         (3, 1, "Warning", "200.0%"),
         (2, 0, "Warning", "N/A"),
@@ -92,6 +95,11 @@ def test_statistics_rule(opdiff, target, golden, result, relative):
     write_outputs(floats(target), floats(golden), "statistics")
     row = table(older(opdiff))[OUTPUT]
     assert (row["Result"], row["MaxRelativeErr"], bool(row["Err_message"])) == (result, relative, bool(result))
+
+
+def test_number_against_a_golden_infinity_is_red(opdiff):
+    write_outputs(floats(1), floats(np.inf), "statistics")
+    assert table(older(opdiff, "-hl"))[OUTPUT]["fill"] == "red"
 
 
 def test_checksums(opdiff):

@@ -12,7 +12,6 @@ from conftest import read_table
 DATA = Path(__file__).resolve().parents[1] / "data" / "versions"
 MODES = ["statistics", "md5", "tensor"]
 PLANTED = "Functional.leaky_relu.0.forward"
-PEERS = ["NPU P2POp peer", "Bench P2POp peer"]
 
 
 def unpack(name):
@@ -84,9 +83,7 @@ class TestMainCommand:
         unpack(version)
         outcome = opdiff.compare(f"{mode}/target", f"{mode}/golden")
         assert outcome.verdict == "different"
-        # 8.x lists a weight's gradient before the forward call that spoils it, so it may be blamed as well.
-        early = {"Module.fc.Linear.parameters_grad"} if version == "8.3.3" and mode != "tensor" else set()
-        assert [op for op in outcome.blamed if op not in early] == [PLANTED]
+        assert outcome.blamed == [PLANTED]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -139,9 +136,7 @@ def test_the_first_difference_across_ranks(opdiff):
         assert list(ours[name]) == list(entries)
         for entry, expected in entries.items():
             assert ours[name][entry]["is_same"] == expected["is_same"], entry
-            assert_same_table(ours[name][entry]["op_items"], expected["op_items"], but=PEERS)
-            for our, their in zip(ours[name][entry]["op_items"], expected["op_items"], strict=True):
-                assert [str(our[title]) for title in PEERS] == [str(their[title]) for title in PEERS]
+            assert_same_table(ours[name][entry]["op_items"], expected["op_items"])
 
 
 def test_merged_ranks(opdiff):
@@ -156,12 +151,9 @@ def test_merged_ranks(opdiff):
 @pytest.mark.parametrize("flag", ["am", "cm", "lm"])
 def test_the_table_of_mindspore_against_pytorch(opdiff, flag):
     unpack("twins")
-    outcome = opdiff.msprobe("faulty/step0", "pytorch/step0", f"-{flag}")
-    ours, theirs = written(outcome), recorded("twins", flag)
+    ours, theirs = written(opdiff.msprobe("faulty/step0", "pytorch/step0", f"-{flag}")), recorded("twins", flag)
+    assert ours.keys() == theirs.keys()
     table = min(theirs)
-    if flag == "lm":
-        (mapping,) = outcome.folder.glob("data_mapping_*.yaml")
-        assert mapping.read_text() == theirs["data_mapping.yaml"].read_text()
     # msprobe leaves out the rows that only the golden has.
     rows = [row for row in read_table(ours[table]) if row["NPU Name"] != "N/A"]
     # It passes rows without a partner, and fails every pair for the spelling of its dtype.
