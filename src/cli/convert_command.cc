@@ -131,9 +131,18 @@ class Converter {
   bool failed_ = false;
 };
 
+// A folder named like a tensor file is seldom what was meant.
+void RefuseFileName(const Path& output) {
+  const std::string suffix = Lowercase(output.extension().native());
+  if (IsFolder(output) || (suffix != ".safetensors" && suffix != ".npy" && suffix != ".npz" && suffix != ".pt")) return;
+  Fail("{}: looks like a file, but -o names a folder; write -o {}{}", output.native(),
+       Path(output).replace_extension().native(), suffix == ".safetensors" ? " --format safetensors" : "");
+}
+
 }  // namespace
 
 int RunConvert(const ConvertArguments& arguments) {
+  RefuseFileName(arguments.output);
   CheckOutputFolder(arguments.output);
   const Source source = FindRuns(arguments.path);
   PrintWarnings(source.warnings);

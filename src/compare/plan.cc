@@ -87,10 +87,23 @@ void Keep(const Level& level, const Ranges& ranges, Source& source, std::vector<
   if (source.runs.empty()) throw Error(gaps.back());
 }
 
+// Its files would pass for loose tensors, in an order and with roles that are not the run's.
+void RefuseTensorsOfDump(const Source& source) {
+  std::error_code ignored;
+  Path folder = std::filesystem::absolute(source.path, ignored).lexically_normal();
+  if (!folder.has_filename()) folder = folder.parent_path();
+  if (source.kind != SourceKind::kTensorFolder || folder.filename() != "dump_tensor_data") return;
+  if (!IsFile(folder.parent_path() / "dump.json") && !IsFile(folder.parent_path() / "debug.json")) return;
+  Fail("{}: holds only a dump's tensors, without their order; give its parent, {}", source.path.native(),
+       folder.parent_path().native());
+}
+
 }  // namespace
 
 Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
   Plan plan{.target = FindRuns(target), .golden = FindRuns(golden)};
+  RefuseTensorsOfDump(plan.target);
+  RefuseTensorsOfDump(plan.golden);
   plan.warnings = plan.target.warnings;
   for (const auto& [level, ranges] : {std::pair(&kSteps, &filter.steps), std::pair(&kRanks, &filter.ranks)}) {
     for (Source* source : {&plan.target, &plan.golden}) Keep(*level, *ranges, *source, plan.gaps);

@@ -14,7 +14,7 @@ TensorFile ReadNpz(const ZipArchive& archive) {
       const std::string_view key = member.name.substr(0, member.name.size() - kSuffix.size());
       AddNpyArray(archive.Open(member), std::move(header), std::string(key), file);
     } else if (!member.name.ends_with('/')) {
-      file.skipped.push_back({std::string(member.name), "a zip member that is not a .npy file"});
+      file.skipped.push_back({std::string(member.name), "a zip member that is not a .npy file", false});
     }
   }
   return file;

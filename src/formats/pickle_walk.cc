@@ -30,6 +30,11 @@ bool IsPlainValue(const PickleValue& call) {
   return std::ranges::count(kOthers, call.text) > 0 || IsPlainNumpyValue(call);
 }
 
+bool RebuildsTensor(const PickleValue& call) {
+  return call.text.starts_with("torch._tensor._rebuild") || call.text.starts_with("torch._utils._rebuild") ||
+         call.text == "numpy.ma.core._mareconstruct";
+}
+
 std::string DescribeObject(const PickleValue& call) {
   // Protocol 1 makes instances through a helper, and a tensor's subclass may wrap a function that we do not know.
   const bool indirect = call.text.ends_with("reg._reconstructor") || call.text.starts_with("torch._tensor._rebuild");
@@ -75,12 +80,12 @@ class Walk {
     allowance_ -= cost;
   }
 
-  void Add(PickledItem item) {
+  void Add(PickledItem item, bool is_data = true) {
     Charge(kItemCost + key_.size());
     if (item.tensor) {
       file_.tensors.push_back({key_, std::move(item.tensor), std::string(item.stored_dtype)});
     } else {
-      file_.skipped.push_back({key_, std::move(item.reason)});
+      file_.skipped.push_back({key_, std::move(item.reason), is_data});
     }
   }
 
@@ -98,7 +103,7 @@ class Walk {
     auto item = rebuilder_.Rebuild(value);
     if (!item) item = RebuildArray(value, bytes_);
     if (item) return Add(std::move(*item));
-    if (!IsPlainValue(value)) Add(PickledItem::Declined(DescribeObject(value)));
+    if (!IsPlainValue(value)) Add(PickledItem::Declined(DescribeObject(value)), RebuildsTensor(value));
   }
 
   void Enter(const PickleValue& container, size_t depth) {

@@ -76,7 +76,7 @@ TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source) {
 [[noreturn]] void FailNoTensor(const ByteSource& source, const std::vector<SkippedItem>& skipped) {
   std::vector<std::string> found;
   found.reserve(skipped.size());
-  for (const auto& [key, reason] : skipped) {
+  for (const auto& [key, reason, is_data] : skipped) {
     found.push_back(key.empty() ? reason : Format("{} at \"{}\"", reason, Printable(key, 100)));
   }
   const bool has_object = !skipped.empty() && skipped[0].reason.starts_with("an object");

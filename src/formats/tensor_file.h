@@ -19,7 +19,8 @@ struct NamedTensor {
 // Something that may hold data but was not read.
 struct SkippedItem {
   std::string key;
-  std::string reason;  // Such as "an object of class argparse.Namespace".
+  std::string reason;   // Such as "an object of class argparse.Namespace".
+  bool is_data = true;  // A tensor or an array, as against any other object.
 };
 
 // What a .pt, .npy, .npz or safetensors file holds, in the file's order. No element has been read yet.

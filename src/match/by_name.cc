@@ -14,6 +14,33 @@ std::string_view KeyOf(const Operator& op) { return PairsInOrder(op) ? op.stem :
 // A file with one bare tensor has no name to go by.
 bool IsBareTensor(const Run& run) { return run.saved_by_hand && run.ops[0].name == "tensor"; }
 
+std::string_view CommonStart(const Run& run) {
+  std::string_view start = run.ops.empty() ? "" : run.ops[0].name;
+  for (const Operator& op : run.ops) start = {start.begin(), std::ranges::mismatch(start, op.name).in1};
+  return start;
+}
+
+using Links = std::vector<std::pair<uint32_t, uint32_t>>;
+
+// Indices in `longer` and `shorter`, for the prefix that pairs most.
+Links LinksWithoutPrefix(const Run& longer, const Run& shorter) {
+  // A hostile key may have any number of dots, and each try reads all names.
+  constexpr int kMostParts = 8;
+  const std::string_view start = CommonStart(longer);
+  Links best;
+  size_t dot = start.find('.');
+  for (int part = 0; part < kMostParts && dot != std::string_view::npos; ++part, dot = start.find('.', dot + 1)) {
+    std::unordered_map<std::string_view, uint32_t> free;
+    for (uint32_t index = 0; index < shorter.ops.size(); ++index) free.emplace(shorter.ops[index].name, index);
+    Links links;
+    for (uint32_t index = 0; index < longer.ops.size(); ++index) {
+      if (auto found = free.extract(longer.ops[index].name.substr(dot + 1))) links.emplace_back(index, found.mapped());
+    }
+    if (links.size() > best.size()) best = std::move(links);
+  }
+  return best;
+}
+
 }  // namespace
 
 Pairing PairByName(const Run& target, const Run& golden) {
@@ -43,6 +70,20 @@ Pairing PairByName(const Run& target, const Run& golden) {
     if (queue == queues.end() || queue->second == kNoIndex) continue;
     const uint32_t partner = std::exchange(queue->second, next[queue->second]);
     partners[index] = {partner, golden.ops[partner].name == op.name ? PairReason::kName : PairReason::kOrder};
+  }
+  return PairValues(target, golden, partners);
+}
+
+Pairing PairSavedTensors(const Run& target, const Run& golden) {
+  Pairing pairing = PairByName(target, golden);
+  if (std::ranges::any_of(pairing.ops, &OpPair::Whole)) return pairing;
+  const Links forward = LinksWithoutPrefix(target, golden);
+  const Links backward = LinksWithoutPrefix(golden, target);
+  std::vector<Partner> partners(target.ops.size());
+  if (forward.size() >= backward.size()) {
+    for (const auto& [own, other] : forward) partners[own] = {other, PairReason::kName};
+  } else {
+    for (const auto& [other, own] : backward) partners[own] = {other, PairReason::kName};
   }
   return PairValues(target, golden, partners);
 }

@@ -30,6 +30,8 @@ ValueByName FindRows(const Run& run, const MappingFile& rows, std::string Mappin
     found->second = &value;
     --missing;
   };
+  // A saved tensor's key comes before the name of its file, which other tensors may share.
+  if (run.saved_by_hand) ForEachValue(run, [&](const Value& value) { offer(run.NameOf(value), value); });
   ForEachValue(run, [&](const Value& value) { offer(RowName(run, value, name), value); });
   if (missing == 0) return wanted;
   ForEachValue(run, [&](const Value& value) {
@@ -85,7 +87,9 @@ std::vector<ValuePair> DataLinks(const Run& target, const Run& golden, MappingFi
   const auto names_of = [](const Run& run) {
     return [&run](const NameVisitor& visit) {
       std::string scratch;
-      ForEachValue(run, [&](const Value& value) { visit(RowName(run, value, scratch)); });
+      ForEachValue(run, [&](const Value& value) {
+        run.saved_by_hand ? visit(run.NameOf(value)) : visit(RowName(run, value, scratch));
+      });
     };
   };
   std::vector<ValuePair> links;

@@ -56,14 +56,19 @@ void Collect(const Path& folder, std::set<Path>& above, std::vector<Path>& files
   above.erase(place);
 }
 
+bool MostlyNumbered(const std::vector<LooseTensor>& tensors) {
+  const auto numbered = [](const LooseTensor& loose) {
+    return loose.name.find_first_of("0123456789") != std::string::npos;
+  };
+  return 2 * std::ranges::count_if(tensors, numbered) > std::ssize(tensors);
+}
+
 // Numbered names that are not those of weights (layer1, hidden.2) are taken for successive activations.
 bool LooksLikeActivations(const std::vector<LooseTensor>& tensors) {
-  size_t numbered = 0;
-  for (const LooseTensor& loose : tensors) {
-    if (Contains(loose.name, "weight") || Contains(loose.name, "bias")) return false;
-    numbered += loose.name.find_first_of("0123456789") != std::string::npos ? 1 : 0;
-  }
-  return 2 * numbered > tensors.size();
+  const auto is_weight = [](const LooseTensor& loose) {
+    return Contains(loose.name, "weight") || Contains(loose.name, "bias");
+  };
+  return MostlyNumbered(tensors) && std::ranges::none_of(tensors, is_weight);
 }
 
 TensorFile ReadAndRelease(const Path& path) {
@@ -75,9 +80,17 @@ TensorFile ReadAndRelease(const Path& path) {
 
 void NoteWhatWasLeftOut(const Path& file, const TensorFile& content, Run& run) {
   for (const std::string& note : content.notes) run.warnings.push_back(note);
-  std::vector<std::string> skipped;
-  for (const SkippedItem& item : content.skipped) skipped.push_back(Format("{} ({})", item.key, item.reason));
-  if (!skipped.empty()) run.warnings.push_back(Format("{}: not read as tensors: {}", file.native(), Listed(skipped)));
+  std::vector<std::string> data;
+  std::vector<std::string> others;
+  for (const SkippedItem& item : content.skipped) {
+    (item.is_data ? data : others).push_back(Format("{} ({})", item.key, item.reason));
+  }
+  if (!others.empty()) run.warnings.push_back(Format("{}: not read as tensors: {}", file.native(), Listed(others)));
+  // If both sides hold it, no unpaired tensor would tell.
+  if (!data.empty()) {
+    run.gaps.push_back(
+        Format("{}: cannot read {}; save plain tensors or arrays of a common dtype", file.native(), Listed(data)));
+  }
 }
 
 void CheckCheckpoint(const Path& folder, const std::vector<Path>& weights, Run& run) {
@@ -155,6 +168,12 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
   if (tensors.empty()) throw Error(run.gaps.empty() ? run.origin + ": holds no tensor" : run.gaps.front());
   if (checkpoint) CheckCheckpoint(path, files, run);
   run.independent = checkpoint || (!is_folder && !LooksLikeActivations(tensors));
+  if (!run.independent && tensors.size() > 1 && !MostlyNumbered(tensors)) {
+    // Without the path, so that two such folders give one warning.
+    run.warnings.emplace_back(
+        "a folder's tensors are taken for successive activations, but these lack numbers, so the order is alphabetical "
+        "and only a guess; start each file's name with its place in the run");
+  }
   AddOperators(std::move(tensors), run);
   return run;
 }

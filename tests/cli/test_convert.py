@@ -100,3 +100,9 @@ def test_an_input_is_never_replaced(opdiff, path, output):
 def test_earlier_output_inside_a_dump_is_replaced(opdiff):
     write_dump("dump", three_ops())
     assert [opdiff.run("convert", "dump", "-o", "dump/arrays").status for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("output", ["y.safetensors", "y.npy"])
+def test_output_that_looks_like_a_file_is_refused(opdiff, output):
+    outcome = opdiff.run("convert", save("x.pt", noise(3)), "-o", output)
+    assert outcome.status == 2 and outcome.says("-o names a folder") and not Path(output).exists()

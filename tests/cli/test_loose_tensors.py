@@ -1,9 +1,12 @@
 """The main command on tensor files, folders of them and checkpoints."""
 
+import argparse
+import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
-from dumps import noise
+from dumps import call, noise, write_pair
 from tensor_files import bfloat16, save
 
 X = noise(8, 16)
@@ -77,3 +80,52 @@ def test_file_that_is_no_tensor_file(opdiff):
     Path("notes.txt").write_text("not a tensor")
     outcome = opdiff.compare("notes.txt", save("x.npy", X))
     assert outcome.status == 2 and outcome.says("notes.txt")
+
+
+def test_array_that_cannot_be_read_is_not_a_pass(opdiff):
+    paths = [save(f"{n}.npz", {"x": X, "wide": np.full(3, n, np.longdouble)}) for n in (1, 2)]
+    outcome = opdiff.compare(*paths)
+    assert outcome.verdict == "incomplete" and outcome.says("1.npz", "wide")
+
+
+def test_other_object_only_warns(opdiff):
+    content = {"x": X, "args": pickle.dumps(argparse.Namespace(lr=1), 2)[2:-1]}
+    outcome = opdiff.compare(save("target.pt", content), save("golden.pt", content))
+    assert outcome.verdict == "identical" and outcome.says("argparse.Namespace")
+
+
+def test_tensor_folder_of_a_dump_is_refused_only_for_comparing(opdiff):
+    ranks = write_pair(*[[call("Torch.f", [X], [X])]] * 2)
+    target, golden = (f"{rank}/dump_tensor_data/" for rank in ranks)
+    outcome = opdiff.compare(target, golden)
+    assert outcome.status == 2 and outcome.says("give its parent", ranks[0])
+    assert (opdiff.run("show", target).status, opdiff.convert(target).status) == (0, 0)
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "model.", "module._orig_mod."])
+def test_prefix_of_one_side_is_dropped(opdiff, prefix):
+    paths = save("wrapped.pt", {prefix + key: value for key, value in WEIGHTS.items()}), save("plain.pt", WEIGHTS)
+    for outcome in (opdiff.compare(*paths), opdiff.compare(*reversed(paths))):
+        assert (outcome.verdict, outcome.counts["compared"]) == ("identical", 3)
+
+
+def test_folder_pairs_with_its_conversion(opdiff):
+    for n in (1, 2):
+        save(f"golden/layer{n}.npy", X * n)
+    outcome = opdiff.compare(opdiff.convert("golden", "--format", "safetensors").folder, "golden")
+    assert (outcome.verdict, outcome.counts["compared"]) == ("identical", 2)
+
+
+def test_data_mapping_goes_by_key_though_the_file_has_that_name(opdiff):
+    Path("map.yaml").write_text("b: c\n")
+    paths = save("b.npz", {"a": X, "b": X * 2}), save("c.npz", {"a": X, "c": X * 2})
+    outcome = opdiff.compare(*paths, "--data-mapping", "map.yaml")
+    assert (outcome.verdict, outcome.row("b")["paired_by"]) == ("identical", "mapping")
+
+
+@pytest.mark.parametrize(("names", "warnings"), [(["embed", "attention"], 1), (["0_embed", "1_attention"], 0)])
+def test_order_without_numbers_is_called_a_guess(opdiff, names, warnings):
+    for name in names:
+        save(f"target/{name}.npy", X)
+        save(f"golden/{name}.npy", X)
+    assert sum("only a guess" in warning for warning in opdiff.compare().summary["warnings"]) == warnings
