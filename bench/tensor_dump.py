@@ -62,6 +62,6 @@ def _save(side: DumpWriter, file_name: str, values: torch.Tensor, dtype: str) ->
     saved = values.to(getattr(torch, dtype))
     torch.save(saved, side.tensor_folder / file_name)
     values.copy_(saved)  # The statistics describe the rounded values.
-    norm = math.sqrt(sum(float(rows.square().sum()) for rows in values.split(256)))
+    norm = math.sqrt(sum(float(rows.square().sum()) for rows in torch.split(values, 256)))
     statistics = (float(values.max()), float(values.min()), float(values.mean()), norm)
     return {**tensor_record(dtype, values.shape, statistics, False), "data_name": file_name}
