@@ -30,16 +30,43 @@ std::string Describe(const msprobe::TableOutputs& table) {
   return table.advice.empty() ? text : text + PathLine(table.advice);
 }
 
+uint64_t Differing(const msprobe::EntryVerdicts& verdicts) {
+  return static_cast<uint64_t>(std::ranges::count(verdicts.differs, 1));
+}
+
+// Says what the search did not see, so that finding nothing is not taken for agreement.
+std::string NoFirstDifference(const msprobe::Analysis& analysis) {
+  uint64_t differing = 0;
+  uint64_t undecided = 0;
+  uint64_t missing = 0;
+  for (const auto& [path, verdicts] : analysis.ranks) {
+    differing += Differing(verdicts);
+    undecided += verdicts.undecided;
+    missing += verdicts.golden_only;
+  }
+  std::string text = "No first difference was found.\n";
+  if (differing > 0) {
+    text += Format("  The search passed over {} to Torch.empty*, Torch.fill* or Tensor.__setitem__.\n",
+                   Counted(differing, "differing call"));
+  }
+  if (undecided > 0) text += Format("  It could not compare {}; see is_same: null.\n", Counted(undecided, "operator"));
+  if (missing > 0) {
+    text += Format("  The target lacks {} of the golden; it may have stopped early.\n", Counted(missing, "operator"));
+  }
+  return text;
+}
+
 std::string Describe(const msprobe::Analysis& analysis) {
   std::string text;
   for (const auto& [path, verdicts] : analysis.ranks) {
-    const auto differing = static_cast<uint64_t>(std::ranges::count(verdicts.differs, 1));
-    text +=
-        Format("{}  {}: {} same, {} different.{}", PathLine(path), Counted(verdicts.differs.size(), "operator"),
-               Grouped(verdicts.differs.size() - differing), Grouped(differing), NotCompared(verdicts.not_compared));
+    const uint64_t differing = Differing(verdicts);
+    text += Format("{}  {}: {} same, {} different{}.{}", PathLine(path), Counted(verdicts.differs.size(), "operator"),
+                   Grouped(verdicts.differs.size() - differing - verdicts.undecided), Grouped(differing),
+                   verdicts.undecided > 0 ? Format(", {} not compared", Grouped(verdicts.undecided)) : "",
+                   NotCompared(verdicts.not_compared));
     text += verdicts.golden_only > 0 ? Format(" Only the golden has {} more.\n", Grouped(verdicts.golden_only)) : "\n";
   }
-  if (analysis.suspects.empty()) return text + "No first difference was found.\n";
+  if (analysis.suspects.empty()) return text + NoFirstDifference(analysis);
   text += PathLine(analysis.path);
   for (const msprobe::Suspect& suspect : analysis.suspects) {
     text += Format("  First difference on rank {}: {}\n", suspect.rank, Printable(suspect.name, 200));

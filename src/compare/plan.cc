@@ -44,6 +44,15 @@ void NoteUnpaired(const Level& level, const Source& has, const Source& lacks, co
                              has.path.native(), Names(level, left), where, lacks.path.native(), level.noun));
 }
 
+// One path named its number, and the other side's only run merely happens to be there.
+void WarnOfOtherNumber(const Level& level, const Groups& target, const Groups& golden, Plan& plan) {
+  if (!target.begin()->first || !golden.begin()->first || target.begin()->first == golden.begin()->first) return;
+  const std::string warning =
+      Format("the target's {} is compared with the golden's {}; if that is meant, give both {} folders",
+             Names(level, target), Names(level, golden), level.noun);
+  if (std::ranges::find(plan.warnings, warning) == plan.warnings.end()) plan.warnings.push_back(warning);
+}
+
 std::vector<std::pair<Places, Places>> PairLevel(const Level& level, const Places& target_places,
                                                  const Places& golden_places, Plan& plan) {
   Groups target = GroupBy(level, target_places);
@@ -52,6 +61,7 @@ std::vector<std::pair<Places, Places>> PairLevel(const Level& level, const Place
   const bool golden_chosen = !(plan.golden.*level.listed);
   if (target.size() == 1 && golden.size() == 1 &&
       (target_chosen || golden_chosen || !target.begin()->first || !golden.begin()->first)) {
+    if (target_chosen != golden_chosen) WarnOfOtherNumber(level, target, golden, plan);
     return {{target_places, golden_places}};
   }
   std::vector<std::pair<Places, Places>> pairs;

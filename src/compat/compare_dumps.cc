@@ -82,10 +82,12 @@ class Comparison {
   void CompareStep(const Plan& plan, std::span<const PlacePair> ranks, const Path& folder) {
     FirstDifference search;
     Analysis analysis;
+    std::optional<ReservedTimestamp> time;
     for (const PlacePair& places : ranks) {
       try {
         const MeasuredRuns runs = Measure(plan, places);
-        const FileNames names = FreeNames(folder, places, runs.target.saved_by_hand, ranks.size() > 1);
+        if (!time) time.emplace(folder, start_);
+        const FileNames names = Names(folder, time->text(), places, runs.target.saved_by_hand, ranks.size() > 1);
         if (flags_.layer_mapping) {
           WriteDataMapping(runs.target, runs.golden, runs.pairing, names.data_mapping);
           outcome_.data_mappings.push_back(names.data_mapping);
@@ -130,26 +132,31 @@ class Comparison {
     return runs;
   }
 
+  void ReadStackFile(Run& target) {
+    ReadCallSites(flags_.stack_file, target);
+    const auto has_stack = [](const Operator& op) { return op.call_site != kNoIndex; };
+    if (!target.has_call_sites || std::ranges::any_of(target.ops, has_stack)) return;
+    outcome_.warnings.push_back(Format("{}: gives no operator a stack; set stack_path to the stack.json of {}",
+                                       flags_.stack_file.native(), target.origin));
+  }
+
   void Prepare(Run& target, Run& golden) {
-    if (!flags_.stack_file.empty()) ReadCallSites(flags_.stack_file, target);
+    if (!flags_.stack_file.empty()) ReadStackFile(target);
     for (Run* run : {&target, &golden}) {
       if (flags_.diff_analyze && run->detail == Detail::kElements) run->detail = Detail::kStatistics;
     }
     matmul_.Apply(target, golden);
   }
 
-  FileNames FreeNames(const Path& folder, const PlacePair& places, bool debug, bool several_ranks) const {
+  FileNames Names(const Path& folder, const std::string& time, const PlacePair& places, bool debug,
+                  bool several_ranks) const {
     std::string rank_folder = places.target.path.parent_path().filename();
     const bool named = IsFolder(flags_.target) && (rank_folder.starts_with("rank") || rank_folder.starts_with("proc"));
     if (flags_.edition == Edition::k1) rank_folder += "-" + places.golden.path.parent_path().filename().native();
     const std::string rank = named ? rank_folder + "_" : "";
-    // Two comparisons can start within a second, and the later must not replace the earlier's files.
-    for (std::time_t time = start_;; ++time) {
-      const std::string stem = Format("{}compare_result_{}{}", debug ? "debug_" : "", rank, Timestamp(time));
-      FileNames names{stem, folder / (stem + ".json"),
-                      folder / Format("data_mapping_{}{}.yaml", several_ranks ? rank : "", Timestamp(time))};
-      if (!OutputsExist(folder, stem) && !IsFile(names.entries) && !IsFile(names.data_mapping)) return names;
-    }
+    const std::string stem = Format("{}compare_result_{}{}", debug ? "debug_" : "", rank, time);
+    return {stem, folder / (stem + ".json"),
+            folder / Format("data_mapping_{}{}.yaml", several_ranks ? rank : "", time)};
   }
 
   WrittenEntries Analyze(const MeasuredRuns& runs, const Path& path) {

@@ -96,7 +96,8 @@ std::string_view StateOf(const Operator& op, const Value& value) {
 }
 
 bool Decides(const Operator& op, const Value& value) {
-  if (value.role != Role::kOutput || op.phase == Phase::kParameterGradient) return false;
+  if (op.phase == Phase::kParameterGradient) return true;
+  if (value.role != Role::kOutput) return false;
   // These two are the seed and offset of its dropout.
   return !((value.slot == "4" || value.slot == "5") && op.type == "npu_fusion_attention");
 }
@@ -119,12 +120,13 @@ struct EntryRow {
         const StatisticDiff& diff = diffs[i] = StatisticDiff::Of(target.statistic(i), golden.statistic(i));
         // A statistic that one side did not record is no difference.
         const bool recorded = !target.statistic(i).IsNone() && !golden.statistic(i).IsNone();
-        const bool other_truth = tensors && diff.word == "Diff";
+        const bool other_truth = diff.word == "Diff" && (tensors || target.statistic(i).type() == Scalar::Type::kBool);
         differs =
             differs || (recorded && (diff.percent > 50 || diff.IsInfinite() || diff.word == "Nan" || other_truth));
       }
     }
-    differs = differs || pair.target->elements() != pair.golden->elements();
+    differs = differs || pair.target->elements() != pair.golden->elements() ||
+              pair.target->IsTensor() != pair.golden->IsTensor();
   }
 
   const ValuePair& pair;
@@ -162,16 +164,23 @@ class EntryFormat {
   bool Write(const OpPair& op, std::vector<EntryRow>& rows, EntryVerdicts& counts, std::string& out) const {
     rows.clear();
     bool differs = false;
+    bool paired = op.Whole();
+    bool unknown = op.target->damaged || (op.Whole() && op.golden->damaged);
     for (const ValuePair& pair : runs_.pairing.ValuesOf(op)) {
       const EntryRow& row = rows.emplace_back(pair, by_checksum_);
       counts.paired += pair.Whole() ? 1 : 0;
+      paired = paired || pair.Whole();
       if (!Decides(*op.target, pair.Either())) continue;
       differs = differs || row.differs;
+      unknown = unknown || row.unknown;
       if (pair.Either().IsTensor()) ++(pair.Whole() && !row.unknown ? counts.compared : counts.not_compared);
     }
+    const bool undecided = !differs && (unknown || !paired);
+    counts.undecided += undecided ? 1 : 0;
+    const char* same = undecided ? "null" : (differs ? "false" : "true");
     out += op.target == runs_.target.ops.data() ? "{\n    " : ",\n    ";
     AppendJsonString(out, op.target->name);
-    out.append(": {\n        \"is_same\": ").append(differs ? "false" : "true").append(",\n        \"op_items\": [");
+    out.append(": {\n        \"is_same\": ").append(same).append(",\n        \"op_items\": [");
     JsonRows cells(keys_, out);
     std::string scratch;
     for (const EntryRow& row : rows) {
@@ -265,6 +274,7 @@ EntryVerdicts WriteEntries(const MeasuredRuns& runs, const Path& path, WorkerPoo
   };
   WriteInPieces<Piece>(count, pool, make, [&](const Piece& piece) {
     file.Write(piece.text);
+    verdicts.undecided += piece.counts.undecided;
     verdicts.paired += piece.counts.paired;
     verdicts.compared += piece.counts.compared;
     verdicts.not_compared += piece.counts.not_compared;

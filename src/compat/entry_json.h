@@ -13,6 +13,7 @@ struct EntryVerdicts {
   uint64_t paired = 0;           // Rows.
   uint64_t compared = 0;         // Output tensors.
   uint64_t not_compared = 0;
+  uint64_t undecided = 0;    // Operators in which nothing differs, but something could not be compared.
   uint64_t golden_only = 0;  // Operators.
 };
 

@@ -13,6 +13,7 @@ namespace {
 
 // Their outputs show memory that nobody has written yet.
 bool IsPassedOver(const Operator& op) {
+  if (op.kind != OpKind::kCall) return false;
   return Contains(op.name, "Torch.empty") || Contains(op.name, "Torch.fill") || Contains(op.name, "Tensor.__setitem__");
 }
 

@@ -38,15 +38,14 @@ constexpr Flag kFlags[] = {
     {"-lm", "--layer_mapping", Takes::kOptionalValue, kBoth},
     {"-da", "--diff_analyze", Takes::kNothing, kBoth},
     {"-tensor_log", "--is_print_compare_log", Takes::kNothing, kBoth},
-    {"", "--right-matmul", Takes::kValue, kBoth},
-    {"", "--config", Takes::kValue, kNewer},
+    {"", "--config", Takes::kValue, kBoth},
     {"-f", "--framework", Takes::kValue, kBeforeCommand},
     {"-i", "--input_path", Takes::kValue, kOlder},
     {"-f", "--fuzzy_match", Takes::kNothing, kOlder},
     {"-s", "--stack_mode", Takes::kNothing, kOlder},
     {"-c", "--compare_only", Takes::kNothing, kOlder},
     {"-hl", "--highlight", Takes::kNothing, kOlder},
-    {"", "--like", Takes::kValue, kOlder},
+    {"", "--msprobe_version", Takes::kValue, kOlder},
     {"-i", "--input_dir", Takes::kValue, kMerge},
     {"-o", "--output_dir", Takes::kValue, kMerge},
     {"-config", "--config-path", Takes::kValue, kMerge},
@@ -77,7 +76,8 @@ const Flag* FindFlag(std::string_view name, Syntax syntax) {
 
 std::string NameIn(const std::string& word) { return word.starts_with('-') ? word.substr(0, word.find('=')) : word; }
 
-// The flags of one command line, by their long names. The last of a name counts.
+// The flags of one command line, by their long names. The last of a name counts, but no file of pairings or matrices is
+// dropped that way.
 class Given {
  public:
   Given(std::string_view command, std::span<const std::string> words, Syntax syntax) : command_(command) {
@@ -104,6 +104,9 @@ class Given {
     if (flag->takes == Takes::kNotBuilt) {
       Fail("{}: {}{} is not supported; leave it out, or use msprobe itself for this", command_, name,
            name == flag->long_name ? "" : Format(" ({})", flag->long_name));
+    }
+    if (Has(flag->long_name) && (flag->long_name.ends_with("_mapping") || flag->long_name == "--config")) {
+      Fail("{}: {} is given twice; put all the entries in one file", command_, name);
     }
     const bool attached = name.size() < words[0].size();
     if (attached && flag->takes == Takes::kNothing) Fail("{}: {} takes no value; write it alone", command_, name);
@@ -145,12 +148,12 @@ bool XlsxByDefault() {
 }
 
 Edition OlderEdition(const Given& given) {
-  const std::string version = given.Find("--like").value_or(Environment("OPDIFF_MSPROBE_LIKE"));
+  const std::string version = given.Find("--msprobe_version").value_or(Environment("OPDIFF_MSPROBE_VERSION"));
   const auto is = [&](std::string_view start) { return (version + '.').starts_with(start); };
   if (version.empty() || is("8.")) return Edition::k8;
   if (is("1.0.") || is("1.1.")) return Edition::k1;
   Fail("{}{} names no version whose tables opdiff writes from a compare.json; give 1.1 or 8",
-       given.Has("--like") ? "msprobe compare: --like " : "OPDIFF_MSPROBE_LIKE=", version);
+       given.Has("--msprobe_version") ? "msprobe compare: --msprobe_version " : "OPDIFF_MSPROBE_VERSION=", version);
 }
 
 size_t Threads(const Given& given) {
@@ -163,6 +166,18 @@ size_t Threads(const Given& given) {
   return static_cast<size_t>(threads);
 }
 
+std::vector<std::string> IdleFlagWarnings(const Given& given) {
+  std::vector<std::string> warnings;
+  if (!given.Has("--diff_analyze")) return warnings;
+  for (const std::string_view name : {"--xlsx", "--is_print_compare_log", "--highlight"}) {
+    if (!given.Has(name)) continue;
+    const std::string_view short_name = FindFlag(name, kBoth)->short_name;
+    warnings.push_back(Format("{} has no effect, as -da writes no table; run again without -da for one",
+                              short_name.empty() ? name : short_name));
+  }
+  return warnings;
+}
+
 CompareFlags SharedFlags(const Given& given) {
   return {.output = given.Find("--output_path").value_or("output"),
           .threads = Threads(given),
@@ -172,8 +187,9 @@ CompareFlags SharedFlags(const Given& given) {
           .api_mapping = given.Find("--api_mapping"),
           .layer_mapping = given.Find("--layer_mapping"),
           .diff_analyze = given.Has("--diff_analyze"),
-          .right_matmul = given.Find("--right-matmul").value_or(given.Find("--config").value_or("")),
-          .tensor_log = given.Has("--is_print_compare_log")};
+          .right_matmul = given.Find("--config").value_or(""),
+          .tensor_log = given.Has("--is_print_compare_log"),
+          .warnings = IdleFlagWarnings(given)};
 }
 
 CompareFlags NewerFlags(const Given& given) {

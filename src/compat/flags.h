@@ -38,7 +38,7 @@ struct CompareFlags {
   Path stack_file;  // Empty for the one beside the target.
   bool advisor = false;
   bool highlight = false;
-  std::vector<std::string> warnings;  // About compare.json.
+  std::vector<std::string> warnings;  // About compare.json, and flags without effect.
 };
 
 struct MergeFlags {

@@ -21,7 +21,7 @@ compare:
   -lm, --layer_mapping [FILE]  Pair operators by their place in the model
   -da, --diff_analyze          Find the first difference within and across ranks; writes JSON
   -tensor_log                  Print each row's metrics
-       --config FILE           Multiply the listed tensors by matrices first (also --right-matmul)
+       --config FILE           Multiply the listed tensors by matrices first
   -m,  --mode auto             The only mode
        --threads N             Default: all cores
 
@@ -31,7 +31,7 @@ compare, as up to msprobe 8.x (always XLSX):
   -c,  --compare_only          Write no advisor's file
   -f                           The same as -fm
   -hl, --highlight             Colour suspect rows red or yellow
-       --like 1.1|8            Whose columns and row names (default: OPDIFF_MSPROBE_LIKE, else 8)
+       --msprobe_version V     Whose tables: 1.1 or 8 (default: OPDIFF_MSPROBE_VERSION, else 8)
 
 merge_result sets the tables of several ranks side by side:
   -i,  --input_dir DIR         Holds compare_result_rankN_TIME.csv or .xlsx

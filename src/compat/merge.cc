@@ -100,6 +100,8 @@ class RankColumn {
         place_(table.Find(title)),
         target_max_(table.Find("NPU max")),
         golden_max_(table.Find("Bench max")),
+        holds_metric_(std::ranges::any_of(
+            MetricTitles(table.basis), [&](std::string_view metric) { return Lowercase(metric) == Lowercase(title); })),
         holds_percent_(table.basis == Detail::kStatistics && Lowercase(title).ends_with("relativeerr")),
         holds_text_(Lowercase(title).ends_with("md5")) {}
 
@@ -108,7 +110,7 @@ class RankColumn {
     if (row == table_.rows.end() || !place_) return out.Text("");
     const std::vector<std::string>& cells = row->second;
     const std::string& cell = cells[*place_];
-    if ((cell == kAbsent || cell == "unsupported" || cell == "Nan") && target_max_ && golden_max_) {
+    if (holds_metric_ && (cell == kAbsent || cell == "unsupported" || cell == "Nan") && target_max_ && golden_max_) {
       return out.Text(Format("NPU:{}  Bench:{}", cells[*target_max_], cells[*golden_max_]));
     }
     const std::optional<double> number = holds_text_ ? std::nullopt : FiniteNumber(cell);
@@ -122,6 +124,7 @@ class RankColumn {
   std::optional<size_t> place_;
   std::optional<size_t> target_max_;
   std::optional<size_t> golden_max_;
+  bool holds_metric_;
   bool holds_percent_;
   bool holds_text_;
 };
@@ -161,10 +164,26 @@ std::vector<std::string_view> RowNames(const std::vector<RankTable>& tables) {
   return {names.begin(), names.end()};
 }
 
-Path FreePath(const Path& folder) {
-  for (std::time_t time = std::time(nullptr);; ++time) {
-    Path path = folder / Format("multi_ranks_compare_merge_{}.xlsx", Timestamp(time));
-    if (!IsFile(path)) return path;
+// Either leaves empty cells, which could pass for agreement.
+void WarnOfUnevenTables(const std::vector<RankTable>& tables, size_t row_count, std::vector<std::string>& warnings) {
+  std::vector<std::string> other_columns;
+  std::vector<std::string> fewer_rows;
+  for (const RankTable& table : tables) {
+    const auto has = [&](const std::string& title) { return table.Find(title).has_value(); };
+    if (table.titles.size() != tables[0].titles.size() || !std::ranges::all_of(tables[0].titles, has)) {
+      other_columns.push_back(Format("rank {}", table.rank));
+    }
+    if (table.rows.size() < row_count) {
+      fewer_rows.push_back(Format("rank {} lacks {}", table.rank, Grouped(row_count - table.rows.size())));
+    }
+  }
+  if (!other_columns.empty()) {
+    warnings.push_back(Format("{}: has other columns than {}; check that one command wrote all the tables",
+                              tables[0].path.native(), Listed(other_columns, 8)));
+  }
+  if (!fewer_rows.empty()) {
+    warnings.push_back(
+        Format("of {}, {}; those cells are empty", Counted(row_count, "selected row"), Listed(fewer_rows, 8)));
   }
 }
 
@@ -195,7 +214,9 @@ void Merge(const MergeFlags& flags, WorkerPool& pool, MergeOutcome& outcome) {
     Fail("{}: selects {} rows, more than a sheet holds; list fewer or longer names under api", flags.config.native(),
          Grouped(names.size()));
   }
-  const Path path = FreePath(flags.output);
+  WarnOfUnevenTables(tables, names.size(), outcome.warnings);
+  const ReservedTimestamp time(flags.output, std::time(nullptr));
+  const Path path = flags.output / Format("multi_ranks_compare_merge_{}.xlsx", time.text());
   WriteWorkbook(path, tables, titles, names, pool);
   outcome.path = path;
   outcome.ranks = tables.size();

@@ -28,7 +28,7 @@ bool FarApart(const Row& row, Edition edition, size_t statistic) {
 void JudgeStatistics(Row& row, Edition edition, bool argument_differs) {
   const bool shapes_differ = row.pair->target->shape() != row.pair->golden->shape();
   // No diff shows that texts, slices or sizes differ.
-  bool doubtful = shapes_differ || (argument_differs && !row.diffs[kMax].numeric);
+  bool doubtful = shapes_differ || row.TruthDiffers() || (argument_differs && !row.diffs[kMax].numeric);
   for (size_t i = 0; i < kStatisticCount; ++i) doubtful = doubtful || FarApart(row, edition, i);
   row.verdict = "";
   if (!doubtful) return;

@@ -25,6 +25,14 @@ bool Row::RequiresGradDiffers() const {
          pair->target->requires_grad != pair->golden->requires_grad;
 }
 
+bool Row::TruthDiffers() const {
+  const auto differs = [&](size_t i) {
+    return diffs[i].word == "Diff" && target.statistic(i).type() == Scalar::Type::kBool &&
+           golden.statistic(i).type() == Scalar::Type::kBool;
+  };
+  return pair->HasTensor() && (differs(kMax) || differs(kMin));
+}
+
 void MakeRows(const MeasuredRuns& runs, const OpPair& op, std::vector<Row>& rows) {
   rows.clear();
   const bool has_outputs = op.Either().kind != OpKind::kSaved && op.Either().phase != Phase::kParameterGradient;

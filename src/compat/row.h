@@ -35,6 +35,8 @@ struct Row {
 
   // A side that does not say is not different.
   bool RequiresGradDiffers() const;
+  // Whether the statistics of two boolean tensors disagree.
+  bool TruthDiffers() const;
 };
 
 // Replaces `rows` with those of one operator, measured but not yet judged.

@@ -61,6 +61,7 @@ class OpJudge {
           if (weighs_outputs && row.is_output) CheckNorm(row, norm);
           if (is_first) CheckThousandths(row);
           CheckDescription(row, difference);
+          if (row.severity == Severity::kPass) CheckPlainValues(row, difference);
         }
         CheckCompared(row, difference, checked);
       }
@@ -153,6 +154,18 @@ class OpJudge {
     }
   }
 
+  // No norm shows these differences, so none of msprobe's rules sees them.
+  static void CheckPlainValues(Row& row, const Difference& difference) {
+    const Value& target = *row.pair->target;
+    if (row.is_output && difference.kind == Kind::kScalar && !IsDevice(target)) {
+      const StatisticDiff diff = StatisticDiff::Of(target.scalar, row.pair->golden->scalar);
+      const bool rounding = target.scalar.type() == Scalar::Type::kFloat && diff.percent && *diff.percent <= 0.1;
+      if (!rounding) row.Add(Severity::kWarning, "The scalar outputs of NPU and Bench are inconsistent.");
+    } else if (row.TruthDiffers()) {
+      row.Add(Severity::kWarning, "The boolean values of NPU and Bench are inconsistent.");
+    }
+  }
+
   static void CheckDtype(Row& row) {
     const std::optional<DType> target = row.pair->target->dtype();
     const std::optional<DType> golden = row.pair->golden->dtype();
@@ -178,6 +191,12 @@ class OpJudge {
   // What keeps a row from passing even where msprobe's rules are silent or switched off.
   void CheckCompared(Row& row, const Difference& difference, bool checked) const {
     const ValuePair& pair = *row.pair;
+    if (difference.kind == Kind::kType) {
+      constexpr std::string_view kOneTensor = "Not compared: only one side is a tensor.";
+      if (row.severity == Severity::kPass) row.Add(Severity::kWarning, kOneTensor);
+      // From statistics and checksums, the older editions have a verdict of their own for this.
+      if (basis_ == Detail::kElements) row.gap = kOneTensor;
+    }
     if (!pair.target->IsTensor() || !pair.golden->IsTensor()) return;
     const bool lacks_checksum = basis_ == Detail::kChecksums && pair.target->elements() > 0 &&
                                 (pair.target->checksum.empty() || pair.golden->checksum.empty());

@@ -183,11 +183,6 @@ TableCounts& TableCounts::operator+=(const TableCounts& other) {
   return *this;
 }
 
-bool OutputsExist(const Path& folder, const std::string& stem) {
-  const std::string names[] = {stem + ".csv", stem + "_part_1.csv", stem + ".xlsx", AdviceName(stem)};
-  return std::any_of(std::begin(names), std::end(names), [&](const auto& name) { return IsFile(folder / name); });
-}
-
 TableOutputs WriteOutputs(const MeasuredRuns& runs, const CompareFlags& flags, const Path& folder,
                           const std::string& stem, WorkerPool& pool, const Log& log) {
   TableWriter writer(runs, flags, pool);

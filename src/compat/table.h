@@ -30,9 +30,6 @@ struct TableOutputs {
 // Receives whole lines for the screen, in order and one call at a time.
 using Log = std::function<void(std::string_view lines)>;
 
-// Whether WriteOutputs would replace a file. `stem` is a name without its suffix: "compare_result_rank0_TIME".
-bool OutputsExist(const Path& folder, const std::string& stem);
-
 // Writes msprobe's table for two runs: a row for each of the target's values, then those that only the golden has.
 // Writes the advisor's file and the log of rows too, where the flags ask for them.
 TableOutputs WriteOutputs(const MeasuredRuns& runs, const CompareFlags& flags, const Path& folder,

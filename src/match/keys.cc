@@ -72,6 +72,7 @@ class KeyPairer {
 
   void ByNumber(bool with_calls) {
     std::vector<std::pair<int64_t, uint32_t>> numbered;
+    std::vector<size_t> taken;  // At the first of each number, how many with that number have a partner.
     for (size_t group = 0; group < target_groups_.count(); ++group) {
       const std::span<const uint32_t> members = target_groups_.Members(group);
       if (members.empty()) continue;
@@ -84,10 +85,20 @@ class KeyPairer {
       numbered.clear();
       for (const uint32_t index : golden_groups_.Members(group)) numbered.emplace_back(keys_.golden[index].call, index);
       std::sort(numbered.begin(), numbered.end());
-      for (const uint32_t index : members) {
-        const int64_t call = keys_.target[index].call;
-        const auto found = std::lower_bound(numbered.begin(), numbered.end(), std::pair(call, uint32_t{0}));
-        if (found != numbered.end() && found->first == call) Pair(index, found->second);
+      taken.assign(numbered.size() + 1, 0);
+      // A renamed operator may claim the same golden one as its namesake, and what the user wrote counts for more.
+      for (const bool from_file : {true, false}) {
+        for (const uint32_t index : members) {
+          const OpKey& key = keys_.target[index];
+          if (key.from_file != from_file) continue;
+          const auto start = static_cast<size_t>(
+              std::lower_bound(numbered.begin(), numbered.end(), std::pair(key.call, uint32_t{0})) - numbered.begin());
+          const size_t next = start + taken[start];
+          if (next == numbered.size() || numbered[start].first != key.call || numbered[next].first != key.call)
+            continue;
+          ++taken[start];
+          Pair(index, numbered[next].second);
+        }
       }
     }
   }

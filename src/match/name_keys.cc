@@ -1,5 +1,8 @@
 #include "match/name_keys.h"
 
+#include <algorithm>
+
+#include "base/format.h"
 #include "base/text.h"
 #include "match/mindspore_names.h"
 
@@ -91,8 +94,10 @@ class Renamer {
     } else {
       // The dot before a call's number can be part of an entry.
       if (op.kind == OpKind::kCall) name += '.';
+      const std::string original = name;
       for (MappingEntry& entry : mappings_.cell->entries) {
         const size_t at = name.find(entry.target);
+        if (!applied.empty()) NoteInterference(entry, original, at != std::string::npos);
         if (at == std::string::npos) continue;
         name.replace(at, entry.target.size(), entry.golden);
         applied.push_back(&entry);
@@ -103,6 +108,19 @@ class Renamer {
     // An entry such as "norm: ln" is meant for modules, and must not cost the call layer_norm its partner.
     if (found == kNoIndex && op.kind == OpKind::kCall) return {golden_stems_.Find(op.stem)};
     return {found, !applied.empty()};
+  }
+
+  // Entries apply in turn, so one can match what another wrote, or lose its match to another.
+  void NoteInterference(MappingEntry& entry, std::string_view original, bool matches_now) {
+    if (matches_now == Contains(original, entry.target)) return;
+    if (matches_now) {
+      mappings_.Warn(
+          Format("{}: line {}: rewrites the result of an earlier line; to keep them apart, give whole names, with path "
+                 "and class",
+                 mappings_.cell->path, entry.line));
+    } else if (entry.complaint.empty()) {
+      entry.complaint = Format("an earlier line has already rewritten {}; put this line first", original);
+    }
   }
 
   // A cell mapping can name one call: "add.3: add.4".
@@ -127,6 +145,22 @@ class Renamer {
     return name;
   }
 
+  void MissInTarget(MappingFile& file, MappingEntry& entry, const NameLister& names) const {
+    if (entry.used || !entry.complaint.empty()) return;
+    // Miss searches for only the first few entries, and this search keeps to the same limit.
+    bool reversed = false;
+    file.Miss(entry, "target", entry.target, [&](const NameVisitor& visit) {
+      names(visit);
+      const auto has = [](const Run& run, std::string_view name) {
+        return std::ranges::any_of(run.ops, [&](const Operator& op) { return Contains(op.stem, name); });
+      };
+      reversed = has(target_, entry.golden) && !has(golden_, entry.golden) && has(golden_, entry.target);
+    });
+    if (!reversed) return;
+    entry.complaint = Format("the target has {}, not {}; the target's name goes {}", entry.golden, entry.target,
+                             mappings_.api && &file == &*mappings_.api ? "under ms_api" : "on the left");
+  }
+
   void NoteUnused() {
     const auto stems = [&](const NameVisitor& visit) {
       for (const Operator& op : target_.ops) visit(op.stem);
@@ -140,10 +174,10 @@ class Renamer {
       }
     };
     if (mappings_.api) {
-      for (MappingEntry& entry : mappings_.api->entries) mappings_.api->Miss(entry, "target", entry.target, stems);
+      for (MappingEntry& entry : mappings_.api->entries) MissInTarget(*mappings_.api, entry, stems);
     }
     if (!mappings_.cell) return;
-    for (MappingEntry& entry : mappings_.cell->entries) mappings_.cell->Miss(entry, "target", entry.target, cell_names);
+    for (MappingEntry& entry : mappings_.cell->entries) MissInTarget(*mappings_.cell, entry, cell_names);
   }
 
   const Run& target_;

@@ -56,7 +56,7 @@ def test_long_form_and_nothing_written_without_an_output_folder(opdiff):
         ("msprobe -f", 1, "-f needs a value"),
         ("msprobe -f pytorch compare", 1, "-i is missing"),
         ("msprobe compare -i compare.json -gp golden", 1, "-gp is not supported with -i"),
-        ("msprobe compare -i compare.json --like 2", 1, "--like 2"),
+        ("msprobe compare -i compare.json --msprobe_version 2", 1, "--msprobe_version 2"),
         ("msprobe merge_result -i target -o out", 1, "-config is missing"),
         ("msprobe compare -tp target -gp golden --xlsx=no", 1, "--xlsx takes no value"),
         ("msprobe compare -tp target -gp golden -cm=", 1, "-cm needs a value"),

@@ -115,7 +115,7 @@ def test_right_multiplication(opdiff, rows, columns):
     write_pair([module("fc.Rotated", [X], [rotated])], [module("fc.Rotated", [X], [product])])
     assert opdiff.compare().verdict == "different"
     assert with_file(opdiff, "--right-matmul", LISTING).verdict in ("identical", "rounding")
-    row = opdiff.msprobe("target", "golden", "--right-matmul", "hints.yaml").row(OUTPUT)
+    row = opdiff.msprobe("target", "golden", "--config", "hints.yaml").row(OUTPUT)
     assert row["Result"] == "pass" and float(row["MaxAbsErr"]) < 1e-6
 
 

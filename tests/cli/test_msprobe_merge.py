@@ -61,7 +61,20 @@ def save(path, rows, encoding="utf-8", **dialect):
 def test_sets_ranks_side_by_side(opdiff, options):
     write_tables(opdiff, *options)
     outcome = merge(opdiff)
-    assert (outcome.status, outcome.stderr, sheets(outcome)) == (0, "", EXPECTED)
+    assert (outcome.status, len(outcome.stderr.splitlines()), sheets(outcome)) == (0, 1, EXPECTED)
+    assert outcome.says("warning", "rank 2 lacks 1")
+
+
+def test_only_a_missing_metric_is_replaced_by_the_maxima(opdiff):
+    write_tables(opdiff)
+    outcome = merge(opdiff, "api: [Distributed.all_reduce]\ncompare_index: [Bench Name]\n")
+    assert sheets(outcome)["Bench Name"][2] == (SECOND, None, "N/A")
+
+
+def test_warns_of_other_columns(opdiff):
+    path = write_tables(opdiff)[0]
+    path.write_bytes(path.read_bytes().replace(b"Err_message", b"Notes"))
+    assert merge(opdiff).says("warning", "other columns than rank 10")
 
 
 def test_without_an_index_every_metric_gets_a_sheet(opdiff):

@@ -52,7 +52,7 @@ def write_outputs(target, golden, task="tensor"):
 )
 def test_columns(opdiff, version, task, count, last):
     write_pair(three_ops(), three_ops(), task)
-    sheet = workbook(older(opdiff, "--like", version)).active
+    sheet = workbook(older(opdiff, "--msprobe_version", version)).active
     assert (sheet.max_column, sheet.max_row) == (count, 8) and ",".join(titles(sheet)).endswith(last)
 
 
@@ -191,7 +191,7 @@ def test_f_after_the_command_is_fuzzy_match(opdiff):
 
 def test_names_and_colours_of_version_1(opdiff, monkeypatch):
     write_pair(*([call("Torch.f", [X], [x], kwargs={"dim": 1, "size": [2]})] for x in (-X, X)))
-    monkeypatch.setenv("OPDIFF_MSPROBE_LIKE", "1.1")
+    monkeypatch.setenv("OPDIFF_MSPROBE_VERSION", "1.1")
     outcome = older(opdiff, npu_path="target/step0", bench_path="golden/step0")
     rows = table(outcome)
     assert [name.split("forward.")[1] for name in rows] == ["input.0", "input.dim.0", "input.size.0", "output.0"]

@@ -96,7 +96,7 @@ def test_the_table_of_26(opdiff, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("version", "options"), [("1.1.0", ["--like", "1.1"]), ("8.3.3", ["-hl"])])
+@pytest.mark.parametrize(("version", "options"), [("1.1.0", ["--msprobe_version", "1.1"]), ("8.3.3", ["-hl"])])
 def test_the_table_and_advisor_of_the_older_command_line(opdiff, version, options, mode):
     unpack(version)
     paths = {"npu_path": f"{mode}/target/step0", "bench_path": f"{mode}/golden/step0"}
