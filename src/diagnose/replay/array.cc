@@ -144,12 +144,13 @@ Array GatherRows(const Array& source, Shape shape, uint64_t stride, std::functio
   constexpr uint64_t kWorthHolding = 64 * kBlock;
   const bool hold = stride > 1 || source.size() <= kWorthHolding;
   return {std::move(shape), [=, start = std::move(start)](uint64_t first, size_t count, double* out) {
-            const std::vector<double>* held = hold ? &source.Whole() : nullptr;
+            if (hold) source.Whole();
             for (uint64_t row = first / width, column = first % width; count > 0; ++row, column = 0) {
               const size_t taken = std::min<uint64_t>(count, width - column);
               const uint64_t from = start(row) + column * stride;
               if (stride > 1) {
-                for (size_t i = 0; i < taken; ++i) out[i] = (*held)[from + i * stride];
+                const std::vector<double>& held = source.Whole();
+                for (size_t i = 0; i < taken; ++i) out[i] = held[from + i * stride];
               } else {
                 source.Fill(from, stride == 0 ? 1 : taken, out);
                 if (stride == 0) std::fill_n(out + 1, taken - 1, out[0]);

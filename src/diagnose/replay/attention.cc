@@ -68,8 +68,8 @@ struct Attention {
                         });
     };
     const Array sampled = sample(query);
-    const Array heads = Matmul(Weights(sampled, sample(Broadcast(bias, ScoresShape()))), Grouped(value))
-                            .Reshaped({sampled.Length(0), sampled.Length(1), sampled.Length(2), -1});
+    Array heads = Matmul(Weights(sampled, sample(Broadcast(bias, ScoresShape()))), Grouped(value))
+                      .Reshaped({sampled.Length(0), sampled.Length(1), sampled.Length(2), -1});
     if (stride == 1) return layout.FromHeads(heads);
     call.ViewOutput([sample, stored = layout](const Array& output) { return sample(stored.ToHeads(output)); });
     return heads;

@@ -60,7 +60,7 @@ struct Dense {
   }
 
   Array Backward(Call& call) const {
-    const Array gradient = AsRows(call.Gradient());
+    Array gradient = AsRows(call.Gradient());
     if (PassesGradientOn(call)) return gradient;
     if (call.Wants(input)) return Product(call, gradient, call.Get(weight), !transposed);
     if (call.Wants(bias)) return SumTo(gradient, call.Get(bias).shape());
