@@ -5,11 +5,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <thread>
 #include <vector>
@@ -19,7 +21,10 @@ namespace {
 // Fits the L2 cache. Larger buffers are slower.
 constexpr size_t kBufferBytes = size_t{256} << 10;
 
-uint64_t ReadFile(const std::string& path, std::vector<char>& buffer) {
+// On AMD's Zen 3 the kernel copies several times slower to a place a few bytes past a page's start.
+struct alignas(4096) Buffer : std::array<char, kBufferBytes> {};
+
+uint64_t ReadFile(const std::string& path, Buffer& buffer) {
   const int descriptor = open(path.c_str(), O_RDONLY);
   uint64_t size_bytes = 0;
   ssize_t count = -1;
@@ -47,8 +52,8 @@ int main(int argc, char** argv) {
   std::vector<std::thread> workers(std::max(1U, std::thread::hardware_concurrency()));
   for (std::thread& worker : workers) {
     worker = std::thread([&] {
-      std::vector<char> buffer(kBufferBytes);
-      for (size_t i = next++; i < paths.size(); i = next++) total_bytes += ReadFile(paths[i], buffer);
+      const auto buffer = std::make_unique<Buffer>();
+      for (size_t i = next++; i < paths.size(); i = next++) total_bytes += ReadFile(paths[i], *buffer);
     });
   }
   for (std::thread& worker : workers) worker.join();
