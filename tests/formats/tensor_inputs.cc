@@ -42,7 +42,7 @@ std::string Listing(std::string bytes) {
       for (const double value : ReadNumbers<double>(*tensor, 0, shown)) text += Format(" {}", value);
       text += '\n';
     }
-    for (const auto& [key, reason] : file.skipped) text += Format("{}: {}\n", key, reason);
+    for (const SkippedItem& item : file.skipped) text += Format("{}: {}\n", item.key, item.reason);
     return text;
   } catch (const Error& error) {
     return error.what();
