@@ -20,7 +20,7 @@ Array Select(Call& call, Array x, int64_t axis, int64_t count, bool largest) {
               : std::partial_sort(row, row + kept, row + width);
     });
   };
-  const Array best = Slice(ordered(x), -1, 0, kept);
+  Array best = Slice(ordered(x), -1, 0, kept);
   const bool holds_indices = IsExact(call.output().dtype().value_or(DType::kFloat32));
   Require(!IsExact(call.TypeOf(kInput).value_or(DType::kBool)));
   call.ViewOutput([=](const Array& output) {
