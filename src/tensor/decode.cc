@@ -1,5 +1,6 @@
 #include "tensor/decode.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -25,8 +26,27 @@ float Float8Value(unsigned code, int mantissa_bits, int bias) {
   return (code & 0x80) != 0 ? -magnitude : magnitude;
 }
 
+// A prefix code says how many of the 7 bits are exponent, so precision tapers off away from 1. The exponent's first
+// bit is its sign, and its leading 1 is implied.
+float HiFloat8Magnitude(unsigned bits) {
+  if (bits == 0x6f) return std::numeric_limits<float>::infinity();
+  if (bits < 0x08) return bits == 0 ? 0 : std::ldexp(1.0F, static_cast<int>(bits) - 23);
+  const int exponent_bits = bits < 0x10 ? 0 : bits < 0x20 ? 1 : static_cast<int>(bits >> 5) + 1;
+  const int mantissa_bits = std::min(3, 5 - exponent_bits);
+  int exponent = 0;
+  if (exponent_bits > 0) {
+    const unsigned sign = 1U << (exponent_bits - 1);
+    const unsigned field = bits >> mantissa_bits & (2 * sign - 1);
+    exponent = static_cast<int>(field | sign) * ((field & sign) != 0 ? -1 : 1);
+  }
+  const unsigned one = 1U << mantissa_bits;
+  return std::ldexp(static_cast<float>((bits & (one - 1)) | one), exponent - mantissa_bits);
+}
+
 float DecodeFloat8(DType dtype, unsigned code) {
   switch (dtype) {
+    case DType::kHiFloat8:
+      return code == 0x80 ? kNan : code < 0x80 ? HiFloat8Magnitude(code) : -HiFloat8Magnitude(code & 0x7f);
     case DType::kFloat8E4M3FN:
       return (code & 0x7f) == 0x7f ? kNan : Float8Value(code, 3, 7);
     case DType::kFloat8E4M3FNUZ:
@@ -105,6 +125,8 @@ void Decode(DType dtype, const std::byte* stored, size_t count, Real* out) {
       return DecodeEach<uint8_t>(stored, count, out, LookUpFloat8<DType::kFloat8E5M2FNUZ>);
     case DType::kFloat8E8M0FNU:
       return DecodeEach<uint8_t>(stored, count, out, LookUpFloat8<DType::kFloat8E8M0FNU>);
+    case DType::kHiFloat8:
+      return DecodeEach<uint8_t>(stored, count, out, LookUpFloat8<DType::kHiFloat8>);
     case DType::kFloat16:
       return DecodeEach<uint16_t>(stored, count, out, DecodeFloat16);
     case DType::kBFloat16:

@@ -24,6 +24,7 @@ constexpr std::array<DTypeInfo, kDTypeCount> kInfos = {{
     {"float8_e5m2", NumberKind::kFloat, 1, 3, DType::kFloat8E5M2},
     {"float8_e5m2fnuz", NumberKind::kFloat, 1, 3, DType::kFloat8E5M2FNUZ},
     {"float8_e8m0fnu", NumberKind::kFloat, 1, 1, DType::kFloat8E8M0FNU},
+    {"hifloat8", NumberKind::kFloat, 1, 4, DType::kHiFloat8},
     {"float16", NumberKind::kFloat, 2, 11, DType::kFloat16},
     {"bfloat16", NumberKind::kFloat, 2, 8, DType::kBFloat16},
     {"float32", NumberKind::kFloat, 4, 24, DType::kFloat32},

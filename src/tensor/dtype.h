@@ -22,6 +22,7 @@ enum class DType : uint8_t {
   kFloat8E5M2,
   kFloat8E5M2FNUZ,
   kFloat8E8M0FNU,
+  kHiFloat8,
   kFloat16,
   kBFloat16,
   kFloat32,
