@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 
-# Highway, fmt, RapidJSON and CLI11 are used as headers alone, so the program needs none of them at run time.
+# Highway, fmt, RapidJSON, CLI11 and protozero are used as headers alone, so the program needs none of them at run time.
 add_library(opdiff_headers INTERFACE)
 target_compile_definitions(opdiff_headers INTERFACE FMT_HEADER_ONLY)
 
@@ -36,6 +36,7 @@ target_include_directories(opdiff_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR}
 if(NOT OPDIFF_KERNEL_ONLY)
   opdiff_find_header(rapidjson/reader.h rapidjson-dev)
   opdiff_find_header(CLI/CLI.hpp libcli11-dev)
+  opdiff_find_header(protozero/pbf_reader.hpp libprotozero-dev)
   find_package(ZLIB REQUIRED)
 
   opdiff_find_library(yaml libyaml-dev)

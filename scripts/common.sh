@@ -46,7 +46,7 @@ need_packages() {
 # Installs what a CMake preset needs, and the further packages named after it. Then configures the preset.
 configure() {
   local preset=$1 packages=(g++ cmake ninja-build libhwy-dev libfmt-dev "${@:2}")
-  local formats=(rapidjson-dev libcli11-dev zlib1g-dev libyaml-dev libexpat1-dev)
+  local formats=(rapidjson-dev libcli11-dev libprotozero-dev zlib1g-dev libyaml-dev libexpat1-dev)
   local tests=(libgtest-dev libgmock-dev librapidcheck-dev)
   case $preset in
     release) packages+=("${formats[@]}") ;;

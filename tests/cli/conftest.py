@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -117,4 +118,5 @@ def opdiff(tmp_path, monkeypatch):
     if not path.is_file():
         pytest.exit("set OPDIFF to the built program, or run ./dev test", returncode=2)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPDIFF_PYTHON", sys.executable)
     return Program(path)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace opdiff {
+
+// A child process, started without a shell. It and its own children end with this object at the latest. Not
+// thread-safe. Start it on a thread that outlives it: should we be killed, the system ends it with that thread.
+class Process {
+ public:
+  // The child has its end of the channel as this descriptor, so that what it prints cannot garble a message.
+  static constexpr int kChannel = 3;
+
+  // `command[0]` is the program's path. An empty `folder` keeps our working folder. Throws Error.
+  explicit Process(const std::vector<std::string>& command, const Path& folder = {});
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  // These two are false once the child has closed its channel.
+  bool Send(std::string_view bytes) const;
+  bool Receive(size_t count, void* out) const;
+
+  // Closes the channel and waits. Empty for status 0; otherwise "exited with status 1" or "was killed by signal 9".
+  std::string Wait();
+  // The last lines that it printed.
+  std::string LastWords(size_t lines = 3) const;
+
+  // For a program that is about to end without unwinding.
+  static void KillAll();
+
+ private:
+  void Close();
+
+  pid_t id_ = -1;
+  int channel_ = -1;
+  int printed_ = -1;
+  std::string ending_;
+};
+
+// The program of that name on PATH, or the path itself if it has a slash. Empty if it cannot be executed.
+Path FindProgram(const std::string& name);
+
+}  // namespace opdiff
