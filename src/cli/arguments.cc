@@ -52,6 +52,12 @@ CLI::Option* AddPath(CLI::App& app, const std::string& name, Destination& path, 
       ->type_name("");
 }
 
+template <typename Destination>
+CLI::Option* AddFile(CLI::App& app, const std::string& name, Destination& path, const std::string& help) {
+  const auto given = [](const std::string& text) { return text.empty() ? "the path is empty" : ""; };
+  return AddPath(app, name, path, help)->type_name("FILE")->check(given);
+}
+
 // The settings are applied after parsing, so that the command line overrides the file wherever each stands.
 class SettingOptions {
  public:
@@ -100,14 +106,44 @@ class SettingOptions {
 
 void AddMappingOptions(CLI::App& app, CompareOptions& options) {
   const auto add = [&](const char* flag, auto& path, const char* help) {
-    const auto given = [](const std::string& text) { return text.empty() ? "the path is empty" : ""; };
-    AddPath(app, flag, path, help)->type_name("FILE")->check(given)->group("Hints, in msprobe's YAML files");
+    AddFile(app, flag, path, help)->group("Hints, in msprobe's YAML files");
   };
   add("--data-mapping", options.mappings.data, "Tensors that pair");
   add("--cell-mapping", options.mappings.cell, "Modules that were renamed");
   add("--api-mapping", options.mappings.api, "Calls that were renamed, and their arguments");
   add("--layer-mapping", options.mappings.layer, "Children that were renamed, by class");
   add("--right-matmul", options.right_matmul, "Tensors to multiply by a matrix first");
+}
+
+void AddGraphOptions(CLI::App& app, GraphPaths& graphs) {
+  const auto add = [&](const char* flag, Path& path, const char* help) {
+    AddFile(app, flag, path, help)->group("Ascend operator dumps");
+  };
+  add("--graph", graphs.target, "The target's .om file, or atc's JSON of it");
+  add("--quant-graph", graphs.quantization, "The JSON that maps a quantized model to its original");
+  add("--golden-graph", graphs.golden, "The graph of a golden that was built with fusion off");
+}
+
+void AddModelOptions(CLI::App& app, ModelOptions& models) {
+  const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
+    return app.add_option(flag, value, help)->type_name(type)->allow_extra_args(false)->group("Two models");
+  };
+  add("--input-data,--input_data", models.input_data, "FILES", "x.npy,y.bin or all.npz; repeat it for more samples");
+  add("--input-shape,--input_shape", models.input_shape, "SHAPES", "Such as 'ids:1,128;mask:1,128'");
+  add("--dym-shape-range,--dym_shape_range", models.shape_range, "RANGES", "Sweep shapes, such as 'x:1~4,224-256'");
+  add("--samples", models.samples, "N", "How many random inputs to try (default: 1)")
+      ->check(CLI::Range(1, 10'000).description(""));
+  add("--seed", models.seed, "N", "For the random inputs (default: 0)");
+  add("--target-provider", models.target_provider, "NAME",
+      "ONNX Runtime's execution provider, such as cuda (default: cpu)");
+  add("--golden-provider", models.golden_provider, "NAME", "The same for the golden");
+  add("--optimization", models.optimization, "LEVEL", "Of an ONNX target: none, basic, extended or all");
+  AddPath(app, "--extract", models.extract, "Save the culprit there as a small model, with its inputs")
+      ->type_name("DIR")
+      ->group("Two models");
+  add("--output-size,--output_size", models.output_size, "BYTES", "To reserve for each output of a dynamic .om");
+  add("--device", models.device, "N", "The Ascend device that runs an .om (default: 0)")
+      ->check(CLI::Range(0, 255).description(""));
 }
 
 int ParseCompare(std::span<const std::string> words) {
@@ -128,6 +164,8 @@ int ParseCompare(std::span<const std::string> words) {
       ->allow_extra_args(false);
   SettingOptions settings(app);  // NOLINT(misc-const-correctness): parsing writes to it.
   AddMappingOptions(app, arguments.options);
+  AddGraphOptions(app, arguments.options.graphs);
+  AddModelOptions(app, arguments.options.models);
   if (words.empty()) {
     std::fputs(app.help().c_str(), stderr);
     return kExitTrouble;

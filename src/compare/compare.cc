@@ -99,7 +99,8 @@ Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserv
       .read_golden = {.call_sites = mappings.layer.has_value()},
       .prepare = [&](Run& target, Run& golden) { matmul.Apply(target, golden); },
       .pair = [&](const Run& target, const Run& golden) { return AlignWithHints(target, golden, mappings); },
-      .measure = {.skip_masks = true}};
+      .measure = {.skip_masks = true},
+      .graphs = options.graphs};
   Comparison comparison(options, plan);
   if (progress != nullptr) progress->runs_total = plan.pairs.size();
   for (const PlacePair& places : plan.pairs) {

@@ -5,6 +5,7 @@
 #include "compare/mapping_files.h"
 #include "compare/measured_runs.h"
 #include "compare/result.h"
+#include "models/options.h"
 
 namespace opdiff {
 
@@ -15,6 +16,8 @@ struct CompareOptions {
   Settings settings;
   MappingPaths mappings;
   Path right_matmul;  // Empty for none.
+  GraphPaths graphs;
+  ModelOptions models;
 };
 
 // Sees each pair of runs before it is freed, to write what grows with the runs.

@@ -4,6 +4,7 @@
 
 #include "compare/plan.h"
 #include "diagnose/measurements.h"
+#include "read/ascend/graph_paths.h"
 
 namespace opdiff {
 
@@ -14,6 +15,7 @@ struct Stages {
   std::function<void(Run& target, Run& golden)> prepare;  // Optional. It sees the runs before they are paired.
   std::function<Pairing(const Run& target, const Run& golden)> pair;
   MeasureOptions measure;
+  GraphPaths graphs;
 };
 
 // Reads, pairs and measures. Throws Error if a run cannot be read.

@@ -58,7 +58,9 @@ struct Finding {
   std::string seen_at;  // The operator that has that value, if it is not `op`.
   Cause cause = Cause::kKernel;
   Pattern pattern = Pattern::kOther;
-  std::string particulars;  // Of the pattern; may be empty.
+  std::string particulars;               // Of the pattern; may be empty.
+  std::vector<std::string> differences;  // The weights, scales and attributes that two models do not share here.
+  std::vector<std::string> unchecked;  // Operators that fed it and have no golden, so that any of them may be at fault.
   double error = kUnknown;
   double expected_error = kUnknown;
   double input_error = kUnknown;  // Unknown if no input tensor was compared.
@@ -66,6 +68,8 @@ struct Finding {
   std::optional<Replay> replay;   // If that is what shows the fault.
   bool from_statistics = false;
   bool communicates = false;
+  bool in_graph = false;
+  bool overflows = false;  // It is the first float16 overflow on its path.
   std::optional<Frame> call_site;
   bool has_calls = false;     // The dump records calls, and not only modules.
   std::vector<Place> places;  // Where the same fault recurs.

@@ -15,9 +15,16 @@ struct Replay {
   double worst = 0;  // Of one element.
   double worst_limit = 0;
   uint32_t variant = 0;
-  bool verified = false;  // The same formula reproduces the golden.
+  bool verified = false;          // The same formula reproduces the golden.
+  bool on_golden_inputs = false;  // Instead, the target's own code ran on the golden's inputs.
 
   bool Failed() const { return error > limit || worst > worst_limit; }
+};
+
+// The elements of a float16 output that are NaN, infinite, or at the largest value, where devices saturate.
+struct Overflow {
+  uint64_t elements = 0;
+  double golden_magnitude = 0;  // The golden's largest at those places; 0 if it has no such tensor.
 };
 
 // What blame needs beyond the measurements. Plain data.
@@ -33,6 +40,8 @@ struct Evidence {
   bool quantized_activations = false;
   double quantization_noise = 0;      // The typical relative error of a quantized weight or layer.
   std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
+
+  std::vector<Overflow> overflows;  // By value pair, or empty.
 
   const Replay* ReplayOf(size_t pair) const { return replays.empty() || !replays[pair] ? nullptr : &*replays[pair]; }
 };

@@ -16,6 +16,7 @@ enum class PairReason : uint8_t {
   kStructure,   // Kind, shapes and place.
   kMoved,       // Kind, shapes and inputs, out of order.
   kForward,     // Their forward records are a pair.
+  kOrigin,      // A graph says which of the golden's tensors each of its own stands for.
   // From here on the two are different operators, and only their first outputs pair.
   kFused,   // One ends the known eager form of the other.
   kValues,  // A guess: their outputs have like statistics.
@@ -44,10 +45,13 @@ struct OpPair {
   const Operator& Either() const { return target != nullptr ? *target : *golden; }
 };
 
-// Every operator and value of two runs, each once. It points into the runs.
+// Every operator and value of two runs. It points into the runs. Each stands once, except that in graphs a tensor of
+// the golden may be the partner of several: of an output, and of the inputs and copies that hold it again.
 struct Pairing {
   std::vector<OpPair> ops;  // ops[i] has the target's operator i. Those that only the golden has follow.
   std::vector<ValuePair> values;
+  // Of graphs, by target operator: the golden's operators that it stands for, in their order. Otherwise empty.
+  std::vector<std::vector<std::string_view>> counterparts;
 
   std::span<const ValuePair> ValuesOf(const OpPair& op) const {
     return {values.data() + op.first_value, op.value_count};

@@ -118,6 +118,7 @@ std::string_view HowPaired(PairReason reason) {
                                         "by kind, shapes and place",
                                         "by its inputs, although it ran in another order",
                                         "as their forward records are a pair",
+                                        "by the tensors that the graph gives it",
                                         "as a fused and an eager form of one operator",
                                         "by the values of their outputs"};
   return kWays[static_cast<size_t>(reason)];

@@ -56,6 +56,7 @@ std::string Run::NameOf(const Value& value) const {
 }
 
 std::string RunId::ToString() const {
+  if (!inputs.empty()) return inputs;
   if (step && rank) return Format("step {}, rank {}", *step, *rank);
   if (step) return Format("step {}", *step);
   return rank ? Format("rank {}", *rank) : "";

@@ -66,7 +66,12 @@ class Run {
   bool independent = false;    // No tensor was computed from another, as in a checkpoint.
   bool has_call_sites = false;
   bool has_parents = false;
+  bool has_edges = false;  // It is a graph's: producers come first, and each input that one made names it.
   std::vector<Operator> ops;
+  // These two are empty unless the run is a graph's. By operator: those of the source model that were fused into it.
+  // By value: what the source model calls that tensor, if anything.
+  std::vector<std::vector<std::string_view>> originals;
+  std::vector<std::string_view> tensor_names;
   std::vector<CallSite> call_sites;
   std::unordered_map<uint32_t, Transfer> transfers;  // By the id of the value that is sent or received.
   std::vector<std::string> warnings;
@@ -101,8 +106,9 @@ class Run {
 struct RunId {
   std::optional<int64_t> step;
   std::optional<int64_t> rank;
+  std::string inputs;  // Which of several inputs two models ran on: "sample 2", "x:1,8".
 
-  // "step 0, rank 3"; empty if neither is known.
+  // "step 0, rank 3"; empty if nothing is known.
   std::string ToString() const;
 };
 
