@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/options.h"
+#include "tensor/tensor.h"
+
+namespace opdiff {
+
+struct InputAxis {
+  int64_t size = -1;   // Negative if it is free.
+  std::string symbol;  // Of a free axis, if it has one.
+  int64_t usual = 0;   // If positive, the size that a free axis gets when the user gives none.
+};
+
+// An input that the user may feed. Leave out those that have a default, such as ONNX inputs with an initializer.
+struct InputSpec {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  std::vector<InputAxis> axes;
+  bool any_rank = false;             // The model does not say how many axes it has.
+  int64_t table_rows = 0;            // If positive, its values index a table of this size (the smallest, if several).
+  std::optional<DType> other_dtype;  // Set by Reconciled: random values are exact in this type too.
+};
+
+struct ModelInputs {
+  std::string origin;  // The model's file, for messages.
+  std::vector<InputSpec> specs;
+};
+
+struct Feed {
+  std::string name;
+  TensorPtr tensor;  // Lazy, and of the input's own dtype.
+};
+
+// One value for each input, in the model's order.
+struct Sample {
+  std::string label;   // For RunId::inputs. Empty if it is the only sample.
+  std::string shapes;  // In a sweep, its point: "x:2,3;y:4". Otherwise empty.
+  std::vector<Feed> feeds;
+};
+
+struct Samples {
+  std::vector<Sample> items;       // Never empty.
+  std::optional<uint64_t> seed;    // Set if any value is random.
+  std::vector<std::string> notes;  // What we chose for the user, as sentences.
+};
+
+// What to do about a free axis whose size neither a flag nor a file gives.
+enum class FreeAxes : uint8_t { kChoose, kRefuse };
+
+// From the files, shapes, ranges, count and seed in `options`. Throws Error, saying what the model expects.
+Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeAxes free_axes = FreeAxes::kChoose);
+
+// The inputs of `model`, with what only `other` knows of them: fixed sizes, symbols, tables and dtypes.
+// Make the samples from this, so that they suit both models.
+ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other);
+
+// The same values for the inputs of `other`, paired by name, else by order, in its order, names and dtypes. Throws
+// Error if the two models' inputs do not correspond.
+Sample AdaptSample(const Sample& sample, const ModelInputs& other);
+
+}  // namespace opdiff
