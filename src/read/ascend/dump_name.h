@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace opdiff::ascend {
+
+enum class DumpKind : uint8_t {
+  kDevice,          // type.name.task[.stream].timestamp[.tasktype.context.thread.device]
+  kNumpy,           // name.index.timestamp.npy
+  kOriginalModel,   // name.index.timestamp.pb
+  kQuantizedModel,  // name.index.timestamp.quant
+};
+
+// What a file's name says.
+struct DumpName {
+  DumpKind kind = DumpKind::kDevice;
+  std::string type;  // Only a device gives one.
+  std::string name;
+  int64_t index = 0;       // Of the output, in all but a device's names.
+  uint64_t timestamp = 0;  // 0 unless it has 16 digits.
+  int64_t task = 0;
+  std::optional<int64_t> stream;
+  std::optional<int64_t> context;  // This and the next two come with the long form.
+  int64_t thread = 0;
+  bool sliced = false;  // The task's type is FFTS+.
+};
+
+std::optional<DumpName> ParseDumpName(std::string_view file_name);
+
+// An operator's name as files spell it: space, '.', '/' and '\' become '_'.
+std::string FileSpelling(std::string_view op_name);
+
+// Without any "_lxslice<k>", which marks the slices of one operator.
+std::string WithoutSliceMarks(std::string_view op_name);
+
+}  // namespace opdiff::ascend

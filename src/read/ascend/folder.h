@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/ascend/dump.h"
+#include "read/ascend/dump_name.h"
+
+// One folder of operator dumps, or of the golden tensors that go with them.
+namespace opdiff::ascend {
+
+struct DumpFile {
+  Path path;
+  DumpName name;         // Its real name, from mapping.csv if it has a number for one.
+  bool renamed = false;  // It has a number for a name.
+};
+
+// All that the folder has under one key.
+struct DumpEntry {
+  std::string key;  // A device's "name", or "name.index"; see FileSpelling.
+  std::string type;
+  uint64_t timestamp = 0;       // Of the latest file.
+  std::vector<DumpFile> files;  // The latest one, or all slices in their order.
+  bool joined = false;          // The files are slices, or the one file should have had fellows.
+};
+
+// How the names of an operator's slices become one key.
+enum class SliceKeys : uint8_t {
+  kForGraph,      // Every "_lxslice<k>" is removed.
+  kWithoutGraph,  // One that ends the name is removed; a file with any other is left out, with a warning.
+  kOneByOne,      // Names stay as they are, so only automatic slices, which share a name, are joined.
+};
+
+struct DumpFolder {
+  Path path;
+  DumpKind kind = DumpKind::kDevice;
+  std::vector<DumpEntry> entries;  // By timestamp, then by key.
+  std::vector<std::string> warnings;
+  std::map<std::string, size_t, std::less<>> positions;
+
+  // Null if there is none.
+  const DumpEntry* Find(std::string_view key) const;
+};
+
+// Reads only names and mapping.csv. Throws Error if the folder has no dump, or dumps of two kinds.
+DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys);
+
+// The files whose names are those of dumps, in natural order. The others are told of in `warnings`.
+std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings);
+
+// The kind that most of the folder's files are named as, if any is. Their timestamps must have 16 digits. Never throws.
+std::optional<DumpKind> RecogniseDumpFolder(const Path& folder);
+
+// Reads the entry's headers; thread-safe. An .npy file gives one output, in ND. Slices are joined lazily: an output
+// that lacks one has a `problem`, and the inputs are the first slice's. Throws Error if a lone file's header is
+// unusable.
+Dump ReadEntry(const DumpEntry& entry);
+
+}  // namespace opdiff::ascend

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tensor/tensor.h"
+
+namespace opdiff {
+
+// How an Ascend device stores a tensor, by the numbers of its dumps. Every other number is a Layout too.
+enum class Layout : uint8_t {
+  kNchw = 0,
+  kNhwc = 1,
+  kNd = 2,
+  kNc1hwc0 = 3,
+  kFractalZ = 4,
+  kChwn = 14,
+  kHwcn = 16,
+  kNdhwc = 27,
+  kFractalNz = 29,
+  kNcdhw = 30,
+  kDhwcn = 31,
+  kNdc1hwc0 = 32,
+  kDhwnc = 36,
+  kReserved = 40,
+};
+
+// "NC1HWC0"; "layout 77" for a number without a name.
+std::string LayoutName(Layout layout);
+// Ignores a count of groups, as in "FRACTAL_Z:96".
+std::optional<Layout> ParseLayout(std::string_view name);
+
+// Whether the stored shape is the logical one, without tiles or padding: ND, NCHW, HWCN and their like.
+bool IsPlain(Layout layout);
+
+struct LayoutChange {
+  Layout from = Layout::kNd;
+  uint32_t groups = 0;  // Of a grouped convolution's weights in FRACTAL_Z; 0 and 1 mean none.
+  // ND leaves a plain layout as it is, and reads a tiled one in whichever order of axes fits `shape`, NCHW first.
+  Layout to = Layout::kNd;
+  // The logical shape, in the axis order of `to`. Axes of size 1 may be missing or extra. The result has exactly
+  // this shape, which may drop padding but nothing else. Without it the padding stays, and FRACTAL_Z cannot be read.
+  // It plays no part if `to` is tiled.
+  std::optional<Shape> shape;
+};
+
+// A lazy view of `stored` in another layout. It reads NC1HWC0, NDC1HWC0, FRACTAL_NZ and FRACTAL_Z as any plain layout
+// of their rank, permutes plain layouts, and writes FRACTAL_Z with zeros for padding. A plain layout whose stored
+// rank is not that of its name counts as ND. Throws Error, which starts with `name`, if there is no such conversion or
+// the shapes do not fit.
+TensorPtr ConvertLayout(const TensorPtr& stored, const LayoutChange& change, std::string_view name);
+
+}  // namespace opdiff
