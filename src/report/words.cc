@@ -37,8 +37,8 @@ std::string_view Name(Cause cause) {
 }
 
 std::string_view Name(PairReason reason) {
-  constexpr std::string_view kNames[] = {"",          "name",  "order",   "only_tensor", "mapping",
-                                         "structure", "moved", "forward", "fusion",      "values"};
+  constexpr std::string_view kNames[] = {"",      "name",    "order",  "only_tensor", "mapping", "structure",
+                                         "moved", "forward", "origin", "fusion",      "values"};
   return kNames[static_cast<size_t>(reason)];
 }
 

@@ -30,6 +30,7 @@ struct Attribute {
   std::vector<std::string> texts;
   std::vector<int64_t> integers;  // A bool is 0 or 1.
   bool is_list = false;
+  bool is_bool = false;
   Attributes members;  // Of a nested attribute, such as "aipp".
 };
 

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/ascend/graph.h"
+
+// The two forms of a compiled model, behind ReadCompiledModel.
+namespace opdiff::ascend {
+
+CompiledModel ReadOm(const ByteSource& file);
+CompiledModel ReadGraphJson(const ByteSource& file);
+
+}  // namespace opdiff::ascend
