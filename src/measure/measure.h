@@ -15,6 +15,12 @@ struct MeasureOptions {
   // Attention masks hold each dtype's lowest value, which would swamp the norms and differs between dtypes. With
   // this set, a place is masked if one side is at most -1.5e38 (or -inf) and the other at most -3e4 (or -inf).
   bool skip_masks = false;
+  // These ask for parts of Metrics::extra. The divergence reads a tensor of over 2^20 elements twice.
+  bool error_sums = false;
+  bool moments = false;
+  bool divergence = false;
+  // Only so many of the first elements are measured.
+  uint64_t max_elements = UINT64_MAX;
   // For tests and benchmarks: one of SupportedKernels(). By default, the fastest.
   const Kernel* kernel = nullptr;
 };

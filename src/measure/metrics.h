@@ -3,8 +3,30 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <memory>
 
 namespace opdiff {
+
+// Of the elements of one tensor. The deviation is the population's.
+struct Moments {
+  double mean = 0;
+  double deviation = 0;
+};
+
+// What Measure gives only when asked. Here no place is left out, so NaN and infinity spread into every result, even
+// through a maximum. Moments and divergence take the real part of a complex number.
+struct ExtraMetrics {
+  // With MeasureOptions::error_sums. An element's ratio error is |t / g - 1| where |g| > 2^-52, and otherwise 0.
+  double absolute_error_sum = 0;
+  double ratio_error_sum = 0;
+  double max_ratio_error = 0;
+  // With MeasureOptions::moments.
+  Moments target;
+  Moments golden;
+  // With MeasureOptions::divergence: Kullback and Leibler's, of the target from the golden. Each side becomes a
+  // distribution by being scaled to [0, 1], raised to at least 2^-23 and divided by its sum; a constant one is uniform.
+  double divergence = 0;
+};
 
 // How two tensors of equal size differ. Plain data.
 //
@@ -19,6 +41,10 @@ struct Metrics {
   double distance = 0;  // The L2 norm of the difference.
   double cosine = 0;    // NaN where a norm is zero.
   double max_absolute_error = 0;
+  // The largest finite |x| outside masks. Unlike the rest, each takes in places where only the other side is not
+  // finite.
+  double target_magnitude = 0;
+  double golden_magnitude = 0;
 
   // An element's relative error is |(t - g) / g|, in float32 if both dtypes are floats of at most 32 bits and else in
   // float64. Where g is 0, that type's epsilon is first added to both. It can overflow to infinity.
@@ -30,6 +56,9 @@ struct Metrics {
   uint64_t golden_nonfinite = 0;
   uint64_t nonfinite_mismatches = 0;  // Places where the sides are not both NaN, both +inf, both -inf or both finite.
   uint64_t masked = 0;                // See MeasureOptions.
+
+  // Null unless some were asked for. They are kept apart because a million Metrics may be held at once.
+  std::shared_ptr<const ExtraMetrics> extra;
 
   bool Identical() const { return differing == 0 && nonfinite_mismatches == 0; }
 

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "compat/msaccucmp/flags.h"
+#include "measure/measure.h"
+
+namespace opdiff::msaccucmp {
+
+// The cell of something that was not computed, or is not known.
+inline constexpr std::string_view kNotComputed = "NaN";
+
+// A pair of tensors, as the cells need it.
+struct MeasuredPair {
+  const Metrics& metrics;    // Measured with MetricColumns::options().
+  bool scalar = false;       // IsScalar of the row's Shape.
+  bool only_cosine = false;  // Both are bool, and were not paired device against device without a graph.
+  std::string_view target_file;
+  std::string_view golden_file;
+  // The target and the golden as they were measured. Called only for users' algorithms. It may throw Error.
+  std::function<std::pair<TensorPtr, TensorPtr>()> open;
+};
+
+struct MetricCells {
+  std::vector<std::string> cells;  // One for each title.
+  std::string reason;              // For CompareFailReason: messages between commas, or empty.
+  std::string cosine;              // Its cell, even if it is not a column; kNotComputed if nothing was measured.
+  bool compared = false;
+};
+
+// msaccucmp's idea of it: the sum of the dims is the rank.
+bool IsScalar(const Shape& shape);
+
+// Whether the cell is a number under 0.99, or "nan".
+bool IsLowCosine(std::string_view cell);
+
+class CustomAlgorithms;
+
+// The columns that -alg chose.
+class MetricColumns {
+ public:
+  // Starts Python if an algorithm is a user's, so make it on the main thread. Throws Error.
+  explicit MetricColumns(std::vector<Algorithm> algorithms, uint64_t max_elements = 0);
+  MetricColumns(const MetricColumns&) = delete;
+  MetricColumns& operator=(const MetricColumns&) = delete;
+  ~MetricColumns();
+
+  std::vector<std::string> Titles() const;
+  // For Measure or MeasurePairs. It asks for no more than the columns need.
+  const MeasureOptions& options() const { return options_; }
+
+  // Thread-safe.
+  MetricCells Cells(const MeasuredPair& pair) const;
+  // Those of a row that was not measured.
+  MetricCells Failed(std::string reason) const;
+
+ private:
+  std::vector<Algorithm> algorithms_;
+  MeasureOptions options_;
+  std::unique_ptr<CustomAlgorithms> custom_;
+};
+
+// The OverFlow cell of a target tensor: pass it as it is stored, with its padding. It is read only if it is float16.
+// Throws Error.
+std::string_view OverflowCell(const Tensor& stored, WorkerPool& pool);
+
+}  // namespace opdiff::msaccucmp

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/progress.h"
+#include "compat/msaccucmp/outcome.h"
+
+// These take the words after "compare" (with -m offline_model among them) or after "offline_dump", and parse them
+// themselves; -h has been dealt with. Each throws Error if it can do nothing at all. `progress` may be null.
+namespace opdiff::msprobe {
+
+msaccucmp::Outcome CompareOfflineModel(std::span<const std::string> words, Progress* progress);
+
+msaccucmp::Outcome OfflineDump(std::span<const std::string> words, Progress* progress);
+
+}  // namespace opdiff::msprobe
