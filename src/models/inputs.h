@@ -55,6 +55,9 @@ enum class FreeAxes : uint8_t { kChoose, kRefuse };
 // From the files, shapes, ranges, count and seed in `options`. Throws Error, saying what the model expects.
 Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeAxes free_axes = FreeAxes::kChoose);
 
+// For each input of `model`, its place among another model's input `names`: by name, else by order if they are as many.
+std::vector<std::optional<size_t>> PairInputs(const std::vector<std::string>& names, const ModelInputs& model);
+
 // The inputs of `model`, with what only `other` knows of them: fixed sizes, symbols, tables and dtypes.
 // Make the samples from this, so that they suit both models.
 ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other);

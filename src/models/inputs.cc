@@ -1,0 +1,172 @@
+#include "models/inputs.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "models/inputs/free_axes.h"
+#include "models/inputs/input_files.h"
+#include "models/inputs/meaning.h"
+#include "models/inputs/random_values.h"
+#include "models/inputs/shape_flags.h"
+
+namespace opdiff {
+namespace {
+
+// A mistyped size should not fill the disk.
+constexpr uint64_t kMaxRandomBytes = uint64_t{16} << 30;
+
+void Place(const NamedShapes& shapes, std::string_view flag, const ModelInputs& model, PartialShapes& placed) {
+  for (const auto& [name, shape] : shapes) {
+    const auto spec = std::ranges::find(model.specs, name, &InputSpec::name);
+    if (spec == model.specs.end()) {
+      Fail("{}: {} has no input named {}; it takes {}", flag, model.origin, Printable(name, 80), Describe(model));
+    }
+    if (!Fits(shape, *spec) || !CountElements(shape)) {
+      Fail("{}: {} cannot be the shape of input {} of {}", flag, ShapeText(shape), Describe(*spec), model.origin);
+    }
+    placed[spec - model.specs.begin()] = shape;
+  }
+}
+
+void RequireShapes(const ModelInputs& model, const PartialShapes& given) {
+  for (size_t input = 0; input < given.size(); ++input) {
+    if (!given[input] && !FixedShape(model.specs[input])) FailFreeAxes(model, model.specs[input]);
+  }
+}
+
+void CheckSizes(const ModelInputs& model, const std::vector<Shape>& shapes) {
+  for (size_t input = 0; input < shapes.size(); ++input) {
+    const InputSpec& spec = model.specs[input];
+    if (CountElements(shapes[input]).value_or(kMaxRandomBytes + 1) * SizeOf(spec.dtype) > kMaxRandomBytes) {
+      Fail("{}: random values of the shape {} for input {} would take more than {} GiB; give a smaller shape",
+           model.origin, ShapeText(shapes[input]), Describe(spec), kMaxRandomBytes >> 30);
+    }
+  }
+}
+
+Samples SamplesFromFiles(const ModelInputs& model, const ModelOptions& options, const PartialShapes& given) {
+  const std::string_view idle = options.samples ? "--samples" : options.seed ? "--seed" : "--dym_shape_range";
+  if (options.samples || options.seed || !options.shape_range.empty()) {
+    Fail("{}: is for random inputs, so it cannot go with --input_data; drop one of the two", idle);
+  }
+  Samples samples;
+  for (const std::string& files : options.input_data) {
+    samples.items.push_back({.label = Format("sample {}", samples.items.size() + 1),
+                             .feeds = ReadFeeds(model, files, given, samples.notes)});
+  }
+  return samples;
+}
+
+Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, const PartialShapes& given,
+                      FreeAxes free_axes) {
+  const std::vector<NamedShapes> points = ExpandShapeRanges(options.shape_range);
+  const size_t repeats = std::max(options.samples.value_or(1), 1);
+  if (points.size() * repeats > kMaxSamples) {
+    Fail("--samples: {} for each of {} are more than {} runs; ask for fewer", repeats, Counted(points.size(), "shape"),
+         Grouped(kMaxSamples));
+  }
+  Samples samples{.seed = options.seed.value_or(0)};
+  std::vector<std::string> chosen;
+  for (const NamedShapes& point : points) {
+    PartialShapes known = given;
+    Place(point, "--dym_shape_range", model, known);
+    if (free_axes == FreeAxes::kRefuse) RequireShapes(model, known);
+    const std::vector<Shape> shapes = ChooseShapes(model, known, chosen);
+    CheckSizes(model, shapes);
+    for (size_t repeat = 0; repeat < repeats; ++repeat) {
+      Sample sample{.shapes = ShapesText(point), .feeds = RandomFeeds(model, shapes, *samples.seed, repeat)};
+      sample.label = sample.shapes;
+      if (repeats > 1) sample.label += Format("{}sample {}", point.empty() ? "" : ", ", repeat + 1);
+      samples.items.push_back(std::move(sample));
+    }
+  }
+  if (!chosen.empty()) {
+    samples.notes.push_back(Format("Free axes were set to {}; --input-shape chooses others.", Listed(chosen, 6)));
+  }
+  return samples;
+}
+
+void Merge(const InputSpec& other, InputSpec& spec) {
+  if (other.dtype != spec.dtype) spec.other_dtype = other.dtype;
+  if (other.table_rows > 0 && (spec.table_rows <= 0 || other.table_rows < spec.table_rows)) {
+    spec.table_rows = other.table_rows;
+  }
+  if (spec.any_rank) {
+    spec.any_rank = other.any_rank;
+    spec.axes = other.axes;
+  }
+  if (other.axes.size() != spec.axes.size()) return;
+  for (size_t i = 0; i < spec.axes.size(); ++i) {
+    InputAxis& axis = spec.axes[i];
+    if (axis.size < 0) axis.size = other.axes[i].size;
+    if (axis.symbol.empty()) axis.symbol = other.axes[i].symbol;
+    if (axis.usual <= 0) axis.usual = other.axes[i].usual;
+  }
+}
+
+std::vector<std::string> NamesOf(const ModelInputs& model) {
+  std::vector<std::string> names;
+  names.reserve(model.specs.size());
+  for (const InputSpec& spec : model.specs) names.push_back(spec.name);
+  return names;
+}
+
+}  // namespace
+
+Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeAxes free_axes) {
+  PartialShapes given(model.specs.size());
+  Place(ParseShapes(options.input_shape), "--input_shape", model, given);
+  Samples samples = options.input_data.empty() ? RandomSamples(model, options, given, free_axes)
+                                               : SamplesFromFiles(model, options, given);
+  if (samples.items.size() == 1) samples.items[0].label.clear();
+  return samples;
+}
+
+std::vector<std::optional<size_t>> PairInputs(const std::vector<std::string>& names, const ModelInputs& model) {
+  std::vector<std::optional<size_t>> partners(model.specs.size());
+  std::vector<bool> taken(names.size());
+  for (size_t input = 0; input < partners.size(); ++input) {
+    const auto found = std::ranges::find(names, model.specs[input].name);
+    if (found == names.end()) continue;
+    partners[input] = found - names.begin();
+    taken[found - names.begin()] = true;
+  }
+  if (names.size() != partners.size()) return partners;
+  size_t next = 0;
+  for (std::optional<size_t>& partner : partners) {
+    while (next < taken.size() && taken[next]) ++next;
+    if (!partner) partner = next++;
+  }
+  return partners;
+}
+
+ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other) {
+  ModelInputs merged = model;
+  const auto partners = PairInputs(NamesOf(other), model);
+  for (size_t input = 0; input < partners.size(); ++input) {
+    if (partners[input]) Merge(other.specs[*partners[input]], merged.specs[input]);
+  }
+  return merged;
+}
+
+Sample AdaptSample(const Sample& sample, const ModelInputs& other) {
+  std::vector<std::string> names;
+  names.reserve(sample.feeds.size());
+  for (const Feed& feed : sample.feeds) names.push_back(feed.name);
+  Sample adapted{.label = sample.label, .shapes = sample.shapes};
+  const auto partners = PairInputs(names, other);
+  for (size_t input = 0; input < partners.size(); ++input) {
+    if (!partners[input]) {
+      Fail("{}: takes {}, but the other model takes {}; compare two forms of one model", other.origin, Describe(other),
+           names.empty() ? "no input" : Printable(Listed(names, 8)));
+    }
+    const Feed& feed = sample.feeds[*partners[input]];
+    const std::string origin = Format("the other model's input {}", Printable(feed.name, 80));
+    adapted.feeds.push_back(
+        {other.specs[input].name, FitToInput(feed.tensor, origin, other, other.specs[input], /*may_round=*/true)});
+  }
+  return adapted;
+}
+
+}  // namespace opdiff

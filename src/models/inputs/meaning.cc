@@ -1,0 +1,89 @@
+#include "models/inputs/meaning.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+
+namespace opdiff {
+namespace {
+
+// Keys are [batch, heads, past, width] in most decoders, but some put the past last.
+size_t PastAxis(const InputSpec& spec) {
+  for (size_t axis = spec.axes.size() - 1; axis > 0; --axis) {
+    const std::string symbol = Lowercase(spec.axes[axis].symbol);
+    if (Contains(symbol, "past") || Contains(symbol, "seq")) return axis;
+  }
+  for (size_t axis = spec.axes.size() - 1; axis > 1; --axis) {
+    if (spec.axes[axis].size < 0) return axis;
+  }
+  return spec.axes.size() - 2;
+}
+
+}  // namespace
+
+Meaning MeaningOf(const InputSpec& spec) {
+  const std::string name = Lowercase(spec.name);
+  const auto has = [&](std::string_view part) { return Contains(name, part); };
+  if (has("mask")) return Meaning::kMask;
+  if (!IsExact(spec.dtype)) return has("past") && spec.axes.size() >= 3 ? Meaning::kPast : Meaning::kData;
+  if (spec.dtype == DType::kBool) return Meaning::kData;
+  if (has("token_type") || has("segment_id")) return Meaning::kTokenTypes;
+  if (has("position") || has("pos_id")) return Meaning::kPositions;
+  if (spec.table_rows > 0) return Meaning::kTokens;
+  if (has("len") && spec.axes.size() <= 1) return Meaning::kLength;
+  return has("ids") || has("token") ? Meaning::kTokens : Meaning::kData;
+}
+
+bool IsOfEncoder(const InputSpec& spec) { return Contains(spec.name, "encoder") || Contains(spec.name, "cross"); }
+
+SequenceAxes FindSequenceAxes(const ModelInputs& model) {
+  SequenceAxes axes;
+  std::optional<AxisPlace> steps_of_data;
+  for (size_t input = 0; input < model.specs.size(); ++input) {
+    const InputSpec& spec = model.specs[input];
+    if (spec.axes.size() < 2 || IsOfEncoder(spec)) continue;
+    const Meaning meaning = MeaningOf(spec);
+    if (meaning == Meaning::kTokens && !axes.steps) axes.steps = {input, 1};
+    if (meaning == Meaning::kData && !steps_of_data) steps_of_data = {input, 1};
+    if (meaning == Meaning::kPast && !axes.past) axes.past = {input, PastAxis(spec)};
+    if (meaning == Meaning::kMask && !axes.mask) axes.mask = {input, spec.axes.size() - 1};
+  }
+  if (!axes.steps) axes.steps = steps_of_data;
+  return axes;
+}
+
+std::string Describe(const InputSpec& spec) {
+  std::string axes;
+  for (const InputAxis& axis : spec.axes) {
+    if (!axes.empty()) axes += ", ";
+    axes += axis.size >= 0 ? std::to_string(axis.size) : axis.symbol.empty() ? "?" : Printable(axis.symbol, 60);
+  }
+  return Format("{} ({} {})", Printable(spec.name, 80), Name(spec.dtype),
+                spec.any_rank ? "of any shape" : '[' + axes + ']');
+}
+
+std::string Describe(const ModelInputs& model) {
+  std::vector<std::string> inputs;
+  inputs.reserve(model.specs.size());
+  for (const InputSpec& spec : model.specs) inputs.push_back(Describe(spec));
+  return inputs.empty() ? "no input" : Listed(inputs, 8);
+}
+
+bool Fits(const Shape& shape, const InputSpec& spec) {
+  return spec.any_rank || std::ranges::equal(shape, spec.axes, [](int64_t size, const InputAxis& axis) {
+           return axis.size < 0 || axis.size == size;
+         });
+}
+
+std::optional<Shape> FixedShape(const InputSpec& spec) {
+  if (spec.any_rank) return std::nullopt;
+  Shape shape;
+  for (const InputAxis& axis : spec.axes) {
+    if (axis.size < 0) return std::nullopt;
+    shape.push_back(axis.size);
+  }
+  return shape;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensor/shape.h"
+
+namespace opdiff {
+
+// The most runs that one command makes.
+inline constexpr size_t kMaxSamples = 10'000;
+
+struct NamedShape {
+  std::string name;
+  Shape shape;
+};
+using NamedShapes = std::vector<NamedShape>;
+
+// The pieces between separators, without the spaces around them. An empty text has none.
+std::vector<std::string_view> SplitTrimmed(std::string_view text, char separator);
+
+// "ids:1,8;x:0:3;flag:". A name ends at its last colon. Throws Error.
+NamedShapes ParseShapes(std::string_view text);
+
+// The same, where a size may also be a~b, a~b~step or the list a-b-c. Gives every combination, the last size varying
+// fastest.
+std::vector<NamedShapes> ExpandShapeRanges(std::string_view text);
+
+// What ParseShapes reads.
+std::string ShapesText(const NamedShapes& shapes);
+
+}  // namespace opdiff
