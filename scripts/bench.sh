@@ -7,8 +7,8 @@ if [[ ${1:-} == kernel ]]; then
 fi
 
 module=bench
-if [[ ${1:-} == accuracy ]]; then
-  module=bench.accuracy
+if [[ ${1:-} == accuracy || ${1:-} == models ]]; then
+  module=bench.$1
   shift
 fi
 
@@ -16,7 +16,7 @@ fi
 need_packages python3 time
 [[ " $* " != *" --help "* && " $* " != *" -h "* ]] || exec python3 -m "$module" --help
 
-if [[ $module == bench.accuracy ]]; then
+if [[ $module != bench ]]; then
   needs=$(python3 -m "$module" --list-needs "$@")
   [[ $needs != *build* ]] || build release opdiff
   [[ $needs == *packages* ]] || exec python3 -m "$module" "$@"

@@ -1,0 +1,1 @@
+"""opdiff beside Polygraphy, on converted forms of a real ONNX model."""
