@@ -2,19 +2,18 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 
 #include "tensor/decode.h"
 
 namespace opdiff {
 namespace {
 
-using Compute = std::function<void(uint64_t first, size_t count, std::byte* out)>;
-
 class DerivedTensor final : public Tensor {
  public:
   DerivedTensor(DType dtype, const Tensor& input, Compute compute)
-      : Tensor(dtype, input.shape()), access_(input.access()), compute_(std::move(compute)) {}
+      : DerivedTensor(dtype, input.shape(), input.access(), std::move(compute)) {}
+  DerivedTensor(DType dtype, Shape shape, Access access, Compute compute)
+      : Tensor(dtype, std::move(shape)), access_(access), compute_(std::move(compute)) {}
 
   Access access() const override { return access_; }
   void Read(uint64_t first, size_t count, std::byte* out) const override {
@@ -38,7 +37,8 @@ void Negate(DType dtype, std::byte* number) {
     return;
   }
   // These have one zero, and use the code of the other for NaN.
-  const bool unsigned_zero = dtype == DType::kFloat8E4M3FNUZ || dtype == DType::kFloat8E5M2FNUZ;
+  const bool unsigned_zero =
+      dtype == DType::kFloat8E4M3FNUZ || dtype == DType::kFloat8E5M2FNUZ || dtype == DType::kHiFloat8;
   if (!unsigned_zero || (*number & ~kSign) != std::byte{0}) number[size_bytes - 1] ^= kSign;
 }
 
@@ -52,7 +52,28 @@ TensorPtr NegateEvery(const TensorPtr& tensor, size_t start, size_t step) {
   });
 }
 
+template <typename Real>
+TensorPtr Decoded(const TensorPtr& tensor, DType dtype) {
+  return std::make_shared<DerivedTensor>(dtype, *tensor, [=](uint64_t first, size_t count, std::byte* out) {
+    const std::vector<Real> numbers = ReadNumbers<Real>(*tensor, first, count);
+    std::memcpy(out, numbers.data(), numbers.size() * sizeof(Real));
+  });
+}
+
 }  // namespace
+
+TensorPtr Computed(DType dtype, Shape shape, Access access, Compute compute) {
+  return std::make_shared<DerivedTensor>(dtype, std::move(shape), access, std::move(compute));
+}
+
+TensorPtr UnpackedBits(const TensorPtr& bytes, Shape shape) {
+  return Computed(DType::kUInt8, std::move(shape), bytes->access(), [=](uint64_t first, size_t count, std::byte* out) {
+    const uint64_t skipped = first % 8;
+    std::vector<std::byte> packed((skipped + count + 7) / 8);
+    bytes->Read(first / 8, packed.size(), packed.data());
+    for (size_t i = 0; i < count; ++i) out[i] = packed[(skipped + i) / 8] >> (7 - (skipped + i) % 8) & std::byte{1};
+  });
+}
 
 TensorPtr Negated(const TensorPtr& tensor) { return NegateEvery(tensor, 0, 1); }
 
@@ -61,11 +82,11 @@ TensorPtr Conjugated(const TensorPtr& tensor) {
 }
 
 TensorPtr Widened(const TensorPtr& tensor) {
-  const DType dtype = IsComplex(tensor->dtype()) ? DType::kComplex64 : DType::kFloat32;
-  return std::make_shared<DerivedTensor>(dtype, *tensor, [=](uint64_t first, size_t count, std::byte* out) {
-    const std::vector<float> numbers = ReadNumbers<float>(*tensor, first, count);
-    std::memcpy(out, numbers.data(), numbers.size() * sizeof(float));
-  });
+  return Decoded<float>(tensor, IsComplex(tensor->dtype()) ? DType::kComplex64 : DType::kFloat32);
+}
+
+TensorPtr AsFloat64(const TensorPtr& tensor) {
+  return Decoded<double>(tensor, IsComplex(tensor->dtype()) ? DType::kComplex128 : DType::kFloat64);
 }
 
 TensorPtr Dequantized(const TensorPtr& codes, const TensorPtr& scales, const TensorPtr& zero_points) {

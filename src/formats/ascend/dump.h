@@ -29,9 +29,9 @@ struct DumpTensor {
   Shape original_shape;  // The logical shape; empty if the header gives none.
   uint64_t address = 0;
   Payload payload;
-  bool is_slice = false;  // Only the first part of a tensor that an operator read in slices.
-  std::string problem;    // A whole message, if it cannot be opened.
-  std::function<TensorPtr()> open;
+  bool is_slice = false;                          // Only the first part of a tensor that an operator read in slices.
+  std::string problem;                            // A whole message, if it cannot be opened.
+  std::function<TensorPtr(bool keep_open)> open;  // Without `keep_open`, each read opens the file anew.
 
   // As stored, with its padding. Throws Error: `problem`, or what has befallen the file since.
   TensorPtr Open() const;
@@ -48,6 +48,7 @@ struct DumpAttribute {
 
 struct Dump {
   std::string path;
+  uint64_t file_bytes = 0;
   DumpVariant variant = DumpVariant::kVersion2;
   std::string op_name;  // The graph's own name, which a file's name cannot always spell. May be empty.
   std::vector<DumpTensor> inputs;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace opdiff::ascend {
 
@@ -33,7 +34,17 @@ std::optional<DumpName> ParseDumpName(std::string_view file_name);
 // An operator's name as files spell it: space, '.', '/' and '\' become '_'.
 std::string FileSpelling(std::string_view op_name);
 
-// Without any "_lxslice<k>", which marks the slices of one operator.
+// A "_lxslice<number>" in a name, which marks one slice of an operator.
+struct SliceMark {
+  size_t start = 0;
+  size_t end = 0;
+  int64_t number = 0;
+};
+
+std::vector<SliceMark> FindSliceMarks(std::string_view op_name);
 std::string WithoutSliceMarks(std::string_view op_name);
+
+// What orders the slices of an operator: the numbers of its marks, or without any, its thread.
+std::vector<int64_t> SlicePosition(const DumpName& name);
 
 }  // namespace opdiff::ascend

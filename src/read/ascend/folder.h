@@ -16,6 +16,7 @@ struct DumpFile {
   Path path;
   DumpName name;         // Its real name, from mapping.csv if it has a number for one.
   bool renamed = false;  // It has a number for a name.
+  std::string real_name;
 };
 
 // All that the folder has under one key.
@@ -51,7 +52,7 @@ DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys);
 // The files whose names are those of dumps, in natural order. The others are told of in `warnings`.
 std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings);
 
-// The kind that most of the folder's files are named as, if any is. Their timestamps must have 16 digits. Never throws.
+// The commonest kind among the files that are named as dumps with a timestamp of 16 digits. Never throws.
 std::optional<DumpKind> RecogniseDumpFolder(const Path& folder);
 
 // Reads the entry's headers; thread-safe. An .npy file gives one output, in ND. Slices are joined lazily: an output

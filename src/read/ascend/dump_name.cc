@@ -1,0 +1,101 @@
+#include "read/ascend/dump_name.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/text.h"
+
+namespace opdiff::ascend {
+namespace {
+
+std::vector<std::string_view> SplitAtDots(std::string_view text) {
+  std::vector<std::string_view> fields;
+  for (size_t dot = 0; dot != std::string_view::npos; text.remove_prefix(dot + 1)) {
+    dot = text.find('.');
+    fields.push_back(text.substr(0, dot));
+  }
+  return fields;
+}
+
+bool IsDigits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+uint64_t Timestamp(std::string_view field) {
+  constexpr size_t kDigits = 16;
+  return field.size() == kDigits ? static_cast<uint64_t>(ParseCount(field).value_or(0)) : 0;
+}
+
+std::optional<DumpKind> KindOfSuffix(std::string_view suffix) {
+  if (suffix == "npy") return DumpKind::kNumpy;
+  if (suffix == "pb") return DumpKind::kOriginalModel;
+  if (suffix == "quant") return DumpKind::kQuantizedModel;
+  return std::nullopt;
+}
+
+std::optional<DumpName> ParseDeviceName(const std::vector<std::string_view>& fields) {
+  constexpr int64_t kFftsPlus = 4;
+  const std::optional<int64_t> task = ParseCount(fields[2]);
+  // Words after the numbers make it something else, such as a tensor that was converted from a dump.
+  if (fields[1].empty() || !task || !std::all_of(fields.begin() + 3, fields.end(), IsDigits)) return std::nullopt;
+  DumpName name{.type = std::string(fields[0]), .name = std::string(fields[1]), .task = *task};
+  const bool has_stream = fields.size() > 4 && Timestamp(fields[3]) == 0;
+  if (has_stream) name.stream = ParseCount(fields[3]);
+  const size_t time_field = has_stream ? 4 : 3;
+  name.timestamp = Timestamp(fields[time_field]);
+  if (fields.size() > time_field + 4) {
+    name.sliced = ParseCount(fields.end()[-4]) == kFftsPlus;
+    name.context = ParseCount(fields.end()[-3]);
+    name.thread = ParseCount(fields.end()[-2]).value_or(0);
+  }
+  return name;
+}
+
+}  // namespace
+
+std::optional<DumpName> ParseDumpName(std::string_view file_name) {
+  const std::vector<std::string_view> fields = SplitAtDots(file_name);
+  if (fields.size() < 4 || fields[0].empty()) return std::nullopt;
+  const std::optional<DumpKind> kind = KindOfSuffix(fields.back());
+  if (!kind) return ParseDeviceName(fields);
+  const std::optional<int64_t> index = ParseCount(fields[1]);
+  if (fields.size() != 4 || !index || !IsDigits(fields[2])) return std::nullopt;
+  return DumpName{.kind = *kind, .name = std::string(fields[0]), .index = *index, .timestamp = Timestamp(fields[2])};
+}
+
+std::string FileSpelling(std::string_view op_name) {
+  std::string spelling(op_name);
+  std::replace_if(
+      spelling.begin(), spelling.end(), [](char c) { return c == ' ' || c == '.' || c == '/' || c == '\\'; }, '_');
+  return spelling;
+}
+
+std::vector<SliceMark> FindSliceMarks(std::string_view op_name) {
+  constexpr std::string_view kMark = "_lxslice";
+  std::vector<SliceMark> marks;
+  for (size_t at = op_name.find(kMark); at != std::string_view::npos; at = op_name.find(kMark, at + 1)) {
+    const size_t digits = at + kMark.size();
+    const size_t end = std::min(op_name.find_first_not_of("0123456789", digits), op_name.size());
+    if (const auto number = ParseCount(op_name.substr(digits, end - digits))) marks.push_back({at, end, *number});
+  }
+  return marks;
+}
+
+std::string WithoutSliceMarks(std::string_view op_name) {
+  std::string plain;
+  size_t done = 0;
+  for (const SliceMark& mark : FindSliceMarks(op_name)) {
+    plain += op_name.substr(done, mark.start - done);
+    done = mark.end;
+  }
+  return plain.append(op_name.substr(done));
+}
+
+std::vector<int64_t> SlicePosition(const DumpName& name) {
+  std::vector<int64_t> position;
+  for (const SliceMark& mark : FindSliceMarks(name.name)) position.push_back(mark.number);
+  if (position.empty()) position.push_back(name.thread);
+  return position;
+}
+
+}  // namespace opdiff::ascend

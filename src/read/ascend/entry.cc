@@ -1,0 +1,173 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/tensor_file.h"
+#include "read/ascend/folder.h"
+#include "read/ascend/slice_plan.h"
+#include "tensor/views.h"
+
+namespace opdiff::ascend {
+namespace {
+
+Dump ReadNpy(const Path& path) {
+  const auto open = [path = path.native()](bool) {
+    return ReadTensorFile(std::make_shared<const File>(path)).tensors[0].tensor;
+  };
+  const TensorPtr tensor = open(true);
+  DumpTensor output{.name = path.native(),
+                    .dtype_name = std::string(Name(tensor->dtype())),
+                    .dtype = tensor->dtype(),
+                    .shape = tensor->shape(),
+                    .open = open};
+  return {.path = path.native(), .variant = DumpVariant::kNpy, .outputs = {std::move(output)}};
+}
+
+struct Slice {
+  const DumpFile* file = nullptr;
+  Dump dump;
+  std::string problem;  // Why there is no dump.
+};
+
+class Joiner {
+ public:
+  explicit Joiner(const DumpEntry& entry) : entry_(entry) {
+    for (const DumpFile& file : entry.files) {
+      Slice& slice = slices_.emplace_back(Slice{&file});
+      try {
+        slice.dump = ReadDump(file.path);
+        if (!plan_) plan_ = ReadSlicePlan(slice.dump);
+      } catch (const Error& error) {
+        slice.problem = error.what();
+      }
+    }
+  }
+
+  Dump Join() {
+    if (!plan_ || plan_->count != slices_.size()) KeepLatestOfEachPosition();
+    if (!plan_) return WithoutPlan();
+    const bool whole = plan_->count == slices_.size();
+    for (size_t i = 0; i < slices_.size(); ++i) {
+      TakeSliceShapes(*plan_, whole ? i : static_cast<size_t>(slices_[i].file->name.thread), slices_[i].dump);
+    }
+    const auto first =
+        std::find_if(slices_.begin(), slices_.end(), [](const Slice& slice) { return slice.problem.empty(); });
+    if (first == slices_.end()) throw Error(slices_[0].problem);
+    Dump joined = first->dump;
+    bool cut = false;
+    for (size_t i = 0; i < joined.outputs.size(); ++i) {
+      const std::optional<size_t> axis = plan_->CutAxis(i);
+      if (axis) JoinOutput(i, *axis, joined.outputs[i]);
+      cut |= axis.has_value();
+    }
+    if (!cut) return Latest();
+    for (DumpTensor& input : joined.inputs) {
+      input.is_slice = std::max(plan_->count, slices_.size()) > 1;
+      if (first != slices_.begin()) input.problem = slices_[0].problem;
+      if (!whole && Position(*first) != 0 && !Missing().empty()) input.problem = Missing();
+    }
+    return joined;
+  }
+
+ private:
+  static int64_t Position(const Slice& slice) { return SlicePosition(slice.file->name).back(); }
+
+  // The operator ran more than once.
+  void KeepLatestOfEachPosition() {
+    const auto kept = std::unique(slices_.rbegin(), slices_.rend(), [](const Slice& a, const Slice& b) {
+      return SlicePosition(a.file->name) == SlicePosition(b.file->name);
+    });
+    slices_.erase(slices_.begin(), kept.base());
+  }
+
+  Dump Latest() {
+    Slice& latest = *std::max_element(slices_.begin(), slices_.end(), [](const Slice& a, const Slice& b) {
+      return a.file->name.timestamp < b.file->name.timestamp;
+    });
+    if (!latest.problem.empty()) throw Error(latest.problem);
+    return std::move(latest.dump);
+  }
+
+  Dump WithoutPlan() {
+    Dump dump = Latest();
+    if (slices_.size() == 1) return dump;
+    for (DumpTensor& input : dump.inputs) input.is_slice = true;
+    for (DumpTensor& output : dump.outputs) {
+      output.problem =
+          Format("{}: is one of {} slices, but no header says how they fit together; compare the slices one by one",
+                 output.name, slices_.size());
+    }
+    return dump;
+  }
+
+  // Empty if there are enough slices.
+  std::string Missing() const {
+    if (slices_.size() >= plan_->count) return "";
+    constexpr size_t kMostNamed = 5;
+    std::vector<std::string> missing;
+    for (size_t k = 0; k < plan_->count && missing.size() < kMostNamed; ++k) {
+      const auto is_k = [&](const Slice& slice) { return Position(slice) == static_cast<int64_t>(k); };
+      if (std::none_of(slices_.begin(), slices_.end(), is_k)) missing.push_back(std::to_string(k));
+    }
+    const size_t count = plan_->count - slices_.size();
+    return Format("{}: {} ran in {} slices, and {} missing ({}{}); copy the folder again, or dump it again",
+                  entry_.files[0].path.parent_path().native(), Printable(entry_.key, 200), plan_->count,
+                  count == 1 ? "1 is" : Format("{} are", count), "slice " + Listed(missing, kMostNamed),
+                  count > missing.size() ? ", among others" : "");
+  }
+
+  // Why this slice's output cannot be a part of `model`, if it cannot.
+  static std::string Misfit(const Slice& slice, size_t output, size_t axis, const DumpTensor& model) {
+    if (!slice.problem.empty()) return slice.problem;
+    if (output >= slice.dump.outputs.size()) {
+      return Format("{}: lacks output {}, which another slice has; dump it again", slice.dump.path, output);
+    }
+    const DumpTensor& part = slice.dump.outputs[output];
+    if (!part.problem.empty()) return part.problem;
+    Shape expected = model.shape;
+    const bool has_axis = axis < std::min(expected.size(), part.shape.size());
+    if (has_axis) expected[axis] = part.shape[axis];
+    if (has_axis && part.shape == expected && part.dtype == model.dtype) return "";
+    return Format("{}: is {} {}, which cannot be joined along axis {} with a slice of {} {}; dump it again", part.name,
+                  part.dtype_name, ShapeText(part.shape), axis, model.dtype_name, ShapeText(model.shape));
+  }
+
+  void JoinOutput(size_t output, size_t axis, DumpTensor& joined) const {
+    if (joined.problem.empty()) joined.problem = Missing();
+    std::vector<std::function<TensorPtr(bool)>> parts;
+    Shape shape = joined.shape;
+    for (const Slice& slice : slices_) {
+      if (joined.problem.empty()) joined.problem = Misfit(slice, output, axis, joined);
+      if (!joined.problem.empty()) return;
+      const DumpTensor& part = slice.dump.outputs[output];
+      if (!parts.empty()) shape[axis] += part.shape[axis];
+      parts.push_back(part.open);
+    }
+    if (!CountElements(shape)) {
+      joined.problem =
+          Format("{}: its slices make the impossible shape {}; dump it again", joined.name, ShapeText(shape));
+    }
+    joined.shape = std::move(shape);
+    // There may be more slices than descriptors.
+    joined.open = [parts, axis](bool) {
+      std::vector<TensorPtr> tensors;
+      tensors.reserve(parts.size());
+      for (const auto& open : parts) tensors.push_back(open(false));
+      return Concatenated(std::move(tensors), axis);
+    };
+  }
+
+  const DumpEntry& entry_;
+  std::vector<Slice> slices_;
+  std::optional<SlicePlan> plan_;
+};
+
+}  // namespace
+
+Dump ReadEntry(const DumpEntry& entry) {
+  if (entry.joined) return Joiner(entry).Join();
+  const DumpFile& file = entry.files[0];
+  return file.name.kind == DumpKind::kNumpy ? ReadNpy(file.path) : ReadDump(file.path);
+}
+
+}  // namespace opdiff::ascend

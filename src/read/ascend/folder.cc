@@ -1,0 +1,170 @@
+#include "read/ascend/folder.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/table_reader.h"
+
+namespace opdiff::ascend {
+namespace {
+
+constexpr std::string_view kMappingFile = "mapping.csv";
+
+using RealNames = std::map<std::string, std::string, std::less<>>;
+
+std::string Trimmed(std::string_view text) {
+  const size_t first = text.find_first_not_of(" \t");
+  return first == std::string_view::npos ? ""
+                                         : std::string(text.substr(first, text.find_last_not_of(" \t") + 1 - first));
+}
+
+// The rows before a fault still count.
+RealNames ReadRealNames(const Path& folder, std::vector<std::string>& warnings) {
+  RealNames names;
+  if (!IsFile(folder / kMappingFile)) return names;
+  try {
+    ReadCsv(folder / kMappingFile, [&](const TableRow& row) { names[Trimmed(row.cell(0))] = Trimmed(row.cell(1)); });
+  } catch (const Error& error) {
+    warnings.emplace_back(error.what());
+  }
+  return names;
+}
+
+// A name that was too long is replaced by a number.
+bool IsNumber(std::string_view file_name) {
+  if (file_name.ends_with(".npy")) file_name.remove_suffix(4);
+  return file_name.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+std::string_view KindText(DumpKind kind) {
+  constexpr std::array<std::string_view, 4> kTexts = {"a device's dumps", ".npy files", ".pb files", ".quant files"};
+  return kTexts[static_cast<size_t>(kind)];
+}
+
+// A subgraph that was cut out for slicing puts its own name before its operators'.
+std::string WithoutSubgraph(std::string name) {
+  constexpr std::string_view kMark = "sgt_graph_";
+  if (!Contains(name, "_sgt_graph")) return name;
+  for (size_t at = name.rfind(kMark); at != std::string::npos && at > 0; at = name.rfind(kMark, at - 1)) {
+    const size_t end = name.find_first_not_of("0123456789", at + kMark.size());
+    if (end != std::string::npos && end > at + kMark.size() && name[end] == '_') return name.substr(end + 1);
+  }
+  return name;
+}
+
+// Nothing for a slice that has no key under these rules.
+std::optional<std::string> KeyOf(const DumpName& name, SliceKeys keys) {
+  if (name.kind != DumpKind::kDevice) return Format("{}.{}", name.name, name.index);
+  if (keys == SliceKeys::kOneByOne) return name.name;
+  const std::vector<SliceMark> marks = FindSliceMarks(name.name);
+  if (marks.empty()) return WithoutSubgraph(name.name);
+  if (keys == SliceKeys::kForGraph) return WithoutSliceMarks(name.name);
+  std::string key = WithoutSubgraph(marks[0].end == name.name.size() ? name.name.substr(0, marks[0].start) : name.name);
+  if (!FindSliceMarks(key).empty()) return std::nullopt;
+  return key;
+}
+
+DumpEntry MakeEntry(std::string key, std::vector<DumpFile> files, SliceKeys keys) {
+  // Of equal timestamps, the last in natural order wins.
+  const DumpFile latest = *std::max_element(files.rbegin(), files.rend(), [](const DumpFile& a, const DumpFile& b) {
+    return a.name.timestamp < b.name.timestamp;
+  });
+  DumpEntry entry{.key = std::move(key), .type = latest.name.type, .timestamp = latest.name.timestamp};
+  const bool manual = latest.name.kind == DumpKind::kDevice && !FindSliceMarks(latest.name.name).empty();
+  entry.joined = manual ? keys != SliceKeys::kOneByOne : latest.name.sliced;
+  if (!entry.joined) {
+    entry.files = {latest};
+    return entry;
+  }
+  std::erase_if(files, [&](const DumpFile& file) { return file.name.sliced != latest.name.sliced; });
+  std::stable_sort(files.begin(), files.end(), [](const DumpFile& a, const DumpFile& b) {
+    return std::pair(SlicePosition(a.name), a.name.timestamp) < std::pair(SlicePosition(b.name), b.name.timestamp);
+  });
+  entry.files = std::move(files);
+  return entry;
+}
+
+void WarnOfSkipped(const Path& folder, const std::vector<std::string>& names, std::string_view why,
+                   std::vector<std::string>& warnings) {
+  if (names.empty()) return;
+  warnings.push_back(
+      Format("{}: skipped {} {}: {}", folder.native(), Counted(names.size(), "file"), why, Listed(names, 3)));
+}
+
+}  // namespace
+
+const DumpEntry* DumpFolder::Find(std::string_view key) const {
+  const auto found = positions.find(key);
+  return found == positions.end() ? nullptr : &entries[found->second];
+}
+
+std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings) {
+  const RealNames real_names = ReadRealNames(folder, warnings);
+  std::vector<DumpFile> files;
+  std::vector<std::string> unlisted;
+  std::vector<std::string> misnamed;
+  for (const Path& path : ListFolder(folder)) {
+    const std::string own_name = path.filename().native();
+    const bool renamed = IsNumber(own_name);
+    const auto real = renamed ? real_names.find(own_name) : real_names.end();
+    const std::string& real_name = real == real_names.end() ? own_name : real->second;
+    if (std::optional<DumpName> name = ParseDumpName(real_name)) {
+      files.push_back({path, std::move(*name), renamed, real_name});
+    } else if (own_name != kMappingFile && !IsFolder(path)) {
+      (renamed && real == real_names.end() ? unlisted : misnamed).push_back(Printable(own_name, 100));
+    }
+  }
+  WarnOfSkipped(folder, unlisted, "with a number for a name that mapping.csv does not list", warnings);
+  WarnOfSkipped(folder, misnamed, "not named as dumps are", warnings);
+  return files;
+}
+
+DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys) {
+  DumpFolder index{.path = folder};
+  std::vector<DumpFile> files = ListDumpFiles(folder, index.warnings);
+  if (files.empty()) {
+    Fail(
+        "{}: holds no file named as a dump is, such as Conv2D.conv1.3.2.<timestamp> or conv1.0.<timestamp>.npy{}; "
+        "give the folder that holds the files themselves",
+        folder.native(), index.warnings.empty() ? "" : " (" + index.warnings[0] + ")");
+  }
+  index.kind = files[0].name.kind;
+  std::map<std::string, std::vector<DumpFile>> by_key;
+  std::vector<std::string> keyless;
+  for (DumpFile& file : files) {
+    if (file.name.kind != index.kind) {
+      Fail("{}: holds both {} and {}, such as {}; keep each kind in a folder of its own", folder.native(),
+           KindText(index.kind), KindText(file.name.kind), Printable(file.path.filename().native(), 100));
+    }
+    if (const std::optional<std::string> key = KeyOf(file.name, keys)) {
+      by_key[*key].push_back(std::move(file));
+    } else {
+      keyless.push_back(Printable(file.real_name, 100));
+    }
+  }
+  WarnOfSkipped(folder, keyless, "of slices that only a graph can join", index.warnings);
+  for (auto& [key, fellows] : by_key) index.entries.push_back(MakeEntry(key, std::move(fellows), keys));
+  std::stable_sort(index.entries.begin(), index.entries.end(),
+                   [](const DumpEntry& a, const DumpEntry& b) { return a.timestamp < b.timestamp; });
+  for (size_t i = 0; i < index.entries.size(); ++i) index.positions[index.entries[i].key] = i;
+  return index;
+}
+
+std::optional<DumpKind> RecogniseDumpFolder(const Path& folder) {
+  try {
+    std::vector<std::string> ignored;
+    std::array<size_t, 4> counts{};
+    for (const DumpFile& file : ListDumpFiles(folder, ignored)) {
+      if (file.name.timestamp != 0) ++counts[static_cast<size_t>(file.name.kind)];
+    }
+    const auto* most = std::max_element(counts.begin(), counts.end());
+    if (*most > 0) return static_cast<DumpKind>(most - counts.begin());
+  } catch (const Error&) {
+    // Whoever reads the folder as something else meets the same fault, and reports it.
+  }
+  return std::nullopt;
+}
+
+}  // namespace opdiff::ascend
