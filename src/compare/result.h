@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "diagnose/diagnosis.h"
+#include "models/quality.h"
 
 namespace opdiff {
 
@@ -46,6 +47,7 @@ struct Result {
   std::vector<std::string> warnings;
   std::vector<Explained> explained;
   uint64_t unexplained = 0;  // Further operators that --explain matched.
+  ModelQuality models;       // Empty unless two models were run.
 
   uint64_t runs = 0;
   uint64_t operators = 0;   // That had a tensor compared.

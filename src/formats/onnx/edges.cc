@@ -1,0 +1,91 @@
+#include "formats/onnx/edges.h"
+
+#include <algorithm>
+#include <queue>
+#include <set>
+#include <unordered_set>
+
+#include "base/fail.h"
+
+namespace opdiff {
+namespace {
+
+void NameNodes(std::vector<OnnxNode>& nodes) {
+  std::unordered_set<std::string> taken;
+  std::vector<size_t> nameless;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (nodes[i].name.empty() || !taken.insert(nodes[i].name).second) nameless.push_back(i);
+  }
+  for (const size_t i : nameless) {
+    const std::string stem = Format("{}_{}", nodes[i].name.empty() ? nodes[i].type : nodes[i].name, i);
+    nodes[i].name = stem;
+    for (int suffix = 999; !taken.insert(nodes[i].name).second; ++suffix) nodes[i].name = Format("{}_{}", stem, suffix);
+  }
+}
+
+void IndexProducers(OnnxGraph& graph, const std::string& file) {
+  graph.producers.clear();
+  for (uint32_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const std::string& output : graph.nodes[i].outputs) {
+      if (output.empty() || graph.producers.try_emplace(output, i).second) continue;
+      Fail("{}: both {} and {} make the tensor {}; export the model again", file, graph.Producer(output)->name,
+           graph.nodes[i].name, output);
+    }
+  }
+}
+
+void SortNodes(OnnxGraph& graph, const std::string& file) {
+  std::vector<std::vector<uint32_t>> readers(graph.nodes.size());
+  std::vector<size_t> awaited(graph.nodes.size());
+  std::priority_queue<uint32_t, std::vector<uint32_t>, std::greater<>> ready;
+  for (uint32_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const std::string& tensor : graph.nodes[i].Reads()) {
+      const auto producer = graph.producers.find(tensor);
+      if (producer == graph.producers.end()) continue;
+      readers[producer->second].push_back(i);
+      ++awaited[i];
+    }
+    if (awaited[i] == 0) ready.push(i);
+  }
+  std::vector<OnnxNode> sorted;
+  while (!ready.empty()) {
+    const uint32_t next = ready.top();
+    ready.pop();
+    sorted.push_back(std::move(graph.nodes[next]));
+    for (const uint32_t reader : readers[next]) {
+      if (--awaited[reader] == 0) ready.push(reader);
+    }
+  }
+  for (size_t i = 0; i < awaited.size(); ++i) {
+    if (awaited[i] > 0)
+      Fail("{}: its graph has a cycle, at or before the node {}; export the model again", file, graph.nodes[i].name);
+  }
+  graph.nodes = std::move(sorted);
+}
+
+}  // namespace
+
+std::vector<std::string> ConnectGraph(OnnxGraph& graph, const std::string& file) {
+  for (uint32_t i = 0; i < graph.weights.size(); ++i) graph.weight_places[graph.weights[i].name] = i;
+  std::erase_if(graph.inputs, [&](const OnnxPort& input) { return graph.Weight(input.name) != nullptr; });
+  NameNodes(graph.nodes);
+  IndexProducers(graph, file);
+  SortNodes(graph, file);
+  IndexProducers(graph, file);
+
+  std::set<std::string> outside;
+  const auto note = [&](const std::string& tensor) {
+    if (graph.Producer(tensor) == nullptr && graph.Weight(tensor) == nullptr) outside.insert(tensor);
+  };
+  for (OnnxNode& node : graph.nodes) {
+    const std::vector<std::string> reads = node.Reads();
+    std::ranges::for_each(reads, note);
+    node.constant = !node.type.starts_with("Random") &&
+                    std::ranges::all_of(reads, [&](const std::string& tensor) { return graph.IsConstant(tensor); });
+  }
+  for (const OnnxPort& output : graph.outputs) note(output.name);
+  for (const OnnxPort& input : graph.inputs) outside.erase(input.name);
+  return {outside.begin(), outside.end()};
+}
+
+}  // namespace opdiff

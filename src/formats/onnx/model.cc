@@ -1,0 +1,204 @@
+// Field numbers are those of onnx.proto. A field that occurs twice is merged, as protobuf does.
+#include "formats/onnx/model.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/onnx/edges.h"
+#include "formats/onnx/wire.h"
+#include "tensor/decode.h"
+
+namespace opdiff {
+namespace {
+
+// Calls `visit` for what lies at a path of tags.
+void Descend(const ByteRange& message, std::initializer_list<uint32_t> tags,
+             const std::function<void(const WireField&)>& visit, size_t depth = 0) {
+  ForEachField(message, [&](const WireField& field) {
+    if (field.tag != tags.begin()[depth]) return;
+    depth + 1 == tags.size() ? visit(field) : Descend(field.content, tags, visit, depth + 1);
+  });
+}
+
+OnnxPort ReadPort(const ByteRange& message) {
+  OnnxPort port;
+  Descend(message, {1}, [&](const WireField& name) { port.name = name.Text(); });
+  Descend(message, {2, 1, 1}, [&](const WireField& type) { port.type.number = static_cast<int32_t>(type.number); });
+  Descend(message, {2, 1, 2}, [&](const WireField& shape) {
+    port.axes.emplace();
+    Descend(shape.content, {1}, [&](const WireField& dimension) {
+      OnnxPort::Axis& axis = port.axes->emplace_back();
+      ForEachField(dimension.content, [&](const WireField& field) {
+        if (field.tag == 1) axis.size = static_cast<int64_t>(field.number);
+        if (field.tag == 2) axis.symbol = field.Text();
+      });
+    });
+  });
+  return port;
+}
+
+void AppendItems(const WireField& field, std::vector<std::string>& items) {
+  if (field.tag == 4 || field.tag == 9) items.push_back(Format("'{}'", field.Text()));
+  if (field.tag == 3 || field.tag == 8) {
+    std::vector<int64_t> integers;
+    field.AppendIntegers(integers);
+    for (const int64_t integer : integers) items.push_back(std::to_string(integer));
+  } else if (field.tag == 2 || field.tag == 7) {
+    const std::string bytes = field.content.source->ReadString(field.content.offset_bytes, field.content.size_bytes);
+    for (size_t at = 0; at + sizeof(float) <= bytes.size(); at += sizeof(float))
+      items.push_back(Format("{}", LoadUnaligned<float>(&bytes[at])));
+  }
+}
+
+class Reader {
+ public:
+  explicit Reader(const Path& path) : name_(path.native()), files_(path) {}
+
+  void CountFunction(const ByteRange& message) {
+    std::string name;
+    std::string domain;
+    uint64_t nodes = 0;
+    ForEachField(message, [&](const WireField& field) {
+      if (field.tag == 1) name = field.Text();
+      if (field.tag == 7) ++nodes;
+      if (field.tag == 10) domain = field.Text();
+    });
+    function_nodes_[{domain, name}] = nodes;
+  }
+
+  void AddToGraph(const ByteRange& message, OnnxGraph& graph, size_t depth) {
+    if (depth > kMaxNesting / 4) FailDamaged(*message.source, "graphs that nest too deeply");
+    ForEachField(message, [&](const WireField& field) {
+      if (field.tag == 1) return graph.nodes.push_back(ReadNode(field.content, graph, depth));
+      if (field.tag == 5) return graph.weights.push_back(ReadOnnxWeight(field.content, files_));
+      if (field.tag == 15) {
+        return Descend(field.content, {1}, [&](const WireField& values) {
+          graph.weights.emplace_back(ReadOnnxWeight(values.content, files_)).sparse = field.content;
+        });
+      }
+      if (field.tag == 11) graph.inputs.push_back(ReadPort(field.content));
+      if (field.tag == 12) graph.outputs.push_back(ReadPort(field.content));
+      graph.other_fields.push_back(field.whole);
+    });
+  }
+
+ private:
+  OnnxNode ReadNode(const ByteRange& message, OnnxGraph& graph, size_t depth) {
+    OnnxNode node;
+    std::optional<OnnxWeight> value;
+    ForEachField(message, [&](const WireField& field) {
+      if (field.tag == 1) node.inputs.push_back(field.Text());
+      if (field.tag == 2) node.outputs.push_back(field.Text());
+      if (field.tag == 3) node.name = field.Text();
+      if (field.tag == 4) node.type = field.Text();
+      if (field.tag == 5) node.attributes.push_back(ReadAttribute(field.content, node, value, depth));
+      if (field.tag == 7) node.domain = field.Text();
+      if (field.tag != 3 && field.tag != 5) node.other_fields.push_back(field.whole);
+    });
+    if (const auto function = function_nodes_.find({node.domain, node.type}); function != function_nodes_.end())
+      node.inner_nodes += function->second;
+    node.is_weight = node.type == "Constant" && value && node.outputs.size() == 1;
+    if (node.is_weight) graph.weights.emplace_back(std::move(*value)).name = node.outputs[0];
+    return node;
+  }
+
+  OnnxAttribute ReadAttribute(const ByteRange& message, OnnxNode& node, std::optional<OnnxWeight>& value,
+                              size_t depth) {
+    OnnxAttribute attribute{.message = message};
+    std::vector<std::string> items;
+    bool is_list = false;
+    ForEachField(message, [&](const WireField& field) {
+      if (field.tag == 1) attribute.name = field.Text();
+      if (field.tag == 3) attribute.integer = static_cast<int64_t>(field.number);
+      if (field.tag == 5) items.push_back(TensorText(value.emplace(ReadOnnxWeight(field.content, files_))));
+      if (field.tag == 6) AddSubgraph(field.content, attribute.graphs.emplace_back(), node, depth);
+      is_list = is_list || (field.tag >= 7 && field.tag <= 9);
+      AppendItems(field, items);
+    });
+    for (const std::string& item : items) attribute.text += (attribute.text.empty() ? "" : ", ") + item;
+    if (is_list) attribute.text = "[" + attribute.text + "]";
+    return attribute;
+  }
+
+  void AddSubgraph(const ByteRange& message, OnnxGraph& graph, OnnxNode& owner, size_t depth) {
+    AddToGraph(message, graph, depth + 1);
+    for (std::string& tensor : ConnectGraph(graph, name_)) owner.captured.push_back(std::move(tensor));
+    for (const OnnxNode& node : graph.nodes) owner.inner_nodes += (node.is_weight ? 0 : 1) + node.inner_nodes;
+  }
+
+  static std::string TensorText(const OnnxWeight& weight) {
+    if (weight.elements() != 1 || !weight.type.dtype()) return "a tensor of shape " + ShapeText(weight.shape);
+    return Format("{:.6g}", ReadNumbers<double>(*OpenWeight(weight), 0, 1)[0]);
+  }
+
+  std::string name_;
+  OnnxDataFiles files_;
+  std::map<std::pair<std::string, std::string>, uint64_t> function_nodes_;
+};
+
+}  // namespace
+
+const OnnxAttribute* OnnxNode::Find(std::string_view attribute) const {
+  const auto found = std::ranges::find(attributes, attribute, &OnnxAttribute::name);
+  return found == attributes.end() ? nullptr : &*found;
+}
+
+int64_t OnnxNode::Integer(std::string_view attribute, int64_t otherwise) const {
+  const OnnxAttribute* found = Find(attribute);
+  return found == nullptr ? otherwise : found->integer;
+}
+
+std::vector<std::string> OnnxNode::Reads() const {
+  std::vector<std::string> reads = inputs;
+  std::erase(reads, "");
+  reads.insert(reads.end(), captured.begin(), captured.end());
+  return reads;
+}
+
+const OnnxNode* OnnxGraph::Producer(const std::string& tensor) const {
+  const auto found = producers.find(tensor);
+  return found == producers.end() ? nullptr : &nodes[found->second];
+}
+
+const OnnxWeight* OnnxGraph::Weight(const std::string& tensor) const {
+  const auto found = weight_places.find(tensor);
+  return found == weight_places.end() ? nullptr : &weights[found->second];
+}
+
+bool OnnxGraph::IsConstant(const std::string& tensor) const {
+  const OnnxNode* producer = Producer(tensor);
+  return producer != nullptr ? producer->constant : Weight(tensor) != nullptr;
+}
+
+bool LooksLikeOnnx(const Path& path) {
+  if (!IsFile(path)) return false;
+  const File file(path.native());
+  const std::string start = file.ReadString(0, std::min<uint64_t>(file.size_bytes(), 8));
+  // The IR version, then another field of a ModelProto. Formats that start with a 64-bit length have zeros instead.
+  const bool by_content = start.size() == 8 && start[0] == 0x08 && start[1] > 0 && start[1] < 64 &&
+                          Contains("\x12\x1a\x22\x28\x32\x3a\x42\x72", start.substr(2, 1)) &&
+                          LoadUnaligned<uint32_t>(&start[4]) != 0;
+  return by_content || Lowercase(path.extension().native()) == ".onnx";
+}
+
+OnnxModel ReadOnnx(const Path& path) {
+  OnnxModel model{.path = path, .bytes = WholeOf(std::make_shared<File>(path.native()))};
+  if (model.bytes.source->ReadString(0, std::min<uint64_t>(model.bytes.size_bytes, 12)) == "version http")
+    Fail("{}: is a Git LFS pointer, not the model; run git lfs pull", path.native());
+  Reader reader(path);
+  ForEachField(model.bytes, [&](const WireField& field) {
+    if (field.tag == 1) model.ir_version = static_cast<int64_t>(field.number);
+    if (field.tag == 8 || field.tag == 25) model.definitions.push_back(field.whole);
+    if (field.tag == 25) reader.CountFunction(field.content);
+  });
+  Descend(model.bytes, {7}, [&](const WireField& graph) { reader.AddToGraph(graph.content, model.graph, 0); });
+  if (model.graph.outputs.empty())
+    Fail("{}: holds no ONNX graph with outputs; copy or export the model again", path.native());
+  if (const std::vector<std::string> missing = ConnectGraph(model.graph, path.native()); !missing.empty())
+    Fail("{}: uses {}, which no node, weight or input gives; export the model again", path.native(), Listed(missing));
+  return model;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "formats/onnx/tensor.h"
+
+namespace opdiff {
+
+struct OnnxGraph;
+
+struct OnnxAttribute {
+  std::string name;
+  std::string text;  // Its value, as in "1", "[0, 2, 1]" or "'reflect'". Empty for a graph.
+  int64_t integer = 0;
+  std::vector<OnnxGraph> graphs;  // The branch or body that it is, if it is one.
+  ByteRange message;
+};
+
+struct OnnxNode {
+  std::string name;  // Unique in its graph. One without a name is called <type>_<place in the file>.
+  std::string type;
+  std::string domain;
+  std::vector<std::string> inputs;  // An absent optional one is empty, as is such an output.
+  std::vector<std::string> outputs;
+  std::vector<std::string> captured;  // What its branches and bodies read from outside.
+  std::vector<OnnxAttribute> attributes;
+  std::vector<ByteRange> other_fields;  // All but its name and attributes.
+  bool is_weight = false;               // A Constant, whose value the graph lists among its weights.
+  bool constant = false;                // It depends on no input of the graph.
+  uint64_t inner_nodes = 0;             // In its branches and bodies, or in the function that it calls.
+
+  const OnnxAttribute* Find(std::string_view attribute) const;
+  int64_t Integer(std::string_view attribute, int64_t otherwise) const;
+  // Its inputs that are present, then what it captures.
+  std::vector<std::string> Reads() const;
+};
+
+// An input or output of a graph, as it is declared.
+struct OnnxPort {
+  struct Axis {
+    int64_t size = -1;
+    std::string symbol;
+  };
+
+  std::string name;
+  OnnxType type;                          // 0 unless it is declared as a tensor.
+  std::optional<std::vector<Axis>> axes;  // Nothing if the rank is not declared.
+};
+
+struct OnnxGraph {
+  std::vector<OnnxNode> nodes;  // Producers come first; otherwise in the file's order.
+  std::vector<OnnxWeight> weights;
+  std::vector<OnnxPort> inputs;  // Without those that a weight gives a default.
+  std::vector<OnnxPort> outputs;
+  std::vector<ByteRange> other_fields;                  // All but its nodes and weights.
+  std::unordered_map<std::string, uint32_t> producers;  // Into `nodes`, by tensor.
+  std::unordered_map<std::string, uint32_t> weight_places;
+
+  // Null where there is none.
+  const OnnxNode* Producer(const std::string& tensor) const;
+  const OnnxWeight* Weight(const std::string& tensor) const;
+  bool IsConstant(const std::string& tensor) const;
+};
+
+// Holds the graph, and where the weights lie.
+struct OnnxModel {
+  Path path;
+  ByteRange bytes;
+  int64_t ir_version = 0;
+  OnnxGraph graph;
+  std::vector<ByteRange> definitions;  // The fields with its opsets and functions.
+};
+
+// Whether the path is a file that starts as an ONNX model does, or is named as one. It may still be damaged.
+bool LooksLikeOnnx(const Path& path);
+
+// Throws Error if the file is damaged, its graph has a cycle or a loose end, or its external data is missing.
+OnnxModel ReadOnnx(const Path& path);
+
+}  // namespace opdiff

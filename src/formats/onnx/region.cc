@@ -1,0 +1,186 @@
+#include "formats/onnx/region.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "formats/onnx/wire.h"
+
+namespace opdiff {
+namespace {
+
+// The runtime reads shapes and axes while it loads a model, and only from the model itself.
+constexpr uint64_t kInlineBytes = 4096;
+
+WireMessage PortMessage(const OnnxPort& port) {
+  WireMessage tensor;
+  tensor.Integer(1, port.type.number);
+  if (port.axes) {
+    WireMessage shape;
+    for (const OnnxPort::Axis& axis : *port.axes) shape.Message(1, WireMessage().Integer(1, axis.size));
+    tensor.Message(2, shape);
+  }
+  return WireMessage().Text(1, port.name).Message(2, WireMessage().Message(1, tensor));
+}
+
+Path RealPath(const ByteSource& source) {
+  std::error_code failure;
+  const Path path = std::filesystem::canonical(source.name(), failure);
+  if (failure) Fail("{}: {}; do not move it while it is compared", source.name(), failure.message());
+  return path;
+}
+
+class RegionWriter {
+ public:
+  RegionWriter(const OnnxRegion& region, const RegionLayout& layout) : layout_(layout) {
+    for (const OnnxWeight* weight : region.weights) NoteFolder(*weight);
+    for (const OnnxNode* node : region.nodes) NoteFolders(*node);
+  }
+
+  const Path& folder() const { return folder_; }
+
+  void AddNode(const OnnxNode& node, WireMessage& graph) const {
+    WireMessage message;
+    message.Text(3, node.name);
+    for (const ByteRange& field : node.other_fields) message.Fields(field);
+    for (const OnnxAttribute& attribute : node.attributes) {
+      constexpr int kGraphType = 5;
+      if (attribute.graphs.empty()) {
+        message.Bytes(5, attribute.message);
+      } else {
+        message.Message(
+            5, WireMessage().Text(1, attribute.name).Integer(20, kGraphType).Message(6, Subgraph(attribute.graphs[0])));
+      }
+    }
+    graph.Message(1, message);
+  }
+
+  void AddWeight(const OnnxWeight& weight, WireMessage& graph) const {
+    if (weight.sparse) {
+      graph.Bytes(15, *weight.sparse);
+      return;
+    }
+    const auto replaced = layout_.replaced.find(weight.name);
+    const std::optional<ByteRange> data = replaced == layout_.replaced.end() ? weight.data : replaced->second;
+    WireMessage message;
+    if (!data) {
+      message.Fields(weight.message);
+    } else {
+      for (const int64_t size : weight.shape) message.Integer(1, size);
+      message.Integer(2, weight.type.number);
+      IsReferred(weight) ? AddReference(*data, message) : void(message.Bytes(9, *data));
+    }
+    graph.Message(5, message.Text(8, weight.name));
+  }
+
+ private:
+  bool IsReferred(const OnnxWeight& weight) const {
+    return !layout_.self_contained && !weight.sparse && weight.data && weight.data->size_bytes > kInlineBytes &&
+           !layout_.replaced.contains(weight.name);
+  }
+
+  // The runtime follows no link out of its folder, so the folder is one above the files as they really lie.
+  void NoteFolder(const OnnxWeight& weight) {
+    if (!IsReferred(weight) || real_paths_.contains(weight.data->source.get())) return;
+    const Path& file = real_paths_[weight.data->source.get()] = RealPath(*weight.data->source);
+    if (folder_.empty()) folder_ = file.parent_path();
+    while (*file.lexically_relative(folder_).begin() == "..") folder_ = folder_.parent_path();
+  }
+
+  void NoteFolders(const OnnxNode& node) {
+    for (const OnnxAttribute& attribute : node.attributes) {
+      for (const OnnxGraph& graph : attribute.graphs) {
+        for (const OnnxWeight& weight : graph.weights) NoteFolder(weight);
+        for (const OnnxNode& inner : graph.nodes) NoteFolders(inner);
+      }
+    }
+  }
+
+  void AddReference(const ByteRange& data, WireMessage& tensor) const {
+    const auto add = [&](std::string_view key, const std::string& value) {
+      tensor.Message(13, WireMessage().Text(1, key).Text(2, value));
+    };
+    add("location", real_paths_.at(data.source.get()).lexically_relative(folder_).native());
+    add("offset", std::to_string(data.offset_bytes));
+    add("length", std::to_string(data.size_bytes));
+    tensor.Integer(14, 1);
+  }
+
+  WireMessage Subgraph(const OnnxGraph& graph) const {
+    WireMessage message;
+    for (const OnnxNode& node : graph.nodes) {
+      if (!node.is_weight) AddNode(node, message);
+    }
+    for (const OnnxWeight& weight : graph.weights) AddWeight(weight, message);
+    for (const ByteRange& field : graph.other_fields) message.Fields(field);
+    return message;
+  }
+
+  const RegionLayout& layout_;
+  std::map<const ByteSource*, Path> real_paths_;
+  Path folder_;
+};
+
+}  // namespace
+
+OnnxRegion CutRegion(const OnnxGraph& graph, std::vector<std::string> outputs,
+                     const std::function<bool(const std::string&)>& given) {
+  OnnxRegion region{.outputs = std::move(outputs)};
+  std::set<const OnnxNode*> nodes;
+  std::vector<std::string> needed = region.outputs;
+  std::unordered_set<std::string> seen(needed.begin(), needed.end());
+  for (size_t next = 0; next < needed.size(); ++next) {
+    const std::string tensor = needed[next];
+    const OnnxNode* producer = graph.Producer(tensor);
+    if (const OnnxWeight* weight = graph.Weight(tensor)) {
+      region.weights.push_back(weight);
+    } else if (producer == nullptr || (next >= region.outputs.size() && given(tensor))) {
+      region.inputs.push_back(tensor);
+    } else if (nodes.insert(producer).second) {
+      for (std::string& read : producer->Reads()) {
+        if (seen.insert(read).second) needed.push_back(std::move(read));
+      }
+    }
+  }
+  // A node that is needed for one of its outputs makes the others too.
+  std::erase_if(region.inputs, [&](const std::string& input) { return nodes.contains(graph.Producer(input)); });
+  region.nodes.assign(nodes.begin(), nodes.end());
+  return region;
+}
+
+Path WriteRegion(const OnnxModel& model, const OnnxRegion& region, const RegionLayout& layout, const Path& path) {
+  const RegionWriter writer(region, layout);
+  WireMessage graph;
+  graph.Text(2, "region");
+  for (const OnnxNode* node : region.nodes) writer.AddNode(*node, graph);
+  for (const OnnxWeight* weight : region.weights) writer.AddWeight(*weight, graph);
+  for (const std::string& input : region.inputs) graph.Message(11, PortMessage(layout.ports.at(input)));
+  for (const std::string& output : region.outputs) {
+    const auto port = layout.ports.find(output);
+    graph.Message(12, port == layout.ports.end() ? WireMessage().Text(1, output) : PortMessage(port->second));
+  }
+  WireMessage message;
+  // Before version 4, every weight had to be an input as well.
+  message.Integer(1, std::max<int64_t>(model.ir_version, 4)).Text(2, "opdiff").Message(7, graph);
+  for (const ByteRange& field : model.definitions) message.Fields(field);
+  if (message.size_bytes() > INT32_MAX) {
+    Fail("{}: the part that makes {} holds over 2 GB, which is too much for one ONNX file", model.path.native(),
+         region.outputs.front());
+  }
+  message.Save(path);
+  return writer.folder();
+}
+
+void WriteWithOutputs(const OnnxModel& model, const std::vector<std::string>& tensors, const Path& path) {
+  std::unordered_set<std::string> present = {""};
+  for (const OnnxPort& output : model.graph.outputs) present.insert(output.name);
+  WireMessage graph;
+  for (const std::string& tensor : tensors) {
+    if (present.insert(tensor).second) graph.Message(12, WireMessage().Text(1, tensor));
+  }
+  // Protobuf merges a second graph into the first.
+  WireMessage().Fields(model.bytes).Message(7, graph).Save(path);
+}
+
+}  // namespace opdiff

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/onnx/model.h"
+
+namespace opdiff {
+
+// A part of a graph that can run alone.
+struct OnnxRegion {
+  std::vector<const OnnxNode*> nodes;  // Producers come first.
+  std::vector<const OnnxWeight*> weights;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
+// All that the outputs need, back to the graph's inputs and to the other tensors that are `given`.
+OnnxRegion CutRegion(const OnnxGraph& graph, std::vector<std::string> outputs,
+                     const std::function<bool(const std::string&)>& given);
+
+struct RegionLayout {
+  std::map<std::string, OnnxPort> ports;      // Every input needs one; an output may have one.
+  std::map<std::string, ByteRange> replaced;  // Other bytes for some weights.
+  bool self_contained = false;                // Otherwise large weights are referred to where they lie.
+};
+
+// Writes the region as a model with the opsets and functions of the whole. Returns the folder in which the runtime is
+// to look for the weights that it refers to; empty if there are none.
+Path WriteRegion(const OnnxModel& model, const OnnxRegion& region, const RegionLayout& layout, const Path& path);
+
+// Copies the model's file, and makes more tensors outputs of its graph. External data is not copied.
+void WriteWithOutputs(const OnnxModel& model, const std::vector<std::string>& tensors, const Path& path);
+
+}  // namespace opdiff

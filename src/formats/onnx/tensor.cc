@@ -1,0 +1,176 @@
+#include "formats/onnx/tensor.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "formats/onnx/wire.h"
+
+namespace opdiff {
+namespace {
+
+// The fields of a TensorProto.
+enum : uint8_t {
+  kDims = 1,
+  kDataType = 2,
+  kFloatData = 4,
+  kInt32Data = 5,
+  kInt64Data = 7,
+  kName = 8,
+  kRawData = 9,
+  kDoubleData = 10,
+  kUInt64Data = 11,
+  kExternalData = 13,
+  kDataLocation = 14,
+};
+
+struct TypeRow {
+  int32_t number;
+  DType dtype;
+  int packed_bits = 0;
+};
+using enum DType;
+constexpr TypeRow kTypes[] = {
+    {1, kFloat32},       {2, kUInt8},           {3, kInt8},           {4, kUInt16},          {5, kInt16},
+    {6, kInt32},         {7, kInt64},           {9, kBool},           {10, kFloat16},        {11, kFloat64},
+    {12, kUInt32},       {13, kUInt64},         {14, kComplex64},     {15, kComplex128},     {16, kBFloat16},
+    {17, kFloat8E4M3FN}, {18, kFloat8E4M3FNUZ}, {19, kFloat8E5M2},    {20, kFloat8E5M2FNUZ}, {21, kUInt8, 4},
+    {22, kInt8, 4},      {23, kFloat32, 4},     {24, kFloat8E8M0FNU}, {25, kUInt8, 2},       {26, kInt8, 2}};
+
+const TypeRow* RowOf(OnnxType type) {
+  const auto* row = std::ranges::find(kTypes, type.number, &TypeRow::number);
+  return row == std::end(kTypes) ? nullptr : row;
+}
+
+uint64_t BytesFor(OnnxType type, uint64_t elements) { return (elements * type.bits() + 7) / 8; }
+
+class PackedTensor final : public Tensor {
+ public:
+  PackedTensor(OnnxType type, const Shape& shape, ByteRange bytes)
+      : Tensor(*type.dtype(), shape), bits_(type.bits()), bytes_(std::move(bytes)) {}
+
+  void Read(uint64_t first, size_t count, std::byte* out) const override {
+    constexpr float kFloat4[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+    const uint64_t start = first * bits_ / 8;
+    const std::string stored =
+        bytes_.source->ReadString(bytes_.offset_bytes + start, ((first + count) * bits_ + 7) / 8 - start);
+    for (size_t i = 0; i < count; ++i) {
+      const uint64_t bit = (first + i) * bits_;
+      const int code = (static_cast<uint8_t>(stored[bit / 8 - start]) >> (bit % 8)) & ((1 << bits_) - 1);
+      const bool negative = (code >> (bits_ - 1)) != 0;
+      if (dtype() == kFloat32) {
+        const float value = negative ? -kFloat4[code & 7] : kFloat4[code & 7];
+        std::memcpy(out + i * sizeof(value), &value, sizeof(value));
+      } else {
+        out[i] = static_cast<std::byte>(dtype() == kInt8 && negative ? code - (1 << bits_) : code);
+      }
+    }
+  }
+
+ private:
+  int bits_;
+  ByteRange bytes_;
+};
+
+ByteRange ExternalRange(const OnnxWeight& weight, std::map<std::string, std::string>& entries, OnnxDataFiles& files) {
+  const std::shared_ptr<const ByteSource> file = files.Open(entries["location"]);
+  const std::optional<int64_t> offset = entries.contains("offset") ? ParseCount(entries["offset"]) : 0;
+  if (!offset) FailDamaged(*weight.message.source, Format("the offset of {} is not a number", weight.name));
+  const ByteRange range{file, static_cast<uint64_t>(*offset), BytesFor(weight.type, weight.elements())};
+  if (range.offset_bytes > file->size_bytes() || range.size_bytes > file->size_bytes() - range.offset_bytes) {
+    Fail("{}: ends at byte {}, before the end of the weight {}; copy the model's external data again", file->name(),
+         file->size_bytes(), weight.name);
+  }
+  return range;
+}
+
+}  // namespace
+
+std::optional<OnnxType> OnnxType::Of(DType dtype) {
+  const auto* row = std::ranges::find(kTypes, dtype, &TypeRow::dtype);
+  return row == std::end(kTypes) ? std::nullopt : std::optional(OnnxType{row->number});
+}
+
+std::optional<DType> OnnxType::dtype() const {
+  const TypeRow* row = RowOf(*this);
+  return row == nullptr ? std::nullopt : std::optional(row->dtype);
+}
+
+int OnnxType::bits() const {
+  const TypeRow* row = RowOf(*this);
+  return row == nullptr ? 8 : row->packed_bits > 0 ? row->packed_bits : static_cast<int>(8 * SizeOf(row->dtype));
+}
+
+std::shared_ptr<const ByteSource> OnnxDataFiles::Open(const std::string& location) {
+  if (const auto found = opened_.find(location); found != opened_.end()) return found->second;
+  const Path relative = Path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+    Fail("{}: names external data '{}', which is not inside its folder; save the model again with its data beside it",
+         model_.native(), location);
+  }
+  const Path path = model_.parent_path() / relative;
+  if (!IsFile(path)) Fail("{}: keeps weights in {}, which is missing; copy it too", model_.native(), path.native());
+  auto file = std::make_shared<File>(path.native());
+  file->Release();  // Some models have a file for each weight.
+  return opened_[location] = file;
+}
+
+OnnxWeight ReadOnnxWeight(const ByteRange& message, OnnxDataFiles& files) {
+  OnnxWeight weight{.message = message};
+  std::map<std::string, std::string> entries;
+  bool external = false;
+  size_t lists = 0;
+  ForEachField(message, [&](const WireField& field) {
+    if (field.tag == kDims) field.AppendIntegers(weight.shape);
+    if (field.tag == kDataType) weight.type.number = static_cast<int32_t>(field.number);
+    if (field.tag == kName) weight.name = field.Text();
+    if (field.tag == kDataLocation) external = field.number == 1;
+    if (field.tag == kRawData || field.tag == kFloatData || field.tag == kDoubleData) {
+      weight.data = ++lists == 1 ? std::optional(field.content) : std::nullopt;
+    } else if (field.tag == kExternalData) {
+      std::string parts[2];
+      ForEachField(field.content, [&](const WireField& part) { parts[part.tag == 1 ? 0 : 1] = part.Text(); });
+      entries[parts[0]] = parts[1];
+    }
+  });
+  if (!CountElements(weight.shape))
+    FailDamaged(*message.source, Format("the weight {} has the shape {}", weight.name, ShapeText(weight.shape)));
+  if (external) weight.data = ExternalRange(weight, entries, files);
+  if (weight.data && weight.type.dtype() && weight.data->size_bytes != BytesFor(weight.type, weight.elements())) {
+    FailDamaged(*message.source, Format("the weight {} of shape {} has {} bytes", weight.name, ShapeText(weight.shape),
+                                        weight.data->size_bytes));
+  }
+  return weight;
+}
+
+ByteRange StoredBytes(const OnnxWeight& weight) {
+  if (weight.data) return *weight.data;
+  const size_t item_bytes = std::clamp(weight.type.bits() / 8, 1, 8);
+  std::string bytes;
+  ForEachField(weight.message, [&](const WireField& field) {
+    const ByteRange& content = field.content;
+    if (field.tag == kFloatData || field.tag == kDoubleData)
+      bytes += content.source->ReadString(content.offset_bytes, content.size_bytes);
+    if (field.tag != kInt32Data && field.tag != kInt64Data && field.tag != kUInt64Data) return;
+    std::vector<int64_t> items;
+    field.AppendIntegers(items);
+    for (const int64_t& item : items) bytes.append(reinterpret_cast<const char*>(&item), item_bytes);
+  });
+  return WholeOf(std::make_shared<MemorySource>(weight.message.source->name(), std::move(bytes)));
+}
+
+TensorPtr OpenOnnxTensor(OnnxType type, const Shape& shape, const ByteRange& bytes) {
+  const std::optional<uint64_t> elements = CountElements(shape);
+  if (!type.dtype() || !elements || bytes.size_bytes < BytesFor(type, *elements)) {
+    FailDamaged(*bytes.source, Format("{} bytes for a tensor of ONNX type {} and shape {}", bytes.size_bytes,
+                                      type.number, ShapeText(shape)));
+  }
+  if (type.packed()) return std::make_shared<PackedTensor>(type, shape, bytes);
+  return MakeTensorIn(bytes, {.dtype = *type.dtype(), .shape = shape});
+}
+
+TensorPtr OpenWeight(const OnnxWeight& weight) {
+  return OpenOnnxTensor(weight.type, weight.shape, StoredBytes(weight));
+}
+
+}  // namespace opdiff

@@ -1,0 +1,126 @@
+#include "formats/onnx/wire.h"
+
+#include <protozero/pbf_writer.hpp>
+#include <protozero/varint.hpp>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "formats/byte_cursor.h"
+
+namespace opdiff {
+namespace {
+
+using WireType = protozero::pbf_wire_type;
+
+uint64_t ReadVarint(ByteCursor& cursor, const ByteSource& source) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64; shift += 7) {
+    const uint8_t byte = cursor.Byte();
+    value |= uint64_t{byte & 0x7fU} << shift;
+    if (byte < 0x80) return value;
+  }
+  FailDamaged(source, Format("a number that does not end, at byte {}", cursor.offset()));
+}
+
+}  // namespace
+
+std::string WireField::Text() const {
+  if (!delimited || content.size_bytes > kMaxHeaderBytes)
+    FailDamaged(*whole.source, Format("no text at byte {}, where one belongs", whole.offset_bytes));
+  return content.source->ReadString(content.offset_bytes, content.size_bytes);
+}
+
+void WireField::AppendIntegers(std::vector<int64_t>& out) const {
+  if (!delimited) return out.push_back(static_cast<int64_t>(number));
+  ByteCursor cursor(content);
+  while (cursor.offset() < content.offset_bytes + content.size_bytes)
+    out.push_back(static_cast<int64_t>(ReadVarint(cursor, *content.source)));
+}
+
+void ForEachField(const ByteRange& message, const std::function<void(const WireField&)>& visit) {
+  const ByteSource& source = *message.source;
+  ByteCursor cursor(message);
+  while (cursor.offset() < message.offset_bytes + message.size_bytes) {
+    const uint64_t start = cursor.offset();
+    const uint64_t key = ReadVarint(cursor, source);
+    const auto type = static_cast<WireType>(key & 7);
+    WireField field{.tag = static_cast<uint32_t>(key >> 3), .delimited = type == WireType::length_delimited};
+    const uint64_t size_bytes = field.delimited ? ReadVarint(cursor, source) : 0;
+    const uint64_t content = cursor.offset();
+    const bool fixed = type == WireType::fixed32 || type == WireType::fixed64;
+    if (field.tag == 0 || !(field.delimited || fixed || type == WireType::varint))
+      FailDamaged(source, Format("no protobuf field at byte {}", start));
+    if (field.delimited) {
+      cursor.Skip(size_bytes);
+    } else {
+      field.number = fixed ? cursor.Little(type == WireType::fixed32 ? 4 : 8) : ReadVarint(cursor, source);
+    }
+    field.content = {message.source, content, cursor.offset() - content};
+    field.whole = {message.source, start, cursor.offset() - start};
+    visit(field);
+  }
+}
+
+void WireMessage::Append(std::string_view bytes) {
+  if (pieces_.empty() || pieces_.back().index() != 0) pieces_.emplace_back();
+  std::get<std::string>(pieces_.back()) += bytes;
+  size_bytes_ += bytes.size();
+}
+
+void WireMessage::Open(uint32_t tag, uint64_t size_bytes) {
+  std::string start;
+  protozero::add_varint_to_buffer(&start, protozero::tag_and_type(tag, WireType::length_delimited));
+  protozero::add_varint_to_buffer(&start, size_bytes);
+  Append(start);
+}
+
+WireMessage& WireMessage::Integer(uint32_t tag, int64_t value) {
+  std::string field;
+  protozero::pbf_writer(field).add_int64(tag, value);
+  Append(field);
+  return *this;
+}
+
+WireMessage& WireMessage::Text(uint32_t tag, std::string_view text) {
+  Open(tag, text.size());
+  Append(text);
+  return *this;
+}
+
+WireMessage& WireMessage::Bytes(uint32_t tag, const ByteRange& content) {
+  Open(tag, content.size_bytes);
+  return Fields(content);
+}
+
+WireMessage& WireMessage::Message(uint32_t tag, const WireMessage& message) {
+  Open(tag, message.size_bytes_);
+  pieces_.insert(pieces_.end(), message.pieces_.begin(), message.pieces_.end());
+  size_bytes_ += message.size_bytes_;
+  return *this;
+}
+
+WireMessage& WireMessage::Fields(const ByteRange& fields) {
+  pieces_.emplace_back(fields);
+  size_bytes_ += fields.size_bytes;
+  return *this;
+}
+
+void WireMessage::Save(const Path& path) const {
+  constexpr uint64_t kBlockBytes = 1 << 20;
+  OutputFile out(path);
+  std::string block;
+  for (const auto& piece : pieces_) {
+    const auto* range = std::get_if<ByteRange>(&piece);
+    if (range == nullptr) block += std::get<std::string>(piece);
+    for (uint64_t done = 0; range != nullptr && done < range->size_bytes; done += kBlockBytes) {
+      block += range->source->ReadString(range->offset_bytes + done, std::min(kBlockBytes, range->size_bytes - done));
+      if (block.size() < kBlockBytes) continue;
+      out.Write(block);
+      block.clear();
+    }
+  }
+  out.Write(block);
+  out.Commit();
+}
+
+}  // namespace opdiff

@@ -1,0 +1,158 @@
+#include "models/onnx/runtime.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "base/worker_pool.h"
+#include "formats/write_elements.h"
+
+namespace opdiff {
+namespace {
+
+constexpr std::string_view kScript =
+#include "embedded/models/onnx/runtime.py.inc"
+    ;
+
+constexpr std::string_view kLevels[] = {"none", "basic", "extended", "all"};
+
+std::string ShortName(std::string_view provider) {
+  const std::string name = Lowercase(provider);
+  return name.substr(0, name.rfind("executionprovider"));
+}
+
+// Opens a file that is removed when nothing refers to it any more.
+std::shared_ptr<const ByteSource> Adopt(const Path& path) {
+  const auto file = std::make_shared<File>(path.native());
+  file->Release();
+  return {file.get(), [file](const ByteSource*) {
+            std::error_code ignored;
+            std::filesystem::remove(file->name(), ignored);
+          }};
+}
+
+std::string ShapeWords(const Shape& shape) {
+  std::string words;
+  for (const int64_t size : shape) words += Format("{} ", size);
+  return words;
+}
+
+// From the four words that the helper says of it.
+StoredValue ParseValue(const std::string* words, const std::shared_ptr<const ByteSource>& file) {
+  const auto count = [](std::string_view word) { return static_cast<uint64_t>(ParseCount(word).value_or(0)); };
+  StoredValue value{.type = {static_cast<int32_t>(count(words[0]))}, .bytes = {file, count(words[2]), count(words[3])}};
+  if (!value.type.dtype()) {
+    value.other = value.type.number == 0 ? words[1] : Format("a tensor of ONNX type {}", value.type.number);
+    return value;
+  }
+  for (std::string_view rest = words[1]; !rest.empty();) {
+    const size_t end = std::min(rest.find(' '), rest.size());
+    value.shape.push_back(static_cast<int64_t>(count(rest.substr(0, end))));
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+  }
+  if (!CountElements(value.shape)) value.other = "a tensor of shape " + ShapeText(value.shape);
+  return value;
+}
+
+}  // namespace
+
+Optimization ParseOptimization(std::string_view text) {
+  const auto* found = std::ranges::find(kLevels, text);
+  if (found == std::end(kLevels)) Fail("--optimization: '{}' is no level; give none, basic, extended or all", text);
+  return static_cast<Optimization>(found - kLevels);
+}
+
+std::string_view Name(Optimization level) { return kLevels[static_cast<size_t>(level)]; }
+
+OnnxRuntime::OnnxRuntime(std::string provider)
+    : helper_(kScript, "running an ONNX model", "onnxruntime"),
+      wanted_(provider.empty() ? "cpu" : std::move(provider)) {}
+
+const std::string& OnnxRuntime::Provider() {
+  if (!provider_.empty()) return provider_;
+  std::vector<std::string> names;
+  for (const std::string& available : helper_.Call({"providers"})) {
+    if (ShortName(available) == ShortName(wanted_)) return provider_ = available;
+    names.push_back(ShortName(available));
+  }
+  Fail(
+      "{}: this ONNX Runtime has no such execution provider, only {}; choose one of those, or install a build that "
+      "has it, such as onnxruntime-gpu",
+      wanted_, Listed(names, names.size()));
+}
+
+std::vector<std::string> OnnxRuntime::Ask(const std::vector<std::string>& request, std::string_view verb) {
+  std::vector<std::string> reply = helper_.Call(request);
+  if (reply.at(0) != "rejected") return {reply.begin() + 1, reply.end()};
+  std::string& reason = reply.at(1);
+  std::ranges::replace(reason, '\n', ' ');
+  reason.erase(reason.find_last_not_of(" .") + 1);
+  throw Rejected(Format("{}: ONNX Runtime cannot {} it: {}; {}", loaded_, verb, reason,
+                        verb == "run" ? "check the inputs, which --input-shape and --input-data set"
+                                      : "check the model with onnx.checker, or try a newer onnxruntime"));
+}
+
+void OnnxRuntime::LoadFile(const Path& path, const Path& weights_folder, Optimization level, const Path& save_as,
+                           int threads) {
+  const std::vector<std::string> in_use = Ask(
+      {"load", path, weights_folder, Provider(), std::string(Name(level)), save_as, std::to_string(threads)}, "load");
+  if (std::ranges::find(in_use, provider_) != in_use.end()) return;
+  Fail("{}: ONNX Runtime could not start this provider, and would use the CPU instead; check its drivers and libraries",
+       provider_);
+}
+
+void OnnxRuntime::Load(const OnnxModel& model, Optimization level, const Path& save_as) {
+  loaded_ = model.path.native();
+  LoadFile(model.path, {}, level, save_as, static_cast<int>(AvailableCores()));
+}
+
+void OnnxRuntime::Load(const OnnxModel& model, const OnnxRegion& region, const StoredValues& inputs,
+                       std::map<std::string, ByteRange> replaced_weights) {
+  loaded_ = model.path.native();
+  RegionLayout layout{.replaced = std::move(replaced_weights)};
+  uint64_t work_bytes = 0;
+  for (const auto& [name, value] : inputs) {
+    layout.ports[name] = {.name = name, .type = value.type};
+    work_bytes += value.bytes.size_bytes;
+  }
+  for (const OnnxWeight* weight : region.weights) work_bytes += weight->elements();
+  // Starting threads takes longer than a small region does.
+  const int threads = work_bytes < (4 << 20) ? 1 : static_cast<int>(AvailableCores());
+  const Path path = scratch_.path() / "region.onnx";
+  const Path folder = WriteRegion(model, region, layout, path);
+  try {
+    LoadFile(path, folder, Optimization::kNone, {}, threads);
+  } catch (const Rejected&) {
+    if (folder.empty()) throw;
+    layout.self_contained = true;  // Older runtimes cannot be told where weights lie.
+    LoadFile(path, WriteRegion(model, region, layout, path), Optimization::kNone, {}, threads);
+  }
+}
+
+StoredValues OnnxRuntime::Run(const StoredValues& inputs, const std::vector<std::string>& outputs) {
+  const Path results = NewPath(".out");
+  std::vector<std::string> request = {"run", results, std::to_string(outputs.size())};
+  request.insert(request.end(), outputs.begin(), outputs.end());
+  for (const auto& [name, value] : inputs) {
+    request.insert(request.end(), {name, std::to_string(value.type.number), ShapeWords(value.shape),
+                                   value.bytes.source->name(), std::to_string(value.bytes.offset_bytes)});
+  }
+  const std::vector<std::string> reply = Ask(request, "run");
+  const std::shared_ptr<const ByteSource> file = Adopt(results);
+  StoredValues values;
+  for (size_t i = 0; i < outputs.size(); ++i) values[outputs[i]] = ParseValue(&reply.at(4 * i + 3) - 3, file);
+  return values;
+}
+
+StoredValue OnnxRuntime::Store(const Tensor& tensor) {
+  const std::optional<OnnxType> type = OnnxType::Of(tensor.dtype());
+  if (!type) Fail("ONNX has no type {}; give the input in another", Name(tensor.dtype()));
+  OutputFile out(NewPath(".in"));
+  WriteElements(tensor, out);
+  out.Commit();
+  return {.type = *type, .shape = tensor.shape(), .bytes = WholeOf(Adopt(out.path()))};
+}
+
+Path OnnxRuntime::NewPath(std::string_view suffix) { return scratch_.path() / Format("{}{}", ++paths_, suffix); }
+
+}  // namespace opdiff

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace opdiff {
+
+// How well one output of the target model stands for the golden's, over all samples.
+struct OutputQuality {
+  std::string name;
+  double error = 0;  // Relative L2, of the worst sample. Infinite if the sizes differ, or only one side is finite.
+  // The rows, along the last axis, whose largest element is at the same place on both sides. Of an integer output, the
+  // elements that are equal. There are no rows if that axis has one element.
+  uint64_t agreeing = 0;
+  uint64_t rows = 0;
+  bool exact = false;  // It holds integers.
+
+  std::optional<double> Top1() const {
+    return rows == 0 ? std::nullopt : std::optional(static_cast<double>(agreeing) / static_cast<double>(rows));
+  }
+};
+
+// What a narrow or quantized layer loses by itself, when it is given the golden's inputs.
+struct LayerCost {
+  std::string op;
+  std::string precision;  // "float16", "int8", "int4".
+  double error = 0;       // Relative L2, of the worst sample.
+};
+
+// What a comparison of two models gives beside its findings.
+struct ModelQuality {
+  std::vector<OutputQuality> outputs;
+  std::vector<LayerCost> costliest;  // The largest error first.
+  std::optional<uint64_t> seed;      // If any input was random.
+  std::vector<std::string> notes;    // What was chosen or written for the user, as sentences.
+};
+
+}  // namespace opdiff
