@@ -1,6 +1,8 @@
 #include "compare/measured_runs.h"
 
 #include "base/fail.h"
+#include "match/by_origin.h"
+#include "read/ascend/runs.h"
 
 namespace opdiff {
 namespace {
@@ -10,11 +12,8 @@ std::string_view Holding(Detail detail) {
   return kWords[static_cast<size_t>(detail)];
 }
 
-}  // namespace
-
-MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
-                         Progress* progress) {
-  MeasuredRuns runs{.id = places.target.id};
+void ReadAndPair(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool, Progress* progress,
+                 MeasuredRuns& runs) {
   std::string failures[2];
   pool.ForEach(2, [&](size_t side) {
     try {
@@ -29,6 +28,39 @@ MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages
   if (!failures[0].empty() || !failures[1].empty()) throw Error(failures[failures[0].empty() ? 1 : 0]);
   if (stages.prepare) stages.prepare(runs.target, runs.golden);
   runs.pairing = stages.pair(runs.target, runs.golden);
+}
+
+// A quantized model's outputs are plain .npy files too: only their graph says what they are.
+bool AreDumpsOfGraph(const Plan& plan, const GraphPaths& graphs) {
+  if (plan.target.IsAscend() || plan.golden.IsAscend()) return true;
+  const bool folders = plan.target.kind == SourceKind::kTensorFolder && plan.golden.kind == SourceKind::kTensorFolder;
+  for (const auto& [flag, given] :
+       {std::pair("--graph", !graphs.target.empty()), std::pair("--golden-graph", !graphs.golden.empty()),
+        std::pair("--quant-graph", !graphs.quantization.empty() && !folders)}) {
+    if (given)
+      Fail("{}: holds no Ascend operator dumps, so {} has no use; leave it out", plan.target.path.native(), flag);
+  }
+  return graphs.Any();
+}
+
+void ReadAndPairDumps(const PlacePair& places, const Stages& stages, WorkerPool& pool, MeasuredRuns& runs) {
+  ascend::DumpRuns dumps = ascend::ReadDumpRuns(places.target, places.golden, {.graphs = stages.graphs}, pool);
+  runs.target = std::move(dumps.target);
+  runs.golden = std::move(dumps.golden);
+  if (stages.prepare) stages.prepare(runs.target, runs.golden);
+  runs.pairing = PairByOrigin(runs.target, runs.golden, dumps.partners, dumps.same_operators);
+}
+
+}  // namespace
+
+MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
+                         Progress* progress) {
+  MeasuredRuns runs{.id = places.target.id};
+  if (AreDumpsOfGraph(plan, stages.graphs)) {
+    ReadAndPairDumps(places, stages, pool, runs);
+  } else {
+    ReadAndPair(plan, places, stages, pool, progress, runs);
+  }
   runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
   if (runs.target.detail != runs.golden.detail && runs.target.gaps.empty() && runs.golden.gaps.empty()) {
     runs.target.warnings.push_back(

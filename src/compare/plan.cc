@@ -108,12 +108,34 @@ void RefuseTensorsOfDump(const Source& source) {
        folder.parent_path().native());
 }
 
+void RefuseOtherThanOutputs(const Source& dumps, const Source& other) {
+  const bool is_npy = other.kind == SourceKind::kTensorFile && other.path.extension() == ".npy";
+  if (!dumps.IsAscend() || other.IsAscend() || other.kind == SourceKind::kTensorFolder || is_npy) return;
+  Fail(
+      "{}: cannot be compared with the Ascend dumps in {}; give other such dumps, or a folder of files named "
+      "<operator>.<output>.<timestamp>.npy",
+      other.path.native(), dumps.path.native());
+}
+
+// A model's outputs have no step and no rank, so they serve the last step of every device.
+void PairWithModel(Plan& plan) {
+  for (const auto& [rank, places] : GroupBy(kRanks, plan.target.runs)) {
+    plan.pairs.push_back({places.back(), plan.golden.runs.front()});
+    if (places.size() == 1) continue;
+    plan.warnings.push_back(
+        Format("{}: holds {} and the golden one, so only {} is compared; choose another with --steps",
+               plan.target.path.native(), Counted(places.size(), "step"), places.back().id.ToString()));
+  }
+}
+
 }  // namespace
 
 Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
   Plan plan{.target = FindRuns(target), .golden = FindRuns(golden)};
   RefuseTensorsOfDump(plan.target);
   RefuseTensorsOfDump(plan.golden);
+  RefuseOtherThanOutputs(plan.target, plan.golden);
+  RefuseOtherThanOutputs(plan.golden, plan.target);
   plan.warnings = plan.target.warnings;
   for (const auto& [level, ranges] : {std::pair(&kSteps, &filter.steps), std::pair(&kRanks, &filter.ranks)}) {
     for (Source* source : {&plan.target, &plan.golden}) Keep(*level, *ranges, *source, plan.gaps);
@@ -122,6 +144,10 @@ Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
     }
   }
   plan.warnings.insert(plan.warnings.end(), plan.golden.warnings.begin(), plan.golden.warnings.end());
+  if (plan.target.kind == SourceKind::kAscendDump && plan.golden.kind != SourceKind::kAscendDump) {
+    PairWithModel(plan);
+    return plan;
+  }
   for (const auto& [target_step, golden_step] : PairLevel(kSteps, plan.target.runs, plan.golden.runs, plan)) {
     for (const auto& [target_rank, golden_rank] : PairLevel(kRanks, target_step, golden_step, plan)) {
       plan.pairs.push_back({target_rank.front(), golden_rank.front()});

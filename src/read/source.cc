@@ -6,6 +6,8 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
+#include "read/ascend/runs.h"
+#include "read/ascend/tree.h"
 #include "read/loose_tensors.h"
 
 namespace opdiff {
@@ -102,6 +104,9 @@ class DumpFinder {
 
 Source FindInFile(const Path& path) {
   const File file(path);
+  if (!LooksLikeTensorFile(file)) {
+    if (std::optional<Source> dump = ascend::FindDumpFile(path)) return std::move(*dump);
+  }
   const std::string head = file.ReadString(0, std::min<uint64_t>(file.size_bytes(), 256));
   const size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
   const bool json = Lowercase(path.extension().native()) == ".json" || (first < head.size() && head[first] == '{');
@@ -126,6 +131,7 @@ Source FindInFolder(const Path& path) {
     Fail("{}: holds a dump for each of MindSpore's modes; give {} or {}", path.native(), modes[0].native(),
          modes[1].native());
   }
+  if (std::optional<Source> dumps = ascend::FindDumpRuns(path)) return std::move(*dumps);
   for (const Path& entry : ListFolder(path)) {
     if (IsFile(entry / "dump.json") || IsFolder(entry / "step0")) {
       Fail("{}: is not a dump itself, but {} in it looks like one; give that path", path.native(), entry.native());
@@ -162,7 +168,11 @@ std::vector<Path> ListTensorFiles(const Source& source) {
   if (source.kind == SourceKind::kTensorFolder) return FindTensorFiles(source.path);
   std::vector<Path> files;
   for (const RunPlace& place : source.runs) {
-    if (const std::optional<Path> folder = FindTensorFolder(place.path)) {
+    if (source.IsAscend()) {
+      for (const Path& part : place.parts.empty() ? std::vector<Path>{place.path} : place.parts) {
+        std::ranges::move(IsFolder(part) ? ListFolder(part) : std::vector<Path>{part}, std::back_inserter(files));
+      }
+    } else if (const std::optional<Path> folder = FindTensorFolder(place.path)) {
       std::ranges::move(ListFolder(*folder), std::back_inserter(files));
     }
   }
@@ -172,6 +182,7 @@ std::vector<Path> ListTensorFiles(const Source& source) {
 Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
             Progress* progress) {
   if (source.kind == SourceKind::kFrameworkDump) return ReadFrameworkDump(place.path, options, progress);
+  if (source.IsAscend()) return ascend::ReadDumpRun(place, pool);
   return ReadLooseTensors(place.path, pool);
 }
 

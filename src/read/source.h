@@ -10,12 +10,19 @@
 
 namespace opdiff {
 
-enum class SourceKind : uint8_t { kFrameworkDump, kTensorFile, kTensorFolder };
+enum class SourceKind : uint8_t {
+  kFrameworkDump,
+  kTensorFile,
+  kTensorFolder,
+  kAscendDump,     // A device's operator dumps: a tree, a folder or one file.
+  kAscendOutputs,  // The .pb or .quant files of the model that it was built from.
+};
 
 // Where one run lies. Nothing of it has been read.
 struct RunPlace {
   RunId id;
-  Path path;  // It may be missing: reading then says so.
+  Path path;                // It may be missing: reading then says so.
+  std::vector<Path> parts;  // The folders that hold it, where a graph's dumps are spread over several.
 };
 
 // What a path on the command line holds.
@@ -26,6 +33,8 @@ struct Source {
   bool lists_steps = false;    // False if the path itself chooses the step.
   bool lists_ranks = false;
   std::vector<std::string> warnings;
+
+  bool IsAscend() const { return kind == SourceKind::kAscendDump || kind == SourceKind::kAscendOutputs; }
 };
 
 // Recognises a path by its content. Throws Error if it is nothing that we read.

@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <map>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "read/ascend/draft.h"
+
+namespace opdiff::ascend {
+namespace {
+
+constexpr std::string_view kOtherBuild = "give the graph of the build that made these dumps";
+
+class Drafter {
+ public:
+  Drafter(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal)
+      : rules_(rules), target_(target), golden_(golden), literal_(literal), places_(rules.ops.size(), kNoIndex) {
+    for (const RuleOp& op : rules.ops) records_.push_back(target.Find(op.name));
+  }
+
+  Draft Make() && {
+    CheckNames();
+    const std::vector<bool> kept = OpsToKeep();
+    for (const uint32_t index : rules_.order) {
+      if (kept[index]) AddOp(index);
+    }
+    if (!other_shapes_.empty()) {
+      draft_.gaps.push_back(other_shapes_.size() == 1
+                                ? other_shapes_[0]
+                                : Format("{} (and {} more like it)", other_shapes_[0], other_shapes_.size() - 1));
+    }
+    return std::move(draft_);
+  }
+
+ private:
+  void CheckNames() {
+    std::vector<bool> known(target_.records().size());
+    for (const Record* record : records_) {
+      if (record != nullptr) known[target_.IndexOf(*record)] = true;
+    }
+    std::vector<std::string> unknown;
+    size_t count = 0;
+    for (const Record& record : target_.records()) {
+      if (record.type == "Opdebug" || (record.inputs.empty() && record.outputs.empty() && record.problem.empty()))
+        continue;
+      ++count;
+      if (!known[target_.IndexOf(record)]) unknown.push_back(record.name);
+    }
+    if (unknown.empty()) return;
+    const std::string message =
+        Format("{}: lacks {} of the {} dumped in {}, which were not compared: {}; {}", rules_.file,
+               Grouped(unknown.size()), Counted(count, "operator"), target_.origin(), Listed(unknown), kOtherBuild);
+    if (unknown.size() == count) throw Error(message);
+    // The runtime adds a few tasks of its own, such as clearing memory.
+    (5 * unknown.size() > count ? draft_.gaps : draft_.warnings).push_back(message);
+  }
+
+  // Those with a dump, and those that lead to one.
+  std::vector<bool> OpsToKeep() {
+    std::vector<bool> kept(rules_.ops.size());
+    for (auto index = rules_.order.rbegin(); index != rules_.order.rend(); ++index) {
+      const RuleOp& op = rules_.ops[*index];
+      const Record* record = records_[*index];
+      kept[*index] = record != nullptr || (kept[*index] && !op.IsConstant() && !op.IsModelInput());
+      for (size_t i = 0; kept[*index] && i < op.inputs.size(); ++i) {
+        const Edge& edge = op.inputs[i];
+        if (edge.op == kNoIndex) continue;
+        kept[edge.op] = true;
+        const Item* item = record != nullptr ? record->Find(Role::kInput, static_cast<int64_t>(i)) : nullptr;
+        if (item != nullptr && !item->tensor.is_slice && !literal_) as_read_[{edge.op, edge.index}] = item;
+      }
+    }
+    return kept;
+  }
+
+  // The compiler names what it adds after the operator that it serves, and does not always say that it added it.
+  bool LooksAdded(const std::string& name) const {
+    if (name.starts_with("trans_") || name.starts_with("PartitionedCall_")) return true;
+    for (size_t end = name.find_first_of("_/", 1); end != name.npos; end = name.find_first_of("_/", end + 1)) {
+      if (golden_.Find(name.substr(0, end)) != nullptr) return true;
+    }
+    return false;
+  }
+
+  void SetOrigin(Origin origin, bool quantized, DraftValue& value) const {
+    value.origin = std::move(origin);
+    if (quantized && !literal_) value.origin.op.clear();
+    if (!target_.is_device()) value.origin.layout.clear();
+    value.needs_golden = value.origin.computed && !(value.origin.assumed && LooksAdded(value.origin.op));
+  }
+
+  void AddInputs(const RuleOp& rule, DraftOp& op) const {
+    const size_t count = std::max(rule.inputs.size(), op.record != nullptr ? op.record->inputs.size() : 0);
+    for (size_t i = 0; i < count; ++i) {
+      DraftValue value{.role = Role::kInput, .index = static_cast<int64_t>(i)};
+      if (op.record != nullptr) value.item = op.record->Find(Role::kInput, value.index);
+      if (i < rule.inputs.size() && rule.inputs[i].op != kNoIndex) {
+        const Edge& edge = rule.inputs[i];
+        const RuleOp& producer = rules_.ops[edge.op];
+        if (producer.IsConstant()) value.role = Role::kParameter;
+        if (edge.index < std::ssize(producer.outputs)) value.graph_dtype = producer.outputs[edge.index].dtype;
+        value.producer = places_[edge.op];
+        value.producer_output = edge.index;
+        SetOrigin(rules_.OriginOfInput(rule, i), producer.IsQuantized(edge.index), value);
+      }
+      if (value.item != nullptr || value.producer != kNoIndex) op.values.push_back(std::move(value));
+    }
+    std::ranges::stable_sort(op.values, {}, &DraftValue::role);
+  }
+
+  void CheckShape(const RuleOutput& described, DraftValue& value) {
+    const DumpTensor& tensor = value.item->tensor;
+    const std::optional<uint64_t> elements = CountElements(described.stored_shape);
+    if (!elements || described.stored_shape.empty() || !tensor.problem.empty()) return;
+    if (elements == CountElements(tensor.shape)) return;
+    value.doubt = Format("{}: has shape {}, but {} gives it {}; {}", tensor.name, ShapeText(tensor.shape), rules_.file,
+                         ShapeText(described.stored_shape), kOtherBuild);
+    other_shapes_.push_back(value.doubt);
+  }
+
+  void AddOutputs(const RuleOp& rule, DraftOp& op) {
+    std::map<int64_t, const Item*> items;
+    for (int64_t i = 0; i < std::ssize(rule.outputs); ++i) {
+      const auto read = as_read_.find({op.rule, i});
+      items[i] = read == as_read_.end() ? nullptr : read->second;
+    }
+    if (op.record != nullptr) {
+      for (const Item& item : op.record->outputs) items[item.index] = &item;
+    }
+    for (const auto& [index, item] : items) {
+      DraftValue value{.index = index, .item = item};
+      SetOrigin(rule.OriginOf(index), rule.IsQuantized(index), value);
+      if (index < std::ssize(rule.outputs)) {
+        value.graph_dtype = rule.outputs[index].dtype;
+        const bool own = op.record != nullptr && op.record->Find(Role::kOutput, index) != nullptr;
+        // The graph has the shape of a slice, or of a part in the L1 buffer.
+        if (own && target_.is_device() && !op.record->sliced && rule.l1_group.empty())
+          CheckShape(rule.outputs[index], value);
+      }
+      op.values.push_back(std::move(value));
+    }
+  }
+
+  void AddOp(uint32_t index) {
+    const RuleOp& rule = rules_.ops[index];
+    DraftOp op{
+        .name = rule.name, .type = rule.type, .originals = rule.originals, .record = records_[index], .rule = index};
+    AddInputs(rule, op);
+    AddOutputs(rule, op);
+    places_[index] = static_cast<uint32_t>(draft_.ops.size());
+    draft_.ops.push_back(std::move(op));
+  }
+
+  const Rules& rules_;
+  const DumpSet& target_;
+  const DumpSet& golden_;
+  bool literal_;
+  Draft draft_{.has_edges = true};
+  std::vector<const Record*> records_;                           // By the rules' operator,
+  std::vector<uint32_t> places_;                                 // and its place in the draft.
+  std::map<std::pair<uint32_t, int64_t>, const Item*> as_read_;  // An output, as its first reader's input.
+  std::vector<std::string> other_shapes_;
+};
+
+}  // namespace
+
+Draft DraftFromRules(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal) {
+  return Drafter(rules, target, golden, literal).Make();
+}
+
+}  // namespace opdiff::ascend

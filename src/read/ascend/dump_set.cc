@@ -1,0 +1,140 @@
+#include "read/ascend/dump_set.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "read/ascend/rules.h"
+
+namespace opdiff::ascend {
+namespace {
+
+// A lone file may have been given any name.
+DumpEntry EntryOfFile(const Path& path) {
+  std::optional<DumpName> name = ParseDumpName(path.filename().native());
+  if (!name) {
+    name = DumpName{.kind = path.extension() == ".npy" ? DumpKind::kNumpy : DumpKind::kDevice, .name = path.stem()};
+  }
+  return {.key = FileSpelling(name->name), .type = name->type, .timestamp = name->timestamp, .files = {{path, *name}}};
+}
+
+std::vector<Item> ItemsOf(std::vector<DumpTensor> tensors, const std::string& file) {
+  std::vector<Item> items;
+  items.reserve(tensors.size());
+  for (DumpTensor& tensor : tensors) items.push_back({std::ssize(items), std::move(tensor), file});
+  return items;
+}
+
+Record ReadRecord(const DumpEntry& entry) {
+  const DumpFile& first = entry.files.front();
+  const bool is_device = first.name.kind == DumpKind::kDevice;
+  Record record{.key = is_device ? entry.key : first.name.name,
+                .type = entry.type,
+                .file = first.path,
+                .timestamp = entry.timestamp,
+                .renamed = first.renamed,
+                .sliced = first.name.sliced};
+  try {
+    Dump dump = ReadEntry(entry);
+    if (is_device) record.name = entry.joined ? WithoutSliceMarks(dump.op_name) : dump.op_name;
+    record.nano = dump.variant == DumpVariant::kNano;
+    record.inputs = ItemsOf(std::move(dump.inputs), record.file);
+    record.outputs = ItemsOf(std::move(dump.outputs), record.file);
+    if (!is_device && record.outputs.empty()) Fail("{}: holds no output; dump it again", record.file);
+  } catch (const Error& error) {
+    record.problem = error.what();
+  }
+  if (record.name.empty()) record.name = record.key;
+  if (is_device) return record;
+  // A model's file is one output, so its damage spoils no other.
+  record.inputs.clear();
+  record.outputs.resize(1, {.tensor = {.problem = std::exchange(record.problem, "")}, .file = record.file});
+  record.outputs[0].index = first.name.index;
+  return record;
+}
+
+// The device leaves the scope of an FFTS+ subgraph out of a key.
+std::string_view WithoutSliceScope(std::string_view name) {
+  constexpr std::string_view kMark = "sgt_graph_";
+  const size_t at = name.rfind(kMark);
+  const size_t end = at == name.npos ? at : name.find('_', at + kMark.size());
+  return end == name.npos ? name : name.substr(end + 1);
+}
+
+}  // namespace
+
+const Item* Record::Find(Role role, int64_t index) const {
+  const std::vector<Item>& items = role == Role::kOutput ? outputs : inputs;
+  const auto found = std::ranges::lower_bound(items, index, {}, &Item::index);
+  return found != items.end() && found->index == index ? &*found : nullptr;
+}
+
+DumpSet::DumpSet(const RunPlace& place, SliceKeys keys, WorkerPool& pool)
+    : origin_(place.path), is_one_file_(!IsFolder(place.path)) {
+  const std::vector<DumpEntry> entries = ListEntries(place, keys);
+  kind_ = entries.front().files.front().name.kind;
+  std::vector<Record> records(entries.size());
+  pool.ForEach(entries.size(), [&](size_t i) { records[i] = ReadRecord(entries[i]); });
+  for (Record& record : records) Add(std::move(record));
+  for (Record& record : records_) std::ranges::stable_sort(record.outputs, {}, &Item::index);
+}
+
+std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys keys) {
+  if (is_one_file_) return {EntryOfFile(place.path)};
+  std::vector<DumpEntry> entries;
+  for (const Path& path : place.parts.empty() ? std::vector<Path>{place.path} : place.parts) {
+    DumpFolder folder = IndexDumpFolder(path, keys);
+    std::ranges::move(folder.entries, std::back_inserter(entries));
+    std::ranges::move(folder.warnings, std::back_inserter(warnings_));
+  }
+  if (entries.empty()) Fail("{}: holds no dump that can be paired; check the path", origin_);
+  std::ranges::stable_sort(entries, {}, &DumpEntry::timestamp);
+  // Of an operator that several folders hold, as of one that a folder holds twice, the latest counts.
+  std::unordered_map<std::string, size_t> left;
+  for (const DumpEntry& entry : entries) ++left[entry.key];
+  std::vector<DumpEntry> latest;
+  std::vector<std::string> repeated;
+  for (DumpEntry& entry : entries) {
+    if (--left[entry.key] > 0) {
+      repeated.push_back(entry.key);
+    } else {
+      latest.push_back(std::move(entry));
+    }
+  }
+  if (!repeated.empty()) {
+    warnings_.push_back(
+        Format("{}: several of its folders hold {}, so only the latest is compared; if they are those of "
+               "different models, give one model's folder",
+               origin_, Listed(repeated)));
+  }
+  return latest;
+}
+
+void DumpSet::Add(Record record) {
+  const auto [place, is_new] = by_key_.try_emplace(record.key, records_.size());
+  by_key_without_batch_[WithoutBatch(record.key)] = place->second;
+  if (is_new) return records_.push_back(std::move(record));
+  std::ranges::move(record.outputs, std::back_inserter(records_[place->second].outputs));
+}
+
+std::optional<int64_t> DumpSet::Batch() const {
+  for (auto record = records_.rbegin(); record != records_.rend(); ++record) {
+    if (const std::optional<int64_t> batch = BatchOf(record->key)) return batch;
+  }
+  return std::nullopt;
+}
+
+const Record* DumpSet::Find(std::string_view op_name) const {
+  const std::string key = FileSpelling(op_name);
+  auto found = by_key_.find(key);
+  if (found == by_key_.end()) found = by_key_.find(std::string(WithoutSliceScope(key)));
+  return found == by_key_.end() ? nullptr : &records_[found->second];
+}
+
+const Record* DumpSet::FindInAnyBatch(std::string_view op_name) const {
+  if (const Record* record = Find(op_name)) return record;
+  const auto found = by_key_without_batch_.find(WithoutBatch(FileSpelling(op_name)));
+  return found == by_key_without_batch_.end() ? nullptr : &records_[found->second];
+}
+
+}  // namespace opdiff::ascend

@@ -1,0 +1,97 @@
+#include "read/ascend/runs.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "read/ascend/assemble.h"
+
+namespace opdiff::ascend {
+namespace {
+
+void CheckCombination(const DumpSet& target, const DumpSet& golden, const GraphPaths& graphs) {
+  if (golden.is_device() && !target.is_device()) {
+    Fail("{}: holds a device's dumps, and {} a model's outputs; give the device's first, as the target",
+         golden.origin(), target.origin());
+  }
+  if (!graphs.target.empty() && !target.is_device()) {
+    Fail("{}: is the graph of a device's dumps, but {} holds a model's outputs; leave that graph out",
+         graphs.target.native(), target.origin());
+  }
+  if (!graphs.golden.empty() && !golden.is_device()) {
+    Fail("{}: is the graph of a golden device's dumps, but {} holds a model's outputs; leave that graph out",
+         graphs.golden.native(), golden.origin());
+  }
+  if (!graphs.quantization.empty() && (golden.is_device() || golden.kind() == DumpKind::kQuantizedModel)) {
+    Fail("{}: leads to the original model, but {} does not hold that model's outputs; leave that graph out",
+         graphs.quantization.native(), golden.origin());
+  }
+  if (graphs.Any() && graphs.target.empty() && target.is_device()) {
+    Fail("{}: cannot pair the dumps in {} by itself; give the graph of their own build too",
+         (graphs.golden.empty() ? graphs.quantization : graphs.golden).native(), target.origin());
+  }
+}
+
+Rules ReadRules(const DumpSet& target, const DumpSet& golden, const ReadOptions& options) {
+  const GraphPaths& graphs = options.graphs;
+  const auto read = [](const Path& file, const DumpSet& dumps) {
+    return MakeRules(ReadCompiledModel(file), dumps.Batch());
+  };
+  if (graphs.target.empty()) return read(graphs.quantization, target);
+  Rules rules = read(graphs.target, target);
+  if (!graphs.quantization.empty()) FollowQuantization(read(graphs.quantization, golden), rules);
+  if (!graphs.golden.empty()) FollowOtherBuild(read(graphs.golden, golden), rules);
+  if (!options.literal) NameSourcesOfCopies(rules);
+  return rules;
+}
+
+void NoteMissingGraphs(const GraphPaths& graphs, DumpRuns& runs) {
+  if (!runs.target_dumps->is_device() || runs.golden_dumps->is_device() || runs.golden_dumps->is_one_file()) return;
+  if (!runs.rules) {
+    return runs.target.warnings.push_back(
+        Format("{}: without a graph, outputs pair by their operator's name, which is wrong for an operator that was "
+               "fused with later ones; add --graph with the .om file or its JSON",
+               runs.target.origin));
+  }
+  const auto lacks_golden = [&](const RuleOp& op) {
+    return op.type == "AscendQuant" && runs.golden_dumps->Find(op.originals[0]) == nullptr;
+  };
+  if (graphs.quantization.empty() && std::ranges::any_of(runs.rules->ops, lacks_golden)) {
+    runs.target.warnings.push_back(
+        Format("{}: is a quantized model's, but {} seems to hold the original's outputs; add --quant-graph with the "
+               "JSON that the quantizing tool wrote",
+               runs.rules->file, runs.golden.origin));
+  }
+}
+
+}  // namespace
+
+DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const ReadOptions& options, WorkerPool& pool) {
+  const SliceKeys keys = options.graphs.Any()        ? SliceKeys::kForGraph
+                         : options.join_named_slices ? SliceKeys::kWithoutGraph
+                                                     : SliceKeys::kOneByOne;
+  DumpRuns runs{.target_dumps = std::make_shared<DumpSet>(target, keys, pool),
+                .golden_dumps = std::make_shared<DumpSet>(golden, keys, pool)};
+  const DumpSet& target_dumps = *runs.target_dumps;
+  const DumpSet& golden_dumps = *runs.golden_dumps;
+  CheckCombination(target_dumps, golden_dumps, options.graphs);
+  if (options.graphs.Any()) runs.rules = ReadRules(target_dumps, golden_dumps, options);
+  Draft draft = runs.rules ? DraftFromRules(*runs.rules, target_dumps, golden_dumps, options.literal)
+                           : DraftFromDumps(target_dumps, golden_dumps);
+  // One graph for two devices: both ran the same build.
+  if (runs.rules && golden_dumps.is_device() && options.graphs.golden.empty())
+    PairByName(target_dumps, golden_dumps, draft);
+
+  runs.op_places.resize(runs.rules ? runs.rules->ops.size() : draft.ops.size(), kNoIndex);
+  for (uint32_t i = 0; i < draft.ops.size(); ++i) runs.op_places[runs.rules ? draft.ops[i].rule : i] = i;
+  AssembleRuns(draft, options, runs);
+  if (options.literal) return runs;
+  if (runs.rules) NoteCoverage(draft, runs);
+  NoteMissingGraphs(options.graphs, runs);
+  return runs;
+}
+
+Run ReadDumpRun(const RunPlace& place, WorkerPool& pool) {
+  return AssembleRun(std::make_shared<DumpSet>(place, SliceKeys::kWithoutGraph, pool));
+}
+
+}  // namespace opdiff::ascend
