@@ -4,14 +4,17 @@
 
 #include "base/fail.h"
 #include "cli/commands.h"
+#include "cli/interrupt.h"
 #include "cli/terminal.h"
 
 int main(int argc, char** argv) {
   try {
+    opdiff::CleanUpWhenInterrupted();
     std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
     // A link with one of these names stands in for that tool.
     const std::string name = argc > 0 ? opdiff::Path(argv[0]).filename() : "";
-    if (name == "msprobe" || name == "msaccucmp") words.insert(words.begin(), name);
+    if (name == "msprobe") words.insert(words.begin(), name);
+    if (name == "msaccucmp" || name == "msaccucmp.py") words.insert(words.begin(), "msaccucmp");
     return opdiff::RunOpdiff(words);
   } catch (const opdiff::Error& error) {
     opdiff::PrintError(error.what());
