@@ -137,7 +137,8 @@ std::string Process::LastWords(size_t lines) const {
 }
 
 void Process::KillAll() {
-  const std::lock_guard lock(Live().mutex);
+  // It stays locked, so that no thread starts another child, or reports the death of one.
+  Live().mutex.lock();
   for (const pid_t child : Live().children) kill(-child, SIGKILL);
 }
 

@@ -15,6 +15,7 @@ enum class Doubt : uint8_t {
   kCloseCall,
   kPassing,
   kAbsorbed,
+  kSharedOverflow,
   kUnused,
   kOtherForm,
   kChecksum,
@@ -31,6 +32,9 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
   const Replay* replay = diagnosis.evidence.ReplayOf(index);
   const bool unblamed = assessment.state == State::kTargetOnly || assessment.state == State::kRounding;
   if (replay != nullptr && replay->Failed() && !replay->verified && unblamed) return Doubt::kUnverified;
+  const Overflow overflow = diagnosis.evidence.OverflowOf(index);
+  if (overflow.elements > 0 && diagnosis.findings.empty()) return Doubt::kAbsorbed;
+  if (overflow.shared > 0 && assessment.state <= State::kRounding) return Doubt::kSharedOverflow;
   if (!pair.Whole()) return std::nullopt;
   if (assessment.reason == Reason::kCloseCall) return Doubt::kCloseCall;
   if (assessment.reason == Reason::kAbsorbed) return Doubt::kAbsorbed;
@@ -69,6 +73,8 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
              "to be sure, dump that operator with task \"tensor\"";
     case Doubt::kAbsorbed:
       return "it overflows float16; what follows is right all the same, but may not be on other inputs";
+    case Doubt::kSharedOverflow:
+      return "it is NaN, infinite or at float16's largest value in both runs, so they may agree and both be wrong";
     case Doubt::kUnused:
       return "it is NaN or wholly different, but its module's result agrees, so it is taken for memory that nobody has "
              "written";
@@ -122,7 +128,7 @@ std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagn
   }
   for (const auto& [doubt, where] : seen) {
     const ValuePair& pair = runs.pairing.values[where.first];
-    const bool one_of_many = runs.id.step > 0 || runs.id.rank > 0;
+    const bool one_of_many = runs.id.step > 0 || runs.id.rank > 0 || !runs.id.inputs.empty();
     warnings.push_back(Format("{}{}{}: {}", one_of_many ? runs.id.ToString() + ", " : "",
                               runs.target.NameOf(*pair.target),
                               where.more > 0 ? Format(" (and {} more)", Grouped(where.more)) : "", Word(doubt, pair)));

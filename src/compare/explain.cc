@@ -11,7 +11,7 @@ constexpr size_t kMostExplained = 12;
 Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& op) {
   Explained explained{
       .run = runs.id, .op = std::string(op.Either().name), .in_target = op.target != nullptr, .pairing = op.reason};
-  if (op.Whole()) explained.golden_ops = GoldenNames(runs.golden, op);
+  if (op.Whole()) explained.golden_ops = GoldenNames(runs, op);
   for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
     const size_t index = runs.pairing.IndexOf(pair);
     const Assessment& assessment = diagnosis.values[index];

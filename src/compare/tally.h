@@ -14,9 +14,6 @@ std::string SkipReason(const MeasuredRuns& runs, size_t pair_index);
 // False if so little pairs, or agrees, that any finding would be chance.
 bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis);
 
-// Says that no operator pairs, with names from each side.
-std::string NothingPairs(const Run& target, const Run& golden);
-
 // Appends those of `more` that `messages` lacks. Many ranks tend to say the same.
 void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages);
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/output_file.h"
+#include "compare/gaps.h"
 #include "compare/mapping_files.h"
 #include "compare/right_matmul.h"
 #include "compare/tally.h"

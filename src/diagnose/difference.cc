@@ -4,17 +4,17 @@
 #include <cmath>
 #include <limits>
 
+#include "diagnose/rounding.h"
+
 namespace opdiff {
 namespace {
 
 using Kind = Difference::Kind;
 
-// Masks are filled with float16's lowest value, a round number or far less. Minus infinity against anything else
-// is an overflow.
+// Minus infinity against anything but a mask is an overflow.
 bool Overflowed(const Value& target, const Value& golden) {
-  const double golden_min = golden.statistics[kMin].Number().value_or(0);
-  return std::isinf(target.statistics[kMin].Number().value_or(0)) && golden_min < -66000 && golden_min > -1e8 &&
-         golden_min != std::round(golden_min / 1e5) * 1e5;
+  return std::isinf(target.statistics[kMin].Number().value_or(0)) &&
+         PastFloat16ByChance(golden.statistics[kMin].Number().value_or(0));
 }
 
 // Each statistic is set against the size of the tensor's elements, since a mean or a minimum may itself be near zero.

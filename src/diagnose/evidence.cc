@@ -1,9 +1,13 @@
 #include "diagnose/evidence.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <mutex>
 
 #include "diagnose/difference.h"
+#include "diagnose/graph/overflow.h"
+#include "diagnose/graph/response.h"
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
 #include "diagnose/rounding.h"
@@ -67,6 +71,25 @@ uint64_t CountOutside(const MeasuredRuns& runs, const ValuePair& pair, const Met
   }
 }
 
+void GatherFromGraph(const MeasuredRuns& runs, const Selection& selection, WorkerPool& pool, Evidence& evidence) {
+  evidence.gains.resize(runs.target.ops.size());
+  std::mutex mutex;
+  pool.ForEach(runs.target.ops.size(), [&](size_t op) {
+    bool differs = false;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
+      if (pair.target == nullptr || pair.target->role != Role::kOutput) continue;
+      const size_t index = runs.pairing.IndexOf(pair);
+      differs = differs || DifferenceOf(runs.pairing, runs.measurements, index).error > Floor(evidence.precision);
+      const Overflow overflow = selection.Ignored(op) ? Overflow{} : FindOverflow(runs, pair);
+      const std::lock_guard lock(mutex);
+      if (overflow.elements + overflow.shared + overflow.masks > 0) evidence.overflows[index] = overflow;
+    }
+    if (differs && ResponseOf(runs.target.ops[op]) == Response::kProduct) {
+      evidence.gains[op] = GainOfWeights(runs.target, runs.target.ops[op]);
+    }
+  });
+}
+
 }  // namespace
 
 Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, const Selection& selection,
@@ -89,6 +112,12 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
         }
       }
     });
+  }
+  if (runs.target.has_edges) {
+    GatherFromGraph(runs, selection, pool, evidence);
+    const auto quantizes = [](const Operator& op) { return ResponseOf(op) == Response::kQuantizing; };
+    evidence.quantizing_graph =
+        settings.quantized != Quantization::kNone && std::ranges::any_of(runs.target.ops, quantizes);
   }
   AllowForQuantization(runs, settings.quantized, evidence);
   return evidence;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "diagnose/measurements.h"
@@ -23,8 +24,11 @@ struct Replay {
 
 // The elements of a float16 output that are NaN, infinite, or at the largest value, where devices saturate.
 struct Overflow {
-  uint64_t elements = 0;
-  double golden_magnitude = 0;  // The golden's largest at those places; 0 if it has no such tensor.
+  uint64_t elements = 0;        // Where the golden is too large for float16, or there is no golden.
+  uint64_t nonfinite = 0;       // Of those.
+  double golden_magnitude = 0;  // The largest at those places.
+  uint64_t shared = 0;          // Where the golden is the same.
+  uint64_t masks = 0;           // Where the golden holds a mask that is too deep for float16.
 };
 
 // What blame needs beyond the measurements. Plain data.
@@ -41,8 +45,12 @@ struct Evidence {
   double quantization_noise = 0;      // The typical relative error of a quantized weight or layer.
   std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
 
-  std::vector<Overflow> overflows;  // By value pair, or empty.
+  // These are empty unless the target has edges.
+  std::unordered_map<size_t, Overflow> overflows;  // By value pair.
+  std::vector<double> gains;                       // By operator: see GainOfWeights.
+  bool quantizing_graph = false;                   // It has operators that quantize, and the user does not deny them.
 
+  Overflow OverflowOf(size_t pair) const { return overflows.contains(pair) ? overflows.at(pair) : Overflow{}; }
   const Replay* ReplayOf(size_t pair) const { return replays.empty() || !replays[pair] ? nullptr : &*replays[pair]; }
 };
 

@@ -70,7 +70,12 @@ std::string Label(const Operator& op, const Value& value) {
   return value.slot.empty() ? std::string(role) : Format("{} {}", role, value.slot);
 }
 
-std::vector<std::string> GoldenNames(const Run& golden, const OpPair& op) {
+std::vector<std::string> GoldenNames(const MeasuredRuns& runs, const OpPair& op) {
+  const Run& golden = runs.golden;
+  if (const auto index = static_cast<size_t>(&op - runs.pairing.ops.data()); index < runs.pairing.counterparts.size()) {
+    const std::vector<std::string_view>& counterparts = runs.pairing.counterparts[index];
+    if (!counterparts.empty()) return {counterparts.begin(), counterparts.end()};
+  }
   if (op.golden == nullptr) return {};
   std::vector<std::string> names;
   for (const Operator* at = op.first_golden == kNoIndex ? op.golden : &golden.ops[op.first_golden]; at <= op.golden;
@@ -90,7 +95,7 @@ Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_inde
           .op = std::string(op.target->name),
           .op_type = std::string(op.target->type),
           .module = std::string(op.target->kind == OpKind::kModule ? op.target->stem : ""),
-          .golden_ops = GoldenNames(runs.golden, op),
+          .golden_ops = GoldenNames(runs, op),
           .tensor = runs.target.NameOf(*shown.target),
           .label = Label(holder, *shown.target),
           .seen_at = &holder == op.target ? "" : std::string(holder.name),
@@ -99,6 +104,7 @@ Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_inde
           .particulars = shown.Whole() ? Particulars(shown, difference) : "",
           .error = has_error ? difference.error : kUnknown,
           .from_statistics = has_error && runs.measurements.basis != Detail::kElements,
+          .in_graph = runs.target.has_edges,
           .call_site = UserFrame(runs.target, holder),
           .pair = static_cast<uint32_t>(pair_index)};
 }

@@ -8,7 +8,7 @@ namespace opdiff {
 Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_index, Cause cause);
 
 // The golden's operator, or all those that a fused one stands for.
-std::vector<std::string> GoldenNames(const Run& golden, const OpPair& op);
+std::vector<std::string> GoldenNames(const MeasuredRuns& runs, const OpPair& op);
 
 // A value within its operator: "output 0", "parameter weight".
 std::string Label(const Operator& op, const Value& value);

@@ -2,16 +2,19 @@
 
 #include <algorithm>
 
+#include <algorithm>
+
 namespace opdiff {
 namespace {
 
-// Whether the pattern spells the start of the text, up to a dot or the end. It backtracks to the last star only.
+// Whether the pattern spells the start of the text, up to a dot, a slash or the end. It backtracks to the last star
+// only.
 bool MatchesStart(std::string_view pattern, std::string_view text) {
   size_t p = 0;
   size_t t = 0;
   size_t star = std::string_view::npos;
   size_t star_text = 0;
-  while (p < pattern.size() || (t < text.size() && text[t] != '.')) {
+  while (p < pattern.size() || (t < text.size() && text[t] != '.' && text[t] != '/')) {
     if (p < pattern.size() && pattern[p] == '*') {
       star = ++p;
       star_text = t;
@@ -32,7 +35,7 @@ bool MatchesStart(std::string_view pattern, std::string_view text) {
 
 bool Matches(std::string_view pattern, std::string_view name) {
   while (!MatchesStart(pattern, name)) {
-    const size_t dot = name.find('.');
+    const size_t dot = name.find_first_of("./");
     if (dot == std::string_view::npos) return false;
     name.remove_prefix(dot + 1);
   }
@@ -44,7 +47,11 @@ std::vector<bool> Selection::Covered(const std::string& pattern, const MeasuredR
   if (pattern.empty()) return covered;
   for (const Run* run : {&runs.target, &runs.golden}) {
     std::vector<bool> named(run->ops.size());
-    for (size_t op = 0; op < named.size(); ++op) named[op] = Matches(pattern, run->ops[op].name);
+    for (size_t op = 0; op < named.size(); ++op) {
+      const auto matches = [&](std::string_view name) { return Matches(pattern, name); };
+      named[op] = matches(run->ops[op].name) ||
+                  (op < run->originals.size() && std::ranges::any_of(run->originals[op], matches));
+    }
     for (size_t index = 0; index < covered.size(); ++index) {
       const OpPair& pair = runs.pairing.ops[index];
       if ((pair.target != nullptr) != (run == &runs.target)) continue;

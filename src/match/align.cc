@@ -60,10 +60,7 @@ struct Scope {
 
 // By the target's module; kNoIndex is the top. What lies in an unpaired module belongs to the next paired one above.
 std::map<uint32_t, Scope> Scopes(const Alignment& alignment) {
-  const auto has_tree = [](const Run& run) {
-    return std::any_of(run.ops.begin(), run.ops.end(), [](const Operator& op) { return op.parent != kNoIndex; });
-  };
-  const bool both_have_trees = has_tree(alignment.target) && has_tree(alignment.golden);
+  const bool both_have_trees = HasModuleTree(alignment.target) && HasModuleTree(alignment.golden);
   std::map<uint32_t, Scope> scopes;
   for (uint32_t index = 0; index < alignment.target.ops.size(); ++index) {
     if (alignment.target.ops[index].phase != Phase::kForward) continue;

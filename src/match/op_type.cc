@@ -67,6 +67,10 @@ const Value* FirstTensor(const Operator& op, Role role) {
   return nullptr;
 }
 
+bool HasModuleTree(const Run& run) {
+  return std::any_of(run.ops.begin(), run.ops.end(), [](const Operator& op) { return op.parent != kNoIndex; });
+}
+
 std::vector<uint32_t> ForwardRecords(const Run& run) {
   const auto is_forward = [](const Operator& op) { return op.phase == Phase::kForward; };
   const bool all_forward = std::all_of(run.ops.begin(), run.ops.end(), is_forward);

@@ -28,6 +28,14 @@ class PlainTypes {
 // The first tensor of a role, or null.
 const Value* FirstTensor(const Operator& op, Role role);
 
+// Whether any operator is known to lie in a module.
+bool HasModuleTree(const Run& run);
+
+// Whether its edges come from a model's graph, and so are all there. Those found from addresses are not.
+inline bool KnowsAllEdges(const Run& run) {
+  return run.has_edges && !(run.originals.empty() && run.tensor_names.empty());
+}
+
 // For each operator, the forward record of the same call: itself, or kNoIndex if it was not dumped.
 std::vector<uint32_t> ForwardRecords(const Run& run);
 

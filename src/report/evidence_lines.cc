@@ -27,6 +27,14 @@ std::string AgainstGolden(const Finding& finding) {
 }
 
 std::string AgainstReplay(const Replay& replay) {
+  if (replay.on_golden_inputs) {
+    if (!std::isfinite(replay.error))
+      return "on the golden's own inputs, its result is not finite, or has another shape";
+    const bool one_element = replay.Failed() && replay.error <= replay.limit;
+    return Format("on the golden's own inputs {} is {} off; its precision allows {}",
+                  one_element ? "one element" : "it", ErrorText(one_element ? replay.worst : replay.error),
+                  ErrorText(one_element ? replay.worst_limit : replay.limit));
+  }
   if (std::isinf(replay.error)) return "it is not finite, or not zero, where a float64 replay of its own inputs is";
   const bool one_element = replay.Failed() && replay.error <= replay.limit;
   return Format("{} is {} off a float64 replay of its own inputs; rounding allows {}",
@@ -60,7 +68,8 @@ std::string Places(const Finding& finding) {
   std::vector<std::string> names;
   for (const Place& place : finding.places) {
     const std::string& name = finding.cause == Cause::kWeight ? place.tensor : place.op;
-    const bool same_run = place.run.step == finding.run.step && place.run.rank == finding.run.rank;
+    const bool same_run = place.run.step == finding.run.step && place.run.rank == finding.run.rank &&
+                          place.run.inputs == finding.run.inputs;
     names.push_back(same_run ? name : Format("{} ({})", name, place.run.ToString()));
   }
   return Listed(names, 3);
@@ -76,8 +85,28 @@ std::string UndumpedAdvice(const Finding& finding) {
                 outside ? "just before this operator" : "inside this module", remedy);
 }
 
+// Empty where the advice is the same as for a framework's run.
+std::string_view GraphAdvice(const Finding& finding) {
+  if (finding.overflows)
+    return "keep this operator and those that read its output in float32, or scale its inputs down";
+  if (!finding.differences.empty())
+    return "find the step of the conversion that changed this, or leave this node out of it";
+  if (finding.cause == Cause::kUndumpedCode)
+    return "the tensor was right when it was made, so something wrote over it; build the model with memory reuse off";
+  if (finding.cause == Cause::kRandomness)
+    return "this is randomness, not a fault: feed both sides the same numbers as an input";
+  if (finding.cause != Cause::kKernel || finding.pattern != Pattern::kOther) return "";
+  if (finding.replay)
+    return "save this node and its inputs with --extract DIR, and try it on another provider or with --optimization "
+           "none";
+  return finding.golden_ops.size() > 1 ? "build the model with fusion off: if the error goes, the fusion is at fault; "
+                                         "if not, it shows which part is"
+                                       : "";
+}
+
 std::string NextStep(const Finding& finding) {
-  if (finding.run.step > 0 && finding.cause == Cause::kWeight)
+  if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
+  if (finding.run.step > 0 && finding.cause == Cause::kWeight && !finding.in_graph)
     return "check the optimizer and its settings; if this is the first step compared, how the weight is loaded too";
   if (finding.run.step > 0 && finding.replay && finding.label.starts_with("gradient"))
     return "check that both runs clear their gradients between steps, then this operator's backward kernel";
@@ -155,8 +184,12 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
       lines.push_back({"doubt", "the golden has no such operator, so our formula for it could not be checked"});
   }
   if ((measured || finding.replay) && !finding.particulars.empty()) lines.push_back({"pattern", finding.particulars});
+  for (const std::string& difference : finding.differences) lines.push_back({"differs", difference});
   if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op})
-    lines.push_back({"golden", Listed(finding.golden_ops)});
+    lines.push_back({"golden", Listed(finding.golden_ops, finding.in_graph ? 8 : 4)});
+  if (!finding.unchecked.empty())
+    lines.push_back({"doubt", Format("{} before it could not be compared, and may be at fault instead",
+                                     Listed(finding.unchecked))});
   if (!finding.places.empty()) lines.push_back({"also in", Places(finding)});
   if (const std::optional<Frame>& frame = finding.call_site) {
     lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "diagnose/blame/graph_judge.h"
 #include "diagnose/blame/judges.h"
 
 namespace opdiff {
@@ -10,9 +11,11 @@ namespace {
 
 using Kind = Difference::Kind;
 
-Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, const Excuses& excuses) {
+Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, const Excuses& excuses,
+                 GraphJudge* graph) {
   if (selection.Ignored(ledger.index())) return JudgeIgnored(item, ledger);
   if (item.pair.target == nullptr) return {.state = State::kGoldenOnly};
+  if (const auto overflow = graph != nullptr ? graph->JudgeOverflow(item) : std::nullopt) return *overflow;
   if (item.pair.golden == nullptr) return JudgeUnpaired(item, ledger, excuses);
   if (item.kind() != Kind::kIdentical && item.pair.HasTensor() &&
       ledger.nature().IsUnwritten(ledger.op(), item.value())) {
@@ -30,6 +33,7 @@ Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, c
   const bool exactly = tolerance != nullptr && tolerance->exact;
   if (item.kind() == Kind::kScalar) return JudgeScalar(item, exactly, ledger);
   if (exactly && !ledger.taint()) return ledger.Report(item, Cause::kTolerance, 0);
+  if (graph != nullptr) return graph->Judge(item);
   if (ledger.op().kind == OpKind::kSaved) return JudgeSaved(item, ledger);
   if (item.value().role == Role::kOutput) return JudgeOutput(item, ledger, excuses);
   return ledger.nature().IsWeight(ledger.op(), item.value()) ? JudgeWeight(item, ledger, excuses)
@@ -57,18 +61,22 @@ std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs) {
 }  // namespace
 
 Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history) {
-  Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()),
-
-                      .evidence = std::move(evidence)};
+  Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()), .evidence = std::move(evidence)};
   Ledger ledger(runs, history, diagnosis);
   const Excuses excuses(ledger);
+  std::optional<GraphJudge> graph;
+  if (runs.target.has_edges) graph.emplace(ledger, excuses);
   for (const size_t op : WalkOrder(runs)) {
     const bool in_target = op < runs.target.ops.size();
     if (in_target) ledger.Enter(op);
     for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
       const Item item(runs, pair);
+      GraphJudge* along_edges = graph && pair.target != nullptr ? &*graph : nullptr;
+      if (along_edges != nullptr) along_edges->Approach(item);
       const Assessment golden_only{.state = selection.Ignored(op) ? State::kIgnored : State::kGoldenOnly};
-      ledger.Record(item, in_target ? Judge(item, selection, ledger, excuses) : golden_only);
+      const Assessment assessment = in_target ? Judge(item, selection, ledger, excuses, along_edges) : golden_only;
+      if (along_edges != nullptr) along_edges->Leave(item, assessment);
+      ledger.Record(item, assessment);
     }
   }
   history = ledger.Close();

@@ -100,7 +100,6 @@ bool Excuses::OtherForm(const Item& item) const {
 
 // The golden's values lie beyond the target's type, and what follows agrees, as when tanh meets an infinity.
 bool Excuses::Absorbed(const Item& item) const {
-  constexpr double kLargestFloat16 = 65504;
   return item.kind() == Kind::kNonFinite && item.value().dtype() == DType::kFloat16 &&
          LargestMagnitude(*item.pair.golden) > kLargestFloat16 * (1 - 4 * ledger_.expectation().Level()) && Recovers();
 }

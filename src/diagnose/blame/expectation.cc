@@ -12,7 +12,6 @@ namespace {
 // docs/diagnosis.md gives the reason for each of these.
 constexpr double kOneOperator = 3;
 constexpr double kSeveralOperators = 4;
-constexpr double kLargestBaseline = 0.15;
 constexpr double kLongestCreep = 1000;
 constexpr size_t kSpikeOperators = 32;
 constexpr double kWeightRoundings = 1.5;
@@ -102,7 +101,7 @@ Gauge Expectation::OfActivation(size_t op, const ValuePair& pair, const Differen
     return std::max(factor * (std::max(baseline, allowance.input_error) + floor), jumps);
   };
   if (by_elements) {
-    Gauge gauge{difference.error, limit(Baseline(op, 0))};
+    Gauge gauge{difference.error, limit(allowance.baseline ? *allowance.baseline : Baseline(op, 0))};
     gauge.stray = jumps == 0 && gauge.Within() && IsStray(pair, difference, gauge.expected);
     return gauge;
   }

@@ -7,6 +7,9 @@
 
 namespace opdiff {
 
+// An accepted error raises what is expected of later tensors only this far.
+inline constexpr double kLargestBaseline = 0.15;
+
 // A difference held against its limit. From statistics, it is the one that comes closest to its own.
 struct Gauge {
   double error = 0;
@@ -20,8 +23,9 @@ struct Gauge {
 struct Allowance {
   bool several_operators = false;  // Code that was not dumped.
   double input_error = 0;
-  double jumps = 0;        // How much to allow for elements that crossed a threshold: 0, or a factor.
-  bool untouched = false;  // One kernel, with identical inputs.
+  double jumps = 0;                // How much to allow for elements that crossed a threshold: 0, or a factor.
+  bool untouched = false;          // One kernel, with identical inputs.
+  std::optional<double> baseline;  // What edges bring, in place of the worst of all earlier tensors.
 };
 
 // The error that the run so far explains.

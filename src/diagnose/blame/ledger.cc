@@ -12,7 +12,8 @@ namespace {
 
 using Kind = Difference::Kind;
 
-// What a value gets that is computed from one with this assessment.
+}  // namespace
+
 Assessment Consequence(const Assessment& cause) {
   if (cause.state == State::kFaulty) return {.state = State::kInherited};
   Assessment consequence{.state = cause.state, .reason = cause.reason};
@@ -22,14 +23,11 @@ Assessment Consequence(const Assessment& cause) {
   return consequence;
 }
 
-// Some values pass although they are far off. What is computed from them cannot be held to the usual limit.
 bool IsSound(const Assessment& assessment) {
   const Reason reason = assessment.reason;
   const bool excused = reason == Reason::kCloseCall || reason == Reason::kAfterCloseCall || reason == Reason::kAbsorbed;
   return assessment.state == State::kIdentical || (assessment.state == State::kRounding && !excused);
 }
-
-}  // namespace
 
 Item::Item(const MeasuredRuns& runs, const ValuePair& values)
     : pair(values),
@@ -54,7 +52,7 @@ Ledger::Ledger(const MeasuredRuns& runs, const History& history, Diagnosis& diag
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)) {
   const std::vector<Operator>& ops = runs.target.ops;
-  const bool has_tree = std::any_of(ops.begin(), ops.end(), [](const Operator& op) { return op.parent != kNoIndex; });
+  const bool has_tree = HasModuleTree(runs.target);
   for (size_t index = 0; index < ops.size(); ++index) {
     has_calls_ = has_calls_ || ops[index].kind == OpKind::kCall;
     if (ops[index].parent != kNoIndex) records_[ops[index].parent].encloses = true;
@@ -101,7 +99,13 @@ void Ledger::Record(const Item& item, const Assessment& assessment) {
   }
 }
 
+void Ledger::Follow(const std::optional<Assessment>& spoiled, double input_error, bool finite) {
+  taint_ = spoiled;
+  records_[op_] = {input_error, spoiled, !spoiled, finite, false, records_[op_].blamed};
+}
+
 History Ledger::Close() const {
+  if (runs_.target.has_edges) return {};  // A graph has no state from one run to the next.
   const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
   return {std::max(history_.baseline, expectation_.baseline()), taint_ && !faulty_before ? taint_ : history_.taint};
 }
@@ -164,7 +168,7 @@ Assessment Ledger::Report(const Item& item, Cause cause, double expected, size_t
   for (size_t at = may_be_received ? op_ - std::min(op_, kNear) : op_; at <= op_; ++at) {
     finding.communicates = finding.communicates || natures_.Of(runs_.target.ops[at]).communicates;
   }
-  if (item.value().role == Role::kOutput) {
+  if (item.value().role == Role::kOutput && item.value().op == op_) {
     finding.input_error = record().input_error;
     finding.inputs_inherit = record().spoiled || (taint_ && !record().pristine);
   }

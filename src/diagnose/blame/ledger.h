@@ -44,6 +44,10 @@ class Ledger {
 
   void Enter(size_t op);
   void Record(const Item& item, const Assessment& assessment);
+  // Gives a value that was recorded another assessment.
+  void Revise(const Item& item, const Assessment& assessment) { diagnosis_.values[item.index] = assessment; }
+  // In a graph, replaces what the order of operators suggests by what the edges bring to the value in hand.
+  void Follow(const std::optional<Assessment>& spoiled, double input_error, bool finite);
   History Close() const;
 
   const MeasuredRuns& runs() const { return runs_; }
@@ -104,6 +108,12 @@ class Ledger {
   bool seen_output_ = false;
   bool seen_choice_ = false;
 };
+
+// What a value gets that is computed from one with this assessment.
+Assessment Consequence(const Assessment& cause);
+
+// Some values pass although they are far off. What is computed from them cannot be held to the usual limit.
+bool IsSound(const Assessment& assessment);
 
 // The same state and reason, with this value's own expected error.
 inline Assessment Expecting(Assessment assessment, double expected) {

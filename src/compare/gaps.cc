@@ -1,0 +1,176 @@
+#include "compare/gaps.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "compare/tally.h"
+#include "match/op_type.h"
+
+namespace opdiff {
+namespace {
+
+std::string FirstNames(const Run& run) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min<size_t>(run.ops.size(), 3); ++i) names.emplace_back(run.ops[i].name);
+  return Listed(names);
+}
+
+// The last operators of each side that have a partner.
+struct Reach {
+  uint32_t target = kNoIndex;
+  uint32_t golden = 0;
+  uint32_t target_unpaired = 0;  // The last operators with a tensor that has no partner.
+  uint32_t golden_unpaired = 0;
+};
+
+// By OpKind. A dump of calls alone has not ended early for lacking the other's last modules.
+std::array<bool, 3> KindsInBoth(const MeasuredRuns& runs) {
+  std::array<bool, 3> in_both{};
+  for (const OpPair& op : runs.pairing.ops) {
+    if (op.Whole()) in_both[static_cast<size_t>(op.target->kind)] = true;
+  }
+  return in_both;
+}
+
+Reach ReachOf(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  const std::array<bool, 3> in_both = KindsInBoth(runs);
+  Reach reach;
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!op.Whole() && !in_both[static_cast<size_t>(op.Either().kind)]) continue;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      if (!pair.HasTensor()) continue;
+      const State state = diagnosis.values[runs.pairing.IndexOf(pair)].state;
+      if (state == State::kTargetOnly) reach.target_unpaired = pair.target->op;
+      if (state == State::kGoldenOnly) reach.golden_unpaired = std::max(reach.golden_unpaired, pair.golden->op);
+    }
+    if (op.Whole()) {
+      reach.target = static_cast<uint32_t>(op.target - runs.target.ops.data());
+      reach.golden = std::max(reach.golden, static_cast<uint32_t>(op.golden - runs.golden.ops.data()));
+    }
+  }
+  return reach;
+}
+
+void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  struct Skipped {
+    uint64_t count = 0;
+    size_t first = 0;
+  };
+  std::map<Skip, Skipped> by_reason;
+  for (size_t index = 0; index < diagnosis.values.size(); ++index) {
+    if (diagnosis.values[index].state != State::kNotCompared) continue;
+    const Skip skip = DifferenceOf(runs.pairing, runs.measurements, index).skip;
+    ++by_reason.try_emplace(skip, Skipped{0, index}).first->second.count;
+  }
+  for (const auto& [skip, skipped] : by_reason) {
+    std::string text = SkipReason(runs, skipped.first);
+    if (skip != Skip::kUnreadable) {
+      text = Format("{}: {}: {}", runs.target.origin, runs.target.NameOf(*runs.pairing.values[skipped.first].target),
+                    text);
+    }
+    if (skipped.count > 1) text += Format(" (and {} not compared)", Counted(skipped.count - 1, "more tensor"));
+    result.gaps.push_back(std::move(text));
+  }
+}
+
+// An operator without a partner is vouched for by the paired ones after it. At the end there are none.
+void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer, uint32_t longer_reach,
+                  uint32_t last_unpaired, Result& result) {
+  if (last_unpaired <= longer_reach) return;
+  const auto left = std::span(longer.ops).subspan(longer_reach + 1);
+  result.gaps.push_back(
+      Format("{}: {} {}, but {} goes on with {}, from {}; check that both ran to the end", shorter.origin,
+             shorter_reach + 1 == shorter.ops.size() ? "ends at" : "has no pair after", shorter.ops[shorter_reach].name,
+             longer.origin, Counted(left.size(), "more operator"), left.front().name));
+}
+
+// Nor does anything vouch for a result of the last pair that one side lacks.
+void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& last, Result& result) {
+  for (const ValuePair& pair : runs.pairing.ValuesOf(last)) {
+    const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
+    if (pair.Whole() || ignored || !pair.HasTensor() || pair.Either().role != Role::kOutput ||
+        last.reason >= PairReason::kFused)
+      continue;
+    const Run& has = pair.target != nullptr ? runs.target : runs.golden;
+    const Run& lacks = pair.target != nullptr ? runs.golden : runs.target;
+    return result.gaps.push_back(
+        Format("{}: lacks the last operator's result {}; check that both runs return the same things", lacks.origin,
+               has.NameOf(pair.Either())));
+  }
+}
+
+// Nothing vouches for a saved tensor that has no partner.
+void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  for (const Run* run : {&runs.target, &runs.golden}) {
+    std::vector<std::string> names;
+    for (const ValuePair& pair : runs.pairing.values) {
+      const Value* own = run == &runs.target ? pair.target : pair.golden;
+      const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
+      if (!pair.Whole() && own != nullptr && own->IsTensor() && !ignored) names.push_back(run->NameOf(*own));
+    }
+    if (names.empty()) continue;
+    result.gaps.push_back(Format("{}: has {} that the {} lacks: {}; save the same tensors under the same names",
+                                 run->origin, Counted(names.size(), "tensor"),
+                                 run == &runs.target ? "golden" : "target", Listed(names)));
+  }
+}
+
+// In a graph, a tensor vouches for all that it was computed from.
+void NoteLooseEnds(const MeasuredRuns& runs, const Diagnosis& diagnosis, const Run& run, Result& result) {
+  const bool is_target = &run == &runs.target;
+  std::vector<bool> vouched(run.value_count());
+  for (const ValuePair& pair : runs.pairing.values) {
+    const Value* own = is_target ? pair.target : pair.golden;
+    const bool by_user =
+        diagnosis.values[runs.pairing.IndexOf(pair)].reason == Reason::kByUser ||
+        (pair.target == nullptr && diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored);
+    if (own != nullptr && (pair.Whole() || by_user)) vouched[own->id] = true;
+  }
+  std::vector<std::string> names;
+  for (size_t index = run.ops.size(); index-- > 0;) {
+    const Operator& op = run.ops[index];
+    const bool reached = std::ranges::any_of(
+        op.values, [&](const Value& value) { return value.role == Role::kOutput && vouched[value.id]; });
+    for (const Value& value : op.values) {
+      if (value.producer < value.id && (reached || vouched[value.id])) vouched[value.producer] = true;
+    }
+    const bool computes = FirstTensor(op, Role::kInput) != nullptr && FirstTensor(op, Role::kOutput) != nullptr;
+    if (computes && !reached) names.emplace_back(op.name);
+  }
+  if (names.empty()) return;
+  std::reverse(names.begin(), names.end());
+  result.gaps.push_back(
+      Format("{}: nothing in the {} pairs with {}, nor with anything that follows; check that both are "
+             "the same model, with the same outputs",
+             run.origin, is_target ? "golden" : "target", Listed(names)));
+}
+
+}  // namespace
+
+std::string NothingPairs(const Run& target, const Run& golden) {
+  return Format(
+      "{}: little or nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are "
+      "the same model, dumped at the same level, or map the names to each other with --data-mapping",
+      target.origin, golden.origin, FirstNames(target), FirstNames(golden));
+}
+
+void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  const Reach reach = ReachOf(runs, diagnosis);
+  NoteSkipped(runs, diagnosis, result);
+  if (reach.target == kNoIndex || !SameModel(runs, diagnosis)) {
+    result.gaps.push_back(NothingPairs(runs.target, runs.golden));
+  } else if (KnowsAllEdges(runs.target)) {
+    NoteLooseEnds(runs, diagnosis, runs.target, result);
+    if (KnowsAllEdges(runs.golden)) NoteLooseEnds(runs, diagnosis, runs.golden, result);
+  } else if (runs.target.saved_by_hand || runs.golden.saved_by_hand) {
+    NoteUnpairedTensors(runs, diagnosis, result);
+  } else {
+    NoteMissingResult(runs, diagnosis, runs.pairing.ops[reach.target], result);
+    NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, reach.golden_unpaired, result);
+    NoteEarlyEnd(runs.golden, reach.golden, runs.target, reach.target, reach.target_unpaired, result);
+  }
+}
+
+}  // namespace opdiff
