@@ -1,0 +1,192 @@
+#include "models/om/ais_bench.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <ctime>
+
+#include "base/fail.h"
+#include "base/python.h"
+#include "base/text.h"
+#include "formats/json.h"
+#include "formats/tensor_file.h"
+#include "formats/write_elements.h"
+#include "models/inputs/shape_flags.h"
+#include "models/om/aipp.h"
+#include "models/om/gears.h"
+#include "read/ascend/folder.h"
+
+namespace opdiff {
+namespace {
+
+constexpr std::string_view kUsualOutputBytes = "90000000";
+// <time>/<device>/<model name>/<model id>/<run index>.
+constexpr size_t kTreeDepth = 5;
+
+std::string OutputSizes(const OmModel& model, const std::string& given) {
+  if (model.dynamism == Dynamism::kNone) return "";
+  const auto sizes = given.empty() ? std::vector(model.output_count, kUsualOutputBytes) : SplitTrimmed(given, ',');
+  std::string text;
+  for (const std::string_view size : sizes) {
+    if (ParseCount(size).value_or(0) == 0 || sizes.size() != model.output_count) {
+      Fail("--output_size: '{}' does not suit {}, which has {}; give a positive count of bytes for each, with commas",
+           Printable(given, 80), model.path.native(), Counted(model.output_count, "output"));
+    }
+    text += Format("{}{}", text.empty() ? "" : ",", size);
+  }
+  return text;
+}
+
+// A name that is not the model's dumps nothing, and fails nothing. Versions differ in which one they go by.
+void WriteAclJson(const OmModel& model, const Path& folder) {
+  std::vector<std::string> names;
+  const auto add = [&](const std::string& name) {
+    if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
+  };
+  add(model.path.stem());
+  add(model.compiled.name);
+  for (const ascend::Graph& graph : model.compiled.graphs) {
+    for (const ascend::GraphOp& op : graph.ops) std::ranges::for_each(op.subgraphs, add);
+  }
+  std::string json = R"({"dump":{"dump_list":[)";
+  for (const std::string& name : names) {
+    json += &name == names.data() ? R"({"model_name":)" : R"(,{"model_name":)";
+    AppendJsonString(json, name);
+    json += '}';
+  }
+  json += R"(],"dump_path":)";
+  AppendJsonString(json, folder.native());
+  OutputFile file(folder / "acl.json");
+  file.Write(json + R"(,"dump_mode":"all","dump_op_switch":"off"}})" + '\n');
+  file.Commit();
+}
+
+std::string TimeName() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  char text[32];
+  return {text, std::strftime(text, sizeof(text), "%Y_%m_%d-%H_%M_%S", &local)};
+}
+
+// Empty if CANN is in none of its usual places.
+Path FindCann() {
+  const char* chosen = std::getenv("ASCEND_TOOLKIT_HOME");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+  for (const char* folder : {chosen, "/usr/local/Ascend/ascend-toolkit/latest", "/usr/local/Ascend/cann"}) {
+    if (folder != nullptr && IsFolder(folder)) return folder;
+  }
+  return {};
+}
+
+[[noreturn]] void FailRunner(const OmModel& model, const Path& python, const std::string& ending,
+                             const std::string& words) {
+  const auto lacks = [&](std::string_view module) {
+    return Contains(words, Format("No module named {}", module)) ||
+           Contains(words, Format("No module named '{}", module));
+  };
+  const Path cann = FindCann();
+  const std::string get_cann =
+      "install Huawei's CANN toolkit on a machine with an Ascend device, and source its set_env.sh";
+  if (lacks("ais_bench") || lacks("aclruntime")) {
+    Fail(
+        "{}: running it needs {}, which {} lacks; {}install the aclruntime and ais_bench wheels of Huawei's "
+        "Ascend/tools, "
+        "or set OPDIFF_PYTHON to a Python that has them",
+        model.path.native(), lacks("ais_bench") ? "ais_bench" : "aclruntime", python.native(),
+        cann.empty() ? get_cann + "; then " : "");
+  }
+  if (Contains(words, "libascend") && Contains(words, "cannot open shared object")) {
+    Fail("{}: running it needs CANN's libraries, which ais_bench did not find; {}", model.path.native(),
+         cann.empty() ? get_cann : Format("source the set_env.sh of the CANN in {}", cann.native()));
+  }
+  Fail("{}: ais_bench {}{}; check that the device is free, and that the model was built for its chip",
+       model.path.native(), ending, words.empty() ? "" : Format(", after saying \"{}\"", words));
+}
+
+void FindLeaves(const Path& folder, size_t depth, std::vector<Path>& leaves) {
+  if (ascend::RecogniseDumpFolder(folder) == ascend::DumpKind::kDevice) leaves.push_back(folder);
+  if (depth == kTreeDepth) return;
+  for (const Path& path : ListFolder(folder)) {
+    if (IsFolder(path)) FindLeaves(path, depth + 1, leaves);
+  }
+}
+
+// The runner names them after the first input's file. Each gets its raw form beside it.
+std::vector<Path> NameOutputs(const OmModel& model, const Path& folder) {
+  const std::vector<Path> files = IsFolder(folder) ? ListFolder(folder) : std::vector<Path>();
+  std::vector<Path> outputs;
+  for (size_t i = 0; i < model.output_count; ++i) {
+    const std::string suffix = Format("_{}.npy", i);
+    const auto found = std::ranges::find_if(files, [&](const Path& file) { return file.native().ends_with(suffix); });
+    std::error_code error;
+    outputs.push_back(folder / ("output" + suffix));
+    if (found != files.end()) std::filesystem::rename(*found, outputs.back(), error);
+    if (found == files.end() || error) {
+      Fail("{}: ais_bench ended without writing output {}; check that there is room in {}", model.path.native(), i,
+           folder.native());
+    }
+    OutputFile raw(Path(outputs.back()).replace_extension(".bin"));
+    for (const NamedTensor& array : ReadTensorFile(outputs.back()).tensors) WriteElements(*array.tensor, raw);
+    raw.Commit();
+  }
+  return outputs;
+}
+
+}  // namespace
+
+AisBench::AisBench(const OmModel& model, const ModelOptions& options)
+    : model_(model), device_(options.device.value_or(0)), output_sizes_(OutputSizes(model, options.output_size)) {}
+
+std::vector<std::string> AisBench::ShapeWords(const Sample& sample) const {
+  std::vector<Shape> shapes;
+  for (const Feed& feed : sample.feeds) shapes.push_back(ShapeOfInput(model_, shapes.size(), feed.tensor->shape()));
+  return ShapeArguments(model_, shapes);
+}
+
+void AisBench::Check(const Sample& sample) const { ShapeWords(sample); }
+
+OmRun AisBench::Run(const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const {
+  using std::filesystem::absolute;
+  const Path python = absolute(FindPython("running " + model_.path.native(), "ais_bench"));
+  const Path root = absolute(folder).lexically_normal();
+  WriteAclJson(model_, root);
+  const std::string results = TimeName();
+  std::vector<std::string> command = {python, "-B", "-m", "ais_bench", "--model", absolute(model_.path)};
+  // Relative, since a comma in the name of a folder above would part the list.
+  std::string files;
+  for (const Path& input : inputs) {
+    files += (files.empty() ? "" : ",") + absolute(input).lexically_normal().lexically_relative(root).native();
+  }
+  if (!files.empty()) command.insert(command.end(), {"--input", files});
+  // A warm-up is a whole inference, and would be dumped too.
+  command.insert(command.end(), {"--device", std::to_string(device_), "--output", root, "--output_dirname", results,
+                                 "--outfmt", "NPY", "--warmup_count", "0", "--acl_json_path", root / "acl.json"});
+  for (std::string& word : ShapeWords(sample)) command.push_back(std::move(word));
+  if (!output_sizes_.empty()) command.insert(command.end(), {"--outputSize", output_sizes_});
+
+  // CANN leaves logs and reports in its working folder.
+  Process runner(command, root);
+  if (const std::string ending = runner.Wait(); !ending.empty()) FailRunner(model_, python, ending, runner.LastWords());
+  OmRun run{.dumps = folder};
+  FindLeaves(folder, 0, run.leaves);
+  if (run.leaves.empty()) {
+    Fail(
+        "{}: ais_bench ran it, but dumped no operator; check that there is room in {}, and see CANN's log for a "
+        "warning about the dump's model_name",
+        model_.path.native(), folder.native());
+  }
+  run.outputs = NameOutputs(model_, folder / results);
+  return run;
+}
+
+std::vector<Path> WriteInputs(const Sample& sample, const Path& folder) {
+  std::vector<Path> files;
+  for (const Feed& feed : sample.feeds) {
+    OutputFile file(folder / Format("input_{}.bin", files.size()));
+    WriteElements(*feed.tensor, file);
+    file.Commit();
+    files.push_back(file.path());
+  }
+  return files;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/om/model.h"
+
+namespace opdiff {
+
+// What one inference left.
+struct OmRun {
+  Path dumps;                 // The root of the dump tree.
+  std::vector<Path> leaves;   // Its folders that hold dumps.
+  std::vector<Path> outputs;  // output_<i>.npy, by number.
+};
+
+// Runs a compiled model on an Ascend device through Huawei's ais_bench, with every operator dumped.
+class AisBench {
+ public:
+  // The model must outlive it. Throws Error if --output_size does not suit the model.
+  AisBench(const OmModel& model, const ModelOptions& options);
+
+  // Throws Error unless the model was built for the sample's shapes.
+  void Check(const Sample& sample) const;
+
+  // `inputs` hold the sample. Writes only in `folder`. Throws Error with the remedy, or with the runner's last words.
+  OmRun Run(const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const;
+
+ private:
+  std::vector<std::string> ShapeWords(const Sample& sample) const;
+
+  const OmModel& model_;
+  int device_;
+  std::string output_sizes_;  // Empty for a static model.
+};
+
+// Writes input_<i>.bin for each feed.
+std::vector<Path> WriteInputs(const Sample& sample, const Path& folder);
+
+}  // namespace opdiff

@@ -1,0 +1,145 @@
+#include "models/om/gears.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "models/inputs/meaning.h"
+#include "models/inputs/shape_flags.h"
+
+namespace opdiff {
+namespace {
+
+// atc takes both --flag=value and --flag value. Empty if the flag is absent.
+std::string AtcValue(const OmModel& model, std::string_view flag) {
+  const std::string command = Format(" {}", model.compiled.attributes.Text("atc_cmdline"));
+  size_t start = command.find(Format(" {}=", flag));
+  if (start == std::string::npos) start = command.find(Format(" {} ", flag));
+  if (start == std::string::npos) return "";
+  start += flag.size() + 2;
+  if (command.compare(start, 2, "--") == 0) return "";
+  std::string value = command.substr(start, command.find(" --", start) - start);
+  std::erase_if(value, [](char c) { return Contains("\"'[] ", {&c, 1}); });
+  return value;
+}
+
+[[noreturn]] void FailCommand(const OmModel& model, std::string_view text) {
+  Fail("{}: the atc command that it records has '{}', which does not fit its inputs, {}; build it again",
+       model.path.native(), Printable(text, 80), Describe(model.inputs));
+}
+
+// One "name:-1,3,8~16" of atc's shapes, which replaces the input's: the graph has that of the largest gear.
+void OpenAxes(std::string_view entry, size_t place, OmModel& model) {
+  std::vector<InputSpec>& specs = model.inputs.specs;
+  const size_t colon = entry.rfind(':');
+  if (colon != std::string_view::npos) {
+    place = std::ranges::find(specs, entry.substr(0, colon), &InputSpec::name) - specs.begin();
+  }
+  if (place >= specs.size()) FailCommand(model, entry);
+  if (std::ranges::count(model.open_axes, place, &OpenAxis::input) > 0) FailCommand(model, entry);
+  InputSpec& spec = specs[place];
+  const std::string_view sizes = entry.substr(colon + 1);
+  spec.any_rank = sizes == "-2";
+  spec.axes.clear();
+  for (const std::string_view size : SplitTrimmed(spec.any_rank ? "" : sizes, ',')) {
+    spec.axes.push_back({.size = ParseCount(size).value_or(-1)});
+    if (spec.axes.back().size >= 0) continue;
+    OpenAxis open{.input = place, .axis = spec.axes.size() - 1};
+    if (size != "-1") {
+      const auto ends = SplitTrimmed(size, '~');
+      if (ends.size() != 2 || !ParseCount(ends[0])) FailCommand(model, entry);
+      open.least = *ParseCount(ends[0]);
+      open.most = ParseCount(ends[1]).value_or(INT64_MAX);
+      spec.axes.back().usual = std::max<int64_t>(open.least, 1);
+    }
+    model.open_axes.push_back(open);
+  }
+}
+
+// A gear of one or two sizes serves every input.
+int64_t SizeInGear(const Shape& gear, size_t open_axis) { return gear[open_axis % gear.size()]; }
+
+void ParseGears(std::string_view text, OmModel& model) {
+  const size_t open = model.open_axes.size();
+  const size_t length = model.dynamism == Dynamism::kBatch ? 1 : model.dynamism == Dynamism::kImageSize ? 2 : open;
+  for (const std::string_view piece : SplitTrimmed(text, model.dynamism == Dynamism::kBatch ? ',' : ';')) {
+    if (piece.empty()) continue;
+    Shape& gear = model.gears.emplace_back();
+    for (const std::string_view size : SplitTrimmed(piece, ',')) gear.push_back(ParseCount(size).value_or(-1));
+    if (gear.size() != length || std::ranges::count(gear, -1) > 0) FailCommand(model, text);
+  }
+  if (model.gears.empty() || open == 0) FailCommand(model, text);
+  for (size_t i = 0; i < open; ++i) {
+    InputAxis& axis = model.inputs.specs[model.open_axes[i].input].axes[model.open_axes[i].axis];
+    axis.usual = SizeInGear(model.gears[0], i);
+    if (model.dynamism == Dynamism::kBatch) axis.symbol = "batch";
+    if (model.dynamism == Dynamism::kImageSize) axis.symbol = i % 2 == 0 ? "height" : "width";
+    if (model.dynamism != Dynamism::kDims) continue;
+    // Axes that are equal in every gear are tied.
+    size_t first = 0;
+    while (!std::ranges::all_of(model.gears, [&](const Shape& gear) { return gear[first] == gear[i]; })) ++first;
+    axis.symbol = Format("dim{}", first);
+  }
+}
+
+std::string Commas(const Shape& sizes) { return ShapesText({{"", sizes}}).substr(1); }
+
+const Shape& FindGear(const OmModel& model, const Shape& sizes, const std::string& shapes) {
+  std::vector<std::string> listed;
+  for (const Shape& gear : model.gears) {
+    size_t same = 0;
+    while (same < sizes.size() && sizes[same] == SizeInGear(gear, same)) ++same;
+    if (same == sizes.size()) return gear;
+    listed.push_back(gear.size() == 1 ? Commas(gear) : ShapeText(gear));
+  }
+  const std::string_view kind = model.dynamism == Dynamism::kBatch       ? "batch sizes"
+                                : model.dynamism == Dynamism::kImageSize ? "image sizes"
+                                                                         : "open sizes";
+  Fail("{}: was built only for the {} {}, and '{}' is none of them; its inputs are {}", model.path.native(), kind,
+       Listed(listed, 20), Printable(shapes, 200), Describe(model.inputs));
+}
+
+}  // namespace
+
+void ReadGears(OmModel& model) {
+  std::string shapes = AtcValue(model, "--input_shape_range");
+  if (shapes.empty()) shapes = AtcValue(model, "--input_shape");
+  size_t place = 0;
+  for (const std::string_view entry : SplitTrimmed(shapes, ';')) {
+    if (Contains(entry.substr(entry.rfind(':') + 1), "-") || Contains(entry, "~")) OpenAxes(entry, place, model);
+    ++place;
+  }
+  constexpr std::pair<std::string_view, Dynamism> kFlags[] = {{"--dynamic_batch_size", Dynamism::kBatch},
+                                                              {"--dynamic_dims", Dynamism::kDims},
+                                                              {"--dynamic_image_size", Dynamism::kImageSize}};
+  for (const auto& [flag, dynamism] : kFlags) {
+    const std::string gears = AtcValue(model, flag);
+    if (gears.empty()) continue;
+    model.dynamism = dynamism;
+    return ParseGears(gears, model);
+  }
+  const auto is_fixed = [](const InputSpec& spec) { return FixedShape(spec).has_value(); };
+  if (!std::ranges::all_of(model.inputs.specs, is_fixed)) model.dynamism = Dynamism::kShape;
+}
+
+std::vector<std::string> ShapeArguments(const OmModel& model, const std::vector<Shape>& shapes) {
+  if (model.dynamism == Dynamism::kNone) return {};
+  NamedShapes named;
+  for (size_t input = 0; input < shapes.size(); ++input)
+    named.push_back({model.inputs.specs[input].name, shapes[input]});
+  const std::string text = ShapesText(named);
+  Shape sizes;
+  for (const auto& [input, axis, least, most] : model.open_axes) {
+    sizes.push_back(shapes[input][axis]);
+    if (sizes.back() >= least && sizes.back() <= most) continue;
+    Fail("{}: was built for sizes from {}{} on axis {} of input {}, not for {}; give a shape in that range",
+         model.path.native(), least, most == INT64_MAX ? " up" : Format(" to {}", most), axis,
+         Printable(named[input].name, 80), sizes.back());
+  }
+  if (model.dynamism == Dynamism::kShape) return {"--dymShape", text};
+  const Shape& gear = FindGear(model, sizes, text);
+  if (model.dynamism == Dynamism::kDims) return {"--dymDims", text};
+  return {model.dynamism == Dynamism::kBatch ? "--dymBatch" : "--dymHW", Commas(gear)};
+}
+
+}  // namespace opdiff
