@@ -28,6 +28,7 @@ struct Case {
   DType target;
   DType golden;
   Fill fill = Fill::kOrdinary;
+  bool extras = false;
 };
 
 // The stored bits of a number, cut rather than rounded. Only the widest dtypes take NaN and masks here.
@@ -77,7 +78,11 @@ void BM_Measure(benchmark::State& state, const Kernel* kernel, Case pair) {
   const int64_t elements = state.range(0);
   const TensorPtr target = MakeMemoryTensor(pair.target, {elements}, MakeBytes(pair.target, elements, pair.fill, 1));
   const TensorPtr golden = MakeMemoryTensor(pair.golden, {elements}, MakeBytes(pair.golden, elements, pair.fill, 2));
-  const MeasureOptions options{.skip_masks = pair.fill == Fill::kHalfMasked, .kernel = kernel};
+  const MeasureOptions options{.skip_masks = pair.fill == Fill::kHalfMasked,
+                               .error_sums = pair.extras,
+                               .moments = pair.extras,
+                               .divergence = pair.extras,
+                               .kernel = kernel};
   WorkerPool pool(1);
   for ([[maybe_unused]] auto _ : state) benchmark::DoNotOptimize(Measure(*target, *golden, options, pool));
   Report(state, target->size_bytes() + golden->size_bytes());
@@ -114,11 +119,13 @@ BENCHMARK(BM_PlainRead)->Name("plain_read")->Apply(AtBothSizes);
       {kComplex64, kComplex64},
       {kFloat32, kFloat32, Fill::kNan},
       {kFloat32, kFloat32, Fill::kHalfMasked},
+      {kFloat16, kFloat32, Fill::kOrdinary, true},
   };
   for (const Kernel& kernel : SupportedKernels()) {
     for (const Case& pair : kCases) {
       const char* const suffix = pair.fill == Fill::kNan ? ",nan" : pair.fill == Fill::kHalfMasked ? ",masks" : "";
-      const std::string name = Format("{}/{},{}{}", kernel.name, Name(pair.target), Name(pair.golden), suffix);
+      const std::string name = Format("{}/{},{}{}{}", kernel.name, Name(pair.target), Name(pair.golden), suffix,
+                                      pair.extras ? ",extras" : "");
       benchmark::RegisterBenchmark(name.c_str(), BM_Measure, &kernel, pair)->Apply(AtBothSizes);
     }
   }

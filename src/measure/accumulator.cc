@@ -1,82 +1,17 @@
 #include "measure/accumulator.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <numeric>
 #include <span>
 #include <type_traits>
 
 #include "measure/careful.h"
-#include "tensor/decode.h"
 
 namespace opdiff {
 namespace {
 
-static_assert(kBatchElements % kKernelStep == 0);
-
 // Above this, what a float64 sum of squares lost to underflow is far below its rounding.
 constexpr double kLeastSafeSquares = 1e-280;
-
-bool IsNarrowFloat(DType dtype) { return IsFloat(dtype) && SizeOf(dtype) <= sizeof(float); }
-
-size_t Padded(size_t count) { return (count + kKernelStep - 1) / kKernelStep * kKernelStep; }
-
-using Float8Table = std::array<float, 256>;
-
-const Float8Table& Float8Values(DType dtype) {
-  static const auto kTables = [] {
-    std::array<uint8_t, 256> codes{};
-    std::iota(codes.begin(), codes.end(), 0);
-    std::array<Float8Table, kDTypeCount> tables{};
-    for (size_t i = 0; i < kDTypeCount; ++i) {
-      const auto each = static_cast<DType>(i);
-      if (IsFloat(each) && SizeOf(each) == 1) {
-        Decode(each, std::as_bytes(std::span(codes)).data(), codes.size(), tables[i].data());
-      }
-    }
-    return tables;
-  }();
-  return kTables[static_cast<size_t>(dtype)];
-}
-
-// These return the values, which are in `scratch` unless they are stored in the type that is asked for.
-float* Widen(const Kernel& kernel, DType dtype, std::byte* stored, size_t count, float* scratch) {
-  if (dtype == DType::kFloat32) return reinterpret_cast<float*>(stored);
-  if (dtype == DType::kFloat16) {
-    kernel.widen_float16(stored, count, scratch);
-  } else if (dtype == DType::kBFloat16) {
-    kernel.widen_bfloat16(stored, count, scratch);
-  } else {
-    const Float8Table& values = Float8Values(dtype);
-#pragma GCC unroll 8
-    for (size_t i = 0; i < count; ++i) scratch[i] = values[std::to_integer<size_t>(stored[i])];
-  }
-  return scratch;
-}
-
-double* Widen(const Kernel& kernel, DType dtype, std::byte* stored, size_t count, double* scratch) {
-  if (dtype == DType::kFloat64) return reinterpret_cast<double*>(stored);
-  if (IsNarrowFloat(dtype)) {
-    alignas(64) std::array<float, kBatchElements> narrow;
-    kernel.widen_float32(Widen(kernel, dtype, stored, count, narrow.data()), count, scratch);
-  } else {
-    kernel.widen_integers(dtype, stored, count, scratch);
-  }
-  return scratch;
-}
-
-// One side of a batch as a kernel takes it.
-template <typename Real>
-struct Side {
-  Side(const Kernel& kernel, DType dtype, std::byte* stored, size_t count) {
-    values = Widen(kernel, dtype, stored, Padded(count), scratch.data());
-    std::fill(values + count, values + Padded(count), Real{0});
-  }
-
-  alignas(64) std::array<Real, kBatchElements> scratch;
-  Real* values;
-};
 
 bool IsFinite(const Sums<double>& sums) {
   return std::isfinite(sums.target_squares + sums.golden_squares + sums.difference_squares + sums.dot);

@@ -2,14 +2,12 @@
 
 #include <cstddef>
 
+#include "measure/batch.h"
 #include "measure/kernel.h"
 #include "measure/sums.h"
 #include "tensor/dtype.h"
 
 namespace opdiff {
-
-// The elements that are summed in float64 before they join the totals, and redone if they need another path.
-inline constexpr size_t kBatchElements = 4096;
 
 // Adds stored elements to totals, taking each batch along the fastest path that is right for its values.
 class Accumulator {

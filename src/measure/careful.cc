@@ -65,6 +65,7 @@ void AddFinite(const Number& t, const Number& g, Sums<long double>& sums) {
   sums.dot += t.real * g.real + t.imaginary * g.imaginary;
   sums.target_squares += t.Square();
   sums.golden_squares += g.Square();
+  sums.magnitudes.Add({t.Modulus(), g.Modulus()});
   if (t == g) return;
   const Number difference{t.real - g.real, t.imaginary - g.imaginary};
   const double absolute_error = difference.Modulus();
@@ -81,6 +82,28 @@ void AddNonfinite(const Number& t, const Number& g, Scrubbed& scrubbed) {
   scrubbed.target_nonfinite += t.IsFinite() ? 0 : 1;
   scrubbed.golden_nonfinite += g.IsFinite() ? 0 : 1;
   scrubbed.nonfinite_mismatches += NonfiniteAlike(t, g) ? 0 : 1;
+  scrubbed.magnitudes.Add({t.IsFinite() ? t.Modulus() : 0, g.IsFinite() ? g.Modulus() : 0});
+}
+
+ErrorSums<long double> ErrorsOf(const Number& t, const Number& g) {
+  const long double absolute = std::sqrt(Number{t.real - g.real, t.imaginary - g.imaginary}.Square());
+  const long double divisor = std::sqrt(g.Square());
+  if (!(divisor > kLeastDivisor)) return {absolute, 0, 0};
+  const long double ratio = t.IsFinite() && std::isinf(divisor) ? 1 : absolute / divisor;
+  return {absolute, ratio, static_cast<double>(ratio)};
+}
+
+Spread SpreadOf(const Chunk& chunk, size_t count) {
+  const auto first = static_cast<double>(chunk[0].real);
+  OffsetSums<long double> sums{.origin = OriginOf(chunk[0].real), .least = first, .greatest = first};
+  for (size_t i = 0; i < count; ++i) {
+    const long double offset = chunk[i].real - sums.origin;
+    sums.sum += offset;
+    sums.squares += offset * offset;
+    sums.least = std::min(sums.least, static_cast<double>(chunk[i].real));
+    sums.greatest = std::max(sums.greatest, static_cast<double>(chunk[i].real));
+  }
+  return {sums, count};
 }
 
 }  // namespace
@@ -103,6 +126,20 @@ Totals MeasureCarefully(DType target_dtype, const std::byte* target, DType golde
         AddNonfinite(t, g, totals.scrubbed);
       }
     }
+  }
+  return totals;
+}
+
+ExtraTotals MeasureExtrasCarefully(DType target_dtype, const std::byte* target, DType golden_dtype,
+                                   const std::byte* golden, size_t count) {
+  ExtraTotals totals;
+  for (size_t first = 0; first < count; first += kChunkElements) {
+    const size_t size = std::min(kChunkElements, count - first);
+    const Chunk target_chunk(target_dtype, target, first, size);
+    const Chunk golden_chunk(golden_dtype, golden, first, size);
+    for (size_t i = 0; i < size; ++i) totals.errors.Add(ErrorsOf(target_chunk[i], golden_chunk[i]));
+    totals.target.Add(SpreadOf(target_chunk, size));
+    totals.golden.Add(SpreadOf(golden_chunk, size));
   }
   return totals;
 }

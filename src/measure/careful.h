@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "measure/extra_sums.h"
 #include "measure/sums.h"
 #include "tensor/dtype.h"
 
@@ -11,5 +12,8 @@ namespace opdiff {
 // beyond 2^53, and values whose squares overflow or underflow. Relative errors are in float64.
 Totals MeasureCarefully(DType target_dtype, const std::byte* target, DType golden_dtype, const std::byte* golden,
                         size_t count, bool skip_masks);
+
+ExtraTotals MeasureExtrasCarefully(DType target_dtype, const std::byte* target, DType golden_dtype,
+                                   const std::byte* golden, size_t count);
 
 }  // namespace opdiff

@@ -17,14 +17,12 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "measure/extra_loops-inl.h"
+#include "measure/lanes-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <typename Real>
-using Tag = hn::CappedTag<Real, kKernelStep>;
 
 // Counts true lanes without leaving the vector registers.
 template <typename Real>
@@ -44,16 +42,6 @@ class Counter {
   hn::Vec<Integers> lanes_;
 };
 
-template <typename Real>
-HWY_INLINE hn::Vec<Tag<double>> LoadAsDouble(const Real* values) {
-  const Tag<double> wide;
-  if constexpr (std::is_same_v<Real, double>) {
-    return hn::LoadU(wide, values);
-  } else {
-    return hn::PromoteTo(wide, hn::LoadU(hn::Rebind<float, Tag<double>>(), values));
-  }
-}
-
 // Sums are float64 whatever the input: in float32, squares of gradients near 1e-25 vanish and those near 1e19 overflow.
 template <typename Real>
 Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
@@ -70,6 +58,8 @@ Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
   auto difference_squares = hn::Zero(wide);
   auto max_absolute = hn::Zero(wide);
   auto max_relative = hn::Zero(tag);
+  auto target_magnitude = hn::Zero(tag);
+  auto golden_magnitude = hn::Zero(tag);
   Counter<Real> equal;
   Counter<Real> within_thousandth;
   Counter<Real> within_five_thousandths;
@@ -81,6 +71,8 @@ Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
     const auto divisor = hn::Add(g, shift);
     const auto relative = hn::Abs(hn::Div(hn::Sub(hn::Add(t, shift), divisor), divisor));
     max_relative = hn::Max(max_relative, relative);
+    target_magnitude = hn::Max(target_magnitude, hn::Abs(t));
+    golden_magnitude = hn::Max(golden_magnitude, hn::Abs(g));
     equal.Add(hn::Eq(t, g));
     within_thousandth.Add(hn::Lt(relative, thousandth));
     within_five_thousandths.Add(hn::Lt(relative, five_thousandths));
@@ -98,15 +90,16 @@ Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
     }
   }
   return {
-      .dot = hn::GetLane(hn::SumOfLanes(wide, dot)),
-      .target_squares = hn::GetLane(hn::SumOfLanes(wide, target_squares)),
-      .golden_squares = hn::GetLane(hn::SumOfLanes(wide, golden_squares)),
-      .difference_squares = hn::GetLane(hn::SumOfLanes(wide, difference_squares)),
-      .max_absolute_error = hn::GetLane(hn::MaxOfLanes(wide, max_absolute)),
-      .max_relative_error = hn::GetLane(hn::MaxOfLanes(tag, max_relative)),
+      .dot = SumOf(dot),
+      .target_squares = SumOf(target_squares),
+      .golden_squares = SumOf(golden_squares),
+      .difference_squares = SumOf(difference_squares),
+      .max_absolute_error = Largest<double>(max_absolute),
+      .max_relative_error = Largest<Real>(max_relative),
       .differing = count - equal.Total(),
       .beyond_thousandth = count - within_thousandth.Total(),
       .beyond_five_thousandths = count - within_five_thousandths.Total(),
+      .magnitudes = {Largest<Real>(target_magnitude), Largest<Real>(golden_magnitude)},
   };
 }
 
@@ -129,6 +122,8 @@ Scrubbed Scrub(const Real* target, const Real* golden, size_t count, bool skip_m
   Counter<Real> golden_fine;
   Counter<Real> mismatches;
   Counter<Real> masks;
+  auto target_magnitude = hn::Zero(tag);
+  auto golden_magnitude = hn::Zero(tag);
 
   for (size_t i = 0; i < count; i += hn::Lanes(tag)) {
     const auto t = hn::LoadU(tag, target + i);
@@ -143,6 +138,8 @@ Scrubbed Scrub(const Real* target, const Real* golden, size_t count, bool skip_m
     golden_fine.Add(g_fine);
     mismatches.Add(hn::AndNot(hn::Or(both_fine, hn::Eq(t, g)), not_both_nan));
     masks.Add(masked);
+    target_magnitude = hn::Max(target_magnitude, hn::IfThenElseZero(hn::AndNot(masked, t_fine), hn::Abs(t)));
+    golden_magnitude = hn::Max(golden_magnitude, hn::IfThenElseZero(hn::AndNot(masked, g_fine), hn::Abs(g)));
     const auto kept = hn::AndNot(masked, both_fine);
     hn::StoreU(hn::IfThenElseZero(kept, t), tag, target_out + i);
     hn::StoreU(hn::IfThenElseZero(kept, g), tag, golden_out + i);
@@ -152,6 +149,7 @@ Scrubbed Scrub(const Real* target, const Real* golden, size_t count, bool skip_m
       .golden_nonfinite = count - golden_fine.Total(),
       .nonfinite_mismatches = mismatches.Total(),
       .masked = masks.Total(),
+      .magnitudes = {Largest<Real>(target_magnitude), Largest<Real>(golden_magnitude)},
   };
 }
 
@@ -223,13 +221,16 @@ void WidenIntegers(DType dtype, const std::byte* stored, size_t count, double* o
   }
 }
 
+template <typename Real>
+constexpr KernelLoops<Real> kLoops = {Sum<Real>, Scrub<Real>, SumErrors<Real>, SumSpreads<Real>, SumDivergence<Real>};
+
 constexpr Kernel kKernel = {
     .name = HWY_TARGET == HWY_AVX3   ? "AVX-512"
             : HWY_TARGET == HWY_AVX2 ? "AVX2"
             : HWY_TARGET == HWY_NEON ? "NEON"
                                      : "baseline",
-    .float32 = {Sum<float>, Scrub<float>},
-    .float64 = {Sum<double>, Scrub<double>},
+    .float32 = kLoops<float>,
+    .float64 = kLoops<double>,
     .widen_float16 = WidenFloat16,
     .widen_bfloat16 = WidenBFloat16,
     .widen_float32 = WidenFloat32,

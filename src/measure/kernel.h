@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "measure/extra_sums.h"
 #include "measure/sums.h"
 #include "tensor/dtype.h"
 
@@ -22,6 +24,14 @@ struct KernelLoops {
   // Copies both sides, with zeros at non-finite and masked places. It may work in place.
   Scrubbed (*scrub)(const Real* target, const Real* golden, size_t count, bool skip_masks, Real* target_out,
                     Real* golden_out);
+
+  // NaN and infinity spread into the sums of these, and leave their extremes meaningless.
+  ErrorSums<double> (*errors)(const Real* target, const Real* golden, size_t count);
+  // Pad each side with its first element.
+  std::array<OffsetSums<double>, 2> (*spreads)(const Real* target, const Real* golden, size_t count);
+  // For finite elements. Pad each side with its least, which adds kLeastWeight to each weight and nothing to the logs.
+  DivergenceSums<double> (*divergence)(const Real* target, const Real* golden, size_t count, UnitScale target_scale,
+                                       UnitScale golden_scale);
 };
 
 // The vector loops, compiled for one instruction set.

@@ -1,11 +1,13 @@
 #include "measure/measure.h"
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
 #include "measure/accumulator.h"
+#include "measure/extra_accumulator.h"
 #include "measure/kernel.h"
 
 namespace opdiff {
@@ -49,40 +51,140 @@ class BlockBuffer {
   std::vector<Line> lines_;
 };
 
-struct Pass {
-  const Tensor& target;
-  const Tensor& golden;
-  const MeasureOptions& options;
-  Progress* progress;
+struct FirstTotals {
+  Totals totals;
+  ExtraTotals extra;
 
-  bool Has(Access access) const { return target.access() == access || golden.access() == access; }
+  void Add(const FirstTotals& other) {
+    totals.Add(other.totals);
+    extra.Add(other.extra);
+  }
+};
+
+class Measurer {
+ public:
+  Measurer(const Tensor& target, const Tensor& golden, const MeasureOptions& options, WorkerPool& pool,
+           Progress* progress)
+      : target_(target),
+        golden_(golden),
+        options_(options),
+        kernel_(options.kernel != nullptr ? *options.kernel : SupportedKernels().front()),
+        pool_(pool),
+        progress_(progress),
+        elements_(std::min(target.elements(), options.max_elements)) {}
+
+  Metrics Run() {
+    // The divergence needs a second pass. A pair of one segment is kept for it, and so read and untiled once.
+    if (options_.divergence && elements_ <= kSegmentElements) kept_.emplace(WholeBatches() * PlaceBytes());
+    const auto [totals, extra] = SumSegments<FirstTotals>([this](uint64_t segment) { return FirstPass(segment); });
+    Metrics metrics = totals.ToMetrics(elements_);
+    if (HasExtras()) metrics.extra = std::make_shared<ExtraMetrics>(Extras(extra));
+    if (progress_ != nullptr) progress_->bytes_done += (target_.elements() - elements_) * PlaceBytes();
+    return metrics;
+  }
+
+ private:
+  bool HasExtras() const { return options_.error_sums || options_.moments || options_.divergence; }
+  bool Has(Access access) const { return target_.access() == access || golden_.access() == access; }
+  size_t PlaceBytes() const { return SizeOf(target_.dtype()) + SizeOf(golden_.dtype()); }
+
+  // The elements of the longest segment, rounded up.
+  size_t WholeBatches() const {
+    return (std::min(elements_, kSegmentElements) + kBatchElements - 1) / kBatchElements * kBatchElements;
+  }
 
   // A whole number of batches.
   size_t BlockElements() const {
     const size_t block_bytes = Has(Access::kScattered) ? kScatteredBlockBytes : kBlockBytes;
-    const uint64_t batches = (std::min(target.elements(), kSegmentElements) + kBatchElements - 1) / kBatchElements;
-    return std::min<uint64_t>(block_bytes / std::max(SizeOf(target.dtype()), SizeOf(golden.dtype())),
-                              batches * kBatchElements);
+    return std::min(block_bytes / std::max(SizeOf(target_.dtype()), SizeOf(golden_.dtype())), WholeBatches());
   }
 
-  Totals MeasureSegment(uint64_t segment) const {
+  // Calls visit(target, golden, count) for each block of a segment.
+  template <typename Visit>
+  void ForEachBlock(uint64_t segment, bool again, const Visit& visit) {
     const size_t block_elements = BlockElements();
-    const size_t place_bytes = SizeOf(target.dtype()) + SizeOf(golden.dtype());
-    BlockBuffer buffer(block_elements * place_bytes);
-    std::byte* const target_block = buffer.data();
-    std::byte* const golden_block = target_block + block_elements * SizeOf(target.dtype());
-    Accumulator accumulator(options.kernel != nullptr ? *options.kernel : SupportedKernels().front(), target.dtype(),
-                            golden.dtype(), options.skip_masks);
-    const uint64_t end = std::min(target.elements(), (segment + 1) * kSegmentElements);
+    const size_t room = kept_ ? WholeBatches() : block_elements;
+    std::optional<BlockBuffer> own;
+    std::byte* const buffer = kept_ ? kept_->data() : own.emplace(room * PlaceBytes()).data();
+    const uint64_t end = std::min(elements_, (segment + 1) * kSegmentElements);
     for (uint64_t first = segment * kSegmentElements; first < end; first += block_elements) {
       const size_t count = std::min<uint64_t>(block_elements, end - first);
-      target.Read(first, count, target_block);
-      golden.Read(first, count, golden_block);
-      accumulator.Add(target_block, golden_block, count);
-      if (progress != nullptr) progress->bytes_done.fetch_add(count * place_bytes, std::memory_order_relaxed);
+      const size_t place = kept_ ? first : 0;
+      std::byte* const target_block = buffer + place * SizeOf(target_.dtype());
+      std::byte* const golden_block = buffer + room * SizeOf(target_.dtype()) + place * SizeOf(golden_.dtype());
+      if (!(again && kept_)) {
+        target_.Read(first, count, target_block);
+        golden_.Read(first, count, golden_block);
+      }
+      visit(target_block, golden_block, count);
     }
-    return accumulator.totals();
   }
+
+  template <typename Total, typename OfSegment>
+  Total SumSegments(const OfSegment& of_segment) {
+    const uint64_t segments = (elements_ + kSegmentElements - 1) / kSegmentElements;
+    Total total;
+    if (segments <= 1 || Has(Access::kSequential)) {
+      for (uint64_t segment = 0; segment < segments; ++segment) total.Add(of_segment(segment));
+      return total;
+    }
+    for (uint64_t first = 0; first < segments; first += kSegmentsAtOnce) {
+      std::vector<Total> parts(std::min(kSegmentsAtOnce, segments - first));
+      pool_.ForEach(parts.size(), [&](size_t i) { parts[i] = of_segment(first + i); });
+      for (const Total& part : parts) total.Add(part);
+    }
+    return total;
+  }
+
+  FirstTotals FirstPass(uint64_t segment) {
+    Accumulator accumulator(kernel_, target_.dtype(), golden_.dtype(), options_.skip_masks);
+    const ExtraAccumulator extra(kernel_, target_.dtype(), golden_.dtype());
+    ExtraTotals extra_totals;
+    ForEachBlock(segment, false, [&](std::byte* target, std::byte* golden, size_t count) {
+      accumulator.Add(target, golden, count);
+      if (HasExtras()) extra.Add(target, golden, count, options_, extra_totals);
+      if (progress_ != nullptr) progress_->bytes_done.fetch_add(count * PlaceBytes(), std::memory_order_relaxed);
+    });
+    return {accumulator.totals(), extra_totals};
+  }
+
+  double Divergence(const ExtraTotals& first) {
+    if (elements_ == 0) return 0;
+    if (!first.target.IsFinite() || !first.golden.IsFinite()) return std::numeric_limits<double>::quiet_NaN();
+    const ExtraAccumulator extra(kernel_, target_.dtype(), golden_.dtype());
+    const auto of_segment = [&](uint64_t segment) {
+      DivergenceSums<long double> sums;
+      ForEachBlock(segment, true, [&](std::byte* target, std::byte* golden, size_t count) {
+        extra.AddDivergence(target, golden, count, first, sums);
+      });
+      return sums;
+    };
+    return SumSegments<DivergenceSums<long double>>(of_segment).Divergence();
+  }
+
+  ExtraMetrics Extras(const ExtraTotals& totals) {
+    ExtraMetrics extra;
+    if (options_.error_sums) {
+      extra.absolute_error_sum = static_cast<double>(totals.errors.absolute);
+      extra.ratio_error_sum = static_cast<double>(totals.errors.ratio);
+      extra.max_ratio_error = std::isfinite(totals.errors.ratio) ? totals.errors.max_ratio : extra.ratio_error_sum;
+    }
+    if (options_.moments) {
+      extra.target = totals.target.ToMoments();
+      extra.golden = totals.golden.ToMoments();
+    }
+    if (options_.divergence) extra.divergence = Divergence(totals);
+    return extra;
+  }
+
+  const Tensor& target_;
+  const Tensor& golden_;
+  const MeasureOptions& options_;
+  const Kernel& kernel_;
+  WorkerPool& pool_;
+  Progress* progress_;
+  uint64_t elements_;
+  std::optional<BlockBuffer> kept_;
 };
 
 }  // namespace
@@ -90,19 +192,7 @@ struct Pass {
 Metrics Measure(const Tensor& target, const Tensor& golden, const MeasureOptions& options, WorkerPool& pool,
                 Progress* progress) {
   if (target.elements() != golden.elements()) throw std::logic_error("only tensors of equal size can be measured");
-  const Pass pass{target, golden, options, progress};
-  const uint64_t segments = (target.elements() + kSegmentElements - 1) / kSegmentElements;
-  Totals totals;
-  if (segments <= 1 || pass.Has(Access::kSequential)) {
-    for (uint64_t segment = 0; segment < segments; ++segment) totals.Add(pass.MeasureSegment(segment));
-  } else {
-    for (uint64_t first = 0; first < segments; first += kSegmentsAtOnce) {
-      std::vector<Totals> parts(std::min(kSegmentsAtOnce, segments - first));
-      pool.ForEach(parts.size(), [&](size_t i) { parts[i] = pass.MeasureSegment(first + i); });
-      for (const Totals& part : parts) totals.Add(part);
-    }
-  }
-  return totals.ToMetrics(target.elements());
+  return Measurer(target, golden, options, pool, progress).Run();
 }
 
 std::string_view KernelName() { return SupportedKernels().front().name; }

@@ -13,6 +13,7 @@ void Scrubbed::Add(const Scrubbed& other) {
   golden_nonfinite += other.golden_nonfinite;
   nonfinite_mismatches += other.nonfinite_mismatches;
   masked += other.masked;
+  magnitudes.Add(other.magnitudes);
 }
 
 void Totals::Add(const Totals& other) {
@@ -31,6 +32,8 @@ Metrics Totals::ToMetrics(uint64_t elements) const {
       .cosine = norms > 0 ? std::clamp(static_cast<double>(sums.dot / norms), -1.0, 1.0)
                           : std::numeric_limits<double>::quiet_NaN(),
       .max_absolute_error = sums.max_absolute_error,
+      .target_magnitude = std::max(sums.magnitudes.target, scrubbed.magnitudes.target),
+      .golden_magnitude = std::max(sums.magnitudes.golden, scrubbed.magnitudes.golden),
       .max_relative_error = sums.max_relative_error,
       .within_thousandth = elements - sums.beyond_thousandth,
       .within_five_thousandths = elements - sums.beyond_five_thousandths,

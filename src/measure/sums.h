@@ -11,6 +11,17 @@ namespace opdiff {
 inline constexpr double kThousandth = 0.001;
 inline constexpr double kFiveThousandths = 0.005;
 
+// The largest finite |x| of each side.
+struct Magnitudes {
+  double target = 0;
+  double golden = 0;
+
+  void Add(const Magnitudes& other) {
+    target = std::max(target, other.target);
+    golden = std::max(golden, other.golden);
+  }
+};
+
 // What a range of places adds to the metrics. A place that is zero on both sides adds nothing.
 template <typename Real>
 struct Sums {
@@ -23,6 +34,7 @@ struct Sums {
   uint64_t differing = 0;
   uint64_t beyond_thousandth = 0;
   uint64_t beyond_five_thousandths = 0;
+  Magnitudes magnitudes;
 
   template <typename Other>
   void Add(const Sums<Other>& other) {
@@ -35,6 +47,7 @@ struct Sums {
     differing += other.differing;
     beyond_thousandth += other.beyond_thousandth;
     beyond_five_thousandths += other.beyond_five_thousandths;
+    magnitudes.Add(other.magnitudes);
   }
 };
 
@@ -44,6 +57,7 @@ struct Scrubbed {
   uint64_t golden_nonfinite = 0;
   uint64_t nonfinite_mismatches = 0;
   uint64_t masked = 0;
+  Magnitudes magnitudes;  // At least of those that are not masked.
 
   bool Any() const { return target_nonfinite + golden_nonfinite + masked > 0; }
   void Add(const Scrubbed& other);

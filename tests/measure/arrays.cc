@@ -50,6 +50,26 @@ double ValueOf(const SmallFloat& format, int code) {
   return sign * (1 + fraction) * std::exp2(exponent - format.bias);
 }
 
+// After the sign comes a prefix that says how many exponent bits follow; the first of those is the exponent's sign.
+double HiFloat8(int code) {
+  const int low = code & 0x7f;
+  const double sign = code == low ? 1 : -1;
+  if (low == 0) return code == 0 ? 0 : std::numeric_limits<double>::quiet_NaN();
+  if (low == 0x6f) return sign * std::numeric_limits<double>::infinity();
+  if (low < 8) return sign * std::exp2(low - 23);
+  if (low < 16) return sign * (1 + (low % 8) / 8.0);
+  const int exponent_bits = low < 32 ? 1 : 1 + low / 32;
+  const int mantissas = low < 64 ? 8 : low < 96 ? 4 : 2;
+  const int half = 1 << (exponent_bits - 1);
+  const int field = low / mantissas % (2 * half);
+  const int exponent = (half + field % half) * (field < half ? 1 : -1);
+  return sign * std::exp2(exponent) * (1 + static_cast<double>(low % mantissas) / mantissas);
+}
+
+double ValueOf(DType dtype, int code) {
+  return dtype == DType::kHiFloat8 ? HiFloat8(code) : ValueOf(SmallFloats().at(dtype), code);
+}
+
 struct Codes {
   std::map<double, int> by_value;
   int nan = 0;
@@ -59,7 +79,7 @@ const Codes& CodesOf(DType dtype) {
   static std::map<DType, Codes> all;
   const auto [entry, is_new] = all.try_emplace(dtype);
   for (int code = 0; is_new && code < 1 << 8 * SizeOf(dtype); ++code) {
-    const double value = ValueOf(SmallFloats().at(dtype), code);
+    const double value = ValueOf(dtype, code);
     if (std::isnan(value)) {
       entry->second.nan = code;
     } else {
@@ -86,7 +106,7 @@ long double Store(DType dtype, long double value, std::string& bytes) {
   const Codes& codes = CodesOf(dtype);
   auto above = codes.by_value.lower_bound(static_cast<double>(value));
   if (above == codes.by_value.end()) --above;
-  return ValueOf(SmallFloats().at(dtype), Append(std::isnan(value) ? codes.nan : above->second, dtype, bytes));
+  return ValueOf(dtype, Append(std::isnan(value) ? codes.nan : above->second, dtype, bytes));
 }
 
 // The standard distributions differ between libraries, but the engine does not.
@@ -108,7 +128,7 @@ Array MakeArray(DType dtype, const Values& values) {
 Array EveryPattern(DType dtype) {
   Array array{dtype};
   for (int code = 0; code < 1 << 8 * SizeOf(dtype); ++code) {
-    array.values.emplace_back(ValueOf(SmallFloats().at(dtype), Append(code, dtype, array.bytes)));
+    array.values.emplace_back(ValueOf(dtype, Append(code, dtype, array.bytes)));
   }
   return array;
 }

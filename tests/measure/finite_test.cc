@@ -49,7 +49,7 @@ TEST(Finite, ZerosOfEitherSignAreEqual) {
 
 TEST(Finite, EveryPatternOfEverySmallFloat) {
   for (const DType dtype :
-       {kFloat16, kBFloat16, kFloat8E4M3FN, kFloat8E4M3FNUZ, kFloat8E5M2, kFloat8E5M2FNUZ, kFloat8E8M0FNU}) {
+       {kFloat16, kBFloat16, kFloat8E4M3FN, kFloat8E4M3FNUZ, kFloat8E5M2, kFloat8E5M2FNUZ, kFloat8E8M0FNU, kHiFloat8}) {
     const Array patterns = EveryPattern(dtype);
     // One partner for each path: float32 lanes, float64 lanes and long double.
     for (const DType exact : {kFloat32, kFloat64, kComplex64}) {

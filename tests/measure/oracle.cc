@@ -27,6 +27,10 @@ bool IsMask(const Value& t, const Value& g) {
 
 long double Square(const Value& value) { return value.real() * value.real() + value.imag() * value.imag(); }
 
+double FiniteModulus(const Value& value) {
+  return std::isfinite(Square(value)) ? static_cast<double>(std::sqrt(Square(value))) : 0;
+}
+
 template <typename Real>
 void AddRelativeError(const Value& target, const Value& golden, Metrics& metrics) {
   auto t = static_cast<Real>(target.real());
@@ -65,6 +69,10 @@ Metrics Oracle(const Array& target, const Array& golden, bool skip_masks) {
   for (size_t i = 0; i < target.values.size(); ++i) {
     Value t = target.values[i];
     Value g = golden.values[i];
+    if (!skip_masks || !IsMask(t, g)) {
+      metrics.target_magnitude = std::max(metrics.target_magnitude, FiniteModulus(t));
+      metrics.golden_magnitude = std::max(metrics.golden_magnitude, FiniteModulus(g));
+    }
     if (LeaveOut(t, g, skip_masks, metrics)) t = g = 0;
     if (t != g) ++metrics.differing;
     dot += (t * std::conj(g)).real();
@@ -80,6 +88,53 @@ Metrics Oracle(const Array& target, const Array& golden, bool skip_masks) {
   metrics.cosine = static_cast<double>(dot / std::sqrt(target_squares) / std::sqrt(golden_squares));
   metrics.max_absolute_error = static_cast<double>(std::sqrt(max_square));
   return metrics;
+}
+
+Moments MomentsOf(const Values& values) {
+  // Taken from the first element, so that 64-bit integers keep their last digits.
+  const long double origin = !values.empty() && std::isfinite(values[0].real()) ? values[0].real() : 0;
+  long double mean = 0, squares = 0;
+  for (const Value& value : values) mean += value.real() - origin;
+  mean /= values.size();
+  for (const Value& value : values) squares += (value.real() - origin - mean) * (value.real() - origin - mean);
+  return {static_cast<double>(origin + mean), static_cast<double>(std::sqrt(squares / values.size()))};
+}
+
+std::vector<long double> Distribution(const Values& values) {
+  std::vector<long double> weights;
+  for (const Value& value : values) weights.push_back(static_cast<double>(value.real()));
+  const auto [least, greatest] = std::ranges::minmax(weights);
+  long double sum = 0;
+  for (long double& weight : weights) {
+    sum += weight = std::max(least == greatest ? weight : (weight - least) / (greatest - least), 0x1p-23L);
+  }
+  for (long double& weight : weights) weight /= sum;
+  return weights;
+}
+
+ExtraMetrics ExtraOracle(const Values& target, const Values& golden) {
+  ExtraMetrics extra{.target = MomentsOf(target), .golden = MomentsOf(golden)};
+  if (target.empty()) return extra;
+  long double absolute = 0, ratios = 0, max_ratio = 0, divergence = 0;
+  for (size_t i = 0; i < target.size(); ++i) {
+    const long double error = std::sqrt(Square(target[i] - golden[i]));
+    const long double divisor = std::sqrt(Square(golden[i]));
+    absolute += error;
+    if (!(divisor > 0x1p-52)) continue;
+    const long double ratio = std::isinf(divisor) ? std::abs(Square(target[i]) / divisor - 1) : error / divisor;
+    ratios += ratio;
+    if (std::isnan(ratio) || ratio > max_ratio) max_ratio = ratio;
+  }
+  extra.absolute_error_sum = static_cast<double>(absolute);
+  extra.ratio_error_sum = static_cast<double>(ratios);
+  extra.max_ratio_error = static_cast<double>(max_ratio);
+  extra.divergence = std::numeric_limits<double>::quiet_NaN();
+  if (!std::isfinite(extra.target.mean) || !std::isfinite(extra.golden.mean)) return extra;
+  const std::vector<long double> p = Distribution(target);
+  const std::vector<long double> q = Distribution(golden);
+  for (size_t i = 0; i < p.size(); ++i) divergence += p[i] * std::log(p[i] / q[i]);
+  extra.divergence = static_cast<double>(divergence);
+  return extra;
 }
 
 testing::AssertionResult Near(double actual, double expected, double bound) {
@@ -103,20 +158,44 @@ void ExpectClose(const Metrics& actual, const Metrics& expected) {
   EXPECT_TRUE(Near(actual.cosine, expected.cosine, 2e-12));
   EXPECT_TRUE(Near(actual.max_absolute_error, expected.max_absolute_error, 1e-15 * expected.max_absolute_error));
   EXPECT_TRUE(Near(actual.max_relative_error, expected.max_relative_error, 1e-15 * expected.max_relative_error));
+  EXPECT_TRUE(Near(actual.target_magnitude, expected.target_magnitude, 1e-15 * expected.target_magnitude));
+  EXPECT_TRUE(Near(actual.golden_magnitude, expected.golden_magnitude, 1e-15 * expected.golden_magnitude));
+}
+
+void ExpectClose(const Moments& actual, const Moments& expected, double magnitude) {
+  EXPECT_TRUE(Near(actual.mean, expected.mean, 1e-12 * magnitude));
+  EXPECT_TRUE(Near(actual.deviation, expected.deviation, 1e-9 * expected.deviation));
+}
+
+void ExpectClose(const Metrics& metrics, const ExtraMetrics& expected) {
+  const ExtraMetrics& actual = *metrics.extra;
+  EXPECT_TRUE(Near(actual.absolute_error_sum, expected.absolute_error_sum, 1e-12 * expected.absolute_error_sum));
+  EXPECT_TRUE(Near(actual.ratio_error_sum, expected.ratio_error_sum,
+                   1e-12 * expected.ratio_error_sum + 3e-16 * static_cast<double>(metrics.elements)));
+  EXPECT_TRUE(Near(actual.max_ratio_error, expected.max_ratio_error, 1e-15 * (1 + expected.max_ratio_error)));
+  EXPECT_TRUE(Near(actual.divergence, expected.divergence, 1e-12 * (1 + expected.divergence)));
+  ExpectClose(actual.target, expected.target, metrics.target_magnitude);
+  ExpectClose(actual.golden, expected.golden, metrics.golden_magnitude);
 }
 
 }  // namespace
 
 Metrics CheckAgainstOracle(const Array& target, const Array& golden, bool skip_masks) {
   const Metrics expected = Oracle(target, golden, skip_masks);
+  const ExtraMetrics extra = ExtraOracle(target.values, golden.values);
   WorkerPool pool(1);
   Metrics actual;
   for (const Kernel& kernel : SupportedKernels()) {
     SCOPED_TRACE(testing::Message() << kernel.name << " kernel, " << Name(target.dtype) << " against "
                                     << Name(golden.dtype) << ", " << target.values.size() << " elements"
                                     << (skip_masks ? ", skipping masks" : ""));
-    actual = Measure(*target.ToTensor(), *golden.ToTensor(), {.skip_masks = skip_masks, .kernel = &kernel}, pool);
+    // Extras take in the masks, which the bound on a mean leaves out.
+    const bool extras = !skip_masks;
+    const MeasureOptions options{
+        .skip_masks = skip_masks, .error_sums = extras, .moments = extras, .divergence = extras, .kernel = &kernel};
+    actual = Measure(*target.ToTensor(), *golden.ToTensor(), options, pool);
     ExpectClose(actual, expected);
+    if (extras) ExpectClose(actual, extra);
   }
   return actual;
 }

@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -55,7 +54,11 @@ class Generated final : public Tensor {
 
 constexpr uint32_t kNoise = 0xffff;
 
-auto Bits(const Metrics& metrics) { return std::bit_cast<std::array<uint64_t, sizeof(Metrics) / 8>>(metrics); }
+std::string Bits(const Metrics& metrics) {
+  std::string bytes(reinterpret_cast<const char*>(&metrics), reinterpret_cast<const char*>(&metrics.extra));
+  if (metrics.extra) bytes.append(reinterpret_cast<const char*>(metrics.extra.get()), sizeof(ExtraMetrics));
+  return bytes;
+}
 
 Metrics MeasureOn(size_t threads, const Tensor& target, const MeasureOptions& options = {}) {
   WorkerPool pool(threads);

@@ -1,0 +1,138 @@
+// The loops behind ExtraMetrics. Like kernel.cc, this is compiled once for each instruction set.
+#if defined(OPDIFF_EXTRA_LOOPS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OPDIFF_EXTRA_LOOPS_INL_H
+#undef OPDIFF_EXTRA_LOOPS_INL_H
+#else
+#define OPDIFF_EXTRA_LOOPS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <numbers>
+
+#include "measure/extra_sums.h"
+#include "measure/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opdiff::HWY_NAMESPACE {
+
+template <typename Real>
+ErrorSums<double> SumErrors(const Real* target, const Real* golden, size_t count) {
+  const Tag<double> wide;
+  const auto one = hn::Set(wide, 1);
+  const auto least_divisor = hn::Set(wide, kLeastDivisor);
+  auto absolute = hn::Zero(wide);
+  auto ratio = hn::Zero(wide);
+  auto max_ratio = hn::Zero(wide);
+  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
+    const auto t = LoadAsDouble(target + i);
+    const auto g = LoadAsDouble(golden + i);
+    const auto error = hn::IfThenElseZero(hn::Gt(hn::Abs(g), least_divisor), hn::Abs(hn::Sub(hn::Div(t, g), one)));
+    absolute = hn::Add(absolute, hn::Abs(hn::Sub(t, g)));
+    ratio = hn::Add(ratio, error);
+    max_ratio = hn::Max(max_ratio, error);
+  }
+  return {SumOf(absolute), SumOf(ratio), Largest<double>(max_ratio)};
+}
+
+template <typename Real>
+class SpreadLanes {
+ public:
+  HWY_INLINE explicit SpreadLanes(const Real* values)
+      : origin_(hn::Set(Tag<double>(), OriginOf(values[0]))),
+        sum_(hn::Zero(Tag<double>())),
+        squares_(sum_),
+        least_(hn::Set(Tag<Real>(), values[0])),
+        greatest_(least_) {}
+
+  HWY_INLINE void Add(const Real* values) {
+    const auto loaded = hn::LoadU(Tag<Real>(), values);
+    least_ = hn::Min(least_, loaded);
+    greatest_ = hn::Max(greatest_, loaded);
+#pragma GCC unroll 2
+    for (size_t part = 0; part < kLanes; part += kWideLanes) {
+      const auto offset = hn::Sub(LoadAsDouble(values + part), origin_);
+      sum_ = hn::Add(sum_, offset);
+      squares_ = hn::MulAdd(offset, offset, squares_);
+    }
+  }
+
+  HWY_INLINE OffsetSums<double> Total() const {
+    return {hn::GetLane(origin_), SumOf(sum_), SumOf(squares_), hn::GetLane(hn::MinOfLanes(Tag<Real>(), least_)),
+            Largest<Real>(greatest_)};
+  }
+
+ private:
+  static constexpr size_t kLanes = hn::MaxLanes(Tag<Real>());
+  static constexpr size_t kWideLanes = hn::MaxLanes(Tag<double>());
+
+  Doubles origin_;
+  Doubles sum_;
+  Doubles squares_;
+  hn::Vec<Tag<Real>> least_;
+  hn::Vec<Tag<Real>> greatest_;
+};
+
+// Both sides share the loop, because one alone would wait on its own additions.
+template <typename Real>
+std::array<OffsetSums<double>, 2> SumSpreads(const Real* target, const Real* golden, size_t count) {
+  SpreadLanes<Real> t(target);
+  SpreadLanes<Real> g(golden);
+  for (size_t i = 0; i < count; i += hn::Lanes(Tag<Real>())) {
+    t.Add(target + i);
+    g.Add(golden + i);
+  }
+  return {t.Total(), g.Total()};
+}
+
+// ln(p / q) of positive, normal numbers, within 2e-13. It takes one division, where a quotient and its logarithm
+// would take two: the exponents give the k that brings p / (q 2^k) between 2/3 and 3/2, and the rest is
+// 2 atanh(s) with s = (p - q 2^k) / (p + q 2^k), whose series is short for |s| <= 0.2.
+template <typename Vector>
+HWY_INLINE Vector LogOfRatio(Vector p, Vector q) {
+  const Tag<double> wide;
+  const hn::RebindToUnsigned<Tag<double>> bits;
+  const auto rounded =
+      hn::Add(hn::Sub(hn::BitCast(bits, p), hn::BitCast(bits, q)), hn::BitCast(bits, hn::Set(wide, 1.5)));
+  const auto biased_k = hn::ShiftRight<52>(rounded);
+  const auto k = hn::Sub(hn::Or(hn::BitCast(wide, biased_k), hn::Set(wide, 0x1p52)), hn::Set(wide, 0x1p52 + 1023));
+  const auto near = hn::Mul(q, hn::BitCast(wide, hn::ShiftLeft<52>(biased_k)));
+  const auto s = hn::Div(hn::Sub(p, near), hn::Add(p, near));
+  const auto s2 = hn::Mul(s, s);
+  const auto s4 = hn::Mul(s2, s2);
+  const auto terms01 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 3), hn::Set(wide, 2.0));
+  const auto terms23 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 7), hn::Set(wide, 2.0 / 5));
+  const auto terms45 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 11), hn::Set(wide, 2.0 / 9));
+  const auto terms67 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 15), hn::Set(wide, 2.0 / 13));
+  const auto series = hn::MulAdd(hn::Mul(s4, s4), hn::MulAdd(s4, terms67, terms45), hn::MulAdd(s4, terms23, terms01));
+  return hn::MulAdd(s, series, hn::Mul(k, hn::Set(wide, std::numbers::ln2)));
+}
+
+template <typename Real>
+HWY_INLINE Doubles LoadWeights(const Real* values, const UnitScale& scale) {
+  const Tag<double> wide;
+  const auto above = hn::MulSub(LoadAsDouble(values), hn::Set(wide, scale.power), hn::Set(wide, scale.least));
+  return hn::Max(hn::Mul(above, hn::Set(wide, scale.factor)), hn::Set(wide, kLeastWeight));
+}
+
+template <typename Real>
+DivergenceSums<double> SumDivergence(const Real* target, const Real* golden, size_t count, UnitScale target_scale,
+                                     UnitScale golden_scale) {
+  const Tag<double> wide;
+  auto target_weight = hn::Zero(wide);
+  auto golden_weight = hn::Zero(wide);
+  auto weighted_logs = hn::Zero(wide);
+  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
+    const auto p = LoadWeights(target + i, target_scale);
+    const auto q = LoadWeights(golden + i, golden_scale);
+    target_weight = hn::Add(target_weight, p);
+    golden_weight = hn::Add(golden_weight, q);
+    weighted_logs = hn::MulAdd(p, LogOfRatio(p, q), weighted_logs);
+  }
+  return {SumOf(target_weight), SumOf(golden_weight), SumOf(weighted_logs)};
+}
+
+}  // namespace opdiff::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
