@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::string_view kCompareFooter =
     R"(Each side may be a PyTorch or MindSpore dump (its root, a step, a rank folder or the
-JSON file), a tensor file (.pt, .npy, .npz, safetensors) or a folder of tensor files.
+JSON file), a folder of Ascend operator dumps, a tensor file (.pt, .npy, .npz,
+safetensors), a folder of tensor files, or a model (.onnx, .om).
 
 Exit status: 0 identical or rounding only, 1 different, 2 incomplete or an error.
 
@@ -20,12 +21,15 @@ Examples:
   opdiff npu_dump gpu_dump
   opdiff npu_dump/step0/rank3 gpu_dump/step0/rank3 -o out
   opdiff npu_dump gpu_dump --steps 0 --explain layers.7.mlp
+  opdiff npu_dump onnx_dump --graph model.om
+  opdiff model_fp16.onnx model.onnx
   opdiff ported.safetensors original.pt
 
 Other commands, each with its own --help:
   opdiff show PATH              List what a file or dump holds
   opdiff convert PATH -o DIR    Write its tensors as .npy or safetensors
-  opdiff msprobe compare ...    Write msprobe's table, with msprobe's flags)";
+  opdiff msprobe compare ...    Write msprobe's table, with msprobe's flags
+  opdiff msaccucmp compare ...  The same for msaccucmp.py)";
 
 // False if the words asked for help or the version, which is then printed.
 bool Parse(CLI::App& app, std::span<const std::string> words) {
@@ -154,7 +158,8 @@ int ParseCompare(std::span<const std::string> words) {
                        "Print the version and exit");
   AddPath(app, "TARGET", arguments.options.target, "The run under test")->required();
   AddPath(app, "GOLDEN", arguments.options.golden, "The run that is trusted")->required();
-  AddPath(app, "-o,--output", arguments.output, "Write summary.json and tensors.csv there")->type_name("DIR");
+  AddPath(app, "-o,--output", arguments.output, "Write summary.json, tensors.csv and report.html there")
+      ->type_name("DIR");
   app.add_option("--threads", arguments.threads, "Default: all cores")
       ->check(CLI::Range(1, static_cast<int>(kMaxThreads)).description(""))
       ->type_name("N");
@@ -206,7 +211,7 @@ int ParseConvert(std::span<const std::string> words) {
 int RunOpdiff(std::span<const std::string> words) {
   const std::string_view command = words.empty() ? std::string_view() : words[0];
   if (command == "msprobe") return RunMsprobe(words.subspan(1));
-  if (command == "msaccucmp") Fail("msaccucmp is not supported: opdiff does not read Ascend operator dumps");
+  if (command == "msaccucmp") return RunMsaccucmp(words.subspan(1));
   if (command == "show") return ParseShow(words.subspan(1));
   if (command == "convert") return ParseConvert(words.subspan(1));
   return ParseCompare(command == "compare" ? words.subspan(1) : words);

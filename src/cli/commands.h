@@ -33,8 +33,9 @@ struct ConvertArguments {
 };
 int RunConvert(const ConvertArguments& arguments);
 
-// These take the words after the program's or the command's name. RunMsprobe reports its own errors, with
-// msprobe's status.
+// These take the words after the program's or the command's name. The first two report their own errors, with
+// status 1.
+int RunMsaccucmp(std::span<const std::string> words);
 int RunMsprobe(std::span<const std::string> words);
 int RunOpdiff(std::span<const std::string> words);
 

@@ -3,18 +3,16 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/compat_outcome.h"
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
 #include "compat/compare_dumps.h"
 #include "compat/merge.h"
+#include "compat/msaccucmp/commands.h"
+#include "compat/offline_commands.h"
 
 namespace opdiff {
 namespace {
-
-constexpr int kExitRan = 0;
-constexpr int kExitFailed = 1;
-
-std::string PathLine(const Path& path) { return Printable(path.native()) + '\n'; }
 
 std::string NotCompared(uint64_t tensors) {
   return tensors > 0 ? Format(" {} not compared.", Counted(tensors, "tensor")) : "";
@@ -114,6 +112,18 @@ int MergeAndPrint(const msprobe::MergeFlags& flags) {
   return outcome.failures.empty() ? kExitRan : kExitFailed;
 }
 
+int ParseAndPrint(const msaccucmp::ConvertFlags& flags) {
+  WorkerPool pool(flags.threads);
+  const msaccucmp::Outcome outcome = msaccucmp::Parse(flags, pool, ProgressBar().progress());
+  return PrintOutcome(outcome);
+}
+
+int RunModelsAndPrint(const msprobe::OfflineWords& offline) {
+  const auto run = offline.only_dump ? msprobe::OfflineDump : msprobe::CompareOfflineModel;
+  const msaccucmp::Outcome outcome = run(offline.words, ProgressBar().progress());
+  return PrintOutcome(outcome);
+}
+
 }  // namespace
 
 int RunMsprobe(std::span<const std::string> words) {
@@ -121,6 +131,9 @@ int RunMsprobe(std::span<const std::string> words) {
     const auto flags = msprobe::ParseFlags(words);
     if (const auto* compare = std::get_if<msprobe::CompareFlags>(&flags)) return CompareAndPrint(*compare);
     if (const auto* merge = std::get_if<msprobe::MergeFlags>(&flags)) return MergeAndPrint(*merge);
+    if (const auto* data = std::get_if<msaccucmp::CompareFlags>(&flags)) return CompareAndPrint(*data);
+    if (const auto* parse = std::get_if<msaccucmp::ConvertFlags>(&flags)) return ParseAndPrint(*parse);
+    if (const auto* offline = std::get_if<msprobe::OfflineWords>(&flags)) return RunModelsAndPrint(*offline);
     Print(msprobe::Help());
     return kExitRan;
   } catch (const Error& error) {

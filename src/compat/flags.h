@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "compat/msaccucmp/flags.h"
 
 namespace opdiff::msprobe {
 
@@ -47,9 +48,19 @@ struct MergeFlags {
   Path config;
 };
 
-// Parses what follows "msprobe". The monostate means that help was asked for. Throws Error for a mistake, and for any
-// command or flag of msprobe's that is not built.
-std::variant<std::monostate, CompareFlags, MergeFlags> ParseFlags(std::span<const std::string> arguments);
+// Of `compare -m offline_model` or `offline_dump`, which have a parser of their own.
+struct OfflineWords {
+  std::vector<std::string> words;
+  bool only_dump = false;
+};
+
+// The monostate means that help was asked for. msaccucmp's flags stand for `compare -m offline_data` and `parse`.
+using Command = std::variant<std::monostate, CompareFlags, MergeFlags, msaccucmp::CompareFlags, msaccucmp::ConvertFlags,
+                             OfflineWords>;
+
+// Parses what follows "msprobe". Throws Error for a mistake, and for any command or flag of msprobe's that is not
+// built.
+Command ParseFlags(std::span<const std::string> arguments);
 
 std::string_view Help();
 

@@ -48,7 +48,7 @@ def test_long_form_and_nothing_written_without_an_output_folder(opdiff):
         ("target golden --threads 0", 2, "--threads"),
         ("convert target", 2, "--output"),
         ("convert target -o out --format hdf5", 2, "hdf5"),
-        ("msaccucmp compare", 2, "msaccucmp"),
+        ("msaccucmp compare", 1, "-m is missing"),
         ("msprobe", 1, "compare"),
         ("msprobe overflow_check", 1, "overflow_check is not supported"),
         ("msprobe -f pytorch run_ut", 1, "run_ut is not supported"),
@@ -65,7 +65,11 @@ def test_long_form_and_nothing_written_without_an_output_folder(opdiff):
         ("msprobe compare -tp target -gp absent", 1, "absent: no such file"),
         ("msprobe compare -tp target -gp golden --fast", 1, "--fast"),
         ("msprobe compare -tp target -gp golden --threads 0", 1, "--threads"),
-        ("msprobe compare -tp target -gp golden -m offline_data", 1, "offline_data is not supported"),
+        ("msprobe compare -tp target -gp golden -m torchair", 1, "torchair is not supported"),
+        ("msprobe compare -tp target -gp golden -m offline_data -fm", 1, "belongs to -m auto"),
+        ("msprobe compare -tp target -gp golden -m offline_data -cfr off.json", 1, "-cfr needs the graph of -fr"),
+        ("msprobe parse", 1, "-d is missing"),
+        ("msprobe parse -d target -t bin", 1, "give npy or pt"),
     ],
 )
 def test_mistake_gives_one_line(opdiff, words, status, named):

@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/compat_outcome.h"
+#include "cli/progress_bar.h"
+#include "cli/terminal.h"
+#include "compat/msaccucmp/commands.h"
+
+namespace opdiff {
+namespace {
+
+constexpr size_t kFilesShown = 8;
+
+std::string Describe(const msaccucmp::TableSummary& table) {
+  std::string text = Format("{}  {}", PathLine(table.path), Counted(table.rows, "row"));
+  if (!table.measured) return text + ".\n";
+  text += Format(": {} compared, {} not.", Grouped(table.compared), Grouped(table.rows - table.compared));
+  return text + (table.low > 0 ? Format(" The cosine is under 0.99, or nan, in {}.\n", Grouped(table.low)) : "\n");
+}
+
+std::vector<std::string> MainCommand(const msaccucmp::CompareFlags& flags) {
+  std::vector<std::string> words = {flags.target, flags.golden};
+  const auto add = [&](const char* option, const Path& file) {
+    if (!file.empty()) words.insert(words.end(), {option, file});
+  };
+  add("--graph", flags.graphs.target);
+  add("--quant-graph", flags.graphs.quantization);
+  add("--golden-graph", flags.graphs.golden);
+  return words;
+}
+
+template <typename Flags>
+int RunAndPrint(msaccucmp::Outcome (*command)(const Flags&, WorkerPool&, Progress*), const Flags& flags) {
+  WorkerPool pool(flags.threads);
+  const msaccucmp::Outcome outcome = command(flags, pool, ProgressBar().progress());
+  return PrintOutcome(outcome);
+}
+
+}  // namespace
+
+std::string PathLine(const Path& path) { return Printable(path.native()) + '\n'; }
+
+int PrintOutcome(const msaccucmp::Outcome& outcome) {
+  PrintWarnings(outcome.warnings);
+  std::vector<std::string> failures = outcome.failures;
+  for (const msaccucmp::TableSummary& table : outcome.tables) {
+    Print(Describe(table));
+    if (table.measured && table.compared == 0) {
+      failures.push_back(
+          Format("{}: nothing was compared; see its CompareFailReason, and check that the inputs belong "
+                 "together",
+                 table.path.native()));
+    }
+  }
+  const size_t shown = std::min(outcome.files.size(), kFilesShown);
+  for (size_t i = 0; i < shown; ++i) Print(PathLine(outcome.files[i]));
+  if (shown < outcome.files.size()) Print(Format("and {}\n", Counted(outcome.files.size() - shown, "more file")));
+  for (const std::string& line : outcome.lines) Print(Printable(line) + '\n');
+  if (!outcome.main_command.empty()) {
+    std::string command = "opdiff";
+    for (const std::string& word : outcome.main_command) (command += ' ') += ShellWord(word);
+    Print(Format("To name the faulty operator, run: {}\n", command));
+  }
+  PrintErrors(failures);
+  return failures.empty() ? kExitRan : kExitFailed;
+}
+
+int CompareAndPrint(const msaccucmp::CompareFlags& flags) {
+  WorkerPool pool(flags.threads);
+  msaccucmp::Outcome outcome = msaccucmp::Compare(flags, pool, ProgressBar().progress());
+  // The main command takes one graph, not a batch's folder of them.
+  if (outcome.main_command.empty() && !IsFolder(flags.graphs.target)) outcome.main_command = MainCommand(flags);
+  return PrintOutcome(outcome);
+}
+
+int RunMsaccucmp(std::span<const std::string> words) {
+  using namespace msaccucmp;
+  try {
+    const Command command = ParseFlags(words);
+    if (const auto* flags = std::get_if<CompareFlags>(&command)) return CompareAndPrint(*flags);
+    if (const auto* flags = std::get_if<ConvertFlags>(&command)) return RunAndPrint(Convert, *flags);
+    if (const auto* flags = std::get_if<OverflowFlags>(&command)) return RunAndPrint(AnalyzeOverflow, *flags);
+    if (const auto* flags = std::get_if<FileCompareFlags>(&command)) return RunAndPrint(FileCompare, *flags);
+    Print(Help());
+    return kExitRan;
+  } catch (const Error& error) {
+    PrintError(error.what());
+    return kExitFailed;
+  }
+}
+
+}  // namespace opdiff
