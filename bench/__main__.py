@@ -1,4 +1,4 @@
-"""Time opdiff beside msprobe with a warm cache, and check that their tables agree.
+"""Time opdiff beside msprobe and msaccucmp with a warm cache, and check that their tables agree.
 
 Set OPDIFF_BENCH_PYTHON to use an existing Python that has the packages of scripts/requirements/bench.txt.
 """
@@ -11,13 +11,15 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from bench.tables import Agreement, compare_tables
+from bench.msaccucmp import GOOD_STATUSES, msaccucmp_command
+from bench.tables import Agreement, compare_ascend_tables, compare_tables
 from bench.timing import CommandError, Cost, measure
 from bench.workloads import WORKLOADS, Pair, prepare
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 # How many times as long as a CSV from exact pairing each option may take.
 OPTION_BUDGETS = {"--xlsx": 5, "-fm": 2, "-lm": 2, "-da": 2}
+WITHOUT_DIVERGENCE = "0,1,2,3,5,6,7,8,9"
 
 
 def parse_options() -> argparse.Namespace:
@@ -41,14 +43,15 @@ def parse_options() -> argparse.Namespace:
 
 
 def show(label: str, cost: Cost, remark: str = "") -> None:
-    print(f"  {label:<24}{cost.seconds:9.3f} s{cost.peak_bytes / 1e6:8.0f} MB   {remark}".rstrip(), flush=True)
+    print(f"  {label:<26}{cost.seconds:9.3f} s{cost.peak_bytes / 1e6:8.0f} MB   {remark}".rstrip(), flush=True)
 
 
 def show_agreement(agreement: Agreement) -> None:
     if agreement.differences:
         print(f"  tables: DIFFER in {agreement.differences} places", *agreement.examples, sep="\n    ")
     else:
-        print(f"  tables: all {agreement.rows} rows agree; {agreement.other_results} have another Result")
+        others = f"; {agreement.other_results} have another Result" if agreement.other_results else ""
+        print(f"  tables: all {agreement.rows} rows agree{others}")
 
 
 def show_first_finding(summary_file: Path, planted: str) -> None:
@@ -69,36 +72,72 @@ def show_options(command: list[str | Path], output: Path, plain: Cost, runs: int
         show(f"  with {option}", cost, f"{ratio:.2f} times as long; {'within' if ratio <= most else 'OVER'} {most}")
 
 
-def run_workload(name: str, pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
-    """Prints the figures. Returns false if the tables differ."""
-    theirs, ours, diagnosis = scratch / "msprobe", scratch / "compatible", scratch / "main"
-    opdiff = options.opdiff.absolute()
-    compare: list[str | Path] = ["compare", "-tp", pair.target, "-gp", pair.golden, "-o"]
-
+def time_reading(pair: Pair, options: argparse.Namespace) -> Cost:
     read = [options.reader, pair.target, pair.golden]
     measure(read, 1)  # Warms the cache.
     reading = measure(read, options.runs)
     show("reading the files", reading)
+    return reading
 
-    compatible = measure([opdiff, "msprobe", *compare, ours], options.runs, ours)
-    show("opdiff msprobe compare", compatible, f"{compatible.seconds / reading.seconds:.1f} times as long as reading")
-    if name == "stats":
-        show_options([opdiff, "msprobe", *compare], scratch / "options", compatible, options.runs)
-    command = [opdiff, pair.target, pair.golden, "-o", diagnosis]
-    main_command = measure(command, options.runs, diagnosis, good_statuses=(0, 1))
-    ratio = main_command.seconds / compatible.seconds
-    show("opdiff TARGET GOLDEN", main_command, f"{ratio:.2f} times as long as opdiff msprobe compare")
 
-    agreement = None
-    if not options.no_msprobe:
-        msprobe = measure([Path(sysconfig.get_path("scripts"), "msprobe"), *compare, theirs], 1)
-        show("msprobe compare", msprobe, f"{msprobe.seconds / compatible.seconds:.1f} times as long as opdiff's")
-        agreement = compare_tables(theirs, ours)
+def time_main_command(
+    pair: Pair, more: list[str | Path], compatible: Cost, options: argparse.Namespace, output: Path
+) -> None:
+    command = [options.opdiff.absolute(), pair.target, pair.golden, *more, "-o", output]
+    cost = measure(command, options.runs, output, good_statuses=(0, 1))
+    show(
+        "opdiff TARGET GOLDEN", cost, f"{cost.seconds / compatible.seconds:.2f} times as long as the compatible command"
+    )
+
+
+def conclude(agreement: Agreement | None, diagnosis: Path, pair: Pair) -> bool:
+    """Returns false if the tables differ."""
+    if agreement:
         show_agreement(agreement)
     else:
         print("  tables: not checked, since msprobe was left out")
     show_first_finding(diagnosis / "summary.json", pair.planted_operator)
     return agreement is None or agreement.differences == 0
+
+
+def run_framework(name: str, pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
+    theirs, ours, diagnosis = scratch / "msprobe", scratch / "compatible", scratch / "main"
+    opdiff = options.opdiff.absolute()
+    compare: list[str | Path] = ["compare", "-tp", pair.target, "-gp", pair.golden, "-o"]
+    reading = time_reading(pair, options)
+    compatible = measure([opdiff, "msprobe", *compare, ours], options.runs, ours)
+    show("opdiff msprobe compare", compatible, f"{compatible.seconds / reading.seconds:.1f} times as long as reading")
+    if name == "stats":
+        show_options([opdiff, "msprobe", *compare], scratch / "options", compatible, options.runs)
+    time_main_command(pair, [], compatible, options, diagnosis)
+    if options.no_msprobe:
+        return conclude(None, diagnosis, pair)
+    msprobe = measure([Path(sysconfig.get_path("scripts"), "msprobe"), *compare, theirs], 1)
+    show("msprobe compare", msprobe, f"{msprobe.seconds / compatible.seconds:.1f} times as long as opdiff's")
+    return conclude(compare_tables(theirs, ours), diagnosis, pair)
+
+
+def run_ascend(pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
+    theirs, ours, fewer, diagnosis = (scratch / name for name in ("msaccucmp", "compatible", "fewer", "main"))
+    opdiff, graph = options.opdiff.absolute(), pair.target.with_name("graph.json")
+    compare: list[str | Path] = ["compare", "-m", pair.target, "-g", pair.golden, "-f", graph, "-out"]
+    reading = time_reading(pair, options)
+    compatible = measure([opdiff, "msaccucmp", *compare, ours], options.runs, ours)
+    show("opdiff msaccucmp compare", compatible, f"{compatible.seconds / reading.seconds:.1f} times as long as reading")
+    cost = measure([opdiff, "msaccucmp", *compare, fewer, "-alg", WITHOUT_DIVERGENCE], options.runs, fewer)
+    show("  without KL divergence", cost, f"{cost.seconds / reading.seconds:.1f} times as long as reading")
+    time_main_command(pair, ["--graph", graph], compatible, options, diagnosis)
+    if options.no_msprobe:
+        return conclude(None, diagnosis, pair)
+    theirs.mkdir()
+    peer = measure([*msaccucmp_command(scratch), *compare, theirs], 1, good_statuses=GOOD_STATUSES)
+    show("msaccucmp.py compare", peer, f"{peer.seconds / compatible.seconds:.1f} times as long as opdiff's")
+    return conclude(compare_ascend_tables(theirs, ours), diagnosis, pair)
+
+
+def run_workload(name: str, pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
+    """Prints the figures. Returns false if the tables differ."""
+    return run_ascend(pair, options, scratch) if name == "ascend" else run_framework(name, pair, options, scratch)
 
 
 def main() -> int:
@@ -111,7 +150,7 @@ def main() -> int:
     for name in options.workloads or WORKLOADS:
         workload = WORKLOADS[name]
         size = options.scale * (workload.full_size if options.full else workload.quick_size)
-        print(f"\n{name}: {size:g} {workload.unit} a side", flush=True)
+        print(f"\n{name}: {size:g} {workload.unit}", flush=True)
         pair = prepare(workload, size, options.data.resolve())
         with tempfile.TemporaryDirectory(dir=options.data.resolve()) as scratch:
             try:

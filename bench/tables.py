@@ -1,8 +1,9 @@
-"""Check that opdiff's table has msprobe's rows and numbers."""
+"""Check that opdiff's table has msprobe's or msaccucmp's rows and numbers."""
 
 import csv
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,41 @@ def compare_tables(msprobe_folder: Path, opdiff_folder: Path) -> Agreement:
     if agreement.rows == 0:
         agreement.add_difference("neither tool wrote a row")
     return agreement
+
+
+def compare_ascend_tables(msaccucmp_folder: Path, opdiff_folder: Path) -> Agreement:
+    agreement = Agreement()
+    for theirs, ours in itertools.zip_longest(_rows(msaccucmp_folder), _rows(opdiff_folder), fillvalue=Row()):
+        agreement.rows += 1
+        if list(theirs) != list(ours):
+            agreement.add_difference(
+                f"row {agreement.rows}: msaccucmp has the columns {list(theirs)}; opdiff {list(ours)}"
+            )
+            break
+        elements = math.prod(int(size) for size in _numbers(theirs["Shape"]))
+        for column, cell in theirs.items():
+            if not _ascend_cell_agrees(column, cell, ours[column], elements):
+                agreement.add_difference(
+                    f"{theirs['TensorIndex']} [{column}]: msaccucmp {cell!r}; opdiff {ours[column]!r}"
+                )
+    if agreement.rows == 0:
+        agreement.add_difference("neither tool wrote a row")
+    return agreement
+
+
+def _numbers(cell: str) -> list[float]:
+    return [float(number) for number in re.findall(r"-?\d+\.?\d*", cell)]
+
+
+def _ascend_cell_agrees(column: str, theirs: str, ours: str, elements: int) -> bool:
+    if theirs == ours or not column.endswith(("Similarity", "Error", "Distance", "Divergence", "Deviation")):
+        return theirs == ours
+    # msaccucmp sums in float32, so its last digits are noise.
+    absolute = {"StandardDeviation": 0.0011, "AccumulatedRelativeError": 2e-6 + 1e-7 * elements}.get(column, 2e-6)
+    expected, got = _numbers(theirs), _numbers(ours)
+    if not expected or len(expected) != len(got):
+        return False
+    return all(abs(a - b) <= absolute + 1e-5 * abs(a) for a, b in zip(expected, got, strict=True))
 
 
 def _rows(folder: Path) -> Iterator[Row]:

@@ -25,9 +25,10 @@ class Workload:
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("stats", "operators", 10_000, 100_000),
-        Workload("small", "tensors", 2_000, 20_000),
-        Workload("large", "GiB", 0.25, 4),
+        Workload("stats", "operators a side", 10_000, 100_000),
+        Workload("small", "tensors a side", 2_000, 20_000),
+        Workload("large", "GiB a side", 0.25, 4),
+        Workload("ascend", "GB in all", 0.1, 1),
     )
 }
 
@@ -50,14 +51,19 @@ def prepare(workload: Workload, size: float, data_folder: Path) -> Pair:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             planted_file.write_text(pool.submit(_write, workload.name, size, folder).result())
         os.sync()
-    return Pair(folder / "target" / "step0", folder / "golden" / "step0", planted_file.read_text())
+    step = "" if workload.name == "ascend" else "step0"
+    return Pair(folder / "target" / step, folder / "golden" / step, planted_file.read_text())
 
 
 def _write(name: str, size: float, folder: Path) -> str:
-    sides = []
-    for root in (folder / "target", folder / "golden"):
+    roots = (folder / "target", folder / "golden")
+    for root in roots:
         shutil.rmtree(root, ignore_errors=True)
-        sides.append(DumpWriter(root, "statistics" if name == "stats" else "tensor"))
+    if name == "ascend":
+        from bench.ascend_dump import write_ascend  # The options are checked before NumPy is installed.
+
+        return write_ascend(folder, size)
+    sides = [DumpWriter(root, "statistics" if name == "stats" else "tensor") for root in roots]
     random = Random("1/0")
     if name == "stats":
         planted = write_stats(sides, math.ceil(size), random)
