@@ -10,11 +10,18 @@ fi
 
 need_packages python3
 build release opdiff
+need_venv test
+export OPDIFF_PYTHON=$PWD/build/venv/test/bin/python
 status=0
 suite() { python3 "$checker" "$@" --opdiff build/release/opdiff || status=1; }
 
 suite tensor-files
 suite framework --allow tests/msprobe-differences.txt
+suite ascend --allow tests/msprobe-differences.txt
+suite onnx
+for model in ../shared/corpus/om-real/*.om; do
+  if quietly build/release/opdiff show "$model"; then echo "${model##*/}: read"; else status=1; fi
+done
 suite faults
 suite faults-hard --case '^(deep|double|stats|quant)/'
 for faults in ../shared/corpus/faults{,-hard}; do
