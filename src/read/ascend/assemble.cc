@@ -38,17 +38,18 @@ class Assembler {
         options_(options),
         runs_(runs),
         dumps_(*runs.golden_dumps),
-        target_(runs.target_dumps),
+        target_(runs.target_dumps, runs.rules.has_value()),
         golden_(runs.golden_dumps) {}
 
   void Assemble() && {
     ListGoldenOps();
-    for (GoldenOp& op : golden_ops_) {
-      if (!op.asked && !draft_.same_operators) AddGoldenOp(op);  // First: the graph says where the model ends.
-    }
-    for (GoldenOp& op : golden_ops_) {
-      if (op.asked || draft_.same_operators) AddGoldenOp(op);
-    }
+    std::vector<GoldenOp*> in_order;
+    for (GoldenOp& op : golden_ops_) in_order.push_back(&op);
+    // Only a later timestamp shows that the golden went on where the target ended.
+    std::ranges::stable_sort(in_order, {}, [](const GoldenOp* op) {
+      return std::pair(op->record != nullptr ? op->record->timestamp : 0, op->asked);
+    });
+    for (GoldenOp* op : in_order) AddGoldenOp(*op);
     for (const DraftOp& op : draft_.ops) AddTargetOp(op);
     runs_.target = std::move(target_).Finish();
     runs_.golden = std::move(golden_).Finish();
@@ -181,7 +182,8 @@ class Assembler {
         details.file = "";
       }
     }
-    runs_.sources.push_back({value.item, value.origin, partner != nullptr ? partner->item : nullptr, view.problem});
+    runs_.sources.push_back(
+        {value.item, value.origin, partner != nullptr ? partner->item : nullptr, view.problem, view.axes});
     if (partner != nullptr) {
       const View& golden = golden_.ViewOf(partner->id);
       if (!view.problem.empty() || !golden.problem.empty()) view.shape = golden.shape;

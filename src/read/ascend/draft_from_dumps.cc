@@ -68,8 +68,7 @@ void PairByName(const DumpSet& target, const DumpSet& golden, Draft& draft) {
   for (DraftOp& op : draft.ops) {
     const Record* partner = op.record != nullptr ? golden.FindInAnyBatch(op.record->key) : nullptr;
     if (target.is_one_file() && golden.is_one_file()) partner = &golden.records().front();
-    if (partner != nullptr && op.originals.empty())
-      op.originals = {golden.is_device() ? partner->name : WithoutBatch(op.name)};
+
     for (DraftValue& value : op.values) {
       value.is_origins_input = value.role != Role::kOutput;
       const bool dumped = op.record != nullptr && op.record->Find(value.role, value.index) != nullptr;

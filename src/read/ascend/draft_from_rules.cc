@@ -73,8 +73,10 @@ class Drafter {
   }
 
   // The compiler names what it adds after the operator that it serves, and does not always say that it added it.
-  bool LooksAdded(const std::string& name) const {
+  bool LooksAdded(const Origin& origin) const {
+    const std::string& name = origin.op;
     if (name.starts_with("trans_") || name.starts_with("PartitionedCall_")) return true;
+    if (!origin.assumed) return false;
     for (size_t end = name.find_first_of("_/", 1); end != name.npos; end = name.find_first_of("_/", end + 1)) {
       if (golden_.Find(name.substr(0, end)) != nullptr) return true;
     }
@@ -85,7 +87,7 @@ class Drafter {
     value.origin = std::move(origin);
     if (quantized && !literal_) value.origin.op.clear();
     if (!target_.is_device()) value.origin.layout.clear();
-    value.needs_golden = value.origin.computed && !(value.origin.assumed && LooksAdded(value.origin.op));
+    value.needs_golden = value.origin.computed && !LooksAdded(value.origin);
   }
 
   void AddInputs(const RuleOp& rule, DraftOp& op) const {

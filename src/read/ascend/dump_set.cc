@@ -18,10 +18,11 @@ DumpEntry EntryOfFile(const Path& path) {
   return {.key = FileSpelling(name->name), .type = name->type, .timestamp = name->timestamp, .files = {{path, *name}}};
 }
 
-std::vector<Item> ItemsOf(std::vector<DumpTensor> tensors, const std::string& file) {
+std::vector<Item> ItemsOf(std::vector<DumpTensor> tensors, const std::string& file, DumpVariant variant) {
   std::vector<Item> items;
   items.reserve(tensors.size());
-  for (DumpTensor& tensor : tensors) items.push_back({std::ssize(items), std::move(tensor), file});
+  for (DumpTensor& tensor : tensors)
+    items.push_back({std::ssize(items), std::move(tensor), file, variant == DumpVariant::kNano});
   return items;
 }
 
@@ -37,9 +38,8 @@ Record ReadRecord(const DumpEntry& entry) {
   try {
     Dump dump = ReadEntry(entry);
     if (is_device) record.name = entry.joined ? WithoutSliceMarks(dump.op_name) : dump.op_name;
-    record.nano = dump.variant == DumpVariant::kNano;
-    record.inputs = ItemsOf(std::move(dump.inputs), record.file);
-    record.outputs = ItemsOf(std::move(dump.outputs), record.file);
+    record.inputs = ItemsOf(std::move(dump.inputs), record.file, dump.variant);
+    record.outputs = ItemsOf(std::move(dump.outputs), record.file, dump.variant);
     if (!is_device && record.outputs.empty()) Fail("{}: holds no output; dump it again", record.file);
   } catch (const Error& error) {
     record.problem = error.what();

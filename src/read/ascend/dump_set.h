@@ -15,6 +15,7 @@ struct Item {
   int64_t index = 0;
   DumpTensor tensor;
   std::string file;
+  bool nano = false;  // Its file is of that variant.
 };
 
 // What was dumped of one operator: a device's file or slices, or a model's file for each output.
@@ -26,7 +27,6 @@ struct Record {
   uint64_t timestamp = 0;
   bool renamed = false;  // Its file has a number for a name.
   bool sliced = false;
-  bool nano = false;
   std::string problem;  // Set if its header is unusable.
   std::vector<Item> inputs;
   std::vector<Item> outputs;  // Ascending. Only a model's may have holes.

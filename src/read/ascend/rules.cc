@@ -105,7 +105,8 @@ bool RuleOp::IsModelInput() const { return IsOneOf(type, {"Data", "AippData", "R
 bool RuleOp::Computes() const {
   return !IsConstant() && !IsModelInput() &&
          !IsOneOf(type, {"NetOutput", "NoOp", "PartitionedCall", "Case", "If", "While", "SwitchN", "Merge", "MapIndex",
-                         "Send", "Recv", "Reshape", "Squeeze", "Unsqueeze", "ExpandDims", "ReFormat"});
+                         "Send", "Recv", "Reshape", "Squeeze", "Unsqueeze", "ExpandDims", "ReFormat", "AtomicAddrClean",
+                         "DynamicAtomicAddrClean", "MemSet"});
 }
 
 bool RuleOp::IsCopy() const {

@@ -4,7 +4,8 @@
 
 namespace opdiff::ascend {
 
-RunBuilder::RunBuilder(std::shared_ptr<const DumpSet> dumps) : dumps_(std::move(dumps)) {
+RunBuilder::RunBuilder(std::shared_ptr<const DumpSet> dumps, bool of_graph)
+    : dumps_(std::move(dumps)), of_graph_(of_graph) {
   run_.origin = dumps_->origin();
   run_.detail = Detail::kElements;
   run_.warnings = dumps_->warnings();
@@ -18,7 +19,7 @@ uint32_t RunBuilder::AddValue(View view, const Details& details) {
                      .file = run_.Keep(details.file.substr(details.file.rfind('/') + 1)),
                      .producer = details.producer,
                      .role = details.role});
-  run_.tensor_names.push_back(run_.Keep(details.tensor_name));
+  if (of_graph_) run_.tensor_names.push_back(run_.Keep(details.tensor_name));
   views_.push_back(std::move(view));
   return static_cast<uint32_t>(views_.size() - 1);
 }
@@ -27,6 +28,7 @@ void RunBuilder::AddOperator(std::string_view name, std::string_view type, const
   const std::string_view kept = run_.Keep(name);
   run_.Add({.name = kept, .stem = kept, .type = run_.Keep(type)}, values_);
   values_.clear();
+  if (!of_graph_) return;
   std::vector<std::string_view>& names = run_.originals.emplace_back();
   std::unordered_set<std::string_view> seen;
   for (const std::string& original : originals) {

@@ -13,7 +13,8 @@ namespace opdiff::ascend {
 // Fills a Run with views of dumps.
 class RunBuilder {
  public:
-  explicit RunBuilder(std::shared_ptr<const DumpSet> dumps);
+  // Only a graph's run has originals and tensor names.
+  explicit RunBuilder(std::shared_ptr<const DumpSet> dumps, bool of_graph = false);
 
   struct Details {
     Role role = Role::kOutput;
@@ -33,6 +34,7 @@ class RunBuilder {
 
  private:
   std::shared_ptr<const DumpSet> dumps_;
+  bool of_graph_;
   Run run_;
   std::vector<Value> values_;
   std::vector<View> views_;

@@ -44,18 +44,22 @@ Rules ReadRules(const DumpSet& target, const DumpSet& golden, const ReadOptions&
   return rules;
 }
 
-void NoteMissingGraphs(const GraphPaths& graphs, DumpRuns& runs) {
-  if (!runs.target_dumps->is_device() || runs.golden_dumps->is_device() || runs.golden_dumps->is_one_file()) return;
-  if (!runs.rules) {
-    return runs.target.warnings.push_back(
+bool LacksQuantizationGraph(const Rules& rules, const DumpSet& golden, const GraphPaths& graphs) {
+  const auto lacks_golden = [&](const RuleOp& op) {
+    return op.type == "AscendQuant" && golden.Find(op.originals[0]) == nullptr;
+  };
+  return graphs.quantization.empty() && !golden.is_device() && std::ranges::any_of(rules.ops, lacks_golden);
+}
+
+void NoteMissingGraphs(DumpRuns& runs) {
+  const DumpSet& golden = *runs.golden_dumps;
+  if (!runs.rules && runs.target_dumps->is_device() && !golden.is_device() && !golden.is_one_file()) {
+    runs.target.warnings.push_back(
         Format("{}: without a graph, outputs pair by their operator's name, which is wrong for an operator that was "
                "fused with later ones; add --graph with the .om file or its JSON",
                runs.target.origin));
   }
-  const auto lacks_golden = [&](const RuleOp& op) {
-    return op.type == "AscendQuant" && runs.golden_dumps->Find(op.originals[0]) == nullptr;
-  };
-  if (graphs.quantization.empty() && std::ranges::any_of(runs.rules->ops, lacks_golden)) {
+  if (runs.lacks_quantization_graph) {
     runs.target.warnings.push_back(
         Format("{}: is a quantized model's, but {} seems to hold the original's outputs; add --quant-graph with the "
                "JSON that the quantizing tool wrote",
@@ -84,9 +88,10 @@ DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const Read
   runs.op_places.resize(runs.rules ? runs.rules->ops.size() : draft.ops.size(), kNoIndex);
   for (uint32_t i = 0; i < draft.ops.size(); ++i) runs.op_places[runs.rules ? draft.ops[i].rule : i] = i;
   AssembleRuns(draft, options, runs);
+  runs.lacks_quantization_graph = runs.rules && LacksQuantizationGraph(*runs.rules, golden_dumps, options.graphs);
   if (options.literal) return runs;
   if (runs.rules) NoteCoverage(draft, runs);
-  NoteMissingGraphs(options.graphs, runs);
+  NoteMissingGraphs(runs);
   return runs;
 }
 

@@ -26,7 +26,8 @@ struct ValueSource {
   const Item* item = nullptr;  // Null if it was not dumped.
   Origin origin;
   const Item* golden_item = nullptr;
-  std::string problem;  // Why it cannot be compared, if the reason lies in the target.
+  std::string problem;        // Why it cannot be compared, if the reason lies in the target.
+  Layout axes = Layout::kNd;  // The order of its shape, where that is known.
 };
 
 struct DumpRuns {
@@ -34,6 +35,7 @@ struct DumpRuns {
   Run golden;
   std::vector<uint32_t> partners;  // By the id of a target's value: that of the golden's, or kNoIndex.
   bool same_operators = false;     // They pair by name, so what an operator lacks on one side is missed.
+  bool lacks_quantization_graph = false;
 
   std::shared_ptr<const DumpSet> target_dumps;
   std::shared_ptr<const DumpSet> golden_dumps;

@@ -37,6 +37,7 @@ void FollowPartner(std::optional<Layout> order, const Shape& partner, View& view
     const Shape& own = view.shape;
     if (order.value_or(from) != from || partner != Shape{own[0], own[axes[1]], own[axes[2]], own[axes[3]]}) continue;
     view.permutation = axes;
+    view.axes = from == Layout::kNchw ? Layout::kNhwc : Layout::kNchw;
     view.shape = partner;
     return;
   }
@@ -80,11 +81,12 @@ View LogicalView(const DumpTensor& tensor, const ViewHints& hints, const CustomC
   if (view.tiled) {
     if (!shape) return view;
     Untile(to, *shape, view);
-    const bool has_channels = tensor.layout == Layout::kNc1hwc0 || tensor.layout == Layout::kFractalZ;
+    const bool has_channels = tensor.layout != Layout::kFractalNz;
     order = !has_channels ? Layout::kNd : to == Layout::kNd ? std::nullopt : std::optional(to);
   } else if (IsPlain(tensor.layout) && to != Layout::kNd && tensor.layout != Layout::kNd && to != tensor.layout) {
     if (TryChange({.from = tensor.layout, .to = to}, view).empty()) order = to;
   }
+  view.axes = order.value_or(Layout::kNd);
   if (hints.partner_shape != nullptr && view.problem.empty()) FollowPartner(order, *hints.partner_shape, view);
   return view;
 }

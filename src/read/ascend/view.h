@@ -20,6 +20,7 @@ struct View {
   std::optional<LayoutChange> change;
   Converter converter;
   std::vector<size_t> permutation;  // After the change; empty for none.
+  Layout axes = Layout::kNd;        // The order of `shape`, where that is known.
   bool tiled = false;               // It is read as it is stored, with its padding.
   std::string problem;              // A whole message. If set, `shape` means nothing.
 

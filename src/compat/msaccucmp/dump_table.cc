@@ -1,0 +1,182 @@
+#include "compat/msaccucmp/dump_table.h"
+
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "compat/msaccucmp/dump_cells.h"
+#include "diagnose/measurements.h"
+
+namespace opdiff::msaccucmp {
+namespace {
+
+using ascend::DumpKind;
+
+class TableMaker {
+ public:
+  TableMaker(PairedDumps dumps, const CompareFlags& flags, const MetricColumns& columns, WorkerPool& pool)
+      : dumps_(std::move(dumps)),
+        runs_(dumps_.runs),
+        columns_(columns),
+        pool_(pool),
+        plans_(runs_.rules ? PlanRowsByGraph(dumps_, flags, false) : PlanRowsByName(dumps_)),
+        sequence_(ChoosesOps(flags)),
+        overflow_(flags.overflow_detection && runs_.target_dumps->kind() != DumpKind::kNumpy) {
+    if (flags.overflow_detection && !overflow_) {
+      dumps_.warnings.push_back(
+          Format("{}: holds .npy files, in which overflow is not looked for", runs_.target.origin));
+    }
+  }
+
+  DumpTable Make(Progress* progress) && {
+    Measure(progress);
+    DumpTable table{.titles = Cells({"Index", "OpSequence", "OpType", "NPUDump", "DataType", "Address", "GroundTruth",
+                                     "DataType", "Address", "TensorIndex", "Shape", "OverFlow"}),
+                    .rows = std::vector<DumpRow>(plans_.size())};
+    pool_.ForEach(plans_.size(), [&](size_t i) { table.rows[i] = MakeRow(plans_[i]); });
+    if (runs_.rules && !runs_.golden_dumps->is_device()) FillSlicedInputs(table.rows);
+    table.warnings = std::move(dumps_.warnings);
+    return table;
+  }
+
+ private:
+  // Every column that a table may have before its metrics.
+  struct AllCells {
+    std::string index, sequence, op_type, target, target_dtype, target_address, golden, golden_dtype, golden_address,
+        tensor_index, shape, overflow;
+  };
+
+  std::vector<std::string> Cells(AllCells all) const {
+    std::vector<std::string> cells;
+    for (const auto& [cell, shown] : {std::pair(&all.index, true),
+                                      {&all.sequence, sequence_},
+                                      {&all.op_type, true},
+                                      {&all.target, true},
+                                      {&all.target_dtype, true},
+                                      {&all.target_address, runs_.target_dumps->kind() != DumpKind::kNumpy},
+                                      {&all.golden, true},
+                                      {&all.golden_dtype, true},
+                                      {&all.golden_address, runs_.golden_dumps->kind() != DumpKind::kNumpy},
+                                      {&all.tensor_index, true},
+                                      {&all.shape, true},
+                                      {&all.overflow, overflow_}}) {
+      if (shown) cells.push_back(cell->empty() ? std::string(kNotComputed) : std::move(*cell));
+    }
+    return cells;
+  }
+
+  // Only what has a row is read.
+  void Measure(Progress* progress) {
+    Pairing wanted = dumps_.pairing;
+    for (ValuePair& pair : wanted.values) pair.target = nullptr;
+    for (RowPlan& plan : plans_) {
+      if (plan.value == nullptr) continue;
+      plan.reason = ReasonNotToMeasure(dumps_, plan);
+      if (plan.reason.empty()) wanted.values[dumps_.pairing.IndexOf(*plan.value)].target = plan.value;
+    }
+    measurements_ = MeasurePairs(runs_.target, runs_.golden, wanted, columns_.options(), pool_, progress);
+  }
+
+  static std::string AddressCell(const ascend::Item& item) {
+    return item.nano && item.tensor.address == 0 ? "" : std::to_string(item.tensor.address);
+  }
+
+  std::string Overflow(const ascend::DumpTensor& tensor) const {
+    if (!overflow_ || tensor.dtype != DType::kFloat16) return "";
+    try {
+      return std::string(OverflowCell(*tensor.Open(), pool_));
+    } catch (const Error&) {
+      return "";  // The row's reason has the cause.
+    }
+  }
+
+  void FillMeasured(const RowPlan& plan, const Metrics& metrics, AllCells& cells, DumpRow& row) const {
+    const ascend::ValueSource& source = runs_.sources[plan.value->id];
+    const Value& golden = *dumps_.pairing.values[dumps_.pairing.IndexOf(*plan.value)].golden;
+    const bool with_graph = plan.rule != nullptr;
+    const Shape shape = ComparedShape(dumps_, plan);
+    cells.target_dtype = DataTypeCell(source.item->tensor, with_graph);
+    cells.golden_dtype = DataTypeCell(source.golden_item->tensor, with_graph);
+    cells.shape = ShapeCell(shape);
+    const std::string target_file = PathCell(source.item->file);
+    const std::string golden_file = PathCell(source.golden_item->file);
+    row.numbers = metrics;
+    row.metrics = columns_.Cells(
+        {.metrics = metrics,
+         .scalar = IsScalar(shape),
+         .only_cosine = with_graph && plan.value->dtype() == DType::kBool && golden.dtype() == DType::kBool,
+         .target_file = target_file,
+         .golden_file = golden_file,
+         .open = [&] { return std::pair(runs_.target.open(*plan.value), runs_.golden.open(golden)); }});
+  }
+
+  void FillTensor(const RowPlan& plan, AllCells& cells, DumpRow& row) const {
+    const ascend::ValueSource& source = runs_.sources[plan.value->id];
+    cells.target_address = AddressCell(*source.item);
+    if (plan.rule == nullptr) cells.golden_address = AddressCell(*source.golden_item);
+    cells.tensor_index = plan.TensorIndex();
+    cells.shape = ShapeCell(source.item->tensor.shape);
+    cells.overflow = Overflow(source.item->tensor);
+    row.is_output = plan.value->role == Role::kOutput;
+    if (plan.rule != nullptr && !source.origin.op.empty()) row.golden = {source.origin.op, source.origin.index};
+    const size_t pair = dumps_.pairing.IndexOf(*plan.value);
+    if (const auto* metrics = measurements_.Get<Metrics>(pair)) return FillMeasured(plan, *metrics, cells, row);
+    const auto* unreadable = measurements_.Get<Unreadable>(pair);
+    row.metrics = columns_.Failed(unreadable != nullptr ? unreadable->message : plan.reason);
+  }
+
+  DumpRow MakeRow(const RowPlan& plan) const {
+    DumpRow row{.index = std::to_string(plan.index), .op_type = plan.op_type, .ground_truth = plan.names->golden};
+    AllCells cells{.index = row.index,
+                   .sequence = plan.rule != nullptr ? std::to_string(plan.rule->id) : "",
+                   .op_type = plan.op_type,
+                   .target = plan.names->target,
+                   .golden = plan.names->golden};
+    if (plan.value != nullptr) {
+      FillTensor(plan, cells, row);
+    } else {
+      row.metrics = columns_.Failed(plan.reason);
+    }
+    row.overflow = cells.overflow.empty() ? kNotComputed : cells.overflow;
+    row.cells = Cells(std::move(cells));
+    return row;
+  }
+
+  // Only a slice of such an input was dumped. If its producer ran in slices too, that one's row stands in.
+  void FillSlicedInputs(std::vector<DumpRow>& rows) const {
+    std::unordered_map<uint32_t, const DumpRow*> outputs;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i].is_output && runs_.target_dumps->Find(plans_[i].op_name)->sliced)
+        outputs[plans_[i].value->id] = &rows[i];
+    }
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Value* value = plans_[i].value;
+      if (value == nullptr || rows[i].numbers || !outputs.contains(value->producer)) continue;
+      const ascend::DumpTensor& tensor = runs_.sources[value->id].item->tensor;
+      if (!tensor.is_slice || !tensor.problem.empty()) continue;
+      const DumpRow& produced = *outputs[value->producer];
+      const ptrdiff_t from_shape = overflow_ ? 2 : 1;
+      std::copy(produced.cells.end() - from_shape, produced.cells.end(), rows[i].cells.end() - from_shape);
+      rows[i].overflow = produced.overflow;
+      rows[i].metrics = produced.metrics;
+      rows[i].numbers = produced.numbers;
+    }
+  }
+
+  PairedDumps dumps_;
+  const ascend::DumpRuns& runs_;
+  const MetricColumns& columns_;
+  WorkerPool& pool_;
+  std::vector<RowPlan> plans_;
+  bool sequence_;
+  bool overflow_;
+  Measurements measurements_;
+};
+
+}  // namespace
+
+DumpTable CompareDumps(const RunPlace& target, const RunPlace& golden, const CompareFlags& flags,
+                       const MetricColumns& columns, WorkerPool& pool, Progress* progress) {
+  return TableMaker(PairDumps(target, golden, flags, pool), flags, columns, pool).Make(progress);
+}
+
+}  // namespace opdiff::msaccucmp
