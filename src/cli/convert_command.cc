@@ -8,6 +8,7 @@
 #include "formats/npy_writer.h"
 #include "formats/safetensors_writer.h"
 #include "read/contents.h"
+#include "tensor/derived.h"
 
 namespace opdiff {
 namespace {
@@ -43,6 +44,10 @@ std::string FileStem(std::string key, std::set<std::string>& taken) {
   return stem;
 }
 
+[[noreturn]] void FailReplacing(const Path& path) {
+  Fail("{}: is part of the input and would be replaced; choose another folder with -o", path.native());
+}
+
 class Converter {
  public:
   Converter(const ConvertArguments& arguments, const Source& source) : arguments_(arguments), source_(source) {}
@@ -62,7 +67,12 @@ class Converter {
       if (!tensor) continue;
       const std::string& key = listed.key.empty() ? own_name : listed.key;
       if (arguments_.safetensors) {
-        gathered.push_back({key, std::make_shared<ReopenedTensor>(*tensor, listed)});
+        TensorPtr kept = std::make_shared<ReopenedTensor>(*tensor, listed);
+        if (kept->dtype() == DType::kHiFloat8) {
+          kept = Widened(kept);
+          widened_.insert("hifloat8 as float32");
+        }
+        gathered.push_back({key, std::move(kept)});
       } else if (const DType dtype = WriteNpy(*tensor, Destination(folder / (FileStem(key, taken) + ".npy")));
                  dtype != tensor->dtype()) {
         widened_.insert(Format("{} as {}", Name(tensor->dtype()), Name(dtype)));
@@ -74,14 +84,15 @@ class Converter {
 
   int Finish() {
     if (written_ == 0 && !failed_) {
+      if (source_.IsAscend()) Fail("{}: holds no tensor; dump with inputs or outputs", source_.path.native());
       Fail("{}: holds statistics but no tensors; dump with task \"tensor\"", source_.path.native());
     }
     if (without_elements_ > 0)
       PrintWarnings({Format("the dump has no file for {}", Counted(without_elements_, "tensor"))});
     Print(Format("Wrote {} to {}\n", Counted(written_, "tensor"), Printable(arguments_.output.native())));
     if (!widened_.empty()) {
-      Print(Format("NumPy lacks some dtypes, so these were written wider, without loss: {}\n",
-                   Listed({widened_.begin(), widened_.end()}, 8)));
+      Print(Format("{} lacks some dtypes, so these were written wider, without loss: {}\n",
+                   arguments_.safetensors ? "safetensors" : "NumPy", Listed({widened_.begin(), widened_.end()}, 8)));
     }
     return failed_ ? kExitTrouble : kExitSame;
   }
@@ -116,9 +127,7 @@ class Converter {
     if (inputs_.empty()) {
       for (const Path& input : ListTensorFiles(source_)) inputs_.insert(std::filesystem::canonical(input, ignored));
     }
-    if (inputs_.contains(std::filesystem::canonical(path, ignored))) {
-      Fail("{}: is part of the input and would be replaced; choose another folder with -o", path.native());
-    }
+    if (inputs_.contains(std::filesystem::canonical(path, ignored))) FailReplacing(path);
     return path;
   }
 
@@ -139,11 +148,24 @@ void RefuseFileName(const Path& output) {
        Path(output).replace_extension().native(), suffix == ".safetensors" ? " --format safetensors" : "");
 }
 
+int ConvertGraph(const ascend::CompiledModel& model, const ConvertArguments& arguments) {
+  if (arguments.safetensors) Fail("{}: is a graph, which is written as JSON; leave out --format", model.origin);
+  const Path path = arguments.output / arguments.path.filename().replace_extension(".json");
+  std::error_code ignored;
+  if (std::filesystem::equivalent(path, arguments.path, ignored)) FailReplacing(path);
+  OutputFile file(path);
+  file.Write(CompiledModelJson(model));
+  file.Commit();
+  Print(Format("Wrote the graph to {}\n", Printable(path.native())));
+  return kExitSame;
+}
+
 }  // namespace
 
 int RunConvert(const ConvertArguments& arguments) {
   RefuseFileName(arguments.output);
   CheckOutputFolder(arguments.output);
+  if (const auto model = ReadIfCompiledModel(arguments.path)) return ConvertGraph(*model, arguments);
   const Source source = FindRuns(arguments.path);
   PrintWarnings(source.warnings);
   WorkerPool pool(0);

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "formats/json.h"
+#include "report/graph_listing.h"
 #include "report/listing.h"
 
 namespace opdiff {
@@ -84,6 +85,11 @@ class Shower {
 }  // namespace
 
 int RunShow(const ShowArguments& arguments) {
+  if (const std::optional<ascend::CompiledModel> model = ReadIfCompiledModel(arguments.path)) {
+    if (arguments.values) Fail("{}: is a graph, which has no values to show; leave out --values", model->origin);
+    Print(arguments.json ? GraphListingJson(*model) : GraphListing(*model));
+    return kExitSame;
+  }
   const Source source = FindRuns(arguments.path);
   PrintWarnings(source.warnings);
   WorkerPool pool(0);

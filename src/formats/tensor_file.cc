@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/ascend/atb.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
 #include "formats/safetensors.h"
@@ -14,7 +15,7 @@
 namespace opdiff {
 namespace {
 
-enum class Content : uint8_t { kUnknown, kNpy, kZip, kPickle, kSafetensors, kLfsPointer };
+enum class Content : uint8_t { kUnknown, kNpy, kZip, kPickle, kSafetensors, kAtb, kLfsPointer };
 
 Content Recognise(const ByteSource& source) {
   std::array<char, 32> buffer{};
@@ -28,6 +29,7 @@ Content Recognise(const ByteSource& source) {
   if (start.starts_with('\x80') && buffer[1] >= 2 && buffer[1] <= 5 && static_cast<uint8_t>(buffer[2]) >= '(') {
     return Content::kPickle;
   }
+  if (start.starts_with(ascend::kAtbMagic)) return Content::kAtb;
   if (start.starts_with("version https://git-lfs")) return Content::kLfsPointer;
   return Content::kUnknown;
 }
@@ -65,6 +67,8 @@ TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source) {
       return ReadTorchPickle(WholeOf(source));
     case Content::kSafetensors:
       return ReadSafetensors(source);
+    case Content::kAtb:
+      return {.tensors = {{"", ascend::ReadAtbTensor(source)}}};
     case Content::kLfsPointer:
       Fail("{}: is a Git LFS pointer, not the data; run git lfs pull", source->name());
     case Content::kUnknown:

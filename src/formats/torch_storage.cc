@@ -47,6 +47,13 @@ std::optional<StorageId> ParseStorageId(const PickleValue& value) {
   return id;
 }
 
+std::optional<std::string_view> StorageClassName(DType dtype) {
+  for (const StorageClass& known : kClasses) {
+    if (known.dtype == dtype) return known.name;
+  }
+  return std::nullopt;
+}
+
 void FailMissingStorage(const ByteSource& source, std::string_view key) {
   FailDamaged(source, Format("the storage data/{} of a tensor is missing", Printable(key, 100)));
 }

@@ -27,4 +27,7 @@ struct Storages {
 
 [[noreturn]] void FailMissingStorage(const ByteSource& source, std::string_view key);
 
+// Such as "FloatStorage". Newer dtypes have no class of their own.
+std::optional<std::string_view> StorageClassName(DType dtype);
+
 }  // namespace opdiff

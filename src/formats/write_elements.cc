@@ -6,6 +6,10 @@
 namespace opdiff {
 
 void WriteElements(const Tensor& tensor, OutputFile& out) {
+  WriteElements(tensor, [&](std::string_view block) { out.Write(block); });
+}
+
+void WriteElements(const Tensor& tensor, const std::function<void(std::string_view)>& write) {
   // Each block of a transposed tensor passes over all of its storage, so fewer blocks cost less.
   const uint64_t block_bytes = tensor.access() == Access::kScattered ? 16 << 20 : 1 << 20;
   const size_t element_bytes = SizeOf(tensor.dtype());
@@ -14,7 +18,7 @@ void WriteElements(const Tensor& tensor, OutputFile& out) {
     const size_t count = std::min(block_bytes / element_bytes, tensor.elements() - first);
     block.resize(count * element_bytes);
     tensor.Read(first, count, reinterpret_cast<std::byte*>(block.data()));
-    out.Write(block);
+    write(block);
     first += count;
   }
 }

@@ -28,13 +28,18 @@ std::string Packed(Fields... fields) {
 uint16_t U16(uint64_t value) { return static_cast<uint16_t>(std::min(value, kWide16)); }
 uint32_t U32(uint64_t value) { return static_cast<uint32_t>(std::min(value, kWide32)); }
 
+uint32_t Crc(uint32_t before, std::string_view bytes) {
+  if (bytes.empty()) return before;
+  return static_cast<uint32_t>(crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
 }  // namespace
 
 void DeflatedPiece::Assign(std::string_view plain) {
   constexpr size_t kStepBytes = 1 << 20;
   bytes.clear();
   plain_bytes = plain.size();
-  crc = static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(plain.data()), plain.size()));
+  crc = Crc(0, plain);
   if (plain.empty()) return;
   z_stream stream{};
   if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, -MAX_WBITS, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
@@ -61,15 +66,20 @@ std::string ZipWriter::Member::SharedFields(size_t extra_bytes) const {
   // 1 January 1980, so that equal content gives equal files.
   constexpr uint32_t kTimeAndDate = 0x00210000;
   const bool wide = IsWide();
-  return Packed(wide ? kZip64Version : kDeflateVersion, U16(0), U16(Z_DEFLATED), kTimeAndDate, crc,
+  return Packed(wide ? kZip64Version : kDeflateVersion, U16(0), U16(deflated ? Z_DEFLATED : 0), kTimeAndDate, crc,
                 U32(wide ? kWide32 : stored_bytes), U32(wide ? kWide32 : plain_bytes), U16(name.size()),
                 U16(extra_bytes));
 }
 
 std::string ZipWriter::Member::LocalHeader() const {
   // The header is written before the sizes are known. Office's own padding field keeps room for the wide ones.
-  const std::string extra = IsWide() ? Packed(kZip64Tag, U16(16), plain_bytes, stored_bytes)
-                                     : Packed(U16(0xA220), U16(16), uint64_t{0xA028}, uint64_t{0});
+  std::string extra = IsWide() ? Packed(kZip64Tag, U16(16), plain_bytes, stored_bytes)
+                               : Packed(U16(0xA220), U16(16), uint64_t{0xA028}, uint64_t{0});
+  if (!deflated) {
+    // PyTorch's padding field. The fixed fields of a header take 30 bytes.
+    const size_t padding = 63 - (header_offset + 30 + name.size() + extra.size() + 3) % 64;
+    extra += "FB" + Packed(U16(padding)) + std::string(padding, 'Z');
+  }
   return "PK\3\4" + SharedFields(extra.size()) + name + extra;
 }
 
@@ -85,8 +95,8 @@ void ZipWriter::Write(std::string_view bytes) {
   size_bytes_ += bytes.size();
 }
 
-void ZipWriter::BeginMember(std::string name) {
-  member_ = {.name = std::move(name), .header_offset = size_bytes_};
+void ZipWriter::BeginMember(std::string name, bool deflated) {
+  member_ = {.name = std::move(name), .header_offset = size_bytes_, .deflated = deflated};
   Write(member_.LocalHeader());
 }
 
@@ -98,6 +108,12 @@ void ZipWriter::Append(const DeflatedPiece& piece) {
 }
 
 void ZipWriter::Append(std::string_view plain) {
+  if (!member_.deflated) {
+    Write(plain);
+    member_.crc = Crc(member_.crc, plain);
+    member_.stored_bytes = member_.plain_bytes += plain.size();
+    return;
+  }
   DeflatedPiece piece;
   piece.Assign(plain);
   Append(piece);
@@ -105,7 +121,7 @@ void ZipWriter::Append(std::string_view plain) {
 
 void ZipWriter::EndMember() {
   const DeflatedPiece empty_last_block{.bytes = Packed(U16(3))};
-  Append(empty_last_block);
+  if (member_.deflated) Append(empty_last_block);
   file_.Overwrite(member_.header_offset, member_.LocalHeader());
   directory_ += member_.DirectoryEntry();
   ++member_count_;

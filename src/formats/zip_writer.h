@@ -22,7 +22,8 @@ class ZipWriter {
  public:
   explicit ZipWriter(Path path) : file_(std::move(path)) {}
 
-  void BeginMember(std::string name);
+  // A member that is not deflated starts at a multiple of 64 bytes, and takes only plain text.
+  void BeginMember(std::string name, bool deflated = true);
   void Append(const DeflatedPiece& piece);
   void Append(std::string_view plain);
   void EndMember();
@@ -37,6 +38,7 @@ class ZipWriter {
     uint64_t plain_bytes = 0;
     uint64_t stored_bytes = 0;
     uint32_t crc = 0;
+    bool deflated = true;
 
     bool IsWide() const;
     std::string SharedFields(size_t extra_bytes) const;

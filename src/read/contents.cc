@@ -1,6 +1,11 @@
 #include "read/contents.h"
 
-#include "opdiff/error.h"
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "read/ascend/dump_set.h"
+#include "read/ascend/view.h"
 
 namespace opdiff {
 namespace {
@@ -34,20 +39,75 @@ Contents OfRun(const RunPlace& place, const Run& run) {
   return contents;
 }
 
+// A tensor whose logical form cannot be told is given as it is stored, with a warning.
+void AddDumped(const ascend::DumpTensor& tensor, std::string key, Contents& contents) {
+  if (!tensor.problem.empty()) return contents.failures.push_back(tensor.problem);
+  ascend::View view = ascend::LogicalView(tensor, {});
+  if (tensor.is_slice) {
+    contents.warnings.push_back(Format("{}: is given as it is stored, and is only the first slice", tensor.name));
+  } else if (!view.problem.empty()) {
+    contents.warnings.push_back(view.problem + " (it is given as it is stored)");
+  } else if (view.tiled) {
+    contents.warnings.push_back(Format("{}: is given in {} with its padding, as the header has no logical shape",
+                                       tensor.name, LayoutName(tensor.layout)));
+  }
+  if (tensor.is_slice || !view.problem.empty()) view = ascend::StoredView(tensor);
+  contents.tensors.push_back({.key = std::move(key),
+                              .dtype = tensor.dtype_name,
+                              .shape = view.shape,
+                              .open = [view] { return view.Open(); },
+                              .layout = LayoutName(tensor.layout),
+                              .stored_shape = tensor.shape});
+}
+
+Contents OfDumps(const RunPlace& place, const ascend::DumpSet& dumps) {
+  Contents contents{.place = place, .warnings = dumps.warnings()};
+  for (const ascend::Record& record : dumps.records()) {
+    if (!record.problem.empty()) contents.failures.push_back(record.problem);
+    const std::string& name = record.name.empty() ? record.key : record.name;
+    for (const ascend::Item& item : record.inputs)
+      AddDumped(item.tensor, Format("{}.input.{}", name, item.index), contents);
+    for (const ascend::Item& item : record.outputs)
+      AddDumped(item.tensor, Format("{}.output.{}", name, item.index), contents);
+  }
+  return contents;
+}
+
+// A framework's dump is JSON too, and begins with its task.
+bool LooksLikeGraphJson(const File& file) {
+  constexpr uint64_t kHeadBytes = 4 << 10;
+  const std::string head = file.ReadString(0, std::min(file.size_bytes(), kHeadBytes));
+  const size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  return first < head.size() && head[first] == '{' && (Contains(head, "\"graph\"") || Contains(head, "\"attr\"")) &&
+         !Contains(head, "\"task\"") && !Contains(head, "\"dump_data_dir\"");
+}
+
 }  // namespace
 
 void VisitContents(const Source& source, WorkerPool& pool, const std::function<void(const Contents&)>& visit) {
   if (source.kind == SourceKind::kTensorFile) return visit(OfFile(source.runs.front()));
   for (const RunPlace& place : source.runs) {
     Run run;
+    std::optional<ascend::DumpSet> dumps;
     try {
-      run = ReadRun(source, place, {.call_sites = false, .parents = false}, pool);
+      if (source.IsAscend()) {
+        dumps.emplace(place, ascend::SliceKeys::kWithoutGraph, pool);
+      } else {
+        run = ReadRun(source, place, {.call_sites = false, .parents = false}, pool);
+      }
     } catch (const Error& error) {
       if (source.runs.size() == 1) throw;
       run.gaps.emplace_back(error.what());
     }
-    visit(OfRun(place, run));
+    visit(dumps ? OfDumps(place, *dumps) : OfRun(place, run));
   }
+}
+
+std::optional<ascend::CompiledModel> ReadIfCompiledModel(const Path& path) {
+  if (!IsFile(path)) return std::nullopt;
+  const File file(path);
+  if (LooksLikeTensorFile(file) || !(ascend::LooksLikeOm(file) || LooksLikeGraphJson(file))) return std::nullopt;
+  return ascend::ReadCompiledModel(path);
 }
 
 }  // namespace opdiff

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/ascend/graph.h"
 #include "formats/tensor_file.h"
 #include "read/source.h"
 
@@ -15,6 +16,8 @@ struct ListedTensor {
   Shape shape;
   std::array<std::optional<double>, kStatisticCount> statistics;  // As a dump recorded them.
   std::function<TensorPtr()> open;                                // Empty if the elements were not kept. Throws Error.
+  std::string layout;  // How a device stored it, such as "NC1HWC0"; empty for any other tensor.
+  Shape stored_shape;
 };
 
 // The tensors of one file, folder of files, or rank of a dump.
@@ -29,5 +32,8 @@ struct Contents {
 // Shows `visit` each run of the source in turn. What it receives is valid only during the call. Throws Error if the
 // source has one run and that cannot be read.
 void VisitContents(const Source& source, WorkerPool& pool, const std::function<void(const Contents&)>& visit);
+
+// The graphs of an .om file, or of atc's JSON. Nothing if the path is anything else. Throws Error.
+std::optional<ascend::CompiledModel> ReadIfCompiledModel(const Path& path);
 
 }  // namespace opdiff

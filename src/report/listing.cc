@@ -48,6 +48,11 @@ std::string ListingLine(const ListedTensor& listed, size_t key_width, const Tens
   constexpr uint64_t kValuesShown = 16;
   std::string line = Format("{:{}}  {:9} {}", Printable(listed.key.empty() ? "tensor" : listed.key, 160), key_width,
                             Printable(listed.dtype), ShapeText(listed.shape));
+  if (!listed.layout.empty()) {
+    line += listed.stored_shape == listed.shape
+                ? "  " + listed.layout
+                : Format("  stored as {} {}", listed.layout, ShapeText(listed.stored_shape));
+  }
   for (size_t i = 0; i < kStatisticCount; ++i) {
     if (listed.statistics[i])
       line += Format("  {} {:.4g}", Lowercase(Name(static_cast<Statistic>(i))), *listed.statistics[i]);
@@ -65,6 +70,10 @@ void WriteListingJson(const ListedTensor& listed, const RunId& run, const Tensor
   AppendJsonString(json, listed.key);
   AppendJsonString(json += ", \"dtype\": ", listed.dtype);
   AppendShape(json += ", \"shape\": ", listed.shape);
+  if (!listed.layout.empty()) {
+    AppendJsonString(json += ", \"layout\": ", listed.layout);
+    AppendShape(json += ", \"stored_shape\": ", listed.stored_shape);
+  }
   if (run.step) json += Format(", \"step\": {}", *run.step);
   if (run.rank) json += Format(", \"rank\": {}", *run.rank);
   for (size_t i = 0; i < kStatisticCount; ++i) {

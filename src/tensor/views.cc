@@ -97,8 +97,12 @@ TensorPtr Sliced(const TensorPtr& tensor, size_t axis, int64_t start, int64_t si
   return Gathered(std::move(gathering));
 }
 
+bool CanCrop(const Shape& whole, const Shape& part) {
+  return std::ranges::equal(whole, part, [](int64_t size, int64_t kept) { return kept >= 0 && kept <= size; });
+}
+
 TensorPtr Cropped(const TensorPtr& tensor, const Shape& shape) {
-  Expect(shape.size() == tensor->shape().size(), "a crop keeps the rank");
+  Expect(CanCrop(tensor->shape(), shape), "a crop lies within its tensor");
   TensorPtr cropped = tensor;
   for (size_t axis = 0; axis < shape.size(); ++axis) cropped = Sliced(cropped, axis, 0, shape[axis]);
   return cropped;

@@ -17,7 +17,9 @@ TensorPtr Permuted(const TensorPtr& tensor, const std::vector<size_t>& order);
 // Indices [start, start + size) of one axis.
 TensorPtr Sliced(const TensorPtr& tensor, size_t axis, int64_t start, int64_t size);
 
-// The leading indices of every axis. The shape has the tensor's rank, and no larger axis.
+// Whether `part` has the rank of `whole`, and no larger axis.
+bool CanCrop(const Shape& whole, const Shape& part);
+// The leading indices of every axis.
 TensorPtr Cropped(const TensorPtr& tensor, const Shape& shape);
 
 // At least one part. All have one dtype, and shapes that differ only along `axis`.

@@ -121,6 +121,8 @@ TEST(WriteSafetensors, RoundTripsSeveralTensors) {
   ExpectAlways(200, [&] {
     std::vector<NamedTensor> tensors;
     for (int i = Draw(0, 3); i >= 0; --i) tensors.push_back({Format("层 \"{}\"", i), DrawTensor(DType::kFloat64)});
+    std::erase_if(tensors, [](const NamedTensor& named) { return named.tensor->dtype() == DType::kHiFloat8; });
+    RC_PRE(!tensors.empty());
     WriteSafetensors(tensors, folder.path() / "a");
     const TensorFile file = ReadTensorFile(folder.path() / "a");
     RC_ASSERT(std::ranges::is_permutation(tensors, file.tensors, [](const NamedTensor& a, const NamedTensor& b) {

@@ -52,6 +52,7 @@ TEST(RealFiles, EveryDTypeIsRead) {
   const std::string safetensors = Listing(SampleBytes("dtypes.safetensors"));
   for (size_t i = 0; i < kDTypeCount; ++i) {
     const auto dtype = static_cast<DType>(i);
+    if (dtype == DType::kHiFloat8) continue;  // Neither format has it.
     const char* real = dtype == DType::kBool ? "1 1" : "1 4";
     const std::string line = Format("{0} {0}[2] {1}\n", Name(dtype), IsComplex(dtype) ? "1 0 4 0" : real);
     EXPECT_THAT(torch, HasSubstr(line));

@@ -14,7 +14,8 @@ using testing::ElementsAre;
 TEST(Negated, FlipsEveryCodeOfEverySignedByteType) {
   std::string codes;
   for (int code = 0; code < 256; ++code) codes += static_cast<char>(code);
-  for (const DType dtype : {DType::kFloat8E4M3FN, DType::kFloat8E4M3FNUZ, DType::kFloat8E5M2, DType::kFloat8E5M2FNUZ}) {
+  for (const DType dtype :
+       {DType::kFloat8E4M3FN, DType::kFloat8E4M3FNUZ, DType::kFloat8E5M2, DType::kFloat8E5M2FNUZ, DType::kHiFloat8}) {
     const TensorPtr tensor = MakeMemoryTensor(dtype, {256}, codes);
     std::vector<double> expected = AllNumbers(*tensor);
     for (double& value : expected) value = -value;
@@ -37,6 +38,16 @@ TEST(Widened, KeepsBothPartsOfAComplexNumber) {
   const TensorPtr wide = Widened(MakeMemoryTensor(DType::kComplex32, {}, RawBytes<uint16_t>({0x3c00, 0x8001})));
   EXPECT_EQ(wide->dtype(), DType::kComplex64);
   EXPECT_THAT(AllNumbers(*wide), ElementsAre(1, -0x1p-24));
+}
+
+TEST(UnpackedBits, StartsAtTheHighestBitAndReadsAnyRange) {
+  const TensorPtr bits = UnpackedBits(MakeMemoryTensor(DType::kUInt8, {3}, "\xa0\x01\xc0"), {2, 9});
+  const std::vector<double> all = {1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1};
+  for (size_t first = 0; first <= all.size(); ++first) {
+    for (size_t end = first; end <= all.size(); ++end) {
+      EXPECT_EQ(ReadNumbers<double>(*bits, first, end - first), std::vector(all.begin() + first, all.begin() + end));
+    }
+  }
 }
 
 TEST(Dequantized, SubtractsThenScales) {

@@ -19,6 +19,8 @@ void ReadVersion1(const std::shared_ptr<const ByteSource>& file, Dump& dump);
 
 // Sets the dtype and its name from the number in a protobuf header.
 void SetDType(DumpTensor& tensor, int64_t number);
+// The same from AscendCL's number, which nano headers and ATB's files use.
+void SetAclDType(DumpTensor& tensor, int64_t number);
 // The low byte of `format` is the layout. The next two hold the groups, unless the dumper moved them to a field.
 void SetLayout(DumpTensor& tensor, uint64_t format);
 

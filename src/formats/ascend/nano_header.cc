@@ -37,20 +37,9 @@ class Fields {
   std::string_view bytes_;
 };
 
-void SetNanoDType(DumpTensor& tensor, int32_t number) {
-  // The protobuf header's number for each of the nano header's; -1 where it has none.
-  constexpr int8_t kNumbers[] = {1,  2,  3,  7,  4,  -1, 5,  6,  9,  8,  10, 12, 11, 13, 14, 15, 16,
-                                 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, -1, 28, 29, 30, 31};
-  if (static_cast<size_t>(number) < std::size(kNumbers) && kNumbers[number] >= 0) {
-    SetDType(tensor, kNumbers[number]);
-  } else {
-    tensor.dtype_name = Format("dtype {}", number);
-  }
-}
-
 DumpTensor ReadTensor(Fields& fields, bool is_output) {
   DumpTensor tensor;
-  SetNanoDType(tensor, fields.Next<int32_t>());
+  SetAclDType(tensor, fields.Next<int32_t>());
   SetLayout(tensor, fields.Next<uint32_t>());
   fields.Take((is_output ? 4 : 1) * sizeof(int32_t));
   tensor.address = fields.Next<uint64_t>();
@@ -67,6 +56,17 @@ DumpTensor ReadTensor(Fields& fields, bool is_output) {
 }
 
 }  // namespace
+
+void SetAclDType(DumpTensor& tensor, int64_t number) {
+  // The protobuf header's number for each of AscendCL's; -1 where it has none.
+  constexpr int8_t kNumbers[] = {1,  2,  3,  7,  4,  -1, 5,  6,  9,  8,  10, 12, 11, 13, 14, 15, 16,
+                                 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, -1, 28, 29, 30, 31};
+  if (static_cast<size_t>(number) < std::size(kNumbers) && kNumbers[number] >= 0) {
+    SetDType(tensor, kNumbers[number]);
+  } else {
+    tensor.dtype_name = Format("dtype {}", number);
+  }
+}
 
 void ReadNanoHeader(const ByteSource& file, std::string_view header, Dump& dump) {
   constexpr uint32_t kInputs = 4;
