@@ -20,8 +20,9 @@ from bench.models.answers import Answer
 from bench.models.cases import GOLDEN, INPUTS, Case
 from bench.timing import Cost, measure
 
-# Below what the healthy form's output reaches, and above what the faulty node's does.
-_LEAST_DECIBELS = {"optimized": 60, "float16": 40, "int8": 3}
+# Above what the faulty node reaches, and below the healthy form's output. For int8 no limit is both: the healthy output
+# has 4 dB and the faulty node 6, so this one at least tells the nodes apart when they get the golden's inputs.
+_LEAST_DECIBELS = {"optimized": 60, "float16": 40, "int8": 10}
 _MOST_NODES = 10  # A reduced model that is larger has not named a node.
 _COMPARISON = re.compile(r"Comparing Output: '([^']*)'(?:(?!Comparing Output).)*?dB\) \| (PASSED|FAILED)", re.DOTALL)
 _PROGRAM = [sys.executable, str(Path(sys.executable).with_name("polygraphy"))]

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compat/msaccucmp/dump_table.h"
+#include "compat/msaccucmp/outcome.h"
+#include "formats/onnx/model.h"
+#include "formats/xlsx.h"
+
+namespace opdiff::msprobe {
+
+// msaccucmp's table, followed by IsNpuOps, IsOutputNode and IsPrecisionError.
+class OfflineTable {
+ public:
+  // `columns` are the ten built-in ones. `golden` is null for an .om.
+  OfflineTable(msaccucmp::DumpTable table, const msaccucmp::MetricColumns& columns, const OnnxGraph* golden);
+
+  msaccucmp::TableSummary WriteCsv(const Path& path) const;
+  void WriteSheet(std::string name, XlsxFile& workbook, WorkerPool& pool) const;
+
+  // Counts the rows that have IsPrecisionError, as a sentence.
+  std::string ErrorLine() const;
+
+ private:
+  std::vector<std::string> titles_;
+  size_t first_metric_;
+  std::vector<std::vector<std::string>> rows_;
+  msaccucmp::TableSummary summary_;
+  uint64_t errors_ = 0;
+  uint64_t output_errors_ = 0;
+};
+
+}  // namespace opdiff::msprobe
