@@ -116,3 +116,8 @@ def test_two_devices_need_no_graph(opdiff, quantized):
     Cnn(side="other", quantized=quantized, faults={"pool": lose_last_tile})
     assert opdiff.compare("same", "trusted").verdict == "rounding"
     assert opdiff.compare("other", "trusted").blamed == ["pool"]
+
+
+def test_a_second_fault_is_found_once_the_first_has_died_down(opdiff):
+    Cnn(faults={"join": noisy(0.006), "head/matmul": lambda x: -x})
+    assert compare(opdiff).blamed == ["join", "head/matmul"]

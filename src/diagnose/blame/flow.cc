@@ -7,6 +7,7 @@ namespace opdiff {
 
 void Flow::Join(const Flow& other) {
   constexpr size_t kMostUnchecked = 8;
+  recovered = !Wrong() && !other.Wrong();
   if (other.spoiled && (!spoiled || other.spoiled->state == State::kInherited)) spoiled = other.spoiled;
   error = std::max(error, other.error);
   level = std::max(level, other.level);
@@ -21,7 +22,7 @@ void Flow::Join(const Flow& other) {
 }
 
 double PassedOnError(Response response, const std::vector<Flow>& inputs, double gain, double floor, double output_rms) {
-  const auto size = [&](const Flow& input) { return input.spoiled ? 0 : (input.error + floor) * input.rms; };
+  const auto size = [&](const Flow& input) { return input.Wrong() ? 0 : (input.error + floor) * input.rms; };
   double squares = 0;
   for (const Flow& input : inputs) squares += size(input) * size(input);
   switch (response) {
@@ -29,6 +30,9 @@ double PassedOnError(Response response, const std::vector<Flow>& inputs, double 
       return std::sqrt(squares);
     case Response::kExponential:
       return std::sqrt(squares) * output_rms;
+    case Response::kCentring:
+      // In a trained ResNet-50 their share grows up to threefold, of which the limit's own factor covers a part.
+      return inputs.empty() || inputs[0].Wrong() ? 0 : 2 * (inputs[0].error + floor) * output_rms;
     case Response::kProduct:
       if (inputs.empty()) return 0;
       // Further inputs of a product with weights were fused in to be added.

@@ -16,12 +16,14 @@ struct Flow {
   double rms = 0;                     // Of the golden; 0 if this very tensor was not compared. So is `crest`.
   double crest = 0;                   // The largest magnitude over that.
   int64_t last_axis = 1;
-  bool compared = false;  // Somewhere on the way here.
+  bool compared = false;   // Somewhere on the way here.
+  bool recovered = false;  // It was spoiled, but is within rounding again. The fault may yet come back.
   bool finite = true;
   bool codes = false;                   // It holds integers that stand for floats.
   std::vector<uint32_t> unchecked;      // The operators since the last comparison.
   const ValuePair* overflow = nullptr;  // The first among their outputs.
 
+  bool Wrong() const { return spoiled && !recovered; }
   // Makes it what an operator receives from both.
   void Join(const Flow& other);
 };

@@ -59,7 +59,7 @@ void GraphJudge::Leave(const Item& item, const Assessment& assessment) {
     const bool sound = IsSound(assessment) || (assessment.reason == Reason::kByUser && !ledger_.taint());
     flow = {.error = item.Discrete() ? flow.error : error, .level = flow.level, .compared = true};
     if (!sound) flow.spoiled = Consequence(assessment);
-    // A fault may sink below the limit for a while, and come up again.
+    flow.recovered = sound;
     if (sound && item.kind() != Kind::kIdentical) flow.spoiled = arriving_.spoiled;
     if (sound && !flow.spoiled) flow.level = std::max(flow.level, std::min(error, kLargestBaseline));
     flow.finite = item.kind() != Kind::kNonFinite;
@@ -67,7 +67,7 @@ void GraphJudge::Leave(const Item& item, const Assessment& assessment) {
     if (flow.rms > 0 && item.difference.metrics != nullptr)
       flow.crest = item.difference.metrics->golden_magnitude / flow.rms;
   } else if (is_output) {
-    if (assessment.state == State::kFaulty) flow.spoiled = Consequence(assessment);
+    if (assessment.state == State::kFaulty) flow.Join({.spoiled = Consequence(assessment)});
     const bool overflows = ledger_.evidence().OverflowOf(item.index).elements > 0;
     flow.finite = flow.finite && ledger_.evidence().OverflowOf(item.index).nonfinite == 0;
     // An operator without inputs computes nothing.
@@ -76,7 +76,7 @@ void GraphJudge::Leave(const Item& item, const Assessment& assessment) {
   flow.codes = HoldsCodes(item);
   flow.last_axis = value.shape().empty() ? 1 : value.shape().back();
   if (is_output) {
-    unknown_.Join({.spoiled = flow.spoiled, .level = flow.level});
+    unknown_.Join({.spoiled = flow.spoiled, .level = flow.level, .recovered = flow.recovered});
     makers_[value.id] = value.op;
     flows_[value.id] = std::move(flow);
     return;
@@ -101,7 +101,7 @@ std::optional<Assessment> GraphJudge::JudgeOverflow(const Item& item) {
   // Without a golden, the largest value may be meant, and a further output may be scratch memory.
   const bool measured = item.difference.metrics != nullptr;
   if (!measured && (overflow.nonfinite == 0 || item.value().slot != "0")) return std::nullopt;
-  const bool after_fault = arriving_.spoiled && arriving_.spoiled->state == State::kInherited;
+  const bool after_fault = arriving_.Wrong() && arriving_.spoiled->state == State::kInherited;
   if (after_fault) return measured ? arriving_.spoiled : std::nullopt;
   const double expected = measured ? GaugeOf(item, arriving_, 0).expected : kUnknown;
   return arriving_.overflow != nullptr ? Convict(item, arriving_, Cause::kKernel, expected, op_)
@@ -147,7 +147,11 @@ Assessment GraphJudge::JudgeResult(const Item& item) {
   const Cause cause = random ? Cause::kRandomness : inputs_.empty() && !replay ? Cause::kInputData : Cause::kKernel;
   if (replay != nullptr && replay->Failed()) return Convict(item, arriving_, cause, gauge.expected, op_);
   if (WithinRounding(item, arriving_, gauge)) return ledger_.Accept(item, gauge.expected);
-  if (const auto inherited = ledger_.FromInputs(item, gauge.expected)) return *inherited;
+  // A norm can bring back an error that a few large elements hid. Sums and products cannot.
+  const bool stands_alone = !arriving_.Wrong() && arriving_.unchecked.empty() && passed_on > 0 && replay == nullptr &&
+                            (response_ == Response::kAdditive || response_ == Response::kProduct) &&
+                            !(gauge.error < 3 * gauge.expected);
+  if (const auto inherited = ledger_.FromInputs(item, gauge.expected); inherited && !stands_alone) return *inherited;
 
   const Metrics* metrics = item.difference.metrics;
   if (item.Gradual() && rms == 0 && metrics != nullptr &&
@@ -170,7 +174,7 @@ Assessment GraphJudge::JudgeResult(const Item& item) {
 
 Gauge GraphJudge::GaugeOf(const Item& item, const Flow& from, double baseline) const {
   Allowance allowance{.several_operators = item.value().role != Role::kOutput || !from.unchecked.empty(),
-                      .input_error = from.spoiled ? 0 : from.error,
+                      .input_error = from.Wrong() ? 0 : from.error,
                       .baseline = std::max(from.level, std::min(baseline, kLargestBaseline))};
   const bool steps = ledger_.nature().steps && response_ != Response::kProduct && !from.codes;
   if (steps && item.value().role == Role::kOutput && !item.Discrete()) allowance.jumps = kSeenGate;
@@ -193,6 +197,7 @@ Assessment GraphJudge::Convict(const Item& item, const Flow& from, Cause cause, 
     ledger_.Revise(first, ReportOverflow(first, kUnknown));
     return {expected, State::kInherited};
   }
+  if (!from.Wrong()) ledger_.Follow(std::nullopt, ledger_.record().input_error, from.finite);
   const Assessment assessment = ledger_.Report(item, cause, expected, culprit);
   if (assessment.state != State::kFaulty || cause != Cause::kKernel || ledger_.last_finding().replay) return assessment;
   for (const uint32_t op : from.unchecked) {

@@ -45,6 +45,7 @@ Response ResponseOf(const Operator& op) {
   };
   if (has({"conv", "matmul", "gemm", "fullyconnection", "innerproduct"})) return Response::kProduct;
   if (has({"quant"}) && !has({"dequant", "antiquant"})) return Response::kQuantizing;
+  if (has({"batchnorm", "bninfer", "layernorm", "instancenorm", "groupnorm"})) return Response::kCentring;
   if (has({"nonzero", "nonmaxsuppression", "nms", "unique", "compress"})) return Response::kSelecting;
   if (type == "exp" || type.starts_with("softmax")) return Response::kExponential;
   const bool additive = has({"add", "sub", "eltwise", "relu", "gelu", "swish", "silu", "tanh", "sigmoid", "clip",

@@ -9,6 +9,7 @@ enum class Response : uint8_t {
   kRelative,     // It keeps their share of the tensor. This is assumed where nothing is known.
   kAdditive,     // It keeps their size, so they weigh more where the output is smaller: a difference, a ReLU.
   kExponential,  // Their size becomes the output's relative error.
+  kCentring,     // It takes away a mean, and none of them with it.
   kProduct,      // It sums many of them, each times a weight.
   kQuantizing,   // It rounds to integer codes.
   kSelecting,    // They may change how many elements it returns.
