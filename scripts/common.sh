@@ -47,7 +47,7 @@ need_packages() {
 configure() {
   local preset=$1 packages=(g++ cmake ninja-build libhwy-dev libfmt-dev "${@:2}")
   local formats=(rapidjson-dev libcli11-dev libprotozero-dev zlib1g-dev libyaml-dev libexpat1-dev)
-  local tests=(libgtest-dev libgmock-dev librapidcheck-dev)
+  local tests=(libgtest-dev libgmock-dev librapidcheck-dev python3)
   case $preset in
     release) packages+=("${formats[@]}") ;;
     test | asan) packages+=("${formats[@]}" "${tests[@]}") ;;

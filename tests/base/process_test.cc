@@ -1,0 +1,83 @@
+#include "base/process.h"
+
+#include <gmock/gmock.h>
+
+#include <csignal>
+
+#include "base/python.h"
+#include "base/scratch_folder.h"
+#include "support/error_text.h"
+
+namespace opdiff {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr std::string_view kScript = R"(
+import os, opdiff_helper
+def reverse(*texts):
+    print("noise on the standard output")
+    return texts[::-1]
+def refuse(): raise opdiff_helper.Refusal("x.h5: is empty; dump it again")
+def divide(): return 1 / 0
+def need(): import no_such_package
+def die():
+    print("last words", flush=True)
+    os._exit(3)
+def own_id(): return [str(os.getpid())]
+opdiff_helper.serve(reverse, refuse, divide, need, die, own_id)
+)";
+
+TEST(PythonHelper, CarriesAnyBytesBothWays) {
+  PythonHelper helper(kScript, "testing", "pytest");
+  const std::string odd("\0\n\xff\xe4\xb8\xad", 6);
+  const std::string large(1 << 20, 'x');
+  EXPECT_THAT(helper.Call({"reverse", "", odd, large}), ElementsAre(large, odd, ""));
+}
+
+TEST(PythonHelper, GoesOnAfterAnException) {
+  PythonHelper helper(kScript, "testing", "some-package");
+  EXPECT_EQ(ErrorText([&] { helper.Call({"refuse"}); }), "x.h5: is empty; dump it again");
+  EXPECT_THAT(ErrorText([&] { helper.Call({"divide"}); }), HasSubstr("ZeroDivisionError"));
+  EXPECT_THAT(ErrorText([&] { helper.Call({"need"}); }),
+              AllOf(HasSubstr("no_such_package"), HasSubstr("pip install some-package")));
+  EXPECT_THAT(helper.Call({"reverse", "a"}), ElementsAre("a"));
+}
+
+TEST(PythonHelper, SaysWhatToInstallIfItCannotStart) {
+  PythonHelper helper("import no_such_package", "testing", "some-package");
+  EXPECT_THAT(ErrorText([&] { helper.Call({"any"}); }), HasSubstr("pip install some-package"));
+}
+
+TEST(PythonHelper, ReportsItsDeath) {
+  PythonHelper helper(kScript, "testing", "pytest");
+  EXPECT_THAT(ErrorText([&] { helper.Call({"die"}); }), AllOf(HasSubstr("status 3"), HasSubstr("last words")));
+  EXPECT_THAT(ErrorText([&] { helper.Call({"reverse"}); }), HasSubstr("status 3"));
+}
+
+TEST(PythonHelper, EndsWithItsOwner) {
+  const int id = std::stoi(PythonHelper(kScript, "testing", "pytest").Call({"own_id"})[0]);
+  EXPECT_NE(kill(id, 0), 0);
+}
+
+TEST(Process, PassesWordsWithoutAShellAndRunsInTheGivenFolder) {
+  const ScratchFolder folder;
+  Process process({FindProgram("touch"), "a; b $HOME"}, folder.path());
+  EXPECT_EQ(process.Wait(), "");
+  EXPECT_THAT(ListFolder(folder.path()), ElementsAre(folder.path() / "a; b $HOME"));
+}
+
+TEST(ScratchFolder, IsRemovedWithWhatItHolds) {
+  Path path;
+  {
+    const ScratchFolder folder;
+    path = folder.path();
+    ASSERT_TRUE(std::filesystem::create_directories(path / "a" / "b"));
+  }
+  EXPECT_FALSE(std::filesystem::exists(path));
+}
+
+}  // namespace
+}  // namespace opdiff
