@@ -56,7 +56,7 @@ float DecodeFloat8(DType dtype, unsigned code) {
     case DType::kFloat8E8M0FNU:
       return code == 0xff ? kNan : std::ldexp(1.0F, static_cast<int>(code) - 127);
     default:  // e5m2 is the upper byte of a float16.
-      return DecodeFloat16(static_cast<uint16_t>(code << 8));
+      return (code & 0x7f) > 0x7c ? kNan : DecodeFloat16(static_cast<uint16_t>(code << 8));
   }
 }
 

@@ -134,6 +134,26 @@ def test_missing_slices_are_named(opdiff, manual):
     assert opdiff.run("show", "target").says("op ran in 12 slices", "2 are missing (slice 0 and 10)")
 
 
+def test_an_earlier_execution_does_not_stand_in_for_a_missing_slice(opdiff):
+    sliced(manual=False, drop=(3,))
+    path = min(Path("target").iterdir())
+    write(path.with_name(path.name.replace(".17", ".16")), path.read_bytes())
+    assert opdiff.run("show", "target").says("1 is missing (slice 3)")
+
+
+def test_automatic_slices_take_their_shapes_from_the_plan(opdiff):
+    edges = [(0, 2), (2, 3)]
+    ranges = [[[{"lower": lower, "higher": higher}]] for lower, higher in edges]
+    plan = {"threadMode": True, "slice_instance_num": 2, "outputCutList": [[2]], "output_tensor_slice": ranges}
+    for thread, (lower, higher) in enumerate(edges):
+        part = Tensor(range(3), "i8", stored=np.arange(lower, higher))
+        part.shape = [3]
+        write_dump(Path(f"dump/Op.op.1.2.{T0}.4.0.{thread}.0"), "op", [], [part], attr=plan)
+    assert values(show(opdiff, "dump")) == {"op.output.0": [0, 1, 2]}
+    opdiff.run("msaccucmp", "convert", "-d", "dump", "-out", "parts")
+    assert [np.load(path).tolist() for path in sorted(Path("parts").iterdir())] == [[0, 1], [2]]
+
+
 def test_a_cut_slice_is_named_and_an_earlier_execution_is_left_out(opdiff):
     truth = sliced(manual=False)
     path = min(Path("target").iterdir())

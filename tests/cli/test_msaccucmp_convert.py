@@ -131,7 +131,7 @@ def test_parse_writes_pt_by_default(opdiff, number, array):
     with zipfile.ZipFile(result) as archive:
         assert archive.testzip() is None and archive.read("archive/data/0") == array.tobytes()
     (tensor,) = opdiff.run("show", result, "--json").json["tensors"]
-    assert (tensor["dtype"], tensor["shape"]) == (array.dtype.name, list(array.shape))
+    assert (tensor["dtype"], tensor["shape"]) == (array.dtype.name, list(array.shape) or [1])
 
 
 def test_parse_follows_the_links_of_atb(opdiff):
@@ -178,10 +178,13 @@ def test_overflow_names_the_earliest_operators(opdiff):
     assert done.status == 0 and done.says("no dump of a task") and done.says("1 later record")
     lines = next(OUT.glob("overflow_summary_*.txt")).read_text().splitlines()
     assert lines[1:4] == ["[Conv2D] net/conv", " [AI Core][TaskId:1][StreamId:2][Status:32]", f" [timestamp:{T0 + 1}]"]
-    for line, tensor in zip(lines[5:12:2], tensors, strict=True):
-        x = np.load(OUT / f"{NAME}.output.{tensors.index(tensor)}.npy")
-        numbers = f"[Max: {x.max()!s}] [Min: {x.min()!s}] [Mean: {x.mean()!s}]"
-        assert line == f" -[Format: ND] [Shape: {x.shape}] [Dtype: {x.dtype}] {numbers}"
+    assert lines[4:12:2] == [f" {NAME}.output.{index}.npy" for index in range(4)]
+    assert [line.removeprefix(" -[Format: ND] ") for line in lines[5:12:2]] == [
+        "[Shape: (2,)] [Dtype: float16] [Max: 65500.0] [Min: 0.1] [Mean: 32750.0]",
+        "[Shape: (1, 2)] [Dtype: float32] [Max: 3e+38] [Min: 1e-07] [Mean: 1.5e+38]",
+        "[Shape: (2,)] [Dtype: int8] [Max: 2] [Min: 1] [Mean: 1.5]",
+        "[Shape: (2,)] [Dtype: float16] [Max: nan] [Min: nan] [Mean: nan]",
+    ]
     assert lines[12:] == [
         "=" * 49 + "[2]" + "=" * 50,
         " [AIV][TaskId:5][StreamId:2][Status:8]",

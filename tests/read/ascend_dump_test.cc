@@ -48,7 +48,7 @@ std::string Sample(DumpVariant variant) {
 
 // What can be read of it; "!" stands for an error, which must name the file.
 std::string Readable(const std::string& bytes) {
-  static const TempFolder folder;
+  const TempFolder folder;
   const Path path = folder.Write("dump", bytes);
   std::string text;
   const auto attempt = [&](const std::function<void()>& action) {
@@ -96,14 +96,15 @@ TEST(Dump, AnyChangedByteGivesTensorsOrAnError) {
 }
 
 TEST(DumpName, TheTimestampIsFoundInEveryForm) {
-  for (const char* name :
-       {"Add.a.1.1700000000000007", "Add.a.1.2.1700000000000007", "Add.a.1.2.1700000000000007.0.3.4.5",
-        "a.0.1700000000000007.npy", "a.0.1700000000000007.pb", "a.0.1700000000000007.quant"}) {
+  for (const char* name : {"Add.a.1.1700000000000007", "Add.a.1.2.1700000000000007",
+                           "Add.a.1.2.1700000000000007.0.3.4.5", "Add.a.1.2.1700000000000007.bin",
+                           "a.0.1700000000000007.npy", "a.0.1700000000000007.pb", "a.0.1700000000000007.quant"}) {
     const DumpName parsed = ParseDumpName(name).value_or(DumpName{});
     EXPECT_EQ(parsed.name, "a") << name;
     EXPECT_EQ(parsed.timestamp, 1700000000000007U) << name;
   }
-  for (const char* name : {"a.npy", "Add.a.x.1", "a.b.1.npy", "Add.a.1.2.1700000000000007.input.0.npy", "..1.2", ""}) {
+  for (const char* name : {"a.npy", "Add.a.x.1", "a.b.1.npy", "Add.a.1.2.1700000000000007.input.0.npy",
+                           "Add.a.1.2.1700000000000007.space.0.bin", "..1.2", ""}) {
     EXPECT_FALSE(ParseDumpName(name)) << name;
   }
 }

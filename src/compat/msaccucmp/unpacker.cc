@@ -42,7 +42,7 @@ TensorPtr Decoded(const TensorPtr& tensor) {
 std::string Joined(const Shape& shape, char separator) {
   std::string text;
   for (const int64_t size : shape) AppendInteger(text.empty() ? text : text += separator, size);
-  return shape.empty() ? "1" : text;
+  return text;
 }
 
 // In a name of five fields, the second becomes the last part of the operator's own name.
@@ -174,7 +174,7 @@ void Unpacker::UnpackTensor(const DumpTensor& tensor, const std::string& stem, b
                                     (tensor.layout != *layout_ && !(HasNoAxes(tensor) && IsPlain(*layout_))));
   TensorPtr values = converts ? Converted(tensor, is_slice, unpacked) : tensor.Open();
   if (!converts && flags_.shape) values = InShape(values, {Layout::kNd, 0, Layout::kNd, flags_.shape}, tensor.name);
-  values = Decoded(values);
+  values = Decoded(values->shape().empty() ? Reshaped(values, {1}) : values);
   const Layout layout = converts ? *layout_ : tensor.layout;
   const Path path = names_.PathOf(stem + Suffix(*values, layout));
   Write(*values, path);

@@ -33,11 +33,18 @@ std::optional<DumpKind> KindOfSuffix(std::string_view suffix) {
   return std::nullopt;
 }
 
+// Anything may follow the timestamp, but these words are those of a file that was made from a dump.
+bool MarksAnotherFile(std::string_view field) {
+  constexpr std::string_view kWords[] = {"input", "output",      "l1buffer", "space", "pt",
+                                         "npz",   "safetensors", "csv",      "log"};
+  return std::ranges::find(kWords, field) != std::end(kWords);
+}
+
 std::optional<DumpName> ParseDeviceName(const std::vector<std::string_view>& fields) {
   constexpr int64_t kFftsPlus = 4;
   const std::optional<int64_t> task = ParseCount(fields[2]);
-  // Words after the numbers make it something else, such as a tensor that was converted from a dump.
-  if (fields[1].empty() || !task || !std::all_of(fields.begin() + 3, fields.end(), IsDigits)) return std::nullopt;
+  if (fields[1].empty() || !task || !IsDigits(fields[3])) return std::nullopt;
+  if (std::any_of(fields.begin() + 4, fields.end(), MarksAnotherFile)) return std::nullopt;
   DumpName name{.type = std::string(fields[0]), .name = std::string(fields[1]), .task = *task};
   const bool has_stream = fields.size() > 4 && Timestamp(fields[3]) == 0;
   if (has_stream) name.stream = ParseCount(fields[3]);

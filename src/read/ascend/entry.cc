@@ -44,7 +44,9 @@ class Joiner {
   }
 
   Dump Join() {
-    if (!plan_ || plan_->count != slices_.size()) KeepLatestOfEachPosition();
+    // Where the names do not number the slices, time alone orders them.
+    const bool unnumbered = SlicePosition(slices_.front().file->name) == SlicePosition(slices_.back().file->name);
+    if (!unnumbered || !plan_ || plan_->count != slices_.size()) KeepLatestOfEachPosition();
     if (!plan_) return WithoutPlan();
     const bool whole = plan_->count == slices_.size();
     for (size_t i = 0; i < slices_.size(); ++i) {
