@@ -8,7 +8,7 @@ if (($# == 0)); then
   mapfile -t files <<<"$listed"
 fi
 
-cpp=() python=() typed=() shell=()
+cpp=() python=() typed=() shell=() page=() scripts=()
 for file in "${files[@]}"; do
   if [[ ! -f $file ]]; then
     (($# == 0)) || fail "$file: no such file; name files from the repository's root"
@@ -20,6 +20,8 @@ for file in "${files[@]}"; do
     *.cc | *.h) cpp+=("$file") ;;
     tests/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
+    *.js) page+=("$file") scripts+=("$file") ;;
+    *.css | *.html) page+=("$file") ;;
     *.sh | dev | .ci/run) shell+=("$file") ;;
     *) (($# == 0)) || say "$file: no linter reads this kind of file" ;;
   esac
@@ -43,6 +45,17 @@ if ((${#python[@]} > 0)); then
 fi
 if ((${#typed[@]} > 0)); then
   check mypy build/venv/lint/bin/mypy --no-error-summary "${typed[@]}"
+fi
+# Deno is one program that formats, lints and type-checks the report's page. It fetches nothing.
+export DENO_NO_UPDATE_CHECK=1 DENO_DIR=$PWD/build/deno
+deno() { build/venv/page/bin/deno "$1" --quiet --config src/report/page/deno.json "${@:2}"; }
+if ((${#page[@]} > 0)); then
+  need_venv page
+  check "deno fmt" deno fmt --check "${page[@]}"
+fi
+if ((${#scripts[@]} > 0)); then
+  check "deno lint" deno lint "${scripts[@]}"
+  check "deno check" deno check --no-remote --no-npm "${scripts[@]}"
 fi
 if ((${#cpp[@]} > 0)); then
   configure lint clang-format-14 clang-tidy-14 python3

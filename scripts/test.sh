@@ -20,6 +20,7 @@ awk '/^[0-9]+\/[0-9]+ Test: / { program = $3 }
   "$folder/Testing/Temporary/LastTest.log"
 
 if [[ $preset != aarch64 ]]; then
+  need_packages chromium fonts-dejavu-core
   need_venv test
   OPDIFF=$PWD/$folder/opdiff build/venv/test/bin/python -m pytest || status=1
 fi

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
+#include "report/html/html_report.h"
 #include "report/screen.h"
 #include "report/summary.h"
 #include "report/tensor_table.h"
@@ -20,11 +21,16 @@ int ExitStatus(Verdict verdict) {
 int RunCompare(const CompareArguments& arguments) {
   WorkerPool pool(arguments.threads);
   std::optional<TensorTable> table;
+  std::optional<HtmlReport> report;
   RunsObserver observer;
   if (arguments.output) {
     CheckOutputFolder(*arguments.output);
     table.emplace(*arguments.output / "tensors.csv");
-    observer = [&](const MeasuredRuns& runs, const Diagnosis& diagnosis) { table->Add(runs, diagnosis, pool); };
+    report.emplace(*arguments.output / "report.html");
+    observer = [&](const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+      table->Add(runs, diagnosis, pool);
+      report->Add(runs, diagnosis, pool);
+    };
   }
   const Result result = Compare(arguments.options, pool, observer, ProgressBar().progress());
   std::string screen = RenderScreen(result, {.colour = UseColour()});
@@ -32,8 +38,10 @@ int RunCompare(const CompareArguments& arguments) {
     OutputFile summary(*arguments.output / "summary.json");
     summary.Write(RenderSummary(result));
     table->Commit();
+    report->Commit(result, arguments.options);
     summary.Commit();
-    screen += Format("Wrote {} and tensors.csv\n", Printable(summary.path().native()));
+    screen +=
+        Format("Wrote {}, summary.json and tensors.csv\n", Printable((*arguments.output / "report.html").native()));
   }
   Print(screen);
   return ExitStatus(result.verdict);

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <concepts>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace opdiff::html {
+
+// A JSON value as compact text. Numbers that are not finite are strings, as in summary.json.
+class Json {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): members are written as {"key", value}.
+  Json() : text_("null") {}
+  Json(std::string_view text);
+  Json(const std::string& text) : Json(std::string_view(text)) {}
+  Json(const char* text) : Json(std::string_view(text)) {}
+  Json(double number);
+  Json(bool flag) : text_(flag ? "true" : "false") {}
+  template <std::integral Integer>
+  Json(Integer number) : text_(std::to_string(number)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  static Json Object(std::initializer_list<std::pair<std::string_view, Json>> members);
+  static Json List(std::initializer_list<Json> items = {});
+  // A list of `make(item)` for each of `items`.
+  template <typename Items, typename Make>
+  static Json Each(const Items& items, Make make) {
+    Json list = List();
+    for (const auto& item : items) list.Append(make(item));
+    return list;
+  }
+  template <typename Items>
+  static Json Each(const Items& items) {
+    return Each(items, [](const auto& item) { return Json(item); });
+  }
+
+  // To a list.
+  void Append(const Json& item);
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace opdiff::html

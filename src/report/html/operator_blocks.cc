@@ -1,0 +1,202 @@
+#include "report/html/operator_blocks.h"
+
+#include "compare/tally.h"
+#include "diagnose/finding.h"
+#include "report/evidence_lines.h"
+#include "report/html/packing.h"
+#include "report/html/parts.h"
+#include "report/words.h"
+
+namespace opdiff::html {
+namespace {
+
+constexpr size_t kBlockOperators = 4096;
+constexpr size_t kBlocksInHand = 32;
+
+class Writer {
+ public:
+  Writer(const MeasuredRuns& runs, const Diagnosis& diagnosis, std::span<const uint32_t> op_by_value)
+      : runs_(runs), diagnosis_(diagnosis), op_by_value_(op_by_value) {}
+
+  void AddOperator(size_t index) {
+    const OpPair& pair = runs_.pairing.ops[index];
+    const Operator& op = pair.Either();
+    Json arguments = Json::List();
+    uint32_t tensors = 0;
+    for (const ValuePair& value : runs_.pairing.ValuesOf(pair)) {
+      if (value.HasTensor()) {
+        AddTensor(pair, value);
+        ++tensors;
+      } else if (!value.Either().IsNone() || (value.golden != nullptr && !value.golden->IsNone())) {
+        arguments.Append(Argument(op, value));
+      }
+    }
+    names_.Append(op.name);
+    ops_.StartRow();
+    ops_.Integer("tensorCount", tensors);
+    ops_.Item("type", Text(op.type));
+    ops_.Item("kind", Text(kKinds[static_cast<size_t>(op.kind)]));
+    ops_.Item("phase", Text(op.phase == Phase::kForward ? "forward" : "backward"));
+    ops_.Item("pairedBy", Text(Name(pair.reason)));
+    ops_.Item("arguments", dictionary_.Add(arguments));
+    ops_.Item("golden", Counterparts(pair));
+    // These are the target's alone. Its operators come first, so a row is named by its number plus 1, and none by 0.
+    const bool own = pair.target != nullptr;
+    ops_.Integer("parent", own && op.parent != kNoIndex ? op.parent + 1 : 0);
+    ops_.Item("parentName", own && op.parent == kNoIndex ? Text(op.parent_name) : 0);
+    ops_.Item("stack", own ? Stack(op.call_site) : 0);
+    const auto& originals = runs_.target.originals;
+    ops_.Item("fused", own && index < originals.size() ? dictionary_.Add(Json::Each(originals[index])) : 0);
+  }
+
+  std::string Finish(std::string_view name) const {
+    std::string columns;
+    ops_.AppendColumns(columns);
+    tensors_.AppendColumns(columns);
+    return Block(name,
+                 Json::Object({{"names", names_},
+                               {"items", dictionary_.items()},
+                               {"tables", Json::List({ops_.Layout(), tensors_.Layout()})}}),
+                 columns);
+  }
+
+ private:
+  static constexpr std::string_view kKinds[] = {"call", "module", "saved"};
+  static constexpr std::string_view kRoles[] = {"input", "parameter", "output"};
+
+  uint32_t Text(std::string_view text) { return text.empty() ? 0 : dictionary_.Add(text); }
+
+  // Null where it is one operator of the same name.
+  uint32_t Counterparts(const OpPair& pair) {
+    const std::vector<std::string> names = GoldenNames(runs_, pair);
+    if (pair.target != nullptr && names.size() == 1 && names[0] == pair.target->name) return 0;
+    return dictionary_.Add(Json::Each(names));
+  }
+
+  uint32_t Stack(uint32_t call_site) {
+    if (call_site == kNoIndex) return 0;
+    uint32_t& item = stacks_[call_site];
+    if (item == 0) item = dictionary_.Add(StackJson(runs_.target.call_sites[call_site]));
+    return item;
+  }
+
+  Json Argument(const Operator& op, const ValuePair& pair) const {
+    const auto text = [](const Value* value) { return value != nullptr ? Json(value->scalar.ToString()) : Json(); };
+    return Json::List({Label(op, pair.Either()), text(pair.target), text(pair.golden),
+                       Name(diagnosis_.values[runs_.pairing.IndexOf(pair)].state)});
+  }
+
+  // "float32 [2, 3]".
+  uint32_t Form(const Value* value) {
+    if (value == nullptr) return 0;
+    if (!value->IsTensor()) return Text(value->scalar.ToString());
+    uint32_t& item = forms_[value->signature];
+    if (item == 0) {
+      const std::string type(value->dtype() ? Name(*value->dtype()) : value->signature->dtype_name);
+      item = Text(type + " " + ShapeText(value->shape()));
+    }
+    return item;
+  }
+
+  // The page joins a tensor's name from its operator's and a suffix, which repeats. A name of the golden's that is
+  // not the same is kept whole.
+  void AddNames(const OpPair& op, const ValuePair& pair) {
+    const Value& value = pair.Either();
+    const Run& run = pair.target != nullptr ? runs_.target : runs_.golden;
+    name_.clear();
+    run.AppendName(name_, value);
+    golden_name_.clear();
+    if (pair.golden != nullptr) runs_.golden.AppendName(golden_name_, *pair.golden);
+    const std::string_view suffix = std::string_view(name_).substr(run.OperatorOf(value).name.size());
+    const bool same = golden_name_.starts_with(op.Either().name) &&
+                      std::string_view(golden_name_).substr(op.Either().name.size()) == suffix;
+    tensors_.Item("suffix", Text(suffix));
+    tensors_.Item("goldenName", same ? 0 : Text(golden_name_));
+    tensors_.Item("alias", value.id < run.tensor_names.size() ? Text(run.tensor_names[value.id]) : 0);
+    tensors_.Item("label", Text(Label(run.OperatorOf(value), value)));
+    tensors_.Item("role", Text(kRoles[static_cast<size_t>(value.role)]));
+  }
+
+  void AddMeasures(size_t index) {
+    using Kind = Difference::Kind;
+    const Difference difference = DifferenceOf(runs_.pairing, runs_.measurements, index);
+    const bool measured = difference.kind >= Kind::kIdentical && difference.kind <= Kind::kNonFinite;
+    const Replay* replay = diagnosis_.evidence.ReplayOf(index);
+    const Metrics* metrics = difference.metrics;
+    tensors_.Real("error", measured ? difference.error : kUnknown);
+    tensors_.Real("expected", diagnosis_.values[index].expected_error);
+    tensors_.Real("own", replay != nullptr ? replay->error : kUnknown);
+    tensors_.Real("ownLimit", replay != nullptr ? replay->limit : kUnknown);
+    tensors_.Integer("onGoldenInputs", replay != nullptr && replay->on_golden_inputs ? 1 : 0);
+    tensors_.Real("cosine", metrics != nullptr ? metrics->cosine : kUnknown);
+    tensors_.Real("maxAbs", metrics != nullptr ? metrics->max_absolute_error : kUnknown);
+  }
+
+  // A bit says which are there, since a recorded NaN is news.
+  void AddStatistics(const ValuePair& pair) {
+    constexpr std::string_view kColumns[] = {"max",       "min",       "mean",       "norm",
+                                             "goldenMax", "goldenMin", "goldenMean", "goldenNorm"};
+    uint32_t recorded = 0;
+    for (size_t i = 0; i < std::size(kColumns); ++i) {
+      const Value* value = i < kStatisticCount ? pair.target : pair.golden;
+      const std::optional<double> number =
+          value != nullptr ? value->statistics[i % kStatisticCount].Number() : std::nullopt;
+      tensors_.Real(kColumns[i], number.value_or(kUnknown));
+      if (number) recorded |= 1U << i;
+    }
+    tensors_.Integer("recorded", recorded);
+  }
+
+  void AddTensor(const OpPair& op, const ValuePair& pair) {
+    const size_t index = runs_.pairing.IndexOf(pair);
+    const Assessment& assessment = diagnosis_.values[index];
+    tensors_.StartRow();
+    AddNames(op, pair);
+    tensors_.Item("state", Text(Name(assessment.state)));
+    tensors_.Item("note", assessment.state == State::kNotCompared ? Text(SkipReason(runs_, index))
+                                                                  : Text(Why(assessment.reason)));
+    tensors_.Item("form", Form(pair.target));
+    tensors_.Item("goldenForm", Form(pair.golden));
+    const uint32_t producer = pair.target != nullptr ? pair.target->producer : kNoIndex;
+    tensors_.Integer("producer", producer < op_by_value_.size() ? op_by_value_[producer] + 1 : 0);
+    AddMeasures(index);
+    AddStatistics(pair);
+  }
+
+  const MeasuredRuns& runs_;
+  const Diagnosis& diagnosis_;
+  std::span<const uint32_t> op_by_value_;
+  Json names_ = Json::List();
+  Dictionary dictionary_;
+  Table ops_;
+  Table tensors_;
+  std::unordered_map<const Signature*, uint32_t> forms_;
+  std::unordered_map<uint32_t, uint32_t> stacks_;
+  std::string name_;
+  std::string golden_name_;
+};
+
+}  // namespace
+
+void WriteOperatorBlocks(std::string_view name, const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
+                         const std::function<void(const std::string&)>& write) {
+  std::vector<uint32_t> op_by_value;
+  if (runs.target.has_edges) {
+    for (const Operator& op : runs.target.ops) {
+      for (const Value& value : op.values) op_by_value.push_back(value.op);
+    }
+  }
+  const size_t count = runs.pairing.ops.size();
+  for (size_t start = 0; start < count; start += kBlockOperators * kBlocksInHand) {
+    std::vector<std::string> blocks(std::min(kBlocksInHand, (count - start - 1) / kBlockOperators + 1));
+    pool.ForEach(blocks.size(), [&](size_t i) {
+      const size_t first = start + i * kBlockOperators;
+      Writer writer(runs, diagnosis, op_by_value);
+      for (size_t op = first; op < std::min(count, first + kBlockOperators); ++op) writer.AddOperator(op);
+      blocks[i] = writer.Finish(name);
+    });
+    for (const std::string& block : blocks) write(block);
+  }
+}
+
+}  // namespace opdiff::html
