@@ -1,6 +1,7 @@
 #include "compare/measured_runs.h"
 
 #include "base/fail.h"
+#include "match/backend_names.h"
 #include "match/by_origin.h"
 #include "read/ascend/runs.h"
 
@@ -27,7 +28,8 @@ void ReadAndPair(const Plan& plan, const PlacePair& places, const Stages& stages
     Fail("{}. Also {}", failures[0], failures[1]);
   if (!failures[0].empty() || !failures[1].empty()) throw Error(failures[failures[0].empty() ? 1 : 0]);
   if (stages.prepare) stages.prepare(runs.target, runs.golden);
-  runs.pairing = stages.pair(runs.target, runs.golden);
+  const bool of_backends = plan.target.kind == SourceKind::kHdf5Dump && plan.golden.kind == SourceKind::kHdf5Dump;
+  runs.pairing = of_backends ? PairAcrossBackends(runs.target, runs.golden) : stages.pair(runs.target, runs.golden);
 }
 
 // A quantized model's outputs are plain .npy files too: only their graph says what they are.

@@ -6,8 +6,8 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
-#include "read/ascend/runs.h"
 #include "read/ascend/tree.h"
+#include "read/hdf5_dump.h"
 #include "read/loose_tensors.h"
 
 namespace opdiff {
@@ -104,6 +104,7 @@ class DumpFinder {
 
 Source FindInFile(const Path& path) {
   const File file(path);
+  if (LooksLikeHdf5(file)) return {path, SourceKind::kHdf5Dump, {{{}, path}}};
   if (!LooksLikeTensorFile(file)) {
     if (std::optional<Source> dump = ascend::FindDumpFile(path)) return std::move(*dump);
   }
@@ -164,7 +165,7 @@ std::vector<Path> FindModeFolders(const Path& root) {
 }
 
 std::vector<Path> ListTensorFiles(const Source& source) {
-  if (source.kind == SourceKind::kTensorFile) return {source.path};
+  if (source.kind == SourceKind::kTensorFile || source.kind == SourceKind::kHdf5Dump) return {source.path};
   if (source.kind == SourceKind::kTensorFolder) return FindTensorFiles(source.path);
   std::vector<Path> files;
   for (const RunPlace& place : source.runs) {
@@ -182,7 +183,7 @@ std::vector<Path> ListTensorFiles(const Source& source) {
 Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
             Progress* progress) {
   if (source.kind == SourceKind::kFrameworkDump) return ReadFrameworkDump(place.path, options, progress);
-  if (source.IsAscend()) return ascend::ReadDumpRun(place, pool);
+  if (source.kind == SourceKind::kHdf5Dump) return ReadHdf5Dump(place.path).run;
   return ReadLooseTensors(place.path, pool);
 }
 

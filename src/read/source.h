@@ -14,6 +14,7 @@ enum class SourceKind : uint8_t {
   kFrameworkDump,
   kTensorFile,
   kTensorFolder,
+  kHdf5Dump,       // Of torch_npu's dumper.
   kAscendDump,     // A device's operator dumps: a tree, a folder or one file.
   kAscendOutputs,  // The .pb or .quant files of the model that it was built from.
 };
@@ -46,7 +47,7 @@ std::vector<Path> FindModeFolders(const Path& root);
 // The files that may hold the tensors of its runs.
 std::vector<Path> ListTensorFiles(const Source& source);
 
-// Throws Error if nothing of the run can be read.
+// Throws Error if nothing of the run can be read. Not for Ascend dumps, whose two sides are read together.
 Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
             Progress* progress = nullptr);
 

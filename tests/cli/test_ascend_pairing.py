@@ -115,6 +115,28 @@ def test_two_devices_pair_by_name(opdiff, options):
     assert outcome.blamed == ["pool"] and pairs(outcome)["conv.parameters.1"] == "conv.input.1"
 
 
+def test_a_device_that_stopped_early(opdiff):
+    chain(Net(golden=None), relu={"dump": False})
+    chain(Net("golden", None))
+    assert opdiff.compare().verdict == opdiff.compare("golden", "target").verdict == "incomplete"
+
+
+@pytest.mark.parametrize("sides", [("target", "golden"), ("golden", "target")])
+@pytest.mark.parametrize("origin", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("layouts", list(itertools.combinations(["NCHW", "NHWC", "NC1HWC0"], 2)))
+def test_two_devices_may_use_other_layouts(opdiff, sides, origin, layouts):
+    for side, layout in zip(sides, layouts, strict=True):
+        Net(side, None).add("a", "Relu", fmt=layout, origin=origin)
+    assert opdiff.compare().verdict == "identical"
+
+
+def test_a_record_of_an_overflow_is_no_operator(opdiff):
+    chain()
+    ascend_files.write_dump(Path(f"target/Opdebug.Node_OpDebug.1.25.{ascend_files.T0}"), "", [], [])
+    outcome = with_graph(opdiff)
+    assert outcome.verdict == "rounding" and outcome.says("opdiff msaccucmp overflow")
+
+
 def test_an_address_that_is_reused_leads_to_its_latest_output(opdiff):
     for side, error in [("target", 0.5), ("golden", 0)]:
         net = Net(side, None).add("x", "Data").add("a", "Exp", "x").add("b", "Abs", "a")

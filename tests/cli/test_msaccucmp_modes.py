@@ -115,4 +115,6 @@ def test_a_users_script_undoes_a_layout(opdiff):
     Path("custom/format_convert/convert_FRACTAL_Z_3D_to_NCHW.py").write_text(
         "def convert(shape_from, shape_to, array):\n    return array[::-1].reshape(shape_to)\n"
     )
+    Path("custom/algorithm").mkdir()
+    Path("custom/algorithm/alg_Size.py").write_text("def compare(t, g, args):\n    return str(t.size), ''\n")
     assert agreeing(msaccucmp(opdiff, "-c", "custom")) == ["a:output:0"]

@@ -172,7 +172,7 @@ class Assembler {
   void AddTargetValue(const DraftValue& value) {
     const GoldenValue* partner = PartnerOf(value);
     RunBuilder::Details details{.role = value.role, .index = value.index};
-    View view{.shape = value.origin.shape};
+    View view{.shape = value.origin.shape, .problem = "the tensor was not dumped"};
     if (value.item != nullptr) {
       view = partner != nullptr ? ViewAgainst(value, golden_.ViewOf(partner->id))
                                 : BestView(value.item->tensor, HintsOf(value), options_.converters);
@@ -232,22 +232,6 @@ class Assembler {
 
 void AssembleRuns(const Draft& draft, const ReadOptions& options, DumpRuns& runs) {
   Assembler(draft, options, runs).Assemble();
-}
-
-Run AssembleRun(const std::shared_ptr<const DumpSet>& dumps) {
-  RunBuilder builder(dumps);
-  std::vector<std::string> gaps;
-  for (const Record& record : dumps->records()) {
-    if (!record.problem.empty()) gaps.push_back(record.problem);
-    for (const auto& [role, items] :
-         {std::pair(Role::kInput, &record.inputs), std::pair(Role::kOutput, &record.outputs)}) {
-      for (const Item& item : *items) builder.AddValue(BestView(item.tensor, {}, {}), {role, item.index, item.file});
-    }
-    builder.AddOperator(record.name, record.type, {});
-  }
-  Run run = std::move(builder).Finish();
-  run.gaps = std::move(gaps);
-  return run;
 }
 
 }  // namespace opdiff::ascend

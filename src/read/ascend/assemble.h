@@ -8,9 +8,6 @@ namespace opdiff::ascend {
 // Makes the two runs, `partners` and `sources`. The dumps and the rules must be in `runs` already.
 void AssembleRuns(const Draft& draft, const ReadOptions& options, DumpRuns& runs);
 
-// Every tensor of every record, without its padding.
-Run AssembleRun(const std::shared_ptr<const DumpSet>& dumps);
-
 // Says which operators of the graph have no dump or no golden, and whether the model's outputs are compared.
 void NoteCoverage(const Draft& draft, DumpRuns& runs);
 

@@ -40,8 +40,7 @@ class Drafter {
     std::vector<std::string> unknown;
     size_t count = 0;
     for (const Record& record : target_.records()) {
-      if (record.type == "Opdebug" || (record.inputs.empty() && record.outputs.empty() && record.problem.empty()))
-        continue;
+      if (record.inputs.empty() && record.outputs.empty() && record.problem.empty()) continue;
       ++count;
       if (!known[target_.IndexOf(record)]) unknown.push_back(record.name);
     }

@@ -87,6 +87,12 @@ std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys key
     std::ranges::move(folder.entries, std::back_inserter(entries));
     std::ranges::move(folder.warnings, std::back_inserter(warnings_));
   }
+  const auto is_overflow_record = [](const DumpEntry& entry) { return entry.type == "Opdebug"; };
+  if (std::erase_if(entries, is_overflow_record) > 0) {
+    warnings_.push_back(Format(
+        "{}: holds the device's records of an overflow, which are no tensors; read them with opdiff msaccucmp overflow",
+        origin_));
+  }
   if (entries.empty()) Fail("{}: holds no dump that can be paired; check the path", origin_);
   std::ranges::stable_sort(entries, {}, &DumpEntry::timestamp);
   // Of an operator that several folders hold, as of one that a folder holds twice, the latest counts.

@@ -95,8 +95,4 @@ DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const Read
   return runs;
 }
 
-Run ReadDumpRun(const RunPlace& place, WorkerPool& pool) {
-  return AssembleRun(std::make_shared<DumpSet>(place, SliceKeys::kWithoutGraph, pool));
-}
-
 }  // namespace opdiff::ascend

@@ -48,7 +48,4 @@ struct DumpRuns {
 // Throws Error if a side cannot be read at all, or if the graphs do not go with such dumps.
 DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const ReadOptions& options, WorkerPool& pool);
 
-// One side alone, in the order of time.
-Run ReadDumpRun(const RunPlace& place, WorkerPool& pool);
-
 }  // namespace opdiff::ascend

@@ -81,8 +81,8 @@ View LogicalView(const DumpTensor& tensor, const ViewHints& hints, const CustomC
   if (view.tiled) {
     if (!shape) return view;
     Untile(to, *shape, view);
-    const bool has_channels = tensor.layout != Layout::kFractalNz;
-    order = !has_channels ? Layout::kNd : to == Layout::kNd ? std::nullopt : std::optional(to);
+    order = view.change ? view.change->to : Layout::kNd;
+    if (order == Layout::kNd && tensor.layout != Layout::kFractalNz) order.reset();  // It is whichever order fitted.
   } else if (IsPlain(tensor.layout) && to != Layout::kNd && tensor.layout != Layout::kNd && to != tensor.layout) {
     if (TryChange({.from = tensor.layout, .to = to}, view).empty()) order = to;
   }
