@@ -10,6 +10,7 @@ from bench.ascend_files import Net
 _OPERATORS_PER_GB = 200
 # Each output is on disk three times: as a float16 output, as the next operator's input, and as the float32 golden.
 _BYTES_PER_ELEMENT = 8
+_HEALTHY_NOISE = 2**-11  # One rounding to float16. Much more would be a fault at the very first operator.
 
 
 def write_ascend(folder: Path, size_gb: float) -> str:
@@ -26,7 +27,7 @@ def write_ascend(folder: Path, size_gb: float) -> str:
     for k in range(operators + 1):
         kind, layout, shape = layers[k % 2]
         truth = random.standard_normal(shape, np.float32)
-        device = truth + np.float32(0.002 if k < planted else 0.3) * random.standard_normal(shape, np.float32)
+        device = truth + np.float32(_HEALTHY_NOISE if k < planted else 0.3) * random.standard_normal(shape, np.float32)
         last = [f"layer{k - 1}:0"] if k else []
         net.made = {name: net.made[name] for name in last}  # Lets the older tensors go.
         net.simple(f"layer{k}", kind if k else "Data", last, shape, layout, truth=truth, device=device)

@@ -29,13 +29,9 @@ bool HeldInFloat64(DType dtype, std::span<const double> values, double squares) 
 void Accumulator::Add(std::byte* target, std::byte* golden, size_t count) {
   const bool narrow = IsNarrowFloat(target_dtype_) && IsNarrowFloat(golden_dtype_);
   const bool real = !IsComplex(target_dtype_) && !IsComplex(golden_dtype_);
-  for (size_t first = 0; first < count; first += kBatchElements) {
-    const size_t size = std::min(kBatchElements, count - first);
-    std::byte* const t = target + first * SizeOf(target_dtype_);
-    std::byte* const g = golden + first * SizeOf(golden_dtype_);
-    const bool added = narrow ? TryKernel(kernel_.float32, t, g, size) : real && TryKernel(kernel_.float64, t, g, size);
-    if (!added) totals_.Add(MeasureCarefully(target_dtype_, t, golden_dtype_, g, size, skip_masks_));
-  }
+  const bool added = narrow ? TryKernel(kernel_.float32, target, golden, count)
+                            : real && TryKernel(kernel_.float64, target, golden, count);
+  if (!added) totals_.Add(MeasureCarefully(target_dtype_, target, golden_dtype_, golden, count, skip_masks_));
 }
 
 // Vector maxima do not carry NaN reliably, but the sums do. One mask value is enough to make them huge.

@@ -15,8 +15,8 @@ class Accumulator {
   Accumulator(const Kernel& kernel, DType target_dtype, DType golden_dtype, bool skip_masks)
       : kernel_(kernel), target_dtype_(target_dtype), golden_dtype_(golden_dtype), skip_masks_(skip_masks) {}
 
-  // Each buffer must be aligned for its dtype and have room for a whole number of batches; what lies beyond `count`
-  // may be overwritten. The totals do not depend on how a range is cut into calls, if the cuts fall between batches.
+  // Takes at most one batch. Each buffer must be aligned for its dtype and have room for a whole batch; what lies
+  // beyond `count` may be overwritten.
   void Add(std::byte* target, std::byte* golden, size_t count);
 
   const Totals& totals() const { return totals_; }

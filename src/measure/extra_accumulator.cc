@@ -2,7 +2,6 @@
 
 #include <type_traits>
 
-#include "measure/batch.h"
 #include "measure/careful.h"
 
 namespace opdiff {
@@ -16,20 +15,6 @@ bool HeldInFloat64(DType dtype, const OffsetSums<double>& sums) {
 }
 
 }  // namespace
-
-template <typename Visit>
-void ExtraAccumulator::ForEachBatch(std::byte* target, std::byte* golden, size_t count, const Visit& visit) const {
-  for (size_t first = 0; first < count; first += kBatchElements) {
-    const size_t size = std::min(kBatchElements, count - first);
-    std::byte* const t = target + first * SizeOf(target_dtype_);
-    std::byte* const g = golden + first * SizeOf(golden_dtype_);
-    if (IsNarrowFloat(target_dtype_) && IsNarrowFloat(golden_dtype_)) {
-      visit(kernel_.float32, t, g, size);
-    } else {
-      visit(kernel_.float64, t, g, size);
-    }
-  }
-}
 
 template <typename Real>
 ExtraTotals ExtraAccumulator::SumBatch(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden,
@@ -70,16 +55,14 @@ DivergenceSums<double> ExtraAccumulator::SumDivergence(const KernelLoops<Real>& 
 
 void ExtraAccumulator::Add(std::byte* target, std::byte* golden, size_t count, const MeasureOptions& options,
                            ExtraTotals& totals) const {
-  ForEachBatch(target, golden, count, [&](const auto& loops, std::byte* t, std::byte* g, size_t size) {
-    totals.Add(SumBatch(loops, t, g, size, options));
-  });
+  totals.Add(IsNarrow() ? SumBatch(kernel_.float32, target, golden, count, options)
+                        : SumBatch(kernel_.float64, target, golden, count, options));
 }
 
 void ExtraAccumulator::AddDivergence(std::byte* target, std::byte* golden, size_t count, const ExtraTotals& whole,
                                      DivergenceSums<long double>& sums) const {
-  ForEachBatch(target, golden, count, [&](const auto& loops, std::byte* t, std::byte* g, size_t size) {
-    sums.Add(SumDivergence(loops, t, g, size, whole));
-  });
+  sums.Add(IsNarrow() ? SumDivergence(kernel_.float32, target, golden, count, whole)
+                      : SumDivergence(kernel_.float64, target, golden, count, whole));
 }
 
 }  // namespace opdiff

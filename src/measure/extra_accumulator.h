@@ -2,13 +2,14 @@
 
 #include <cstddef>
 
+#include "measure/batch.h"
 #include "measure/extra_sums.h"
 #include "measure/kernel.h"
 #include "measure/measure.h"
 
 namespace opdiff {
 
-// Adds stored elements to the totals behind ExtraMetrics. The buffers are as Accumulator::Add takes them.
+// Adds one batch at a time to the totals behind ExtraMetrics. The buffers are as Accumulator::Add takes them.
 class ExtraAccumulator {
  public:
   ExtraAccumulator(const Kernel& kernel, DType target_dtype, DType golden_dtype)
@@ -22,9 +23,7 @@ class ExtraAccumulator {
                      DivergenceSums<long double>& sums) const;
 
  private:
-  // Calls visit(loops, target, golden, count) for each batch.
-  template <typename Visit>
-  void ForEachBatch(std::byte* target, std::byte* golden, size_t count, const Visit& visit) const;
+  bool IsNarrow() const { return IsNarrowFloat(target_dtype_) && IsNarrowFloat(golden_dtype_); }
 
   template <typename Real>
   ExtraTotals SumBatch(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden, size_t count,

@@ -85,27 +85,17 @@ std::array<OffsetSums<double>, 2> SumSpreads(const Real* target, const Real* gol
   return {t.Total(), g.Total()};
 }
 
-// ln(p / q) of positive, normal numbers, within 2e-13. It takes one division, where a quotient and its logarithm
-// would take two: the exponents give the k that brings p / (q 2^k) between 2/3 and 3/2, and the rest is
-// 2 atanh(s) with s = (p - q 2^k) / (p + q 2^k), whose series is short for |s| <= 0.2.
+// 2 atanh(s) / s, within 1e-12 for |s| <= 0.2.
 template <typename Vector>
-HWY_INLINE Vector LogOfRatio(Vector p, Vector q) {
+HWY_INLINE Vector AtanhSeries(Vector s) {
   const Tag<double> wide;
-  const hn::RebindToUnsigned<Tag<double>> bits;
-  const auto rounded =
-      hn::Add(hn::Sub(hn::BitCast(bits, p), hn::BitCast(bits, q)), hn::BitCast(bits, hn::Set(wide, 1.5)));
-  const auto biased_k = hn::ShiftRight<52>(rounded);
-  const auto k = hn::Sub(hn::Or(hn::BitCast(wide, biased_k), hn::Set(wide, 0x1p52)), hn::Set(wide, 0x1p52 + 1023));
-  const auto near = hn::Mul(q, hn::BitCast(wide, hn::ShiftLeft<52>(biased_k)));
-  const auto s = hn::Div(hn::Sub(p, near), hn::Add(p, near));
   const auto s2 = hn::Mul(s, s);
   const auto s4 = hn::Mul(s2, s2);
   const auto terms01 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 3), hn::Set(wide, 2.0));
   const auto terms23 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 7), hn::Set(wide, 2.0 / 5));
   const auto terms45 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 11), hn::Set(wide, 2.0 / 9));
   const auto terms67 = hn::MulAdd(s2, hn::Set(wide, 2.0 / 15), hn::Set(wide, 2.0 / 13));
-  const auto series = hn::MulAdd(hn::Mul(s4, s4), hn::MulAdd(s4, terms67, terms45), hn::MulAdd(s4, terms23, terms01));
-  return hn::MulAdd(s, series, hn::Mul(k, hn::Set(wide, std::numbers::ln2)));
+  return hn::MulAdd(hn::MulAdd(hn::MulAdd(terms67, s4, terms45), s4, terms23), s4, terms01);
 }
 
 template <typename Real>
@@ -115,21 +105,50 @@ HWY_INLINE Doubles LoadWeights(const Real* values, const UnitScale& scale) {
   return hn::Max(hn::Mul(above, hn::Set(wide, scale.factor)), hn::Set(wide, kLeastWeight));
 }
 
+// ln(p / q) takes one division, where a quotient and its logarithm would take two. The exponents give the k that brings
+// p / (q 2^k) between 2/3 and 3/2, and the rest is 2 atanh(s), with s = (p - q 2^k) / (p + q 2^k).
+//
+// As one loop, each step's chain of dependent operations is longer than a core looks ahead, so it is cut into three.
 template <typename Real>
 DivergenceSums<double> SumDivergence(const Real* target, const Real* golden, size_t count, UnitScale target_scale,
                                      UnitScale golden_scale) {
+  constexpr size_t kStrip = 256;
   const Tag<double> wide;
+  const hn::RebindToUnsigned<Tag<double>> bits;
+  HWY_ALIGN double ps[kStrip];
+  HWY_ALIGN double qs[kStrip];
+  HWY_ALIGN double ss[kStrip];
   auto target_weight = hn::Zero(wide);
   auto golden_weight = hn::Zero(wide);
-  auto weighted_logs = hn::Zero(wide);
-  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
-    const auto p = LoadWeights(target + i, target_scale);
-    const auto q = LoadWeights(golden + i, golden_scale);
-    target_weight = hn::Add(target_weight, p);
-    golden_weight = hn::Add(golden_weight, q);
-    weighted_logs = hn::MulAdd(p, LogOfRatio(p, q), weighted_logs);
+  auto weighted_powers = hn::Zero(wide);
+  auto weighted_rests = hn::Zero(wide);
+  for (size_t first = 0; first < count; first += kStrip) {
+    const size_t size = std::min(kStrip, count - first);
+    for (size_t i = 0; i < size; i += hn::Lanes(wide)) {
+      const auto p = LoadWeights(target + first + i, target_scale);
+      const auto q = LoadWeights(golden + first + i, golden_scale);
+      target_weight = hn::Add(target_weight, p);
+      golden_weight = hn::Add(golden_weight, q);
+      hn::Store(p, wide, ps + i);
+      hn::Store(q, wide, qs + i);
+    }
+    for (size_t i = 0; i < size; i += hn::Lanes(wide)) {
+      const auto p = hn::Load(wide, ps + i);
+      const auto q = hn::Load(wide, qs + i);
+      const auto gap = hn::Sub(hn::BitCast(bits, p), hn::BitCast(bits, q));
+      const auto biased_k = hn::ShiftRight<52>(hn::Add(gap, hn::BitCast(bits, hn::Set(wide, 1.5))));
+      const auto k = hn::Sub(hn::Or(hn::BitCast(wide, biased_k), hn::Set(wide, 0x1p52)), hn::Set(wide, 0x1p52 + 1023));
+      const auto power = hn::BitCast(wide, hn::ShiftLeft<52>(biased_k));
+      weighted_powers = hn::MulAdd(p, k, weighted_powers);
+      hn::Store(hn::Div(hn::NegMulAdd(q, power, p), hn::MulAdd(q, power, p)), wide, ss + i);
+    }
+    for (size_t i = 0; i < size; i += hn::Lanes(wide)) {
+      const auto s = hn::Load(wide, ss + i);
+      weighted_rests = hn::MulAdd(hn::Mul(hn::Load(wide, ps + i), s), AtanhSeries(s), weighted_rests);
+    }
   }
-  return {SumOf(target_weight), SumOf(golden_weight), SumOf(weighted_logs)};
+  return {SumOf(target_weight), SumOf(golden_weight),
+          SumOf(weighted_powers) * std::numbers::ln2 + SumOf(weighted_rests)};
 }
 
 }  // namespace opdiff::HWY_NAMESPACE

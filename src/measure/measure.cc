@@ -99,9 +99,9 @@ class Measurer {
     return std::min(block_bytes / std::max(SizeOf(target_.dtype()), SizeOf(golden_.dtype())), WholeBatches());
   }
 
-  // Calls visit(target, golden, count) for each block of a segment.
+  // Calls visit(target, golden, count) for each batch of a segment, so that all its loops find it in the cache.
   template <typename Visit>
-  void ForEachBlock(uint64_t segment, bool again, const Visit& visit) {
+  void ForEachBatch(uint64_t segment, bool again, const Visit& visit) {
     const size_t block_elements = BlockElements();
     const size_t room = kept_ ? WholeBatches() : block_elements;
     std::optional<BlockBuffer> own;
@@ -116,7 +116,12 @@ class Measurer {
         target_.Read(first, count, target_block);
         golden_.Read(first, count, golden_block);
       }
-      visit(target_block, golden_block, count);
+      for (size_t done = 0; done < count; done += kBatchElements) {
+        visit(target_block + done * SizeOf(target_.dtype()), golden_block + done * SizeOf(golden_.dtype()),
+              std::min(kBatchElements, count - done));
+      }
+      if (progress_ != nullptr && !again)
+        progress_->bytes_done.fetch_add(count * PlaceBytes(), std::memory_order_relaxed);
     }
   }
 
@@ -140,10 +145,9 @@ class Measurer {
     Accumulator accumulator(kernel_, target_.dtype(), golden_.dtype(), options_.skip_masks);
     const ExtraAccumulator extra(kernel_, target_.dtype(), golden_.dtype());
     ExtraTotals extra_totals;
-    ForEachBlock(segment, false, [&](std::byte* target, std::byte* golden, size_t count) {
+    ForEachBatch(segment, false, [&](std::byte* target, std::byte* golden, size_t count) {
       accumulator.Add(target, golden, count);
       if (HasExtras()) extra.Add(target, golden, count, options_, extra_totals);
-      if (progress_ != nullptr) progress_->bytes_done.fetch_add(count * PlaceBytes(), std::memory_order_relaxed);
     });
     return {accumulator.totals(), extra_totals};
   }
@@ -154,7 +158,7 @@ class Measurer {
     const ExtraAccumulator extra(kernel_, target_.dtype(), golden_.dtype());
     const auto of_segment = [&](uint64_t segment) {
       DivergenceSums<long double> sums;
-      ForEachBlock(segment, true, [&](std::byte* target, std::byte* golden, size_t count) {
+      ForEachBatch(segment, true, [&](std::byte* target, std::byte* golden, size_t count) {
         extra.AddDivergence(target, golden, count, first, sums);
       });
       return sums;
