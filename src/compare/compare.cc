@@ -5,41 +5,71 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "compare/doubts.h"
 #include "compare/explain.h"
+#include "compare/om_models.h"
 #include "compare/right_matmul.h"
 #include "compare/tally.h"
 #include "diagnose/blame/blame.h"
 #include "diagnose/merge.h"
 #include "diagnose/pattern/describe.h"
 #include "match/hints.h"
+#include "models/onnx/pair.h"
 
 namespace opdiff {
 namespace {
 
 class Comparison {
  public:
-  Comparison(const CompareOptions& options, const Plan& plan)
-      : options_(options), settings_(options.settings), result_{.gaps = plan.gaps, .warnings = plan.warnings} {}
+  Comparison(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer)
+      : options_(options), settings_(options.settings), pool_(pool), observer_(observer) {}
 
   void AddGap(const std::string& gap) { AddMessages({gap}, result_.gaps); }
   void AddWarnings(const std::vector<std::string>& warnings) { AddMessages(warnings, result_.warnings); }
 
-  Diagnosis Add(const MeasuredRuns& runs, WorkerPool& pool) {
+  // The last two are for runs of ONNX models, which can be asked more than a dump can.
+  void Add(const MeasuredRuns& runs, const Inspection* inspection = nullptr, const Completer& complete = {}) {
     const Selection selection(settings_, runs);
     matched_.insert(selection.matched_patterns().begin(), selection.matched_patterns().end());
-    Diagnosis diagnosis =
-        Blame(runs, GatherEvidence(runs, settings_, selection, pool), selection, histories_[runs.id.rank]);
+    Evidence evidence = GatherEvidence(runs, settings_, selection, pool_);
+    if (inspection != nullptr) inspection->AddTo(evidence);
+    // One sample leaves nothing to the next.
+    if (!runs.id.inputs.empty()) histories_.clear();
+    Diagnosis diagnosis = Blame(runs, std::move(evidence), selection, histories_[runs.id.rank]);
     if (SameModel(runs, diagnosis)) {
-      DescribePatterns(runs, diagnosis, pool);
-      result_.findings.insert(result_.findings.end(), diagnosis.findings.begin(), diagnosis.findings.end());
+      DescribePatterns(runs, diagnosis, pool_);
+      if (complete) complete(diagnosis);
+      for (const Finding& finding : diagnosis.findings) AddFinding(finding);
       AddMessages(Doubts(runs, diagnosis, settings_), result_.warnings);
     }
     Tally(runs, diagnosis, result_);
+    if (inspection != nullptr) {
+      result_.counts.not_compared += inspection->HiddenValues();
+      result_.quantized = result_.quantized || inspection->quantized();
+    }
     for (const std::string& pattern : settings_.explain) {
       if (Explain(pattern, runs, diagnosis, result_)) matched_.insert(pattern);
     }
-    return diagnosis;
+    if (observer_) observer_(runs, diagnosis);
+  }
+
+  void AddModels(const ModelQuality& quality, const std::vector<std::string>& gaps,
+                 const std::vector<std::string>& warnings) {
+    result_.models = quality;
+    AddMessages(gaps, result_.gaps);
+    AddWarnings(warnings);
+    for (const OutputQuality& output : quality.outputs) result_.identical = result_.identical && output.error == 0;
+    if (!result_.findings.empty()) return;
+    if (!options_.models.extract.empty())
+      result_.models.notes.emplace_back("there is no culprit, so --extract saved nothing");
+    if (const std::vector<std::string> poor = quality.PoorOutputs(); !poor.empty()) {
+      AddWarnings(
+          {Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
+                  "real inputs, "
+                  "and keep the costliest layers in a wider type",
+                  Listed(poor))});
+    }
   }
 
   Result Finish() && {
@@ -57,6 +87,16 @@ class Comparison {
   }
 
  private:
+  // A node that fails on several samples has one fault.
+  void AddFinding(const Finding& finding) {
+    if (finding.run.inputs.empty()) return result_.findings.push_back(finding);
+    const auto first = std::ranges::find_if(result_.findings, [&](const Finding& known) {
+      return known.run.inputs != finding.run.inputs && known.op == finding.op;
+    });
+    if (first == result_.findings.end()) return result_.findings.push_back(finding);
+    first->places.push_back({finding.run, finding.op, finding.tensor});
+  }
+
   void NoteUnmatched(std::string_view setting, const std::string& pattern) {
     if (pattern.empty() || matched_.contains(pattern)) return;
     result_.warnings.push_back(
@@ -84,24 +124,69 @@ class Comparison {
 
   const CompareOptions& options_;
   const Settings& settings_;
+  WorkerPool& pool_;
+  const RunsObserver& observer_;
   Result result_;
   std::map<std::optional<int64_t>, History> histories_;  // By rank.
   std::set<std::string> matched_;
 };
 
-}  // namespace
+void RefuseIdleOnnxOptions(const CompareOptions& options) {
+  const MappingPaths& mappings = options.mappings;
+  const std::pair<std::string_view, bool> flags[] = {
+      {"--output-size", !options.models.output_size.empty()},
+      {"--device", options.models.device.has_value()},
+      {"--graph", !options.graphs.target.empty()},
+      {"--quant-graph", !options.graphs.quantization.empty()},
+      {"--golden-graph", !options.graphs.golden.empty()},
+      {"--steps", !options.runs.steps.empty()},
+      {"--ranks", !options.runs.ranks.empty()},
+      {"--right-matmul", !options.right_matmul.empty()},
+      {"a mapping", mappings.data || mappings.cell || mappings.api || mappings.layer}};
+  for (const auto& [flag, given] : flags) {
+    if (given)
+      Fail("{}: is compared with another ONNX model, so {} has no use; leave it out", options.target.native(), flag);
+  }
+}
 
-Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
+void RequireTwoOnnxModels(const CompareOptions& options) {
+  for (const auto& [side, other] :
+       {std::pair(&options.target, &options.golden), std::pair(&options.golden, &options.target)}) {
+    if (LooksLikeOnnx(*side)) continue;
+    if (!IsFolder(*side)) const File readable(side->native());
+    Fail("{}: is not a model, but {} is; give two models, or two dumps", side->native(), other->native());
+  }
+}
+
+// A sample that the runtime rejects becomes a gap, unless it rejects all.
+void CompareOnnxModels(const CompareOptions& options, Comparison& comparison, WorkerPool& pool, Progress* progress) {
+  RequireTwoOnnxModels(options);
+  RefuseIdleOnnxOptions(options);
+  OnnxPair pair(options.target, options.golden, options.models, options.settings, pool);
+  const std::vector<Sample>& samples = pair.samples().items;
+  if (progress != nullptr) progress->runs_total = samples.size();
+  std::vector<std::string> rejections;
+  for (const Sample& sample : samples) {
+    try {
+      pair.Run(sample, [&](const MeasuredRuns& runs, const Inspection& inspection, const Completer& complete) {
+        comparison.Add(runs, &inspection, complete);
+      });
+    } catch (const Rejected& rejected) {
+      rejections.emplace_back(rejected.what());
+      if (rejections.size() == samples.size()) throw Error(rejections[0]);
+      comparison.AddGap(Format("{} (on {})", rejected.what(), sample.label));
+    }
+    if (progress != nullptr) ++progress->runs_done;
+  }
+  comparison.AddModels(pair.quality(), pair.gaps(), pair.warnings());
+}
+
+void CompareDumps(const CompareOptions& options, const Stages& stages, Comparison& comparison, WorkerPool& pool,
+                  Progress* progress) {
   const Plan plan = MakePlan(options.target, options.golden, options.runs);
-  Mappings mappings = ReadMappings(options.mappings);
-  RightMatmul matmul(options.right_matmul);
-  const Stages stages{
-      .read_golden = {.call_sites = mappings.layer.has_value()},
-      .prepare = [&](Run& target, Run& golden) { matmul.Apply(target, golden); },
-      .pair = [&](const Run& target, const Run& golden) { return AlignWithHints(target, golden, mappings); },
-      .measure = {.skip_masks = true},
-      .graphs = options.graphs};
-  Comparison comparison(options, plan);
+  RefuseModelOptions(options.models, options.target);
+  for (const std::string& gap : plan.gaps) comparison.AddGap(gap);
+  comparison.AddWarnings(plan.warnings);
   if (progress != nullptr) progress->runs_total = plan.pairs.size();
   for (const PlacePair& places : plan.pairs) {
     std::optional<MeasuredRuns> runs;
@@ -110,11 +195,34 @@ Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserv
     } catch (const Error& error) {
       comparison.AddGap(error.what());
     }
-    if (runs) {
-      const Diagnosis diagnosis = comparison.Add(*runs, pool);
-      if (observer) observer(*runs, diagnosis);
-    }
+    if (runs) comparison.Add(*runs);
     if (progress != nullptr) ++progress->runs_done;
+  }
+}
+
+}  // namespace
+
+Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
+  Comparison comparison(options, pool, observer);
+  const bool has_om = HasOmSide(options);
+  if (!has_om && (LooksLikeOnnx(options.target) || LooksLikeOnnx(options.golden))) {
+    CompareOnnxModels(options, comparison, pool, progress);
+    return std::move(comparison).Finish();
+  }
+  Mappings mappings = ReadMappings(options.mappings);
+  RightMatmul matmul(options.right_matmul);
+  const Stages stages{
+      .read_golden = {.call_sites = mappings.layer.has_value()},
+      .prepare = [&](Run& target, Run& golden) { matmul.Apply(target, golden); },
+      .pair = [&](const Run& target, const Run& golden) { return AlignWithHints(target, golden, mappings); },
+      .measure = {.skip_masks = true},
+      .graphs = options.graphs};
+  if (has_om) {
+    const OmOutcome outcome =
+        MeasureOmModels(options, stages, pool, progress, [&](const MeasuredRuns& runs) { comparison.Add(runs); });
+    comparison.AddModels(outcome.quality, outcome.gaps, outcome.warnings);
+  } else {
+    CompareDumps(options, stages, comparison, pool, progress);
   }
   comparison.AddWarnings(mappings.AllWarnings());
   comparison.AddWarnings(matmul.Warnings());

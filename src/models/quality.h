@@ -5,6 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/worker_pool.h"
+#include "tensor/tensor.h"
+
 namespace opdiff {
 
 // How well one output of the target model stands for the golden's, over all samples.
@@ -22,6 +25,8 @@ struct OutputQuality {
   }
 };
 
+OutputQuality MeasureOutput(std::string name, const TensorPtr& target, const TensorPtr& golden, WorkerPool& pool);
+
 // What a narrow or quantized layer loses by itself, when it is given the golden's inputs.
 struct LayerCost {
   std::string op;
@@ -35,6 +40,12 @@ struct ModelQuality {
   std::vector<LayerCost> costliest;  // The largest error first.
   std::optional<uint64_t> seed;      // If any input was random.
   std::vector<std::string> notes;    // What was chosen or written for the user, as sentences.
+
+  // These two merge with what earlier samples gave.
+  void Add(const OutputQuality& output);
+  void Add(const LayerCost& cost);
+  // The names of those that are too far off to be of much use.
+  std::vector<std::string> PoorOutputs() const;
 };
 
 }  // namespace opdiff

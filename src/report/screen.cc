@@ -1,6 +1,7 @@
 #include "report/screen.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -12,6 +13,9 @@ namespace {
 
 constexpr size_t kFindingsShown = 10;
 constexpr size_t kMessagesShown = 10;
+constexpr size_t kOutputsShown = 10;
+constexpr size_t kCostsShown = 5;
+constexpr size_t kColumnCharacters = 70;
 constexpr size_t kNameCharacters = 160;
 constexpr size_t kMessageCharacters = 900;
 
@@ -20,6 +24,16 @@ constexpr std::string_view kDim = "2";
 constexpr std::string_view kRed = "1;31";
 constexpr std::string_view kGreen = "1;32";
 constexpr std::string_view kYellow = "1;33";
+
+std::string OutputText(const OutputQuality& output) {
+  if (output.error == 0) return "is identical";
+  if (output.exact && output.rows > 0)
+    return Format("{} of {} are equal", Grouped(output.agreeing), Counted(output.rows, "element"));
+  const std::string error = std::isfinite(output.error) ? "differs by " + ErrorText(output.error)
+                                                        : "differs in size, or in where it is finite or zero";
+  if (output.rows == 0) return error;
+  return Format("{}; top-1 agrees in {} of {}", error, Grouped(output.agreeing), Counted(output.rows, "row"));
+}
 
 class Screen {
  public:
@@ -33,8 +47,11 @@ class Screen {
       AddBlock(finding.op, finding.run, FindingLines(finding, result_));
     }
     if (result_.findings.size() > kFindingsShown) AddRest(result_.findings.size() - kFindingsShown, "\n");
+    AddOutputs();
+    AddCosts();
     AddMessages("Not compared:", result_.gaps);
     AddMessages("Warnings:", result_.warnings);
+    AddNotes();
     AddClosing();
     if (!result_.explained.empty()) text_ += "\n" + Paint(kYellow, "Explained:") + "\n";
     for (const Explained& explained : result_.explained)
@@ -66,6 +83,46 @@ class Screen {
       text_ += Format("    {} {}\n", Paint(kDim, Format("{:{}}", line.label, width)),
                       Printable(line.text, kMessageCharacters));
     }
+  }
+
+  // Names in one column, and what is said of each in another.
+  void AddTable(const std::string& title, std::vector<EvidenceLine> rows, size_t left_out) {
+    if (rows.empty()) return;
+    text_ += "\n" + Paint(kBold, title) + "\n";
+    size_t width = 0;
+    for (EvidenceLine& row : rows) {
+      row.label = Printable(row.label, kColumnCharacters);
+      width = std::max(width, row.label.size());
+    }
+    for (const EvidenceLine& row : rows) text_ += Format("  {:{}}  {}\n", row.label, width, row.text);
+    if (left_out > 0) AddRest(left_out, "");
+  }
+
+  void AddOutputs() {
+    std::vector<OutputQuality> outputs = result_.models.outputs;
+    // A decoder has dozens. The first is the one that counts, and of the others the worst are shown.
+    if (outputs.size() > kOutputsShown)
+      std::ranges::stable_sort(outputs.begin() + 1, outputs.end(), std::greater<>(), &OutputQuality::error);
+    std::vector<EvidenceLine> rows;
+    for (size_t i = 0; i < std::min(outputs.size(), kOutputsShown); ++i)
+      rows.push_back({outputs[i].name, OutputText(outputs[i])});
+    AddTable("Outputs:", rows, outputs.size() - rows.size());
+  }
+
+  void AddCosts() {
+    std::vector<EvidenceLine> rows;
+    for (const LayerCost& cost : result_.models.costliest) {
+      if (rows.size() < kCostsShown)
+        rows.push_back({cost.op, Format("{} in {}", ErrorText(cost.error), cost.precision)});
+    }
+    AddTable("Layers that lose most by themselves:", rows, 0);
+  }
+
+  void AddNotes() {
+    std::vector<std::string> notes = result_.models.notes;
+    if (const std::optional<uint64_t> seed = result_.models.seed)
+      notes.insert(notes.begin(), Format("the inputs are random, from --seed {}", *seed));
+    AddMessages("Notes:", notes);
   }
 
   void AddMessages(const std::string& title, const std::vector<std::string>& messages) {

@@ -37,7 +37,9 @@ std::string Texts(std::vector<std::string> texts, std::string_view indent) {
   return List(texts, indent);
 }
 
-std::string Object(const std::vector<std::pair<std::string_view, std::string>>& members, std::string_view indent) {
+using Members = std::vector<std::pair<std::string_view, std::string>>;
+
+std::string Object(const Members& members, std::string_view indent) {
   std::string json = "{";
   for (const auto& [key, value] : members)
     json += Format("{}\n{}  \"{}\": {}", json.size() > 1 ? "," : "", indent, key, value);
@@ -48,8 +50,9 @@ std::string FindingJson(const Finding& finding, const Result& result) {
   std::vector<std::string> places;
   places.reserve(finding.places.size());
   for (const Place& place : finding.places) {
-    places.push_back(Format(R"({{"op": {}, "tensor": {}, "step": {}, "rank": {}}})", Quoted(place.op),
-                            Quoted(place.tensor), Number(place.run.step), Number(place.run.rank)));
+    places.push_back(Format(R"({{"op": {}, "tensor": {}, "step": {}, "rank": {}{}}})", Quoted(place.op),
+                            Quoted(place.tensor), Number(place.run.step), Number(place.run.rank),
+                            place.run.inputs.empty() ? "" : R"(, "inputs": )" + Quoted(place.run.inputs)));
   }
   return Object({{"op", Quoted(finding.op)},
                  {"golden_ops", Texts(finding.golden_ops, "      ")},
@@ -61,8 +64,30 @@ std::string FindingJson(const Finding& finding, const Result& result) {
                  {"expected_error", Number(finding.expected_error)},
                  {"explanation", Quoted(Explanation(finding, result))},
                  {"cause", Quoted(Name(finding.cause))},
+                 {"inputs", finding.run.inputs.empty() ? "null" : Quoted(finding.run.inputs)},
+                 {"own_error", finding.replay ? Number(finding.replay->error) : "null"},
+                 {"differences", Texts(finding.differences, "      ")},
                  {"places", List(places, "      ")}},
                 "    ");
+}
+
+void AddModels(const ModelQuality& models, Members& members) {
+  std::vector<std::string> outputs;
+  outputs.reserve(models.outputs.size());
+  for (const OutputQuality& output : models.outputs) {
+    outputs.push_back(Format(R"({{"name": {}, "error": {}, "top1_agreement": {}}})", Quoted(output.name),
+                             Number(output.error), output.Top1() ? Number(*output.Top1()) : "null"));
+  }
+  std::vector<std::string> costs;
+  costs.reserve(models.costliest.size());
+  for (const LayerCost& cost : models.costliest) {
+    costs.push_back(Format(R"({{"op": {}, "precision": {}, "own_error": {}}})", Quoted(cost.op), Quoted(cost.precision),
+                           Number(cost.error)));
+  }
+  members.insert(members.end(), {{"outputs", List(outputs, "  ")},
+                                 {"costliest", List(costs, "  ")},
+                                 {"seed", models.seed ? std::to_string(*models.seed) : "null"},
+                                 {"notes", Texts(models.notes, "  ")}});
 }
 
 }  // namespace
@@ -80,15 +105,15 @@ std::string RenderSummary(const Result& result) {
                                           {"golden_only", std::to_string(counts.golden_only)},
                                           {"ignored", std::to_string(counts.ignored)}},
                                          "  ");
-  return Object({{"format", std::to_string(kFormat)},
-                 {"verdict", Quoted(Name(result.verdict))},
-                 {"counts", counts_json},
-                 {"findings", List(findings, "  ")},
-                 {"warnings", Texts(warnings, "  ")},
-                 {"gaps", Texts(result.gaps, "  ")},
-                 {"basis", Quoted(kBases[static_cast<size_t>(result.basis)])}},
-                "") +
-         "\n";
+  Members members = {{"format", std::to_string(kFormat)},
+                     {"verdict", Quoted(Name(result.verdict))},
+                     {"counts", counts_json},
+                     {"findings", List(findings, "  ")},
+                     {"warnings", Texts(warnings, "  ")},
+                     {"gaps", Texts(result.gaps, "  ")},
+                     {"basis", Quoted(kBases[static_cast<size_t>(result.basis)])}};
+  AddModels(result.models, members);
+  return Object(members, "") + "\n";
 }
 
 }  // namespace opdiff

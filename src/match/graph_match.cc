@@ -1,0 +1,217 @@
+#include "match/graph_match.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "match/graph_edges.h"
+
+namespace opdiff {
+namespace {
+
+// A fused attention stands for about 50 operators.
+constexpr size_t kReachOps = 160;
+
+// Distances are multiplied by these, so values overrule a name or an edge only if they are several times nearer.
+constexpr double kNamedTwin = 0.1;
+constexpr double kNamed = 0.27;
+constexpr double kTwin = 0.33;
+constexpr double kSameKind = 0.6;
+constexpr double kTaken = 3;
+
+// Unrelated tensors are at a distance of 1 or more.
+constexpr double kRelated = 0.5;
+constexpr double kFloatSlack = 0.02;
+constexpr double kQuantizedSlack = 0.3;
+
+bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
+
+class Matcher {
+ public:
+  Matcher(const Run& target, const Run& golden, GraphPartners partners, const TensorDistance& distance)
+      : target_(target),
+        golden_(golden),
+        target_edges_(target),
+        golden_edges_(golden),
+        distance_(distance),
+        partners_(std::move(partners)),
+        sources_(target.value_count()),
+        taken_(golden.value_count()) {
+    for (const Value* value : golden_edges_.outputs()) by_name_[golden.tensor_names[value->id]] = value;
+  }
+
+  GraphPartners Match() && {
+    for (const Value* value : target_edges_.outputs()) {
+      Source& source = sources_[value->id] = SourceOf(target_.OperatorOf(*value));
+      const Value*& partner = partners_[value->id];
+      if (partner == nullptr && !value->file.empty() && !IsSuperseded(*value)) partner = Choose(*value, source);
+      if (partner == nullptr) continue;
+      taken_[partner->id] = true;
+      source = {partner, Distance(*value, *partner)};
+    }
+    return std::move(partners_);
+  }
+
+ private:
+  // The last paired tensor on the way to a value, preferring data to shapes and indices.
+  struct Source {
+    const Value* golden = nullptr;
+    double distance = 0;
+    bool quantized = false;  // Since then.
+  };
+
+  // Where a value comes from, if changes of number format are passed over.
+  struct Origin {
+    const Value* value = nullptr;
+    const Value* named = nullptr;   // The golden's tensor with the first name on the way.
+    const Value* copied = nullptr;  // The partner of `value`, if that was reached by such changes.
+  };
+
+  Source SourceOf(const Operator& op) const {
+    Source last;
+    bool quantized = FamilyOf(op.type) != op.type || op.type.ends_with("uantizeLinear");
+    const auto order = [](const Source& source) { return std::pair(HoldsFloats(*source.golden), source.golden->id); };
+    for (const Value* input : target_edges_.InputsOf(op)) {
+      const Source& source = sources_[input->id];
+      quantized = quantized || source.quantized;
+      if (source.golden != nullptr && (last.golden == nullptr || order(source) > order(last))) last = source;
+    }
+    last.quantized = quantized;
+    return last;
+  }
+
+  bool IsSuperseded(const Value& value) const {
+    const std::vector<uint32_t>& readers = target_edges_.ReadersOf(value);
+    return !readers.empty() && std::ranges::all_of(readers, [&](uint32_t op) {
+      const std::string_view type = target_.ops[op].type;
+      const std::vector<const Value*> inputs = target_edges_.InputsOf(target_.ops[op]);
+      return (type == "QuantizeLinear" || type == "DequantizeLinear") && inputs[0] == &value;
+    });
+  }
+
+  Origin OriginOf(const Value& value) const {
+    Origin origin{.value = &value};
+    while (true) {
+      const auto named = by_name_.find(target_.tensor_names[origin.value->id]);
+      if (origin.named == nullptr && named != by_name_.end()) origin.named = named->second;
+      const Operator& op = target_.OperatorOf(*origin.value);
+      const std::vector<const Value*> inputs = target_edges_.InputsOf(op);
+      if (!OnlyRecodes(op.type) || inputs.empty()) return origin;
+      if (op.type == "Cast" && !(HoldsFloats(*origin.value) && HoldsFloats(*inputs[0]))) return origin;
+      origin.copied = partners_[inputs[0]->id];
+      if (origin.copied != nullptr) return origin;
+      origin.value = inputs[0];
+    }
+  }
+
+  // The golden's tensors that follow one, the nearest first.
+  std::vector<const Value*> Reach(const Value* from) const {
+    std::vector<const Value*> reached;
+    std::unordered_set<uint32_t> ops;
+    for (size_t next = 0; from != nullptr && ops.size() < kReachOps; ++next) {
+      for (const uint32_t op : golden_edges_.ReadersOf(*from)) {
+        if (!ops.insert(op).second) continue;
+        for (const Value& value : golden_.ops[op].values) {
+          if (value.role == Role::kOutput) reached.push_back(&value);
+        }
+      }
+      from = next < reached.size() ? reached[next] : nullptr;
+    }
+    return reached;
+  }
+
+  bool SameKind(const Value& value, const Value& golden) const {
+    return value.slot == golden.slot &&
+           FamilyOf(target_.OperatorOf(value).type) == FamilyOf(golden_.OperatorOf(golden).type);
+  }
+
+  // Whether the same kind of operator made both, from tensors that are partners. Shapes need not be: equal ones are
+  // often computed once in the target.
+  bool AreTwins(const Value& value, const Value& golden) const {
+    const std::vector<const Value*> theirs = golden_edges_.InputsOf(golden_.OperatorOf(golden));
+    bool shared = false;
+    for (const Value* input : target_edges_.InputsOf(target_.OperatorOf(value))) {
+      const bool shares = std::ranges::find(theirs, partners_[input->id]) != theirs.end();
+      if (!shares && HoldsFloats(*input)) return false;
+      shared = shared || shares;
+    }
+    return shared && SameKind(value, golden);
+  }
+
+  double Distance(const Value& value, const Value& golden) const {
+    constexpr double kFarthest = 2;
+    if (value.file.empty() || golden.file.empty() || value.elements() != golden.elements()) return kFarthest;
+    return std::min(distance_(value, golden), kFarthest);
+  }
+
+  // Lower is better. Nothing if the two cannot be partners.
+  std::optional<double> Score(const Value& value, const Origin& origin, const Source& source, const Value& golden,
+                              bool follows) const {
+    if (golden.file.empty() || HoldsFloats(value) != HoldsFloats(golden)) return std::nullopt;
+    const bool named = &golden == origin.named;
+    const bool twin = &golden == origin.copied || AreTwins(*origin.value, golden);
+    if (!(named && twin) && !SameSqueezed(value.shape(), golden.shape())) return std::nullopt;
+    if (!named && !twin && (taken_[golden.id] || !HoldsFloats(value))) return std::nullopt;
+    const double distance = Distance(value, golden) + 1e-6;
+    const double explained =
+        std::min(kRelated, 4 * source.distance + (source.quantized ? kQuantizedSlack : kFloatSlack));
+    if (named && twin) return distance * kNamedTwin;
+    if (named && (follows || distance <= explained)) return distance * kNamed;
+    if (twin) return distance * kTwin * (taken_[golden.id] && &golden != origin.copied ? kTaken : 1);
+    if (follows && distance <= kRelated && SameKind(*origin.value, golden)) return distance * kSameKind;
+    return follows && distance <= explained ? std::optional(distance) : std::nullopt;
+  }
+
+  const Value* Choose(const Value& value, const Source& source) const {
+    const Origin origin = OriginOf(value);
+    const Value* best = nullptr;
+    double least = 0;
+    const auto consider = [&](const Value* golden, bool follows) {
+      const std::optional<double> score =
+          golden == nullptr ? std::nullopt : Score(value, origin, source, *golden, follows);
+      if (score && (best == nullptr || *score < least)) std::tie(best, least) = std::pair(golden, *score);
+    };
+    consider(origin.copied, false);
+    consider(origin.named, false);
+    // Nothing can overrule a name whose values agree.
+    if (best != nullptr && best == origin.named && least < 1e-5) return best;
+    for (const Value* golden : Reach(source.golden)) consider(golden, true);
+    return best;
+  }
+
+  const Run& target_;
+  const Run& golden_;
+  const GraphEdges target_edges_;
+  const GraphEdges golden_edges_;
+  const TensorDistance& distance_;
+  GraphPartners partners_;
+  std::vector<Source> sources_;
+  std::vector<bool> taken_;
+  std::unordered_map<std::string_view, const Value*> by_name_;
+};
+
+}  // namespace
+
+std::string_view FamilyOf(std::string_view type) {
+  if (type.ends_with("uantizeLinear")) return type;
+  for (const std::string_view prefix : {"Nhwc", "Fused", "QLinear", "DynamicQuantize"}) {
+    if (type.starts_with(prefix)) type.remove_prefix(prefix.size());
+  }
+  for (const std::string_view suffix : {"ToFloat", "Integer", "NBits", "BlockQuantized"}) {
+    if (type.ends_with(suffix)) type.remove_suffix(suffix.size());
+  }
+  if (type == "QGemm" || type == "QAttention" || type == "QEmbedLayerNormalization") type.remove_prefix(1);
+  return type == "Gemm" ? "MatMul" : type;
+}
+
+bool OnlyRecodes(std::string_view type) {
+  return type == "QuantizeLinear" || type == "DequantizeLinear" || type == "Cast" || type == "Identity" ||
+         type.starts_with("Memcpy");
+}
+
+GraphPartners MatchGraphs(const Run& target, const Run& golden, GraphPartners partners,
+                          const TensorDistance& distance) {
+  return Matcher(target, golden, std::move(partners), distance).Match();
+}
+
+}  // namespace opdiff

@@ -1,0 +1,102 @@
+#include "models/onnx/differences.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "tensor/decode.h"
+
+namespace opdiff {
+namespace {
+
+constexpr size_t kValueCharacters = 80;
+
+std::vector<const OnnxNode*> WorkingNodes(const OnnxGraph& graph, const OnnxRegion& region) {
+  std::vector<const OnnxNode*> nodes;
+  for (const auto& [own_graph, node] : WithInnerNodes(graph, region.nodes)) {
+    if (!node->is_weight && !OnlyRecodes(node->type)) nodes.push_back(node);
+  }
+  return nodes;
+}
+
+// Takes the partner out of `others`.
+const OnnxNode* TakePartner(const OnnxNode& node, std::vector<const OnnxNode*>& others) {
+  const auto alike = [&](const OnnxNode* other) { return FamilyOf(other->type) == FamilyOf(node.type); };
+  auto found =
+      std::ranges::find_if(others, [&](const OnnxNode* other) { return other->name == node.name && alike(other); });
+  if (found == others.end()) found = std::ranges::find_if(others, alike);
+  if (found == others.end()) return nullptr;
+  const OnnxNode* partner = *found;
+  others.erase(found);
+  return partner;
+}
+
+// An attribute that only one side sets may just spell out its default, so it goes to `one_sided`.
+void CompareAttributes(const OnnxNode& own, const OnnxNode& other, std::vector<std::string>& differing,
+                       std::vector<std::string>& one_sided) {
+  const auto text = [](const OnnxAttribute* attribute) {
+    return attribute == nullptr ? "not set" : Printable(attribute->text, kValueCharacters);
+  };
+  const auto sentence = [&](const std::string& name) {
+    return Format("{} of {} is {}, against {} in the golden", name, own.name, text(own.Find(name)),
+                  text(other.Find(name)));
+  };
+  for (const OnnxAttribute& attribute : own.attributes) {
+    const OnnxAttribute* theirs = other.Find(attribute.name);
+    if (theirs != nullptr && theirs->text != attribute.text) differing.push_back(sentence(attribute.name));
+    if (theirs == nullptr && own.type == other.type) one_sided.push_back(sentence(attribute.name));
+  }
+  for (const OnnxAttribute& attribute : other.attributes) {
+    if (own.Find(attribute.name) == nullptr && own.type == other.type) one_sided.push_back(sentence(attribute.name));
+  }
+}
+
+// A fused normalization has as an attribute what the golden adds under a square root.
+void CompareEpsilon(const OnnxNode& own, const OnnxGraph& golden, const std::vector<const OnnxNode*>& others,
+                    std::vector<std::string>& differing) {
+  const OnnxAttribute* epsilon = own.Find("epsilon");
+  for (const OnnxNode* root : others) {
+    const OnnxNode* sum = epsilon != nullptr && root->type == "Sqrt" ? golden.Producer(root->inputs[0]) : nullptr;
+    for (const std::string& input : sum != nullptr && sum->type == "Add" ? sum->inputs : std::vector<std::string>()) {
+      const OnnxWeight* weight = golden.Weight(input);
+      if (weight == nullptr || weight->elements() != 1) continue;
+      const double theirs = ReadNumbers<double>(*OpenWeight(*weight), 0, 1)[0];
+      if (std::abs(std::strtod(epsilon->text.c_str(), nullptr) - theirs) <= 0.01 * std::abs(theirs)) continue;
+      differing.push_back(
+          Format("epsilon of {} is {}, against {:.6g} in the golden's {}", own.name, epsilon->text, theirs, sum->name));
+    }
+  }
+}
+
+}  // namespace
+
+RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& region, WorkerPool& pool) {
+  const OnnxGraph& golden_graph = graphs.golden().graph();
+  const OnnxRegion golden = graphs.GoldenRegionOf(region);
+  std::vector<const OnnxNode*> others = WorkingNodes(golden_graph, golden);
+  std::vector<const OnnxNode*> unpaired;
+  RegionDifferences differences;
+  std::vector<std::string> one_sided;
+  for (const OnnxNode* node : WorkingNodes(graphs.target().graph(), region)) {
+    const OnnxNode* partner = TakePartner(*node, others);
+    partner == nullptr ? unpaired.push_back(node)
+                       : CompareAttributes(*node, *partner, differences.arguments, one_sided);
+  }
+  for (const OnnxNode* node : unpaired) CompareEpsilon(*node, golden_graph, others, differences.arguments);
+  if (unpaired.size() == 1 && others.size() == 1) {
+    differences.others.push_back(
+        Format("{} is of type {}, against {} in the golden", unpaired[0]->name, unpaired[0]->type, others[0]->type));
+  }
+  const auto folded = std::ranges::find(others, "BatchNormalization", &OnnxNode::type);
+  if (folded == others.end()) {
+    CompareWeights(graphs.target().graph(), region, golden_graph, golden, pool, differences);
+  } else if (differences.arguments.empty()) {
+    differences.others.push_back(
+        Format("its weights have {} folded in, so they could not be set against the golden's", (*folded)->name));
+  }
+  if (differences.weights.empty() && differences.arguments.empty()) differences.arguments = std::move(one_sided);
+  return differences;
+}
+
+}  // namespace opdiff

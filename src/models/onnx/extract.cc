@@ -1,0 +1,97 @@
+#include "models/onnx/extract.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "formats/npy_writer.h"
+
+namespace opdiff {
+namespace {
+
+OnnxPort PortOf(const std::string& name, const StoredValue& value) {
+  OnnxPort port{.name = name, .type = value.type, .axes = std::vector<OnnxPort::Axis>()};
+  for (const int64_t size : value.shape) port.axes->push_back({.size = size});
+  return port;
+}
+
+std::string ShellWord(const Path& path) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-").find(c) != std::string::npos;
+  };
+  if (std::ranges::all_of(path.native(), plain)) return path;
+  std::string word = "'";
+  for (const char c : path.native()) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return word + "'";
+}
+
+void RefuseOverwriting(const PairedGraphs& graphs, const Path& path) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(path, graphs.target().model().path, absent) ||
+      std::filesystem::equivalent(path, graphs.golden().model().path, absent))
+    Fail("{}: is one of the models, and --extract would replace it; give another folder", path.native());
+}
+
+}  // namespace
+
+std::string ExtractRegion(const PairedGraphs& graphs, const std::string& tensor, const Path& folder) {
+  const Recording& target = graphs.target();
+  const Recording& golden = graphs.golden();
+  const std::string& golden_tensor = graphs.partners().at(tensor);
+  // The small models take plain numbers, since codes would lose their scales. Each of the golden's has one partner.
+  NamePairs back;
+  for (const auto& [own, other] : graphs.partners()) {
+    const bool plain = target.GridOfCodes(own) == nullptr && golden.GridOfCodes(other) == nullptr;
+    const bool fits = target.Stored(own).shape == golden.Stored(other).shape;
+    if (plain && fits && (other != golden_tensor || graphs.IsCertain(own)) && own != tensor)
+      back.try_emplace(other, own);
+  }
+  const auto given = [&](const std::string& own) {
+    const auto partner = graphs.partners().find(own);
+    return partner != graphs.partners().end() && back.contains(partner->second) && target.GridOfCodes(own) == nullptr;
+  };
+  OnnxRegion ours = CutRegion(target.graph(), {tensor}, given);
+  OnnxRegion theirs =
+      CutRegion(golden.graph(), {golden_tensor}, [&](const std::string& name) { return back.contains(name); });
+
+  // Both get the same inputs in the same order, even those that only one of them reads.
+  std::vector<std::string> golden_inputs;
+  RegionLayout own_layout{.self_contained = true};
+  RegionLayout golden_layout{.self_contained = true};
+  for (const std::string& input : ours.inputs) {
+    const auto partner = graphs.partners().find(input);
+    const bool is_new = partner != graphs.partners().end() && !golden_layout.ports.contains(partner->second);
+    golden_inputs.push_back(is_new ? partner->second : Format("unused_{}", golden_inputs.size()));
+    golden_layout.ports[golden_inputs.back()] =
+        PortOf(golden_inputs.back(), is_new ? golden.Stored(partner->second) : target.Stored(input));
+  }
+  for (const std::string& input : theirs.inputs) {
+    if (!golden_layout.ports.try_emplace(input, PortOf(input, golden.Stored(input))).second) continue;
+    golden_inputs.push_back(input);
+    ours.inputs.push_back(Format("unused_{}", ours.inputs.size()));
+    own_layout.ports[ours.inputs.back()] = PortOf(ours.inputs.back(), golden.Stored(input));
+  }
+  theirs.inputs = golden_inputs;
+  own_layout.ports[tensor] = PortOf(tensor, target.Stored(tensor));
+  golden_layout.ports[golden_tensor] = PortOf(golden_tensor, golden.Stored(golden_tensor));
+
+  RefuseOverwriting(graphs, folder / "target.onnx");
+  RefuseOverwriting(graphs, folder / "golden.onnx");
+  std::string files;
+  for (size_t i = 0; i < ours.inputs.size(); ++i) {
+    const std::string& input = ours.inputs[i];
+    const bool is_read = !own_layout.ports.contains(input);
+    if (is_read) own_layout.ports[input] = PortOf(input, target.Stored(input));
+    const TensorPtr values = !is_read ? golden.Numbers(theirs.inputs[i])
+                             : graphs.partners().contains(input)
+                                 ? target.Encoded(input, golden.Numbers(graphs.partners().at(input)))
+                                 : target.Numbers(input);
+    const Path file = folder / Format("input_{}.npy", i);
+    WriteNpy(*values, file);
+    files += (files.empty() ? " --input-data " : ",") + ShellWord(file);
+  }
+  WriteRegion(target.model(), ours, own_layout, folder / "target.onnx");
+  WriteRegion(golden.model(), theirs, golden_layout, folder / "golden.onnx");
+  return Format("opdiff {} {}{}", ShellWord(folder / "target.onnx"), ShellWord(folder / "golden.onnx"), files);
+}
+
+}  // namespace opdiff

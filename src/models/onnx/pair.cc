@@ -1,0 +1,202 @@
+#include "models/onnx/pair.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/output_file.h"
+#include "base/text.h"
+#include "models/onnx/extract.h"
+#include "models/onnx/record.h"
+
+namespace opdiff {
+namespace {
+
+// With fewer of the golden's tensors paired, regions are too large to show a small fault.
+constexpr double kLeastPairedShare = 0.25;
+
+std::vector<std::string> NamesOf(const std::vector<OnnxPort>& ports) {
+  std::vector<std::string> names;
+  for (const OnnxPort& port : ports) {
+    if (std::ranges::find(names, port.name) == names.end()) names.push_back(port.name);
+  }
+  return names;
+}
+
+bool UsesFloat16(const OnnxGraph& graph) {
+  const int32_t float16 = OnnxType::Of(DType::kFloat16)->number;
+  const auto is_float16 = [&](const auto& typed) { return typed.type.number == float16; };
+  return std::ranges::any_of(graph.inputs, is_float16) || std::ranges::any_of(graph.weights, is_float16) ||
+         std::ranges::any_of(graph.nodes, [&](const OnnxNode& node) {
+           return node.type == "Cast" && node.Integer("to", 0) == float16;
+         });
+}
+
+bool SameNodes(const OnnxGraph& a, const OnnxGraph& b) {
+  const auto types = [](const OnnxGraph& graph) {
+    std::multiset<std::string> all;
+    for (const OnnxNode& node : graph.nodes) {
+      if (!node.constant) all.insert(node.domain + node.type);
+    }
+    return all;
+  };
+  return types(a) == types(b);
+}
+
+}  // namespace
+
+OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& options, const Settings& settings,
+                   WorkerPool& pool)
+    : options_(options),
+      settings_(settings),
+      pool_(pool),
+      level_(options.optimization.empty() ? Optimization::kAll : ParseOptimization(options.optimization)),
+      target_(ReadOnnx(target)),
+      golden_(ReadOnnx(golden)),
+      golden_inputs_(InputsOf(golden_)),
+      samples_(MakeSamples(Reconciled(InputsOf(target_), golden_inputs_), options)),
+      target_runtime_(options.target_provider),
+      golden_runtime_(options.golden_provider),
+      quality_{.seed = samples_.seed, .notes = samples_.notes} {
+  if (!options.extract.empty()) CheckOutputFolder(options.extract);
+  AdaptSample(samples_.items[0], golden_inputs_);
+  PairPorts();
+  golden_runtime_.Provider();
+  if (target_runtime_.OnCpu() && UsesFloat16(target_.graph)) {
+    // Its optimized graph would compute in float32 under other names, and so hide every overflow.
+    tried_optimizing_ = true;
+    quality_.notes.emplace_back(
+        "the CPU provider computes most float16 in float32, so a device will be further off; --target-provider chooses "
+        "one");
+  }
+}
+
+void OnnxPair::PairPorts() {
+  const std::vector<std::string> inputs = NamesOf(target_.graph.inputs);
+  const std::vector<std::optional<size_t>> fed_by = PairInputs(inputs, golden_inputs_);
+  for (size_t i = 0; i < fed_by.size(); ++i) certain_[inputs[fed_by[i].value()]] = golden_inputs_.specs[i].name;
+  std::vector<std::string> ours = NamesOf(target_.graph.outputs);
+  std::vector<std::string> theirs = NamesOf(golden_.graph.outputs);
+  std::erase_if(ours, [&](const std::string& name) {
+    if (std::erase(theirs, name) == 0) return false;
+    certain_.try_emplace(name, name);
+    return true;
+  });
+  // Any others are left to the edges and the values.
+  if (ours.size() == 1 && theirs.size() == 1 && target_.graph.outputs.size() == 1)
+    certain_.try_emplace(ours[0], theirs[0]);
+}
+
+void OnnxPair::Optimize() {
+  if (std::exchange(tried_optimizing_, true) || level_ == Optimization::kNone) return;
+  // The last level only changes layouts, which leaves little to pair. Unless it is asked for, the untouched run checks
+  // it.
+  optimized_ = Optimized(target_, options_.optimization.empty() ? Optimization::kExtended : level_, target_runtime_);
+  if (!optimized_) {
+    quality_.notes.emplace_back(
+        "the runtime cannot save its optimized graph, so the target's nodes ran as they are written");
+  } else if (SameNodes(optimized_->graph, target_.graph)) {
+    optimized_.reset();
+  } else {
+    optimized_->path = target_.path;  // For messages.
+  }
+}
+
+Recording OnnxPair::RecordOptimized(const StoredValues& inputs) {
+  try {
+    if (optimized_) return {*optimized_, RecordTensors(*optimized_, inputs, target_runtime_)};
+  } catch (const Rejected&) {
+    optimized_.reset();
+    quality_.notes.emplace_back(
+        "the runtime cannot run its optimized graph in parts, so the target's nodes ran as they are written");
+  }
+  return {target_, RecordTensors(target_, inputs, target_runtime_)};
+}
+
+std::unique_ptr<Inspection> OnnxPair::Inspect(Recording target, const Recording& golden) {
+  return std::make_unique<Inspection>(std::move(target), golden, certain_, settings_, target_runtime_, pool_);
+}
+
+// A fault that the file has too is better shown in the file's own, smaller nodes.
+std::unique_ptr<Inspection> OnnxPair::Refine(std::unique_ptr<Inspection> optimized, const StoredValues& inputs,
+                                             const StoredValues& untouched) {
+  const std::optional<std::string> failure = optimized->FirstFailure();
+  if (!failure && optimized->PairedShare() >= kLeastPairedShare) return optimized;
+  std::unique_ptr<Inspection> written =
+      Inspect({target_, RecordTensors(target_, inputs, target_runtime_)}, optimized->graphs().golden());
+  if (!failure || written->FirstFailure()) return written;
+  if (std::ranges::none_of(MeasureGaps(untouched, *written, pool_), &OutputGap::Unexplained)) {
+    warnings_.push_back(
+        Format("{}: in the runtime's optimized graph this node is further off than expected, but not in the file, and "
+               "the outputs "
+               "are no worse for it",
+               *failure));
+    return written;
+  }
+  warnings_.push_back(
+      Format("{}: is right as it is written, so the runtime's optimizer or one of its fused kernels is at "
+             "fault; the names above are those of the optimized graph",
+             target_.path.native()));
+  return optimized;
+}
+
+void OnnxPair::NoteUnpairedOutputs(const PairedGraphs& graphs) {
+  std::vector<std::string> ours;
+  std::vector<std::string> theirs = NamesOf(golden_.graph.outputs);
+  for (const std::string& name : NamesOf(target_.graph.outputs)) {
+    const auto partner = graphs.partners().find(name);
+    partner == graphs.partners().end() ? ours.push_back(name) : void(std::erase(theirs, partner->second));
+  }
+  for (const auto& [model, names] : {std::pair(&target_, &ours), std::pair(&golden_, &theirs)}) {
+    if (names->empty()) continue;
+    gaps_.push_back(
+        Format("{}: the other model has no output to compare with {}; export both with the same outputs, as tensors",
+               model->path.native(), Listed(*names)));
+  }
+}
+
+void OnnxPair::Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis) {
+  for (Finding& finding : diagnosis.findings) inspection.Explain(finding, pool_);
+  if (!options_.extract.empty() && !diagnosis.findings.empty() && !std::exchange(extracted_, true)) {
+    const Finding& first = diagnosis.findings[0];
+    try {
+      const std::string tensor = inspection.TensorOf(first);
+      if (!inspection.graphs().partners().contains(tensor)) Fail("{} has no partner in the golden", tensor);
+      quality_.notes.push_back(Format("{} was saved with its inputs; to see its fault alone, run {}", first.op,
+                                      ExtractRegion(inspection.graphs(), tensor, options_.extract)));
+    } catch (const Error& error) {
+      warnings_.push_back(Format("--extract saved nothing: {}", error.what()));
+    }
+  }
+  const std::optional<std::string> gap = JudgeGaps(gaps, level_, inspection, diagnosis);
+  if (gap && !std::exchange(noted_gap_, true)) quality_.notes.push_back(*gap);
+}
+
+void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
+  const StoredValues inputs = StoreSample(sample, target_runtime_);
+  StoredValues untouched;
+  std::optional<Recording> target;
+  std::optional<Recording> golden;
+  pool_.ForEach(2, [&](size_t side) {
+    if (side == 1) {
+      const StoredValues adapted = StoreSample(AdaptSample(sample, golden_inputs_), golden_runtime_);
+      golden.emplace(golden_, RecordTensors(golden_, adapted, golden_runtime_));
+      return;
+    }
+    target_runtime_.Load(target_, level_);
+    untouched = target_runtime_.Run(inputs, NamesOf(target_.graph.outputs));
+    Optimize();
+    target.emplace(RecordOptimized(inputs));
+  });
+  std::unique_ptr<Inspection> inspection = Inspect(std::move(*target), *golden);
+  if (optimized_) inspection = Refine(std::move(inspection), inputs, untouched);
+
+  const std::vector<OutputGap> gaps = MeasureGaps(untouched, *inspection, pool_);
+  for (const OutputGap& gap : gaps) quality_.Add(gap.untouched);
+  inspection->AddCosts(quality_);
+  NoteUnpairedOutputs(inspection->graphs());
+  for (std::string& note : inspection->HiddenNotes()) warnings_.push_back(std::move(note));
+  inspection->runs().id.inputs = sample.label;
+  visit(inspection->runs(), *inspection, [&](Diagnosis& diagnosis) { Complete(*inspection, gaps, diagnosis); });
+}
+
+}  // namespace opdiff

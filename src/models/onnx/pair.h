@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/inputs.h"
+#include "models/onnx/untouched.h"
+
+namespace opdiff {
+
+// Adds to a diagnosis what only the models can say: what differs at each culprit, and how the untouched run did.
+using Completer = std::function<void(Diagnosis&)>;
+
+// An ONNX target with its ONNX golden, each in a runtime of its own.
+class OnnxPair {
+ public:
+  using Visitor = std::function<void(const MeasuredRuns&, const Inspection&, const Completer&)>;
+
+  // Reads both and makes the samples. Throws Error for all that can be known to fail before anything runs.
+  OnnxPair(const Path& target, const Path& golden, const ModelOptions& options, const Settings& settings,
+           WorkerPool& pool);
+
+  const Samples& samples() const { return samples_; }
+  // These three grow with each run.
+  const ModelQuality& quality() const { return quality_; }
+  const std::vector<std::string>& gaps() const { return gaps_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  // Throws Rejected if the runtime refuses a model or this sample, and Error for anything worse.
+  void Run(const Sample& sample, const Visitor& visit);
+
+ private:
+  void PairPorts();
+  void Optimize();
+  Recording RecordOptimized(const StoredValues& inputs);
+  std::unique_ptr<Inspection> Inspect(Recording target, const Recording& golden);
+  std::unique_ptr<Inspection> Refine(std::unique_ptr<Inspection> optimized, const StoredValues& inputs,
+                                     const StoredValues& untouched);
+  void NoteUnpairedOutputs(const PairedGraphs& graphs);
+  void Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis);
+
+  const ModelOptions& options_;
+  const Settings& settings_;
+  WorkerPool& pool_;
+  Optimization level_;  // Of the untouched run.
+  OnnxModel target_;
+  OnnxModel golden_;
+  ModelInputs golden_inputs_;
+  Samples samples_;
+  OnnxRuntime target_runtime_;
+  OnnxRuntime golden_runtime_;
+  std::optional<OnnxModel> optimized_;
+  bool tried_optimizing_ = false;
+  bool extracted_ = false;
+  bool noted_gap_ = false;
+  NamePairs certain_;
+  ModelQuality quality_;
+  std::vector<std::string> gaps_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace opdiff

@@ -1,0 +1,258 @@
+#include "models/onnx/trial.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/format.h"
+#include "diagnose/rounding.h"
+#include "models/onnx/views.h"
+
+namespace opdiff {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// In roundings. Wide types sum in their own precision, and their kernels approximate exp, erf and tanh.
+constexpr double kWideFloor = 170;
+constexpr double kNarrowFloor = 2;
+// A disturbance must be well above the rounding that it stands for, to be sure to tip every close call.
+constexpr double kDiscreteGain = 8;
+constexpr int kMostProbes = 4;
+
+// The number formats that a region computes in.
+struct Formats {
+  DType narrowest = DType::kFloat64;
+  std::vector<CodedWeight> weights;
+  bool rounds_inside = false;  // It quantizes something that is neither an input nor an output.
+  int bits = 0;                // Of its narrowest codes; 0 if it has none.
+
+  void Note(std::optional<DType> dtype) {
+    if (dtype && UnitRoundoff(*dtype) > UnitRoundoff(narrowest)) narrowest = Info(*dtype).part;
+  }
+  void NoteCodes(int code_bits) { bits = bits == 0 ? code_bits : std::min(bits, code_bits); }
+  bool Narrow() const { return SizeOf(narrowest) < sizeof(float); }
+};
+
+class Trier {
+ public:
+  Trier(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
+        WorkerPool& pool)
+      : graphs_(graphs), target_(graphs.target()), region_(region), runtime_(runtime), pool_(pool) {
+    formats_.Note(settings.precision);
+    FindFormats();
+    if (settings.quantized == Quantization::kNone) formats_ = {.narrowest = formats_.narrowest};
+  }
+
+  Trials Try() {
+    if (!std::ranges::all_of(region_.inputs, [&](const std::string& input) { return CanFeed(input); })) return {};
+    const bool fed_already = std::ranges::all_of(region_.inputs, [&](const std::string& input) {
+      return !graphs_.partners().contains(input) || graphs_.ErrorOf(input) == 0;
+    });
+    const StoredValues results = fed_already ? StoredValues() : Run(0);
+    const auto result = [&](const std::string& output) {
+      return target_.Numbers(output, fed_already ? target_.Stored(output) : results.at(output));
+    };
+    Trials trials;
+    for (const std::string& output : region_.outputs) trials[output] = Begin(output, result(output));
+    for (int probe = 1; probe <= kMostProbes && std::ranges::any_of(trials, InDoubt); ++probe) {
+      const StoredValues moved = Run(probe);
+      for (auto& [output, trial] : trials) {
+        const auto [error, worst] = Apart(output, target_.Numbers(output, moved.at(output)), result(output));
+        if (std::isfinite(error)) trial.noise = std::max(trial.noise, error);
+        if (std::isfinite(error)) trial.worst_noise = std::max(trial.worst_noise, worst);
+      }
+    }
+    return trials;
+  }
+
+ private:
+  static bool InDoubt(const std::pair<const std::string, Trial>& named) {
+    const Trial& trial = named.second;
+    const double explained = trial.floor + 1.25 * std::hypot(trial.noise, trial.grid_noise);
+    return std::isfinite(trial.error) &&
+           (trial.error > explained || trial.worst > 2 * trial.floor + 4 * trial.worst_noise + trial.grid_worst);
+  }
+
+  void FindFormats() {
+    const auto note = [&](const std::string& tensor) {
+      const auto stored = target_.values().find(tensor);
+      if (stored == target_.values().end()) return;
+      formats_.Note(stored->second.type.dtype());
+      if (target_.GridOfCodes(tensor) != nullptr) formats_.NoteCodes(stored->second.type.bits());
+      const auto partner = graphs_.partners().find(tensor);
+      if (partner != graphs_.partners().end()) formats_.Note(graphs_.golden().Stored(partner->second).type.dtype());
+    };
+    std::ranges::for_each(region_.inputs, note);
+    for (const OnnxWeight* weight : region_.weights) formats_.Note(weight->type.dtype());
+    for (const auto& [graph, node] : WithInnerNodes(target_.graph(), region_.nodes)) {
+      std::ranges::for_each(node->outputs, note);
+      if (node->type == "Cast") formats_.Note(OnnxType{static_cast<int32_t>(node->Integer("to", 0))}.dtype());
+      for (const std::string& input : node->inputs) {
+        if (const OnnxWeight* weight = graph->Weight(input)) formats_.Note(weight->type.dtype());
+      }
+      formats_.rounds_inside = formats_.rounds_inside || QuantizesOnTheFly(*node) || QuantizesInside(*node);
+    }
+    formats_.weights = CodedWeights(target_.graph(), region_.nodes);
+    for (const CodedWeight& weight : formats_.weights) formats_.NoteCodes(weight.bits);
+    if (formats_.rounds_inside) formats_.NoteCodes(8);
+  }
+
+  bool QuantizesInside(const OnnxNode& node) const {
+    if (node.type != "QuantizeLinear" && node.type != "QGemm" && !node.type.starts_with("QLinear")) return false;
+    const Grid* grid = target_.GridOfCodes(node.outputs[0]);
+    return grid == nullptr || std::ranges::none_of(region_.outputs, [&](const std::string& output) {
+             return target_.GridOfNumbers(output) != nullptr && target_.GridOfNumbers(output)->scale == grid->scale;
+           });
+  }
+
+  TensorPtr Golden(const std::string& tensor) const { return graphs_.golden().Numbers(graphs_.partners().at(tensor)); }
+
+  const Spread& GoldenSpread(const std::string& tensor) {
+    const auto [found, is_new] = spreads_.try_emplace(tensor);
+    if (is_new) found->second = SpreadOf(*Golden(tensor));
+    return found->second;
+  }
+
+  bool CanFeed(const std::string& input) {
+    if (!graphs_.partners().contains(input)) return true;  // An input that the golden lacks keeps its own value.
+    const TensorPtr own = target_.Numbers(input);
+    const TensorPtr golden = Golden(input);
+    if (own->elements() != golden->elements() || IsComplex(own->dtype()) != IsComplex(golden->dtype())) return false;
+    // That overflow is the fault of whatever made the input.
+    return own->dtype() != DType::kFloat16 || GoldenSpread(input).Magnitude() <= kLargestFloat16;
+  }
+
+  // Probes come in pairs of opposite noise, so that one of the two tips a close call.
+  TensorPtr Disturbed(const std::string& input, int probe) {
+    const auto discrete = [&](const std::string& output) { return IsExact(target_.Numbers(output)->dtype()); };
+    const double gain =
+        (std::ranges::any_of(region_.outputs, discrete) ? kDiscreteGain : 1) * (probe % 2 == 0 ? -1 : 1);
+    const double relative = UnitRoundoff(formats_.narrowest) * (formats_.Narrow() ? 2 : 8);
+    const Spread& spread = GoldenSpread(input);
+    const Grid* grid = formats_.bits > 0 ? target_.GridOfCodes(input) : nullptr;
+    double step = formats_.narrowest == DType::kFloat16 ? 0x1p-23 : 0;
+    if (formats_.rounds_inside && !spread.has_masks) step = (spread.highest - spread.lowest) / 255;
+    if (grid != nullptr) step = grid->step;
+    const uint64_t seed = (probe + 1) / 2 + 8 * (std::ranges::find(region_.inputs, input) - region_.inputs.begin());
+    return Mapped(Golden(input), [=](uint64_t place, double number) {
+      if (number == 0 || number <= kDeepMask || !std::isfinite(number)) return number;  // These are kept exactly.
+      return number + gain * Noise(seed, place) * std::max(relative * std::abs(number), step / 2);
+    });
+  }
+
+  StoredValue Input(const std::string& input, int probe) {
+    const StoredValue& own = target_.Stored(input);
+    const auto partner = graphs_.partners().find(input);
+    if (partner == graphs_.partners().end()) return own;
+    if (probe > 0 && IsFloat(Golden(input)->dtype()))
+      return runtime_.Store(*target_.Encoded(input, Disturbed(input, probe)));
+    const StoredValue& golden = graphs_.golden().Stored(partner->second);
+    const bool plain =
+        target_.GridOfCodes(input) == nullptr && graphs_.golden().GridOfCodes(partner->second) == nullptr;
+    if (plain && golden.type.number == own.type.number) return {own.type, own.shape, golden.bytes};
+    return runtime_.Store(*target_.Encoded(input, Golden(input)));
+  }
+
+  // Probe 0 is undisturbed.
+  StoredValues Run(int probe) {
+    StoredValues inputs;
+    for (const std::string& input : region_.inputs) inputs[input] = Input(input, probe);
+    std::map<std::string, ByteRange> dithered;
+    for (const CodedWeight& weight : probe > 0 ? formats_.weights : std::vector<CodedWeight>()) {
+      // A small weight gets more noise than it has, rather than too few codes to go by.
+      const double one_in = std::clamp(static_cast<double>(weight.codes->elements()) / 24, 1.0, 12.0);
+      dithered[weight.codes->name] = Dithered(StoredBytes(*weight.codes), weight.bits, one_in, probe);
+    }
+    if (!loaded_ || !dithered.empty()) runtime_.Load(target_.model(), region_, inputs, dithered);
+    loaded_ = true;
+    return runtime_.Run(inputs, region_.outputs);
+  }
+
+  // The error of the whole, and of the worst element.
+  std::pair<double, double> Apart(const std::string& output, const TensorPtr& a, const TensorPtr& b) {
+    const bool exact = IsExact(a->dtype());
+    if (!SameSqueezed(a->shape(), b->shape())) return {kInfinity, 0};
+    const Spread& spread = GoldenSpread(output);
+    const Metrics metrics = MeasureBesideMasks(a, b, spread.has_masks && !exact, pool_);
+    if (metrics.nonfinite_mismatches > 0) return {kInfinity, 0};
+    if (metrics.differing == 0) return {0, 0};
+    if (exact) return {static_cast<double>(metrics.differing) / static_cast<double>(metrics.elements), 0};
+    return {metrics.distance / Norm(output), metrics.max_absolute_error / (spread.norm > 0 ? spread.Magnitude() : 1)};
+  }
+
+  // An error in what should be all zero is taken as it stands.
+  double Norm(const std::string& tensor) {
+    const double norm = GoldenSpread(tensor).norm;
+    return norm > 0 ? norm : std::sqrt(static_cast<double>(std::max<uint64_t>(Golden(tensor)->elements(), 1)));
+  }
+
+  double Clipped(const std::string& tensor, const Grid& grid) {
+    const auto beyond = [&](uint64_t, double number) {
+      return number - std::clamp(number, grid.Lowest(), grid.Highest());
+    };
+    return SpreadOf(*Mapped(Golden(tensor), beyond)).norm / Norm(tensor);
+  }
+
+  void NoteGrids(const std::string& output, Trial& trial) {
+    const Grid* grid = target_.GridOfNumbers(output);
+    bool own_choice = grid != nullptr;
+    for (const std::string& input : region_.inputs) {
+      if (!graphs_.partners().contains(input)) continue;
+      if (const Grid* before = target_.GridOfCodes(input)) trial.clipped_before += Clipped(input, *before);
+      const Grid* before = target_.GridOfNumbers(input);
+      own_choice = own_choice && (before == nullptr || before->step != grid->step);
+      trial.of_model_input =
+          target_.graph().Producer(input) == nullptr && graphs_.partners().at(input) == graphs_.partners().at(output);
+    }
+    if (grid == nullptr) return;
+    const Spread& spread = GoldenSpread(output);
+    trial.grid_noise = grid->step * std::sqrt(static_cast<double>(trial.elements) / 12) / Norm(output);
+    trial.grid_worst = grid->step / (spread.norm > 0 ? spread.Magnitude() : 1);
+    trial.clipped = Clipped(output, *grid);
+    const bool fixed_range = trial.kind == "Softmax" || trial.kind == "Sigmoid" || trial.kind == "Tanh";
+    if (own_choice && !fixed_range && spread.norm > 0)
+      trial.coarseness = (grid->Highest() - grid->Lowest()) / (spread.highest - spread.lowest);
+  }
+
+  Trial Begin(const std::string& output, const TensorPtr& result) {
+    const OnnxNode* main = graphs_.MainNodes(region_).first;
+    Trial trial{.kind = std::string(main == nullptr ? "" : FamilyOf(main->type)),
+                .precision = formats_.bits > 0   ? Format("int{}", formats_.bits)
+                             : formats_.Narrow() ? std::string(Name(formats_.narrowest))
+                                                 : "",
+                .quantized = formats_.bits > 0,
+                .discrete = IsExact(result->dtype()),
+                .elements = result->elements()};
+    std::tie(trial.error, trial.worst) = Apart(output, result, Golden(output));
+    if (trial.discrete) return trial;
+    const auto steps = static_cast<double>(std::ranges::count(region_.nodes, false, &OnnxNode::constant));
+    const double rms = Norm(output) / std::sqrt(static_cast<double>(std::max<uint64_t>(trial.elements, 1)));
+    trial.floor = UnitRoundoff(formats_.narrowest) * (formats_.Narrow() ? kNarrowFloor : kWideFloor) *
+                      std::sqrt(std::max(steps, 1.0)) +
+                  2 * Underflow(formats_.narrowest, rms);
+    if (trial.quantized) NoteGrids(output, trial);
+    return trial;
+  }
+
+  const PairedGraphs& graphs_;
+  const Recording& target_;
+  const OnnxRegion& region_;
+  OnnxRuntime& runtime_;
+  WorkerPool& pool_;
+  Formats formats_;
+  std::map<std::string, Spread> spreads_;
+  bool loaded_ = false;
+};
+
+}  // namespace
+
+Trials TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
+                 WorkerPool& pool) {
+  try {
+    return Trier(graphs, region, settings, runtime, pool).Try();
+  } catch (const Rejected&) {
+    return {};  // It is then judged by the error that has built up.
+  }
+}
+
+}  // namespace opdiff

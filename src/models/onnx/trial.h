@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "diagnose/evidence.h"
+#include "models/onnx/paired.h"
+
+namespace opdiff {
+
+// What running one region on the golden's inputs showed of one of its outputs. Errors are relative to the golden's
+// norm, and those of one element to its largest magnitude.
+struct Trial {
+  std::string kind;       // The family of its main node. Regions of one kind and precision are siblings.
+  std::string precision;  // "float16", "int8"; empty if it computes in float32 or wider.
+  bool quantized = false;
+  bool discrete = false;  // Then an error is the share of the elements that differ.
+  uint64_t elements = 0;
+  double error = 0;
+  double worst = 0;
+  double floor = 0;  // What its float types alone explain.
+  // How far the result moves if inputs and quantized weights are disturbed by as much as rounding disturbs them.
+  double noise = 0;
+  double worst_noise = 0;
+
+  // These are about the grid that the result is rounded to, if there is one.
+  double grid_noise = 0;
+  double grid_worst = 0;
+  double coarseness = 0;  // Its step, over that which the golden's range needs. 0 if it was not chosen for this tensor.
+  double clipped = 0;     // What lies beyond its ends.
+  double clipped_before = 0;  // The same for the inputs, which is not this region's doing.
+  bool of_model_input = false;
+};
+
+// By the target's tensor.
+using Trials = std::map<std::string, Trial>;
+
+// One for each output of the region; none if the runtime will not run it, or the golden's inputs do not fit its own.
+Trials TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
+                 WorkerPool& pool);
+
+}  // namespace opdiff

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "formats/byte_range.h"
+#include "measure/measure.h"
+#include "tensor/decode.h"
+
+// Lazy tensors of real numbers that are computed from others.
+namespace opdiff {
+
+// No activation is so far below zero.
+inline constexpr double kDeepMask = -1e8;
+
+// `fill` gives the elements from `first` on. The dtype is float32 or float64.
+TensorPtr Computed(Shape shape, std::function<void(uint64_t first, std::span<double> out)> fill,
+                   DType dtype = DType::kFloat32);
+
+// `map` takes an element's place and its value. The result is float64 if the tensor is, and otherwise float32.
+template <typename Map>
+TensorPtr Mapped(const TensorPtr& tensor, Map map) {
+  const auto fill = [tensor, map](uint64_t first, std::span<double> out) {
+    const std::vector<double> numbers = ReadNumbers<double>(*tensor, first, out.size());
+    for (size_t i = 0; i < out.size(); ++i) out[i] = map(first + i, numbers[i]);
+  };
+  return Computed(tensor->shape(), fill, tensor->dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32);
+}
+
+// Calls `visit` with the place of each block of elements, and their values.
+void ForEachBlock(const Tensor& tensor, const std::function<void(uint64_t, const std::vector<double>&)>& visit);
+
+// Of the finite elements that are no mask.
+struct Spread {
+  double lowest = 0;
+  double highest = 0;
+  double norm = 0;
+  bool has_masks = false;
+
+  double Magnitude() const { return std::max(-lowest, highest); }
+};
+Spread SpreadOf(const Tensor& tensor);
+
+// What a narrow type has in place of a mask is shallower, as -10,000 or -65,504. `masks` says that there are some.
+Metrics MeasureBesideMasks(const TensorPtr& target, const TensorPtr& golden, bool masks, WorkerPool& pool);
+
+// Evenly spread over [-1, 1), and the same for the same arguments.
+double Noise(uint64_t seed, uint64_t place);
+
+// Packed codes of which one in `one_in` is off by one. With 12, that is as much noise as rounding to them made.
+ByteRange Dithered(const ByteRange& codes, int bits, double one_in, uint64_t seed);
+
+}  // namespace opdiff

@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "base/format.h"
+#include "diagnose/rounding.h"
+#include "models/onnx/differences.h"
+#include "models/onnx/views.h"
+
+namespace opdiff {
+namespace {
+
+constexpr uint64_t kMostListed = 8;
+constexpr uint64_t kMostTransposedElements = 4 << 20;
+
+// A weight as the numbers that it stands for.
+struct Weight {
+  std::string name;
+  std::string reader;  // The family of the node that reads it; empty if that only decodes it.
+  TensorPtr numbers;
+  std::optional<CodedWeight> coded;
+  double noise = 0;  // The distance that its precision explains.
+};
+
+std::vector<Weight> WeightsOf(const OnnxGraph& graph, const OnnxRegion& region) {
+  std::vector<Weight> weights;
+  std::set<const OnnxWeight*> seen = {nullptr};
+  for (const CodedWeight& coded : CodedWeights(graph, region.nodes)) {
+    seen.insert({coded.codes, coded.scales, coded.zeros});
+    if (const TensorPtr numbers = Decoded(coded)) {
+      const double step_norm = SpreadOf(*Decoded(coded, /*steps=*/true)).norm;
+      weights.push_back({coded.codes->name, "", numbers, coded, step_norm * (numbers->elements() < 64 ? 0.55 : 0.4)});
+    }
+  }
+  for (const auto& [own_graph, node] : WithInnerNodes(graph, region.nodes)) {
+    for (size_t input = 0; input < node->inputs.size(); ++input) {
+      const OnnxWeight* weight = own_graph->Weight(node->inputs[input]);
+      if (weight == nullptr) weight = graph.Weight(node->inputs[input]);
+      if (!seen.insert(weight).second || !weight->type.dtype() || IsComplex(*weight->type.dtype())) continue;
+      const TensorPtr numbers = OpenWeight(*weight);
+      weights.push_back({weight->name, OnlyRecodes(node->type) && input == 0 ? "" : std::string(FamilyOf(node->type)),
+                         numbers, std::nullopt, 2 * Floor(numbers->dtype()) * SpreadOf(*numbers).norm});
+    }
+  }
+  return weights;
+}
+
+// Null unless it is a matrix that is small enough to hold.
+TensorPtr Transposed(const TensorPtr& tensor) {
+  if (tensor->shape().size() != 2 || tensor->elements() > kMostTransposedElements) return nullptr;
+  const auto numbers = std::make_shared<std::vector<float>>(ReadNumbers<float>(*tensor, 0, tensor->elements()));
+  const uint64_t rows = tensor->shape()[0];
+  const uint64_t columns = tensor->shape()[1];
+  return Computed({tensor->shape()[1], tensor->shape()[0]}, [=](uint64_t first, std::span<double> out) {
+    for (uint64_t at = first; at < first + out.size(); ++at)
+      out[at - first] = (*numbers)[at % rows * columns + at / rows];
+  });
+}
+
+std::string ValuesText(const Tensor& tensor) {
+  std::string text;
+  for (const double number : ReadNumbers<double>(tensor, 0, tensor.elements())) {
+    text += text.empty() ? "" : ", ";
+    text += IsExact(tensor.dtype()) ? Format("{:.0f}", number) : Format("{:.6g}", number);
+  }
+  return tensor.elements() == 1 ? text : "[" + text + "]";
+}
+
+std::string WorstElement(const Tensor& own, const Tensor& other) {
+  double worst = -1;
+  uint64_t place = 0;
+  double values[2] = {};
+  ForEachBlock(own, [&](uint64_t first, const std::vector<double>& ours) {
+    const std::vector<double> theirs = ReadNumbers<double>(other, first, ours.size());
+    for (size_t i = 0; i < ours.size(); ++i) {
+      const double off = ours[i] == theirs[i] ? 0 : std::abs(ours[i] - theirs[i]);
+      if (!(off <= worst) && !std::isnan(worst))
+        std::tie(worst, place, values[0], values[1]) = std::tuple(off, first + i, ours[i], theirs[i]);
+    }
+  });
+  Shape index = other.shape();
+  for (size_t axis = index.size(); axis-- > 0; place /= other.shape()[axis])
+    index[axis] = static_cast<int64_t>(place % other.shape()[axis]);
+  return Format("at {} it is {:.6g}, against {:.6g}", ShapeText(index), values[0], values[1]);
+}
+
+class WeightPair {
+ public:
+  WeightPair(const Weight& own, const Weight& other, WorkerPool& pool) : own_(own), other_(other), pool_(pool) {
+    theirs_ = other.numbers;
+    const Shape& shape = theirs_->shape();
+    if (shape.size() == 2 && shape != own.numbers->shape() && own.numbers->shape() == Shape{shape[1], shape[0]})
+      theirs_ = Transposed(theirs_);
+    if (theirs_ != nullptr && theirs_->elements() == own.numbers->elements())
+      metrics_ = MeasureBesideMasks(own.numbers, theirs_, SpreadOf(*theirs_).has_masks, pool);
+  }
+
+  const Weight& own() const { return own_; }
+  const Weight& other() const { return other_; }
+  bool Agrees() const { return metrics_ && Near(*metrics_); }
+  // Lower for the likelier partners.
+  std::tuple<bool, bool, double> Order() const {
+    return {!Agrees(), own_.name != other_.name, metrics_ ? std::fmin(metrics_->RelativeError(), 1e9) : 1e9};
+  }
+
+  std::string Sentence() const {
+    const std::string golden = own_.name == other_.name ? "the golden" : "the golden's " + other_.name;
+    const auto few = [](const Weight& weight) { return weight.numbers->elements() <= kMostListed; };
+    if (few(own_) && few(other_))
+      return Format("{} is {}, against {} in {}", own_.name, ValuesText(*own_.numbers), ValuesText(*other_.numbers),
+                    golden);
+    if (!metrics_) {
+      return Format("weight {} has shape {}, against {} in {}", own_.name, ShapeText(own_.numbers->shape()),
+                    ShapeText(other_.numbers->shape()), golden);
+    }
+    if (const std::optional<double> factor = Factor()) {
+      if (!own_.coded)
+        return Format("weight {} is {:.3g} times that in {}: {}", own_.name, *factor, golden,
+                      WorstElement(*own_.numbers, *theirs_));
+      const OnnxWeight& scales = *own_.coded->scales;
+      const double first = ReadNumbers<double>(*OpenWeight(scales), 0, 1)[0];
+      return Format("scale {} {} {:.4g}, {:.3g} times the {:.4g} that would give {}", scales.name,
+                    scales.elements() == 1 ? "is" : "starts with", first, *factor, first / *factor,
+                    own_.name == other_.name ? "the golden's weight" : golden);
+    }
+    const TensorPtr flipped = theirs_ == other_.numbers ? Transposed(theirs_) : nullptr;
+    if (flipped != nullptr && Near(Measure(*own_.numbers, *flipped, {}, pool_)))
+      return Format("weight {} is the transpose of that in {}", own_.name, golden);
+    return Format("weight {}{} is {:.3g}% off that in {}: {}", own_.name,
+                  own_.coded ? Format(", with its scale {},", own_.coded->scales->name) : "",
+                  100 * metrics_->RelativeError(), golden, WorstElement(*own_.numbers, *theirs_));
+  }
+
+ private:
+  bool Near(const Metrics& metrics) const {
+    // Converters keep tiny constants from vanishing in float16.
+    const double tiny = own_.numbers->dtype() == DType::kFloat16 ? 2e-7 : 0;
+    return metrics.nonfinite_mismatches == 0 &&
+           (metrics.distance <= own_.noise + other_.noise || metrics.max_absolute_error <= tiny);
+  }
+
+  // Set if a common factor is all that is wrong.
+  std::optional<double> Factor() const {
+    const double across = metrics_->target_norm * std::sqrt(std::max(0.0, 1 - metrics_->cosine * metrics_->cosine));
+    if (!(across <= own_.noise + other_.noise + 1e-6 * metrics_->target_norm) || !(std::abs(metrics_->cosine) > 0.9))
+      return std::nullopt;
+    return metrics_->cosine * metrics_->target_norm / metrics_->golden_norm;
+  }
+
+  const Weight& own_;
+  const Weight& other_;
+  WorkerPool& pool_;
+  TensorPtr theirs_;
+  std::optional<Metrics> metrics_;
+};
+
+bool MayPair(const Weight& own, const Weight& other) {
+  const bool same_place =
+      own.reader == other.reader || ((own.reader.empty() || other.reader.empty()) && own.numbers->elements() > 1);
+  return own.name == other.name || (same_place && own.numbers->elements() == other.numbers->elements() &&
+                                    IsExact(own.numbers->dtype()) == IsExact(other.numbers->dtype()));
+}
+
+}  // namespace
+
+void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, const OnnxGraph& golden_graph,
+                    const OnnxRegion& golden, WorkerPool& pool, RegionDifferences& differences) {
+  constexpr size_t kMostPairs = 2000;
+  const std::vector<Weight> ours = WeightsOf(target_graph, target);
+  const std::vector<Weight> theirs = WeightsOf(golden_graph, golden);
+  const bool by_name_alone = ours.size() * theirs.size() > kMostPairs;
+  std::multimap<std::tuple<bool, bool, double>, WeightPair> pairs;
+  for (const Weight& own : ours) {
+    for (const Weight& other : theirs) {
+      // A fused node reads the weights of several kinds of node.
+      const bool may_agree = own.numbers->elements() == other.numbers->elements() && own.numbers->elements() > 1;
+      if (by_name_alone ? own.name != other.name : !MayPair(own, other) && !may_agree) continue;
+      WeightPair pair(own, other, pool);
+      pairs.emplace(pair.Order(), pair);
+    }
+  }
+  std::set<const Weight*> taken;
+  for (const auto& [order, pair] : pairs) {
+    if (taken.contains(&pair.own()) || taken.contains(&pair.other())) continue;
+    taken.insert({&pair.own(), &pair.other()});
+    if (pair.Agrees()) continue;
+    const bool is_argument = IsExact(pair.own().numbers->dtype()) && pair.own().numbers->elements() <= kMostListed;
+    (is_argument ? differences.arguments : differences.weights).push_back(pair.Sentence());
+  }
+}
+
+}  // namespace opdiff
