@@ -80,6 +80,18 @@ def test_a_copy_names_the_result_of_a_split_operator(opdiff):
     assert with_graph(opdiff).blamed == ["part_b"]
 
 
+@pytest.mark.parametrize("original", [True, False])
+def test_a_reshape_that_was_dropped_before_a_copy(opdiff, original):
+    net = Net().add("fc", "MatMul", shape=(2, 64), fmt="ND")
+    image = ascend_files.Tensor(
+        net.made["fc:0"].values.reshape(2, 4, 4, 4), "f16", "NC1HWC0", "NHWC", original=original
+    )
+    net.op("trans_TransData_0", "TransData", ["fc"], [(image, None, 0)], [])
+    net.add("relu", "Relu", "trans_TransData_0").end("relu")
+    outcome = with_graph(opdiff)
+    assert outcome.verdict == "rounding" and pairs(outcome)["relu.input.0"] == "fc.output.0"
+
+
 def test_codes_stay_unpaired(opdiff):
     quantized()
     outcome = with_graph(opdiff, "--quant-graph", "quant.json")

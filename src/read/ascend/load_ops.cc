@@ -35,7 +35,10 @@ RuleOutput LoadOutput(const TensorDescriptor& descriptor, int64_t position) {
   if (own.layout.empty()) own.layout = attributes.Text("origin_format");
   if (const Attribute* shape = attributes.Find("origin_shape")) own.shape = shape->integers;
   if (!CountElements(own.shape)) own.shape.clear();
-  return {.own = std::move(own), .dtype = descriptor.dtype, .stored_shape = descriptor.shape};
+  return {.own = std::move(own),
+          .dtype = descriptor.dtype,
+          .stored_layout = descriptor.layout,
+          .stored_shape = descriptor.shape};
 }
 
 RuleOp LoadOp(const GraphOp& source) {

@@ -64,6 +64,14 @@ void FillOrigins(Rules& rules) {
   }
 }
 
+// The compiler drops a Reshape without a trace, so a copy may have other axes than its source.
+Origin InOwnShape(Origin source, const RuleOutput& copy) {
+  if (copy.own.shape.empty() || copy.own.layout.empty() || SameSqueezed(copy.own.shape, source.shape)) return source;
+  source.shape = copy.own.shape;
+  if (source.layout != "ND" || copy.stored_layout != copy.own.layout) source.layout = copy.own.layout;
+  return source;
+}
+
 bool HasMark(const RuleOp& op, Words marks) {
   const auto marked = [&](const std::string& name) {
     return std::ranges::any_of(marks, [&](std::string_view mark) { return Contains(name, mark); });
@@ -165,7 +173,8 @@ void TraceCopies(Rules& rules) {
       const Origin source = rules.ops[op.inputs[i].op].OriginOf(op.inputs[i].index);
       constant[index] = constant[op.inputs[i].op];
       const bool named = !output.own.op.empty() && !output.own.assumed && !constant[index];
-      if (!named || (!source.op.empty() && (!source.assumed || source.op == output.own.op))) output.origin = source;
+      if (!named || (!source.op.empty() && (!source.assumed || source.op == output.own.op)))
+        output.origin = InOwnShape(source, output);
     }
   }
 }
@@ -177,8 +186,9 @@ void NameSourcesOfCopies(Rules& rules) {
     std::vector<RuleOutput>& outputs = rules.ops[copy.inputs[0].op].outputs;
     const Origin named = copy.OriginOf(0);
     if (named.op.empty() || copy.inputs[0].index >= std::ssize(outputs)) continue;
-    Origin& source = outputs[copy.inputs[0].index].origin;
-    if (source.op.empty() || (source.assumed && !named.assumed)) source = named;
+    RuleOutput& source = outputs[copy.inputs[0].index];
+    if (source.origin.op.empty() || (source.origin.assumed && !named.assumed))
+      source.origin = InOwnShape(named, source);
   }
 }
 

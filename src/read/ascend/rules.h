@@ -25,6 +25,7 @@ struct RuleOutput {
   Origin own;     // As recorded for this output.
   Origin origin;  // What it is compared with: a copy in another type or layout has its source's.
   std::string dtype;
+  std::string stored_layout;
   Shape stored_shape;
   bool quantized = false;  // It holds codes, or sums of them.
 };
