@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/scratch_folder.h"
+#include "formats/tensor_file.h"
 #include "models/om/pair.h"
 
 namespace opdiff {
@@ -35,10 +36,15 @@ void RestoreNames(MeasuredRuns& runs) {
   for (auto& names : runs.pairing.counterparts) std::ranges::for_each(names, restore);
 }
 
+TensorPtr ReadArray(const Path& npy) { return ReadTensorFile(npy).tensors.front().tensor; }
+
 MeasuredRuns RunSample(OmPair& pair, const Sample& sample, const Path& root, Stages& stages, WorkerPool& pool,
                        Progress* progress, OmOutcome& outcome) {
   const PairFolders folders{root / "inputs", root / "golden-inputs", root / "target", root / "golden", root / "graphs"};
   const PairDumps dumps = pair.Run(sample, folders);
+  for (const auto& [name, target, golden] : dumps.outputs) {
+    outcome.quality.Add(MeasureOutput(name, ReadArray(target), ReadArray(golden), pool));
+  }
   stages.graphs.target = dumps.graphs.target;
   stages.graphs.golden = dumps.graphs.golden;
   const Plan plan = MakePlan(folders.target, folders.golden);

@@ -10,7 +10,10 @@ import numpy as np
 import onnxruntime
 import openpyxl
 import pytest
-from om_models import Network, calls, stand_in  # noqa: F401
+from om_files import write_om
+from om_models import WEIGHTS, Network, calls, stand_in  # noqa: F401
+
+from bench.ascend_files import Tensor, graph_op
 
 TITLES = (
     "Index,OpType,NPUDump,DataType,Address,GroundTruth,DataType,TensorIndex,Shape,CosineSimilarity,MaxAbsoluteError,"
@@ -107,6 +110,15 @@ def test_a_golden_om(opdiff):
     assert "fc" in flagged(root, "IsPrecisionError") and "pool" not in flagged(root, "IsPrecisionError")
 
 
+def test_an_onnx_target(opdiff):
+    target = Network().onnx("target.onnx", {**WEIGHTS, "w2": -WEIGHTS["w2"]})
+    root = root_of(compare(opdiff, target, Network().onnx(), "-ofs", "false"))
+    assert ",".join(read(root)[0]) == TITLES
+    assert flagged(root, "IsPrecisionError") == ["fc", "bias"]
+    assert flagged(root, "IsOutputNode") == ["bias"]
+    assert tree(root) >= {"dump_data/onnx_target/fc.0.#.npy", "dump_data/onnx/fc.0.#.npy", "input/input_0.bin"}
+
+
 def test_twin_names_keep_their_own_rows(opdiff):
     root = root_of(compare(opdiff, *Network(names={"pool": "a.b", "fc": "a/b", "bias": "a_b"}).both(faults={"a/b": 2})))
     assert flagged(root, "IsPrecisionError") == ["a/b", "fc_float"]
@@ -160,6 +172,16 @@ def test_dumping_an_om_numbers_many_outputs_rightly(opdiff):
     assert all(np.array_equal(output, outputs[0] * 2**n) for n, output in enumerate(outputs))
     assert (folder / "output_10.bin").read_bytes() == outputs[10].tobytes()
     assert not any("result_#" in name or "onnx" in name for name in tree(root_of(outcome)))
+
+
+def test_random_ids_stay_within_the_table_of_an_om(opdiff):
+    ids = [(Tensor(np.zeros((1, 200)), "i64"), None, 0)]
+    gather = graph_op(2, "embed", "GatherV2D", ["table:0", "narrow:0"], [])
+    ops = [graph_op(0, "words", "Data", [], ids), graph_op(1, "narrow", "Cast", ["words:0"], ids)]
+    ops.append({**gather, "input_desc": [{"shape": {"dim": [7, 16]}}]})
+    outcome = dump(opdiff, write_om("text.om", {"name": "text", "graph": [{"name": "text", "op": ops}]}))
+    assert outcome.says("ais_bench exited")  # The stand-in has no recipe for it.
+    assert set(np.fromfile(root_of(outcome) / "input/input_0.bin", np.int64)) == set(range(7))
 
 
 def test_dumping_an_onnx_model(opdiff):

@@ -3,9 +3,11 @@
 #include "base/format.h"
 #include "compare/plan.h"
 #include "compat/offline/flags.h"
+#include "compat/offline/onnx_rows.h"
 #include "compat/offline/table.h"
 #include "compat/offline/tree.h"
 #include "compat/offline_commands.h"
+#include "models/onnx/pair.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -32,6 +34,32 @@ class OfflineComparison {
       const PlacePair places = MakePlan(folders.target, folders.golden).pairs.back();
       return msaccucmp::CompareDumps(places.target, places.golden, rules, columns_, pool_, progress_);
     });
+  }
+
+  msaccucmp::Outcome OfOnnx() && {
+    const OnnxModel target = ReadOnnx(flags_.target);
+    const OnnxModel golden = ReadOnnx(flags_.golden);
+    const ModelInputs golden_inputs = InputsOf(golden);
+    const Samples samples = MakeSamples(Reconciled(InputsOf(target), golden_inputs), flags_.models, FreeAxes::kRefuse);
+    ModelOptions options = flags_.models;
+    if (level_ == Optimization::kNone) options.optimization = Name(level_);
+    const Settings settings;
+    OnnxPair pair(flags_.target, flags_.golden, options, settings, pool_);
+    OnnxRuntime runtime("");
+    msaccucmp::Outcome outcome = Tabulate(samples, &golden.graph, [&](const Sample& sample, const Path& folder) {
+      msaccucmp::DumpTable table;
+      pair.Run(sample, [&](const MeasuredRuns& runs, const auto&...) {
+        table = TabulateNodes(runs, columns_, pool_, progress_);
+      });
+      const PairFolders folders = FoldersIn(folder, false);
+      WriteInputs(sample, folders.inputs);
+      WriteExposedIn(folder, golden);
+      DumpOnnx(target, sample, level_, runtime, folders.golden.native() + "_target");
+      DumpOnnx(golden, AdaptSample(sample, golden_inputs), Optimization::kNone, runtime, folders.golden);
+      return table;
+    });
+    outcome.warnings.insert(outcome.warnings.end(), pair.gaps().begin(), pair.gaps().end());
+    return outcome;
   }
 
  private:
@@ -71,7 +99,9 @@ class OfflineComparison {
 
 msaccucmp::Outcome CompareOfflineModel(std::span<const std::string> words, Progress* progress) {
   const OfflineFlags flags = ParseOfflineModel(words);
-  return OfflineComparison(flags, progress).OfOm();
+  OfflineComparison comparison(flags, progress);
+  return IsOmFile(flags.target) || IsOmFile(flags.golden) ? std::move(comparison).OfOm()
+                                                          : std::move(comparison).OfOnnx();
 }
 
 }  // namespace opdiff::msprobe

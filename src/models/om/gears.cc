@@ -19,6 +19,8 @@ std::string AtcValue(const OmModel& model, std::string_view flag) {
   start += flag.size() + 2;
   if (command.compare(start, 2, "--") == 0) return "";
   std::string value = command.substr(start, command.find(" --", start) - start);
+  // Ranges may also go by position: [1~8,3],[2,-1].
+  for (size_t at = value.find("],["); at != std::string::npos; at = value.find("],[", at)) value[at + 1] = ';';
   std::erase_if(value, [](char c) { return Contains("\"'[] ", {&c, 1}); });
   return value;
 }
