@@ -52,6 +52,8 @@ compare -m offline_model runs two models, and offline_dump one:
        --dym_shape_range R     Compare at each shape of a range
        --output_size SIZES     In bytes, for an .om with dynamic outputs
   -ofs, --onnx_fusion_switch   True or False: whether ONNX Runtime may fuse
+       --rank N                The device that runs an .om
+       --seed N                For the random inputs
 
 parse writes the tensors of Ascend operator dumps as files:
   -d,  --dump_path PATH        A dump file, or a folder of them

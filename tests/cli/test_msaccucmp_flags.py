@@ -47,6 +47,7 @@ def dumps(opdiff):
         (f"{GRAPH} -map -alg 0", "-alg does not go with -map"),
         (f"{GRAPH} -n 5", "-n needs -op"),
         (f"{GRAPH} -op a -s 1", "-s does not go with -op"),
+        (f"{GRAPH} -op a -c custom", "-op runs no algorithm"),
         (f"{GRAPH} -op a -o 0 -i 0", "-o does not go with -i"),
         (f"{GRAPH} -op a -n 10001", "from 1 to 10000"),
         (f"{GRAPH} -op a -ml 9999", "from 10000 to 1000000"),

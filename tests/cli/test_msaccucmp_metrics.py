@@ -165,3 +165,9 @@ def test_the_advisor(opdiff, layers, kind, index, advice):
     lines = Path("out/advisor_summary.txt").read_text().splitlines()
     assert lines[:2] == [f"Detection Type: {kind}", f"Operator Index: {index}"] and advice in lines[2]
     assert outcome.status == 0 and outcome.says(lines[2])
+
+
+def test_a_folder_of_layout_scripts_alone_is_accepted(opdiff):
+    Path("custom/format_convert").mkdir(parents=True)
+    outcome = compare_chain(opdiff, [GOOD], "-c", "custom")
+    assert outcome.status == 0 and list(outcome.rows[0])[-2] == "MeanRelativeError"

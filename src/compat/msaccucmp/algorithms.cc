@@ -32,8 +32,8 @@ void AddScripts(const Path& root, std::vector<Algorithm>& known) {
     (same != nullptr ? *same : known.emplace_back()) = script;
     any = true;
   }
-  if (!any) {
-    Fail("{}: holds no algorithm/alg_NAME.py, the only scripts that compare runs; check the path of -c", root.native());
+  if (!any && !IsFolder(root / "format_convert")) {
+    Fail("{}: holds no algorithm/alg_NAME.py and no folder format_convert; check the path of -c", root.native());
   }
 }
 

@@ -62,8 +62,11 @@ void CheckModes(const Given& given) {
         "does not go with -map, which computes nothing");
   }
   if (given.Has("--op_name")) {
-    given.Refuse({"--range", "--select", "--algorithm", "--custom_script_path", "--max_cmp_size", "-advisor"},
+    given.Refuse({"--range", "--select", "--algorithm", "--algorithm_options", "--max_cmp_size", "-advisor"},
                  "does not go with -op");
+    if (!IsFolder(Path(given.Find("--custom_script_path").value_or("")) / "format_convert")) {
+      given.Refuse({"--custom_script_path"}, "has no folder format_convert, and -op runs no algorithm");
+    }
   } else {
     given.Refuse({"--output_tensor", "--input_tensor", "--topn", "--max_line", "--ignore_single_op_result"},
                  "needs -op");

@@ -24,7 +24,7 @@ compare takes two folders of dumps, two .npy files, or two PyTorch .h5 dumps:
           1 MaxAbsoluteError           5 StandardDeviation          8 MaxRelativeError
           2 AccumulatedRelativeError   6 MeanAbsoluteError          9 MeanRelativeError
           3 RelativeEuclideanDistance
-  -c,   --custom_script_path DIR       Run DIR/algorithm/alg_NAME.py, in Python
+  -c,   --custom_script_path DIR       Run DIR/algorithm/alg_NAME.py, and layout scripts as convert does
   -a,   --algorithm_options TEXT       For those scripts: "NAME:key=value,key=value;OTHER:..."
   -max, --max_cmp_size N               Compare only each tensor's first N elements
   -r,   --range START,END,STEP         Only the operators with these ids
