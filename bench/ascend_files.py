@@ -110,7 +110,7 @@ class Tensor:
 
     def payload(self) -> bytes:
         if self.dtype == "bf16":
-            return (self.stored.astype("<f4").view("<u4") >> 16).astype("<u2").tobytes()
+            return np.asarray(self.stored.astype("<f4").view("<u4") >> 16, "<u2").tobytes()
         with np.errstate(over="ignore"):
             return self.stored.astype(DTYPE[self.dtype].storage).tobytes()
 

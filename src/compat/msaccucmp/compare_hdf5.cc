@@ -102,7 +102,7 @@ class Comparison {
     row.values = pair;
     if (pair.target != nullptr) row.target_path = pair.target->file;
     if (pair.golden != nullptr) row.golden_path = pair.golden->file;
-    if (!pair.Whole()) {
+    if (pair.target == nullptr || pair.golden == nullptr) {
       row.metrics = NoMatch(pair.Either().file, pair.target != nullptr ? "golden" : "my");
       return row;
     }
