@@ -44,6 +44,8 @@ constexpr std::string_view kModules[] = {
     ,
 #include "embedded/report/page/findings.js.inc"
     ,
+#include "embedded/report/page/models.js.inc"
+    ,
 #include "embedded/report/page/overview.js.inc"
     ,
 #include "embedded/report/page/chart_data.js.inc"

@@ -46,6 +46,24 @@ Json CountsJson(const Result& result) {
                        {"warnings", result.warnings.size()}});
 }
 
+Json ModelsJson(const ModelQuality& models) {
+  const auto output = [](const OutputQuality& one) {
+    return Json::Object({{"name", one.name},
+                         {"error", one.error},
+                         {"agreeing", one.agreeing},
+                         {"rows", one.rows},
+                         {"exact", one.exact}});
+  };
+  const auto cost = [](const LayerCost& one) {
+    return Json::Object({{"op", one.op}, {"precision", one.precision}, {"error", one.error}});
+  };
+  // The seed is text, since JavaScript's numbers hold only 53 bits.
+  return Json::Object({{"outputs", Json::Each(First(models.outputs), output)},
+                       {"costliest", Json::Each(First(models.costliest), cost)},
+                       {"seed", models.seed ? std::to_string(*models.seed) : ""},
+                       {"notes", Json::Each(First(models.notes))}});
+}
+
 }  // namespace
 
 Json ResultJson(const Result& result) {
@@ -62,6 +80,7 @@ Json ResultJson(const Result& result) {
                        {"largestError", result.largest_error},
                        {"largestErrorTensor", result.largest_error_tensor},
                        {"counts", CountsJson(result)},
+                       {"models", ModelsJson(result.models)},
                        {"findings", Json::Each(First(result.findings), finding)},
                        {"gaps", Json::Each(First(result.gaps))},
                        {"warnings", Json::Each(First(result.warnings))},

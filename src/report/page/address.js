@@ -13,7 +13,7 @@ function addressText(fields) {
 
 // Small steps, such as typed letters, `replace` the last entry of the history. `at` names a section to scroll to.
 export function choose(changes, { replace = false } = {}) {
-  const text = addressText({ ...readAddress(), at: "", ...changes });
+  const text = addressText({ ...readAddress(), at: "", ..."op" in changes && { name: "" }, ...changes });
   history[replace || text === location.hash ? "replaceState" : "pushState"](null, "", text);
   onAddress();
 }

@@ -51,7 +51,8 @@ export class ChartView {
       this.#backdrop.getContext("2d").drawImage(pen.canvas, 0, 0);
       this.#paintOverlay();
     });
-    repaint(this.#canvas);
+    // The first painting comes when the canvas gets its size.
+    if (this.#backdrop) repaint(this.#canvas);
   }
 
   show({ op }) {
@@ -72,7 +73,9 @@ export class ChartView {
     };
     const occurs = (state) => severity.some((rank, op) => rank === SEVERITY[state] && !Number.isNaN(error[op]));
     const item = (...content) => make("li", {}, content);
-    const inputs = this.#run.tensors.onGoldenInputs?.includes(1) ? "run on the golden's inputs" : "against a replay";
+    const inputs = this.#run.tensors.onGoldenInputs?.includes(1)
+      ? "when given the golden's inputs"
+      : "against a float64 replay";
     fill(
       byId("legend"),
       Object.entries(meanings).map(([state, text]) => occurs(state) && item(stateMark(state), text)),

@@ -4,7 +4,13 @@
 export const byId = (id) => document.getElementById(id);
 
 // Nested lists are flattened, and null, false and "" are left out.
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+function present(children, kept = []) {
+  for (const child of children) {
+    if (Array.isArray(child)) present(child, kept);
+    else if (child || child === 0) kept.push(child);
+  }
+  return kept;
+}
 
 // `tag` may have classes, as in "p.hint". A function among the attributes listens for the event of that name.
 export function make(tag, attributes, ...children) {

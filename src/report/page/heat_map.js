@@ -109,7 +109,11 @@ export function heatMap(view, floor, caption) {
       [
         make("span", {}, "0"),
         ramp,
-        make("span", {}, `${amount(topLevel)}${view.rms > 0 ? " of a typical element" : ""}`),
+        make(
+          "span",
+          {},
+          `${topLevel < 1000 ? "≥ " : ""}${amount(topLevel)}${view.rms > 0 ? " of a typical element" : ""}`,
+        ),
       ],
     swatch("inf", "nonfinite", "NaN or infinity"),
     swatch("nan", "line", "masked or not read"),

@@ -8,7 +8,7 @@ import { stateBadge, STATES, toned } from "./states.js";
 import { errorText, grouped, numberText, shortened } from "./words.js";
 
 const REFERENCES = {
-  replay: "Against a float64 replay of the operator on the target's own inputs, which is what shows the fault. " +
+  replay: "Against the replay: the operator recomputed in float64 from the target's own inputs. " +
     "It shows this operator's own error, and none that it inherited.",
   golden: "Against the golden. It shows all of the error, whether it was made here or inherited.",
 };

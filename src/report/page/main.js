@@ -4,6 +4,7 @@ import { ChartView } from "./chart.js";
 import { byId, goTo } from "./dom.js";
 import { showFindings } from "./findings.js";
 import { InsideView } from "./inside.js";
+import { showModels } from "./models.js";
 import { OperatorView } from "./operator.js";
 import { showOverview } from "./overview.js";
 import { readBlocks } from "./packing.js";
@@ -23,7 +24,8 @@ function runNumber({ runs, result }, address) {
 
 // The address, with an operator and a tensor of the run in place of its own texts.
 function resolveChoice(run, address) {
-  const op = indexBelow(address.op, run.ops.count) ?? run.firstChoice();
+  const named = address.name ? run.names.indexOf(address.name) : NONE;
+  const op = indexBelow(address.op, run.ops.count) ?? (named === NONE ? run.firstChoice() : named);
   if (op === NONE) return { ...address, op, tensor: NONE };
   const place = indexBelow(address.tensor, run.ops.tensorCount[op]);
   const usual = run.marks.find((mark) => mark.op === op)?.tensor ?? run.shownTensor[op];
@@ -75,6 +77,7 @@ function showTrouble(error) {
 async function start() {
   const [{ head: report }] = await readBlocks("report");
   showOverview(report);
+  showModels(report.result.models);
   await showFindings(report);
   for (const button of document.querySelectorAll("[data-goes-to]")) {
     button.addEventListener("click", () => goTo(button.getAttribute("data-goes-to")));

@@ -8,7 +8,7 @@ import { errorText, measureText, numberText, shortened } from "./words.js";
 
 const STATISTICS = ["Max", "Min", "Mean", "Norm"];
 
-const nameList = (names) => names?.map((name) => make("div.name", {}, name));
+const nameList = (names) => make("span.name", {}, names.join(", "));
 
 function operatorFacts(run, op) {
   const { type, kind, phase, golden, pairedBy, fused } = run.ops;
@@ -26,11 +26,12 @@ function operatorFacts(run, op) {
   const alone = op >= run.head.targetOperators ? "the target has no such operator" : "has no such operator";
   const partner = golden[op] === null ? "the same name" : golden[op].length > 0 ? nameList(golden[op]) : alone;
   const isFusion = fused[op]?.some((name) => name !== run.names[op]);
+  const fusedAsGolden = isFusion && String(fused[op]) === String(golden[op]);
   return facts([
     ["type", [type[op], kind[op] === "module" && " module", phase[op] === "backward" && ", backward"]],
-    ["golden", partner],
-    ["paired by", pairedBy[op] !== "name" && pairedBy[op]?.replace("_", " ")],
-    ["fused from", isFusion && nameList(fused[op])],
+    ["golden", !fusedAsGolden && partner],
+    ["paired by", !["name", "origin"].includes(pairedBy[op]) && pairedBy[op]?.replace("_", " ")],
+    ["fused from", isFusion && [nameList(fused[op]), fusedAsGolden && " in the golden"]],
     ["producers", run.head.hasEdges && run.producersOf(op).map(neighbour)],
     ["consumers", run.head.hasEdges && run.consumersOf(op).map(neighbour)],
   ]);
@@ -80,7 +81,7 @@ function tensorDetails(run, tensor) {
       ["note", note[tensor]],
       ["in the model", alias[tensor] && nameList([alias[tensor]])],
       ["in the golden", [
-        goldenName[tensor] && nameList([goldenName[tensor]]),
+        goldenName[tensor] && [nameList([goldenName[tensor]]), " "],
         goldenForm[tensor] !== form[tensor] && goldenForm[tensor],
       ]],
       ["own error", own[tensor] >= 0 && `${errorText(own[tensor])} ${how}; ${errorText(ownLimit[tensor])} is allowed`],

@@ -2,7 +2,7 @@
 import { make } from "./dom.js";
 
 const ROW_PX = 28;
-const SPARE_ROWS = 4;
+const SPARE_ROWS = 2;
 // Browsers cap an element's height. A longer list scrolls by more than a pixel for each.
 const TALLEST_PX = 12e6;
 

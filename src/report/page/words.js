@@ -1,6 +1,8 @@
 // Numbers and names as text, in the manner of the screen.
 
-export const grouped = (count) => count.toLocaleString("en-US");
+const GROUPING = new Intl.NumberFormat("en-US");
+
+export const grouped = (count) => GROUPING.format(count);
 export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 // A relative error to two digits; nothing where there is none.
