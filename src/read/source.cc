@@ -75,7 +75,7 @@ class DumpFinder {
   }
 
  private:
-  void AddRun(const Path& folder, RunId id) {
+  void AddRun(const Path& folder, const RunId& id) {
     const std::optional<Path> file = FindDumpFile(folder);
     found_ = found_ || file.has_value();
     source_.runs.push_back({id, file.value_or(folder / "dump.json")});

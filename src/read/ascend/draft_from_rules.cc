@@ -56,11 +56,12 @@ class Drafter {
   // Those with a dump, and those that lead to one.
   std::vector<bool> OpsToKeep() {
     std::vector<bool> kept(rules_.ops.size());
-    for (auto index = rules_.order.rbegin(); index != rules_.order.rend(); ++index) {
-      const RuleOp& op = rules_.ops[*index];
-      const Record* record = records_[*index];
-      kept[*index] = record != nullptr || (kept[*index] && !op.IsConstant() && !op.IsModelInput());
-      for (size_t i = 0; kept[*index] && i < op.inputs.size(); ++i) {
+    for (size_t place = rules_.order.size(); place-- > 0;) {
+      const uint32_t index = rules_.order[place];
+      const RuleOp& op = rules_.ops[index];
+      const Record* record = records_[index];
+      kept[index] = record != nullptr || (kept[index] && !op.IsConstant() && !op.IsModelInput());
+      for (size_t i = 0; kept[index] && i < op.inputs.size(); ++i) {
         const Edge& edge = op.inputs[i];
         if (edge.op == kNoIndex) continue;
         kept[edge.op] = true;

@@ -124,8 +124,8 @@ void DumpSet::Add(Record record) {
 }
 
 std::optional<int64_t> DumpSet::Batch() const {
-  for (auto record = records_.rbegin(); record != records_.rend(); ++record) {
-    if (const std::optional<int64_t> batch = BatchOf(record->key)) return batch;
+  for (size_t i = records_.size(); i-- > 0;) {
+    if (const std::optional<int64_t> batch = BatchOf(records_[i].key)) return batch;
   }
   return std::nullopt;
 }

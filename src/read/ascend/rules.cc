@@ -180,8 +180,8 @@ void TraceCopies(Rules& rules) {
 }
 
 void NameSourcesOfCopies(Rules& rules) {
-  for (auto index = rules.order.rbegin(); index != rules.order.rend(); ++index) {
-    const RuleOp& copy = rules.ops[*index];
+  for (size_t place = rules.order.size(); place-- > 0;) {
+    const RuleOp& copy = rules.ops[rules.order[place]];
     if (!copy.IsCopy() || copy.inputs.empty() || copy.inputs[0].op == kNoIndex) continue;
     std::vector<RuleOutput>& outputs = rules.ops[copy.inputs[0].op].outputs;
     const Origin named = copy.OriginOf(0);
