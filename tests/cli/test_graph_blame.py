@@ -121,3 +121,8 @@ def test_two_devices_need_no_graph(opdiff, quantized):
 def test_a_second_fault_is_found_once_the_first_has_died_down(opdiff):
     Cnn(faults={"join": noisy(0.006), "head/matmul": lambda x: -x})
     assert compare(opdiff).blamed == ["join", "head/matmul"]
+
+
+def test_a_slight_fault_hides_no_gross_one_after_it(opdiff):
+    Cnn(faults={"image": noisy(0.004), "block/b/conv": lose_last_tile})
+    assert [finding["cause"] for finding in compare(opdiff).findings] == ["input_data", "kernel"]

@@ -12,6 +12,7 @@ void Flow::Join(const Flow& other) {
   error = std::max(error, other.error);
   level = std::max(level, other.level);
   compared = compared || other.compared;
+  bounded = bounded && other.bounded;
   finite = finite && other.finite;
   codes = codes || other.codes;
   unchecked.insert(unchecked.end(), other.unchecked.begin(), other.unchecked.end());
@@ -22,7 +23,7 @@ void Flow::Join(const Flow& other) {
 }
 
 double PassedOnError(Response response, const std::vector<Flow>& inputs, double gain, double floor, double output_rms) {
-  const auto size = [&](const Flow& input) { return input.Wrong() ? 0 : (input.error + floor) * input.rms; };
+  const auto size = [&](const Flow& input) { return (input.error + floor) * input.rms; };
   double squares = 0;
   for (const Flow& input : inputs) squares += size(input) * size(input);
   switch (response) {
@@ -32,7 +33,7 @@ double PassedOnError(Response response, const std::vector<Flow>& inputs, double 
       return std::sqrt(squares) * output_rms;
     case Response::kCentring:
       // In a trained ResNet-50 their share grows up to threefold, of which the limit's own factor covers a part.
-      return inputs.empty() || inputs[0].Wrong() ? 0 : 2 * (inputs[0].error + floor) * output_rms;
+      return inputs.empty() ? 0 : 2 * (inputs[0].error + floor) * output_rms;
     case Response::kProduct:
       if (inputs.empty()) return 0;
       // Further inputs of a product with weights were fused in to be added.

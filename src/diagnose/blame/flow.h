@@ -18,6 +18,7 @@ struct Flow {
   int64_t last_axis = 1;
   bool compared = false;   // Somewhere on the way here.
   bool recovered = false;  // It was spoiled, but is within rounding again. The fault may yet come back.
+  bool bounded = true;     // `error` tells how far off it is, which it does not for a wrong index or shape.
   bool finite = true;
   bool codes = false;                   // It holds integers that stand for floats.
   std::vector<uint32_t> unchecked;      // The operators since the last comparison.

@@ -60,6 +60,7 @@ void GraphJudge::Leave(const Item& item, const Assessment& assessment) {
     flow = {.error = item.Discrete() ? flow.error : error, .level = flow.level, .compared = true};
     if (!sound) flow.spoiled = Consequence(assessment);
     flow.recovered = sound;
+    flow.bounded = sound || item.Gradual();
     if (sound && item.kind() != Kind::kIdentical) flow.spoiled = arriving_.spoiled;
     if (sound && !flow.spoiled) flow.level = std::max(flow.level, std::min(error, kLargestBaseline));
     flow.finite = item.kind() != Kind::kNonFinite;
@@ -141,16 +142,13 @@ Assessment GraphJudge::JudgeResult(const Item& item) {
   const Evidence& evidence = ledger_.evidence();
   const double rms = GoldenRms(item.pair, item.difference);
   const double passed_on = PassedOnError(response_, inputs_, evidence.gains[op_], floor_, rms);
-  const Gauge gauge = GaugeOf(item, arriving_, rms > 0 ? passed_on / rms : 0);
+  const Gauge gauge = GaugeOf(item, arriving_, rms > 0 && !arriving_.Wrong() ? passed_on / rms : 0);
   const Replay* replay = evidence.ReplayOf(item.index);
   const bool random = ledger_.nature().random && !Contains(ledger_.nature().type, "dropout");
   const Cause cause = random ? Cause::kRandomness : inputs_.empty() && !replay ? Cause::kInputData : Cause::kKernel;
   if (replay != nullptr && replay->Failed()) return Convict(item, arriving_, cause, gauge.expected, op_);
   if (WithinRounding(item, arriving_, gauge)) return ledger_.Accept(item, gauge.expected);
-  // A norm can bring back an error that a few large elements hid. Sums and products cannot.
-  const bool stands_alone = !arriving_.Wrong() && arriving_.unchecked.empty() && passed_on > 0 && replay == nullptr &&
-                            (response_ == Response::kAdditive || response_ == Response::kProduct) &&
-                            !(gauge.error < 3 * gauge.expected);
+  const bool stands_alone = replay == nullptr && OutgrowsInputs(gauge, rms > 0 ? passed_on / rms : kUnknown);
   if (const auto inherited = ledger_.FromInputs(item, gauge.expected); inherited && !stands_alone) return *inherited;
 
   const Metrics* metrics = item.difference.metrics;
@@ -170,6 +168,17 @@ Assessment GraphJudge::JudgeResult(const Item& item) {
                                                  : item.Discrete() && !HoldsCodes(item) && excuses_.CloseCall(item);
   if (tipped && !random) return ledger_.Taint({gauge.expected, State::kRounding, Reason::kCloseCall});
   return Convict(item, arriving_, cause, gauge.expected, op_);
+}
+
+// A norm can bring back an error that a few large elements hid. A sum or a product cannot, though it may magnify a
+// fault more than it does noise.
+bool GraphJudge::OutgrowsInputs(const Gauge& gauge, double passed_on) const {
+  constexpr double kMostGrowth = 30;
+  if (response_ != Response::kAdditive && response_ != Response::kProduct) return false;
+  if (!arriving_.bounded || !arriving_.unchecked.empty() || std::isnan(passed_on)) return false;
+  if (!arriving_.Wrong() && passed_on > 0) return gauge.error > 3 * gauge.expected;
+  return std::isfinite(gauge.error) &&
+         gauge.error > kMostGrowth * std::max({arriving_.error, passed_on, gauge.expected / 3});
 }
 
 Gauge GraphJudge::GaugeOf(const Item& item, const Flow& from, double baseline) const {

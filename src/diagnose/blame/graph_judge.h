@@ -24,6 +24,8 @@ class GraphJudge {
   Assessment JudgeArriving(const Item& item);
   Assessment JudgeResult(const Item& item);
 
+  // Whether an earlier fault cannot account for the output, given the relative error that its inputs pass on.
+  bool OutgrowsInputs(const Gauge& gauge, double passed_on) const;
   Gauge GaugeOf(const Item& item, const Flow& from, double baseline) const;
   bool WithinRounding(const Item& item, const Flow& from, const Gauge& gauge) const;
   // Whether the value in hand holds the codes of quantized floats.
