@@ -43,8 +43,14 @@ class Comparison {
       for (const Finding& finding : diagnosis.findings) AddFinding(finding);
       AddMessages(Doubts(runs, diagnosis, settings_), result_.warnings);
     }
+    const uint64_t target_only = result_.counts.target_only;
     Tally(runs, diagnosis, result_);
     if (inspection != nullptr) {
+      // An input is only an edge to the output that it is.
+      result_.counts.target_only =
+          target_only + std::ranges::count_if(runs.pairing.values, [](const ValuePair& pair) {
+            return pair.golden == nullptr && pair.target->role == Role::kOutput && pair.target->IsTensor();
+          });
       result_.counts.not_compared += inspection->HiddenValues();
       result_.quantized = result_.quantized || inspection->quantized();
     }
@@ -62,7 +68,7 @@ class Comparison {
     for (const OutputQuality& output : quality.outputs) result_.identical = result_.identical && output.error == 0;
     if (!result_.findings.empty()) return;
     if (!options_.models.extract.empty())
-      result_.models.notes.emplace_back("there is no culprit, so --extract saved nothing");
+      result_.models.notes.emplace_back("There is no culprit, so --extract saved nothing.");
     if (const std::vector<std::string> poor = quality.PoorOutputs(); !poor.empty()) {
       AddWarnings(
           {Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "

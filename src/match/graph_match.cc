@@ -22,7 +22,7 @@ constexpr double kTaken = 3;
 // Unrelated tensors are at a distance of 1 or more.
 constexpr double kRelated = 0.5;
 constexpr double kFloatSlack = 0.02;
-constexpr double kQuantizedSlack = 0.3;
+constexpr double kRecastSlack = 0.3;
 
 bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
 
@@ -47,6 +47,8 @@ class Matcher {
       if (partner == nullptr && !value->file.empty() && !IsSuperseded(*value)) partner = Choose(*value, source);
       if (partner == nullptr) continue;
       taken_[partner->id] = true;
+      if (const auto named = by_name_.find(target_.tensor_names[value->id]); named != by_name_.end())
+        ++(named->second == partner ? names_kept_ : names_overruled_);
       source = {partner, Distance(*value, *partner)};
     }
     return std::move(partners_);
@@ -57,7 +59,7 @@ class Matcher {
   struct Source {
     const Value* golden = nullptr;
     double distance = 0;
-    bool quantized = false;  // Since then.
+    bool recast = false;  // Something since then was fused or quantized.
   };
 
   // Where a value comes from, if changes of number format are passed over.
@@ -69,14 +71,14 @@ class Matcher {
 
   Source SourceOf(const Operator& op) const {
     Source last;
-    bool quantized = FamilyOf(op.type) != op.type || op.type.ends_with("uantizeLinear");
+    bool recast = FamilyOf(op.type) != op.type || op.type.ends_with("uantizeLinear");
     const auto order = [](const Source& source) { return std::pair(HoldsFloats(*source.golden), source.golden->id); };
     for (const Value* input : target_edges_.InputsOf(op)) {
       const Source& source = sources_[input->id];
-      quantized = quantized || source.quantized;
+      recast = recast || source.recast;
       if (source.golden != nullptr && (last.golden == nullptr || order(source) > order(last))) last = source;
     }
-    last.quantized = quantized;
+    last.recast = recast;
     return last;
   }
 
@@ -144,6 +146,13 @@ class Matcher {
     return std::min(distance_(value, golden), kFarthest);
   }
 
+  // Far down a noisy model, values tell little. By then it is known whether the two graphs mean the same by a name.
+  double NameWeight(double distance, const Source& source) const {
+    if (names_kept_ > 10 * (names_overruled_ + 1)) return kNamedTwin;
+    // Only fusing or quantizing gives an operator a reason to bear the name of another's result.
+    return source.recast || (distance <= kRelated && names_kept_ >= names_overruled_) ? kNamed : 1;
+  }
+
   // Lower is better. Nothing if the two cannot be partners.
   std::optional<double> Score(const Value& value, const Origin& origin, const Source& source, const Value& golden,
                               bool follows) const {
@@ -153,10 +162,9 @@ class Matcher {
     if (!(named && twin) && !SameSqueezed(value.shape(), golden.shape())) return std::nullopt;
     if (!named && !twin && (taken_[golden.id] || !HoldsFloats(value))) return std::nullopt;
     const double distance = Distance(value, golden) + 1e-6;
-    const double explained =
-        std::min(kRelated, 4 * source.distance + (source.quantized ? kQuantizedSlack : kFloatSlack));
+    const double explained = std::min(kRelated, 4 * source.distance + (source.recast ? kRecastSlack : kFloatSlack));
     if (named && twin) return distance * kNamedTwin;
-    if (named && (follows || distance <= explained)) return distance * kNamed;
+    if (named && (follows || distance <= explained)) return distance * NameWeight(distance, source);
     if (twin) return distance * kTwin * (taken_[golden.id] && &golden != origin.copied ? kTaken : 1);
     if (follows && distance <= kRelated && SameKind(*origin.value, golden)) return distance * kSameKind;
     return follows && distance <= explained ? std::optional(distance) : std::nullopt;
@@ -188,6 +196,8 @@ class Matcher {
   std::vector<Source> sources_;
   std::vector<bool> taken_;
   std::unordered_map<std::string_view, const Value*> by_name_;
+  size_t names_kept_ = 0;
+  size_t names_overruled_ = 0;
 };
 
 }  // namespace

@@ -121,7 +121,7 @@ class Screen {
   void AddNotes() {
     std::vector<std::string> notes = result_.models.notes;
     if (const std::optional<uint64_t> seed = result_.models.seed)
-      notes.insert(notes.begin(), Format("the inputs are random, from --seed {}", *seed));
+      notes.insert(notes.begin(), Format("The inputs are random, from --seed {}.", *seed));
     AddMessages("Notes:", notes);
   }
 

@@ -22,6 +22,9 @@ bool IsCodeType(OnnxType type) {
   return type.dtype() && IsExact(*type.dtype()) && type.dtype() != DType::kBool && type.bits() <= 16;
 }
 
+// It takes rows from a table, which may hold codes that are decoded afterwards.
+bool LooksUp(const OnnxNode& node) { return node.type == "Gather" || node.type == "Slice"; }
+
 std::vector<double> NumbersOf(const OnnxWeight& weight) {
   return ReadNumbers<double>(*OpenWeight(weight), 0, weight.elements());
 }
@@ -48,7 +51,7 @@ const OnnxWeight* LaterScales(const OnnxGraph& graph, const std::vector<const On
 
 void FindScales(const OnnxGraph& graph, const std::vector<const OnnxNode*>& nodes, size_t input, CodedWeight& weight) {
   const OnnxNode& node = *weight.reader;
-  const bool scaled_later = node.type.ends_with("Integer") || node.type == "Gather";
+  const bool scaled_later = node.type.ends_with("Integer") || LooksUp(node);
   for (size_t next = input + 1; !scaled_later && next < node.inputs.size(); ++next) {
     if (!HoldsFloats(WeightAt(graph, node, next)) || (node.type == "QAttention" && next < 4)) continue;
     weight.scales = WeightAt(graph, node, next);
@@ -59,7 +62,7 @@ void FindScales(const OnnxGraph& graph, const std::vector<const OnnxNode*>& node
   weight.scales = LaterScales(graph, nodes);
   weight.zeros = WeightAt(graph, node, input + 2);
   for (const OnnxNode* later : nodes) {
-    if (node.type == "Gather" && later->type == "DequantizeLinear") weight.zeros = WeightAt(graph, *later, 2);
+    if (LooksUp(node) && later->type == "DequantizeLinear") weight.zeros = WeightAt(graph, *later, 2);
   }
 }
 
@@ -146,16 +149,16 @@ std::vector<CodedWeight> CodedWeights(const OnnxGraph& graph, const std::vector<
       if (codes == nullptr || codes->sparse) continue;
       const bool is_bias = decodes && input == 0 && codes->type.dtype() == DType::kInt32;
       // Zero points have the same types, but stand elsewhere.
-      const bool is_operand = node->type.starts_with("QLinear") || node->type == "QGemm" ? input == 0 || input == 3
-                              : FamilyOf(node->type) == "Gather" || decodes              ? input == 0
-                              : FamilyOf(node->type) == "LSTM"                           ? input == 1 || input == 2
-                                                                                         : input <= 1;
-      const bool quantizes = decodes || node->type == "Gather" || FamilyOf(node->type) != node->type;
+      const bool is_operand = node->type.starts_with("QLinear") || node->type == "QGemm"      ? input == 0 || input == 3
+                              : FamilyOf(node->type) == "Gather" || LooksUp(*node) || decodes ? input == 0
+                              : FamilyOf(node->type) == "LSTM"                                ? input == 1 || input == 2
+                                                                                              : input <= 1;
+      const bool quantizes = decodes || LooksUp(*node) || FamilyOf(node->type) != node->type;
       if (!is_bias && !(IsCodeType(codes->type) && is_operand && quantizes)) continue;
       const int64_t bits = codes->type.packed() ? codes->type.bits() : node->Integer("bits", codes->type.bits());
       CodedWeight weight{node, codes, node->type == "MatMulNBits" && !node->Find("bits") ? 4 : static_cast<int>(bits)};
       FindScales(holder, nodes, input, weight);
-      if (weight.bits >= 2 && weight.bits <= 32 && (weight.scales != nullptr || node->type != "Gather"))
+      if (weight.bits >= 2 && weight.bits <= 32 && (weight.scales != nullptr || !LooksUp(*node)))
         weights.push_back(weight);
     }
   }

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "diagnose/finding.h"
 #include "models/onnx/differences.h"
 #include "models/onnx/views.h"
 
@@ -108,6 +109,43 @@ void Inspection::Explain(Finding& finding, WorkerPool& pool) const {
   if (differences.arguments.empty() && differences.weights.empty()) return;
   finding.cause = differences.arguments.empty() ? Cause::kWeight : Cause::kArgument;
   finding.pattern = Pattern::kParameter;
+}
+
+// Blame passes equal elements, but in a graph their shape decides what the next node does with them.
+void Inspection::AddWrongShapes(Diagnosis& diagnosis) const {
+  const MeasuredRuns& runs = graphs_.runs();
+  for (const auto& [tensor, replayed] : replays_) {
+    const size_t index = graphs_.PairIndex(tensor);
+    const ValuePair& pair = runs.pairing.values[index];
+    if (diagnosis.values[index].state != State::kIdentical || SameSqueezed(pair.target->shape(), pair.golden->shape()))
+      continue;
+    diagnosis.values[index].state = State::kFaulty;
+    Finding& finding =
+        diagnosis.findings.emplace_back(MakeFinding(runs, runs.pairing.ops[pair.target->op], index, Cause::kShape));
+    finding.particulars = Format("has shape {}, against {} in the golden", ShapeText(pair.target->shape()),
+                                 ShapeText(pair.golden->shape()));
+  }
+  std::ranges::stable_sort(diagnosis.findings, {}, &Finding::pair);
+}
+
+void Inspection::Explain(Diagnosis& diagnosis, WorkerPool& pool) const {
+  AddWrongShapes(diagnosis);
+  std::vector<Finding> findings;
+  std::map<const OnnxNode*, size_t> blamed;
+  for (Finding& finding : diagnosis.findings) {
+    Explain(finding, pool);
+    // Regions overlap where a tensor has no partner, and then one fault shows in each.
+    const std::vector<const OnnxNode*> nodes = graphs_.RegionOf({TensorOf(finding)}).nodes;
+    const auto shared = std::ranges::find_if(nodes, [&](const OnnxNode* node) { return blamed.contains(node); });
+    if (shared != nodes.end() &&
+        (finding.differences.empty() || finding.differences == findings[blamed[*shared]].differences)) {
+      findings[blamed[*shared]].places.push_back({finding.run, finding.op, finding.tensor});
+      continue;
+    }
+    for (const OnnxNode* node : nodes) blamed.try_emplace(node, findings.size());
+    findings.push_back(std::move(finding));
+  }
+  diagnosis.findings = std::move(findings);
 }
 
 void Inspection::AddCosts(ModelQuality& quality) const {

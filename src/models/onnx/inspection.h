@@ -32,13 +32,16 @@ class Inspection {
 
   // Puts the replays in place of any others.
   void AddTo(Evidence& evidence) const;
-  // Moves a finding to the node that does its region's work, and says what differs there.
-  void Explain(Finding& finding, WorkerPool& pool) const;
+  // Moves each finding to the node that does its region's work, and says what differs there.
+  void Explain(Diagnosis& diagnosis, WorkerPool& pool) const;
   // The tensor that shows a finding.
   std::string TensorOf(const Finding& finding) const;
   void AddCosts(ModelQuality& quality) const;
 
  private:
+  void AddWrongShapes(Diagnosis& diagnosis) const;
+  void Explain(Finding& finding, WorkerPool& pool) const;
+
   Recording target_;
   PairedGraphs graphs_;
   Replays replays_;

@@ -65,8 +65,8 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
     // Its optimized graph would compute in float32 under other names, and so hide every overflow.
     tried_optimizing_ = true;
     quality_.notes.emplace_back(
-        "the CPU provider computes most float16 in float32, so a device will be further off; --target-provider chooses "
-        "one");
+        "The CPU provider computes most float16 in float32, so a device will be further off; --target-provider chooses "
+        "one.");
   }
 }
 
@@ -93,7 +93,7 @@ void OnnxPair::Optimize() {
   optimized_ = Optimized(target_, options_.optimization.empty() ? Optimization::kExtended : level_, target_runtime_);
   if (!optimized_) {
     quality_.notes.emplace_back(
-        "the runtime cannot save its optimized graph, so the target's nodes ran as they are written");
+        "The runtime cannot save its optimized graph, so the target's nodes ran as they are written.");
   } else if (SameNodes(optimized_->graph, target_.graph)) {
     optimized_.reset();
   } else {
@@ -107,7 +107,7 @@ Recording OnnxPair::RecordOptimized(const StoredValues& inputs) {
   } catch (const Rejected&) {
     optimized_.reset();
     quality_.notes.emplace_back(
-        "the runtime cannot run its optimized graph in parts, so the target's nodes ran as they are written");
+        "The runtime cannot run its optimized graph in parts, so the target's nodes ran as they are written.");
   }
   return {target_, RecordTensors(target_, inputs, target_runtime_)};
 }
@@ -155,7 +155,7 @@ void OnnxPair::NoteUnpairedOutputs(const PairedGraphs& graphs) {
 }
 
 void OnnxPair::Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis) {
-  for (Finding& finding : diagnosis.findings) inspection.Explain(finding, pool_);
+  inspection.Explain(diagnosis, pool_);
   if (!options_.extract.empty() && !diagnosis.findings.empty() && !std::exchange(extracted_, true)) {
     const Finding& first = diagnosis.findings[0];
     try {

@@ -18,6 +18,8 @@ constexpr double kNarrowFloor = 2;
 // A disturbance must be well above the rounding that it stands for, to be sure to tip every close call.
 constexpr double kDiscreteGain = 8;
 constexpr int kMostProbes = 4;
+// Noise of this many floors is more than a well-conditioned region makes.
+constexpr double kTouchy = 4;
 
 // The number formats that a region computes in.
 struct Formats {
@@ -62,6 +64,10 @@ class Trier {
         if (std::isfinite(error)) trial.worst_noise = std::max(trial.worst_noise, worst);
       }
     }
+    const auto touchy = [](const auto& named) {
+      return !named.second.quantized && !named.second.discrete && named.second.noise > kTouchy * named.second.floor;
+    };
+    if (std::ranges::any_of(trials, touchy)) CapByGolden(trials);
     return trials;
   }
 
@@ -117,27 +123,59 @@ class Trier {
     if (!graphs_.partners().contains(input)) return true;  // An input that the golden lacks keeps its own value.
     const TensorPtr own = target_.Numbers(input);
     const TensorPtr golden = Golden(input);
-    if (own->elements() != golden->elements() || IsComplex(own->dtype()) != IsComplex(golden->dtype())) return false;
+    if (!SameSqueezed(own->shape(), golden->shape()) || IsComplex(own->dtype()) != IsComplex(golden->dtype()))
+      return false;
     // That overflow is the fault of whatever made the input.
     return own->dtype() != DType::kFloat16 || GoldenSpread(input).Magnitude() <= kLargestFloat16;
   }
 
   // Probes come in pairs of opposite noise, so that one of the two tips a close call.
-  TensorPtr Disturbed(const std::string& input, int probe) {
+  TensorPtr Disturbed(const TensorPtr& numbers, double step, int probe, size_t input) const {
     const auto discrete = [&](const std::string& output) { return IsExact(target_.Numbers(output)->dtype()); };
     const double gain =
         (std::ranges::any_of(region_.outputs, discrete) ? kDiscreteGain : 1) * (probe % 2 == 0 ? -1 : 1);
     const double relative = UnitRoundoff(formats_.narrowest) * (formats_.Narrow() ? 2 : 8);
-    const Spread& spread = GoldenSpread(input);
-    const Grid* grid = formats_.bits > 0 ? target_.GridOfCodes(input) : nullptr;
-    double step = formats_.narrowest == DType::kFloat16 ? 0x1p-23 : 0;
-    if (formats_.rounds_inside && !spread.has_masks) step = (spread.highest - spread.lowest) / 255;
-    if (grid != nullptr) step = grid->step;
-    const uint64_t seed = (probe + 1) / 2 + 8 * (std::ranges::find(region_.inputs, input) - region_.inputs.begin());
-    return Mapped(Golden(input), [=](uint64_t place, double number) {
+    const double least = std::max(step / 2, formats_.narrowest == DType::kFloat16 ? 0x1p-24 : 0);
+    const uint64_t seed = (probe + 1) / 2 + input * kMostProbes;
+    return Mapped(numbers, [=](uint64_t place, double number) {
       if (number == 0 || number <= kDeepMask || !std::isfinite(number)) return number;  // These are kept exactly.
-      return number + gain * Noise(seed, place) * std::max(relative * std::abs(number), step / 2);
+      return number + gain * Noise(seed, place) * std::max(relative * std::abs(number), least);
     });
+  }
+
+  // Of the codes that an input is rounded to; 0 if it is not.
+  double StepOf(const std::string& input) {
+    if (const Grid* grid = formats_.bits > 0 ? target_.GridOfCodes(input) : nullptr) return grid->step;
+    const Spread& spread = GoldenSpread(input);
+    return formats_.rounds_inside && !spread.has_masks ? (spread.highest - spread.lowest) / 255 : 0;
+  }
+
+  // A fault can itself make a region touchy. Only as much noise is excused as the golden's region makes too.
+  void CapByGolden(Trials& trials) {
+    const Recording& golden = graphs_.golden();
+    const OnnxRegion region = graphs_.GoldenRegionOf(region_);
+    if (region.nodes.empty()) return;
+    std::map<std::string, std::pair<double, double>> most;
+    for (int probe = 1; probe <= kMostProbes; ++probe) {
+      StoredValues inputs;
+      for (const std::string& input : region.inputs) {
+        const TensorPtr numbers = golden.Numbers(input);
+        const size_t place = inputs.size();
+        inputs[input] = IsFloat(numbers->dtype())
+                            ? runtime_.Store(*golden.Encoded(input, Disturbed(numbers, 0, probe, place)))
+                            : golden.Stored(input);
+      }
+      if (probe == 1) runtime_.Load(golden.model(), region, inputs);
+      const StoredValues moved = runtime_.Run(inputs, region.outputs);
+      for (const std::string& output : region_.outputs) {
+        const std::string& name = graphs_.partners().at(output);
+        most[output] = std::max(most[output], Apart(output, golden.Numbers(name, moved.at(name)), Golden(output)));
+      }
+    }
+    for (auto& [output, trial] : trials) {
+      trial.noise = std::min(trial.noise, std::max(most[output].first, kTouchy * trial.floor));
+      trial.worst_noise = std::min(trial.worst_noise, std::max(most[output].second, kTouchy * trial.floor));
+    }
   }
 
   StoredValue Input(const std::string& input, int probe) {
@@ -145,7 +183,9 @@ class Trier {
     const auto partner = graphs_.partners().find(input);
     if (partner == graphs_.partners().end()) return own;
     if (probe > 0 && IsFloat(Golden(input)->dtype()))
-      return runtime_.Store(*target_.Encoded(input, Disturbed(input, probe)));
+      return runtime_.Store(
+          *target_.Encoded(input, Disturbed(Golden(input), StepOf(input), probe,
+                                            std::ranges::find(region_.inputs, input) - region_.inputs.begin())));
     const StoredValue& golden = graphs_.golden().Stored(partner->second);
     const bool plain =
         target_.GridOfCodes(input) == nullptr && graphs_.golden().GridOfCodes(partner->second) == nullptr;

@@ -62,8 +62,8 @@ std::optional<std::string> JudgeGaps(const std::vector<OutputGap>& gaps, Optimiz
   }
   if (widest == nullptr || widest->gap <= kWideSlack) return std::nullopt;
   return Format(
-      "watching its nodes moves the target's output {} by {:.2g}%; the errors of the outputs are those of the "
-      "untouched model",
+      "Watching its nodes moves the target's output {} by {:.2g}%; the errors of the outputs are those of the "
+      "untouched model.",
       widest->tensor, 100 * widest->gap);
 }
 
