@@ -54,7 +54,7 @@ def test_from_the_finding_to_its_heat_map(region_fault, browse):
     assert not in_sight(page, "#inside")
     page.click("text=Look inside the tensor")
     assert in_sight(page, "#inside") and page.inner_text("#inside h3 .name") == f"{act(2)}.output.0"
-    assert "float64 replay" in page.inner_text("#inside-body")
+    assert "recomputed in float64" in page.inner_text("#inside-body")
     upper, lower = page.locator("#inside .heat").evaluate(DARK_SHARES)
     assert upper == 0 and lower > 0.5
     page.locator("#inside .heat").hover(position={"x": 54, "y": 210})

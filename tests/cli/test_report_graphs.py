@@ -3,6 +3,7 @@
 import numpy as np
 from ascend_cnn import Cnn
 from networks import setting
+from onnx_nets import compare, mlp, static_int8, with_weight
 from report_page import chosen, facts, tree_rows
 
 pytest_plugins = ["report_fixtures"]
@@ -22,3 +23,20 @@ def test_an_ascend_operator_shows_its_neighbours_and_what_was_fused(opdiff, brow
     assert chosen(page) == "stem/conv" and consumers.all_inner_texts() == ["block/a/conv", "block/b/conv"]
     page.fill("#search", "b/bn")
     assert page.locator("#table .rows .name").last.text_content() == "block/b/conv.output.0"
+
+
+def test_a_quantized_model_shows_its_outputs_and_costliest_layers(opdiff, browse):
+    golden = mlp()
+    target = with_weight(static_int8(golden), "fc1.weight_scale", lambda scale: scale * 1.5)
+    outcome = compare(opdiff, target, golden, "--samples", 2, "--seed", 7)
+    page = browse(outcome)
+    assert page.locator("#run option").count() == 2 and "--seed 7" in page.inner_text("#models")
+    output, costliest = (page.locator("#models tbody").nth(i).locator("tr").first.inner_text().split() for i in (0, 1))
+    assert outcome.says(output[0], f"differs by {output[1]}", " ".join(output[2:]))
+    assert costliest[:2] == ["fc1", "int8"] and outcome.says("fc1", f"{costliest[2]} in int8")
+    shown_at = chosen(page)
+    assert facts(page, "#operator")["fault of"].strip().endswith("fc1") and page.is_visible("#inside .heat")
+    page.click("#models a >> nth=0")
+    assert chosen(page) == "fc1"
+    page.click("dt:text('measured at') + dd a")
+    assert chosen(page) == shown_at and "name=" not in page.url

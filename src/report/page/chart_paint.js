@@ -59,7 +59,7 @@ function paintChartAxes(pen, series, scales) {
   level(0, "0");
   if (series.infinite) level(Infinity, "NaN, ∞");
   for (const number of ticks(scales.first + 1, scales.end, (scales.right - scales.left) / 64, 1)) {
-    write(pen, grouped(number), Math.min(scales.x(number - 1), scales.right - 12), scales.bottom + 12);
+    write(pen, grouped(number), Math.min(scales.x(number - 1), scales.right - 18), scales.bottom + 12);
   }
   write(pen, "operators, in the order in which they ran", (scales.left + scales.right) / 2, scales.bottom + 30);
 }

@@ -23,8 +23,8 @@ function costRow({ op, precision, error }) {
   return tableRow([link, precision, errorText(real(error))]);
 }
 
-export function showModels({ outputs, costliest }) {
-  if (outputs.length + costliest.length === 0) return;
+export function showModels({ outputs, costliest, seed, notes }) {
+  const remarks = seed ? [`the inputs are random, from --seed ${seed}`, ...notes] : notes;
   const cards = [
     modelCard(
       "Outputs",
@@ -39,5 +39,9 @@ export function showModels({ outputs, costliest }) {
       costliest.map(costRow),
     ),
   ];
-  fill(byId("models"), make("div.pair", {}, cards));
+  fill(
+    byId("models"),
+    cards.some(Boolean) && make("div.pair", {}, cards),
+    remarks.map((text) => make("p.hint", {}, `Note: ${text}.`)),
+  );
 }

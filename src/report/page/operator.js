@@ -27,11 +27,17 @@ function operatorFacts(run, op) {
   const partner = golden[op] === null ? "the same name" : golden[op].length > 0 ? nameList(golden[op]) : alone;
   const isFusion = fused[op]?.some((name) => name !== run.names[op]);
   const fusedAsGolden = isFusion && String(fused[op]) === String(golden[op]);
+  const measuredAt = run.measuredAt(op);
   return facts([
     ["type", [type[op], kind[op] === "module" && " module", phase[op] === "backward" && ", backward"]],
     ["golden", !fusedAsGolden && partner],
     ["paired by", !["name", "origin"].includes(pairedBy[op]) && pairedBy[op]?.replace("_", " ")],
     ["fused from", isFusion && [nameList(fused[op]), fusedAsGolden && " in the golden"]],
+    ["measured at", measuredAt.map(neighbour)],
+    [
+      "fault of",
+      run.marks.filter((mark) => mark.op === op && mark.blamed !== op).map(({ blamed }) => neighbour(blamed)),
+    ],
     ["producers", run.head.hasEdges && run.producersOf(op).map(neighbour)],
     ["consumers", run.head.hasEdges && run.consumersOf(op).map(neighbour)],
   ]);
@@ -78,7 +84,7 @@ function tensorDetails(run, tensor) {
   return [
     make("div.heading", {}, make("h4.long", {}, label[tensor]), look),
     facts([
-      ["note", note[tensor]],
+      ["note", note[tensor] ?? (run.isPassedOn(tensor) && "it is its producer's output, and is judged there")],
       ["in the model", alias[tensor] && nameList([alias[tensor]])],
       ["in the golden", [
         goldenName[tensor] && [nameList([goldenName[tensor]]), " "],

@@ -62,15 +62,13 @@ function messageCard(title, messages, count) {
   );
 }
 
-function showMessages({ gaps, warnings, counts, explained, models }) {
-  const notes = [...models.seed ? [`the inputs are random, from --seed ${models.seed}`] : [], ...models.notes];
+function showMessages({ gaps, warnings, counts, explained }) {
   const explanation = ({ op, run, lines }) =>
     make("div.card.stack", {}, make("h3.name.long", {}, op), make("p.hint", {}, run), evidenceLines(lines));
   fill(
     byId("messages"),
     messageCard("Not compared", gaps, counts.gaps),
     messageCard("Warnings", warnings, counts.warnings),
-    messageCard("Notes", notes, notes.length),
     explained.length > 0 && [make("h2", {}, "Explained"), explained.map(explanation)],
   );
 }

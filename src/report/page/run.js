@@ -45,7 +45,7 @@ export class Run {
       let severity = this.firstTensor[op] === this.firstTensor[op + 1] ? SEVERITY.identical : 0;
       let shown = NONE;
       for (let t = this.firstTensor[op]; t < this.firstTensor[op + 1]; t++) {
-        severity = Math.max(severity, SEVERITY[state[t]]);
+        if (!this.isPassedOn(t)) severity = Math.max(severity, SEVERITY[state[t]]);
         if (Number.isNaN(error[t]) || weight(t) === 0) continue;
         if (shown === NONE || (weight(t) - weight(shown) || error[t] - error[shown]) > 0) shown = t;
       }
@@ -90,6 +90,20 @@ export class Run {
 
   errorOf(op) {
     return this.shownTensor[op] === NONE ? NaN : this.tensors.error[this.shownTensor[op]];
+  }
+
+  // A graph's input needs no partner of its own.
+  isPassedOn(tensor) {
+    return this.tensors.state[tensor] === "target_only" && this.tensors.producer[tensor] > 0;
+  }
+
+  // The other operators whose tensors show this one's error, such as the end of its quantized region.
+  measuredAt(op) {
+    const found = new Set(this.marks.filter((mark) => mark.blamed === op).map((mark) => mark.op));
+    if (this.head.hasEdges && this.shownTensor[op] === NONE) {
+      this.ops.fused.forEach((names, other) => names?.includes(this.names[op]) && found.add(other));
+    }
+    return [...found].filter((other) => other !== op);
   }
 
   producersOf(op) {
