@@ -14,12 +14,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${OPDIFF_WERROR}>:-Werror>)
 
-find_program(OPDIFF_CCACHE ccache)
-if(OPDIFF_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${OPDIFF_CCACHE})
-endif()
-
 include(cmake/dependencies.cmake)
+include(cmake/compile_time.cmake)
 include(cmake/embed.cmake)
 
 # One library for each folder of src/. A layer links only what it may use.
@@ -29,6 +25,7 @@ function(opdiff_layer name)
   add_library(opdiff_${name} STATIC ${sources})
   target_include_directories(opdiff_${name} PUBLIC include src PRIVATE ${PROJECT_BINARY_DIR}/generated)
   opdiff_embed_texts(${name})
+  opdiff_use_precompiled(opdiff_${name} standard)
   target_link_libraries(opdiff_${name} PUBLIC ${ARGN})
 endfunction()
 

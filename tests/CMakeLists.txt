@@ -18,6 +18,9 @@ else()
   list(APPEND test_libraries rapidcheck)
 endif()
 
+opdiff_precompile(tests gmock/gmock.h)
+target_link_libraries(opdiff_precompiled_tests PRIVATE ${test_libraries})
+
 # One program for each layer that has tests. Each links that layer alone.
 foreach(layer ${layers})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
@@ -25,6 +28,7 @@ foreach(layer ${layers})
     add_executable(${layer}_test ${sources})
     target_include_directories(${layer}_test PRIVATE .)
     target_link_libraries(${layer}_test PRIVATE opdiff_${layer} ${test_libraries})
+    opdiff_use_precompiled(${layer}_test tests)
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()
