@@ -85,6 +85,7 @@ def main() -> int:
     if options.list_needs:
         print("build" * (not options.opdiff), "packages")
         return 0
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     folder = options.data.resolve()
     if not (folder / INPUTS).exists():
         print(f"making the models in {folder}", flush=True)

@@ -82,7 +82,7 @@ Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, con
     }
   }
   if (!chosen.empty()) {
-    samples.notes.push_back(Format("Free axes were set to {}; --input-shape chooses others.", Listed(chosen, 6)));
+    samples.notes.push_back(Format("free axes were set to {}; --input-shape chooses others", Listed(chosen, 6)));
   }
   return samples;
 }

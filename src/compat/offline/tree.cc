@@ -33,7 +33,7 @@ OfflineTree::OfflineTree(const Path& output)
 
 void OfflineTree::ForEach(const Samples& samples, const std::function<void(const Sample&, const Path&)>& run,
                           msaccucmp::Outcome& outcome, Progress* progress) const {
-  outcome.lines.insert(outcome.lines.end(), samples.notes.begin(), samples.notes.end());
+  for (const std::string& note : samples.notes) outcome.lines.push_back(Format("Note: {}.", note));
   if (samples.seed) outcome.lines.push_back(Format("The inputs are random, from --seed {}.", *samples.seed));
   if (progress != nullptr) progress->runs_total = samples.items.size();
   for (const Sample& sample : samples.items) {

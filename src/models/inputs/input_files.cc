@@ -146,7 +146,7 @@ std::vector<Feed> ReadFeeds(const ModelInputs& model, std::string_view files, co
     const InputSpec spec = WithShape(model.specs[input], given[input]);
     const TensorPtr tensor = stored[input].raw ? ViewRaw(stored[input], model, spec) : stored[input].array;
     if (stored[input].raw && tensor->dtype() != spec.dtype) {
-      notes.push_back(Format("{} was read as {}, going by its size.", stored[input].origin, Name(tensor->dtype())));
+      notes.push_back(Format("{} was read as {}, going by its size", stored[input].origin, Name(tensor->dtype())));
     }
     const bool suits_other = tensor->dtype() == spec.other_dtype;
     feeds.push_back({spec.name, FitToInput(tensor, stored[input].origin, model, spec, suits_other)});
