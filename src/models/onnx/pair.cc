@@ -128,7 +128,8 @@ std::unique_ptr<Inspection> OnnxPair::Refine(std::unique_ptr<Inspection> optimiz
     warnings_.push_back(
         Format("{}: in the runtime's optimized graph this node is further off than expected, but not in the file, and "
                "the outputs "
-               "are no worse for it",
+               "are little worse for it; if it is an int8 kernel, it may saturate, as on x86 without VNNI: quantize "
+               "with reduce_range",
                *failure));
     return written;
   }

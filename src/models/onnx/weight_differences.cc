@@ -38,6 +38,8 @@ std::vector<Weight> WeightsOf(const OnnxGraph& graph, const OnnxRegion& region) 
       const OnnxWeight* weight = own_graph->Weight(node->inputs[input]);
       if (weight == nullptr) weight = graph.Weight(node->inputs[input]);
       if (!seen.insert(weight).second || !weight->type.dtype() || IsComplex(*weight->type.dtype())) continue;
+      // The bias of an integer kernel has no scale of its own to decode it with.
+      if (weight->type.dtype() == DType::kInt32 && FamilyOf(node->type) != node->type) continue;
       const TensorPtr numbers = OpenWeight(*weight);
       weights.push_back({weight->name, OnlyRecodes(node->type) && input == 0 ? "" : std::string(FamilyOf(node->type)),
                          numbers, std::nullopt, 2 * Floor(numbers->dtype()) * SpreadOf(*numbers).norm});
