@@ -29,8 +29,8 @@ std::string OutputText(const OutputQuality& output) {
   if (output.error == 0) return "is identical";
   if (output.exact && output.rows > 0)
     return Format("{} of {} are equal", Grouped(output.agreeing), Counted(output.rows, "element"));
-  const std::string error = std::isfinite(output.error) ? "differs by " + ErrorText(output.error)
-                                                        : "differs in size, or in where it is finite or zero";
+  std::string error = std::isfinite(output.error) ? "differs by " + ErrorText(output.error)
+                                                  : "differs in size, or in where it is finite or zero";
   if (output.rows == 0) return error;
   return Format("{}; top-1 agrees in {} of {}", error, Grouped(output.agreeing), Counted(output.rows, "row"));
 }

@@ -26,7 +26,7 @@ WireMessage PortMessage(const OnnxPort& port) {
 
 Path RealPath(const ByteSource& source) {
   std::error_code failure;
-  const Path path = std::filesystem::canonical(source.name(), failure);
+  Path path = std::filesystem::canonical(source.name(), failure);
   if (failure) Fail("{}: {}; do not move it while it is compared", source.name(), failure.message());
   return path;
 }

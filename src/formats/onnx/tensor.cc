@@ -76,7 +76,7 @@ ByteRange ExternalRange(const OnnxWeight& weight, std::map<std::string, std::str
   const std::shared_ptr<const ByteSource> file = files.Open(entries["location"]);
   const std::optional<int64_t> offset = entries.contains("offset") ? ParseCount(entries["offset"]) : 0;
   if (!offset) FailDamaged(*weight.message.source, Format("the offset of {} is not a number", weight.name));
-  const ByteRange range{file, static_cast<uint64_t>(*offset), BytesFor(weight.type, weight.elements())};
+  ByteRange range{file, static_cast<uint64_t>(*offset), BytesFor(weight.type, weight.elements())};
   if (range.offset_bytes > file->size_bytes() || range.size_bytes > file->size_bytes() - range.offset_bytes) {
     Fail("{}: ends at byte {}, before the end of the weight {}; copy the model's external data again", file->name(),
          file->size_bytes(), weight.name);

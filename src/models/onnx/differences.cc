@@ -56,9 +56,11 @@ void CompareAttributes(const OnnxNode& own, const OnnxNode& other, std::vector<s
 void CompareEpsilon(const OnnxNode& own, const OnnxGraph& golden, const std::vector<const OnnxNode*>& others,
                     std::vector<std::string>& differing) {
   const OnnxAttribute* epsilon = own.Find("epsilon");
+  if (epsilon == nullptr) return;
   for (const OnnxNode* root : others) {
-    const OnnxNode* sum = epsilon != nullptr && root->type == "Sqrt" ? golden.Producer(root->inputs[0]) : nullptr;
-    for (const std::string& input : sum != nullptr && sum->type == "Add" ? sum->inputs : std::vector<std::string>()) {
+    const OnnxNode* sum = root->type == "Sqrt" ? golden.Producer(root->inputs[0]) : nullptr;
+    if (sum == nullptr || sum->type != "Add") continue;
+    for (const std::string& input : sum->inputs) {
       const OnnxWeight* weight = golden.Weight(input);
       if (weight == nullptr || weight->elements() != 1) continue;
       const double theirs = ReadNumbers<double>(*OpenWeight(*weight), 0, 1)[0];

@@ -132,8 +132,8 @@ std::pair<const OnnxNode*, const OnnxNode*> PairedGraphs::MainNodes(const OnnxRe
   std::vector<const OnnxNode*> theirs = GoldenRegionOf(region).nodes;
   for (std::vector<const OnnxNode*>* nodes : {&ours, &theirs}) {
     std::reverse(nodes->begin(), nodes->end());
-    std::ranges::stable_partition(*nodes, Works);
-    std::ranges::stable_partition(*nodes, [](const OnnxNode* node) {
+    std::stable_partition(nodes->begin(), nodes->end(), Works);
+    std::stable_partition(nodes->begin(), nodes->end(), [](const OnnxNode* node) {
       return Works(node) && (FamilyOf(node->type) == "MatMul" || FamilyOf(node->type) == "Conv");
     });
   }

@@ -34,7 +34,8 @@ std::map<std::string, int64_t> TableRows(const OnnxGraph& graph) {
     if (weight != nullptr && axis >= 0 && axis < std::ssize(weight->shape))
       note(node.inputs[indices], weight->shape[axis]);
   };
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const OnnxNode* node = &graph.nodes[index];
     if (node->type == "Gather" || node->type == "GatherBlockQuantized") look_up(*node, 1, 0, node->Integer("axis", 0));
     if (node->type.ends_with("EmbedLayerNormalization")) {
       look_up(*node, 0, 2, 0);
