@@ -6,6 +6,14 @@ if [[ ${1:-} == kernel ]]; then
   exec build/release/bench/kernel_bench "${@:2}"
 fi
 
+if [[ ${1:-} == report ]]; then
+  need_packages chromium fonts-dejavu-core time
+  need_venv test
+  build release opdiff
+  exec build/venv/test/bin/python -m bench.report_page "${@:2}"
+fi
+
+export ORT_DISABLE_TELEMETRY=1
 module=bench
 if [[ ${1:-} == accuracy || ${1:-} == models ]]; then
   module=bench.$1

@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+# Importing ONNX Runtime would otherwise start its usage reports.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 STATUSES = {"identical": 0, "rounding": 0, "different": 1, "incomplete": 2}
 
 
