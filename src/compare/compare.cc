@@ -34,8 +34,6 @@ class Comparison {
     matched_.insert(selection.matched_patterns().begin(), selection.matched_patterns().end());
     Evidence evidence = GatherEvidence(runs, settings_, selection, pool_);
     if (inspection != nullptr) inspection->AddTo(evidence);
-    // One sample leaves nothing to the next.
-    if (!runs.id.inputs.empty()) histories_.clear();
     Diagnosis diagnosis = Blame(runs, std::move(evidence), selection, histories_[runs.id.rank]);
     if (SameModel(runs, diagnosis)) {
       DescribePatterns(runs, diagnosis, pool_);
@@ -43,14 +41,8 @@ class Comparison {
       for (const Finding& finding : diagnosis.findings) AddFinding(finding);
       AddMessages(Doubts(runs, diagnosis, settings_), result_.warnings);
     }
-    const uint64_t target_only = result_.counts.target_only;
     Tally(runs, diagnosis, result_);
     if (inspection != nullptr) {
-      // An input is only an edge to the output that it is.
-      result_.counts.target_only =
-          target_only + std::ranges::count_if(runs.pairing.values, [](const ValuePair& pair) {
-            return pair.golden == nullptr && pair.target->role == Role::kOutput && pair.target->IsTensor();
-          });
       result_.counts.not_compared += inspection->HiddenValues();
       result_.quantized = result_.quantized || inspection->quantized();
     }
@@ -72,8 +64,7 @@ class Comparison {
     if (const std::vector<std::string> poor = quality.PoorOutputs(); !poor.empty()) {
       AddWarnings(
           {Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
-                  "real inputs, "
-                  "and keep the costliest layers in a wider type",
+                  "real inputs, and keep the costliest layers in a wider type",
                   Listed(poor))});
     }
   }

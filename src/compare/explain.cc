@@ -16,7 +16,9 @@ Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const
     const size_t index = runs.pairing.IndexOf(pair);
     const Assessment& assessment = diagnosis.values[index];
     const bool is_eager_detail = pair.target == nullptr && op.reason >= PairReason::kFused;
-    if (is_eager_detail || (!pair.HasTensor() && (assessment.state == State::kIdentical || !pair.Whole()))) continue;
+    if (is_eager_detail || IsEdgeOnly(pair) ||
+        (!pair.HasTensor() && (assessment.state == State::kIdentical || !pair.Whole())))
+      continue;
     const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
     const Replay* replay = diagnosis.evidence.ReplayOf(index);
     explained.lines.push_back({.label = Label(op.Either(), pair.Either()),

@@ -26,7 +26,7 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
       result.identical = result.identical && state != State::kRounding &&
                          (reason == Reason::kNone || reason == Reason::kByUser || reason == Reason::kUnwritten ||
                           (reason == Reason::kOtherForm && !pair.HasTensor()));
-      if (!pair.HasTensor()) continue;
+      if (!pair.HasTensor() || IsEdgeOnly(pair)) continue;
       compared = compared || WasCompared(state);
       inherits = inherits || state == State::kInherited;
 

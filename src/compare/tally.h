@@ -8,6 +8,9 @@ namespace opdiff {
 // Adds the counts, gaps and warnings of one pair of runs to the result.
 void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result);
 
+// Whether it is an input that was not compared again, as it is just its producer's output.
+inline bool IsEdgeOnly(const ValuePair& pair) { return !pair.Whole() && pair.Either().producer != kNoIndex; }
+
 // Why a pair of tensors was not compared, with the remedy.
 std::string SkipReason(const MeasuredRuns& runs, size_t pair_index);
 

@@ -86,7 +86,7 @@ void TensorTable::Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, Work
     std::string scratch;
     for (const OpPair& op : std::span(runs.pairing.ops).subspan(first, end - first)) {
       for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-        if (pair.HasTensor()) WriteRow(runs, op, pair, diagnosis, scratch, out);
+        if (pair.HasTensor() && !IsEdgeOnly(pair)) WriteRow(runs, op, pair, diagnosis, scratch, out);
       }
     }
   });

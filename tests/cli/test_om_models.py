@@ -20,7 +20,7 @@ def refused(outcome, *phrases):
 def test_a_healthy_model_is_rounding_and_leaves_nothing(opdiff, monkeypatch):
     Path("tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(Path("tmp").resolve()))
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime's own files are not at issue.
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     models = Network().both()
     before = set(os.listdir())
     outcome = opdiff.compare(*models, "--device", 3)

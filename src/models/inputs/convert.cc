@@ -14,15 +14,18 @@ namespace {
 constexpr size_t kBlockElements = 1 << 14;
 
 // An IEEE format of 16 bits, whose significand has `precision` bits with the hidden one.
-uint16_t EncodeHalf(long double number, int precision) {
+uint16_t EncodeHalf(double number, int precision) {
   const int fraction_bits = precision - 1;
   const int bias = (1 << (14 - fraction_bits)) - 1;
   const int infinity = (2 * bias + 1) << fraction_bits;
   const int sign = std::signbit(number) ? 0x8000 : 0;
   if (std::isnan(number)) return infinity | 1 << (fraction_bits - 1);
   if (std::isinf(number)) return sign | infinity;
-  const int exponent = number == 0 ? 1 - bias : std::max(std::ilogb(number), 1 - bias);
-  const auto significand = static_cast<int>(std::nearbyint(std::ldexp(std::fabs(number), fraction_bits - exponent)));
+  // This is hot, so it works on the bits: ilogb, ldexp and nearbyint are calls.
+  const int exponent = std::max(static_cast<int>(std::bit_cast<uint64_t>(number) >> 52 & 0x7ff) - 1023, 1 - bias);
+  if (exponent > bias) return sign | infinity;
+  const auto scale = std::bit_cast<double>(static_cast<uint64_t>(1023 + fraction_bits - exponent) << 52);
+  const auto significand = static_cast<int>(std::fabs(number) * scale + 0x1p52 - 0x1p52);  // Rounds to even.
   // The hidden bit adds the last 1 to the exponent, and a significand that rounded up carries into it.
   return sign | std::min(((exponent + bias - 1) << fraction_bits) + significand, infinity);
 }
@@ -58,7 +61,8 @@ uint64_t EncodeInteger(const DTypeInfo& info, long double number) {
 uint64_t EncodeOne(DType dtype, const DTypeInfo& info, long double number) {
   if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(static_cast<double>(number));
   if (dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(number));
-  return info.kind == NumberKind::kFloat ? EncodeHalf(number, info.precision_bits) : EncodeInteger(info, number);
+  return info.kind == NumberKind::kFloat ? EncodeHalf(static_cast<double>(number), info.precision_bits)
+                                         : EncodeInteger(info, number);
 }
 
 class ConvertedTensor final : public Tensor {

@@ -7,6 +7,9 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+# Its usage reports start on import, and write to the home folder.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import numpy as np
 import onnxruntime as ort
 from opdiff_helper import Refusal, serve
