@@ -17,18 +17,8 @@ std::string Describe(const msaccucmp::TableSummary& table) {
   std::string text = Format("{}  {}", PathLine(table.path), Counted(table.rows, "row"));
   if (!table.measured) return text + ".\n";
   text += Format(": {} compared, {} not.", Grouped(table.compared), Grouped(table.rows - table.compared));
-  return text + (table.low > 0 ? Format(" The cosine is under 0.99, or nan, in {}.\n", Grouped(table.low)) : "\n");
-}
-
-std::vector<std::string> MainCommand(const msaccucmp::CompareFlags& flags) {
-  std::vector<std::string> words = {flags.target, flags.golden};
-  const auto add = [&](const char* option, const Path& file) {
-    if (!file.empty()) words.insert(words.end(), {option, file});
-  };
-  add("--graph", flags.graphs.target);
-  add("--quant-graph", flags.graphs.quantization);
-  add("--golden-graph", flags.graphs.golden);
-  return words;
+  return text +
+         (table.low > 0 ? Format(" The cosine is under 0.99, or undefined, in {}.\n", Grouped(table.low)) : "\n");
 }
 
 template <typename Flags>
@@ -67,13 +57,7 @@ int PrintOutcome(const msaccucmp::Outcome& outcome) {
   return failures.empty() ? kExitRan : kExitFailed;
 }
 
-int CompareAndPrint(const msaccucmp::CompareFlags& flags) {
-  WorkerPool pool(flags.threads);
-  msaccucmp::Outcome outcome = msaccucmp::Compare(flags, pool, ProgressBar().progress());
-  // The main command takes one graph, not a batch's folder of them.
-  if (outcome.main_command.empty() && !IsFolder(flags.graphs.target)) outcome.main_command = MainCommand(flags);
-  return PrintOutcome(outcome);
-}
+int CompareAndPrint(const msaccucmp::CompareFlags& flags) { return RunAndPrint(msaccucmp::Compare, flags); }
 
 int RunMsaccucmp(std::span<const std::string> words) {
   using namespace msaccucmp;

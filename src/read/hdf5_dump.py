@@ -32,25 +32,27 @@ def record(path: str, item: Any) -> list[str]:
     return [path, *attributes, "", "", ""]
 
 
-def walk(group: Any, path: str, above: tuple[Any, ...]) -> Iterator[str]:
+def walk(group: Any, path: str, seen: set[Any]) -> Iterator[str]:
+    """Enters each group once: with two ways into each of many, the paths would have no end in practice."""
+    seen.add(group.id)
+    depth = path.count("/")
     for name in sorted(group):
-        link = group.get(name, getlink=True)
-        # A link could lead to any other file.
-        if not isinstance(link, h5py.HardLink):
+        # Any other link could lead to any other file.
+        item: Any = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
+        enters = isinstance(item, h5py.Group) and (depth < 3 or len(item.attrs) == 0)
+        if item is None or (enters and (item.id in seen or depth >= MAX_NESTING)):
             yield from (f"{path}/{name}", "", "", "", "link", "", "")
             continue
-        item = group[name]
         yield from record(f"{path}/{name}", item)
-        is_leaf = len(above) > 3 and len(item.attrs) > 0
-        if isinstance(item, h5py.Group) and not is_leaf and item.id not in above and len(above) < MAX_NESTING:
-            yield from walk(item, f"{path}/{name}", (*above, item.id))
+        if enters:
+            yield from walk(item, f"{path}/{name}", seen)
 
 
 def list_objects(file: str) -> list[str]:
     """Seven texts for each: its path; its attributes Type, DeviceType and Stride; its dtype, shape and offset."""
     try:
         root = FILES[file] = h5py.File(file, "r")
-        return list(walk(root, "", (root.id,)))
+        return list(walk(root, "", set()))
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise opdiff_helper.Refusal(f"{file}: h5py cannot read it: {error}; copy or dump it again") from error
 

@@ -123,6 +123,15 @@ def test_a_users_converter_runs_only_when_named(opdiff):
     assert convert(opdiff, conv(), "-f", "NCHW", "-c", "mine").says("input 0", path.name, "ValueError: no luck")
 
 
+@pytest.mark.parametrize(("group", "expected"), [(0, 1), (4, 4)])
+def test_a_users_converter_of_weights_gets_the_groups(opdiff, group, expected):
+    script = "import numpy\ndef convert(shape_from, shape_to, array, group):\n    return numpy.full(shape_to, group)"
+    write("mine/format_convert/convert_FRACTAL_Z_to_NCHW.py", script.encode())
+    write_dump(Path(NAME), "", [], [Tensor(np.ones((8, 2, 1, 1)), fmt="FRACTAL_Z", group=group)])
+    assert convert(opdiff, NAME, "-f", "NCHW", "-c", "mine").status == 0
+    assert np.array_equal(np.load(OUT / f"{NAME}.output.0.8x2x1x1.npy"), np.full((8, 2, 1, 1), expected))
+
+
 @pytest.mark.parametrize(("number", "array"), [(2, np.float16([[1, 2]])), (9, np.uint32([7])), (11, np.array(True))])
 def test_parse_writes_pt_by_default(opdiff, number, array):
     path = write_outputs(output(array.tobytes(), number, array.shape))

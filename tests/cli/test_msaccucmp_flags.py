@@ -46,6 +46,8 @@ def dumps(opdiff):
         (f"{GRAPH} -s 1 -advisor", "-advisor does not go with -s"),
         (f"{GRAPH} -map -alg 0", "-alg does not go with -map"),
         (f"{GRAPH} -n 5", "-n needs -op"),
+        (f"{GRAPH} -op a -n0", "-n 0 is not a number"),
+        (f"{PAIR} -outt x", "unknown argument '-outt'"),
         (f"{GRAPH} -op a -s 1", "-s does not go with -op"),
         (f"{GRAPH} -op a -c custom", "-op runs no algorithm"),
         (f"{GRAPH} -op a -o 0 -i 0", "-o does not go with -i"),

@@ -108,6 +108,19 @@ def test_links_are_reported_and_not_followed(opdiff):
     assert len(outcome.rows) == 1 and outcome.says("not read", "/A/0/input/far")
 
 
+def test_a_group_with_two_names_is_entered_once(opdiff):
+    for name, device in (("t.h5", NPU), ("g.h5", GPU)):
+        write(name, device, {"/A/0/input/x": X})
+    with h5py.File("t.h5", "a") as file:
+        group = file["/A/0/input"]
+        for _ in range(60):
+            inner = group.create_group("a")
+            group["b"] = inner
+            group = inner
+    outcome = run(opdiff)
+    assert len(outcome.rows) == 1 and outcome.says("not read", "/a/b")
+
+
 def test_post_processing_saves_the_low_rows(opdiff):
     target = {"/A/0/input/good": X, "/A/0/input/a.b": -X, "/A/0/input/a_b": X * np.nan}
     assert compare(opdiff, target, dict.fromkeys(target, X), "-p", "1").status == 0

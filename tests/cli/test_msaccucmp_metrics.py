@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ascend_nets import Net, msaccucmp
 
 from bench import ascend_files
 
@@ -139,7 +140,7 @@ def test_a_script_that_cannot_load_is_named(opdiff, body, named):
 def test_only_scripts_need_python(opdiff, monkeypatch):
     write_script("Mine", "def compare(t, g, a): return '', ''")
     monkeypatch.setenv("OPDIFF_PYTHON", "no-such-python")
-    assert compare_arrays(opdiff, [1], [1], "-c", "custom", "-alg", "0").status == 0
+    assert compare_arrays(opdiff, [1], [1]).status == 0
     assert compare_arrays(opdiff, [1], [1], "-c", "custom").says("no-such-python", "numpy")
 
 
@@ -155,6 +156,7 @@ NOT_A_NUMBER = {"device": np.float32([1, NAN, 2])}
         ([GOOD, ("Add", LOW), GOOD], "Global Consistency", "1", "Only inner"),
         ([GOOD, ("Add", LOW), ("Add", LOW)], "Global Consistency", "1", "final result"),
         ([GOOD, ("Add", {**NOT_A_NUMBER, "dtype": "f32"})], "Global Consistency", "1", "final result"),
+        ([GOOD, ("Add", {"device": np.zeros(3)})], "Global Consistency", "1", "final result"),
         ([("Add", LOW), ("Data", LOW)], "Input Inconsistent", "1", "different data"),
         ([("Data", LOW), ("Add", NOT_A_NUMBER)], "FP16 Overflow", "1", "overflows"),
         ([GOOD, ("Add", {"device": np.float32([1, -65504, 2])})], "FP16 Overflow", "1", "overflows"),
@@ -167,7 +169,19 @@ def test_the_advisor(opdiff, layers, kind, index, advice):
     assert outcome.status == 0 and outcome.says(lines[2])
 
 
-def test_a_folder_of_layout_scripts_alone_is_accepted(opdiff):
-    Path("custom/format_convert").mkdir(parents=True)
-    outcome = compare_chain(opdiff, [GOOD], "-c", "custom")
-    assert outcome.status == 0 and list(outcome.rows[0])[-2] == "MeanRelativeError"
+@pytest.mark.parametrize(("value", "index"), [(5, "NA"), (-5, "0"), (0, "0"), (NAN, "0")])
+def test_the_advisor_does_not_trust_a_scalars_cell(opdiff, value, index):
+    Net().add(
+        "loss", "Sum", shape=(1,), fmt="ND", dtype="f32", truth=np.float32([5]), device=np.float32([value])
+    ).finish()
+    outcome = msaccucmp(opdiff, "-advisor")
+    assert outcome.rows[0]["CosineSimilarity"] == "1.000000" and outcome.says(f"Operator Index: {index}")
+
+
+def test_scripts_that_cannot_run_are_refused(opdiff):
+    for file in ("layouts/format_convert/convert_A_to_B.py", "metrics/algorithm/alg_Mine.py"):
+        Path(file).parent.mkdir(parents=True)
+        Path(file).touch()
+    for options in (["-c", "layouts"], ["-c", "metrics", "-alg", "0"]):
+        outcome = compare_arrays(opdiff, [1], [1], *options)
+        assert outcome.status == 1 and outcome.says("-c holds no")

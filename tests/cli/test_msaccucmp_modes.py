@@ -1,11 +1,15 @@
 """The modes of `msaccucmp compare` on folders: chosen operators, overflow, the mapping, one tensor, and batches."""
 
+import uuid
 from pathlib import Path
 
 import numpy as np
 import pytest
 from ascend_nets import SHAPE, Net, agreeing, by_tensor, chain, msaccucmp, quantized
 from conftest import read_table
+from om_files import write_om
+
+from bench.ascend_files import FORMAT, graph_op
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,7 @@ def test_the_mapping_lists_files(opdiff):
 def test_one_tensor_element_by_element_with_channels_first(opdiff):
     net = Net().add("a/b", "Relu", shape=(1, 30, 20, 18), origin="NHWC", error=0.1)
     net.finish()
-    folder = msaccucmp(opdiff, "-op", "a/b", "-n", "3", "-ml", "10000").folder
+    folder = msaccucmp(opdiff, "-op", "a/b", "-n3", "-ml", "10000").folder
     target = net.made["a/b:0"].values.astype(np.float16).transpose(0, 3, 1, 2)
     errors = np.abs(target.astype(float) - net.truth("a/b:0", (1, 30, 20, 18)).transpose(0, 3, 1, 2)).ravel()
     np.testing.assert_array_equal(np.load(folder / "a_b_output_0.npy"), target)
@@ -78,6 +82,30 @@ def test_one_input_of_two_devices_under_a_long_name(opdiff):
     folder = msaccucmp(opdiff, "-op", name, "-i", "0", graph=None).folder
     assert np.load(folder / f"{name}_input_0.npy").shape == SHAPE
     assert len(list(folder.iterdir())) == 5
+
+
+def test_names_that_no_file_can_have_are_listed(opdiff):
+    name = "n" * 227
+    for side in ("target", "golden"):
+        Net(side, None).add(name, "A")
+    folder = msaccucmp(opdiff, "-op", name, graph=None).folder
+    long = [f"{name}_output_0_{kind}_error_topn.csv" for kind in ("absolute", "relative")]
+    table = {uuid.uuid3(uuid.NAMESPACE_DNS, file).hex + ".csv": file for file in long}
+    assert dict(line.split(",") for line in (folder / "simple_op_mapping.csv").read_text().split()) == table
+    assert all(len(read_table(folder / file)) == 20 for file in table)
+
+
+def test_one_tensor_of_two_devices_needs_one_shape(opdiff):
+    Net(golden=None).add("a", "Exp", shape=(2, 6), fmt="ND")
+    Net("golden", None).add("a", "Exp", shape=(3, 4), fmt="ND")
+    outcome = msaccucmp(opdiff, "-op", "a", graph=None)
+    assert outcome.status == 1 and outcome.says("(2, 6) vs (3, 4)")
+
+
+def test_one_tensor_in_a_layout_of_three_axes(opdiff, monkeypatch):
+    monkeypatch.setitem(FORMAT, "NCL", 47)
+    Net().add("a", "Exp", shape=(2, 3, 4), fmt="NCL").finish()
+    assert np.load(msaccucmp(opdiff, "-op", "a").folder / "a_output_0.npy").shape == (2, 3, 4)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +143,11 @@ def test_a_users_script_undoes_a_layout(opdiff):
     Path("custom/format_convert/convert_FRACTAL_Z_3D_to_NCHW.py").write_text(
         "def convert(shape_from, shape_to, array):\n    return array[::-1].reshape(shape_to)\n"
     )
-    Path("custom/algorithm").mkdir()
-    Path("custom/algorithm/alg_Size.py").write_text("def compare(t, g, args):\n    return str(t.size), ''\n")
     assert agreeing(msaccucmp(opdiff, "-c", "custom")) == ["a:output:0"]
+
+
+def test_a_small_graph_cannot_expand_to_fill_the_memory(opdiff):
+    chain()
+    op = graph_op(0, "a", "Relu", [], [], ["x" * 2000] * 2000)
+    outcome = msaccucmp(opdiff, graph=write_om("net.om", {"graph": [{"name": "net", "op": [op]}]}, cann8=True))
+    assert outcome.status == 1 and outcome.says("net.om", "expand beyond")

@@ -78,6 +78,20 @@ def test_a_quantized_model_needs_only_its_own_graph(opdiff):
     assert agreeing(outcome) == ["x:output:0", "conv_dequant_layer:output:0", "relu:output:0"]
 
 
+@pytest.mark.parametrize("suffix", [".pb", ".quant"])
+def test_goldens_may_be_dumps_of_a_model(opdiff, suffix):
+    chain(pool={"error": 1})
+    expected = by_tensor(msaccucmp(opdiff))
+    for file in list(Path("golden").iterdir()):
+        outputs = [Tensor(np.load(file), "f32", "NCHW"), Tensor([9])]
+        ascend_files.write_dump(file.with_suffix(suffix), "", [Tensor([9])], outputs)
+        file.unlink()
+    outcome = msaccucmp(opdiff)
+    errors = [{name: row["MaxAbsoluteError"] for name, row in rows.items()} for rows in (by_tensor(outcome), expected)]
+    assert errors[0] == errors[1] and "conv:output:0" in agreeing(outcome) and float(errors[0]["pool:output:0"]) > 1
+    assert opdiff.run("target", "golden", "--graph", "graph.json").status == 1
+
+
 def test_a_name_does_not_make_a_folder_quantized(opdiff):
     Net().add("x", "Data").add("top_quantile", "TopK", "x").finish()
     assert len(agreeing(msaccucmp(opdiff))) == 2

@@ -23,17 +23,12 @@ Algorithm* Named(std::vector<Algorithm>& algorithms, std::string_view title) {
 void AddScripts(const Path& root, std::vector<Algorithm>& known) {
   constexpr std::string_view kPrefix = "alg_";
   const Path folder = root / "algorithm";
-  bool any = false;
   for (const Path& file : IsFolder(folder) ? ListFolder(folder) : std::vector<Path>()) {
     const std::string stem = file.stem();
     if (file.extension() != ".py" || !stem.starts_with(kPrefix) || stem == kPrefix) continue;
     const Algorithm script{.title = stem.substr(kPrefix.size()), .script = file};
     Algorithm* same = Named(known, script.title);
     (same != nullptr ? *same : known.emplace_back()) = script;
-    any = true;
-  }
-  if (!any && !IsFolder(root / "format_convert")) {
-    Fail("{}: holds no algorithm/alg_NAME.py and no folder format_convert; check the path of -c", root.native());
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "compat/msaccucmp/custom_converters.h"
 
 namespace opdiff::msaccucmp {
 namespace {
@@ -64,13 +65,20 @@ void CheckModes(const Given& given) {
   if (given.Has("--op_name")) {
     given.Refuse({"--range", "--select", "--algorithm", "--algorithm_options", "--max_cmp_size", "-advisor"},
                  "does not go with -op");
-    if (!IsFolder(Path(given.Find("--custom_script_path").value_or("")) / "format_convert")) {
-      given.Refuse({"--custom_script_path"}, "has no folder format_convert, and -op runs no algorithm");
-    }
   } else {
     given.Refuse({"--output_tensor", "--input_tensor", "--topn", "--max_line", "--ignore_single_op_result"},
                  "needs -op");
   }
+}
+
+void CheckScripts(const Given& given, const CompareFlags& flags, Inputs inputs) {
+  if (flags.custom_scripts.empty()) return;
+  const bool converts = inputs == Inputs::kFolders && !LayoutScripts(flags.custom_scripts).empty();
+  const auto is_script = [](const Algorithm& algorithm) { return !algorithm.metric; };
+  if (converts || (!flags.single_op && std::ranges::any_of(flags.algorithms, is_script))) return;
+  given.Refuse({"--custom_script_path"},
+               flags.single_op ? "holds no format_convert/convert_FROM_to_TO.py, and -op runs no algorithm"
+                               : "holds no algorithm/alg_NAME.py that -alg chose, and no layout script that applies");
 }
 
 }  // namespace
@@ -124,13 +132,15 @@ CompareFlags CompareFlagsOf(const Given& given) {
                      .max_elements = static_cast<uint64_t>(given.Number("--max_cmp_size", 0).value_or(0)),
                      .post_process = given.Number("--post_process", 0, 1) == 1,
                      .threads = given.Threads()};
-  CheckInputs(given, InputsOf(flags.target, flags.golden), flags.post_process);
+  const Inputs inputs = InputsOf(flags.target, flags.golden);
+  CheckInputs(given, inputs, flags.post_process);
   CheckModes(given);
   flags.graphs = GraphsOf(given);
   flags.algorithms = AlgorithmsOf(given);
   if (const auto text = given.Find("--range")) flags.range = RangeOf(given, *text);
   if (const auto text = given.Find("--select")) flags.selected = SelectionOf(given, *text);
   if (const auto name = given.Find("--op_name")) flags.single_op = SingleOpOf(given, *name);
+  CheckScripts(given, flags, inputs);
   return flags;
 }
 

@@ -6,12 +6,24 @@
 #include "compat/msaccucmp/commands.h"
 #include "compat/msaccucmp/dump_cells.h"
 #include "compat/msaccucmp/dump_table.h"
+#include "compat/msaccucmp/metric_cell.h"
 #include "compat/msaccucmp/result_csv.h"
 #include "compat/msaccucmp/single_op.h"
 #include "compat/timestamp.h"
 
 namespace opdiff::msaccucmp {
 namespace {
+
+std::vector<std::string> MainCommand(const CompareFlags& flags) {
+  std::vector<std::string> words = {flags.target, flags.golden};
+  const auto add = [&](const char* option, const Path& file) {
+    if (!file.empty()) words.insert(words.end(), {option, file});
+  };
+  add("--graph", flags.graphs.target);
+  add("--quant-graph", flags.graphs.quantization);
+  add("--golden-graph", flags.graphs.golden);
+  return words;
+}
 
 class FolderComparison {
  public:
@@ -20,6 +32,7 @@ class FolderComparison {
 
   // `prefix` starts the name of each file.
   void Run(const CompareFlags& flags, const std::string& prefix) {
+    if (outcome_.main_command.empty()) outcome_.main_command = MainCommand(flags);
     const RunPlace target{.path = flags.target};
     const RunPlace golden{.path = flags.golden};
     if (!flags.mapping && !flags.single_op) {
@@ -64,7 +77,7 @@ class FolderComparison {
       return cells;
     };
     const std::string none(kNotComputed);
-    const auto path = [&](const ascend::Item* item) { return item != nullptr ? PathCell(item->file) : none; };
+    const auto path = [&](const ascend::Item* item) { return item != nullptr ? AbsolutePath(item->file) : none; };
     ResultCsv csv(TablePath(flags, prefix + "mapping"),
                   shown({"Index", "OpSequence", "OpType", "NPUDump", "GroundTruth", "TensorIndex", "NPUDumpPath",
                          "GroundTruthPath"}));
@@ -106,12 +119,6 @@ Outcome CompareFolders(const CompareFlags& flags, WorkerPool& pool, Progress* pr
       comparison.Run(one, item.prefix);
     } catch (const Error& error) {
       outcome.failures.emplace_back(error.what());
-    }
-    if (!outcome.main_command.empty()) continue;
-    outcome.main_command = {item.dumps, flags.golden, "--graph", item.graph};
-    for (const auto& [flag, file] :
-         {std::pair("--quant-graph", &flags.graphs.quantization), std::pair("--golden-graph", &flags.graphs.golden)}) {
-      if (!file->empty()) outcome.main_command.insert(outcome.main_command.end(), {flag, *file});
     }
   }
   return outcome;

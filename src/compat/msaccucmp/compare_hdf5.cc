@@ -66,7 +66,7 @@ class Comparison {
   }
 
   Outcome Write(const Path& folder, bool filter) const {
-    Outcome outcome{.warnings = target_.run.gaps};
+    Outcome outcome{.warnings = target_.run.gaps, .main_command = {target_.run.origin, golden_.run.origin}};
     outcome.warnings.insert(outcome.warnings.end(), golden_.run.gaps.begin(), golden_.run.gaps.end());
     const msprobe::ReservedTimestamp time(folder, std::time(nullptr));
     const std::vector<Row> rows = Rows();

@@ -5,6 +5,7 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"
+#include "compat/msaccucmp/metric_cell.h"
 #include "compat/msaccucmp/unpacker.h"
 #include "read/ascend/dump_name.h"
 
@@ -70,8 +71,7 @@ void ListFailures(const std::vector<Unpacked>& done, const Path& folder, Outcome
   std::string text;
   for (const Unpacked& unpacked : done) {
     if (unpacked.failures.empty()) continue;
-    std::error_code ignored;
-    text += std::filesystem::absolute(unpacked.dump, ignored).lexically_normal();
+    text += AbsolutePath(unpacked.dump.native());
     for (const std::string& part : unpacked.failed_parts) (text += ',') += part;
     text += '\n';
   }

@@ -49,15 +49,21 @@ class ScriptRunner {
 
 }  // namespace
 
-ConverterFinder LoadCustomConverters(const Path& scripts) {
+std::set<Path> LayoutScripts(const Path& scripts) {
   const Path folder = scripts / "format_convert";
   if (scripts.empty() || !IsFolder(folder)) return {};
   std::set<Path> found;
   for (const Path& path : ListFolder(folder)) {
     if (path.filename().native().starts_with("convert_") && path.extension() == ".py") found.insert(path);
   }
+  return found;
+}
+
+ascend::CustomConverters LoadCustomConverters(const Path& scripts) {
+  const std::set<Path> found = LayoutScripts(scripts);
   if (found.empty()) return {};
-  return [folder, found, runner = std::make_shared<ScriptRunner>(folder)](Layout from, Layout to) -> CustomConverter {
+  const Path folder = found.begin()->parent_path();
+  return [folder, found, runner = std::make_shared<ScriptRunner>(folder)](Layout from, Layout to) -> ascend::Converter {
     const Path script = folder / Format("convert_{}_to_{}.py", LayoutName(from), LayoutName(to));
     if (!found.contains(script)) return {};
     return [script, runner](const TensorPtr& stored, const LayoutChange& change, std::string_view name) {

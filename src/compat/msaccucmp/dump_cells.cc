@@ -12,12 +12,6 @@ namespace {
 using ascend::DumpTensor;
 using ascend::ValueSource;
 
-std::string Axes(const Shape& shape, std::string_view separator) {
-  std::string text;
-  for (size_t i = 0; i < shape.size(); ++i) AppendInteger(text.append(i > 0 ? separator : ""), shape[i]);
-  return text;
-}
-
 Layout GoldenLayout(const PairedDumps& dumps, const ValueSource& source) {
   if (dumps.runs.golden_dumps->is_device()) return source.golden_item->tensor.layout;
   return ParseLayout(source.origin.layout).value_or(source.item->tensor.layout);
@@ -73,14 +67,15 @@ std::string NoGolden(const PairedDumps& dumps, const RowPlan& row, const ValueSo
 
 }  // namespace
 
-std::string TupleText(const Shape& shape) { return "(" + Axes(shape, ", ") + ")"; }
-
-std::string ShapeCell(const Shape& shape) { return "[" + Axes(shape, ",") + "]"; }
-
-std::string PathCell(const std::string& file) {
-  std::error_code ignored;
-  return std::filesystem::absolute(file, ignored).lexically_normal();
+std::string JoinedAxes(const Shape& shape, std::string_view separator) {
+  std::string text;
+  for (size_t i = 0; i < shape.size(); ++i) AppendInteger(text.append(i > 0 ? separator : ""), shape[i]);
+  return text;
 }
+
+std::string TupleText(const Shape& shape) { return "(" + JoinedAxes(shape, ", ") + ")"; }
+
+std::string ShapeCell(const Shape& shape) { return "[" + JoinedAxes(shape, ",") + "]"; }
 
 std::string DataTypeCell(const DumpTensor& tensor, bool with_graph) {
   if (!with_graph) return tensor.dtype_name;
@@ -96,8 +91,23 @@ Shape ComparedShape(const PairedDumps& dumps, const RowPlan& row) {
   const auto elements = static_cast<int64_t>(row.value->elements());
   if (IsFlattened(tensor, golden)) return {elements};
   if (golden == tensor.layout && !IsPlain(golden) && dumps.runs.golden_dumps->is_device()) return tensor.shape;
-  if (!HasChannelTiles(tensor) || row.value->shape().size() == 4 || elements == 0) return row.value->shape();
+  if (!HasChannelTiles(tensor) || row.value->shape().size() == 4 || CountElements(tensor.shape) == 0U) {
+    return row.value->shape();
+  }
   return WithChannels(tensor.shape, elements / (tensor.shape[0] * tensor.shape[2] * tensor.shape[3]), golden);
+}
+
+std::string ShapeMismatch(const PairedDumps& dumps, const RowPlan& row) {
+  const ValueSource& source = dumps.runs.sources[row.value->id];
+  if (source.golden_item == nullptr) return "";
+  const DumpTensor& target = source.item->tensor;
+  const DumpTensor& golden = source.golden_item->tensor;
+  if (target.shape == golden.shape || !target.problem.empty() || !golden.problem.empty()) return "";
+  const Value& partner = *dumps.pairing.values[dumps.pairing.IndexOf(*row.value)].golden;
+  // Other layouts may hold the same tensor in other stored shapes.
+  if (target.layout != golden.layout && SameSqueezed(row.value->shape(), partner.shape())) return "";
+  return Format("[{}] The shape does not match ({} vs {}) for {}.", row.op_name, TupleText(target.shape),
+                TupleText(golden.shape), row.TensorIndex());
 }
 
 std::string ReasonNotToMeasure(const PairedDumps& dumps, const RowPlan& row) {

@@ -33,7 +33,7 @@ void RequireGraphs(const ascend::DumpRuns& runs, const GraphPaths& graphs) {
 class NamePlanner {
  public:
   explicit NamePlanner(const PairedDumps& dumps)
-      : runs_(dumps.runs), pairing_(dumps.pairing), goldens_(*runs_.golden_dumps), taken_(goldens_.records().size()) {}
+      : dumps_(dumps), runs_(dumps.runs), goldens_(*runs_.golden_dumps), taken_(goldens_.records().size()) {}
 
   std::vector<RowPlan> Plan() && {
     const std::vector<ascend::Record>& targets = runs_.target_dumps->records();
@@ -64,18 +64,6 @@ class NamePlanner {
     rows_.push_back(std::move(row));
   }
 
-  // Other layouts may hold the same tensor in other stored shapes.
-  std::string ShapeMismatch(const RowPlan& row) const {
-    const ascend::ValueSource& source = runs_.sources[row.value->id];
-    const ascend::DumpTensor& target = source.item->tensor;
-    const ascend::DumpTensor& golden = source.golden_item->tensor;
-    if (target.shape == golden.shape || !target.problem.empty() || !golden.problem.empty()) return "";
-    const Value& partner = *pairing_.values[pairing_.IndexOf(*row.value)].golden;
-    if (target.layout != golden.layout && SameSqueezed(row.value->shape(), partner.shape())) return "";
-    return Format("[{}] The shape does not match ({} vs {}) for {}.", row.op_name, TupleText(target.shape),
-                  TupleText(golden.shape), row.TensorIndex());
-  }
-
   List PlanList(RowPlan row, const ascend::Record& golden, bool outputs) const {
     const std::vector<const Value*> values = DumpedValues(runs_, runs_.target.ops[runs_.op_places[row.index]], outputs);
     const size_t golden_count = (outputs ? golden.outputs : golden.inputs).size();
@@ -90,7 +78,7 @@ class NamePlanner {
     List list;
     for (const Value* value : values) {
       row.value = value;
-      row.reason = ShapeMismatch(row);
+      row.reason = ShapeMismatch(dumps_, row);
       list.rows.push_back(row);
     }
     const auto usable = [](const RowPlan& planned) { return planned.reason.empty(); };
@@ -122,8 +110,8 @@ class NamePlanner {
     }
   }
 
+  const PairedDumps& dumps_;
   const ascend::DumpRuns& runs_;
-  const Pairing& pairing_;
   const ascend::DumpSet& goldens_;
   std::vector<bool> taken_;
   std::vector<RowPlan> rows_;

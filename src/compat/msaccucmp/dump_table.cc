@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "compat/msaccucmp/dump_cells.h"
+#include "compat/msaccucmp/metric_cell.h"
 #include "diagnose/measurements.h"
 
 namespace opdiff::msaccucmp {
@@ -97,8 +98,8 @@ class TableMaker {
     cells.target_dtype = DataTypeCell(source.item->tensor, with_graph);
     cells.golden_dtype = DataTypeCell(source.golden_item->tensor, with_graph);
     cells.shape = ShapeCell(shape);
-    const std::string target_file = PathCell(source.item->file);
-    const std::string golden_file = PathCell(source.golden_item->file);
+    const std::string target_file = AbsolutePath(source.item->file);
+    const std::string golden_file = AbsolutePath(source.golden_item->file);
     row.numbers = metrics;
     row.metrics = columns_.Cells(
         {.metrics = metrics,

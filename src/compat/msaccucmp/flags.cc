@@ -92,6 +92,15 @@ FileCompareFlags FileCompareFlagsOf(const Given& given) {
           given.Required("--output", kUsage), given.Threads()};
 }
 
+// argparse reads -n5 as -n 5. Only a number is taken so, or a misspelt -outt would be -o.
+std::vector<std::string> WithNumbersApart(std::span<const std::string> arguments, const msprobe::FlagSet& flags) {
+  std::vector<std::string> words(arguments.begin(), arguments.end());
+  for (std::string& word : words) {
+    if (word.find_first_of("0123456789") == 2 && flags.Find(word.substr(0, 2)) != nullptr) word.insert(2, "=");
+  }
+  return words;
+}
+
 }  // namespace
 
 Command ParseFlags(std::span<const std::string> arguments) {
@@ -99,7 +108,8 @@ Command ParseFlags(std::span<const std::string> arguments) {
   if (arguments.empty()) Fail("msaccucmp: a command is missing; try: msaccucmp compare -m TARGET -g GOLDEN -out DIR");
   const std::string& command = arguments[0];
   const auto given = [&](Syntax syntax) {
-    Given flags("msaccucmp " + command, {kFlags, syntax}, arguments.subspan(1));
+    const msprobe::FlagSet known{kFlags, syntax};
+    Given flags("msaccucmp " + command, known, WithNumbersApart(arguments.subspan(1), known));
     // Each file says which version it is, so the number is only checked.
     flags.Number("--version", 1, 2);
     return flags;

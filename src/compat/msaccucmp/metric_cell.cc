@@ -25,16 +25,21 @@ double GoldenSize(const Metrics& m) { return Size(m.golden_norm, m.golden_magnit
 
 bool AllFinite(const Metrics& metrics) { return metrics.target_nonfinite + metrics.golden_nonfinite == 0; }
 
+// Nothing if just one side is zero.
+std::optional<std::string> CosineText(const Metrics& metrics) {
+  const double target = TargetSize(metrics);
+  const double golden = GoldenSize(metrics);
+  if (target <= kEpsilon && golden <= kEpsilon) return "1.0";
+  if (std::min(target, golden) <= kEpsilon * kEpsilon) return std::nullopt;
+  return Fixed(AllFinite(metrics) ? metrics.cosine : kNan);
+}
+
 Cell Cosine(const MeasuredPair& pair) {
   if (pair.scalar) return {"1.000000", "This tensor is scalar."};
-  const double target = TargetSize(pair.metrics);
-  const double golden = GoldenSize(pair.metrics);
-  if (target <= kEpsilon && golden <= kEpsilon) return {"1.0"};
-  if (std::min(target, golden) > kEpsilon * kEpsilon) {
-    return {Fixed(AllFinite(pair.metrics) ? pair.metrics.cosine : kNan)};
-  }
+  if (const std::optional<std::string> text = CosineText(pair.metrics)) return {*text};
+  const bool target_is_zero = TargetSize(pair.metrics) < GoldenSize(pair.metrics);
   return {std::string(kNotComputed), Format("Cannot compare by Cosine Similarity. All the data is zero in {}.",
-                                            AbsolutePath(target < golden ? pair.target_file : pair.golden_file))};
+                                            AbsolutePath(target_is_zero ? pair.target_file : pair.golden_file))};
 }
 
 // A result of the finite differences, unless there are others: then it is infinite or NaN as their sum is.
@@ -86,6 +91,8 @@ Cell MetricCell(Metric metric, const MeasuredPair& pair) {
   if (needs_elements && pair.metrics.elements == 0) return {std::string(kNotComputed), "This tensor is empty."};
   return {Text(metric, pair.metrics)};
 }
+
+std::string JudgedCosine(const Metrics& metrics) { return CosineText(metrics).value_or("0"); }
 
 void AskFor(Metric metric, MeasureOptions& options) {
   if (metric == Metric::kDivergence) {

@@ -16,6 +16,9 @@ struct Cell {
 Cell MetricCell(Metric metric, const MeasuredPair& pair);
 void AskFor(Metric metric, MeasureOptions& options);
 
+// See MetricCells::cosine.
+std::string JudgedCosine(const Metrics& metrics);
+
 std::string AbsolutePath(std::string_view path);
 
 }  // namespace opdiff::msaccucmp

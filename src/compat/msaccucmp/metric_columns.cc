@@ -21,7 +21,6 @@ Cell BuiltInCell(const Algorithm& algorithm, const MeasuredPair& pair) {
 }  // namespace
 
 bool IsScalar(const Shape& shape) {
-  // [0, 2] has that sum too, but no element.
   return std::ranges::all_of(shape, [](int64_t size) { return size == 1; });
 }
 
@@ -52,7 +51,7 @@ std::vector<std::string> MetricColumns::Titles() const {
 }
 
 MetricCells MetricColumns::Cells(const MeasuredPair& pair) const {
-  MetricCells row{.cosine = MetricCell(Metric::kCosine, pair).text, .compared = true};
+  MetricCells row{.cosine = JudgedCosine(pair.metrics), .compared = true};
   const std::vector<Cell> custom = custom_ ? custom_->Run(pair) : std::vector<Cell>();
   auto next_custom = custom.begin();
   std::string last_reason;

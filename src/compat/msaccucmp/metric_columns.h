@@ -29,11 +29,13 @@ struct MeasuredPair {
 struct MetricCells {
   std::vector<std::string> cells;  // One for each title.
   std::string reason;              // For CompareFailReason: messages between commas, or empty.
-  std::string cosine;              // Its cell, even if it is not a column; kNotComputed if nothing was measured.
+  // The one to judge by, even if it is not a column. Unlike its cell, it is a scalar's true one, and 0 if just one side
+  // is zero. kNotComputed if nothing was measured.
+  std::string cosine;
   bool compared = false;
 };
 
-// msaccucmp's idea of it: the sum of the dims is the rank.
+// Whether every axis has size 1.
 bool IsScalar(const Shape& shape);
 
 // Whether the cell is a number under 0.99, or "nan".

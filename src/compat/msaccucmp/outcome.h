@@ -24,7 +24,7 @@ struct Outcome {
   std::vector<TableSummary> tables;
   std::vector<Path> files;         // Others that were written. Of many, only the first few are printed.
   std::vector<std::string> lines;  // Without their line ends.
-  // The arguments of the main command that diagnoses the same inputs. If empty, they are made from the flags.
+  // The arguments of the main command that diagnoses the same inputs. Empty if there is none.
   std::vector<std::string> main_command;
   std::vector<std::string> failures;
 };

@@ -1,17 +1,16 @@
 #include <algorithm>
-#include <cmath>
 #include <ctime>
 
 #include "base/fail.h"
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"
+#include "compat/msaccucmp/statistics_text.h"
 #include "compat/msaccucmp/unpacker.h"
 #include "compat/timestamp.h"
 #include "formats/ascend/overflow_record.h"
 #include "formats/tensor_file.h"
 #include "read/ascend/folder.h"
-#include "tensor/decode.h"
 
 namespace opdiff::msaccucmp {
 namespace {
@@ -19,58 +18,12 @@ namespace {
 using ascend::DumpFile;
 using ascend::UnitRecord;
 
-// The nearest float16, or float32, to a finite number.
-double Rounded(double value, DType dtype) {
-  const int least_exponent = dtype == DType::kFloat16 ? -13 : -125;
-  int exponent = 0;
-  std::frexp(value, &exponent);
-  const int unit = std::max(exponent, least_exponent) - Info(dtype).precision_bits;
-  return std::ldexp(std::nearbyint(std::ldexp(value, -unit)), unit);
-}
-
-// As NumPy prints a scalar: with the fewest digits that tell it from its neighbours in that dtype.
-std::string NumberText(long double number, DType dtype) {
-  if (dtype == DType::kBool) return number != 0 ? "True" : "False";
-  if (IsExact(dtype)) return Format("{:.0f}", number);
-  auto value = static_cast<double>(number);
-  if (std::isfinite(value) && dtype != DType::kFloat64) {
-    const double exact = Rounded(value, dtype);
-    int digits = 0;
-    do {
-      value = std::strtod(Format("{:.{}e}", exact, digits++).c_str(), nullptr);
-    } while (Rounded(value, dtype) != exact);
-  }
-  std::string text;
-  AppendFloat(text, value);
-  return text;
-}
-
-// Of a complex tensor, the real parts count.
-std::string Statistics(const Tensor& tensor) {
-  constexpr uint64_t kBlockElements = 16 << 10;
-  if (tensor.elements() == 0) return "[Max: nan] [Min: nan] [Mean: nan]";
-  long double most = -INFINITY;
-  long double least = INFINITY;
-  long double sum = 0;
-  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
-    const auto numbers = ReadNumbers<long double>(tensor, first, std::min(kBlockElements, tensor.elements() - first));
-    for (size_t i = 0; i < numbers.size(); i += IsComplex(tensor.dtype()) ? 2 : 1) {
-      if (numbers[i] > most || std::isnan(numbers[i])) most = numbers[i];
-      if (numbers[i] < least || std::isnan(numbers[i])) least = numbers[i];
-      sum += numbers[i];
-    }
-  }
-  const DType dtype = Info(tensor.dtype()).part;
-  return Format("[Max: {}] [Min: {}] [Mean: {}]", NumberText(most, dtype), NumberText(least, dtype),
-                NumberText(sum / tensor.elements(), IsExact(dtype) ? DType::kFloat64 : dtype));
-}
-
 std::string TensorLines(const UnpackedTensor& unpacked) {
   const TensorPtr tensor = ReadTensorFile(unpacked.path).tensors[0].tensor;
   const std::string list = ShapeText(tensor->shape());
   return Format(" {}\n -[Format: {}] [Shape: ({}{})] [Dtype: {}] {}\n", unpacked.path.filename().native(),
                 LayoutName(unpacked.layout), list.substr(1, list.size() - 2), tensor->shape().size() == 1 ? "," : "",
-                Name(tensor->dtype()), Statistics(*tensor));
+                Name(tensor->dtype()), StatisticsText(*tensor));
 }
 
 std::string StatusLine(const UnitRecord& unit) {

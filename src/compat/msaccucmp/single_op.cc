@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "compat/msaccucmp/dump_cells.h"
 #include "compat/msaccucmp/element_table.h"
+#include "compat/msaccucmp/file_names.h"
 #include "compat/msaccucmp/metric_columns.h"
-#include "compat/msaccucmp/result_csv.h"
 #include "formats/npy_writer.h"
 #include "tensor/views.h"
 
@@ -46,6 +46,7 @@ RowPlan FindTensor(const PairedDumps& dumps, const SingleOp& choice) {
          choice.tensor.index, noun[0]);
   }
   row.value = *found;
+  if (!runs.rules) row.reason = ShapeMismatch(dumps, row);
   if (const std::string reason = ReasonNotToMeasure(dumps, row); !reason.empty()) throw Error(reason);
   return row;
 }
@@ -59,7 +60,7 @@ ElementPair Arrange(const PairedDumps& dumps, const RowPlan& row) {
   const Layout stored = source.item->tensor.layout;
   const bool has_depth = shape.size() == 5 && (stored == Layout::kNdc1hwc0 || LayoutName(stored).size() == 5);
   Layout order = has_depth ? Layout::kNcdhw : Layout::kNchw;
-  if (source.axes != Layout::kNd && LayoutName(source.axes).size() == shape.size()) {
+  if (shape.size() >= 4 && LayoutName(source.axes).size() == shape.size()) {
     if (stored == Layout::kFractalZ) order = source.axes;
     for (TensorPtr* tensor : {&pair.target, &pair.golden}) {
       *tensor = ConvertLayout(*tensor, {.from = source.axes, .to = order}, source.item->tensor.name);
@@ -70,39 +71,11 @@ ElementPair Arrange(const PairedDumps& dumps, const RowPlan& row) {
   return pair;
 }
 
-// A name that no file system takes is replaced, and listed.
-class FileNames {
- public:
-  FileNames(const CompareFlags& flags, Outcome& outcome) : folder_(flags.output), outcome_(outcome) {
-    const SingleOp& choice = *flags.single_op;
-    stem_ = choice.name;
-    std::ranges::replace(stem_, '/', '_');
-    stem_ += Format("_{}_{}", choice.tensor.input ? "input" : "output", choice.tensor.index);
-  }
-
-  Path Next(std::string_view ending) {
-    constexpr size_t kTooLong = 255;
-    std::string name = stem_ + std::string(ending);
-    if (name.size() >= kTooLong) {
-      replaced_.push_back({Format("{}{}", std::hash<std::string>()(stem_), ending), name});
-      name = replaced_.back()[0];
-    }
-    return outcome_.files.emplace_back(folder_ / name);
-  }
-
-  void ListReplaced() {
-    if (replaced_.empty()) return;
-    ResultCsv list(outcome_.files.emplace_back(folder_ / "simple_op_mapping.csv"), replaced_.front());
-    std::for_each(replaced_.begin() + 1, replaced_.end(), [&](const auto& names) { list.Add(names); });
-    list.Commit();
-  }
-
- private:
-  Path folder_;
-  Outcome& outcome_;
-  std::string stem_;
-  std::vector<std::vector<std::string>> replaced_;
-};
+std::string StemOf(const SingleOp& choice) {
+  std::string name = choice.name;
+  std::ranges::replace(name, '/', '_');
+  return Format("{}_{}_{}", name, choice.tensor.input ? "input" : "output", choice.tensor.index);
+}
 
 std::string Summary(const RowPlan& row, const ElementPair& pair, const ErrorRanges& ranges) {
   RowNames names = *row.names;
@@ -119,15 +92,18 @@ std::string Summary(const RowPlan& row, const ElementPair& pair, const ErrorRang
 void WriteSingleOp(const PairedDumps& dumps, const CompareFlags& flags, WorkerPool& pool, Outcome& outcome) {
   const RowPlan row = FindTensor(dumps, *flags.single_op);
   const ElementPair pair = Arrange(dumps, row);
-  FileNames names(flags, outcome);
-  const Path summary_path = names.Next("_summary.txt");
-  WriteNpy(*pair.target, names.Next(".npy"));
-  const ErrorRanges ranges =
-      WriteElementTables(pair, *flags.single_op, [&](std::string_view ending) { return names.Next(ending); });
+  FileNames names(flags.output);
+  const auto path_of = [&, stem = StemOf(*flags.single_op)](std::string_view ending) {
+    return outcome.files.emplace_back(names.PathOf(stem + std::string(ending)));
+  };
+  const Path summary_path = path_of("_summary.txt");
+  WriteNpy(*pair.target, path_of(".npy"));
+  const ErrorRanges ranges = WriteElementTables(pair, *flags.single_op, path_of);
   OutputFile summary(summary_path);
   summary.Write(Summary(row, pair, ranges));
   summary.Commit();
-  names.ListReplaced();
+  if (names.shortened())
+    names.WriteTable(outcome.files.emplace_back(flags.output / "simple_op_mapping.csv").filename());
   outcome.lines.push_back(Format("{}: {}, largest absolute error {:.6f}", row.TensorIndex(),
                                  Counted(pair.target->elements(), "element"), ranges.max_absolute));
   if (ranges.nonfinite > 0) {

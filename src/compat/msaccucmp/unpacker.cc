@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "compat/msaccucmp/dump_cells.h"
 #include "compat/msaccucmp/record_json.h"
 #include "formats/ascend/atb.h"
 #include "formats/byte_range.h"
@@ -37,12 +38,6 @@ TensorPtr Decoded(const TensorPtr& tensor) {
   const DType dtype = tensor->dtype();
   if (dtype == DType::kBFloat16 || dtype == DType::kComplex32) return Widened(tensor);
   return IsFloat(dtype) && SizeOf(dtype) == 1 ? AsFloat64(tensor) : tensor;
-}
-
-std::string Joined(const Shape& shape, char separator) {
-  std::string text;
-  for (const int64_t size : shape) AppendInteger(text.empty() ? text : text += separator, size);
-  return text;
 }
 
 // In a name of five fields, the second becomes the last part of the operator's own name.
@@ -186,7 +181,7 @@ TensorPtr Unpacker::Converted(const DumpTensor& tensor, bool is_slice, Unpacked&
   // The header's logical shape is that of all slices together.
   if (!change.shape && !is_slice && !tensor.original_shape.empty()) change.shape = tensor.original_shape;
   const TensorPtr stored = tensor.Open();
-  if (const CustomConverter custom = custom_ ? custom_(change.from, change.to) : nullptr) {
+  if (const ascend::Converter custom = custom_ ? custom_(change.from, change.to) : nullptr) {
     return custom(Decoded(stored), change, tensor.name);
   }
   if (flags_.shape && !IsPlain(change.to)) {
@@ -235,10 +230,10 @@ std::string Unpacker::Suffix(const Tensor& tensor, Layout layout) const {
   std::ranges::replace(layout_name, ' ', '_');
   if (flags_.type == FileType::kMsnpy) return Format(".{}.npy", layout_name);
   if (flags_.type == FileType::kBin) {
-    return Format(".{}.{}.{}.bin", layout_ ? Joined(tensor.shape(), '_') : std::to_string(tensor.elements()),
+    return Format(".{}.{}.{}.bin", layout_ ? JoinedAxes(tensor.shape(), "_") : std::to_string(tensor.elements()),
                   Name(tensor.dtype()), layout_name);
   }
-  return (layout_ ? "." + Joined(tensor.shape(), 'x') : "") + (flags_.type == FileType::kPt ? ".pt" : ".npy");
+  return (layout_ ? "." + JoinedAxes(tensor.shape(), "x") : "") + (flags_.type == FileType::kPt ? ".pt" : ".npy");
 }
 
 void Unpacker::Write(const Tensor& tensor, const Path& path) const {

@@ -54,7 +54,7 @@ class Unpacker {
 
   const ConvertFlags& flags_;
   std::optional<Layout> layout_;
-  ConverterFinder custom_;
+  ascend::CustomConverters custom_;
   FileNames names_;
 };
 

@@ -17,6 +17,7 @@ using protozero::pbf_wire_type;
 constexpr uint64_t kHeaderBytes = 256;
 constexpr uint32_t kMostPartitions = 256;
 constexpr uint64_t kMostGraphBytes = uint64_t{2} << 30;  // Protobuf's own limit.
+constexpr uint64_t kMostExpansion = 256;                 // Of a graph's size, by its compressed texts.
 
 constexpr uint32_t Nested(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::length_delimited); }
 constexpr uint32_t Varint(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::varint); }
@@ -39,6 +40,7 @@ class ModelDefParser {
   explicit ModelDefParser(const std::string& file) : file_(file) {}
 
   CompiledModel Parse(const std::string& bytes) {
+    most_expanded_bytes_ = std::min(kMostGraphBytes, kMostExpansion * bytes.size());
     CompiledModel model;
     std::vector<pbf_reader> graphs;
     for (pbf_reader message(bytes); message.next();) {
@@ -204,7 +206,7 @@ class ModelDefParser {
   // A byte can stand for a text of any length.
   const std::string& Spend(const std::string& text) {
     expanded_bytes_ += text.size();
-    if (expanded_bytes_ > kMostGraphBytes) Damaged("its compressed attributes expand to over 2 GB");
+    if (expanded_bytes_ > most_expanded_bytes_) Damaged("its compressed attributes expand beyond any real graph's");
     return text;
   }
 
@@ -217,6 +219,7 @@ class ModelDefParser {
   Attribute texts_;
   Attribute holds_text_;
   uint64_t expanded_bytes_ = 0;
+  uint64_t most_expanded_bytes_ = 0;
 };
 
 struct Extent {
