@@ -15,7 +15,7 @@ using replay::Array;
 constexpr size_t kFindingsViewed = 16;
 constexpr size_t kOthersViewed = 6;
 // A sample of this size draws an error that is everywhere as well as the whole tensor does.
-constexpr uint64_t kSampleElements = uint64_t{2} << 20;
+constexpr uint64_t kSampleElements = uint64_t{1} << 20;
 
 struct Choice {
   size_t pair = 0;
