@@ -39,8 +39,10 @@ bool AreDumpsOfGraph(const Plan& plan, const GraphPaths& graphs) {
   for (const auto& [flag, given] :
        {std::pair("--graph", !graphs.target.empty()), std::pair("--golden-graph", !graphs.golden.empty()),
         std::pair("--quant-graph", !graphs.quantization.empty() && !folders)}) {
-    if (given)
-      Fail("{}: holds no Ascend operator dumps, so {} has no use; leave it out", plan.target.path.native(), flag);
+    if (!given) continue;
+    const std::optional<Path> below = ascend::FindDumpsBelow(plan.target.path);
+    Fail("{}: holds no Ascend operator dumps, so {} has no use; {}", plan.target.path.native(), flag,
+         below ? Format("give the folder that holds them, such as {}", below->native()) : "leave it out");
   }
   return graphs.Any();
 }

@@ -71,6 +71,8 @@ class Assembler {
     std::string name;
     const Record* record = nullptr;
     bool asked = false;
+    std::string original;  // A name in the graph that leads to its files,
+    std::string namesake;  // and another.
     std::map<Slot, GoldenValue> values;
   };
 
@@ -91,7 +93,11 @@ class Assembler {
       // A file's name cannot spell all that a graph can.
       for (const std::string& original : op.originals) {
         const Record* record = dumps_.is_device() ? nullptr : dumps_.Find(original);
-        if (record != nullptr) golden_ops_[dumps_.IndexOf(*record)].name = original;
+        if (record == nullptr) continue;
+        GoldenOp& golden = golden_ops_[dumps_.IndexOf(*record)];
+        if (golden.original != original && FileSpelling(golden.original) == FileSpelling(original))
+          golden.namesake = golden.original;
+        golden.name = golden.original = original;
       }
     }
   }
@@ -142,6 +148,10 @@ class Assembler {
       }
       View view = value.item != nullptr ? BestView(value.item->tensor, hints, options_.converters)
                                         : View{.tensor = asker.tensor, .problem = Missing(op, slot.second)};
+      if (!op.namesake.empty() && value.item != nullptr) {
+        view.problem = Format("{}: may be the output of {} or of {}, which files spell alike; rename one in the model",
+                              value.item->file, op.namesake, op.original);
+      }
       if (!view.problem.empty()) view.shape = ShapeOfUnreadable(asker.shape);
       const std::string& file = value.item != nullptr ? value.item->file : dumps_.origin();
       value.id = golden_.AddValue(std::move(view), {slot.first, slot.second, file});

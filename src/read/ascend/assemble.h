@@ -11,4 +11,7 @@ void AssembleRuns(const Draft& draft, const ReadOptions& options, DumpRuns& runs
 // Says which operators of the graph have no dump or no golden, and whether the model's outputs are compared.
 void NoteCoverage(const Draft& draft, DumpRuns& runs);
 
+// For two devices of one build: says which operators only one of them has dumped.
+void NoteOneSided(DumpRuns& runs);
+
 }  // namespace opdiff::ascend

@@ -44,17 +44,59 @@ class Paired {
   std::set<std::pair<std::string, int64_t>> origins_;
 };
 
-void NoteUndumped(const Draft& draft, DumpRuns& runs) {
+bool LacksDump(const Draft& draft, const DumpRuns& runs, uint32_t op) {
+  const uint32_t place = runs.op_places[op];
+  return runs.rules->ops[op].Computes() && (place == kNoIndex || draft.ops[place].record == nullptr);
+}
+
+void NoteUndumped(const Draft& draft, const Paired& paired, DumpRuns& runs) {
   const Rules& rules = *runs.rules;
   std::vector<std::string> names;
+  size_t computing = 0;
+  size_t unchecked = 0;
   for (const uint32_t index : rules.order) {
-    const uint32_t place = runs.op_places[index];
-    const bool dumped = place != kNoIndex && draft.ops[place].record != nullptr;
-    if (!dumped && rules.ops[index].Computes()) names.push_back(rules.ops[index].name);
+    const RuleOp& op = rules.ops[index];
+    if (op.Computes()) ++computing;
+    if (!LacksDump(draft, runs, index)) continue;
+    names.push_back(op.name);
+    if (op.l1_group.empty() && !paired.Has({.op = index})) ++unchecked;
   }
   if (names.empty()) return;
-  runs.target.warnings.push_back(Format("{}: has no dump of {} of the graph: {}; dump every operator to check them",
-                                        runs.target.origin, Counted(names.size(), "operator"), Listed(names)));
+  // A few operators need no task on the device, such as a concatenation in place.
+  const bool many = unchecked > 1 && 5 * unchecked > computing;
+  (many ? runs.target.gaps : runs.target.warnings)
+      .push_back(Format("{}: has no dump of {} of the graph: {}; dump every operator to check them", runs.target.origin,
+                        Counted(names.size(), "operator"), Listed(names)));
+}
+
+// The codes of a quantized layer are never compared, so all rests on what is made of them.
+void NoteUncheckedLayers(const Draft& draft, const Paired& paired, DumpRuns& runs) {
+  std::vector<std::string> names;
+  for (const DraftOp& op : draft.ops) {
+    if (op.type != "AscendDequant" || op.record == nullptr) continue;
+    if (paired.Has({.op = op.rule})) return;
+    names.push_back(op.name);
+  }
+  if (names.empty()) return;
+  runs.target.gaps.push_back(
+      Format("{}: no golden stands for the results of its quantized layers, {}; check that --graph is the build's "
+             "graph, and --quant-graph the quantizing tool's",
+             runs.target.origin, Listed(names)));
+}
+
+void NoteOnlyIn(const DumpSet& has, const DumpSet& lacks, Run& run) {
+  std::vector<std::string> names;
+  bool only_copies = true;
+  for (const Record& record : has.records()) {
+    if ((record.inputs.empty() && record.outputs.empty()) || lacks.FindSame(record, has) != nullptr) continue;
+    names.push_back(record.name);
+    only_copies = only_copies && (record.type == "Cast" || record.type == "TransData");
+  }
+  if (names.empty()) return;
+  (only_copies ? run.warnings : run.gaps)
+      .push_back(Format("{}: lacks {} that {} has: {}; copy or dump it again, or for two builds give --graph and "
+                        "--golden-graph",
+                        lacks.origin(), Counted(names.size(), "operator"), has.origin(), Listed(names)));
 }
 
 // Those that were spared a missing golden only because the compiler seems to have added them.
@@ -78,14 +120,26 @@ void NoteUnknownToGolden(const Draft& draft, DumpRuns& runs) {
 
 }  // namespace
 
+void NoteOneSided(DumpRuns& runs) {
+  if (runs.target_dumps->is_one_file() || runs.golden_dumps->is_one_file()) return;
+  NoteOnlyIn(*runs.golden_dumps, *runs.target_dumps, runs.target);
+  NoteOnlyIn(*runs.target_dumps, *runs.golden_dumps, runs.golden);
+}
+
 void NoteCoverage(const Draft& draft, DumpRuns& runs) {
   if (runs.target_dumps->is_one_file()) return;
-  NoteUndumped(draft, runs);
-  if (!draft.same_operators) NoteUnknownToGolden(draft, runs);
   const Paired paired(draft, runs);
+  NoteUndumped(draft, paired, runs);
+  if (!draft.same_operators) {
+    NoteUnknownToGolden(draft, runs);
+    NoteUncheckedLayers(draft, paired, runs);
+  }
   std::vector<std::string> names;
   for (const Edge& result : runs.rules->results) {
-    if (!paired.Has(result)) names.push_back(Format("{}:{}", result.producer, result.index));
+    // What a copy read may be right, and its result wrong.
+    const bool lost_copy = result.op != kNoIndex && runs.target_dumps->is_device() &&
+                           runs.rules->ops[result.op].IsCopy() && LacksDump(draft, runs, result.op);
+    if (lost_copy || !paired.Has(result)) names.push_back(Format("{}:{}", result.producer, result.index));
   }
   if (names.empty()) return;
   runs.target.gaps.push_back(

@@ -66,7 +66,7 @@ Draft DraftFromDumps(const DumpSet& target, const DumpSet& golden) {
 void PairByName(const DumpSet& target, const DumpSet& golden, Draft& draft) {
   draft.same_operators = true;
   for (DraftOp& op : draft.ops) {
-    const Record* partner = op.record != nullptr ? golden.FindInAnyBatch(op.record->key) : nullptr;
+    const Record* partner = op.record != nullptr ? golden.FindSame(*op.record, target) : nullptr;
     if (target.is_one_file() && golden.is_one_file()) partner = &golden.records().front();
 
     for (DraftValue& value : op.values) {

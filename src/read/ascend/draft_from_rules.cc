@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -14,7 +15,15 @@ class Drafter {
  public:
   Drafter(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal)
       : rules_(rules), target_(target), golden_(golden), literal_(literal), places_(rules.ops.size(), kNoIndex) {
-    for (const RuleOp& op : rules.ops) records_.push_back(target.Find(op.name));
+    std::unordered_set<std::string_view> names;
+    for (const RuleOp& op : rules.ops) names.insert(op.name);
+    for (const RuleOp& op : rules.ops) {
+      const Record* record = target.Find(op.name);
+      // Its header may show that the file is of another operator, whose name is spelled alike.
+      const bool of_namesake = record != nullptr && target.is_device() && record->name != op.name &&
+                               FileSpelling(record->name) == FileSpelling(op.name) && names.contains(record->name);
+      records_.push_back(of_namesake ? nullptr : record);
+    }
   }
 
   Draft Make() && {
@@ -23,10 +32,9 @@ class Drafter {
     for (const uint32_t index : rules_.order) {
       if (kept[index]) AddOp(index);
     }
-    if (!other_shapes_.empty()) {
-      draft_.gaps.push_back(other_shapes_.size() == 1
-                                ? other_shapes_[0]
-                                : Format("{} (and {} more like it)", other_shapes_[0], other_shapes_.size() - 1));
+    if (!misfits_.empty()) {
+      draft_.gaps.push_back(
+          misfits_.size() == 1 ? misfits_[0] : Format("{} (and {} more like it)", misfits_[0], misfits_.size() - 1));
     }
     return std::move(draft_);
   }
@@ -45,6 +53,7 @@ class Drafter {
       if (!known[target_.IndexOf(record)]) unknown.push_back(record.name);
     }
     if (unknown.empty()) return;
+    lacks_operators_ = true;
     const std::string message =
         Format("{}: lacks {} of the {} dumped in {}, which were not compared: {}; {}", rules_.file,
                Grouped(unknown.size()), Counted(count, "operator"), target_.origin(), Listed(unknown), kOtherBuild);
@@ -88,9 +97,24 @@ class Drafter {
     if (quantized && !literal_) value.origin.op.clear();
     if (!target_.is_device()) value.origin.layout.clear();
     value.needs_golden = value.origin.computed && !LooksAdded(value.origin);
+    // One who names two files has not asked about the other tensors.
+    if (golden_.is_one_file() && target_.is_one_file()) value.needs_golden = false;
   }
 
-  void AddInputs(const RuleOp& rule, DraftOp& op) const {
+  // Codes in place of numbers, or the reverse: only one of the graph and the dumps is of a quantized build.
+  void CheckCodes(DraftValue& value) {
+    if (literal_ || value.item == nullptr || !target_.is_device()) return;
+    const DumpTensor& tensor = value.item->tensor;
+    const bool codes_for_numbers =
+        tensor.dtype_name == "int8" && (value.graph_dtype == "DT_FLOAT16" || value.graph_dtype == "DT_FLOAT");
+    const bool numbers_for_codes = value.graph_dtype == "DT_INT8" && tensor.dtype && IsFloat(*tensor.dtype);
+    if (!codes_for_numbers && !numbers_for_codes) return;
+    misfits_.push_back(Format("{}: is {}, but {} makes it {}; {}", tensor.name, tensor.dtype_name, rules_.file,
+                              value.graph_dtype, kOtherBuild));
+    value.origin.op.clear();
+  }
+
+  void AddInputs(const RuleOp& rule, DraftOp& op) {
     const size_t count = std::max(rule.inputs.size(), op.record != nullptr ? op.record->inputs.size() : 0);
     for (size_t i = 0; i < count; ++i) {
       DraftValue value{.role = Role::kInput, .index = static_cast<int64_t>(i)};
@@ -103,6 +127,8 @@ class Drafter {
         value.producer = places_[edge.op];
         value.producer_output = edge.index;
         SetOrigin(rules_.OriginOfInput(rule, i), producer.IsQuantized(edge.index), value);
+        // A graph's types count only where its operators are in doubt too.
+        if (lacks_operators_ || (producer.Computes() && records_[edge.op] == nullptr)) CheckCodes(value);
       }
       if (value.item != nullptr || value.producer != kNoIndex) op.values.push_back(std::move(value));
     }
@@ -116,7 +142,7 @@ class Drafter {
     if (elements == CountElements(tensor.shape)) return;
     value.doubt = Format("{}: has shape {}, but {} gives it {}; {}", tensor.name, ShapeText(tensor.shape), rules_.file,
                          ShapeText(described.stored_shape), kOtherBuild);
-    other_shapes_.push_back(value.doubt);
+    misfits_.push_back(value.doubt);
   }
 
   void AddOutputs(const RuleOp& rule, DraftOp& op) {
@@ -156,11 +182,12 @@ class Drafter {
   const DumpSet& target_;
   const DumpSet& golden_;
   bool literal_;
+  bool lacks_operators_ = false;
   Draft draft_{.has_edges = true};
   std::vector<const Record*> records_;                           // By the rules' operator,
   std::vector<uint32_t> places_;                                 // and its place in the draft.
   std::map<std::pair<uint32_t, int64_t>, const Item*> as_read_;  // An output, as its first reader's input.
-  std::vector<std::string> other_shapes_;
+  std::vector<std::string> misfits_;
 };
 
 }  // namespace

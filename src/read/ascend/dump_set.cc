@@ -1,6 +1,7 @@
 #include "read/ascend/dump_set.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -53,6 +54,51 @@ Record ReadRecord(const DumpEntry& entry) {
   return record;
 }
 
+std::string NameInHeader(const DumpFile& file) {
+  try {
+    return ReadDump(file.path).op_name;
+  } catch (const Error&) {
+    return "";  // It counts as one more dump of the operator that its file names.
+  }
+}
+
+// Files spell a/b and a.b alike, but their headers do not. Gives an entry for each operator.
+std::vector<DumpEntry> SplitNamesakes(DumpEntry entry) {
+  if (entry.older.empty() || entry.files[0].name.kind != DumpKind::kDevice) return {std::move(entry)};
+  std::vector<DumpFile> files = entry.older;
+  files.push_back(entry.files[0]);
+  std::map<std::pair<int64_t, std::optional<int64_t>>, std::string> names;  // By task, so a loop costs one header.
+  std::map<std::string, DumpEntry> by_name;
+  for (const DumpFile& file : files) {
+    const auto [name, is_new] = names.try_emplace({file.name.task, file.name.stream});
+    if (is_new) name->second = NameInHeader(file);
+    if (FileSpelling(name->second) != entry.key) return {std::move(entry)};
+    DumpEntry& own = by_name[name->second];
+    std::ranges::move(own.files, std::back_inserter(own.older));
+    own.key = name->second;
+    own.type = file.name.type;
+    own.timestamp = file.name.timestamp;
+    own.files = {file};
+  }
+  if (by_name.size() == 1) return {std::move(entry)};
+  std::vector<DumpEntry> entries;
+  entries.reserve(by_name.size());
+  for (auto& [name, own] : by_name) entries.push_back(std::move(own));
+  return entries;
+}
+
+void WarnOfOlderFiles(const std::string& origin, const std::vector<DumpEntry>& entries,
+                      std::vector<std::string>& warnings) {
+  std::vector<std::string> names;
+  for (const DumpEntry& entry : entries) {
+    if (!entry.older.empty()) names.push_back(entry.key);
+  }
+  if (names.empty()) return;
+  warnings.push_back(
+      Format("{}: holds several files for {}, and only the latest counts; to check another run, give it its own folder",
+             origin, Listed(names)));
+}
+
 // The device leaves the scope of an FFTS+ subgraph out of a key.
 std::string_view WithoutSliceScope(std::string_view name) {
   constexpr std::string_view kMark = "sgt_graph_";
@@ -84,7 +130,10 @@ std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys key
   std::vector<DumpEntry> entries;
   for (const Path& path : place.parts.empty() ? std::vector<Path>{place.path} : place.parts) {
     DumpFolder folder = IndexDumpFolder(path, keys);
-    std::ranges::move(folder.entries, std::back_inserter(entries));
+    for (DumpEntry& entry : folder.entries) {
+      std::ranges::move(SplitNamesakes(std::move(entry)), std::back_inserter(entries));
+    }
+    std::ranges::move(folder.losses, std::back_inserter(losses_));
     std::ranges::move(folder.warnings, std::back_inserter(warnings_));
   }
   const auto is_overflow_record = [](const DumpEntry& entry) { return entry.type == "Opdebug"; };
@@ -112,7 +161,9 @@ std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys key
         Format("{}: several of its folders hold {}, so only the latest is compared; if they are those of "
                "different models, give one model's folder",
                origin_, Listed(repeated)));
+    losses_.push_back(warnings_.back());
   }
+  WarnOfOlderFiles(origin_, latest, warnings_);
   return latest;
 }
 
@@ -132,7 +183,8 @@ std::optional<int64_t> DumpSet::Batch() const {
 
 const Record* DumpSet::Find(std::string_view op_name) const {
   const std::string key = FileSpelling(op_name);
-  auto found = by_key_.find(key);
+  auto found = by_key_.find(std::string(op_name));
+  if (found == by_key_.end()) found = by_key_.find(key);
   if (found == by_key_.end()) found = by_key_.find(std::string(WithoutSliceScope(key)));
   return found == by_key_.end() ? nullptr : &records_[found->second];
 }
@@ -141,6 +193,14 @@ const Record* DumpSet::FindInAnyBatch(std::string_view op_name) const {
   if (const Record* record = Find(op_name)) return record;
   const auto found = by_key_without_batch_.find(WithoutBatch(FileSpelling(op_name)));
   return found == by_key_without_batch_.end() ? nullptr : &records_[found->second];
+}
+
+const Record* DumpSet::FindSame(const Record& record, const DumpSet& other) const {
+  const Record* same = FindInAnyBatch(record.key);
+  if (same == nullptr) same = Find(record.name);
+  if (same == nullptr || same->name == record.name || !is_device()) return same;
+  const Record* namesake = other.Find(same->name);
+  return namesake != nullptr && namesake->name == same->name ? nullptr : same;
 }
 
 }  // namespace opdiff::ascend

@@ -20,7 +20,7 @@ struct Item {
 
 // What was dumped of one operator: a device's file or slices, or a model's file for each output.
 struct Record {
-  std::string key;   // Its name as files spell it.
+  std::string key;   // Its name as files spell it, or where that is another operator's too, its own.
   std::string name;  // As its header spells it, if that has one.
   std::string type;
   std::string file;
@@ -47,6 +47,8 @@ class DumpSet {
   // By timestamp.
   const std::vector<Record>& records() const { return records_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
+  // Those of the warnings that tell of dumps which were left out.
+  const std::vector<std::string>& losses() const { return losses_; }
   // Which copy of a graph with dynamic batches ran last.
   std::optional<int64_t> Batch() const;
 
@@ -54,6 +56,8 @@ class DumpSet {
   const Record* Find(std::string_view op_name) const;
   // The same, whichever copy for a dynamic batch either name belongs to.
   const Record* FindInAnyBatch(std::string_view op_name) const;
+  // The dump of the operator that `record`, of `other`, is of. Null if there is none.
+  const Record* FindSame(const Record& record, const DumpSet& other) const;
   size_t IndexOf(const Record& record) const { return static_cast<size_t>(&record - records_.data()); }
 
  private:
@@ -65,6 +69,7 @@ class DumpSet {
   bool is_one_file_ = false;
   std::vector<Record> records_;
   std::vector<std::string> warnings_;
+  std::vector<std::string> losses_;
   std::unordered_map<std::string, size_t> by_key_;
   std::unordered_map<std::string, size_t> by_key_without_batch_;
 };

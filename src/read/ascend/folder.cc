@@ -76,6 +76,9 @@ DumpEntry MakeEntry(std::string key, std::vector<DumpFile> files, SliceKeys keys
   entry.joined = manual ? keys != SliceKeys::kOneByOne : latest.name.sliced;
   if (!entry.joined) {
     entry.files = {latest};
+    std::erase_if(files, [&](const DumpFile& file) { return file.path == latest.path; });
+    std::ranges::stable_sort(files, {}, [](const DumpFile& file) { return file.name.timestamp; });
+    entry.older = std::move(files);
     return entry;
   }
   std::erase_if(files, [&](const DumpFile& file) { return file.name.sliced != latest.name.sliced; });
@@ -93,14 +96,8 @@ void WarnOfSkipped(const Path& folder, const std::vector<std::string>& names, st
       Format("{}: skipped {} {}: {}", folder.native(), Counted(names.size(), "file"), why, Listed(names, 3)));
 }
 
-}  // namespace
-
-const DumpEntry* DumpFolder::Find(std::string_view key) const {
-  const auto found = positions.find(key);
-  return found == positions.end() ? nullptr : &entries[found->second];
-}
-
-std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings) {
+std::vector<DumpFile> ListFiles(const Path& folder, std::vector<std::string>& warnings,
+                                std::vector<std::string>& losses) {
   const RealNames real_names = ReadRealNames(folder, warnings);
   std::vector<DumpFile> files;
   std::vector<std::string> unlisted;
@@ -117,18 +114,37 @@ std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>
     }
   }
   WarnOfSkipped(folder, unlisted, "with a number for a name that mapping.csv does not list", warnings);
+  if (!unlisted.empty()) {
+    warnings.back() += IsFile(folder / kMappingFile) ? "; copy mapping.csv again, as a spreadsheet rounds its numbers"
+                                                     : "; copy the mapping.csv that was dumped with them";
+    losses.push_back(warnings.back());
+  }
   WarnOfSkipped(folder, misnamed, "not named as dumps are", warnings);
   return files;
 }
 
+}  // namespace
+
+const DumpEntry* DumpFolder::Find(std::string_view key) const {
+  const auto found = positions.find(key);
+  return found == positions.end() ? nullptr : &entries[found->second];
+}
+
+std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings) {
+  std::vector<std::string> losses;
+  return ListFiles(folder, warnings, losses);
+}
+
 DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys) {
   DumpFolder index{.path = folder};
-  std::vector<DumpFile> files = ListDumpFiles(folder, index.warnings);
+  std::vector<DumpFile> files = ListFiles(folder, index.warnings, index.losses);
   if (files.empty()) {
+    const std::optional<Path> below = FindDumpsBelow(folder);
     Fail(
         "{}: holds no file named as a dump is, such as Conv2D.conv1.3.2.<timestamp> or conv1.0.<timestamp>.npy{}; "
-        "give the folder that holds the files themselves",
-        folder.native(), index.warnings.empty() ? "" : " (" + index.warnings[0] + ")");
+        "give the folder that holds the files themselves{}",
+        folder.native(), index.warnings.empty() ? "" : " (" + index.warnings[0] + ")",
+        below ? ", such as " + below->native() : "");
   }
   index.kind = files[0].name.kind;
   std::map<std::string, std::vector<DumpFile>> by_key;
@@ -145,11 +161,28 @@ DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys) {
     }
   }
   WarnOfSkipped(folder, keyless, "of slices that only a graph can join", index.warnings);
+  if (!keyless.empty()) index.losses.push_back(index.warnings.back());
   for (auto& [key, fellows] : by_key) index.entries.push_back(MakeEntry(key, std::move(fellows), keys));
   std::stable_sort(index.entries.begin(), index.entries.end(),
                    [](const DumpEntry& a, const DumpEntry& b) { return a.timestamp < b.timestamp; });
   for (size_t i = 0; i < index.entries.size(); ++i) index.positions[index.entries[i].key] = i;
   return index;
+}
+
+std::optional<Path> FindDumpsBelow(const Path& folder) {
+  constexpr size_t kMostFolders = 64;
+  std::vector<Path> folders = {folder};
+  for (size_t i = 0; i < std::min(folders.size(), kMostFolders); ++i) {
+    if (i > 0 && RecogniseDumpFolder(folders[i])) return folders[i];
+    std::vector<Path> children;
+    std::error_code error;
+    for (std::filesystem::directory_iterator it(folders[i], error), end; !error && it != end; it.increment(error)) {
+      if (IsFolder(it->path())) children.push_back(it->path());
+    }
+    std::ranges::sort(children);
+    std::ranges::move(children, std::back_inserter(folders));
+  }
+  return std::nullopt;
 }
 
 std::optional<DumpKind> RecogniseDumpFolder(const Path& folder) {

@@ -25,6 +25,7 @@ struct DumpEntry {
   std::string type;
   uint64_t timestamp = 0;       // Of the latest file.
   std::vector<DumpFile> files;  // The latest one, or all slices in their order.
+  std::vector<DumpFile> older;  // Those that the latest one displaces, by timestamp.
   bool joined = false;          // The files are slices, or the one file should have had fellows.
 };
 
@@ -40,6 +41,7 @@ struct DumpFolder {
   DumpKind kind = DumpKind::kDevice;
   std::vector<DumpEntry> entries;  // By timestamp, then by key.
   std::vector<std::string> warnings;
+  std::vector<std::string> losses;  // Those of the warnings that tell of dumps which were left out.
   std::map<std::string, size_t, std::less<>> positions;
 
   // Null if there is none.
@@ -51,6 +53,9 @@ DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys);
 
 // The files whose names are those of dumps, in natural order. The others are told of in `warnings`.
 std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings);
+
+// A folder some levels down that holds dumps or a model's outputs, to suggest in a message. Never throws.
+std::optional<Path> FindDumpsBelow(const Path& folder);
 
 // The commonest kind among the files that are named as dumps with a timestamp of 16 digits. Never throws.
 std::optional<DumpKind> RecogniseDumpFolder(const Path& folder);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "read/ascend/assemble.h"
 
 namespace opdiff::ascend {
@@ -46,9 +47,31 @@ Rules ReadRules(const DumpSet& target, const DumpSet& golden, const ReadOptions&
 
 bool LacksQuantizationGraph(const Rules& rules, const DumpSet& golden, const GraphPaths& graphs) {
   const auto lacks_golden = [&](const RuleOp& op) {
-    return op.type == "AscendQuant" && golden.Find(op.originals[0]) == nullptr;
+    return op.type == "AscendQuant" && !op.originals[0].empty() && golden.Find(op.originals[0]) == nullptr;
   };
   return graphs.quantization.empty() && !golden.is_device() && std::ranges::any_of(rules.ops, lacks_golden);
+}
+
+// A fused operator has its first original's name and the last one's result, so by name it would be blamed for nothing.
+void RefuseFusedWithoutGraph(const DumpSet& target, const DumpSet& golden) {
+  if (!target.is_device() || golden.is_device() || target.is_one_file()) return;
+  std::vector<std::string> names;
+  for (const Record& record : golden.records()) {
+    if (target.FindInAnyBatch(record.key) == nullptr) names.push_back(record.name);
+  }
+  // The model's inputs have no dump either.
+  if (names.size() < 3 || 5 * names.size() <= golden.records().size()) return;
+  Fail(
+      "{}: lacks {} of the {} in {} ({}), as if they were fused into others; add --graph with the .om file or its JSON",
+      target.origin(), Grouped(names.size()), Counted(golden.records().size(), "operator"), golden.origin(),
+      Listed(names));
+}
+
+void NoteLosses(const DumpSet& dumps, Run& run) {
+  for (const std::string& loss : dumps.losses()) {
+    std::erase(run.warnings, loss);
+    run.gaps.push_back(loss);
+  }
 }
 
 void NoteMissingGraphs(DumpRuns& runs) {
@@ -79,6 +102,7 @@ DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const Read
   const DumpSet& golden_dumps = *runs.golden_dumps;
   CheckCombination(target_dumps, golden_dumps, options.graphs);
   if (options.graphs.Any()) runs.rules = ReadRules(target_dumps, golden_dumps, options);
+  if (!runs.rules && !options.literal) RefuseFusedWithoutGraph(target_dumps, golden_dumps);
   Draft draft = runs.rules ? DraftFromRules(*runs.rules, target_dumps, golden_dumps, options.literal)
                            : DraftFromDumps(target_dumps, golden_dumps);
   // One graph for two devices: both ran the same build.
@@ -91,6 +115,9 @@ DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const Read
   runs.lacks_quantization_graph = runs.rules && LacksQuantizationGraph(*runs.rules, golden_dumps, options.graphs);
   if (options.literal) return runs;
   if (runs.rules) NoteCoverage(draft, runs);
+  if (runs.same_operators && golden_dumps.is_device()) NoteOneSided(runs);
+  NoteLosses(target_dumps, runs.target);
+  NoteLosses(golden_dumps, runs.golden);
   NoteMissingGraphs(runs);
   return runs;
 }

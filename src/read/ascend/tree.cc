@@ -33,6 +33,7 @@ RunId IdOf(const Path& leaf) {
 struct Leaf {
   Path path;
   size_t depth = 0;
+  bool empty = false;
 };
 
 // Only a model's folder has no number for a name, so no other tree is searched far.
@@ -43,8 +44,23 @@ void FindLeaves(const Path& folder, size_t depth, bool below_model, std::vector<
     std::error_code ignored;
     if ((below_model && !numbered) || !it->is_directory(ignored)) continue;
     if (numbered && RecogniseDumpFolder(it->path()) == DumpKind::kDevice) leaves.push_back({it->path(), depth + 1});
+    if (numbered && std::filesystem::is_empty(it->path(), ignored)) leaves.push_back({it->path(), depth + 1, true});
     if (depth + 1 < kRootDepth) FindLeaves(it->path(), depth + 1, below_model || !numbered, leaves);
   }
+}
+
+// Keeps an empty folder only where it is all that a device has, so that the device is missed.
+void DropEmpty(std::vector<Leaf>& leaves) {
+  std::set<std::optional<int64_t>> devices;
+  std::set<size_t> depths;
+  for (const Leaf& leaf : leaves) {
+    if (leaf.empty) continue;
+    devices.insert(IdOf(leaf.path).rank);
+    depths.insert(leaf.depth);
+  }
+  std::erase_if(leaves, [&](const Leaf& leaf) {
+    return leaf.empty && (!depths.contains(leaf.depth) || devices.contains(IdOf(leaf.path).rank));
+  });
 }
 
 // Operators that were called one by one, outside any model.
@@ -54,7 +70,7 @@ bool HoldsSingleCalls(const Leaf& leaf) {
 }
 
 void DropSingleCalls(std::vector<Leaf>& leaves, Source& source) {
-  if (std::ranges::all_of(leaves, HoldsSingleCalls)) return;
+  if (std::ranges::all_of(leaves, [](const Leaf& leaf) { return leaf.empty || HoldsSingleCalls(leaf); })) return;
   std::erase_if(leaves, [&](const Leaf& leaf) {
     if (!HoldsSingleCalls(leaf)) return false;
     source.warnings.push_back(
@@ -92,6 +108,7 @@ std::optional<Source> FindDumpRuns(const Path& folder) {
   }
   std::vector<Leaf> leaves;
   FindLeaves(folder, 0, false, leaves);
+  DropEmpty(leaves);
   if (leaves.empty()) return std::nullopt;
   std::ranges::sort(leaves, {}, &Leaf::path);
   Source source{.path = folder, .kind = SourceKind::kAscendDump, .lists_steps = true};

@@ -1,0 +1,125 @@
+"""Mistakes in copying and naming Ascend dumps neither pass nor get a healthy operator blamed."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from ascend_cnn import Cnn
+from ascend_nets import GRAPH, Net, chain, quantized
+
+from bench import ascend_files
+
+
+def remove(*patterns):
+    for pattern in patterns:
+        for path in Path().glob(pattern):
+            path.unlink()
+
+
+def assert_gap(outcome, *words):
+    assert outcome.verdict == "incomplete" and outcome.says(*words), outcome.text
+
+
+def namesakes(net, error=0):
+    net.add("x", "Data").add("a/b", "Exp", "x", error=error).add("a.b", "Abs", "x").add("c", "Sin", "a.b")
+    return net.end("a/b", "c")
+
+
+@pytest.mark.parametrize("options", [(), GRAPH])
+def test_headers_tell_apart_operators_that_files_spell_alike(opdiff, options):
+    namesakes(Net(golden=None), error=0.5)
+    namesakes(Net("golden", None))
+    assert opdiff.compare("target", "golden", *options).blamed == ["a/b"]
+    remove("target/Exp.*")
+    assert_gap(opdiff.compare("target", "golden", *options), "lacks 1 operator that golden has: a/b")
+    assert_gap(opdiff.compare("golden", "target", *options), "lacks 1 operator that golden has: a/b")
+
+
+def test_a_golden_that_may_be_either_operators(opdiff):
+    namesakes(Net())
+    outcome = opdiff.compare("target", "golden", *GRAPH)
+    assert_gap(outcome, "a/b or of a.b", "spell alike")
+    assert outcome.row("c.output.0")["state"] == "rounding"
+
+
+@pytest.mark.parametrize("options", [(), GRAPH])
+def test_a_half_copied_folder_of_two_devices(opdiff, options):
+    chain(Net(golden=None), pool={"dump": False})
+    chain(Net("golden", None))
+    for sides in [("target", "golden"), ("golden", "target")]:
+        assert_gap(opdiff.compare(*sides, *options), "target: lacks 1 operator that golden has: pool")
+
+
+def test_a_half_copied_folder_against_a_model(opdiff):
+    Cnn()
+    remove("target/Conv2D.*", "target/MaxPool.*")
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), "has no dump of 6 operators")
+
+
+def test_the_last_cast_is_missed(opdiff):
+    Cnn()
+    remove("target/Cast.trans_Cast_2.*")
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), "output trans_Cast_2:0 could not be compared")
+
+
+def test_a_forgotten_graph_blames_no_fused_operator(opdiff):
+    Cnn()
+    assert_gap(opdiff.compare(), "fused", "add --graph")
+
+
+@pytest.mark.parametrize("dumps_are_quantized", [True, False])
+def test_only_one_of_graph_and_dumps_is_quantized(opdiff, dumps_are_quantized):
+    Cnn(quantized=dumps_are_quantized)
+    Cnn("other", quantized=not dumps_are_quantized)
+    outcome = opdiff.compare("target", "golden", "--graph", "other/graph.json")
+    assert outcome.status != 0 and outcome.says("makes it DT_", "the build that made these dumps")
+    assert not outcome.says("wrote over it")
+
+
+@pytest.mark.parametrize("options", [GRAPH, ("--graph", "quant.json", "--quant-graph", "graph.json")])
+def test_a_forgotten_or_swapped_quant_graph(opdiff, options):
+    quantized()
+    assert_gap(opdiff.compare("target", "golden", *options), "conv_dequant_layer", "--quant-graph")
+
+
+@pytest.mark.parametrize(("number", "remedy"), [(None, "copy the mapping.csv"), ("9.18447E+15", "spreadsheet")])
+def test_a_lost_or_rounded_mapping(opdiff, number, remedy):
+    file = chain().file("pool")
+    file.rename("target/9184467440737095")
+    if number:
+        Path("target/mapping.csv").write_text(f"{number},{file.name}\r\n")
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), "9184467440737095", remedy)
+    assert opdiff.run("convert", "target", "-o", "arrays").status == 2
+
+
+def test_several_runs_in_one_folder(opdiff):
+    file = chain().file("pool")
+    shutil.copy(file, f"target/MaxPool.pool.9.2.{ascend_files.T0}")
+    outcome = opdiff.compare("target", "golden", *GRAPH)
+    assert outcome.verdict == "rounding" and outcome.says("several files for pool", "latest")
+
+
+def test_two_models_in_one_tree(opdiff):
+    for model in (1, 2):
+        chain(Net(f"target/2024/0/net/{model}/0"))
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), "give one model's folder")
+
+
+def test_an_empty_folder_is_missed_if_it_is_all_that_a_device_has(opdiff):
+    chain(Net("target/2024/0/net/1/0"))
+    Path("target/2024/0/subgraph/2/0").mkdir(parents=True)
+    assert opdiff.compare("target", "golden", *GRAPH).verdict == "rounding"
+    Path("target/2024/1/net/1/0").mkdir(parents=True)
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), "target/2024/1/net/1/0: holds no file")
+
+
+def test_a_path_above_the_files_names_their_folder(opdiff):
+    chain(Net("run/npu", "run/onnx/outputs"))
+    assert opdiff.run("run/npu", "run/onnx", *GRAPH).says("such as run/onnx/outputs")
+    assert opdiff.run("run", "run/onnx/outputs", *GRAPH).says("such as run/npu")
+
+
+def test_one_dump_against_one_golden(opdiff):
+    file = chain().file("pool")
+    assert opdiff.compare(file, next(Path("golden").glob("pool.*")), *GRAPH).verdict == "rounding"
+    assert opdiff.compare(file, next(Path("golden").glob("relu.*")), *GRAPH).verdict == "incomplete"
