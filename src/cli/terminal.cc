@@ -45,14 +45,4 @@ bool IsLiveTerminal(int descriptor) { return isatty(descriptor) != 0 && Environm
 
 bool UseColour() { return IsLiveTerminal(STDOUT_FILENO) && Environment("NO_COLOR").empty(); }
 
-std::string ShellWord(std::string_view word) {
-  const auto plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || Contains("_-+=./:,@%", {&c, 1});
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return std::string(word);
-  std::string quoted = "'";
-  for (const char c : Printable(word)) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
-}
-
 }  // namespace opdiff

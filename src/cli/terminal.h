@@ -18,7 +18,4 @@ void PrintWarnings(const std::vector<std::string>& messages);
 bool IsLiveTerminal(int descriptor);
 bool UseColour();
 
-// A word as a shell needs it, for commands that the user may copy.
-std::string ShellWord(std::string_view word);
-
 }  // namespace opdiff

@@ -52,7 +52,7 @@ std::string FindingJson(const Finding& finding, const Result& result) {
   for (const Place& place : finding.places) {
     places.push_back(Format(R"({{"op": {}, "tensor": {}, "step": {}, "rank": {}{}}})", Quoted(place.op),
                             Quoted(place.tensor), Number(place.run.step), Number(place.run.rank),
-                            place.run.inputs.empty() ? "" : R"(, "inputs": )" + Quoted(place.run.inputs)));
+                            place.run.inputs.empty() ? "" : R"(, "sample": )" + Quoted(place.run.inputs)));
   }
   return Object({{"op", Quoted(finding.op)},
                  {"golden_ops", Texts(finding.golden_ops, "      ")},
@@ -64,7 +64,7 @@ std::string FindingJson(const Finding& finding, const Result& result) {
                  {"expected_error", Number(finding.expected_error)},
                  {"explanation", Quoted(Explanation(finding, result))},
                  {"cause", Quoted(Name(finding.cause))},
-                 {"inputs", finding.run.inputs.empty() ? "null" : Quoted(finding.run.inputs)},
+                 {"sample", finding.run.inputs.empty() ? "null" : Quoted(finding.run.inputs)},
                  {"own_error", finding.replay ? Number(finding.replay->error) : "null"},
                  {"differences", Texts(finding.differences, "      ")},
                  {"places", List(places, "      ")}},
@@ -81,8 +81,8 @@ void AddModels(const ModelQuality& models, Members& members) {
   std::vector<std::string> costs;
   costs.reserve(models.costliest.size());
   for (const LayerCost& cost : models.costliest) {
-    costs.push_back(Format(R"({{"op": {}, "precision": {}, "own_error": {}}})", Quoted(cost.op), Quoted(cost.precision),
-                           Number(cost.error)));
+    costs.push_back(Format(R"({{"golden_op": {}, "precision": {}, "own_error": {}}})", Quoted(cost.op),
+                           Quoted(cost.precision), Number(cost.error)));
   }
   members.insert(members.end(), {{"outputs", List(outputs, "  ")},
                                  {"costliest", List(costs, "  ")},

@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kHeader =
     "step,rank,op,tensor,golden_tensor,paired_by,state,error,expected_error,own_error,cosine,max_abs_error,nonfinite_"
     "mismatches,"
-    "dtype,golden_dtype,shape,golden_shape,max,min,mean,norm,golden_max,golden_min,golden_mean,golden_norm,note,inputs";
+    "dtype,golden_dtype,shape,golden_shape,max,min,mean,norm,golden_max,golden_min,golden_mean,golden_norm,note,sample";
 
 void NumberOrBlank(double number, CsvRows& out) { std::isnan(number) ? out.Plain("") : out.Number(number); }
 

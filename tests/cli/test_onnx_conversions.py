@@ -159,9 +159,9 @@ def test_outputs_are_measured_as_numpy_would_and_layers_are_ranked(opdiff):
     assert output["error"] == pytest.approx(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs), rel=1e-3)
     assert output["top1_agreement"] == np.mean(ours.argmax(-1) == theirs.argmax(-1))
     costs = outcome.summary["costliest"]
-    assert {cost["op"] for cost in costs} == {f"fc{layer}" for layer in range(8)}
+    assert {cost["golden_op"] for cost in costs} == {f"fc{layer}" for layer in range(8)}
     assert costs == sorted(costs, key=lambda cost: -cost["own_error"]) and costs[0]["precision"] == "int4"
-    assert outcome.says("act7_out", "top-1 agrees in") and outcome.says(costs[0]["op"], "in int4")
+    assert outcome.says("act7_out", "top-1 agrees in") and outcome.says(costs[0]["golden_op"], "in int4")
 
 
 def test_a_model_without_a_fault_may_still_be_useless(opdiff):
@@ -179,7 +179,7 @@ def test_samples_share_one_finding_and_the_seed_is_recorded(opdiff):
     golden = mlp()
     outcome = compare(opdiff, transposes(golden), golden, "--samples", 3, "--seed", 7)
     finding = only_finding(outcome)
-    assert [finding["inputs"]] + [place["inputs"] for place in finding["places"]] == [f"sample {n}" for n in (1, 2, 3)]
+    assert [finding["sample"]] + [place["sample"] for place in finding["places"]] == [f"sample {n}" for n in (1, 2, 3)]
     assert outcome.summary["seed"] == 7 and outcome.says("--seed 7")
 
 

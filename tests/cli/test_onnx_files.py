@@ -268,4 +268,18 @@ def test_models_are_known_by_content_and_compared_only_with_models(opdiff):
 
 def test_extracting_never_replaces_the_models(opdiff):
     outcome = compare(opdiff, doubled(mlp()), mlp(), "--extract", ".")
-    assert outcome.says("--extract saved nothing") and onnx.load("golden.onnx") == mlp()
+    assert refused(outcome, "--extract would replace it") and onnx.load("golden.onnx") == mlp()
+
+
+def test_extracting_never_replaces_the_inputs(opdiff):
+    Path("bug").mkdir()
+    np.save("bug/input_0.npy", np.ones((8, 64), np.float32))
+    outcome = compare(opdiff, doubled(mlp()), mlp(), "--input-data", "bug/input_0.npy", "--extract", "bug")
+    assert refused(outcome, "input_0.npy", "--extract would replace it")
+
+
+def test_a_link_to_data_outside_the_models_folder_is_refused(opdiff):
+    save_external(mlp(), "a/model.onnx")
+    Path("a/weights.bin").rename("private.bin")
+    Path("a/weights.bin").symlink_to("../private.bin")
+    assert refused(opdiff.compare("a/model.onnx", "a/model.onnx"), "weights.bin", "link out of its folder")

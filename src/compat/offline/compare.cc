@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "compare/plan.h"
+#include "compare/tally.h"
 #include "compat/offline/flags.h"
 #include "compat/offline/onnx_rows.h"
 #include "compat/offline/table.h"
@@ -58,7 +59,8 @@ class OfflineComparison {
       DumpOnnx(golden, AdaptSample(sample, golden_inputs), Optimization::kNone, runtime, folders.golden);
       return table;
     });
-    outcome.warnings.insert(outcome.warnings.end(), pair.gaps().begin(), pair.gaps().end());
+    AddMessages(pair.gaps(), outcome.warnings);
+    AddMessages(pair.warnings(), outcome.warnings);
     return outcome;
   }
 

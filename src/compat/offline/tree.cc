@@ -36,11 +36,12 @@ void OfflineTree::ForEach(const Samples& samples, const std::function<void(const
   for (const std::string& note : samples.notes) outcome.lines.push_back(Format("Note: {}.", note));
   if (samples.seed) outcome.lines.push_back(Format("The inputs are random, from --seed {}.", *samples.seed));
   if (progress != nullptr) progress->runs_total = samples.items.size();
+  size_t failures = 0;
   for (const Sample& sample : samples.items) {
     try {
       run(sample, sample.shapes.empty() ? root_ : root_ / ShapeName(sample, kMaxFolderBytes));
     } catch (const Error& error) {
-      if (&sample == samples.items.data()) throw;
+      if (++failures == samples.items.size()) throw;
       outcome.failures.push_back(Format("{} (on {})", error.what(), sample.shapes));
     }
     if (progress != nullptr) ++progress->runs_done;

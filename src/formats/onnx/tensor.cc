@@ -110,6 +110,16 @@ std::shared_ptr<const ByteSource> OnnxDataFiles::Open(const std::string& locatio
   }
   const Path path = model_.parent_path() / relative;
   if (!IsFile(path)) Fail("{}: keeps weights in {}, which is missing; copy it too", model_.native(), path.native());
+  // In a model hub's cache, the model and its data are both links into one other folder.
+  const Path model = std::filesystem::absolute(model_);
+  const auto lies_in = [real = std::filesystem::canonical(path)](const Path& folder) {
+    return *real.lexically_relative(folder).begin() != "..";
+  };
+  if (!lies_in(std::filesystem::canonical(model.parent_path())) &&
+      !lies_in(std::filesystem::canonical(model).parent_path())) {
+    Fail("{}: keeps weights in {}, which is a link out of its folder; copy the data there instead", model_.native(),
+         path.native());
+  }
   auto file = std::make_shared<File>(path.native());
   file->Release();  // Some models have a file for each weight.
   return opened_[location] = file;

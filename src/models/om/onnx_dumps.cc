@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <protozero/pbf_writer.hpp>
 
 #include "base/fail.h"
 #include "base/output_file.h"
 #include "formats/csv.h"
 #include "formats/npy_writer.h"
-#include "formats/write_elements.h"
+#include "formats/onnx/region.h"
 #include "read/ascend/dump_name.h"
 
 namespace opdiff {
@@ -100,25 +99,10 @@ Path OnnxDumps::FileOf(const std::string& tensor) const {
 }
 
 void WriteExposed(const OnnxModel& model, const Path& path) {
-  constexpr protozero::pbf_tag_type kGraph = 7;
-  constexpr protozero::pbf_tag_type kOutput = 12;
-  constexpr protozero::pbf_tag_type kName = 1;
-  // Protobuf merges a second graph into the first.
-  std::string outputs;
-  {
-    protozero::pbf_writer writer(outputs);
-    protozero::pbf_writer graph(writer, kGraph);
-    for (const OnnxNode& node : model.graph.nodes) {
-      for (const std::string& tensor : node.outputs) {
-        if (tensor.empty() || std::ranges::count(model.graph.outputs, tensor, &OnnxPort::name) > 0) continue;
-        protozero::pbf_writer(graph, kOutput).add_string(kName, tensor);
-      }
-    }
-  }
-  OutputFile file(path);
-  WriteElements(*MakeTensorIn(model.bytes, {DType::kUInt8, {static_cast<int64_t>(model.bytes.size_bytes)}}), file);
-  file.Write(outputs);
-  file.Commit();
+  std::vector<std::string> tensors;
+  for (const OnnxNode& node : model.graph.nodes)
+    tensors.insert(tensors.end(), node.outputs.begin(), node.outputs.end());
+  WriteWithOutputs(model, tensors, path);
 }
 
 }  // namespace opdiff

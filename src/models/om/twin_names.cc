@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "read/ascend/folder.h"
 
 namespace opdiff {
@@ -66,7 +67,10 @@ void TwinNames::MarkDumps(const Path& folder) const {
 }
 
 std::string_view TwinNames::Unmarked(std::string_view name) {
-  return name.starts_with(kMark) ? name.substr(name.find('-', kMark.size()) + 1) : name;
+  const size_t hyphen = name.find('-', kMark.size());
+  const bool marked = name.starts_with(kMark) && hyphen != std::string_view::npos &&
+                      ParseCount(name.substr(kMark.size(), hyphen - kMark.size()));
+  return marked ? name.substr(hyphen + 1) : name;
 }
 
 std::string TwinNames::UnmarkedText(std::string text) {

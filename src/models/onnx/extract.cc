@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/output_file.h"
+#include "base/shell_word.h"
 #include "formats/npy_writer.h"
+#include "models/inputs/shape_flags.h"
 
 namespace opdiff {
 namespace {
@@ -14,24 +17,24 @@ OnnxPort PortOf(const std::string& name, const StoredValue& value) {
   return port;
 }
 
-std::string ShellWord(const Path& path) {
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("/._-").find(c) != std::string::npos;
-  };
-  if (std::ranges::all_of(path.native(), plain)) return path;
-  std::string word = "'";
-  for (const char c : path.native()) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return word + "'";
-}
-
-void RefuseOverwriting(const PairedGraphs& graphs, const Path& path) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(path, graphs.target().model().path, absent) ||
-      std::filesystem::equivalent(path, graphs.golden().model().path, absent))
-    Fail("{}: is one of the models, and --extract would replace it; give another folder", path.native());
-}
-
 }  // namespace
+
+void CheckExtractFolder(const Path& target, const Path& golden, const ModelOptions& options) {
+  CheckOutputFolder(options.extract);
+  std::vector<Path> inputs = {target, golden};
+  for (const std::string& files : options.input_data) {
+    inputs.emplace_back(files);
+    for (const std::string_view file : SplitTrimmed(files, ',')) inputs.emplace_back(file);
+  }
+  for (const Path& input : inputs) {
+    std::error_code absent;
+    const std::string name = std::filesystem::canonical(input, absent).filename();
+    const bool ours =
+        name == "target.onnx" || name == "golden.onnx" || (name.starts_with("input_") && name.ends_with(".npy"));
+    if (ours && std::filesystem::equivalent(input, options.extract / name, absent))
+      Fail("{}: is one of the inputs, and --extract would replace it; give another folder", input.native());
+  }
+}
 
 std::string ExtractRegion(const PairedGraphs& graphs, const std::string& tensor, const Path& folder) {
   const Recording& target = graphs.target();
@@ -74,8 +77,6 @@ std::string ExtractRegion(const PairedGraphs& graphs, const std::string& tensor,
   own_layout.ports[tensor] = PortOf(tensor, target.Stored(tensor));
   golden_layout.ports[golden_tensor] = PortOf(golden_tensor, golden.Stored(golden_tensor));
 
-  RefuseOverwriting(graphs, folder / "target.onnx");
-  RefuseOverwriting(graphs, folder / "golden.onnx");
   std::string files;
   for (size_t i = 0; i < ours.inputs.size(); ++i) {
     const std::string& input = ours.inputs[i];
@@ -87,11 +88,12 @@ std::string ExtractRegion(const PairedGraphs& graphs, const std::string& tensor,
                                  : target.Numbers(input);
     const Path file = folder / Format("input_{}.npy", i);
     WriteNpy(*values, file);
-    files += (files.empty() ? " --input-data " : ",") + ShellWord(file);
+    files += (files.empty() ? " --input-data " : ",") + ShellWord(file.native());
   }
   WriteRegion(target.model(), ours, own_layout, folder / "target.onnx");
   WriteRegion(golden.model(), theirs, golden_layout, folder / "golden.onnx");
-  return Format("opdiff {} {}{}", ShellWord(folder / "target.onnx"), ShellWord(folder / "golden.onnx"), files);
+  return Format("opdiff {} {}{}", ShellWord((folder / "target.onnx").native()),
+                ShellWord((folder / "golden.onnx").native()), files);
 }
 
 }  // namespace opdiff

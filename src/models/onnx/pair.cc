@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/output_file.h"
 #include "base/text.h"
 #include "models/onnx/extract.h"
 #include "models/onnx/record.h"
@@ -57,7 +56,7 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
       target_runtime_(options.target_provider),
       golden_runtime_(options.golden_provider),
       quality_{.seed = samples_.seed, .notes = samples_.notes} {
-  if (!options.extract.empty()) CheckOutputFolder(options.extract);
+  if (!options.extract.empty()) CheckExtractFolder(target, golden, options);
   AdaptSample(samples_.items[0], golden_inputs_);
   PairPorts();
   golden_runtime_.Provider();
@@ -127,8 +126,8 @@ std::unique_ptr<Inspection> OnnxPair::Refine(std::unique_ptr<Inspection> optimiz
   if (std::ranges::none_of(MeasureGaps(untouched, *written, pool_), &OutputGap::Unexplained)) {
     warnings_.push_back(
         Format("{}: in the runtime's optimized graph this node is further off than expected, but not in the file, and "
-               "the outputs "
-               "are little worse for it; if it is an int8 kernel, it may saturate, as on x86 without VNNI: quantize "
+               "the outputs are little worse for it; if it is an int8 kernel, it may saturate, as on x86 without VNNI: "
+               "quantize "
                "with reduce_range",
                *failure));
     return written;
@@ -152,6 +151,22 @@ void OnnxPair::NoteUnpairedOutputs(const PairedGraphs& graphs) {
     gaps_.push_back(
         Format("{}: the other model has no output to compare with {}; export both with the same outputs, as tensors",
                model->path.native(), Listed(*names)));
+  }
+}
+
+// Outputs that were renamed pair by their values, but a caller can only go by their places.
+void OnnxPair::NoteSwappedOutputs(const PairedGraphs& graphs) {
+  const std::vector<std::string> ours = NamesOf(target_.graph.outputs);
+  const std::vector<std::string> theirs = NamesOf(golden_.graph.outputs);
+  for (size_t place = 0; ours.size() == theirs.size() && place < ours.size(); ++place) {
+    const auto partner = graphs.partners().find(ours[place]);
+    if (partner == graphs.partners().end() || partner->second == ours[place] || partner->second == theirs[place])
+      continue;
+    if (std::ranges::find(theirs, partner->second) == theirs.end()) continue;
+    return gaps_.push_back(
+        Format("{}: its output {} holds the golden's {}, but stands in the place of {}; give the outputs the same "
+               "names or the same order",
+               target_.path.native(), ours[place], partner->second, theirs[place]));
   }
 }
 
@@ -195,6 +210,7 @@ void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
   for (const OutputGap& gap : gaps) quality_.Add(gap.untouched);
   inspection->AddCosts(quality_);
   NoteUnpairedOutputs(inspection->graphs());
+  NoteSwappedOutputs(inspection->graphs());
   for (std::string& note : inspection->HiddenNotes()) warnings_.push_back(std::move(note));
   inspection->runs().id.inputs = sample.label;
   visit(inspection->runs(), *inspection, [&](Diagnosis& diagnosis) { Complete(*inspection, gaps, diagnosis); });

@@ -40,6 +40,7 @@ class OnnxPair {
   std::unique_ptr<Inspection> Refine(std::unique_ptr<Inspection> optimized, const StoredValues& inputs,
                                      const StoredValues& untouched);
   void NoteUnpairedOutputs(const PairedGraphs& graphs);
+  void NoteSwappedOutputs(const PairedGraphs& graphs);
   void Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis);
 
   const ModelOptions& options_;

@@ -51,6 +51,14 @@ class DitheredSource final : public ByteSource {
   uint64_t seed_;
 };
 
+// People fill masks with a type's lowest value, a power of ten or of two, or the sum of a few such.
+bool IsChosenDepth(double number) {
+  if (number <= kSurelyMask) return true;
+  const auto near_multiple = [&](double unit) { return std::abs(std::remainder(number / unit, 1)) < 1e-5; };
+  return near_multiple(std::pow(10, std::floor(std::log10(-number)))) ||
+         near_multiple(std::ldexp(1, std::ilogb(number)));
+}
+
 }  // namespace
 
 TensorPtr Computed(Shape shape, std::function<void(uint64_t first, std::span<double> out)> fill, DType dtype) {
@@ -64,18 +72,27 @@ void ForEachBlock(const Tensor& tensor, const std::function<void(uint64_t, const
 }
 
 Spread SpreadOf(const Tensor& tensor) {
-  Spread spread;
+  Spread deep;
+  Spread shallow;
+  bool only_masks = true;
+  const auto add = [](Spread& spread, double number) {
+    spread.lowest = std::min(spread.lowest, number);
+    spread.highest = std::max(spread.highest, number);
+    spread.norm += number * number;
+  };
+  double last_mask = 0;
   ForEachBlock(tensor, [&](uint64_t, const std::vector<double>& numbers) {
     for (const double number : numbers) {
-      spread.has_masks = spread.has_masks || number <= kDeepMask;
-      if (!std::isfinite(number) || number <= kDeepMask) continue;
-      spread.lowest = std::min(spread.lowest, number);
-      spread.highest = std::max(spread.highest, number);
-      spread.norm += number * number;
+      if (std::isfinite(number)) add(number <= kDeepMask ? deep : shallow, number);
+      if (!(number <= kDeepMask) || number == last_mask || !only_masks) continue;
+      only_masks = IsChosenDepth(number);
+      last_mask = number;
     }
   });
-  spread.norm = std::sqrt(spread.norm);
-  return spread;
+  shallow.has_masks = only_masks && last_mask != 0;
+  if (!only_masks) shallow = {deep.lowest, shallow.highest, deep.norm + shallow.norm};
+  shallow.norm = std::sqrt(shallow.norm);
+  return shallow;
 }
 
 Metrics MeasureBesideMasks(const TensorPtr& target, const TensorPtr& golden, bool masks, WorkerPool& pool) {

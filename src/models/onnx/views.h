@@ -10,7 +10,7 @@
 // Lazy tensors of real numbers that are computed from others.
 namespace opdiff {
 
-// No activation is so far below zero.
+// Hardly any activation is so far below zero.
 inline constexpr double kDeepMask = -1e8;
 
 // `fill` gives the elements from `first` on. The dtype is float32 or float64.
