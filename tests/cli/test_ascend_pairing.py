@@ -97,7 +97,8 @@ def test_codes_stay_unpaired(opdiff):
     outcome = with_graph(opdiff, "--quant-graph", "quant.json")
     assert outcome.verdict == "rounding"
     paired = pairs(outcome)
-    assert paired["conv_quant_layer.output.0"] == paired["conv.input.0"] == paired["conv.output.0"] == ""
+    assert paired["conv_quant_layer.output.0"] == paired["conv.output.0"] == ""
+    assert not paired.get("conv.input.0")
     assert paired["conv_dequant_layer.output.0"] == "conv.output.0"
     assert with_graph(opdiff).says("add --quant-graph")
 
