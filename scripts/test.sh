@@ -22,6 +22,6 @@ awk '/^[0-9]+\/[0-9]+ Test: / { program = $3 }
 if [[ $preset != aarch64 ]]; then
   need_packages chromium fonts-dejavu-core
   need_venv test
-  OPDIFF=$PWD/$folder/opdiff build/venv/test/bin/python -m pytest || status=1
+  OPDIFF=$PWD/$folder/opdiff build/venv/test/bin/python -m pytest --numprocesses auto --maxprocesses 8 || status=1
 fi
 exit "$status"
