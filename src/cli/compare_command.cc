@@ -29,7 +29,8 @@ int RunCompare(const CompareArguments& arguments) {
     report.emplace(*arguments.output / "report.html");
     observer = [&](const MeasuredRuns& runs, const Diagnosis& diagnosis) {
       table->Add(runs, diagnosis, pool);
-      report->Add(runs, diagnosis, pool);
+      const auto insides = report->HasRoomFor(diagnosis) ? GatherInsides(runs, diagnosis, pool) : std::vector<Inside>();
+      report->Add(runs, diagnosis, insides, pool);
     };
   }
   const Result result = Compare(arguments.options, pool, observer, ProgressBar().progress());

@@ -33,14 +33,14 @@ void HtmlReport::Write(std::string_view text) {
   size_bytes_ += text.size();
 }
 
-void HtmlReport::Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool) {
+void HtmlReport::Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides,
+                     WorkerPool& pool) {
   const size_t number = run_count_++;
   const bool kept = HasRoomFor(diagnosis);
   runs_.Append(Json::Object({{"name", runs.id.ToString()}, {"kept", kept}}));
   if (!kept) return;
   for (const Finding& finding : diagnosis.findings) shown_.insert(finding.op);
-  Write(
-      html::Block(Format("head-{}", number), html::RunHeadJson(runs, diagnosis, GatherInsides(runs, diagnosis, pool))));
+  Write(html::Block(Format("head-{}", number), html::RunHeadJson(runs, diagnosis, insides)));
   html::WriteOperatorBlocks(Format("operators-{}", number), runs, diagnosis, pool,
                             [&](const std::string& block) { Write(block); });
 }

@@ -6,6 +6,7 @@
 
 #include "base/output_file.h"
 #include "compare/compare.h"
+#include "diagnose/inside/gather.h"
 #include "report/html/json_text.h"
 
 namespace opdiff {
@@ -15,11 +16,12 @@ class HtmlReport {
  public:
   explicit HtmlReport(Path path) : path_(std::move(path)) {}
 
-  void Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool);
+  // Otherwise Add only lists the run, and needs no `insides`.
+  bool HasRoomFor(const Diagnosis& diagnosis) const;
+  void Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides, WorkerPool& pool);
   void Commit(const Result& result, const CompareOptions& options);
 
  private:
-  bool HasRoomFor(const Diagnosis& diagnosis) const;
   // Opens the file late, so that a comparison that cannot start leaves no folder behind.
   void Write(std::string_view text);
 
