@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -18,6 +19,8 @@
 
 namespace opdiff {
 namespace {
+
+constexpr int kPatienceMilliseconds = 200;
 
 struct Registry {
   std::mutex mutex;
@@ -94,6 +97,14 @@ bool Process::Send(std::string_view bytes) const {
 
 bool Process::Receive(size_t count, void* out) const {
   for (size_t done = 0; done < count;) {
+    // A child of its own may hold the channel open after it has died.
+    pollfd readable{channel_, POLLIN, 0};
+    if (channel_ >= 0 && poll(&readable, 1, kPatienceMilliseconds) == 0) {
+      siginfo_t info{};
+      if (waitid(P_PID, static_cast<id_t>(id_), &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0)
+        return false;
+      continue;
+    }
     const ssize_t got = recv(channel_, static_cast<char*>(out) + done, count - done, 0);
     if (got == 0 || (got < 0 && errno != EINTR)) return false;
     done += static_cast<size_t>(std::max<ssize_t>(got, 0));

@@ -82,7 +82,7 @@ void GatherFromGraph(const MeasuredRuns& runs, const Selection& selection, Worke
       differs = differs || DifferenceOf(runs.pairing, runs.measurements, index).error > Floor(evidence.precision);
       const Overflow overflow = selection.Ignored(op) ? Overflow{} : FindOverflow(runs, pair);
       const std::lock_guard lock(mutex);
-      if (overflow.elements + overflow.shared + overflow.masks > 0) evidence.overflows[index] = overflow;
+      if (overflow.elements + overflow.shared > 0) evidence.overflows[index] = overflow;
     }
     if (differs && ResponseOf(runs.target.ops[op]) == Response::kProduct) {
       evidence.gains[op] = GainOfWeights(runs.target, runs.target.ops[op]);

@@ -28,7 +28,6 @@ struct Overflow {
   uint64_t nonfinite = 0;       // Of those.
   double golden_magnitude = 0;  // The largest at those places.
   uint64_t shared = 0;          // Where the golden is the same.
-  uint64_t masks = 0;           // Where the golden holds a mask that is too deep for float16.
 };
 
 // What blame needs beyond the measurements. Plain data.

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "diagnose/rounding.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
 
@@ -27,6 +28,25 @@ class ZeroedTail final : public Tensor {
  private:
   TensorPtr whole_;
   uint64_t kept_;
+};
+
+// A mask of -1e9 is stuck at -65,504 in float16. The kernel knows a mask only by float32's lowest value.
+class DeepenedMasks final : public Tensor {
+ public:
+  explicit DeepenedMasks(TensorPtr source) : Tensor(DType::kFloat32, source->shape()), source_(std::move(source)) {}
+
+  Access access() const override { return source_->access(); }
+
+  void Read(uint64_t first, size_t count, std::byte* out) const override {
+    std::vector<float> numbers = ReadNumbers<float>(*source_, first, count);
+    for (float& number : numbers) {
+      if (number < -kLargestFloat16 && !PastFloat16ByChance(number)) number = std::numeric_limits<float>::lowest();
+    }
+    std::memcpy(out, numbers.data(), count * sizeof(float));
+  }
+
+ private:
+  TensorPtr source_;
 };
 
 // The tensor that gives the rows of each group, for the operators that write only those rows.
@@ -90,7 +110,13 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
     Outcome& outcome = measurements.outcomes[work[task]];
     try {
       const TensorPtr target_tensor = OpenWritten(target, *pair.target);
-      outcome = Measure(*target_tensor, *OpenWritten(golden, *pair.golden), options, pool, progress);
+      const TensorPtr golden_tensor = OpenWritten(golden, *pair.golden);
+      const Metrics& metrics =
+          outcome.emplace<Metrics>(Measure(*target_tensor, *golden_tensor, options, pool, progress));
+      if (options.skip_masks && target.has_edges && target_tensor->dtype() == DType::kFloat16 &&
+          IsFloat(golden_tensor->dtype()) && metrics.golden_magnitude > kLargestFloat16) {
+        outcome = Measure(*target_tensor, DeepenedMasks(golden_tensor), options, pool);
+      }
     } catch (const Error& error) {
       outcome = Unreadable{error.what()};
       if (progress != nullptr) progress->bytes_done += RecordedBytes(pair);

@@ -25,6 +25,7 @@ def divide(): return 1 / 0
 def need(): import no_such_package
 def die():
     print("last words", flush=True)
+    if os.fork() == 0: __import__("time").sleep(600)
     os._exit(3)
 def own_id(): return [str(os.getpid())]
 opdiff_helper.serve(reverse, refuse, divide, need, die, own_id)

@@ -141,6 +141,21 @@ def test_an_earlier_execution_does_not_stand_in_for_a_missing_slice(opdiff):
     assert opdiff.run("show", "target").says("1 is missing (slice 3)")
 
 
+def test_the_last_execution_is_not_completed_from_the_one_before(opdiff):
+    sliced(manual=False)
+    paths = sorted(Path("target").iterdir())
+    for path in paths:
+        write(path.with_name(path.name.replace(".17", ".16")), path.read_bytes())
+    paths[0].unlink()
+    assert opdiff.run("show", "target").says("1 is missing")
+
+
+def test_other_json_is_no_plan_of_slices(opdiff):
+    for thread in range(2):
+        write_dump(Path(f"dump/Op.op.1.2.{T0}.4.0.{thread}.0"), "op", [], [Tensor([thread])], attr={"other": 1})
+    assert opdiff.run("show", "dump").says("no header says how they fit")
+
+
 def test_automatic_slices_take_their_shapes_from_the_plan(opdiff):
     edges = [(0, 2), (2, 3)]
     ranges = [[[{"lower": lower, "higher": higher}]] for lower, higher in edges]

@@ -8,6 +8,8 @@ import pytest
 from ascend_cnn import Cnn
 from om_files import write_om
 
+from bench.ascend_files import Net
+
 COMPUTING = ["stem/conv", "block/a/conv", "block/b/conv", "pool", "left/conv", "join", "mean", "head/matmul", "softmax"]
 
 
@@ -126,3 +128,16 @@ def test_a_second_fault_is_found_once_the_first_has_died_down(opdiff):
 def test_a_slight_fault_hides_no_gross_one_after_it(opdiff):
     Cnn(faults={"image": noisy(0.004), "block/b/conv": lose_last_tile})
     assert [finding["cause"] for finding in compare(opdiff).findings] == ["input_data", "kernel"]
+
+
+@pytest.mark.parametrize("depth", [-1e9, -3.4e38])
+@pytest.mark.parametrize("factor", [1, 1.1])
+def test_a_saturated_mask_is_no_overflow_and_hides_nothing(opdiff, depth, factor):
+    net = Net(Path(), 1)
+    net.simple("x", "Data", [], (8, 8), error=0)
+    scores, masked = net.truth("scores", (8, 8)), np.tri(8) == 0
+    truth, device = np.where(masked, depth, scores).astype(np.float32), np.where(masked, -65504, scores * factor)
+    net.simple("mask", "Select", ["x"], (8, 8), truth=truth, device=device)
+    net.finish()
+    outcome = compare(opdiff)
+    assert (outcome.verdict, outcome.blamed) == (("rounding", []) if factor == 1 else ("different", ["mask"]))

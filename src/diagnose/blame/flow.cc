@@ -19,6 +19,7 @@ void Flow::Join(const Flow& other) {
   std::sort(unchecked.begin(), unchecked.end());
   unchecked.erase(std::unique(unchecked.begin(), unchecked.end()), unchecked.end());
   if (unchecked.size() > kMostUnchecked) unchecked.erase(unchecked.begin(), unchecked.end() - kMostUnchecked);
+  if (odd_constant == nullptr) odd_constant = other.odd_constant;
   if (other.overflow != nullptr && (overflow == nullptr || other.overflow < overflow)) overflow = other.overflow;
 }
 

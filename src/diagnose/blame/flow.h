@@ -20,9 +20,10 @@ struct Flow {
   bool recovered = false;  // It was spoiled, but is within rounding again. The fault may yet come back.
   bool bounded = true;     // `error` tells how far off it is, which it does not for a wrong index or shape.
   bool finite = true;
-  bool codes = false;                   // It holds integers that stand for floats.
-  std::vector<uint32_t> unchecked;      // The operators since the last comparison.
-  const ValuePair* overflow = nullptr;  // The first among their outputs.
+  bool codes = false;                       // It holds integers that stand for floats.
+  std::vector<uint32_t> unchecked;          // The operators since the last comparison.
+  const ValuePair* overflow = nullptr;      // The first among their outputs.
+  const ValuePair* odd_constant = nullptr;  // The first among their constants that differs.
 
   bool Wrong() const { return spoiled && !recovered; }
   // Makes it what an operator receives from both.

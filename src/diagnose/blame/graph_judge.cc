@@ -38,7 +38,6 @@ void GraphJudge::Approach(const Item& item) {
     response_ = ResponseOf(ledger_.op());
     inputs_.clear();
     received_ = {};
-    odd_constant_ = nullptr;
   }
   const Value& value = item.value();
   arriving_ = value.role == Role::kOutput ? received_ : value.producer < value.id ? flows_[value.producer] : Flow{};
@@ -95,9 +94,6 @@ bool GraphJudge::HoldsCodes(const Item& item) const {
 
 std::optional<Assessment> GraphJudge::JudgeOverflow(const Item& item) {
   const Overflow overflow = ledger_.evidence().OverflowOf(item.index);
-  if (overflow.masks > 0 && overflow.elements == 0 && item.kind() == Kind::kNumeric && item.difference.error > 0.1) {
-    return Assessment{.state = State::kIgnored, .reason = Reason::kOtherForm};
-  }
   if (overflow.elements == 0 || !arriving_.finite || inputs_.empty()) return std::nullopt;
   // Without a golden, the largest value may be meant, and a further output may be scratch memory.
   const bool measured = item.difference.metrics != nullptr;
@@ -118,7 +114,7 @@ Assessment GraphJudge::Judge(const Item& item) {
 Assessment GraphJudge::JudgeConstant(const Item& item) {
   const Gauge gauge = ledger_.expectation().OfWeight(item.pair, item.difference);
   if (item.Gradual() && gauge.Within()) return {gauge.expected, State::kRounding};
-  if (odd_constant_ == nullptr) odd_constant_ = &item.pair;
+  arriving_.odd_constant = &item.pair;
   return {gauge.expected, State::kIgnored, Reason::kOtherForm};
 }
 
@@ -157,12 +153,6 @@ Assessment GraphJudge::JudgeResult(const Item& item) {
     return {gauge.expected, State::kRounding, Reason::kZeroInTheory};
   }
   if (replay != nullptr && item.Gradual()) return ledger_.Accept(item, gauge.expected, Reason::kReplayed);
-  if (odd_constant_ != nullptr && replay == nullptr) {
-    const Item constant(runs_, *odd_constant_);
-    const double limit = ledger_.expectation().OfWeight(constant.pair, constant.difference).expected;
-    ledger_.Revise(constant, ledger_.Report(constant, Cause::kWeight, limit));
-    return {gauge.expected, State::kInherited};
-  }
   const bool tipped = item.kind() == Kind::kSize ? arriving_.error > 0 && (response_ == Response::kSelecting || replay)
                       : replay != nullptr        ? item.kind() == Kind::kNumeric
                                                  : item.Discrete() && !HoldsCodes(item) && excuses_.CloseCall(item);
@@ -204,6 +194,14 @@ Assessment GraphJudge::Convict(const Item& item, const Flow& from, Cause cause, 
   if (from.overflow != nullptr) {
     const Item first(runs_, *from.overflow);
     ledger_.Revise(first, ReportOverflow(first, kUnknown));
+    return {expected, State::kInherited};
+  }
+  if (from.odd_constant != nullptr && ledger_.evidence().ReplayOf(item.index) == nullptr) {
+    const Item constant(runs_, *from.odd_constant);
+    const double limit = ledger_.expectation().OfWeight(constant.pair, constant.difference).expected;
+    // Several branches may show it.
+    if (reported_.insert(from.odd_constant).second)
+      ledger_.Revise(constant, ledger_.Report(constant, Cause::kWeight, limit, constant.value().op));
     return {expected, State::kInherited};
   }
   if (!from.Wrong()) ledger_.Follow(std::nullopt, ledger_.record().input_error, from.finite);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "diagnose/blame/excuses.h"
 #include "diagnose/blame/flow.h"
 
@@ -30,7 +32,7 @@ class GraphJudge {
   bool WithinRounding(const Item& item, const Flow& from, const Gauge& gauge) const;
   // Whether the value in hand holds the codes of quantized floats.
   bool HoldsCodes(const Item& item) const;
-  // Blames what is unchecked on the way to this value: an overflow, or else the operator `culprit`.
+  // Blames what is unchecked on the way to this value: an overflow, a constant, or else the operator `culprit`.
   Assessment Convict(const Item& item, const Flow& from, Cause cause, double expected, size_t culprit);
   Assessment ReportOverflow(const Item& item, double expected);
 
@@ -38,16 +40,16 @@ class GraphJudge {
   const Excuses& excuses_;
   const MeasuredRuns& runs_;
   double floor_;
-  std::vector<Flow> flows_;       // By the id of an output.
-  std::vector<uint32_t> makers_;  // The operator of each.
-  Flow unknown_;                  // All that has flowed so far, for an input whose producer is not known.
+  std::vector<Flow> flows_;              // By the id of an output.
+  std::vector<uint32_t> makers_;         // The operator of each.
+  std::set<const ValuePair*> reported_;  // Constants.
+  Flow unknown_;                         // All that has flowed so far, for an input whose producer is not known.
 
   // Of the operator in hand.
   size_t op_ = SIZE_MAX;
   Response response_ = Response::kRelative;
   std::vector<Flow> inputs_;
   Flow received_;
-  const ValuePair* odd_constant_ = nullptr;
   Flow arriving_;  // At the value in hand.
 };
 

@@ -24,9 +24,9 @@ void CountAlone(double target, Overflow& overflow) {
 }
 
 void CountAgainst(double target, double golden, Overflow& overflow) {
-  if (target < 0 && golden <= -kLargestFloat16 && !PastFloat16ByChance(golden)) {
-    overflow.masks += golden == target ? 0 : 1;
-  } else if (target == golden || (std::isnan(target) && std::isnan(golden))) {
+  const bool is_mask = target < 0 && golden <= -kLargestFloat16 && !PastFloat16ByChance(golden);
+  if (is_mask) return;
+  if (target == golden || (std::isnan(target) && std::isnan(golden))) {
     ++overflow.shared;
   } else if (std::abs(golden) >= kNearLargest && !(target * golden < 0)) {
     ++overflow.elements;

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -76,6 +78,15 @@ class Joiner {
 
   // The operator ran more than once.
   void KeepLatestOfEachPosition() {
+    // Where most slices ran more often, the last execution lacks this one.
+    std::map<int64_t, size_t> runs;
+    for (const Slice& slice : slices_) ++runs[Position(slice)];
+    std::vector<size_t> counts;
+    counts.reserve(runs.size());
+    for (const auto& [position, count] : runs) counts.push_back(count);
+    std::ranges::sort(counts);
+    if (plan_ && runs.size() <= plan_->count)
+      std::erase_if(slices_, [&](const Slice& slice) { return runs[Position(slice)] < counts[counts.size() / 2]; });
     const auto kept = std::unique(slices_.rbegin(), slices_.rend(), [](const Slice& a, const Slice& b) {
       return SlicePosition(a.file->name) == SlicePosition(b.file->name);
     });
@@ -107,9 +118,10 @@ class Joiner {
     if (slices_.size() >= plan_->count) return "";
     constexpr size_t kMostNamed = 5;
     std::vector<std::string> missing;
+    std::set<int64_t> present;
+    for (const Slice& slice : slices_) present.insert(Position(slice));
     for (size_t k = 0; k < plan_->count && missing.size() < kMostNamed; ++k) {
-      const auto is_k = [&](const Slice& slice) { return Position(slice) == static_cast<int64_t>(k); };
-      if (std::none_of(slices_.begin(), slices_.end(), is_k)) missing.push_back(std::to_string(k));
+      if (!present.contains(static_cast<int64_t>(k))) missing.push_back(std::to_string(k));
     }
     const size_t count = plan_->count - slices_.size();
     return Format("{}: {} ran in {} slices, and {} missing ({}{}); copy the folder again, or dump it again",

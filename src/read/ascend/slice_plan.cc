@@ -80,6 +80,7 @@ std::optional<SlicePlan> ReadSlicePlan(const Dump& dump) {
     Fail("{}: the plan of its slices, in attribute \"{}\", is {}; dump it again", dump.path,
          Printable(dump.attributes[0].name, 60), fault->what);
   }
+  if (reader.plan.count == 0 && reader.plan.output_cuts.empty()) return std::nullopt;  // Some other JSON.
   return std::move(reader.plan);
 }
 
