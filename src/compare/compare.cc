@@ -202,6 +202,10 @@ void CompareDumps(const CompareOptions& options, const Stages& stages, Compariso
 Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
   Comparison comparison(options, pool, observer);
   const bool has_om = HasOmSide(options);
+  if (has_om && IsFolder(options.target)) {
+    Fail("{}: is a model, but {} is a folder; to compare dumps, give the golden's outputs, and the .om with --graph",
+         options.golden.native(), options.target.native());
+  }
   if (!has_om && (LooksLikeOnnx(options.target) || LooksLikeOnnx(options.golden))) {
     CompareOnnxModels(options, comparison, pool, progress);
     return std::move(comparison).Finish();

@@ -152,8 +152,10 @@ void NoteLooseEnds(const MeasuredRuns& runs, const Diagnosis& diagnosis, const R
 std::string NothingPairs(const Run& target, const Run& golden) {
   return Format(
       "{}: little or nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are "
-      "the same model, dumped at the same level, or map the names to each other with --data-mapping",
-      target.origin, golden.origin, FirstNames(target), FirstNames(golden));
+      "the same model, {}",
+      target.origin, golden.origin, FirstNames(target), FirstNames(golden),
+      target.has_edges ? "and that any graph given is the target's own"
+                       : "dumped at the same level, or map the names to each other with --data-mapping");
 }
 
 void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {

@@ -23,6 +23,7 @@ std::string AgainstGolden(const Finding& finding) {
   if (finding.from_statistics) text += " in its statistics";
   if (finding.expected_error == 0) return text + ", where it must be exact";
   if (!(finding.error > finding.expected_error) || finding.inputs_inherit) return text;
+  if (finding.error < 1.1 * finding.expected_error) return text + ", just over the most that is expected";
   return Format("{}, {} times the most that is expected", text, TwoDigits(finding.error / finding.expected_error));
 }
 

@@ -141,3 +141,9 @@ def test_a_saturated_mask_is_no_overflow_and_hides_nothing(opdiff, depth, factor
     net.finish()
     outcome = compare(opdiff)
     assert (outcome.verdict, outcome.blamed) == (("rounding", []) if factor == 1 else ("different", ["mask"]))
+
+
+def test_an_om_in_the_place_of_the_golden_gets_the_remedy(opdiff):
+    Cnn()
+    outcome = opdiff.run("target", write_om("model.om", json.loads(Path("graph.json").read_text())))
+    assert outcome.status == 2 and outcome.says("model.om", "--graph")

@@ -177,7 +177,6 @@ Rules LoadOps(const CompiledModel& model, std::optional<int64_t> batch) {
   std::unordered_set<std::string> seen;
   size_t root_ops = 0;
   for (const Graph* graph : graphs) {
-    rules.graph_names.push_back(graph->name);
     for (const GraphOp& source : graph->ops) {
       if (batch && BatchOf(source).value_or(*batch) != *batch) continue;
       RuleOp op = LoadOp(source);

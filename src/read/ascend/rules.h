@@ -70,7 +70,6 @@ struct Group {
 
 struct Rules {
   std::string file;
-  std::vector<std::string> graph_names;
   std::vector<RuleOp> ops;  // In the file's order.
   std::vector<Group> groups;
   std::vector<Edge> results;    // The model's outputs.
