@@ -22,7 +22,8 @@ void Place(const NamedShapes& shapes, std::string_view flag, const ModelInputs& 
     if (spec == model.specs.end()) {
       Fail("{}: {} has no input named {}; it takes {}", flag, model.origin, Printable(name, 80), Describe(model));
     }
-    if (!Fits(shape, *spec) || !CountElements(shape)) {
+    if (!CountElements(shape)) Fail("{}: {} has too many elements; give a smaller shape", flag, ShapeText(shape));
+    if (!Fits(shape, *spec)) {
       Fail("{}: {} cannot be the shape of input {} of {}", flag, ShapeText(shape), Describe(*spec), model.origin);
     }
     placed[spec - model.specs.begin()] = shape;
@@ -61,19 +62,24 @@ Samples SamplesFromFiles(const ModelInputs& model, const ModelOptions& options, 
 Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, const PartialShapes& given,
                       FreeAxes free_axes) {
   const std::vector<NamedShapes> points = ExpandShapeRanges(options.shape_range);
-  const size_t repeats = std::max(options.samples.value_or(1), 1);
+  // The commands that refuse to choose have room for one sample of each shape.
+  const auto first_switch = std::ranges::find_if(model.specs, IsSwitch);
+  const bool both_ways = first_switch != model.specs.end() && !options.samples && free_axes == FreeAxes::kChoose;
+  const size_t repeats = std::max(options.samples.value_or(both_ways ? 2 : 1), 1);
   if (points.size() * repeats > kMaxSamples) {
     Fail("--samples: {} for each of {} are more than {} runs; ask for fewer", repeats, Counted(points.size(), "shape"),
          Grouped(kMaxSamples));
   }
   Samples samples{.seed = options.seed.value_or(0)};
   std::vector<std::string> chosen;
+  std::optional<std::string> idle_mask;
   for (const NamedShapes& point : points) {
     PartialShapes known = given;
     Place(point, "--dym_shape_range", model, known);
     if (free_axes == FreeAxes::kRefuse) RequireShapes(model, known);
     const std::vector<Shape> shapes = ChooseShapes(model, known, chosen);
     CheckSizes(model, shapes);
+    if (samples.items.empty() || idle_mask) idle_mask = IdleMask(model, shapes);
     for (size_t repeat = 0; repeat < repeats; ++repeat) {
       Sample sample{.shapes = ShapesText(point), .feeds = RandomFeeds(model, shapes, *samples.seed, repeat)};
       sample.label = sample.shapes;
@@ -82,9 +88,29 @@ Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, con
     }
   }
   if (!chosen.empty()) {
-    samples.notes.push_back(Format("free axes were set to {}; --input-shape chooses others", Listed(chosen, 6)));
+    samples.notes.push_back(Format("Free axes were set to {}; --input-shape chooses others.", Listed(chosen, 6)));
+  }
+  if (both_ways) {
+    samples.notes.push_back(
+        Format("{} is true in sample 1, and false in sample 2.", Printable(first_switch->name, 80)));
+  }
+  if (idle_mask) {
+    samples.notes.push_back(
+        Format("{} hides nothing, so a fault in masking cannot show; give padded inputs with --input-data.",
+               Printable(*idle_mask, 80)));
   }
   return samples;
+}
+
+// Any two models agree on nothing.
+void RequireElements(const ModelInputs& model, const Samples& samples) {
+  for (const Sample& sample : samples.items) {
+    const auto is_empty = [](const Feed& feed) { return feed.tensor->elements() == 0; };
+    if (sample.feeds.empty() || !std::ranges::all_of(sample.feeds, is_empty)) return;
+  }
+  const Feed& first = samples.items[0].feeds[0];
+  Fail("{}: input {} has the shape {}, which leaves nothing to compare; give sizes above 0", model.origin,
+       Printable(first.name, 80), ShapeText(first.tensor->shape()));
 }
 
 void Merge(const InputSpec& other, InputSpec& spec) {
@@ -119,6 +145,7 @@ Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeA
   Place(ParseShapes(options.input_shape), "--input_shape", model, given);
   Samples samples = options.input_data.empty() ? RandomSamples(model, options, given, free_axes)
                                                : SamplesFromFiles(model, options, given);
+  RequireElements(model, samples);
   if (samples.items.size() == 1) samples.items[0].label.clear();
   return samples;
 }
@@ -162,6 +189,12 @@ Sample AdaptSample(const Sample& sample, const ModelInputs& other) {
            names.empty() ? "no input" : Printable(Listed(names, 8)));
     }
     const Feed& feed = sample.feeds[*partners[input]];
+    if (!FittedShape(feed.tensor->shape(), other.specs[input])) {
+      Fail(
+          "{}: takes {}, but the other model is fed {} of the shape {}; compare two forms of one model, with inputs in "
+          "one layout",
+          other.origin, Describe(other.specs[input]), Printable(feed.name, 80), ShapeText(feed.tensor->shape()));
+    }
     const std::string origin = Format("the other model's input {}", Printable(feed.name, 80));
     adapted.feeds.push_back(
         {other.specs[input].name, FitToInput(feed.tensor, origin, other, other.specs[input], /*may_round=*/true)});

@@ -92,6 +92,54 @@ TEST(RandomInputs, SuitADecoder) {
   EXPECT_THAT(AllNumbers(*first_step[4].tensor), ElementsAre(0));
 }
 
+TEST(RandomInputs, SayWhenAMaskHidesNothing) {
+  EXPECT_THAT(MakeSamples(Decoder(), {}).notes, testing::Contains(HasSubstr("attention_mask hides nothing")));
+  EXPECT_THAT(MakeSamples(Encoder(), {.shape_range = "input_ids:1,2~8"}).notes, testing::IsEmpty());
+}
+
+TEST(RandomInputs, LengthsFitTheirSequences) {
+  const auto lengths = [](const std::vector<std::string>& axes, const char* shape) {
+    const ModelInputs model{"m.onnx", {Input("x", DType::kFloat32, axes), Input("seq_lens", DType::kInt32, {"b"})}};
+    return AllNumbers(*Feeds(model, {.input_shape = shape})[1].tensor);
+  };
+  EXPECT_THAT(lengths({"b", "t", "8"}, "x:4,5,8"), ElementsAre(5, 4, 3, 3));
+  EXPECT_THAT(lengths({"t", "b", "8"}, "x:5,2,8"), ElementsAre(5, 4));
+  EXPECT_THAT(lengths({"t", "b", "8"}, "seq_lens:2"), ElementsAre(16, 15));
+  EXPECT_THAT(lengths({"b", "80", "t"}, "x:1,80,9"), ElementsAre(9));
+}
+
+TEST(RandomInputs, TryASwitchBothWays) {
+  const Samples samples = MakeSamples(One(DType::kBool, {}), {});
+  ASSERT_EQ(samples.items.size(), 2);
+  EXPECT_THAT(AllNumbers(*samples.items[0].feeds[0].tensor), ElementsAre(1));
+  EXPECT_THAT(AllNumbers(*samples.items[1].feeds[0].tensor), ElementsAre(0));
+  EXPECT_EQ(MakeSamples(One(DType::kBool, {}), {.samples = 1}).items.size(), 1);
+  EXPECT_EQ(MakeSamples(Decoder(), {}).items.size(), 1);
+}
+
+TEST(Inputs, ThatProveNothingAreRefused) {
+  const TempFolder folder;
+  const ModelInputs model = One(DType::kFloat32, {"n"});
+  const auto file = [&](const std::vector<float>& data) {
+    return ModelOptions{.input_data = {Npy(folder, "x.npy", DType::kFloat32, {2}, data)}};
+  };
+  EXPECT_THAT(Refusal(model, {.input_shape = "x:0"}), HasSubstr("nothing to compare"));
+  EXPECT_THAT(Refusal(model, file({NAN, NAN})), HasSubstr("only NaN"));
+  EXPECT_THAT(MakeSamples(model, file({NAN, 1})).notes, ElementsAre(HasSubstr("NaN in 1 element")));
+}
+
+TEST(Inputs, OfAnotherShapeGetTheRemedy) {
+  const TempFolder folder;
+  const ModelInputs model = One(DType::kFloat32, {"n", "3", "h", "w"});
+  const auto refusal = [&](const Shape& shape) {
+    return Refusal(model, {.input_data = {Npy(folder, "x.npy", DType::kFloat32, shape, std::vector<float>(12))}});
+  };
+  EXPECT_THAT(refusal({3, 2, 2}), HasSubstr("add the batch axis"));
+  EXPECT_THAT(refusal({1, 2, 2, 3}), HasSubstr("transpose(0, 3, 1, 2)"));
+  EXPECT_THAT(ErrorText([&] { AdaptSample(MakeSamples(One(DType::kFloat32, {"4"}), {}).items[0], model); }),
+              HasSubstr("two forms of one model"));
+}
+
 TEST(RandomInputs, DependOnTheSeedAlone) {
   const ModelInputs model = One(DType::kFloat32, {"9000"});
   const TensorPtr tensor = Feeds(model)[0].tensor;

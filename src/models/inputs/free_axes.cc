@@ -54,6 +54,9 @@ class Chooser {
   }
 
   std::vector<Shape> Choose() && {
+    if (const auto steps = FindSequenceAxes(model_).steps; steps && steps->axis == 0 && AxisAt(*steps).usual <= 0) {
+      Settle(*steps, kSteps);
+    }
     FitDecoder();
     for (size_t input = 0; input < shapes_.size(); ++input) {
       for (size_t axis = 0; axis < shapes_[input].size(); ++axis) Settle({input, axis});

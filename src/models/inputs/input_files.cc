@@ -1,6 +1,7 @@
 #include "models/inputs/input_files.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -9,6 +10,7 @@
 #include "models/inputs/convert.h"
 #include "models/inputs/meaning.h"
 #include "models/inputs/shape_flags.h"
+#include "tensor/decode.h"
 #include "tensor/strided.h"
 
 namespace opdiff {
@@ -115,19 +117,49 @@ TensorPtr ViewRaw(const Stored& stored, const ModelInputs& model, const InputSpe
        ShapeText(shape));
 }
 
+std::string_view RemedyForShape(const Shape& shape, const InputSpec& spec) {
+  Shape batched = shape;
+  batched.insert(batched.begin(), 1);
+  if (Fits(batched, spec)) return "add the batch axis, as with x[None]";
+  if (shape.size() == 4) {
+    if (Fits({shape[0], shape[3], shape[1], shape[2]}, spec)) return "if it is NHWC, save x.transpose(0, 3, 1, 2)";
+    if (Fits({shape[0], shape[2], shape[3], shape[1]}, spec)) return "if it is NCHW, save x.transpose(0, 2, 3, 1)";
+  }
+  return "check the file, and the order of the files";
+}
+
+// NaN spreads, and both sides would agree on it. It may be meant, though, as for the missing values of a table.
+void NoteNans(const Tensor& tensor, const std::string& origin, std::vector<std::string>& notes) {
+  constexpr uint64_t kBlockElements = 1 << 14;
+  if (!IsFloat(tensor.dtype())) return;
+  uint64_t nans = 0;
+  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
+    const auto numbers = ReadNumbers<float>(tensor, first, std::min(kBlockElements, tensor.elements() - first));
+    nans += std::ranges::count_if(numbers, [](float number) { return std::isnan(number); });
+  }
+  if (nans == 0) return;
+  if (nans == tensor.elements()) Fail("{}: holds only NaN, on which any two models agree; give real inputs", origin);
+  notes.push_back(Format("{} is NaN in {}; no fault can show where that spreads.", origin, Counted(nans, "element")));
+}
+
 }  // namespace
+
+std::optional<Shape> FittedShape(const Shape& shape, const InputSpec& spec) {
+  // Other shapes of the same count are refused: NHWC data would pass for NCHW.
+  std::optional<Shape> fixed = FixedShape(spec);
+  if (fixed && CountElements(*fixed) == CountElements(shape) && (shape.size() == 1 || SameSqueezed(shape, *fixed))) {
+    return fixed;
+  }
+  return Fits(shape, spec) ? std::optional(shape) : std::nullopt;
+}
 
 TensorPtr FitToInput(const TensorPtr& tensor, const std::string& origin, const ModelInputs& model,
                      const InputSpec& spec, bool may_round) {
-  Shape shape = tensor->shape();
-  // Other shapes of the same count are refused: NHWC data would pass for NCHW.
-  const std::optional<Shape> fixed = FixedShape(spec);
-  if (fixed && CountElements(*fixed) == tensor->elements() && (shape.size() == 1 || SameSqueezed(shape, *fixed))) {
-    shape = *fixed;
-  }
+  const std::optional<Shape> shape = FittedShape(tensor->shape(), spec);
   const DType dtype = tensor->dtype();
-  if (!Fits(shape, spec) || (dtype != spec.dtype && (IsComplex(dtype) || IsComplex(spec.dtype)))) {
-    Fail("{}: is {} {}, but {} takes {}", origin, Name(dtype), ShapeText(shape), model.origin, Describe(spec));
+  if (!shape || (dtype != spec.dtype && (IsComplex(dtype) || IsComplex(spec.dtype)))) {
+    Fail("{}: is {} {}, but {} takes {}; {}", origin, Name(dtype), ShapeText(tensor->shape()), model.origin,
+         Describe(spec), shape ? "save it in that type" : RemedyForShape(tensor->shape(), spec));
   }
   if (dtype != spec.dtype && !(may_round && IsFloat(dtype) && IsFloat(spec.dtype))) {
     if (const auto lost = FirstLoss(*tensor, spec.dtype)) {
@@ -135,7 +167,7 @@ TensorPtr FitToInput(const TensorPtr& tensor, const std::string& origin, const M
            static_cast<double>(*lost), Describe(spec), model.origin, Name(spec.dtype));
     }
   }
-  return Converted(tensor, spec.dtype, shape);
+  return Converted(tensor, spec.dtype, *shape);
 }
 
 std::vector<Feed> ReadFeeds(const ModelInputs& model, std::string_view files, const PartialShapes& given,
@@ -146,10 +178,11 @@ std::vector<Feed> ReadFeeds(const ModelInputs& model, std::string_view files, co
     const InputSpec spec = WithShape(model.specs[input], given[input]);
     const TensorPtr tensor = stored[input].raw ? ViewRaw(stored[input], model, spec) : stored[input].array;
     if (stored[input].raw && tensor->dtype() != spec.dtype) {
-      notes.push_back(Format("{} was read as {}, going by its size", stored[input].origin, Name(tensor->dtype())));
+      notes.push_back(Format("{} was read as {}, going by its size.", stored[input].origin, Name(tensor->dtype())));
     }
     const bool suits_other = tensor->dtype() == spec.other_dtype;
     feeds.push_back({spec.name, FitToInput(tensor, stored[input].origin, model, spec, suits_other)});
+    NoteNans(*tensor, stored[input].origin, notes);
   }
   return feeds;
 }

@@ -19,4 +19,7 @@ std::vector<Feed> ReadFeeds(const ModelInputs& model, std::string_view files, co
 TensorPtr FitToInput(const TensorPtr& tensor, const std::string& origin, const ModelInputs& model,
                      const InputSpec& spec, bool may_round);
 
+// The shape in which the input takes such a tensor. Nothing if it takes none.
+std::optional<Shape> FittedShape(const Shape& shape, const InputSpec& spec);
+
 }  // namespace opdiff

@@ -20,6 +20,19 @@ size_t PastAxis(const InputSpec& spec) {
   return spec.axes.size() - 2;
 }
 
+// Lengths come one for each of the batch, so they show where that axis is: RNNs have it second.
+size_t StepsAxis(const InputSpec& spec, const ModelInputs& model) {
+  const auto lengths = std::ranges::find_if(
+      model.specs, [](const InputSpec& other) { return MeaningOf(other) == Meaning::kLength && !other.axes.empty(); });
+  if (lengths == model.specs.end()) return 1;
+  const auto is_batch = [&](size_t axis) {
+    return spec.axes[axis].size == lengths->axes[0].size && spec.axes[axis].symbol == lengths->axes[0].symbol;
+  };
+  if (is_batch(1) && !is_batch(0)) return 0;
+  // Spectrograms are [batch, features, steps].
+  return spec.axes.size() == 3 && spec.axes[1].size >= 0 && spec.axes[2].size < 0 ? 2 : 1;
+}
+
 }  // namespace
 
 Meaning MeaningOf(const InputSpec& spec) {
@@ -35,6 +48,12 @@ Meaning MeaningOf(const InputSpec& spec) {
   return has("ids") || has("token") ? Meaning::kTokens : Meaning::kData;
 }
 
+bool IsSwitch(const InputSpec& spec) {
+  const std::optional<Shape> shape = FixedShape(spec);
+  return spec.dtype == DType::kBool && shape && CountElements(*shape) == 1 && MeaningOf(spec) == Meaning::kData &&
+         !Contains(spec.name, "cache");
+}
+
 bool IsOfEncoder(const InputSpec& spec) { return Contains(spec.name, "encoder") || Contains(spec.name, "cross"); }
 
 SequenceAxes FindSequenceAxes(const ModelInputs& model) {
@@ -44,8 +63,8 @@ SequenceAxes FindSequenceAxes(const ModelInputs& model) {
     const InputSpec& spec = model.specs[input];
     if (spec.axes.size() < 2 || IsOfEncoder(spec)) continue;
     const Meaning meaning = MeaningOf(spec);
-    if (meaning == Meaning::kTokens && !axes.steps) axes.steps = {input, 1};
-    if (meaning == Meaning::kData && !steps_of_data) steps_of_data = {input, 1};
+    if (meaning == Meaning::kTokens && !axes.steps) axes.steps = {input, StepsAxis(spec, model)};
+    if (meaning == Meaning::kData && !steps_of_data) steps_of_data = {input, StepsAxis(spec, model)};
     if (meaning == Meaning::kPast && !axes.past) axes.past = {input, PastAxis(spec)};
     if (meaning == Meaning::kMask && !axes.mask) axes.mask = {input, spec.axes.size() - 1};
   }

@@ -20,6 +20,9 @@ enum class Meaning : uint8_t {
 
 Meaning MeaningOf(const InputSpec& spec);
 
+// Whether it is one bool, which picks a branch. Not so one that says if there is a cache: that has one valid value.
+bool IsSwitch(const InputSpec& spec);
+
 // Whether a decoder's input describes its encoder's sequence, which does not grow.
 bool IsOfEncoder(const InputSpec& spec);
 

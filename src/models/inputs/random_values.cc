@@ -51,7 +51,16 @@ struct Context {
   uint64_t row = 1;  // The size of the input's last axis.
   uint64_t steps = 1;
   uint64_t past = 0;
+  bool ragged = false;  // Only their lengths say how much of the sequences is in use.
 };
+
+Context ContextOf(const SequenceAxes& axes, const std::vector<Shape>& shapes, const Shape& own) {
+  Context context{.ragged = !axes.past && !axes.mask};
+  if (!own.empty()) context.row = own.back();
+  if (axes.steps) context.steps = shapes[axes.steps->input][axes.steps->axis];
+  if (axes.past) context.past = shapes[axes.past->input][axes.past->axis];
+  return context;
+}
 
 Formula Constant(uint64_t value) {
   return [=](uint64_t) { return value; };
@@ -74,18 +83,25 @@ Formula Floats(const InputSpec& spec, uint64_t stream, bool is_signed) {
   };
 }
 
-// Each row ends in a little padding, so a model that ignores its mask shows. A decoder's past is never padded.
+// A decoder's past is never padded: fused attention takes only the sum of the mask, and cannot skip a step.
+bool Hides(const Context& context) { return context.past == 0 && context.row >= 4; }
+
+// Each row ends in a little padding, so a model that ignores its mask shows.
 Formula Mask(const Context& context) {
-  if (context.past > 0 || context.row < 4) return Constant(1);
+  if (!Hides(context)) return Constant(1);
   return [=](uint64_t element) {
     const uint64_t padding = 1 + Bits(context.stream, element / context.row) % (context.row / 4);
     return element % context.row < context.row - padding ? 1 : 0;
   };
 }
 
-uint64_t Length(const InputSpec& spec, const Context& context) {
-  if (Contains(spec.name, "past")) return context.past;
-  return context.past + context.steps - (spec.name == "seqlens_k" ? 1 : 0);
+Formula Lengths(const InputSpec& spec, const Context& context) {
+  if (Contains(spec.name, "past")) return Constant(context.past);
+  if (!context.ragged || spec.name == "seqlens_k") {
+    return Constant(context.past + context.steps - (spec.name == "seqlens_k" ? 1 : 0));
+  }
+  // The longest comes first and fills its row, as packed sequences need.
+  return [=](uint64_t element) { return context.steps - std::min(element, context.steps / 2); };
 }
 
 Formula Data(const InputSpec& spec, const Shape& shape, const Context& context) {
@@ -112,7 +128,7 @@ Formula FormulaFor(const InputSpec& spec, const Shape& shape, const Context& con
     case Meaning::kPast:
       return Floats(spec, context.stream, true);
     case Meaning::kLength:
-      return Constant(Length(spec, context));
+      return Lengths(spec, context);
     case Meaning::kData:
       break;
   }
@@ -121,12 +137,15 @@ Formula FormulaFor(const InputSpec& spec, const Shape& shape, const Context& con
 
 }  // namespace
 
+std::optional<std::string> IdleMask(const ModelInputs& model, const std::vector<Shape>& shapes) {
+  const SequenceAxes axes = FindSequenceAxes(model);
+  if (!axes.mask || Hides(ContextOf(axes, shapes, shapes[axes.mask->input]))) return std::nullopt;
+  return model.specs[axes.mask->input].name;
+}
+
 std::vector<Feed> RandomFeeds(const ModelInputs& model, const std::vector<Shape>& shapes, uint64_t seed,
                               size_t sample) {
   const SequenceAxes axes = FindSequenceAxes(model);
-  Context context{.sample = sample};
-  if (axes.steps) context.steps = shapes[axes.steps->input][axes.steps->axis];
-  if (axes.past) context.past = shapes[axes.past->input][axes.past->axis];
   std::vector<Feed> feeds;
   for (size_t input = 0; input < shapes.size(); ++input) {
     const InputSpec& spec = model.specs[input];
@@ -134,8 +153,9 @@ std::vector<Feed> RandomFeeds(const ModelInputs& model, const std::vector<Shape>
     if (IsComplex(spec.dtype)) {
       Fail("{}: input {} gets no random values; give them with --input_data", model.origin, Describe(spec));
     }
+    Context context = ContextOf(axes, shapes, shape);
     context.stream = Bits(Bits(Bits(seed, 0), sample), input);
-    context.row = shape.empty() ? 1 : shape.back();
+    context.sample = sample;
     feeds.push_back({spec.name, std::make_shared<FormulaTensor>(spec.dtype, shape, FormulaFor(spec, shape, context))});
   }
   return feeds;
