@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import openpyxl
 import pytest
@@ -215,3 +216,15 @@ def test_mistakes_write_and_run_nothing(opdiff, options, phrase):
     outcome = compare(opdiff, *BATCH.both(flag="dymBatch", gears=[[1], [2]]), *options)
     assert outcome.status == 1 and outcome.says(phrase)
     assert calls() == [] and not outcome.folder.exists()
+
+
+def test_a_clean_table_does_not_hide_a_wrong_or_missing_output(opdiff):
+    om, source = Network().both()
+    assert not compare(opdiff, om, source).says("its output")
+    assert compare(opdiff, om, Network(tails=1).onnx("tail.onnx")).says("net.om: has 1 output", "tail0_out")
+    model = onnx.load(source)
+    model.graph.node[-1].output[0] = "logits"
+    model.graph.node.append(onnx.helper.make_node("Softmax", ["logits"], ["bias_out"], "softmax"))
+    onnx.save(model, source)
+    outcome = compare(opdiff, om, source)
+    assert outcome.says("No row has IsPrecisionError") and outcome.says("output bias_out is more than 5% off")

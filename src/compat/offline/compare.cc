@@ -31,7 +31,9 @@ class OfflineComparison {
     return Tabulate(pair.samples(), onnx ? &onnx->graph : nullptr, [&](const Sample& sample, const Path& folder) {
       const PairFolders folders = FoldersIn(folder, !onnx);
       if (onnx) WriteExposedIn(folder, *onnx);
-      const msaccucmp::CompareFlags rules{.graphs = pair.Run(sample, folders).graphs};
+      const PairDumps dumps = pair.Run(sample, folders);
+      NoteOutputs(dumps);
+      const msaccucmp::CompareFlags rules{.graphs = dumps.graphs};
       const PlacePair places = MakePlan(folders.target, folders.golden).pairs.back();
       return msaccucmp::CompareDumps(places.target, places.golden, rules, columns_, pool_, progress_);
     });
@@ -65,6 +67,17 @@ class OfflineComparison {
   }
 
  private:
+  // The table has a row only for what the .om computes, so it can be clean although an output is wrong or missing.
+  void NoteOutputs(const PairDumps& dumps) {
+    constexpr double kMostError = 0.05;  // As for IsPrecisionError.
+    AddMessages(dumps.gaps, outcome_.warnings);
+    for (const OutputFiles& output : dumps.outputs) {
+      if (MeasureOutput(output.name, output.OpenTarget(), output.OpenGolden(), pool_).error <= kMostError) continue;
+      AddMessages({Format("{}: its output {} is more than 5% off the golden's", flags_.target.native(), output.name)},
+                  outcome_.warnings);
+    }
+  }
+
   msaccucmp::Outcome Tabulate(const Samples& samples, const OnnxGraph* golden,
                               const std::function<msaccucmp::DumpTable(const Sample&, const Path&)>& compare) {
     const OfflineTree tree(flags_.output);

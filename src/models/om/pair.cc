@@ -5,10 +5,13 @@
 #include "base/fail.h"
 #include "base/output_file.h"
 #include "base/text.h"
+#include "formats/tensor_file.h"
 #include "models/om/samples.h"
 
 namespace opdiff {
 namespace {
+
+constexpr std::string_view kSameOutputs = "build both with the same outputs";
 
 OmModel ReadTarget(const Path& target, const Path& golden) {
   if (LooksLikeOnnx(target) && !IsOmFile(target)) {
@@ -38,6 +41,10 @@ const OnnxPort* PartnerOfOutput(const OmModel& model, size_t output, const OnnxG
 }
 
 }  // namespace
+
+TensorPtr OutputFiles::OpenTarget() const { return ReadTensorFile(target).tensors.front().tensor; }
+
+TensorPtr OutputFiles::OpenGolden() const { return ReadTensorFile(golden).tensors.front().tensor; }
 
 OmPair::OmPair(const Path& target, const Path& golden, const ModelOptions& options, PairStyle style)
     : style_(style), target_(ReadTarget(target, golden)), target_runner_(target_, options) {
@@ -97,7 +104,7 @@ OmRun OmPair::RunOm(const AisBench& runner, const Sample& sample, const std::vec
   return run;
 }
 
-std::vector<OutputFiles> OmPair::RunOnnx(const Sample& sample, const OmRun& run, const Path& folder) {
+void OmPair::RunOnnx(const Sample& sample, const OmRun& run, const Path& folder, PairDumps& result) {
   OnnxDumps dumps(folder, twins_);
   std::vector<std::string> names;
   for (const InputSpec& spec : target_.inputs.specs) names.push_back(spec.name);
@@ -109,13 +116,20 @@ std::vector<OutputFiles> OmPair::RunOnnx(const Sample& sample, const OmRun& run,
   dumps.AddOutputs(*golden_onnx_, sample, style_.golden_optimization, *runtime_);
   if (style_.complete) dumps.AddNodeInputs(*golden_onnx_, sample);
   dumps.Commit();
-  std::vector<OutputFiles> outputs;
+  std::vector<std::string> theirs;
+  for (const OnnxPort& port : golden_onnx_->graph.outputs) theirs.push_back(port.name);
   for (size_t output = 0; output < run.outputs.size(); ++output) {
     const OnnxPort* port = PartnerOfOutput(target_, output, golden_onnx_->graph);
-    if (port == nullptr || dumps.FileOf(port->name).empty()) continue;
-    outputs.push_back({port->name, run.outputs[output], dumps.FileOf(port->name)});
+    if (port == nullptr) continue;
+    std::erase(theirs, port->name);
+    const Path file = dumps.FileOf(port->name);
+    if (!file.empty()) result.outputs.push_back({port->name, run.outputs[output], file});
   }
-  return outputs;
+  // An output that only the .om has is an operator's, and is compared as that.
+  if (theirs.empty()) return;
+  result.gaps.push_back(Format("{}: has {}, and none that is known to be {} of {}; {}", target_.path.native(),
+                               Counted(run.outputs.size(), "output"), Listed(theirs), golden_onnx_->path.native(),
+                               kSameOutputs));
 }
 
 PairDumps OmPair::Run(const Sample& sample, const PairFolders& folders) {
@@ -125,7 +139,7 @@ PairDumps OmPair::Run(const Sample& sample, const PairFolders& folders) {
   const OmRun run = RunOm(target_runner_, sample, inputs, folders.target);
   const Sample adapted = ForGolden(sample, run);
   if (golden_onnx_) {
-    dumps.outputs = RunOnnx(adapted, run, folders.golden);
+    RunOnnx(adapted, run, folders.golden, dumps);
     return dumps;
   }
   const std::string golden_stem = golden_om_->path.stem();
@@ -134,7 +148,13 @@ PairDumps OmPair::Run(const Sample& sample, const PairFolders& folders) {
   const bool same_bytes = std::ranges::equal(sample.feeds, adapted.feeds, {}, &Feed::tensor, &Feed::tensor);
   const OmRun golden_run = RunOm(*golden_runner_, adapted,
                                  same_bytes ? inputs : WriteInputs(adapted, folders.golden_inputs), folders.golden);
-  for (size_t output = 0; run.outputs.size() == golden_run.outputs.size() && output < run.outputs.size(); ++output) {
+  if (run.outputs.size() != golden_run.outputs.size()) {
+    dumps.gaps.push_back(Format("{}: has {}, but {} has {}; {}", target_.path.native(),
+                                Counted(run.outputs.size(), "output"), golden_om_->path.native(),
+                                golden_run.outputs.size(), kSameOutputs));
+    return dumps;
+  }
+  for (size_t output = 0; output < run.outputs.size(); ++output) {
     dumps.outputs.push_back({OutputName(target_, output), run.outputs[output], golden_run.outputs[output]});
   }
   return dumps;

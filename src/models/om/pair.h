@@ -24,12 +24,16 @@ struct OutputFiles {
   std::string name;
   Path target;
   Path golden;
+
+  TensorPtr OpenTarget() const;
+  TensorPtr OpenGolden() const;
 };
 
 // What the Ascend reader needs, beside the folders.
 struct PairDumps {
   GraphPaths graphs;
   std::vector<OutputFiles> outputs;
+  std::vector<std::string> gaps;  // Outputs that only one of the models has.
 };
 
 struct PairStyle {
@@ -59,7 +63,7 @@ class OmPair {
   TwinNames FindTwins() const;
   Path GraphOf(const OmModel& model, const Path& file) const;
   OmRun RunOm(const AisBench& runner, const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const;
-  std::vector<OutputFiles> RunOnnx(const Sample& sample, const OmRun& run, const Path& folder);
+  void RunOnnx(const Sample& sample, const OmRun& run, const Path& folder, PairDumps& result);
 
   PairStyle style_;
   OmModel target_;
