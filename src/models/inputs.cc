@@ -170,6 +170,7 @@ std::vector<std::optional<size_t>> PairInputs(const std::vector<std::string>& na
 
 ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other) {
   ModelInputs merged = model;
+  merged.sums_mask = model.sums_mask || other.sums_mask;
   const auto partners = PairInputs(NamesOf(other), model);
   for (size_t input = 0; input < partners.size(); ++input) {
     if (partners[input]) Merge(other.specs[*partners[input]], merged.specs[input]);

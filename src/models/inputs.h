@@ -29,6 +29,7 @@ struct InputSpec {
 struct ModelInputs {
   std::string origin;  // The model's file, for messages.
   std::vector<InputSpec> specs;
+  bool sums_mask = false;  // Its fused attention takes only the number of steps in use, and so cannot skip one.
 };
 
 struct Feed {

@@ -83,7 +83,7 @@ TEST(RandomInputs, SuitAnEncoder) {
 TEST(RandomInputs, SuitADecoder) {
   const auto feeds = Feeds(Decoder(), {.input_shape = "input_ids:1,3"});
   EXPECT_THAT(feeds[3].tensor->shape(), ElementsAre(1, 2, 8, 4));
-  EXPECT_EQ(AllNumbers(*feeds[1].tensor), std::vector<double>(11, 1));
+  EXPECT_THAT(AllNumbers(*feeds[1].tensor), ElementsAre(0, testing::_, 1, 1, 1, 1, 1, 1, 1, 1, 1));
   EXPECT_THAT(AllNumbers(*feeds[2].tensor), ElementsAre(8, 9, 10));
   EXPECT_THAT(AllNumbers(*feeds[4].tensor), ElementsAre(1));
 
@@ -93,7 +93,9 @@ TEST(RandomInputs, SuitADecoder) {
 }
 
 TEST(RandomInputs, SayWhenAMaskHidesNothing) {
-  EXPECT_THAT(MakeSamples(Decoder(), {}).notes, testing::Contains(HasSubstr("attention_mask hides nothing")));
+  const ModelInputs fused = Reconciled(Decoder(), {.sums_mask = true});
+  EXPECT_THAT(AllNumbers(*Feeds(fused)[1].tensor), Each(1));
+  EXPECT_THAT(MakeSamples(fused, {}).notes, testing::Contains(HasSubstr("attention_mask hides nothing")));
   EXPECT_THAT(MakeSamples(Encoder(), {.shape_range = "input_ids:1,2~8"}).notes, testing::IsEmpty());
 }
 

@@ -51,11 +51,14 @@ struct Context {
   uint64_t row = 1;  // The size of the input's last axis.
   uint64_t steps = 1;
   uint64_t past = 0;
-  bool ragged = false;  // Only their lengths say how much of the sequences is in use.
+  bool counted = false;  // The model is told how many steps there are, and takes them all to be in use.
+  bool ragged = false;   // Only their lengths say how much of the sequences is in use.
 };
 
-Context ContextOf(const SequenceAxes& axes, const std::vector<Shape>& shapes, const Shape& own) {
-  Context context{.ragged = !axes.past && !axes.mask};
+Context ContextOf(const ModelInputs& model, const std::vector<Shape>& shapes, const Shape& own) {
+  const SequenceAxes axes = FindSequenceAxes(model);
+  Context context{.counted = model.sums_mask || std::ranges::count(model.specs, Meaning::kLength, MeaningOf) > 0,
+                  .ragged = !axes.past && !axes.mask};
   if (!own.empty()) context.row = own.back();
   if (axes.steps) context.steps = shapes[axes.steps->input][axes.steps->axis];
   if (axes.past) context.past = shapes[axes.past->input][axes.past->axis];
@@ -83,15 +86,21 @@ Formula Floats(const InputSpec& spec, uint64_t stream, bool is_signed) {
   };
 }
 
-// A decoder's past is never padded: fused attention takes only the sum of the mask, and cannot skip a step.
-bool Hides(const Context& context) { return context.past == 0 && context.row >= 4; }
+// The steps of a mask's row among which there is padding.
+uint64_t PaddedSteps(const Context& context) {
+  return context.past > 0 ? std::min(context.past, context.row) : context.row;
+}
 
-// Each row ends in a little padding, so a model that ignores its mask shows.
+bool Hides(const Context& context) { return PaddedSteps(context) >= 4 && !(context.past > 0 && context.counted); }
+
+// Each row has a little padding, so a model that ignores its mask shows: at its end, or at the start of a decoder's
+// past.
 Formula Mask(const Context& context) {
   if (!Hides(context)) return Constant(1);
   return [=](uint64_t element) {
-    const uint64_t padding = 1 + Bits(context.stream, element / context.row) % (context.row / 4);
-    return element % context.row < context.row - padding ? 1 : 0;
+    const uint64_t padding = 1 + Bits(context.stream, element / context.row) % (PaddedSteps(context) / 4);
+    const uint64_t step = element % context.row;
+    return (context.past > 0 ? step >= padding : step < context.row - padding) ? 1 : 0;
   };
 }
 
@@ -139,13 +148,12 @@ Formula FormulaFor(const InputSpec& spec, const Shape& shape, const Context& con
 
 std::optional<std::string> IdleMask(const ModelInputs& model, const std::vector<Shape>& shapes) {
   const SequenceAxes axes = FindSequenceAxes(model);
-  if (!axes.mask || Hides(ContextOf(axes, shapes, shapes[axes.mask->input]))) return std::nullopt;
+  if (!axes.mask || Hides(ContextOf(model, shapes, shapes[axes.mask->input]))) return std::nullopt;
   return model.specs[axes.mask->input].name;
 }
 
 std::vector<Feed> RandomFeeds(const ModelInputs& model, const std::vector<Shape>& shapes, uint64_t seed,
                               size_t sample) {
-  const SequenceAxes axes = FindSequenceAxes(model);
   std::vector<Feed> feeds;
   for (size_t input = 0; input < shapes.size(); ++input) {
     const InputSpec& spec = model.specs[input];
@@ -153,7 +161,7 @@ std::vector<Feed> RandomFeeds(const ModelInputs& model, const std::vector<Shape>
     if (IsComplex(spec.dtype)) {
       Fail("{}: input {} gets no random values; give them with --input_data", model.origin, Describe(spec));
     }
-    Context context = ContextOf(axes, shapes, shape);
+    Context context = ContextOf(model, shapes, shape);
     context.stream = Bits(Bits(Bits(seed, 0), sample), input);
     context.sample = sample;
     feeds.push_back({spec.name, std::make_shared<FormulaTensor>(spec.dtype, shape, FormulaFor(spec, shape, context))});

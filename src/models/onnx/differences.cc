@@ -71,6 +71,45 @@ void CompareEpsilon(const OnnxNode& own, const OnnxGraph& golden, const std::vec
   }
 }
 
+bool Commutes(std::string_view type) {
+  constexpr std::string_view kTypes[] = {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Xor", "Equal"};
+  return std::ranges::find(kTypes, type) != std::end(kTypes);
+}
+
+// Inputs that stand for other tensors than the golden's node reads in their places.
+void CompareEdges(const OnnxNode& own, const OnnxNode& other, const NamePairs& partners, const OnnxRegion& golden,
+                  std::vector<std::string>& differing) {
+  if (own.type != other.type || own.inputs.size() != other.inputs.size()) return;
+  for (size_t place = 0; place < own.inputs.size(); ++place) {
+    const auto partner = partners.find(own.inputs[place]);
+    const std::string& theirs = other.inputs[place];
+    if (partner == partners.end() || partner->second == theirs) continue;
+    if (Commutes(own.type) ? std::ranges::count(other.inputs, partner->second) > 0
+                           : std::ranges::count(golden.inputs, theirs) == 0)
+      continue;
+    const std::string meaning = partner->second == partner->first ? "" : Format(" (the golden's {})", partner->second);
+    differing.push_back(
+        Format("input {} of {} is {}{}, against {} in the golden", place, own.name, partner->first, meaning, theirs));
+  }
+}
+
+// Fusing and quantizing add and remove nodes for good reasons.
+bool IsAsExported(const OnnxRegion& region) {
+  return std::ranges::all_of(region.nodes, [](const OnnxNode* node) {
+    return node->domain.empty() && FamilyOf(node->type) == node->type && !node->type.ends_with("uantizeLinear");
+  });
+}
+
+void NameLoneNodes(const std::vector<const OnnxNode*>& ours, const std::vector<const OnnxNode*>& theirs,
+                   RegionDifferences& differences) {
+  if (ours.size() + theirs.size() > 2 || (!ours.empty() && !theirs.empty())) return;
+  for (const OnnxNode* node : ours)
+    differences.others.push_back(Format("{} ({}) is only in the target", node->name, node->type));
+  for (const OnnxNode* node : theirs)
+    differences.others.push_back(Format("{} ({}) is only in the golden", node->name, node->type));
+  if (ours.size() == 1 && !ours[0]->constant) differences.extra = ours[0];
+}
+
 }  // namespace
 
 RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& region, WorkerPool& pool) {
@@ -80,10 +119,15 @@ RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& r
   std::vector<const OnnxNode*> unpaired;
   RegionDifferences differences;
   std::vector<std::string> one_sided;
+  std::vector<std::string> edges;
   for (const OnnxNode* node : WorkingNodes(graphs.target().graph(), region)) {
     const OnnxNode* partner = TakePartner(*node, others);
-    partner == nullptr ? unpaired.push_back(node)
-                       : CompareAttributes(*node, *partner, differences.arguments, one_sided);
+    if (partner == nullptr) {
+      unpaired.push_back(node);
+      continue;
+    }
+    CompareAttributes(*node, *partner, differences.arguments, one_sided);
+    CompareEdges(*node, *partner, graphs.partners(), golden, edges);
   }
   for (const OnnxNode* node : unpaired) CompareEpsilon(*node, golden_graph, others, differences.arguments);
   if (unpaired.size() == 1 && others.size() == 1) {
@@ -97,7 +141,12 @@ RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& r
     differences.others.push_back(
         Format("its weights have {} folded in, so they could not be set against the golden's", (*folded)->name));
   }
-  if (differences.weights.empty() && differences.arguments.empty()) differences.arguments = std::move(one_sided);
+  if (!differences.weights.empty() || !differences.arguments.empty()) return differences;
+  // Healthy conversions have these too, so they are said only for want of a better cause.
+  differences.arguments = std::move(one_sided);
+  if (differences.others.empty()) differences.others = std::move(edges);
+  if (differences.others.empty() && IsAsExported(region) && IsAsExported(golden))
+    NameLoneNodes(unpaired, others, differences);
   return differences;
 }
 

@@ -12,6 +12,7 @@ struct RegionDifferences {
   std::vector<std::string> weights;    // And scales.
   std::vector<std::string> arguments;  // Attributes, and constants such as axes and shapes.
   std::vector<std::string> others;
+  const OnnxNode* extra = nullptr;  // A node that only the target has, if that is the one difference.
 };
 
 RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& region, WorkerPool& pool);

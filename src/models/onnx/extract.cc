@@ -20,6 +20,8 @@ OnnxPort PortOf(const std::string& name, const StoredValue& value) {
 }  // namespace
 
 void CheckExtractFolder(const Path& target, const Path& golden, const ModelOptions& options) {
+  if (IsFile(options.extract))
+    Fail("{}: is a file, but --extract needs a folder; choose another name", options.extract.native());
   CheckOutputFolder(options.extract);
   std::vector<Path> inputs = {target, golden};
   for (const std::string& files : options.input_data) {

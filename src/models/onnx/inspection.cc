@@ -93,6 +93,13 @@ void Inspection::Explain(Finding& finding, WorkerPool& pool) const {
   if (finding.cause == Cause::kTolerance || finding.cause == Cause::kRandomness) return;
 
   RegionDifferences differences = CompareRegions(graphs_, region, pool);
+  // One inside a branch or body is no operator of the run.
+  if (const OnnxNode* extra = differences.extra; extra != main && std::ranges::count(region.nodes, extra) > 0) {
+    if (finding.seen_at.empty()) finding.seen_at = finding.op;
+    finding.op = extra->name;
+    finding.op_type = extra->type;
+    if (finding.seen_at == finding.op) finding.seen_at.clear();
+  }
   if (const auto replayed = replays_.find(tensor); replayed != replays_.end() && replayed->second.bad_grid) {
     const Grid& grid = *target_.GridOfNumbers(tensor);
     const Spread spread = SpreadOf(*graphs_.golden().Numbers(graphs_.partners().at(tensor)));

@@ -13,6 +13,15 @@ namespace {
 // With fewer of the golden's tensors paired, regions are too large to show a small fault.
 constexpr double kLeastPairedShare = 0.25;
 
+constexpr std::string_view kSaturation =
+    "if it is an int8 kernel, it may saturate, as on x86 without VNNI: quantize with reduce_range";
+
+bool MultipliesCodes(std::string_view type) {
+  const std::string_view family = FamilyOf(type);
+  return (family == "Conv" || family == "MatMul") &&
+         (type.starts_with('Q') || Contains(type, "Integer") || Contains(type, "Quantize"));
+}
+
 std::vector<std::string> NamesOf(const std::vector<OnnxPort>& ports) {
   std::vector<std::string> names;
   for (const OnnxPort& port : ports) {
@@ -68,6 +77,10 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
         "one.");
   }
 }
+
+std::vector<std::string> OnnxPair::gaps() const { return blank_.WithGap(gaps_, golden_.path); }
+
+std::vector<std::string> OnnxPair::warnings() const { return blank_.WithWarning(warnings_, golden_.path); }
 
 void OnnxPair::PairPorts() {
   const std::vector<std::string> inputs = NamesOf(target_.graph.inputs);
@@ -126,10 +139,8 @@ std::unique_ptr<Inspection> OnnxPair::Refine(std::unique_ptr<Inspection> optimiz
   if (std::ranges::none_of(MeasureGaps(untouched, *written, pool_), &OutputGap::Unexplained)) {
     warnings_.push_back(
         Format("{}: in the runtime's optimized graph this node is further off than expected, but not in the file, and "
-               "the outputs are little worse for it; if it is an int8 kernel, it may saturate, as on x86 without VNNI: "
-               "quantize "
-               "with reduce_range",
-               *failure));
+               "the outputs are little worse for it; {}",
+               *failure, kSaturation));
     return written;
   }
   warnings_.push_back(
@@ -172,6 +183,10 @@ void OnnxPair::NoteSwappedOutputs(const PairedGraphs& graphs) {
 
 void OnnxPair::Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis) {
   inspection.Explain(diagnosis, pool_);
+  for (const Finding& finding : diagnosis.findings) {
+    if (!finding.differences.empty() || !MultipliesCodes(finding.op_type) || !target_runtime_.OnCpu()) continue;
+    warnings_.push_back(Format("{}: no weight or attribute of it was found to differ; {}", finding.op, kSaturation));
+  }
   if (!options_.extract.empty() && !diagnosis.findings.empty() && !std::exchange(extracted_, true)) {
     const Finding& first = diagnosis.findings[0];
     try {
@@ -208,6 +223,9 @@ void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
 
   const std::vector<OutputGap> gaps = MeasureGaps(untouched, *inspection, pool_);
   for (const OutputGap& gap : gaps) quality_.Add(gap.untouched);
+  for (const OnnxPort& output : golden_.graph.outputs) {
+    if (golden->Stored(output.name).IsTensor()) blank_.Add(output.name, *golden->Numbers(output.name));
+  }
   inspection->AddCosts(quality_);
   NoteUnpairedOutputs(inspection->graphs());
   NoteSwappedOutputs(inspection->graphs());

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "models/blank_outputs.h"
 #include "models/inputs.h"
 #include "models/onnx/untouched.h"
 
@@ -24,10 +25,10 @@ class OnnxPair {
            WorkerPool& pool);
 
   const Samples& samples() const { return samples_; }
-  // These three grow with each run.
+  // These three cover the runs so far.
   const ModelQuality& quality() const { return quality_; }
-  const std::vector<std::string>& gaps() const { return gaps_; }
-  const std::vector<std::string>& warnings() const { return warnings_; }
+  std::vector<std::string> gaps() const;
+  std::vector<std::string> warnings() const;
 
   // Throws Rejected if the runtime refuses a model or this sample, and Error for anything worse.
   void Run(const Sample& sample, const Visitor& visit);
@@ -59,6 +60,7 @@ class OnnxPair {
   bool noted_gap_ = false;
   NamePairs certain_;
   ModelQuality quality_;
+  BlankOutputs blank_;
   std::vector<std::string> gaps_;
   std::vector<std::string> warnings_;
 };

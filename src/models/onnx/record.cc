@@ -52,6 +52,15 @@ std::map<std::string, int64_t> TableRows(const OnnxGraph& graph) {
   return rows;
 }
 
+bool SumsMask(const OnnxGraph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const OnnxNode& node) {
+    return node.type == "GroupQueryAttention" || node.type == "SparseAttention" ||
+           std::ranges::any_of(node.attributes, [](const OnnxAttribute& attribute) {
+             return std::ranges::any_of(attribute.graphs, SumsMask);
+           });
+  });
+}
+
 uint64_t WeightBytes(const OnnxGraph& graph, const OnnxNode& node) {
   uint64_t bytes = 0;
   for (const std::string& input : node.inputs) {
@@ -87,7 +96,7 @@ uint64_t RunBatch(const OnnxModel& model, const std::vector<std::string>& tensor
 
 ModelInputs InputsOf(const OnnxModel& model) {
   std::map<std::string, int64_t> rows = TableRows(model.graph);
-  ModelInputs inputs{.origin = model.path.native()};
+  ModelInputs inputs{.origin = model.path.native(), .sums_mask = SumsMask(model.graph)};
   for (const OnnxPort& port : model.graph.inputs) {
     if (!port.type.dtype() || port.type.packed()) {
       Fail(
