@@ -3,7 +3,7 @@
 import numpy as np
 from ascend_cnn import Cnn
 from networks import setting
-from onnx_nets import compare, mlp, static_int8, with_weight
+from onnx_nets import compare, decoder, mlp, static_int8, with_weight
 from report_page import chosen, facts, tree_rows
 
 pytest_plugins = ["report_fixtures"]
@@ -40,3 +40,25 @@ def test_a_quantized_model_shows_its_outputs_and_costliest_layers(opdiff, browse
     assert chosen(page) == "fc1"
     page.click("dt:text('measured at') + dd a")
     assert chosen(page) == shown_at and "name=" not in page.url
+
+
+def test_a_fault_inside_the_band_says_why_it_is_one(opdiff, browse):
+    golden = mlp(layers=6)
+    page = browse(compare(opdiff, with_weight(static_int8(golden), "fc4.weight_scale", lambda s: s * 1.1), golden))
+    assert "over its own limit" in page.inner_text("#chart-readout")
+    shown = facts(page, "#operator")
+    fused = shown["fused from"].split(", ")
+    assert "own error" in shown["why faulty"] and len(fused) == len(set(fused))
+
+
+def test_a_note_ends_in_one_full_stop(opdiff, browse):
+    text = browse(compare(opdiff, decoder(layers=1), decoder(layers=1))).inner_text("#models")
+    assert "chooses others." in text and ".." not in text
+
+
+def test_an_edge_is_not_a_tensor_that_the_golden_lacks(opdiff, browse):
+    outcome = compare(opdiff, with_weight(mlp(), "fc1.weight", lambda weight: 2 * weight), mlp())
+    page = browse(outcome)
+    count = len((outcome.folder / "tensors.csv").read_text().splitlines()) - 1
+    assert page.inner_text("#table-count") == f"{count} of {count} tensors"
+    assert "target only" not in page.inner_text("#operator") + page.inner_text("#table")

@@ -105,6 +105,10 @@ export class ChartView {
     const { error, expected, own } = this.#series;
     const measures = [["error", error], ["allowed", expected], ["own error", own]]
       .map(([label, values]) => values[op] >= 0 && ` · ${label} ${errorText(values[op])}`);
+    const shown = this.#run.shownTensor[op];
+    if (this.#run.failsOnlyReplay(shown)) {
+      measures.push(`, which is over its own limit of ${errorText(this.#run.tensors.ownLimit[shown])}`);
+    }
     const name = make("code", {}, shortened(this.#run.names[op]));
     fill(byId("chart-readout"), `${grouped(op + 1)}. `, name, " ", stateBadge(this.#run.stateOf(op)), measures);
   }

@@ -42,6 +42,6 @@ export function showModels({ outputs, costliest, seed, notes }) {
   fill(
     byId("models"),
     cards.some(Boolean) && make("div.pair", {}, cards),
-    remarks.map((text) => make("p.hint", {}, `Note: ${text}.`)),
+    remarks.map((text) => make("p.hint", {}, `Note: ${text.replace(/\.$/, "")}.`)),
   );
 }

@@ -8,7 +8,7 @@ import { errorText, measureText, numberText, shortened } from "./words.js";
 
 const STATISTICS = ["Max", "Min", "Mean", "Norm"];
 
-const nameList = (names) => make("span.name", {}, names.join(", "));
+const nameList = (names) => make("span.name", {}, [...new Set(names)].join(", "));
 
 function operatorFacts(run, op) {
   const { type, kind, phase, golden, pairedBy, fused } = run.ops;
@@ -49,7 +49,8 @@ function valueTable(run, op, chosen) {
     const link = linkTo(placeOfTensor(run, tensor), shortened(label[tensor]));
     link.id = `value-${tensor}`;
     const errors = [error, expected, own].map((column) => errorText(column[tensor]));
-    const cells = [link, stateBadge(state[tensor]), ...errors, shortened(form[tensor] ?? goldenForm[tensor])];
+    const badge = run.isPassedOn(tensor) ? make("span.hint", {}, "see its producer") : stateBadge(state[tensor]);
+    const cells = [link, badge, ...errors, shortened(form[tensor] ?? goldenForm[tensor])];
     return tableRow(cells, { "aria-current": tensor === chosen });
   });
   return rows.length > 0 && smallTable(["tensor", "state", "error", "allowed", "own error", "type and shape"], rows);
@@ -85,6 +86,7 @@ function tensorDetails(run, tensor) {
     make("div.heading", {}, make("h4.long", {}, label[tensor]), look),
     facts([
       ["note", note[tensor] ?? (run.isPassedOn(tensor) && "it is its producer's output, and is judged there")],
+      ["why faulty", run.failsOnlyReplay(tensor) && "earlier rounding could explain its error, but not its own error"],
       ["in the model", alias[tensor] && nameList([alias[tensor]])],
       ["in the golden", [
         goldenName[tensor] && [nameList([goldenName[tensor]]), " "],

@@ -97,6 +97,12 @@ export class Run {
     return this.tensors.state[tensor] === "target_only" && this.tensors.producer[tensor] > 0;
   }
 
+  // Earlier rounding can account for more than a fault adds, which then shows only in the replay.
+  failsOnlyReplay(tensor) {
+    const { state, error, expected, own, ownLimit } = this.tensors;
+    return state[tensor] === "faulty" && error[tensor] <= expected[tensor] && own[tensor] > ownLimit[tensor];
+  }
+
   // The other operators whose tensors show this one's error, such as the end of its quantized region.
   measuredAt(op) {
     const found = new Set(this.marks.filter((mark) => mark.blamed === op).map((mark) => mark.op));

@@ -47,7 +47,7 @@ export class TableView {
     this.#query = new TableQuery(run);
     this.#asked = undefined;
     const counts = Object.fromEntries(STATE_NAMES.map((state) => [state, 0]));
-    run.tensors.state?.forEach((state) => counts[state]++);
+    for (const tensor of this.#query.listed) counts[run.tensors.state[tensor]]++;
     const option = (state) => make("option", { value: state }, `${STATES[state].word} (${grouped(counts[state])})`);
     fill(byId("state"), make("option", { value: "" }, "Every state"), STATE_NAMES.toReversed().map(option));
   }
@@ -75,7 +75,8 @@ export class TableView {
       byId("table-head").children[i].ariaSort = [sort, reversed(sort)].includes(this.#sort) ? direction : null;
     });
     byId("table").ariaRowCount = this.#rows.length + 1;
-    byId("table-count").textContent = `${grouped(this.#rows.length)} of ${counted(this.#run.tensors.count, "tensor")}`;
+    const all = counted(this.#query.listed.length, "tensor");
+    byId("table-count").textContent = `${grouped(this.#rows.length)} of ${all}`;
   }
 
   makeRow(index) {

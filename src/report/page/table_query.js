@@ -7,17 +7,18 @@ export class TableQuery {
 
   constructor(run) {
     this.#run = run;
+    this.listed = run.opOf.map((_, tensor) => tensor).filter((tensor) => !run.isPassedOn(tensor));
   }
 
   // The tensors that pass, in order. Each word of `search` must occur. `sort` is a column, after "-" for descending.
   rows({ search = "", state, role, phase, sort = "" }) {
     const run = this.#run;
-    const { count, state: states, role: roles } = run.tensors;
+    const { state: states, role: roles } = run.tensors;
     const phases = run.ops.phase;
     const words = search.toLowerCase().split(/\s+/).filter(Boolean);
     const texts = words.length > 0 && this.#searchTexts();
     const rows = [];
-    for (let t = 0; t < count; t++) {
+    for (const t of this.listed) {
       if ((state && states[t] !== state) || (role && roles[t] !== role)) continue;
       if ((phase && phases[run.opOf[t]] !== phase) || (texts && !words.every((word) => texts[t].includes(word)))) {
         continue;
