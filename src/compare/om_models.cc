@@ -1,8 +1,12 @@
 #include "compare/om_models.h"
 
+#include <algorithm>
+#include <set>
+
 #include "base/fail.h"
 #include "base/scratch_folder.h"
-#include "formats/tensor_file.h"
+#include "base/text.h"
+#include "models/blank_outputs.h"
 #include "models/om/pair.h"
 
 namespace opdiff {
@@ -36,25 +40,120 @@ void RestoreNames(MeasuredRuns& runs) {
   for (auto& names : runs.pairing.counterparts) std::ranges::for_each(names, restore);
 }
 
-TensorPtr ReadArray(const Path& npy) { return ReadTensorFile(npy).tensors.front().tensor; }
-
-MeasuredRuns RunSample(OmPair& pair, const Sample& sample, const Path& root, Stages& stages, WorkerPool& pool,
-                       Progress* progress, OmOutcome& outcome) {
-  const PairFolders folders{root / "inputs", root / "golden-inputs", root / "target", root / "golden", root / "graphs"};
-  const PairDumps dumps = pair.Run(sample, folders);
-  for (const auto& [name, target, golden] : dumps.outputs) {
-    outcome.quality.Add(MeasureOutput(name, ReadArray(target), ReadArray(golden), pool));
+// The scratch folders are gone when the user reads a message, so it names the models.
+void NameModels(MeasuredRuns& runs, const CompareOptions& options) {
+  const auto rename = [&](std::string& message) {
+    for (const auto& [run, model] :
+         {std::pair(&runs.target, &options.target), std::pair(&runs.golden, &options.golden)}) {
+      if (message.starts_with(run->origin + ": ")) message.replace(0, run->origin.size(), model->native());
+    }
+  };
+  for (Run* run : {&runs.target, &runs.golden}) {
+    std::ranges::for_each(run->gaps, rename);
+    std::ranges::for_each(run->warnings, rename);
   }
-  stages.graphs.target = dumps.graphs.target;
-  stages.graphs.golden = dumps.graphs.golden;
-  const Plan plan = MakePlan(folders.target, folders.golden);
-  outcome.gaps.insert(outcome.gaps.end(), plan.gaps.begin(), plan.gaps.end());
-  outcome.warnings.insert(outcome.warnings.end(), plan.warnings.begin(), plan.warnings.end());
-  MeasuredRuns runs = MeasureRuns(plan, plan.pairs.back(), stages, pool, progress);
-  runs.id = {.inputs = sample.label};
-  RestoreNames(runs);
-  return runs;
+  for (Outcome& outcome : runs.measurements.outcomes) {
+    if (auto* unreadable = std::get_if<Unreadable>(&outcome)) rename(unreadable->message);
+  }
+  runs.target.origin = options.target;
+  runs.golden.origin = options.golden;
 }
+
+// Operators pair by the names of the nodes that they were compiled from.
+void NoteOtherSource(MeasuredRuns& runs, const OnnxModel& golden) {
+  std::set<std::string_view> known;
+  for (const OnnxNode& node : golden.graph.nodes) known.insert(node.name);
+  for (size_t pair = 0; pair < runs.measurements.outcomes.size(); ++pair) {
+    const Value* value = runs.pairing.values[pair].golden;
+    auto* unreadable = std::get_if<Unreadable>(&runs.measurements.outcomes[pair]);
+    if (value == nullptr || unreadable == nullptr || !unreadable->message.starts_with(runs.golden.origin)) continue;
+    const std::string_view name = runs.golden.OperatorOf(*value).name;
+    if (known.contains(name)) continue;
+    unreadable->message =
+        Format("{}: has no node named {}, from which {} was compiled; give the very file that atc was given",
+               runs.golden.origin, Printable(name, 80), runs.target.origin);
+  }
+}
+
+// Operators can all agree although the outputs do not, as where the golden ends in nodes that the .om lacks.
+void NoteUnexplained(const MeasuredRuns& runs, const std::vector<OutputQuality>& outputs,
+                     std::vector<std::string>& gaps) {
+  constexpr double kMargin = 2;
+  constexpr double kSlack = 0.01;  // For a last conversion that was not dumped.
+  double worst = 0;
+  for (const Outcome& outcome : runs.measurements.outcomes) {
+    const auto* metrics = std::get_if<Metrics>(&outcome);
+    if (metrics == nullptr) continue;
+    if (metrics->nonfinite_mismatches > 0) return;
+    worst = std::max(worst, metrics->RelativeError());
+  }
+  for (const OutputQuality& output : outputs) {
+    if (output.error <= kMargin * worst + kSlack) continue;
+    gaps.push_back(
+        Format("{}: its output {} differs far more than any operator that was compared; check that both models end in "
+               "the same nodes, and have their outputs in one order",
+               runs.target.origin, Printable(output.name, 80)));
+  }
+}
+
+class OmComparison {
+ public:
+  OmComparison(const CompareOptions& options, Stages stages, WorkerPool& pool, Progress* progress)
+      : options_(options),
+        stages_(std::move(stages)),
+        pool_(pool),
+        progress_(progress),
+        pair_(options.target, options.golden, options.models, {}),
+        outcome_{.quality = {.seed = samples().seed, .notes = samples().notes}, .warnings = pair_.warnings()} {}
+
+  const Samples& samples() const { return pair_.samples(); }
+  void AddGap(std::string gap) { outcome_.gaps.push_back(std::move(gap)); }
+
+  MeasuredRuns Measure(const Sample& sample, const Path& root) {
+    const PairFolders folders{root / "inputs", root / "golden-inputs", root / "target", root / "golden",
+                              root / "graphs"};
+    const PairDumps dumps = pair_.Run(sample, folders);
+    const std::vector<OutputQuality> outputs = MeasureOutputs(dumps);
+    stages_.graphs.target = dumps.graphs.target;
+    stages_.graphs.golden = dumps.graphs.golden;
+    const Plan plan = MakePlan(folders.target, folders.golden);
+    for (const auto* gaps : {&dumps.gaps, &plan.gaps})
+      outcome_.gaps.insert(outcome_.gaps.end(), gaps->begin(), gaps->end());
+    outcome_.warnings.insert(outcome_.warnings.end(), plan.warnings.begin(), plan.warnings.end());
+    MeasuredRuns runs = MeasureRuns(plan, plan.pairs.back(), stages_, pool_, progress_);
+    runs.id = {.inputs = sample.label};
+    RestoreNames(runs);
+    NameModels(runs, options_);
+    if (pair_.golden_onnx()) NoteOtherSource(runs, *pair_.golden_onnx());
+    NoteUnexplained(runs, outputs, outcome_.gaps);
+    return runs;
+  }
+
+  OmOutcome Finish() && {
+    outcome_.gaps = blank_.WithGap(std::move(outcome_.gaps), options_.golden);
+    outcome_.warnings = blank_.WithWarning(std::move(outcome_.warnings), options_.golden);
+    return std::move(outcome_);
+  }
+
+ private:
+  std::vector<OutputQuality> MeasureOutputs(const PairDumps& dumps) {
+    std::vector<OutputQuality> outputs;
+    for (const OutputFiles& files : dumps.outputs) {
+      const TensorPtr expected = files.OpenGolden();
+      outcome_.quality.Add(outputs.emplace_back(MeasureOutput(files.name, files.OpenTarget(), expected, pool_)));
+      blank_.Add(files.name, *expected);
+    }
+    return outputs;
+  }
+
+  const CompareOptions& options_;
+  Stages stages_;
+  WorkerPool& pool_;
+  Progress* progress_;
+  OmPair pair_;
+  OmOutcome outcome_;
+  BlankOutputs blank_;
+};
 
 }  // namespace
 
@@ -62,29 +161,23 @@ bool HasOmSide(const CompareOptions& options) { return IsOmFile(options.target) 
 
 OmOutcome MeasureOmModels(const CompareOptions& options, Stages stages, WorkerPool& pool, Progress* progress,
                           const std::function<void(const MeasuredRuns&)>& visit) {
-  OmPair pair(options.target, options.golden, options.models, {});
+  OmComparison comparison(options, std::move(stages), pool, progress);
   RefuseIdleOptions(options);
-  const Samples& samples = pair.samples();
-  OmOutcome outcome{.quality = {.seed = samples.seed, .notes = samples.notes}, .warnings = pair.warnings()};
-  if (progress != nullptr) progress->runs_total = samples.items.size();
-  for (const Sample& sample : samples.items) {
+  const std::vector<Sample>& samples = comparison.samples().items;
+  if (progress != nullptr) progress->runs_total = samples.size();
+  for (const Sample& sample : samples) {
     const ScratchFolder scratch;
     std::optional<MeasuredRuns> runs;
     try {
-      runs = RunSample(pair, sample, scratch.path(), stages, pool, progress, outcome);
+      runs = comparison.Measure(sample, scratch.path());
     } catch (const Error& error) {
-      if (&sample == samples.items.data()) throw;
-      outcome.gaps.push_back(Format("{} (on {})", error.what(), sample.label));
+      if (&sample == samples.data()) throw;
+      comparison.AddGap(Format("{} (on {})", error.what(), sample.label));
     }
-    if (runs) {
-      // The scratch folders are gone when the user reads a message.
-      runs->target.origin = options.target;
-      runs->golden.origin = options.golden;
-      visit(*runs);
-    }
+    if (runs) visit(*runs);
     if (progress != nullptr) ++progress->runs_done;
   }
-  return outcome;
+  return std::move(comparison).Finish();
 }
 
 }  // namespace opdiff

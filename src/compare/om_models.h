@@ -12,7 +12,8 @@ namespace opdiff {
 // What a comparison with an .om gives beside its runs.
 struct OmOutcome {
   ModelQuality quality;
-  std::vector<std::string> gaps;  // Samples that could not be run, after one that could.
+  std::vector<std::string>
+      gaps;  // Outputs that went unchecked, and samples that could not be run after one that could.
   std::vector<std::string> warnings;
 };
 

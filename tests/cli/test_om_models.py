@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from om_models import Network, calls, stand_in  # noqa: F401
+from om_models import WEIGHTS, Network, calls, stand_in  # noqa: F401
 
 BATCH = Network((-1, 3, 4, 6))
 IMAGE = Network((2, 3, -1, -1))
@@ -37,6 +38,36 @@ def test_names_the_faulty_operator(opdiff, op, golden_ops):
     outcome = opdiff.compare(*Network().both(faults={op: 1.25}))
     assert outcome.verdict == "different"
     assert [(finding["op"], finding["golden_ops"]) for finding in outcome.findings] == [(op, golden_ops)]
+
+
+def test_a_golden_that_goes_on_past_the_om_does_not_pass(opdiff):
+    om, source = Network().both()
+    model = onnx.load(source)
+    model.graph.node[-1].output[0] = "logits"
+    model.graph.node.append(onnx.helper.make_node("Softmax", ["logits"], ["bias_out"], "softmax"))
+    onnx.save(model, source)
+    outcome = opdiff.compare(om, source)
+    assert outcome.verdict == "incomplete" and outcome.says("bias_out differs far more than any operator")
+
+
+@pytest.mark.parametrize("form", ["onnx", "om"])
+def test_an_output_that_the_om_lacks_does_not_pass(opdiff, form):
+    outcome = opdiff.compare(Network().om(), getattr(Network(tails=1), form)(f"golden.{form}"))
+    assert outcome.verdict == "incomplete" and outcome.says("net.om: has 1 output", "with the same outputs")
+
+
+def test_outputs_without_a_finite_number_do_not_pass(opdiff):
+    weights = {**WEIGHTS, "b": np.full(5, np.nan)}
+    om = Network().om(weights={name: values.tolist() for name, values in weights.items()})
+    outcome = opdiff.compare(om, Network().onnx(weights=weights))
+    assert outcome.verdict == "incomplete" and outcome.says("no finite number in bias_out")
+
+
+def test_messages_name_the_models_and_not_their_scratch_folders(opdiff):
+    outcome = opdiff.compare(Network().om(undumped=["pool"]), Network(names={"relu": "act"}).onnx())
+    assert outcome.verdict == "incomplete"
+    assert outcome.says("net.om: has no dump of 1 operator") and outcome.says("net.onnx: has no node named relu")
+    assert "/opdiff-" not in outcome.text
 
 
 def test_a_golden_om(opdiff):
@@ -96,12 +127,12 @@ def test_is_refused_before_anything_runs(opdiff, network, build, options, phrase
 
 
 def test_models_that_cannot_go_together(opdiff):
-    om, onnx = Network().both()
-    assert refused(opdiff.compare(onnx, om), "give the .om first")
+    om, source = Network().both()
+    assert refused(opdiff.compare(source, om), "give the .om first")
     assert refused(opdiff.compare(om, "."), "neither an ONNX model nor an .om")
     assert refused(opdiff.compare(om, Network((2, 3, 6, 4)).onnx()), "takes x (float32 [2, 3, 6, 4])")
     Path(om).write_bytes(Path(om).read_bytes()[:300])
-    assert refused(opdiff.compare(om, onnx), "net.om")
+    assert refused(opdiff.compare(om, source), "net.om")
     assert calls() == []
 
 
