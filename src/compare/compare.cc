@@ -61,7 +61,7 @@ class Comparison {
     if (!result_.findings.empty()) return;
     if (!options_.models.extract.empty())
       result_.models.notes.emplace_back("There is no culprit, so --extract saved nothing.");
-    if (const std::vector<std::string> poor = quality.PoorOutputs(); !poor.empty()) {
+    if (const std::vector<std::string> poor = quality.PoorOutputs(); !poor.empty() && result_.gaps.empty()) {
       AddWarnings(
           {Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
                   "real inputs, and keep the costliest layers in a wider type",

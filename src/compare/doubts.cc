@@ -128,7 +128,7 @@ std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagn
   }
   for (const auto& [doubt, where] : seen) {
     const ValuePair& pair = runs.pairing.values[where.first];
-    const bool one_of_many = runs.id.step > 0 || runs.id.rank > 0 || !runs.id.inputs.empty();
+    const bool one_of_many = runs.id.step > 0 || runs.id.rank > 0;
     warnings.push_back(Format("{}{}{}: {}", one_of_many ? runs.id.ToString() + ", " : "",
                               runs.target.NameOf(*pair.target),
                               where.more > 0 ? Format(" (and {} more)", Grouped(where.more)) : "", Word(doubt, pair)));

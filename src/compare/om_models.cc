@@ -165,13 +165,14 @@ OmOutcome MeasureOmModels(const CompareOptions& options, Stages stages, WorkerPo
   RefuseIdleOptions(options);
   const std::vector<Sample>& samples = comparison.samples().items;
   if (progress != nullptr) progress->runs_total = samples.size();
+  size_t failures = 0;
   for (const Sample& sample : samples) {
     const ScratchFolder scratch;
     std::optional<MeasuredRuns> runs;
     try {
       runs = comparison.Measure(sample, scratch.path());
     } catch (const Error& error) {
-      if (&sample == samples.data()) throw;
+      if (++failures == samples.size()) throw;
       comparison.AddGap(Format("{} (on {})", error.what(), sample.label));
     }
     if (runs) visit(*runs);

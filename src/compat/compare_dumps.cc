@@ -19,8 +19,10 @@ namespace {
 
 void RequireDump(const Source& source) {
   if (source.kind == SourceKind::kFrameworkDump) return;
-  Fail("{}: is not a dump with a dump.json or debug.json; to compare tensor files, run: opdiff TARGET GOLDEN",
-       source.path.native());
+  Fail(
+      "{}: is not a dump with a dump.json or debug.json; for Ascend operator dumps add -m offline_data, for models -m "
+      "offline_model, and to compare tensor files, run: opdiff TARGET GOLDEN",
+      source.path.native());
 }
 
 struct FileNames {

@@ -59,7 +59,9 @@ class ElementFile {
                   : is_ranking_                   ? ",-\t\n"
                                                   : ",-\n";
     }
-    if (pending_.size() >= 1 << 20) file_.Write(std::exchange(pending_, ""));
+    if (pending_.size() < 1 << 20) return;
+    file_.Write(pending_);
+    pending_.clear();
   }
 
   void Commit() {

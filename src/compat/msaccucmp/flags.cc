@@ -96,7 +96,8 @@ FileCompareFlags FileCompareFlagsOf(const Given& given) {
 std::vector<std::string> WithNumbersApart(std::span<const std::string> arguments, const msprobe::FlagSet& flags) {
   std::vector<std::string> words(arguments.begin(), arguments.end());
   for (std::string& word : words) {
-    if (word.find_first_of("0123456789") == 2 && flags.Find(word.substr(0, 2)) != nullptr) word.insert(2, "=");
+    if (word.find_first_of("0123456789") == 2 && flags.Find(word.substr(0, 2)) != nullptr)
+      word = Format("{}={}", word.substr(0, 2), word.substr(2));
   }
   return words;
 }

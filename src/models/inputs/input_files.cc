@@ -80,7 +80,12 @@ std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) 
     Fail("--input_data: '{}' gives {}, but {} takes {}", files, Counted(stored.size(), "input"), model.origin,
          Describe(model));
   }
-  return by_name.size() == stored.size() ? by_name : stored;
+  if (named) return by_name;
+  if (by_name.size() == stored.size() && !std::ranges::equal(by_name, stored, {}, &Stored::key, &Stored::key)) {
+    Fail("--input_data: '{}' is named after the inputs but in another order, and the order decides; {} takes {}", files,
+         model.origin, Describe(model));
+  }
+  return stored;
 }
 
 InputSpec WithShape(InputSpec spec, const std::optional<Shape>& shape) {
