@@ -32,11 +32,13 @@ void ResultCsv::Add(std::vector<std::string> cells, const MetricCells& metrics) 
 void ResultCsv::Write(const std::vector<std::string>& cells) {
   for (size_t i = 0; i < cells.size(); ++i) (pending_ += i > 0 ? "," : "") += CsvRows::Encode(cells[i]);
   pending_ += "\r\n";
-  if (pending_.size() >= kFlushBytes) file_.Write(std::exchange(pending_, {}));
+  if (pending_.size() < kFlushBytes) return;
+  file_.Write(pending_);
+  pending_.clear();
 }
 
 TableSummary ResultCsv::Commit() {
-  file_.Write(std::exchange(pending_, {}));
+  file_.Write(pending_);
   file_.Commit();
   return summary_;
 }
