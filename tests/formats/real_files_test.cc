@@ -80,7 +80,7 @@ TEST(RealFiles, AreRecognisedByContentAlone) {
 TEST(OtherFiles, AreRefusedForWhatTheyAre) {
   EXPECT_THAT(Listing(""), StartsWith("input: is empty"));
   EXPECT_THAT(Listing("version https://git-lfs.github.com/spec/v1\n"), HasSubstr("git lfs pull"));
-  EXPECT_THAT(Listing(std::string(257, 'x') + "ustar"), HasSubstr("is a tar archive"));
+  EXPECT_THAT(Listing(std::string(257, 'x').append("ustar")), HasSubstr("is a tar archive"));
   for (const std::string& other : {std::string("{\"data\":{}}"), LittleEndian(0x280, 8) + "\n\0032.0"}) {
     EXPECT_FALSE(LooksLikeTensorFile(MemorySource("x", other)));
     EXPECT_THAT(Listing(other), StartsWith("input: does not start as"));
