@@ -99,6 +99,7 @@ export class Run {
 
   // Earlier rounding can account for more than a fault adds, which then shows only in the replay.
   failsOnlyReplay(tensor) {
+    if (tensor === NONE) return false;
     const { state, error, expected, own, ownLimit } = this.tensors;
     return state[tensor] === "faulty" && error[tensor] <= expected[tensor] && own[tensor] > ownLimit[tensor];
   }
