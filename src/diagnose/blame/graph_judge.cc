@@ -175,7 +175,8 @@ Gauge GraphJudge::GaugeOf(const Item& item, const Flow& from, double baseline) c
   Allowance allowance{.several_operators = item.value().role != Role::kOutput || !from.unchecked.empty(),
                       .input_error = from.Wrong() ? 0 : from.error,
                       .baseline = std::max(from.level, std::min(baseline, kLargestBaseline))};
-  const bool steps = ledger_.nature().steps && response_ != Response::kProduct && !from.codes;
+  // The steps of quantization are fine, and their noise is in the level already.
+  const bool steps = ledger_.nature().steps && !Contains(ledger_.nature().type, "quant");
   if (steps && item.value().role == Role::kOutput && !item.Discrete()) allowance.jumps = kSeenGate;
   return ledger_.expectation().OfActivation(op_, item.pair, item.difference, allowance);
 }
