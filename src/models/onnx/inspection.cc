@@ -102,7 +102,7 @@ void Inspection::Explain(Finding& finding, WorkerPool& pool) const {
   }
   if (const auto replayed = replays_.find(tensor); replayed != replays_.end() && replayed->second.bad_grid) {
     const Grid& grid = *target_.GridOfNumbers(tensor);
-    const Spread spread = SpreadOf(*graphs_.golden().Numbers(graphs_.partners().at(tensor)));
+    const ValueRange spread = SpreadOf(*graphs_.golden().Numbers(graphs_.partners().at(tensor)));
     differences.weights.push_back(
         Format("scale {} is {:.4g}, which covers {:.4g} to {:.4g}, while the golden's values run from {:.4g} to {:.4g}",
                grid.scale, grid.step, grid.Lowest(), grid.Highest(), spread.lowest, spread.highest));

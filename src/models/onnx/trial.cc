@@ -113,7 +113,7 @@ class Trier {
 
   TensorPtr Golden(const std::string& tensor) const { return graphs_.golden().Numbers(graphs_.partners().at(tensor)); }
 
-  const Spread& GoldenSpread(const std::string& tensor) {
+  const ValueRange& GoldenSpread(const std::string& tensor) {
     const auto [found, is_new] = spreads_.try_emplace(tensor);
     if (is_new) found->second = SpreadOf(*Golden(tensor));
     return found->second;
@@ -146,7 +146,7 @@ class Trier {
   // Of the codes that an input is rounded to; 0 if it is not.
   double StepOf(const std::string& input) {
     if (const Grid* grid = formats_.bits > 0 ? target_.GridOfCodes(input) : nullptr) return grid->step;
-    const Spread& spread = GoldenSpread(input);
+    const ValueRange& spread = GoldenSpread(input);
     return formats_.rounds_inside && !spread.has_masks ? (spread.highest - spread.lowest) / 255 : 0;
   }
 
@@ -212,7 +212,7 @@ class Trier {
   std::pair<double, double> Apart(const std::string& output, const TensorPtr& a, const TensorPtr& b) {
     const bool exact = IsExact(a->dtype());
     if (!SameSqueezed(a->shape(), b->shape())) return {kInfinity, 0};
-    const Spread& spread = GoldenSpread(output);
+    const ValueRange& spread = GoldenSpread(output);
     const Metrics metrics = MeasureBesideMasks(a, b, spread.has_masks && !exact, pool_);
     if (metrics.nonfinite_mismatches > 0) return {kInfinity, 0};
     if (metrics.differing == 0) return {0, 0};
@@ -245,7 +245,7 @@ class Trier {
           target_.graph().Producer(input) == nullptr && graphs_.partners().at(input) == graphs_.partners().at(output);
     }
     if (grid == nullptr) return;
-    const Spread& spread = GoldenSpread(output);
+    const ValueRange& spread = GoldenSpread(output);
     trial.grid_noise = grid->step * std::sqrt(static_cast<double>(trial.elements) / 12) / Norm(output);
     trial.grid_worst = grid->step / (spread.norm > 0 ? spread.Magnitude() : 1);
     trial.clipped = Clipped(output, *grid);
@@ -280,7 +280,7 @@ class Trier {
   OnnxRuntime& runtime_;
   WorkerPool& pool_;
   Formats formats_;
-  std::map<std::string, Spread> spreads_;
+  std::map<std::string, ValueRange> spreads_;
   bool loaded_ = false;
 };
 

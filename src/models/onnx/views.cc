@@ -71,11 +71,11 @@ void ForEachBlock(const Tensor& tensor, const std::function<void(uint64_t, const
     visit(first, ReadNumbers<double>(tensor, first, std::min(kBlockElements, tensor.elements() - first)));
 }
 
-Spread SpreadOf(const Tensor& tensor) {
-  Spread deep;
-  Spread shallow;
+ValueRange SpreadOf(const Tensor& tensor) {
+  ValueRange deep;
+  ValueRange shallow;
   bool only_masks = true;
-  const auto add = [](Spread& spread, double number) {
+  const auto add = [](ValueRange& spread, double number) {
     spread.lowest = std::min(spread.lowest, number);
     spread.highest = std::max(spread.highest, number);
     spread.norm += number * number;

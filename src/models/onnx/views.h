@@ -31,7 +31,7 @@ TensorPtr Mapped(const TensorPtr& tensor, Map map) {
 void ForEachBlock(const Tensor& tensor, const std::function<void(uint64_t, const std::vector<double>&)>& visit);
 
 // Of the finite elements that are no mask.
-struct Spread {
+struct ValueRange {
   double lowest = 0;
   double highest = 0;
   double norm = 0;
@@ -39,7 +39,7 @@ struct Spread {
 
   double Magnitude() const { return std::max(-lowest, highest); }
 };
-Spread SpreadOf(const Tensor& tensor);
+ValueRange SpreadOf(const Tensor& tensor);
 
 // What a narrow type has in place of a mask is shallower, as -10,000 or -65,504. `masks` says that there are some.
 Metrics MeasureBesideMasks(const TensorPtr& target, const TensorPtr& golden, bool masks, WorkerPool& pool);
