@@ -187,6 +187,12 @@ void AppendJsonString(std::string& out, std::string_view text) {
   out += '"';
 }
 
+std::string JsonString(std::string_view text) {
+  std::string json;
+  AppendJsonString(json, text);
+  return json;
+}
+
 void AppendJsonNumber(std::string& out, double value) {
   const bool quoted = !std::isfinite(value);
   if (quoted) out += '"';

@@ -49,6 +49,7 @@ std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, ui
 
 // Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 void AppendJsonString(std::string& out, std::string_view text);
+std::string JsonString(std::string_view text);
 // Appends strict JSON: a number, or the string "nan", "inf" or "-inf".
 void AppendJsonNumber(std::string& out, double value);
 

@@ -12,14 +12,8 @@
 namespace opdiff {
 namespace {
 
-std::string Quoted(std::string_view key) {
-  std::string quoted;
-  AppendJsonString(quoted, key);
-  return quoted;
-}
-
 std::string Header(const std::vector<const NamedTensor*>& tensors, const Path& path) {
-  std::unordered_set<std::string> keys = {Quoted(kSafetensorsMetadataKey)};
+  std::unordered_set<std::string> keys = {JsonString(kSafetensorsMetadataKey)};
   std::string json = "{";
   uint64_t offset = 0;
   for (const NamedTensor* named : tensors) {
@@ -29,7 +23,7 @@ std::string Header(const std::vector<const NamedTensor*>& tensors, const Path& p
       Fail("{}: safetensors has no {}, the dtype of \"{}\"; write .npy instead", path.native(), Name(tensor.dtype()),
            Printable(named->key, 100));
     }
-    const std::string key = Quoted(named->key);
+    const std::string key = JsonString(named->key);
     if (!keys.insert(key).second) {
       Fail("{}: the key \"{}\" is reserved or used twice; rename the tensor, or write .npy instead", path.native(),
            Printable(named->key, 100));

@@ -11,12 +11,6 @@ namespace {
 constexpr int kFormat = 1;
 constexpr std::string_view kBases[] = {"statistics", "checksums", "elements"};
 
-std::string Quoted(std::string_view text) {
-  std::string json;
-  AppendJsonString(json, text);
-  return json;
-}
-
 std::string Number(double number) {
   std::string json;
   AppendJsonNumber(json, number);
@@ -33,7 +27,7 @@ std::string List(const std::vector<std::string>& items, std::string_view indent)
 }
 
 std::string Texts(std::vector<std::string> texts, std::string_view indent) {
-  for (std::string& text : texts) text = Quoted(text);
+  for (std::string& text : texts) text = JsonString(text);
   return List(texts, indent);
 }
 
@@ -50,21 +44,21 @@ std::string FindingJson(const Finding& finding, const Result& result) {
   std::vector<std::string> places;
   places.reserve(finding.places.size());
   for (const Place& place : finding.places) {
-    places.push_back(Format(R"({{"op": {}, "tensor": {}, "step": {}, "rank": {}{}}})", Quoted(place.op),
-                            Quoted(place.tensor), Number(place.run.step), Number(place.run.rank),
-                            place.run.inputs.empty() ? "" : R"(, "sample": )" + Quoted(place.run.inputs)));
+    places.push_back(Format(R"({{"op": {}, "tensor": {}, "step": {}, "rank": {}{}}})", JsonString(place.op),
+                            JsonString(place.tensor), Number(place.run.step), Number(place.run.rank),
+                            place.run.inputs.empty() ? "" : R"(, "sample": )" + JsonString(place.run.inputs)));
   }
-  return Object({{"op", Quoted(finding.op)},
+  return Object({{"op", JsonString(finding.op)},
                  {"golden_ops", Texts(finding.golden_ops, "      ")},
-                 {"tensor", Quoted(finding.tensor)},
+                 {"tensor", JsonString(finding.tensor)},
                  {"step", Number(finding.run.step)},
                  {"rank", Number(finding.run.rank)},
-                 {"pattern", Quoted(Name(finding.pattern))},
+                 {"pattern", JsonString(Name(finding.pattern))},
                  {"error", Number(finding.error)},
                  {"expected_error", Number(finding.expected_error)},
-                 {"explanation", Quoted(Explanation(finding, result))},
-                 {"cause", Quoted(Name(finding.cause))},
-                 {"sample", finding.run.inputs.empty() ? "null" : Quoted(finding.run.inputs)},
+                 {"explanation", JsonString(Explanation(finding, result))},
+                 {"cause", JsonString(Name(finding.cause))},
+                 {"sample", finding.run.inputs.empty() ? "null" : JsonString(finding.run.inputs)},
                  {"own_error", finding.replay ? Number(finding.replay->error) : "null"},
                  {"differences", Texts(finding.differences, "      ")},
                  {"places", List(places, "      ")}},
@@ -75,14 +69,14 @@ void AddModels(const ModelQuality& models, Members& members) {
   std::vector<std::string> outputs;
   outputs.reserve(models.outputs.size());
   for (const OutputQuality& output : models.outputs) {
-    outputs.push_back(Format(R"({{"name": {}, "error": {}, "top1_agreement": {}}})", Quoted(output.name),
+    outputs.push_back(Format(R"({{"name": {}, "error": {}, "top1_agreement": {}}})", JsonString(output.name),
                              Number(output.error), output.Top1() ? Number(*output.Top1()) : "null"));
   }
   std::vector<std::string> costs;
   costs.reserve(models.costliest.size());
   for (const LayerCost& cost : models.costliest) {
-    costs.push_back(Format(R"({{"golden_op": {}, "precision": {}, "own_error": {}}})", Quoted(cost.op),
-                           Quoted(cost.precision), Number(cost.error)));
+    costs.push_back(Format(R"({{"golden_op": {}, "precision": {}, "own_error": {}}})", JsonString(cost.op),
+                           JsonString(cost.precision), Number(cost.error)));
   }
   members.insert(members.end(), {{"outputs", List(outputs, "  ")},
                                  {"costliest", List(costs, "  ")},
@@ -106,12 +100,12 @@ std::string RenderSummary(const Result& result) {
                                           {"ignored", std::to_string(counts.ignored)}},
                                          "  ");
   Members members = {{"format", std::to_string(kFormat)},
-                     {"verdict", Quoted(Name(result.verdict))},
+                     {"verdict", JsonString(Name(result.verdict))},
                      {"counts", counts_json},
                      {"findings", List(findings, "  ")},
                      {"warnings", Texts(warnings, "  ")},
                      {"gaps", Texts(result.gaps, "  ")},
-                     {"basis", Quoted(kBases[static_cast<size_t>(result.basis)])}};
+                     {"basis", JsonString(kBases[static_cast<size_t>(result.basis)])}};
   AddModels(result.models, members);
   return Object(members, "") + "\n";
 }

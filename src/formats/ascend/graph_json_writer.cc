@@ -5,12 +5,6 @@
 namespace opdiff::ascend {
 namespace {
 
-std::string Quoted(const std::string& text) {
-  std::string json;
-  AppendJsonString(json, text);
-  return json;
-}
-
 // Empty for no items, since atc leaves out whatever is empty.
 template <typename Items, typename Write>
 std::string List(const Items& items, Write write) {
@@ -36,9 +30,9 @@ std::string ValueJson(const Attribute& attribute) {
   const std::string_view numbers = attribute.is_bool ? "b" : "i";
   if (attribute.is_list) {
     return Object(
-        {{"list", Object({{"s", List(attribute.texts, Quoted)}, {numbers, List(attribute.integers, number)}})}});
+        {{"list", Object({{"s", List(attribute.texts, JsonString)}, {numbers, List(attribute.integers, number)}})}});
   }
-  if (!attribute.texts.empty()) return Object({{"s", Quoted(attribute.texts[0])}});
+  if (!attribute.texts.empty()) return Object({{"s", JsonString(attribute.texts[0])}});
   if (!attribute.integers.empty()) return Object({{numbers, number(attribute.integers[0])}});
   if (attribute.members.items.empty()) return "null";
   return Object({{"func", Object({{"attr", AttributesJson(attribute.members)}})}});
@@ -46,23 +40,23 @@ std::string ValueJson(const Attribute& attribute) {
 
 std::string AttributesJson(const Attributes& attributes) {
   return List(attributes.items, [](const Attribute& attribute) {
-    return Object({{"key", Quoted(attribute.key)}, {"value", ValueJson(attribute)}});
+    return Object({{"key", JsonString(attribute.key)}, {"value", ValueJson(attribute)}});
   });
 }
 
 std::string DescriptorJson(const TensorDescriptor& tensor) {
   return Object({{"attr", AttributesJson(tensor.attributes)},
-                 {"dtype", tensor.dtype.empty() ? "" : Quoted(tensor.dtype)},
-                 {"layout", tensor.layout.empty() ? "" : Quoted(tensor.layout)},
+                 {"dtype", tensor.dtype.empty() ? "" : JsonString(tensor.dtype)},
+                 {"layout", tensor.layout.empty() ? "" : JsonString(tensor.layout)},
                  {"shape", tensor.shape.empty() ? "" : Object({{"dim", List(tensor.shape, Number)}})}});
 }
 
 std::string OpJson(const GraphOp& op) {
-  return "\n" + Object({{"name", Quoted(op.name)},
-                        {"type", Quoted(op.type)},
+  return "\n" + Object({{"name", JsonString(op.name)},
+                        {"type", JsonString(op.type)},
                         {"id", op.id == 0 ? "" : Number(op.id)},
-                        {"input", List(op.inputs, Quoted)},
-                        {"subgraph_name", List(op.subgraphs, Quoted)},
+                        {"input", List(op.inputs, JsonString)},
+                        {"subgraph_name", List(op.subgraphs, JsonString)},
                         {"attr", AttributesJson(op.attributes)},
                         {"input_desc", List(op.input_descriptors, DescriptorJson)},
                         {"output_desc", List(op.output_descriptors, DescriptorJson)}});
@@ -72,9 +66,9 @@ std::string OpJson(const GraphOp& op) {
 
 std::string CompiledModelJson(const CompiledModel& model) {
   const auto graph_json = [](const Graph& graph) {
-    return Object({{"name", Quoted(graph.name)}, {"op", List(graph.ops, OpJson)}});
+    return Object({{"name", JsonString(graph.name)}, {"op", List(graph.ops, OpJson)}});
   };
-  return Object({{"name", Quoted(model.name)},
+  return Object({{"name", JsonString(model.name)},
                  {"attr", AttributesJson(model.attributes)},
                  {"graph", List(model.graphs, graph_json)}}) +
          "\n";
