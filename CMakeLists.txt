@@ -9,6 +9,9 @@ option(OPDIFF_KERNEL_ONLY "Build only the kernels and their tests, for cross bui
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+# One set of objects serves the program, the library and the Python module. Hidden symbols keep it as fast as without.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Contraction would make a result depend on what the compiler chose to fuse.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off

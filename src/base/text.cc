@@ -63,6 +63,26 @@ std::string Lowercase(std::string_view text) {
   return lower;
 }
 
+std::string_view Trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t")));
+  return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+std::vector<std::string_view> Split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find(separator);
+    pieces.push_back(text.substr(0, end));
+  }
+  return pieces;
+}
+
+std::vector<std::string_view> SplitTrimmed(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces = Split(text, separator);
+  for (std::string_view& piece : pieces) piece = Trimmed(piece);
+  return pieces;
+}
+
 void AppendInteger(std::string& out, int64_t value) {
   char digits[24];
   out.append(digits, static_cast<size_t>(std::to_chars(digits, std::end(digits), value).ptr - digits));

@@ -18,6 +18,16 @@ inline bool Contains(std::string_view text, std::string_view part) { return text
 
 std::string Lowercase(std::string_view text);
 
+// Without spaces and tabs at its ends.
+std::string_view Trimmed(std::string_view text);
+// The pieces between separators: always one more than there are of those.
+std::vector<std::string_view> Split(std::string_view text, char separator);
+std::vector<std::string_view> SplitTrimmed(std::string_view text, char separator);
+// The same, but an empty text has none.
+inline std::vector<std::string_view> ListItems(std::string_view text, char separator) {
+  return text.empty() ? std::vector<std::string_view>() : SplitTrimmed(text, separator);
+}
+
 void AppendInteger(std::string& out, int64_t value);
 // As Python's repr: the shortest digits that read back exactly, as in 1.0, 1e-05, nan and -inf.
 void AppendFloat(std::string& out, double value);

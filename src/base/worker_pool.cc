@@ -1,26 +1,44 @@
 #include "base/worker_pool.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <exception>
+#include <mutex>
 #include <system_error>
+#include <thread>
+#include <vector>
 
 namespace opdiff {
+namespace {
 
-struct WorkerPool::Loop {
+using Clock = std::chrono::steady_clock;
+
+// Enough to hide a few milliseconds of latency. Each holds two descriptors and under a megabyte of buffers.
+constexpr size_t kMaxSpares = 30;
+constexpr auto kWatchInterval = std::chrono::milliseconds(10);
+
+struct Loop {
   size_t count;
-  const std::function<void(size_t)>& body;
+  const WorkerPool::Body& body;
+  const Progress* progress;
+  bool reading;
   std::atomic<size_t> next = 0;
-  size_t helpers = 0;  // Guarded by the pool's mutex.
+  size_t helpers = 0;  // Guarded by the crew's mutex.
   std::mutex failure_mutex;
   std::exception_ptr failure;
   size_t failed_index = 0;
 
+  bool HasWork() const { return next < count; }
+
   void Drain() {
     for (size_t index = next++; index < count; index = next++) {
       try {
+        if (progress != nullptr) progress->ThrowIfInterrupted();
         body(index);
       } catch (...) {
         // Every lower index is already taken, so the lowest failure is the same whatever the thread count.
@@ -35,65 +53,153 @@ struct WorkerPool::Loop {
   }
 };
 
+// What the process has used so far.
+struct Usage {
+  Clock::time_point time = Clock::now();
+  double cpu_seconds = 0;
+  int64_t waits = 0;  // How often a thread blocked.
+
+  Usage() {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    for (const timeval& part : {usage.ru_utime, usage.ru_stime})
+      cpu_seconds += static_cast<double>(part.tv_sec) + 1e-6 * static_cast<double>(part.tv_usec);
+    waits = usage.ru_nvcsw;
+  }
+
+  // Cores that another program takes lower our share too, but do not make our threads block.
+  bool WaitedSince(const Usage& before, size_t threads) const {
+    const double offered = std::chrono::duration<double>(time - before.time).count() * static_cast<double>(threads);
+    return waits - before.waits > 1 && cpu_seconds - before.cpu_seconds < 0.75 * offered;
+  }
+};
+
+}  // namespace
+
+class WorkerPool::Crew {
+ public:
+  Crew(size_t threads, const Progress* progress) : progress_(progress) {
+    while (workers_.size() + 1 < threads && Start(workers_, [this] { Work(false); })) {
+    }
+  }
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  ~Crew() {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_all();
+    reading_began_.notify_all();
+  }
+
+  size_t threads() const { return workers_.size() + 1; }
+
+  void Run(size_t count, const Body& body, bool reading) {
+    Loop loop{count, body, progress_, reading};
+    if (count <= 1 || workers_.empty()) {
+      loop.Drain();
+    } else {
+      Share(loop);
+    }
+    if (loop.failure) std::rethrow_exception(loop.failure);
+  }
+
+ private:
+  // Under a limit on threads, fewer give the same results.
+  static bool Start(std::vector<std::jthread>& threads, const std::function<void()>& work) {
+    try {
+      threads.emplace_back(work);
+      return true;
+    } catch (const std::system_error&) {
+      return false;
+    }
+  }
+
+  void Share(Loop& loop) {
+    std::unique_lock lock(mutex_);
+    loops_.push_back(&loop);
+    changed_.notify_all();
+    if (loop.reading) {
+      if (watcher_.empty()) Start(watcher_, [this] { Watch(); });
+      reading_began_.notify_all();
+    }
+    lock.unlock();
+    loop.Drain();
+    lock.lock();
+    while (loop.helpers > 0) {
+      if (!Help(lock, &loop, loop.reading)) changed_.wait(lock);
+    }
+    std::erase(loops_, &loop);
+  }
+
+  void Work(bool spare) {
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+      if (!Help(lock, nullptr, spare)) changed_.wait(lock);
+    }
+  }
+
+  // Works on the newest loop that has work left and is newer than `oldest`, if there is one.
+  bool Help(std::unique_lock<std::mutex>& lock, const Loop* oldest, bool only_reading) {
+    for (auto it = loops_.rbegin(); it != loops_.rend() && *it != oldest; ++it) {
+      Loop& loop = **it;
+      if (!loop.HasWork() || (only_reading && !loop.reading)) continue;
+      ++loop.helpers;
+      lock.unlock();
+      loop.Drain();
+      lock.lock();
+      if (--loop.helpers == 0) changed_.notify_all();
+      return true;
+    }
+    return false;
+  }
+
+  bool HasReadingLeft() const {
+    return std::ranges::any_of(loops_, [](const Loop* loop) { return loop->reading && loop->HasWork(); });
+  }
+
+  // Doubles the readers for as long as they leave the cores idle.
+  void Watch() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      reading_began_.wait(lock, [&] { return stopping_ || HasReadingLeft(); });
+      const Usage before;
+      if (reading_began_.wait_for(lock, kWatchInterval, [&] { return stopping_; })) return;
+      if (!HasReadingLeft() || !Usage().WaitedSince(before, threads())) continue;
+      const size_t wanted = std::min(kMaxSpares, threads() + 2 * spares_.size());
+      while (spares_.size() < wanted) {
+        if (!Start(spares_, [this] { Work(true); })) return;
+      }
+      if (wanted == kMaxSpares) return;
+    }
+  }
+
+  const Progress* progress_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::condition_variable reading_began_;
+  std::vector<Loop*> loops_;
+  bool stopping_ = false;
+  std::vector<std::jthread> workers_;
+  std::vector<std::jthread> spares_;
+  std::vector<std::jthread> watcher_;  // At most one. It is joined first, as it adds to the spares.
+};
+
 size_t AvailableCores() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return static_cast<size_t>(CPU_COUNT(&allowed));
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
-WorkerPool::WorkerPool(size_t threads) {
-  if (threads == 0) threads = AvailableCores();
-  try {
-    while (workers_.size() + 1 < threads) {
-      workers_.emplace_back([this] {
-        std::unique_lock lock(mutex_);
-        while (!stopping_) {
-          if (!Help(lock, nullptr)) changed_.wait(lock);
-        }
-      });
-    }
-  } catch (const std::system_error&) {
-    // Under a limit on threads, fewer give the same results.
-  }
-}
+WorkerPool::WorkerPool(size_t threads, const Progress* progress)
+    : crew_(std::make_unique<Crew>(threads == 0 ? AvailableCores() : threads, progress)) {}
 
-WorkerPool::~WorkerPool() {
-  const std::lock_guard lock(mutex_);
-  stopping_ = true;
-  changed_.notify_all();
-}
+WorkerPool::~WorkerPool() = default;
 
-bool WorkerPool::Help(std::unique_lock<std::mutex>& lock, const Loop* oldest) {
-  for (auto it = loops_.rbegin(); it != loops_.rend() && *it != oldest; ++it) {
-    Loop& loop = **it;
-    if (loop.next >= loop.count) continue;
-    ++loop.helpers;
-    lock.unlock();
-    loop.Drain();
-    lock.lock();
-    if (--loop.helpers == 0) changed_.notify_all();
-    return true;
-  }
-  return false;
-}
+size_t WorkerPool::threads() const { return crew_->threads(); }
 
-void WorkerPool::ForEach(size_t count, const std::function<void(size_t)>& body) {
-  if (count <= 1 || workers_.empty()) {
-    for (size_t index = 0; index < count; ++index) body(index);
-    return;
-  }
-  Loop loop{count, body};
-  std::unique_lock lock(mutex_);
-  loops_.push_back(&loop);
-  changed_.notify_all();
-  lock.unlock();
-  loop.Drain();
-  lock.lock();
-  while (loop.helpers > 0) {
-    if (!Help(lock, &loop)) changed_.wait(lock);
-  }
-  std::erase(loops_, &loop);
-  if (loop.failure) std::rethrow_exception(loop.failure);
-}
+void WorkerPool::ForEach(size_t count, const Body& body) { crew_->Run(count, body, false); }
+
+void WorkerPool::ForEachReading(size_t count, const Body& body) { crew_->Run(count, body, true); }
 
 }  // namespace opdiff

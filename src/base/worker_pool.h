@@ -1,11 +1,10 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstddef>
 #include <functional>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include <memory>
+
+#include "base/progress.h"
 
 namespace opdiff {
 
@@ -18,29 +17,27 @@ size_t AvailableCores();
 // Threads that share loops. Loops may nest, so workers that run out of tensors join in on a large one.
 class WorkerPool {
  public:
-  // `threads` counts the caller; 0 means all cores.
-  explicit WorkerPool(size_t threads);
+  using Body = std::function<void(size_t)>;
+
+  // `threads` counts the caller; 0 means all cores. Once `progress` is interrupted, loops throw Interrupted.
+  explicit WorkerPool(size_t threads, const Progress* progress = nullptr);
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
   ~WorkerPool();
 
-  size_t threads() const { return workers_.size() + 1; }
+  size_t threads() const;
 
   // Calls body(0) to body(count - 1), in any order, and waits for them. If some throw, rethrows that of the lowest
   // index. While it waits, this thread may run a newer loop's body: keep no thread-local buffer live across the call.
-  void ForEach(size_t count, const std::function<void(size_t)>& body);
+  void ForEach(size_t count, const Body& body);
+  // The same for a body that streams files through small buffers. While the workers wait for storage, spare threads
+  // join in, so that more reads are in flight than there are cores.
+  void ForEachReading(size_t count, const Body& body);
 
  private:
-  struct Loop;
+  class Crew;
 
-  // Works on the newest loop that has work left and is newer than `oldest`, if there is one.
-  bool Help(std::unique_lock<std::mutex>& lock, const Loop* oldest);
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<Loop*> loops_;
-  bool stopping_ = false;
-  std::vector<std::jthread> workers_;
+  std::unique_ptr<Crew> crew_;
 };
 
 }  // namespace opdiff

@@ -180,7 +180,9 @@ void CompareOnnxModels(const CompareOptions& options, Comparison& comparison, Wo
 
 void CompareDumps(const CompareOptions& options, const Stages& stages, Comparison& comparison, WorkerPool& pool,
                   Progress* progress) {
-  const Plan plan = MakePlan(options.target, options.golden, options.runs);
+  Source target = options.target_in_memory ? *options.target_in_memory : FindRuns(options.target);
+  Source golden = options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden);
+  const Plan plan = MakePlan(std::move(target), std::move(golden), options.runs);
   RefuseModelOptions(options.models, options.target);
   for (const std::string& gap : plan.gaps) comparison.AddGap(gap);
   comparison.AddWarnings(plan.warnings);
@@ -201,12 +203,13 @@ void CompareDumps(const CompareOptions& options, const Stages& stages, Compariso
 
 Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
   Comparison comparison(options, pool, observer);
-  const bool has_om = HasOmSide(options);
+  const bool of_files = !options.target_in_memory && !options.golden_in_memory;
+  const bool has_om = of_files && HasOmSide(options);
   if (has_om && IsFolder(options.target)) {
     Fail("{}: is a model, but {} is a folder; to compare dumps, give the golden's outputs, and the .om with --graph",
          options.golden.native(), options.target.native());
   }
-  if (!has_om && (LooksLikeOnnx(options.target) || LooksLikeOnnx(options.golden))) {
+  if (of_files && !has_om && (LooksLikeOnnx(options.target) || LooksLikeOnnx(options.golden))) {
     CompareOnnxModels(options, comparison, pool, progress);
     return std::move(comparison).Finish();
   }

@@ -12,6 +12,9 @@ namespace opdiff {
 struct CompareOptions {
   Path target;
   Path golden;
+  // A side that lies in memory. Its path then only names it in messages.
+  std::optional<Source> target_in_memory;
+  std::optional<Source> golden_in_memory;
   RunFilter runs;
   Settings settings;
   MappingPaths mappings;

@@ -131,7 +131,12 @@ void PairWithModel(Plan& plan) {
 }  // namespace
 
 Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
-  Plan plan{.target = FindRuns(target), .golden = FindRuns(golden)};
+  Source target_source = FindRuns(target);  // Its mistakes are named first.
+  return MakePlan(std::move(target_source), FindRuns(golden), filter);
+}
+
+Plan MakePlan(Source target, Source golden, const RunFilter& filter) {
+  Plan plan{.target = std::move(target), .golden = std::move(golden)};
   RefuseTensorsOfDump(plan.target);
   RefuseTensorsOfDump(plan.golden);
   RefuseOtherThanOutputs(plan.target, plan.golden);
@@ -158,13 +163,14 @@ Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
                                  !(plan.target.lists_steps || plan.golden.lists_steps)
                              ? kRanks
                              : kSteps;
-    Fail("{}: has {}, but {} has {}; to compare two with different numbers, give their own folders", target.native(),
-         Names(level, GroupBy(level, plan.target.runs)), golden.native(),
+    Fail("{}: has {}, but {} has {}; to compare two with different numbers, give their own folders",
+         plan.target.path.native(), Names(level, GroupBy(level, plan.target.runs)), plan.golden.path.native(),
          Names(level, GroupBy(level, plan.golden.runs)));
   }
   std::error_code ignored;
   if (std::filesystem::equivalent(plan.pairs[0].target.path, plan.pairs[0].golden.path, ignored)) {
-    plan.warnings.push_back(Format("{}: is both the target and the golden; check the two paths", target.native()));
+    plan.warnings.push_back(
+        Format("{}: is both the target and the golden; check the two paths", plan.target.path.native()));
   }
   return plan;
 }

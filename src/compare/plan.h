@@ -31,6 +31,7 @@ struct RunFilter {
 
 // Pairs steps and ranks by number. Unequal numbers pair only where a path chooses one and the other side has one.
 // Throws Error if nothing pairs.
+Plan MakePlan(Source target, Source golden, const RunFilter& filter = {});
 Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter = {});
 
 }  // namespace opdiff

@@ -12,20 +12,6 @@
 namespace opdiff {
 namespace {
 
-std::string_view Trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-std::vector<std::string_view> Split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(std::min(end + 1, text.size()))) {
-    end = text.find(separator);
-    parts.push_back(Trimmed(text.substr(0, end)));
-  }
-  return parts;
-}
-
 // People write rel-l2 as on the command line, and Rtol.
 std::string PlainName(std::string_view name) {
   std::string plain = Lowercase(Trimmed(name));
@@ -35,8 +21,8 @@ std::string PlainName(std::string_view name) {
 
 Ranges ParseRanges(std::string_view text, const std::string& where) {
   Ranges ranges;
-  for (const std::string_view part : Split(text, ',')) {
-    const std::vector<std::string_view> ends = Split(part, '-');
+  for (const std::string_view part : SplitTrimmed(text, ',')) {
+    const std::vector<std::string_view> ends = SplitTrimmed(part, '-');
     const std::optional<int64_t> first = ParseCount(ends.front());
     const std::optional<int64_t> last = ParseCount(ends.back());
     if (!first || !last || ends.size() > 2 || *last < *first)
@@ -170,8 +156,8 @@ void ApplySetting(std::string_view name, const std::string& value, const std::st
 void ApplyTolerance(const std::string& text, const std::string& where, CompareOptions& options) {
   const size_t colon = text.rfind(':');
   const std::string pattern(colon == std::string::npos ? "" : Trimmed(std::string_view(text).substr(0, colon)));
-  for (const std::string_view limit : Split(std::string_view(text).substr(colon + 1), ',')) {
-    const std::vector<std::string_view> sides = Split(limit, '=');
+  for (const std::string_view limit : SplitTrimmed(std::string_view(text).substr(colon + 1), ',')) {
+    const std::vector<std::string_view> sides = SplitTrimmed(limit, '=');
     const std::string name = PlainName(sides[0]);
     if (!IsLimit(name) || (sides.size() != 2 && name != "exact"))
       Fail(

@@ -44,11 +44,6 @@ std::optional<TableName> ParseName(const Path& path) {
   return parsed;
 }
 
-std::string_view Trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t")));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
 // The apostrophe that keeps a text of our CSV from being a formula survives being saved as XLSX.
 std::string_view TextAt(const TableRow& row, size_t place) { return CsvRows::WithoutGuard(Trimmed(row.cell(place))); }
 

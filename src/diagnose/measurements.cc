@@ -105,7 +105,7 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
     if (progress != nullptr) progress->bytes_known += RecordedBytes(pair);
   }
   measurements.outcomes.resize(pairing.values.size());
-  pool.ForEach(work.size(), [&](size_t task) {
+  pool.ForEachReading(work.size(), [&](size_t task) {
     const ValuePair& pair = pairing.values[work[task]];
     Outcome& outcome = measurements.outcomes[work[task]];
     try {

@@ -65,7 +65,10 @@ class Stream {
   [[gnu::noinline]] void Refill() {
     const size_t count = std::min(limit_ - filled_to_, kBufferBytes);
     if (count > 0) source_.Read(filled_to_, count, buffer_.get());
-    if (progress_ != nullptr) progress_->bytes_done += count;
+    if (progress_ != nullptr) {
+      progress_->bytes_done += count;
+      progress_->ThrowIfInterrupted();
+    }
     filled_to_ += count;
     buffer_[count] = '\0';
     next_ = buffer_.get();

@@ -24,8 +24,6 @@ constexpr double kRelated = 0.5;
 constexpr double kFloatSlack = 0.02;
 constexpr double kRecastSlack = 0.3;
 
-bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
-
 class Matcher {
  public:
   Matcher(const Run& target, const Run& golden, GraphPartners partners, const TensorDistance& distance)

@@ -182,6 +182,7 @@ std::vector<Path> ListTensorFiles(const Source& source) {
 
 Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
             Progress* progress) {
+  if (source.kind == SourceKind::kInMemory) return source.in_memory();
   if (source.kind == SourceKind::kFrameworkDump) return ReadFrameworkDump(place.path, options, progress);
   if (source.kind == SourceKind::kHdf5Dump) return ReadHdf5Dump(place.path).run;
   return ReadLooseTensors(place.path, pool);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ enum class SourceKind : uint8_t {
   kHdf5Dump,       // Of torch_npu's dumper.
   kAscendDump,     // A device's operator dumps: a tree, a folder or one file.
   kAscendOutputs,  // The .pb or .quant files of the model that it was built from.
+  kInMemory,       // Tensors that a calling program holds.
 };
 
 // Where one run lies. Nothing of it has been read.
@@ -34,6 +36,7 @@ struct Source {
   bool lists_steps = false;    // False if the path itself chooses the step.
   bool lists_ranks = false;
   std::vector<std::string> warnings;
+  std::function<Run()> in_memory;  // Makes the one run of SourceKind::kInMemory.
 
   bool IsAscend() const { return kind == SourceKind::kAscendDump || kind == SourceKind::kAscendOutputs; }
 };

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -54,6 +55,8 @@ struct Transfer {
   Scalar peer;
 };
 
+struct Sharding;
+
 // What a run holds for each tensor, from least to most.
 enum class Detail : uint8_t { kStatistics, kChecksums, kElements };
 
@@ -74,6 +77,7 @@ class Run {
   std::vector<std::string_view> tensor_names;
   std::vector<CallSite> call_sites;
   std::unordered_map<uint32_t, Transfer> transfers;  // By the id of the value that is sent or received.
+  std::shared_ptr<const Sharding> sharding;          // Null unless the run was joined from several ranks.
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;  // Data that was lost. A run with a gap cannot pass.
   // Opens a value that has a file. Thread-safe. Throws Error.

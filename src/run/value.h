@@ -60,4 +60,6 @@ struct Value {
   }
 };
 
+inline bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
+
 }  // namespace opdiff

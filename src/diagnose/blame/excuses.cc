@@ -24,8 +24,6 @@ bool IsMask(const Value& value) {
   return value.dtype() == DType::kBool || (min <= kShallowMask && std::abs(max) < -min / 50);
 }
 
-bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
-
 }  // namespace
 
 Excuses::Excuses(const Ledger& ledger)

@@ -85,7 +85,7 @@ class Chooser {
   std::optional<int64_t> Lookup(const std::string& key) const {
     if (const auto found = sizes_.find(key); found != sizes_.end()) return found->second;
     int64_t sum = 0;
-    for (const std::string_view term : SplitTrimmed(key, '+')) {
+    for (const std::string_view term : ListItems(key, '+')) {
       const auto found = sizes_.find(std::string(term));
       const std::optional<int64_t> size = found != sizes_.end() ? found->second : ParseCount(term);
       if (!size || static_cast<uint64_t>(*size) > kMaxElements) return std::nullopt;

@@ -62,7 +62,7 @@ bool AddStored(const Path& path, std::vector<Stored>& stored) {
 std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) {
   std::vector<Stored> stored;
   bool named = false;
-  const auto paths = IsFile(files) ? std::vector{files} : SplitTrimmed(files, ',');
+  const auto paths = IsFile(files) ? std::vector{files} : ListItems(files, ',');
   for (const std::string_view path : paths) {
     if (path.empty()) Fail("--input_data: '{}' has an empty file name; put one comma between two files", files);
     named = AddStored(path, stored) || named;

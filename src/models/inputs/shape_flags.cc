@@ -32,7 +32,7 @@ struct Entry {
 Sizes ParseAxis(std::string_view text, const Flag& flag) {
   const bool is_range = Contains(text, "~");
   Sizes numbers;
-  for (const std::string_view piece : SplitTrimmed(text, is_range ? '~' : '-')) {
+  for (const std::string_view piece : ListItems(text, is_range ? '~' : '-')) {
     numbers.push_back(ParseCount(piece).value_or(-1));
   }
   const size_t most = !flag.ranges ? 1 : is_range ? 3 : kMaxSamples;
@@ -58,7 +58,7 @@ Sizes ParseAxis(std::string_view text, const Flag& flag) {
 
 std::vector<Entry> ParseEntries(std::string_view text, const Flag& flag) {
   std::vector<Entry> entries;
-  for (const std::string_view piece : SplitTrimmed(text, ';')) {
+  for (const std::string_view piece : ListItems(text, ';')) {
     if (piece.empty()) continue;
     const size_t colon = piece.rfind(':');
     if (colon == std::string_view::npos || colon == 0) {
@@ -69,7 +69,7 @@ std::vector<Entry> ParseEntries(std::string_view text, const Flag& flag) {
     if (std::ranges::count(entries, entry.name, &Entry::name) > 0) {
       Fail("{}: names {} twice; give each input once", flag.name, Printable(entry.name, 80));
     }
-    const auto axes = SplitTrimmed(piece.substr(colon + 1), ',');
+    const auto axes = ListItems(piece.substr(colon + 1), ',');
     if (axes.size() > kMaxAxes) Fail("{}: gives {} more than {} axes", flag.name, Printable(entry.name, 80), kMaxAxes);
     for (const std::string_view axis : axes) entry.axes.push_back(ParseAxis(axis, flag));
     entries.push_back(std::move(entry));
@@ -103,19 +103,6 @@ std::vector<NamedShapes> Expand(std::string_view text, const Flag& flag) {
 }
 
 }  // namespace
-
-std::vector<std::string_view> SplitTrimmed(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  for (size_t start = 0; !text.empty() && start <= text.size();) {
-    const size_t end = std::min(text.find(separator, start), text.size());
-    std::string_view piece = text.substr(start, end - start);
-    while (piece.starts_with(' ')) piece.remove_prefix(1);
-    while (piece.ends_with(' ')) piece.remove_suffix(1);
-    pieces.push_back(piece);
-    start = end + 1;
-  }
-  return pieces;
-}
 
 NamedShapes ParseShapes(std::string_view text) { return Expand(text, kShapeFlag).front(); }
 

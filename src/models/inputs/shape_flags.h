@@ -17,9 +17,6 @@ struct NamedShape {
 };
 using NamedShapes = std::vector<NamedShape>;
 
-// The pieces between separators, without the spaces around them. An empty text has none.
-std::vector<std::string_view> SplitTrimmed(std::string_view text, char separator);
-
 // "ids:1,8;x:0:3;flag:". A name ends at its last colon. Throws Error.
 NamedShapes ParseShapes(std::string_view text);
 

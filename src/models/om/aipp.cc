@@ -24,8 +24,8 @@ std::string Setting(const GraphOp& op, std::string_view key) {
   }
   std::string text(op.attributes.Text("aipp_config_path"));
   std::erase_if(text, [](char c) { return Contains("\"{}\n", {&c, 1}); });
-  for (const std::string_view entry : SplitTrimmed(text, ',')) {
-    const auto sides = SplitTrimmed(entry, ':');
+  for (const std::string_view entry : ListItems(text, ',')) {
+    const auto sides = ListItems(entry, ':');
     if (sides.size() == 2 && sides[0] == key) return std::string(sides[1]);
   }
   return "";

@@ -24,7 +24,7 @@ constexpr size_t kTreeDepth = 5;
 
 std::string OutputSizes(const OmModel& model, const std::string& given) {
   if (model.dynamism == Dynamism::kNone) return "";
-  const auto sizes = given.empty() ? std::vector(model.output_count, kUsualOutputBytes) : SplitTrimmed(given, ',');
+  const auto sizes = given.empty() ? std::vector(model.output_count, kUsualOutputBytes) : ListItems(given, ',');
   std::string text;
   for (const std::string_view size : sizes) {
     if (ParseCount(size).value_or(0) == 0 || sizes.size() != model.output_count) {

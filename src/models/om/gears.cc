@@ -43,12 +43,12 @@ void OpenAxes(std::string_view entry, size_t place, OmModel& model) {
   const std::string_view sizes = entry.substr(colon + 1);
   spec.any_rank = sizes == "-2";
   spec.axes.clear();
-  for (const std::string_view size : SplitTrimmed(spec.any_rank ? "" : sizes, ',')) {
+  for (const std::string_view size : ListItems(spec.any_rank ? "" : sizes, ',')) {
     spec.axes.push_back({.size = ParseCount(size).value_or(-1)});
     if (spec.axes.back().size >= 0) continue;
     OpenAxis open{.input = place, .axis = spec.axes.size() - 1};
     if (size != "-1") {
-      const auto ends = SplitTrimmed(size, '~');
+      const auto ends = ListItems(size, '~');
       if (ends.size() != 2 || !ParseCount(ends[0])) FailCommand(model, entry);
       open.least = *ParseCount(ends[0]);
       open.most = ParseCount(ends[1]).value_or(INT64_MAX);
@@ -64,10 +64,10 @@ int64_t SizeInGear(const Shape& gear, size_t open_axis) { return gear[open_axis 
 void ParseGears(std::string_view text, OmModel& model) {
   const size_t open = model.open_axes.size();
   const size_t length = model.dynamism == Dynamism::kBatch ? 1 : model.dynamism == Dynamism::kImageSize ? 2 : open;
-  for (const std::string_view piece : SplitTrimmed(text, model.dynamism == Dynamism::kBatch ? ',' : ';')) {
+  for (const std::string_view piece : ListItems(text, model.dynamism == Dynamism::kBatch ? ',' : ';')) {
     if (piece.empty()) continue;
     Shape& gear = model.gears.emplace_back();
-    for (const std::string_view size : SplitTrimmed(piece, ',')) gear.push_back(ParseCount(size).value_or(-1));
+    for (const std::string_view size : ListItems(piece, ',')) gear.push_back(ParseCount(size).value_or(-1));
     if (gear.size() != length || std::ranges::count(gear, -1) > 0) FailCommand(model, text);
   }
   if (model.gears.empty() || open == 0) FailCommand(model, text);
@@ -107,7 +107,7 @@ void ReadGears(OmModel& model) {
   std::string shapes = AtcValue(model, "--input_shape_range");
   if (shapes.empty()) shapes = AtcValue(model, "--input_shape");
   size_t place = 0;
-  for (const std::string_view entry : SplitTrimmed(shapes, ';')) {
+  for (const std::string_view entry : ListItems(shapes, ';')) {
     if (Contains(entry.substr(entry.rfind(':') + 1), "-") || Contains(entry, "~")) OpenAxes(entry, place, model);
     ++place;
   }

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/output_file.h"
 #include "base/shell_word.h"
+#include "base/text.h"
 #include "formats/npy_writer.h"
 #include "models/inputs/shape_flags.h"
 
@@ -26,7 +27,7 @@ void CheckExtractFolder(const Path& target, const Path& golden, const ModelOptio
   std::vector<Path> inputs = {target, golden};
   for (const std::string& files : options.input_data) {
     inputs.emplace_back(files);
-    for (const std::string_view file : SplitTrimmed(files, ',')) inputs.emplace_back(file);
+    for (const std::string_view file : ListItems(files, ',')) inputs.emplace_back(file);
   }
   for (const Path& input : inputs) {
     std::error_code absent;

@@ -8,15 +8,6 @@
 namespace opdiff::ascend {
 namespace {
 
-std::vector<std::string_view> SplitAtDots(std::string_view text) {
-  std::vector<std::string_view> fields;
-  for (size_t dot = 0; dot != std::string_view::npos; text.remove_prefix(dot + 1)) {
-    dot = text.find('.');
-    fields.push_back(text.substr(0, dot));
-  }
-  return fields;
-}
-
 bool IsDigits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
@@ -61,7 +52,7 @@ std::optional<DumpName> ParseDeviceName(const std::vector<std::string_view>& fie
 }  // namespace
 
 std::optional<DumpName> ParseDumpName(std::string_view file_name) {
-  const std::vector<std::string_view> fields = SplitAtDots(file_name);
+  const std::vector<std::string_view> fields = Split(file_name, '.');
   if (fields.size() < 4 || fields[0].empty()) return std::nullopt;
   const std::optional<DumpKind> kind = KindOfSuffix(fields.back());
   if (!kind) return ParseDeviceName(fields);

@@ -14,18 +14,13 @@ constexpr std::string_view kMappingFile = "mapping.csv";
 
 using RealNames = std::map<std::string, std::string, std::less<>>;
 
-std::string Trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t");
-  return first == std::string_view::npos ? ""
-                                         : std::string(text.substr(first, text.find_last_not_of(" \t") + 1 - first));
-}
-
 // The rows before a fault still count.
 RealNames ReadRealNames(const Path& folder, std::vector<std::string>& warnings) {
   RealNames names;
   if (!IsFile(folder / kMappingFile)) return names;
   try {
-    ReadCsv(folder / kMappingFile, [&](const TableRow& row) { names[Trimmed(row.cell(0))] = Trimmed(row.cell(1)); });
+    ReadCsv(folder / kMappingFile,
+            [&](const TableRow& row) { names[std::string(Trimmed(row.cell(0)))] = Trimmed(row.cell(1)); });
   } catch (const Error& error) {
     warnings.emplace_back(error.what());
   }
