@@ -15,7 +15,7 @@ fi
 
 export ORT_DISABLE_TELEMETRY=1
 module=bench
-if [[ ${1:-} == accuracy || ${1:-} == models ]]; then
+if [[ ${1:-} =~ ^(accuracy|models|ranks|record)$ ]]; then
   module=bench.$1
   shift
 fi
