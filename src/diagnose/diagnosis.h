@@ -38,12 +38,32 @@ enum class Cause : uint8_t {
   kShape,
   kTensor,     // A saved tensor, whose making is unknown.
   kTolerance,  // It misses a limit that the user set.
+  kReplica,    // It is not what the other ranks hold.
 };
 
 struct Place {
   RunId run;
   std::string op;
   std::string tensor;
+};
+
+// Ranks that a fault reaches in one way.
+struct Spread {
+  std::optional<int64_t> step;
+  std::vector<int64_t> ranks;
+  std::string through;    // The communication, or else the tensor in which it shows first.
+  bool recorded = false;  // It is a communication.
+};
+
+// What other ranks add to a finding. BlameAcrossRanks fills it in, so a single run's is empty.
+struct OtherRanks {
+  std::vector<Spread> spread;
+  std::vector<int64_t> unseen;    // Not compared, and the error may come from them.
+  std::vector<int64_t> sound;     // They put nothing wrong into this communication.
+  std::vector<int64_t> replicas;  // They hold another value, and should hold the same.
+  double replica_error = 0;       // A lower bound on how far that is from this one.
+  bool by_majority = false;       // Else this rank's is blamed as it is further from the golden.
+  bool shared = false;            // Several ranks hold this same wrong tensor, and any one may have made it.
 };
 
 // One independent fault. Plain data that outlives its runs.
@@ -73,6 +93,7 @@ struct Finding {
   std::optional<Frame> call_site;
   bool has_calls = false;     // The dump records calls, and not only modules.
   std::vector<Place> places;  // Where the same fault recurs.
+  OtherRanks others;
 
   // Into the Pairing. Afterwards it still orders the findings of a step.
   uint32_t pair = 0;

@@ -5,7 +5,6 @@
 #include <limits>
 #include <map>
 #include <set>
-#include <tuple>
 
 #include "base/format.h"
 #include "match/op_type.h"
@@ -47,29 +46,6 @@ std::string Key(const Finding& finding) {
   }
 }
 
-// A fault on one rank reaches the others through their next collective, which may not be dumped. So a finding that
-// rests on the golden alone is dropped if another rank went wrong earlier in the step.
-void DropWhatOtherRanksExplain(std::vector<Finding>& findings) {
-  const bool one_rank = std::all_of(findings.begin(), findings.end(),
-                                    [&](const Finding& finding) { return finding.run.rank == findings[0].run.rank; });
-  if (one_rank) return;
-  std::stable_sort(findings.begin(), findings.end(), [](const Finding& a, const Finding& b) {
-    return std::tie(a.run.step, a.pair) < std::tie(b.run.step, b.pair);
-  });
-  std::map<std::optional<int64_t>, Finding> first_in_step;
-  for (const Finding& finding : findings) {
-    if (!finding.communicates) first_in_step.try_emplace(finding.run.step, finding);
-  }
-  std::erase_if(findings, [&](const Finding& finding) {
-    const auto first = first_in_step.find(finding.run.step);
-    const bool may_hide_one =
-        finding.cause == Cause::kUndumpedCode || (finding.cause == Cause::kKernel && !finding.module.empty());
-    const bool own_evidence = finding.replay || !(may_hide_one || finding.communicates);
-    if (own_evidence || first == first_in_step.end() || first->second.run.rank == finding.run.rank) return false;
-    return finding.communicates || first->second.pair < finding.pair;
-  });
-}
-
 // What the findings with one key have in common.
 struct Group {
   std::set<std::string> tensors;
@@ -106,7 +82,6 @@ std::string FaultOf(const Finding& finding, const Group& group) {
 }  // namespace
 
 std::vector<Finding> MergeFindings(std::vector<Finding> findings) {
-  DropWhatOtherRanksExplain(findings);
   std::map<std::string, Group> groups;
   for (const Finding& finding : findings) groups[Key(finding)].Add(finding);
   std::vector<Finding> merged;
