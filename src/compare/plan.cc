@@ -135,8 +135,8 @@ Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
   return MakePlan(std::move(target_source), FindRuns(golden), filter);
 }
 
-Plan MakePlan(Source target, Source golden, const RunFilter& filter) {
-  Plan plan{.target = std::move(target), .golden = std::move(golden)};
+Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::optional<ShardSettings> sharding) {
+  Plan plan{.target = std::move(target), .golden = std::move(golden), .sharding = std::move(sharding)};
   RefuseTensorsOfDump(plan.target);
   RefuseTensorsOfDump(plan.golden);
   RefuseOtherThanOutputs(plan.target, plan.golden);

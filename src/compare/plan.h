@@ -1,23 +1,36 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "read/source.h"
+#include "run/sharding.h"
 
 namespace opdiff {
 
+// One unit of work: a run of each side, or all ranks of a step where the two are laid out differently.
 struct PlacePair {
-  RunPlace target;
+  RunPlace target;  // The first, where several are joined; its id then has no rank.
   RunPlace golden;
+  // Both are empty unless ranks are joined. Then they list all, by rank.
+  std::vector<RunPlace> target_ranks;
+  std::vector<RunPlace> golden_ranks;
+
+  bool Joins() const { return !target_ranks.empty(); }
+  // All that the unit reads.
+  std::span<const RunPlace> TargetPlaces() const { return Joins() ? target_ranks : std::span(&target, 1); }
+  std::span<const RunPlace> GoldenPlaces() const { return Joins() ? golden_ranks : std::span(&golden, 1); }
 };
 
 // Which run is compared with which.
 struct Plan {
   Source target;
   Source golden;
-  std::vector<PlacePair> pairs;   // By step, then rank. Never empty.
-  std::vector<std::string> gaps;  // Steps and ranks without a partner.
+  std::optional<ShardSettings> sharding;  // Nothing: rank pairs with rank, whatever their layouts.
+  std::vector<PlacePair> pairs;           // By step, then rank. Never empty.
+  std::vector<std::string> gaps;          // Steps and ranks without a partner.
   std::vector<std::string> warnings;
 };
 
@@ -30,8 +43,10 @@ struct RunFilter {
 };
 
 // Pairs steps and ranks by number. Unequal numbers pair only where a path chooses one and the other side has one.
+// With `sharding`, sides of unequal ranks are joined if their layouts differ, which takes reading at most three runs.
 // Throws Error if nothing pairs.
-Plan MakePlan(Source target, Source golden, const RunFilter& filter = {});
+Plan MakePlan(Source target, Source golden, const RunFilter& filter = {},
+              std::optional<ShardSettings> sharding = std::nullopt);
 Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter = {});
 
 }  // namespace opdiff

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "diagnose/measurements.h"
+#include "run/sharding.h"
 
 namespace opdiff {
 
@@ -28,6 +29,7 @@ struct Settings {
   std::optional<Quantization> quantized;  // Nothing: find out from the weights.
   std::optional<DType> precision;         // What the target computes in, where its tensors are stored wider.
   std::vector<std::string> explain;
+  ShardSettings sharding;
 };
 
 // Whether the pattern, with its * and ?, spells whole dot-separated parts of the name: "mlp", "layers.3",

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "run/sharding.h"
+
+namespace opdiff {
+
+// For each side that was joined, a line with its widths and counts, and then its notes.
+std::vector<std::string> LayoutLines(const std::vector<Layout>& layouts);
+
+// One object of `layouts` in summary.json, on one line.
+std::string LayoutJson(const Layout& layout);
+
+}  // namespace opdiff
