@@ -23,10 +23,16 @@ struct CompareOptions {
   ModelOptions models;
 };
 
-// Sees each pair of runs before it is freed, to write what grows with the runs.
-using RunsObserver = std::function<void(const MeasuredRuns&, const Diagnosis&)>;
+// Sees each pair of runs before it is freed, to write what grows with the runs. It may see several at once, on any
+// threads, unless `in_turn` says that all earlier ones are done and no other is in hand. What it returns is called
+// later, in the order of the runs, and while it sees none.
+using Handover = std::function<void()>;
+using RunsObserver = std::function<Handover(const MeasuredRuns&, const Diagnosis&, bool in_turn)>;
 
-// The whole pipeline, one step and rank at a time. A run that cannot be read becomes a gap. Throws Error only if a
+// Whether a side is a model that must be run.
+bool HasModelSide(const CompareOptions& options);
+
+// The whole pipeline, a few steps and ranks at a time. A run that cannot be read becomes a gap. Throws Error only if a
 // path holds nothing to compare.
 Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer = {},
                Progress* progress = nullptr);

@@ -40,6 +40,8 @@ struct Explained {
 
 // All that a comparison found, over all steps and ranks. Its size does not grow with the runs.
 struct Result {
+  static constexpr size_t kExplainedKept = 12;
+
   Verdict verdict = Verdict::kIncomplete;
   Counts counts;
   std::vector<Finding> findings;

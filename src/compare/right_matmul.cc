@@ -196,6 +196,13 @@ void RightMatmul::Apply(Listing& listing, Run& run) {
   };
 }
 
+std::vector<const MappingFile*> RightMatmul::Files() const {
+  std::vector<const MappingFile*> files;
+  files.reserve(listings_.size());
+  for (const Listing& listing : listings_) files.push_back(&listing.file);
+  return files;
+}
+
 std::vector<std::string> RightMatmul::Warnings() const {
   std::vector<std::string> warnings;
   for (const Listing& listing : listings_) listing.file.AddWarnings(warnings);

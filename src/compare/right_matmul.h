@@ -22,6 +22,7 @@ class RightMatmul {
   void Apply(Run& target, Run& golden);
   // One for each listed tensor that no run has had.
   std::vector<std::string> Warnings() const;
+  std::vector<const MappingFile*> Files() const;
 
  private:
   // The tensors of one run that have a matrix in one place.

@@ -14,8 +14,6 @@ bool WasCompared(State state) { return state <= State::kInherited; }
 
 void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   size_t largest = SIZE_MAX;
-  uint64_t operators = 0;
-  uint64_t inheriting = 0;
   for (const OpPair& op : runs.pairing.ops) {
     bool compared = false;
     bool inherits = false;
@@ -47,13 +45,9 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
         largest = index;
       }
     }
-    operators += compared ? 1 : 0;
-    inheriting += inherits && !faulty ? 1 : 0;
+    result.operators += compared ? 1 : 0;
+    result.inheriting += inherits && !faulty ? 1 : 0;
   }
-  // A model's operators are the same on every sample.
-  const bool repeats = !runs.id.inputs.empty();
-  result.operators = repeats ? std::max(result.operators, operators) : result.operators + operators;
-  result.inheriting = repeats ? std::max(result.inheriting, inheriting) : result.inheriting + inheriting;
   if (largest != SIZE_MAX) result.largest_error_tensor = runs.target.NameOf(*runs.pairing.values[largest].target);
 }
 

@@ -5,7 +5,7 @@
 
 namespace opdiff {
 
-// Adds the counts, gaps and warnings of one pair of runs to the result.
+// Adds the counts, gaps and warnings of one pair of runs to its share of the result.
 void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result);
 
 // Whether it is an input that was not compared again, as it is just its producer's output.

@@ -48,7 +48,8 @@ void WriteDescriptions(const ValuePair& pair, std::string& scratch, CsvRows& out
 }
 
 void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair, const Diagnosis& diagnosis,
-              std::string& scratch, CsvRows& out) {
+              std::string& scratch, TableRows& rows) {
+  CsvRows& out = rows.csv;
   const size_t index = runs.pairing.IndexOf(pair);
   const Assessment& assessment = diagnosis.values[index];
   for (const std::optional<int64_t>& number : {runs.id.step, runs.id.rank})
@@ -60,7 +61,9 @@ void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair,
     out.Text(scratch);
   }
   out.Plain(pair.Whole() ? Name(op.reason) : "");
-  out.Plain(Name(assessment.state));
+  std::string& state = out.Cell();
+  if (assessment.state == State::kFaulty) rows.faulty.push_back({static_cast<uint32_t>(index), state.size()});
+  state += Name(assessment.state);
   WriteMeasures(DifferenceOf(runs.pairing, runs.measurements, index), assessment, diagnosis.evidence.ReplayOf(index),
                 out);
   WriteDescriptions(pair, scratch, out);
@@ -81,15 +84,24 @@ CsvFile& TensorTable::Open() {
   return *file_;
 }
 
-void TensorTable::Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool) {
-  Open().WriteAll(runs.pairing.ops.size(), pool, [&](size_t first, size_t end, CsvRows& out) {
+void TensorTable::Add(const TableRows& rows) { Open().Write(rows.csv); }
+
+void TensorTable::Commit(const Result&) { Open().Commit(); }
+
+void MakeTableRows(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
+                   const std::function<void(const TableRows&)>& write) {
+  const auto make = [&](size_t first, size_t end, TableRows& rows) {
+    rows.run = runs.id;
+    rows.csv.Clear();
+    rows.faulty.clear();
     std::string scratch;
     for (const OpPair& op : std::span(runs.pairing.ops).subspan(first, end - first)) {
       for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-        if (pair.HasTensor() && !IsEdgeOnly(pair)) WriteRow(runs, op, pair, diagnosis, scratch, out);
+        if (pair.HasTensor() && !IsEdgeOnly(pair)) WriteRow(runs, op, pair, diagnosis, scratch, rows);
       }
     }
-  });
+  };
+  WriteInPieces<TableRows>(runs.pairing.ops.size(), pool, make, write);
 }
 
 }  // namespace opdiff

@@ -2,19 +2,35 @@
 
 #include <optional>
 
-#include "compare/measured_runs.h"
-#include "diagnose/diagnosis.h"
+#include "compare/result.h"
 #include "formats/csv.h"
 
 namespace opdiff {
 
-// tensors.csv: a row for each tensor of each run, written as the runs go by.
+// Some rows of one run.
+struct TableRows {
+  // Where the state of a faulty value starts. Another rank may yet explain it.
+  struct FaultyCell {
+    uint32_t pair = 0;
+    uint64_t offset_bytes = 0;
+  };
+
+  RunId run;
+  CsvRows csv;
+  std::vector<FaultyCell> faulty;
+};
+
+// Makes a row for each tensor, on all cores, and passes them to `write` in order.
+void MakeTableRows(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
+                   const std::function<void(const TableRows&)>& write);
+
+// tensors.csv, written as the runs go by.
 class TensorTable {
  public:
   explicit TensorTable(Path path) : path_(std::move(path)) {}
 
-  void Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool);
-  void Commit() { Open().Commit(); }
+  void Add(const TableRows& rows);
+  void Commit(const Result& result);
 
  private:
   // Late, so that a comparison that cannot start leaves no folder behind.

@@ -21,37 +21,66 @@ constexpr uint64_t kNovelBytes = 50'000'000;
 
 }  // namespace
 
-bool HtmlReport::HasRoomFor(const Diagnosis& diagnosis) const {
-  const bool novel = std::any_of(diagnosis.findings.begin(), diagnosis.findings.end(),
-                                 [&](const Finding& finding) { return !shown_.contains(finding.op); });
-  return size_bytes_ < (novel ? kNovelBytes : diagnosis.findings.empty() ? kCleanBytes : kRecurringBytes);
+uint64_t RunPage::SizeBytes() const {
+  uint64_t size_bytes = head.size();
+  for (const std::string& block : operators) size_bytes += block.size();
+  return size_bytes / 3 * 4;
+}
+
+RunPage ListRun(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  RunPage page{.name = runs.id.ToString()};
+  for (const Finding& finding : diagnosis.findings) page.blamed.push_back(finding.op);
+  return page;
+}
+
+void FillPage(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool, RunPage& page) {
+  page.head = html::Pack(html::RunHeadJson(runs, diagnosis, GatherInsides(runs, diagnosis, pool)));
+  page.operators = html::PackOperators(runs, diagnosis, pool);
+}
+
+bool PageBudget::IsNovel(const std::vector<std::string>& blamed) const {
+  return std::ranges::any_of(blamed, [&](const std::string& op) { return !shown_.contains(op); });
+}
+
+bool PageBudget::HasRoomFor(const std::vector<std::string>& blamed) const {
+  return size_bytes_ < (IsNovel(blamed) ? kNovelBytes : blamed.empty() ? kCleanBytes : kRecurringBytes);
+}
+
+// While the report is below kCleanBytes, it has kept every run. Below kRecurringBytes, it has kept every run with a
+// finding. Below kNovelBytes, it shows every operator that was blamed.
+bool PageBudget::MayHaveRoomFor(const std::vector<std::string>& blamed) const {
+  return blamed.empty() ? size_bytes_ < kCleanBytes : faulty_bytes_ < kRecurringBytes || IsNovel(blamed);
+}
+
+void PageBudget::Spend(const RunPage& page) {
+  size_bytes_ += page.SizeBytes();
+  if (!page.blamed.empty()) faulty_bytes_ += page.SizeBytes();
+  shown_.insert(page.blamed.begin(), page.blamed.end());
 }
 
 void HtmlReport::Write(std::string_view text) {
   if (!file_) file_.emplace(path_).Write(html::AssemblePage().before_data);
   file_->Write(text);
-  size_bytes_ += text.size();
 }
 
-void HtmlReport::Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides,
-                     WorkerPool& pool) {
+void HtmlReport::Add(const RunPage& page) {
   const size_t number = run_count_++;
-  const bool kept = HasRoomFor(diagnosis);
-  runs_.Append(Json::Object({{"name", runs.id.ToString()}, {"kept", kept}}));
+  const bool kept = !page.head.empty() && HasRoomFor(page.blamed);
+  runs_.Append(Json::Object({{"name", page.name}, {"kept", kept}}));
   if (!kept) return;
-  for (const Finding& finding : diagnosis.findings) shown_.insert(finding.op);
-  Write(html::Block(Format("head-{}", number), html::RunHeadJson(runs, diagnosis, insides)));
-  html::WriteOperatorBlocks(Format("operators-{}", number), runs, diagnosis, pool,
-                            [&](const std::string& block) { Write(block); });
+  budget_.Spend(page);
+  Write(html::Block(Format("head-{}", number), page.head));
+  for (const std::string& block : page.operators) Write(html::Block(Format("operators-{}", number), block));
 }
 
-void HtmlReport::Commit(const Result& result, const CompareOptions& options) {
-  Write(html::Block("report", Json::Object({{"version", Version()},
-                                            {"target", options.target.native()},
-                                            {"golden", options.golden.native()},
-                                            {"options", html::OptionsJson(options)},
-                                            {"runs", runs_},
-                                            {"result", html::ResultJson(result)}})));
+void HtmlReport::Commit(const Result& result, const Invocation& invocation) {
+  const auto words = [](const std::vector<std::string>& option) { return Json::Each(option); };
+  Write(html::Block("report", html::Pack(Json::Object({{"version", Version()},
+                                                       {"target", invocation.target},
+                                                       {"golden", invocation.golden},
+                                                       {"options", Json::Each(invocation.options, words)},
+                                                       {"runs", runs_},
+                                                       {"result", html::ResultJson(result)}}))));
   Write(html::AssemblePage().after_data);
   file_->Commit();
 }

@@ -5,21 +5,52 @@
 #include <string>
 
 #include "base/output_file.h"
-#include "compare/compare.h"
-#include "diagnose/inside/gather.h"
 #include "report/html/json_text.h"
+#include "report/invocation.h"
 
 namespace opdiff {
+
+// What one pair of runs adds to the report. Plain data.
+struct RunPage {
+  std::string name;
+  std::vector<std::string> blamed;  // The operators of its findings.
+  // Packed blocks. There are none if the run is only listed.
+  std::string head;
+  std::vector<std::string> operators;
+
+  // In the file.
+  uint64_t SizeBytes() const;
+};
+
+RunPage ListRun(const MeasuredRuns& runs, const Diagnosis& diagnosis);
+void FillPage(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool, RunPage& page);
+
+// Decides which runs get a page, and which only a line in the list of runs.
+class PageBudget {
+ public:
+  // For the whole report.
+  bool HasRoomFor(const std::vector<std::string>& blamed) const;
+  // For one who sees only some of the runs: false only if HasRoomFor is, whatever the other runs hold.
+  bool MayHaveRoomFor(const std::vector<std::string>& blamed) const;
+  void Spend(const RunPage& page);
+
+ private:
+  bool IsNovel(const std::vector<std::string>& blamed) const;
+
+  uint64_t size_bytes_ = 0;
+  uint64_t faulty_bytes_ = 0;    // Of the runs with findings.
+  std::set<std::string> shown_;  // The operators that those blame.
+};
 
 // report.html, written as the runs go by.
 class HtmlReport {
  public:
   explicit HtmlReport(Path path) : path_(std::move(path)) {}
 
-  // Otherwise Add only lists the run, and needs no `insides`.
-  bool HasRoomFor(const Diagnosis& diagnosis) const;
-  void Add(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides, WorkerPool& pool);
-  void Commit(const Result& result, const CompareOptions& options);
+  // Otherwise Add only lists the run.
+  bool HasRoomFor(const std::vector<std::string>& blamed) const { return budget_.HasRoomFor(blamed); }
+  void Add(const RunPage& page);
+  void Commit(const Result& result, const Invocation& invocation);
 
  private:
   // Opens the file late, so that a comparison that cannot start leaves no folder behind.
@@ -27,10 +58,9 @@ class HtmlReport {
 
   Path path_;
   std::optional<OutputFile> file_;
-  uint64_t size_bytes_ = 0;  // Of the data.
+  PageBudget budget_;
   size_t run_count_ = 0;
   html::Json runs_ = html::Json::List();
-  std::set<std::string> shown_;  // The operators that the kept runs blame.
 };
 
 }  // namespace opdiff

@@ -11,7 +11,6 @@ namespace opdiff::html {
 namespace {
 
 constexpr size_t kBlockOperators = 4096;
-constexpr size_t kBlocksInHand = 32;
 
 class Writer {
  public:
@@ -49,15 +48,14 @@ class Writer {
     ops_.Item("fused", own && index < originals.size() ? dictionary_.Add(Json::Each(originals[index])) : 0);
   }
 
-  std::string Finish(std::string_view name) const {
+  std::string Finish() const {
     std::string columns;
     ops_.AppendColumns(columns);
     tensors_.AppendColumns(columns);
-    return Block(name,
-                 Json::Object({{"names", names_},
-                               {"items", dictionary_.items()},
-                               {"tables", Json::List({ops_.Layout(), tensors_.Layout()})}}),
-                 columns);
+    return Pack(Json::Object({{"names", names_},
+                              {"items", dictionary_.items()},
+                              {"tables", Json::List({ops_.Layout(), tensors_.Layout()})}}),
+                columns);
   }
 
  private:
@@ -178,8 +176,7 @@ class Writer {
 
 }  // namespace
 
-void WriteOperatorBlocks(std::string_view name, const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
-                         const std::function<void(const std::string&)>& write) {
+std::vector<std::string> PackOperators(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool) {
   std::vector<uint32_t> op_by_value;
   if (runs.target.has_edges) {
     for (const Operator& op : runs.target.ops) {
@@ -187,16 +184,14 @@ void WriteOperatorBlocks(std::string_view name, const MeasuredRuns& runs, const 
     }
   }
   const size_t count = runs.pairing.ops.size();
-  for (size_t start = 0; start < count; start += kBlockOperators * kBlocksInHand) {
-    std::vector<std::string> blocks(std::min(kBlocksInHand, (count - start - 1) / kBlockOperators + 1));
-    pool.ForEach(blocks.size(), [&](size_t i) {
-      const size_t first = start + i * kBlockOperators;
-      Writer writer(runs, diagnosis, op_by_value);
-      for (size_t op = first; op < std::min(count, first + kBlockOperators); ++op) writer.AddOperator(op);
-      blocks[i] = writer.Finish(name);
-    });
-    for (const std::string& block : blocks) write(block);
-  }
+  std::vector<std::string> blocks((count + kBlockOperators - 1) / kBlockOperators);
+  pool.ForEach(blocks.size(), [&](size_t i) {
+    const size_t first = i * kBlockOperators;
+    Writer writer(runs, diagnosis, op_by_value);
+    for (size_t op = first; op < std::min(count, first + kBlockOperators); ++op) writer.AddOperator(op);
+    blocks[i] = writer.Finish();
+  });
+  return blocks;
 }
 
 }  // namespace opdiff::html

@@ -1,15 +1,14 @@
 #pragma once
 
-#include <functional>
 #include <string>
+#include <vector>
 
 #include "diagnose/diagnosis.h"
 
 namespace opdiff::html {
 
-// Packs all operators and tensors of a pairing, on all cores, and passes the blocks to `write` in order. Each has a
-// table of operators and one of their tensors. page/run.js reads them.
-void WriteOperatorBlocks(std::string_view name, const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
-                         const std::function<void(const std::string&)>& write);
+// Packs all operators and tensors of a pairing, on all cores. Each block has a table of operators and one of their
+// tensors. page/run.js reads them.
+std::vector<std::string> PackOperators(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool);
 
 }  // namespace opdiff::html

@@ -1,27 +1,13 @@
 #include "report/html/packing.h"
 
-#include <zlib.h>
-
 #include <bit>
 #include <cmath>
-#include <new>
 
 #include "base/format.h"
+#include "formats/zlib_stream.h"
 
 namespace opdiff::html {
 namespace {
-
-std::string Deflated(std::string_view bytes) {
-  uLongf size = compressBound(bytes.size());
-  std::string packed(size, '\0');
-  // With room for the worst case, only memory can run out.
-  if (compress2(reinterpret_cast<Bytef*>(packed.data()), &size, reinterpret_cast<const Bytef*>(bytes.data()),
-                bytes.size(), Z_BEST_SPEED) != Z_OK) {
-    throw std::bad_alloc();
-  }
-  packed.resize(size);
-  return packed;
-}
 
 std::string Base64(std::string bytes) {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -39,11 +25,14 @@ std::string Base64(std::string bytes) {
 
 }  // namespace
 
-std::string Block(std::string_view name, const Json& head, std::string_view columns) {
+std::string Pack(const Json& head, std::string_view columns) {
   std::string bytes = head.text() + "\n";
   bytes += columns;
-  return Format("<script type=\"application/octet-stream\" data-block=\"{}\">{}</script>\n", name,
-                Base64(Deflated(bytes)));
+  return Deflated(bytes);
+}
+
+std::string Block(std::string_view name, const std::string& packed) {
+  return Format("<script type=\"application/octet-stream\" data-block=\"{}\">{}</script>\n", name, Base64(packed));
 }
 
 uint32_t Dictionary::Add(const Json& item) {

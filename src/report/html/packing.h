@@ -14,7 +14,8 @@
 // all the next, and so on, which deflate packs far better than whole words.
 namespace opdiff::html {
 
-std::string Block(std::string_view name, const Json& head, std::string_view columns = {});
+std::string Pack(const Json& head, std::string_view columns = {});
+std::string Block(std::string_view name, const std::string& packed);
 
 // The items that a block's columns refer to by number, each kept once. Number 0 is null.
 class Dictionary {

@@ -15,7 +15,4 @@ Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std
 // The verdict, the findings and the gaps, in the screen's words.
 Json ResultJson(const Result& result);
 
-// [flag, value] for each option in effect, whether it came from the command line or from a settings file.
-Json OptionsJson(const CompareOptions& options);
-
 }  // namespace opdiff::html

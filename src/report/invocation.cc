@@ -1,13 +1,14 @@
-#include "base/format.h"
-#include "report/html/parts.h"
+#include "report/invocation.h"
 
-namespace opdiff::html {
+#include "base/format.h"
+
+namespace opdiff {
 namespace {
 
 class Options {
  public:
   void Add(std::string_view flag, std::string_view value) {
-    if (!value.empty()) list_.Append(Json::List({flag, value}));
+    if (!value.empty()) list_.push_back({std::string(flag), std::string(value)});
   }
   void AddAll(std::string_view flag, const std::vector<std::string>& values) {
     for (const std::string& value : values) Add(flag, value);
@@ -37,7 +38,7 @@ class Options {
     add("--rtol", "rtol", tolerance.rtol);
     add("--atol", "atol", tolerance.atol);
     add("--cosine", "cosine", tolerance.cosine);
-    if (for_all && tolerance.exact) list_.Append(Json::List({"--exact"}));
+    if (for_all && tolerance.exact) list_.push_back({"--exact"});
     if (!for_all && !limits.empty()) Add("--tolerance", tolerance.pattern + ":" + limits.substr(1));
   }
 
@@ -76,22 +77,22 @@ class Options {
     AddNumber("--device", models.device);
   }
 
-  const Json& list() const { return list_; }
+  const std::vector<std::vector<std::string>>& list() const { return list_; }
 
  private:
-  Json list_ = Json::List();
+  std::vector<std::vector<std::string>> list_;
 };
 
 }  // namespace
 
-Json OptionsJson(const CompareOptions& options) {
+Invocation InvocationOf(const CompareOptions& options) {
   Options all;
   all.AddRanges("--steps", options.runs.steps);
   all.AddRanges("--ranks", options.runs.ranks);
   all.AddSettings(options.settings);
   all.AddFiles(options);
   all.AddModels(options.models);
-  return all.list();
+  return {options.target, options.golden, all.list()};
 }
 
-}  // namespace opdiff::html
+}  // namespace opdiff

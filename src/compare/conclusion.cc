@@ -1,0 +1,119 @@
+#include "compare/conclusion.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "diagnose/merge.h"
+
+namespace opdiff {
+namespace {
+
+void AddCounts(const Counts& more, Counts& counts) {
+  counts.compared += more.compared;
+  counts.not_compared += more.not_compared;
+  counts.ignored += more.ignored;
+  counts.target_only += more.target_only;
+  counts.golden_only += more.golden_only;
+}
+
+void AddFigures(const UnitRecord& record, Result& result) {
+  const Result& share = record.share;
+  AddCounts(share.counts, result.counts);
+  result.runs += share.runs;
+  // A model's operators are the same on every sample.
+  const bool repeats = !record.run.inputs.empty();
+  result.operators = repeats ? std::max(result.operators, share.operators) : result.operators + share.operators;
+  result.inheriting = repeats ? std::max(result.inheriting, share.inheriting) : result.inheriting + share.inheriting;
+  result.loose = result.loose && share.loose;
+  result.identical = result.identical && share.identical;
+  result.basis = std::min(result.basis, share.basis);
+  if (!result.precision) result.precision = share.precision;
+  result.quantized = result.quantized || share.quantized;
+  if (share.largest_error > result.largest_error) {
+    result.largest_error = share.largest_error;
+    result.largest_error_tensor = share.largest_error_tensor;
+  }
+}
+
+void AddExplained(Result& share, Result& result) {
+  result.unexplained += share.unexplained;
+  for (Explained& explained : share.explained) {
+    if (result.explained.size() < Result::kExplainedKept) {
+      result.explained.push_back(std::move(explained));
+    } else {
+      ++result.unexplained;
+    }
+  }
+}
+
+}  // namespace
+
+void Conclusion::Add(UnitRecord record) {
+  AddFigures(record, result_);
+  AddExplained(record.share, result_);
+  for (Finding& finding : record.share.findings) AddFinding(std::move(finding));
+  for (const std::string& gap : record.share.gaps) AddGap(gap);
+  for (const std::string& warning : record.share.warnings) AddWarning(warning);
+  matched_.insert(record.matched.begin(), record.matched.end());
+  hints_.Add(record.hints);
+}
+
+Result Conclusion::Finish() && {
+  for (const std::string& warning : hints_.AllWarnings()) AddWarning(warning);
+  if (result_.counts.compared == 0 && result_.gaps.empty()) {
+    AddGap(Format("{}: has no tensor that could be compared; check {}", target_,
+                  result_.counts.ignored > 0 ? "--include and --ignore" : "the dump's scope"));
+  }
+  if (result_.runs > 0) NoteIdleSettings();
+  result_.findings = MergeFindings(std::move(result_.findings));
+  result_.verdict = !result_.findings.empty() ? Verdict::kDifferent
+                    : !result_.gaps.empty()   ? Verdict::kIncomplete
+                    : result_.identical       ? Verdict::kIdentical
+                                              : Verdict::kRounding;
+  return std::move(result_);
+}
+
+void Conclusion::AddGap(const std::string& gap) {
+  if (gaps_.insert(gap).second) result_.gaps.push_back(gap);
+}
+
+void Conclusion::AddWarning(const std::string& warning) {
+  if (warnings_.insert(warning).second) result_.warnings.push_back(warning);
+}
+
+// A node that fails on several samples has one fault.
+void Conclusion::AddFinding(Finding finding) {
+  if (finding.run.inputs.empty()) return result_.findings.push_back(std::move(finding));
+  const auto first = std::ranges::find_if(result_.findings, [&](const Finding& known) {
+    return known.run.inputs != finding.run.inputs && known.op == finding.op;
+  });
+  if (first == result_.findings.end()) return result_.findings.push_back(std::move(finding));
+  first->places.push_back({finding.run, finding.op, finding.tensor});
+}
+
+void Conclusion::NoteUnmatched(std::string_view setting, const std::string& pattern) {
+  if (pattern.empty() || matched_.contains(pattern)) return;
+  AddWarning(
+      Format("{} '{}' matches no operator; a pattern spells whole parts of a name, such as mlp or "
+             "layers.3, with * for any text, and opdiff show lists the names",
+             setting, pattern));
+}
+
+void Conclusion::NoteIdleSettings() {
+  for (const std::string& pattern : settings_.include) NoteUnmatched("--include", pattern);
+  for (const std::string& pattern : settings_.ignore) NoteUnmatched("--ignore", pattern);
+  for (const std::string& pattern : settings_.explain) NoteUnmatched("--explain", pattern);
+  for (const Tolerance& tolerance : settings_.tolerances) {
+    NoteUnmatched("the tolerance for", tolerance.pattern);
+    result_.by_tolerance = result_.by_tolerance || tolerance.pattern.empty();
+    const bool needs_elements = tolerance.cosine || tolerance.rtol || tolerance.atol ||
+                                (tolerance.exact && result_.basis == Detail::kStatistics);
+    if (needs_elements && result_.basis != Detail::kElements &&
+        !(result_.identical && result_.basis == Detail::kChecksums)) {
+      AddGap(Format("{}: statistics cannot show that every element meets the tolerance; dump with task \"tensor\"",
+                    target_));
+    }
+  }
+}
+
+}  // namespace opdiff

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <unordered_set>
+
+#include "compare/record.h"
+#include "diagnose/settings.h"
+
+namespace opdiff {
+
+// Makes the result from records alone, whether they were just measured or come from saved parts.
+class Conclusion {
+ public:
+  // `target` names it in messages.
+  Conclusion(std::string target, Settings settings) : target_(std::move(target)), settings_(std::move(settings)) {}
+
+  // In the order of the plan.
+  void Add(UnitRecord record);
+  // The result so far, before findings are merged.
+  const Result& draft() const { return result_; }
+  Result Finish() &&;
+
+ private:
+  void AddGap(const std::string& gap);
+  void AddWarning(const std::string& warning);
+  void AddFinding(Finding finding);
+  void NoteUnmatched(std::string_view setting, const std::string& pattern);
+  void NoteIdleSettings();
+
+  std::string target_;
+  Settings settings_;
+  Result result_;
+  std::unordered_set<std::string> gaps_;  // Many ranks tend to say the same.
+  std::unordered_set<std::string> warnings_;
+  std::set<std::string> matched_;
+  HintUse hints_;
+};
+
+}  // namespace opdiff

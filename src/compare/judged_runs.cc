@@ -1,0 +1,67 @@
+#include "compare/judged_runs.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compare/doubts.h"
+#include "compare/explain.h"
+#include "compare/tally.h"
+#include "diagnose/blame/blame.h"
+#include "diagnose/pattern/describe.h"
+
+namespace opdiff {
+namespace {
+
+bool Same(const Assessment& a, const Assessment& b) {
+  return a.state == b.state && a.reason == b.reason &&
+         std::bit_cast<uint64_t>(a.expected_error) == std::bit_cast<uint64_t>(b.expected_error);
+}
+
+}  // namespace
+
+JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, WorkerPool& pool,
+                       const Inspection* inspection)
+    : runs_(runs),
+      settings_(settings),
+      pool_(pool),
+      inspection_(inspection),
+      selection_(settings, runs),
+      diagnosis_{.evidence = GatherEvidence(runs, settings, selection_, pool)} {
+  if (inspection != nullptr) inspection->AddTo(diagnosis_.evidence);
+}
+
+// The marked history excuses all that any history can, in a way that nothing else does, so it shows wherever blame
+// looks at it.
+bool JudgedRuns::NeedsHistory() const {
+  History none;
+  History marked{.baseline = 1e30, .taint = Assessment{.state = State::kInherited, .reason = Reason::kUnwritten}};
+  return !std::ranges::equal(Blame(runs_, diagnosis_.evidence, selection_, none).values,
+                             Blame(runs_, diagnosis_.evidence, selection_, marked).values, Same);
+}
+
+void JudgedRuns::Skim(History& history) {
+  diagnosis_ = Blame(runs_, std::move(diagnosis_.evidence), selection_, history);
+}
+
+UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
+  Skim(history);
+  UnitRecord record{.run = runs_.id, .matched = selection_.matched_patterns()};
+  Result& share = record.share;
+  if (SameModel(runs_, diagnosis_)) {
+    DescribePatterns(runs_, diagnosis_, pool_);
+    if (complete) complete(diagnosis_);
+    share.findings = diagnosis_.findings;
+    share.warnings = Doubts(runs_, diagnosis_, settings_);
+  }
+  Tally(runs_, diagnosis_, share);
+  if (inspection_ != nullptr) {
+    share.counts.not_compared += inspection_->HiddenValues();
+    share.quantized = share.quantized || inspection_->quantized();
+  }
+  for (const std::string& pattern : settings_.explain) {
+    if (Explain(pattern, runs_, diagnosis_, share)) record.matched.push_back(pattern);
+  }
+  return record;
+}
+
+}  // namespace opdiff

@@ -1,0 +1,161 @@
+#include "compare/units.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compare/judged_runs.h"
+#include "opdiff/error.h"
+
+namespace opdiff {
+namespace {
+
+// Of JSON, in the units that are in hand together. They and their rows of the table take about as much memory.
+constexpr uint64_t kBatchBytes = 128 << 20;
+// So that few threads idle at the end of a batch.
+constexpr size_t kUnitsPerThread = 4;
+
+using Rank = std::optional<int64_t>;
+
+// Only a framework dump tells the size of its run before it is read. The other kinds use all threads by themselves.
+uint64_t SizeBytes(const Plan& plan, const PlacePair& places) {
+  if (plan.target.kind != SourceKind::kFrameworkDump || plan.golden.kind != SourceKind::kFrameworkDump)
+    return kBatchBytes;
+  uint64_t total = 0;
+  for (const RunPlace* place : {&places.target, &places.golden}) {
+    std::error_code error;
+    const uint64_t size_bytes = std::filesystem::file_size(place->path, error);
+    total += error ? 0 : size_bytes;
+  }
+  return total;
+}
+
+// One unit on its way.
+struct Work {
+  size_t unit = 0;
+  std::optional<HintFiles> hints;
+  std::optional<MeasuredRuns> runs;
+  UnitRecord record;
+  Handover handover;
+};
+
+// The steps of one rank.
+struct Chain {
+  std::vector<size_t> units;
+  size_t known = 0;  // So many of them are in the history.
+  History history;
+};
+
+class Units {
+ public:
+  Units(const Plan& plan, const Settings& settings, const HintFiles& hints, const UnitOutlets& outlets,
+        WorkerPool& pool, Progress* progress)
+      : plan_(plan), settings_(settings), hints_(hints), outlets_(outlets), pool_(pool), progress_(progress) {
+    for (std::vector<size_t>& units : UnitsByRank(plan)) chains_[RankOf(units[0])].units.swap(units);
+  }
+
+  // How many of the first units may be in hand together.
+  size_t BatchSize(std::span<const size_t> units) const {
+    const size_t most = std::min(units.size(), pool_.threads() == 1 ? 1 : kUnitsPerThread * pool_.threads());
+    uint64_t total_bytes = 0;
+    for (size_t count = 0; count < most; ++count) {
+      total_bytes += SizeBytes(plan_, plan_.pairs[units[count]]);
+      if (total_bytes > kBatchBytes) return std::max<size_t>(count, 1);
+    }
+    return most;
+  }
+
+  void Compare(std::span<const size_t> units) {
+    std::vector<Work> batch(units.size());
+    std::map<Rank, std::vector<Work*>> by_rank;
+    for (size_t i = 0; i < units.size(); ++i) {
+      batch[i].unit = units[i];
+      by_rank[RankOf(units[i])].push_back(&batch[i]);
+    }
+    pool_.ForEach(by_rank.size(), [&](size_t index) {
+      const auto& [rank, steps] = *std::next(by_rank.begin(), static_cast<ptrdiff_t>(index));
+      CompareSteps(steps, chains_.at(rank), batch.size() == 1);
+    });
+    for (Work& work : batch) {
+      if (work.handover) work.handover();
+      outlets_.record(work.unit, std::move(work.record));
+    }
+  }
+
+ private:
+  Rank RankOf(size_t unit) const { return plan_.pairs[unit].target.id.rank; }
+
+  void CompareSteps(const std::vector<Work*>& steps, Chain& chain, bool in_turn) const {
+    pool_.ForEach(steps.size(), [&](size_t step) { Measure(*steps[step], progress_); });
+    for (Work* work : steps) {
+      if (work->runs) Judge(*work, chain, in_turn);
+      if (chain.units[chain.known] == work->unit) ++chain.known;
+      work->record.hints = work->hints->Use();
+      work->runs.reset();
+      if (progress_ != nullptr) ++progress_->runs_done;
+    }
+  }
+
+  void Measure(Work& work, Progress* progress) const {
+    try {
+      work.runs = MeasureRuns(plan_, plan_.pairs[work.unit], work.hints.emplace(hints_).MakeStages(), pool_, progress);
+    } catch (const Error& error) {
+      work.record = RecordOfMessages({error.what()});
+    }
+  }
+
+  void Judge(Work& work, Chain& chain, bool in_turn) const {
+    JudgedRuns judged(*work.runs, settings_, pool_);
+    if (chain.units[chain.known] != work.unit && judged.NeedsHistory()) CatchUp(chain, work.unit);
+    History unknown;
+    work.record = judged.Judge(chain.units[chain.known] == work.unit ? chain.history : unknown);
+    if (outlets_.observer) work.handover = outlets_.observer(*work.runs, judged.diagnosis(), in_turn);
+  }
+
+  void CatchUp(Chain& chain, size_t unit) const {
+    for (; chain.units[chain.known] != unit; ++chain.known) {
+      Work earlier{.unit = chain.units[chain.known]};
+      Measure(earlier, nullptr);
+      if (earlier.runs) JudgedRuns(*earlier.runs, settings_, pool_).Skim(chain.history);
+    }
+  }
+
+  const Plan& plan_;
+  const Settings& settings_;
+  const HintFiles& hints_;
+  const UnitOutlets& outlets_;
+  WorkerPool& pool_;
+  Progress* progress_;
+  std::map<Rank, Chain> chains_;
+};
+
+}  // namespace
+
+Plan PlanDumps(const CompareOptions& options) {
+  Source target = options.target_in_memory ? *options.target_in_memory : FindRuns(options.target);
+  Source golden = options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden);
+  Plan plan = MakePlan(std::move(target), std::move(golden), options.runs);
+  RefuseModelOptions(options.models, options.target);
+  return plan;
+}
+
+std::vector<std::vector<size_t>> UnitsByRank(const Plan& plan) {
+  std::map<Rank, std::vector<size_t>> by_rank;
+  for (size_t unit = 0; unit < plan.pairs.size(); ++unit) by_rank[plan.pairs[unit].target.id.rank].push_back(unit);
+  std::vector<std::vector<size_t>> ranks;
+  ranks.reserve(by_rank.size());
+  for (auto& [rank, units] : by_rank) ranks.push_back(std::move(units));
+  return ranks;
+}
+
+void CompareUnits(const Plan& plan, std::span<const size_t> units, const Settings& settings, const HintFiles& hints,
+                  const UnitOutlets& outlets, WorkerPool& pool, Progress* progress) {
+  if (progress != nullptr) progress->runs_total = units.size();
+  Units comparison(plan, settings, hints, outlets, pool, progress);
+  while (!units.empty()) {
+    const size_t count = comparison.BatchSize(units);
+    comparison.Compare(units.first(count));
+    units = units.subspan(count);
+  }
+}
+
+}  // namespace opdiff

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "compare/hint_files.h"
+
+namespace opdiff {
+
+// Throws Error if the paths hold nothing to compare. Not for models.
+Plan PlanDumps(const CompareOptions& options);
+
+// The indices of a plan's pairs, by rank and then by step. Blame goes from one step of a rank to the next.
+std::vector<std::vector<size_t>> UnitsByRank(const Plan& plan);
+
+// Who is given what the units yield, on the calling thread and in their order.
+struct UnitOutlets {
+  RunsObserver observer;                                // Optional.
+  std::function<void(size_t unit, UnitRecord)> record;  // After the observer, which sees no unit that cannot be read.
+};
+
+// Compares those pairs of the plan whose indices are listed, rising; small ones several at a time. Where the blame of
+// a step depends on earlier steps that are not listed, those are measured too, for that alone.
+void CompareUnits(const Plan& plan, std::span<const size_t> units, const Settings& settings, const HintFiles& hints,
+                  const UnitOutlets& outlets, WorkerPool& pool, Progress* progress);
+
+}  // namespace opdiff

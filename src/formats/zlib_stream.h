@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// Whole zlib streams in memory.
+namespace opdiff {
+
+// At the fastest level.
+std::string Deflated(std::string_view bytes);
+
+// Nothing unless `packed` is one sound stream of just `size_bytes`. A size that it cannot hold is not allocated.
+std::optional<std::string> Inflated(std::string_view packed, uint64_t size_bytes);
+
+// Goes on from `crc`, the CRC-32 of the bytes before these.
+uint32_t Crc32(std::string_view bytes, uint32_t crc = 0);
+
+}  // namespace opdiff

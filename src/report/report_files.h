@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "report/run_shares.h"
+
+namespace opdiff {
+
+// summary.json, tensors.csv and report.html in one folder. Without Commit(), none is left.
+class ReportFiles final : public ShareSink {
+ public:
+  // Throws Error if the folder cannot be written.
+  explicit ReportFiles(const Path& folder);
+
+  bool HasRoomFor(const std::vector<std::string>& blamed) const override { return report_.HasRoomFor(blamed); }
+  void AddRows(const TableRows& rows) override { table_.Add(rows); }
+  void AddPage(const RunPage& page) override { report_.Add(page); }
+  void Commit(const Result& result, const Invocation& invocation);
+
+ private:
+  Path folder_;
+  TensorTable table_;
+  HtmlReport report_;
+};
+
+// The main job: compares, and writes the three files into `output`, if that is given.
+Result CompareAndReport(const CompareOptions& options, const std::optional<Path>& output, WorkerPool& pool,
+                        Progress* progress = nullptr);
+
+// For a caller that had them written to a folder of its own, to keep them for later.
+void CopyReportFiles(const Path& from, const Path& output);
+
+}  // namespace opdiff
