@@ -79,6 +79,7 @@ struct Finding {
   Cause cause = Cause::kKernel;
   Pattern pattern = Pattern::kOther;
   std::string particulars;               // Of the pattern; may be empty.
+  std::string shards;                    // What the ranks of a joined run show; may be empty.
   std::vector<std::string> differences;  // The weights, scales and attributes that two models do not share here.
   std::vector<std::string> unchecked;  // Operators that fed it and have no golden, so that any of them may be at fault.
   double error = kUnknown;

@@ -185,6 +185,7 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
       lines.push_back({"doubt", "the golden has no such operator, so our formula for it could not be checked"});
   }
   if ((measured || finding.replay) && !finding.particulars.empty()) lines.push_back({"pattern", finding.particulars});
+  if (!finding.shards.empty()) lines.push_back({"shards", finding.shards});
   for (const std::string& difference : finding.differences) lines.push_back({"differs", difference});
   if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op})
     lines.push_back({"golden", Listed(finding.golden_ops, finding.in_graph ? 8 : 4)});

@@ -38,16 +38,17 @@ struct Symptom {
   uint32_t op = 0;
   bool output = false;
   bool floats = false;
+  bool provisional = false;  // The value passed for now: see MayBringRounding.
 };
 
-// The first record of a tensor that a fault spoiled.
-struct Spoiled {
+// The first record of a tensor that a fault spoiled, or of a result that may go to another rank.
+struct Sighting {
   uint64_t print = 0;
   uint32_t op = 0;
   float error = 0;
   bool output = false;
-  bool faulty = false;  // It shows a finding itself.
   bool leaves = false;  // It is a result of the rank's whole model.
+  State state = State::kInherited;
 };
 
 enum class ReplicaKind : uint8_t { kWeight, kGradient, kCopied, kReduced };
@@ -86,12 +87,16 @@ struct RankTrace {
   std::string names;     // See NameList.
   std::vector<Channel> channels;
   std::vector<Exchange> exchanges;
-  std::vector<Symptom> symptoms;  // One for each finding.
-  std::vector<Spoiled> spoiled;   // These three are bounded, however long the run is.
+  std::vector<Symptom> symptoms;    // One for each finding.
+  std::vector<Sighting> sightings;  // These three are bounded, however long the run is.
   std::vector<Replica> replicas;
   std::vector<Cell> cells;  // Operator i lies in cell i * cells.size() / ops.
 };
 
 RankTrace TraceRank(const MeasuredRuns& runs, const Diagnosis& diagnosis);
+
+// What another rank delivers brings that rank's rounding, of which one run knows nothing. Such a finding is left for
+// BlameAcrossRanks to settle; meanwhile its value passes, and what follows is judged against it.
+bool MayBringRounding(const Finding& finding, const Evidence& evidence);
 
 }  // namespace opdiff
