@@ -18,9 +18,13 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Enough to hide a few milliseconds of latency. Each holds two descriptors and under a megabyte of buffers.
-constexpr size_t kMaxSpares = 30;
 constexpr auto kWatchInterval = std::chrono::milliseconds(10);
+
+// 30 hide a few milliseconds of latency. Each holds a few descriptors, so a low limit on those allows fewer.
+size_t MostSpares() {
+  rlimit files{};
+  return getrlimit(RLIMIT_NOFILE, &files) == 0 ? std::min<size_t>(30, files.rlim_cur / 32) : 0;
+}
 
 struct Loop {
   size_t count;
@@ -57,14 +61,14 @@ struct Loop {
 struct Usage {
   Clock::time_point time = Clock::now();
   double cpu_seconds = 0;
-  int64_t waits = 0;  // How often a thread blocked.
+  int64_t waits = 0;  // How much more often a thread blocked than it was put off its core.
 
   Usage() {
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
     for (const timeval& part : {usage.ru_utime, usage.ru_stime})
       cpu_seconds += static_cast<double>(part.tv_sec) + 1e-6 * static_cast<double>(part.tv_usec);
-    waits = usage.ru_nvcsw;
+    waits = usage.ru_nvcsw - usage.ru_nivcsw;
   }
 
   // Cores that another program takes lower our share too, but do not make our threads block.
@@ -160,17 +164,17 @@ class WorkerPool::Crew {
 
   // Doubles the readers for as long as they leave the cores idle.
   void Watch() {
+    const size_t most = MostSpares();
     std::unique_lock lock(mutex_);
-    for (;;) {
+    while (spares_.size() < most) {
       reading_began_.wait(lock, [&] { return stopping_ || HasReadingLeft(); });
       const Usage before;
       if (reading_began_.wait_for(lock, kWatchInterval, [&] { return stopping_; })) return;
       if (!HasReadingLeft() || !Usage().WaitedSince(before, threads())) continue;
-      const size_t wanted = std::min(kMaxSpares, threads() + 2 * spares_.size());
+      const size_t wanted = std::min(most, threads() + 2 * spares_.size());
       while (spares_.size() < wanted) {
         if (!Start(spares_, [this] { Work(true); })) return;
       }
-      if (wanted == kMaxSpares) return;
     }
   }
 

@@ -135,7 +135,7 @@ class Measurer {
     }
     for (uint64_t first = 0; first < segments; first += kSegmentsAtOnce) {
       std::vector<Total> parts(std::min(kSegmentsAtOnce, segments - first));
-      pool_.ForEach(parts.size(), [&](size_t i) { parts[i] = of_segment(first + i); });
+      pool_.ForEachReading(parts.size(), [&](size_t i) { parts[i] = of_segment(first + i); });
       for (const Total& part : parts) total.Add(part);
     }
     return total;

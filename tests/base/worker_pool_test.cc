@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <thread>
 
 #include "base/fail.h"
 #include "support/error_text.h"
@@ -30,6 +32,36 @@ TEST(WorkerPool, RethrowsTheLowestFailureAndGoesOnWorking) {
 }
 
 TEST(WorkerPool, TakesAllCoresByDefault) { EXPECT_EQ(WorkerPool(0).threads(), AvailableCores()); }
+
+// Each body waits, as for a slow disk, until more are under way than the pool has threads.
+TEST(WorkerPool, AddsReadersWhileStorageKeepsThemWaiting) {
+  constexpr size_t kReaders = 8;
+  WorkerPool pool(2);
+  std::atomic<size_t> begun = 0;
+  std::atomic<size_t> accompanied = 0;
+  pool.ForEachReading(kReaders, [&](size_t /*index*/) {
+    ++begun;
+    for (int waits = 0; begun < kReaders && waits < 60'000; ++waits)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (begun == kReaders) ++accompanied;
+  });
+  EXPECT_EQ(accompanied, kReaders);
+  EXPECT_EQ(pool.threads(), 2U);
+}
+
+TEST(WorkerPool, StartsNoMoreWorkOnceInterrupted) {
+  for (const size_t threads : {1, 3}) {
+    Progress progress;
+    WorkerPool pool(threads, &progress);
+    std::atomic<size_t> calls = 0;
+    const auto body = [&](size_t /*index*/) {
+      progress.interrupted = true;
+      ++calls;
+    };
+    EXPECT_THROW(pool.ForEach(1000, body), Interrupted);
+    EXPECT_LE(calls, threads);
+  }
+}
 
 }  // namespace
 }  // namespace opdiff

@@ -33,7 +33,7 @@ class TableMaker {
     DumpTable table{.titles = Cells({"Index", "OpSequence", "OpType", "NPUDump", "DataType", "Address", "GroundTruth",
                                      "DataType", "Address", "TensorIndex", "Shape", "OverFlow"}),
                     .rows = std::vector<DumpRow>(plans_.size())};
-    pool_.ForEach(plans_.size(), [&](size_t i) { table.rows[i] = MakeRow(plans_[i]); });
+    pool_.ForEachReading(plans_.size(), [&](size_t i) { table.rows[i] = MakeRow(plans_[i]); });
     if (runs_.rules && !runs_.golden_dumps->is_device()) FillSlicedInputs(table.rows);
     table.warnings = std::move(dumps_.warnings);
     return table;

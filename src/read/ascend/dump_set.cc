@@ -120,7 +120,7 @@ DumpSet::DumpSet(const RunPlace& place, SliceKeys keys, WorkerPool& pool)
   const std::vector<DumpEntry> entries = ListEntries(place, keys);
   kind_ = entries.front().files.front().name.kind;
   std::vector<Record> records(entries.size());
-  pool.ForEach(entries.size(), [&](size_t i) { records[i] = ReadRecord(entries[i]); });
+  pool.ForEachReading(entries.size(), [&](size_t i) { records[i] = ReadRecord(entries[i]); });
   for (Record& record : records) Add(std::move(record));
   for (Record& record : records_) std::ranges::stable_sort(record.outputs, {}, &Item::index);
 }
