@@ -1,4 +1,4 @@
-"""Time opdiff beside msprobe and msaccucmp with a warm cache, and check that their tables agree.
+"""Time opdiff beside msprobe, msaccucmp and a plain script with a warm cache, and check that their tables agree.
 
 Set OPDIFF_BENCH_PYTHON to use an existing Python that has the packages of scripts/requirements/bench.txt.
 """
@@ -11,12 +11,13 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from bench import chart
+from bench.commands import ROOT, add_common_options, compatible_command, main_command, peer_words, reading_command
 from bench.msaccucmp import GOOD_STATUSES, msaccucmp_command
-from bench.tables import Agreement, compare_ascend_tables, compare_tables
-from bench.timing import CommandError, Cost, measure
+from bench.tables import Agreement, compare_ascend_tables, compare_script_table, compare_tables
+from bench.timing import CommandError, Cost, measure, measure_in_turn, show
 from bench.workloads import WORKLOADS, Pair, prepare
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
 # How many times as long as a CSV from exact pairing each option may take.
 OPTION_BUDGETS = {"--xlsx": 5, "-fm": 2, "-lm": 2, "-da": 2}
 WITHOUT_DIVERGENCE = "0,1,2,3,5,6,7,8,9"
@@ -25,25 +26,16 @@ WITHOUT_DIVERGENCE = "0,1,2,3,5,6,7,8,9"
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("./dev bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)}; all by default")
-    full_sizes = ", ".join(f"{workload.full_size:g} {workload.unit}" for workload in WORKLOADS.values())
-    parser.add_argument("--full", action="store_true", help=f"the sizes of the published figures: {full_sizes}")
+    add_common_options(parser)
     parser.add_argument("--scale", type=float, default=1.0, help="multiply the sizes by this")
-    parser.add_argument("--no-msprobe", action="store_true", help="leave out msprobe, and so the check of the tables")
-    parser.add_argument("--runs", type=int, default=5, help="runs of opdiff to take the median of; msprobe runs once")
-    parser.add_argument("--data", type=Path, default=BUILD / "bench-data", help="where the workloads are kept")
-    parser.add_argument("--opdiff", type=Path, default=BUILD / "release" / "opdiff", help="the program to time")
-    parser.add_argument("--reader", type=Path, default=BUILD / "release/bench/read_files", help=argparse.SUPPRESS)
-    parser.add_argument("--check-options", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--no-msprobe", action="store_true", help="leave out the peers, and so the check of the tables")
+    parser.add_argument("--chart", type=Path, help="draw the times into this SVG file")
     options = parser.parse_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"there is no workload {unknown[0]}; choose from {', '.join(WORKLOADS)}")
     if options.runs < 1 or not options.scale > 0:
         parser.error("--runs and --scale must be positive")
     return options
-
-
-def show(label: str, cost: Cost, remark: str = "") -> None:
-    print(f"  {label:<26}{cost.seconds:9.3f} s{cost.peak_bytes / 1e6:8.0f} MB   {remark}".rstrip(), flush=True)
 
 
 def show_agreement(agreement: Agreement) -> None:
@@ -64,80 +56,71 @@ def show_first_finding(summary_file: Path, planted: str) -> None:
         print(f"  first finding of {len(findings)}: {first}; NOT the planted operator, {planted}")
 
 
-def show_options(command: list[str | Path], output: Path, plain: Cost, runs: int) -> None:
-    """`command` ends before the folder that it writes to."""
-    for option, most in OPTION_BUDGETS.items():
-        cost = measure([*command, output, option], runs, output)
-        ratio = cost.seconds / plain.seconds
-        show(f"  with {option}", cost, f"{ratio:.2f} times as long; {'within' if ratio <= most else 'OVER'} {most}")
+class Trial:
+    """Times the tools on one workload, and prints the figures."""
 
+    def __init__(self, pair: Pair, options: argparse.Namespace, scratch: Path) -> None:
+        self.pair, self.options, self.scratch = pair, options, scratch
+        self.table = scratch / "compatible"
+        self.seconds: dict[str, float] = {}  # By the chart's name for each tool.
+        self.agreed = True
 
-def time_reading(pair: Pair, options: argparse.Namespace) -> Cost:
-    read = [options.reader, pair.target, pair.golden]
-    measure(read, 1)  # Warms the cache.
-    reading = measure(read, options.runs)
-    show("reading the files", reading)
-    return reading
+    def time_ours(self) -> None:
+        fewer, diagnosis = self.scratch / "fewer", self.scratch / "main"
+        commands = [
+            reading_command(self.pair, self.options),
+            compatible_command(self.pair, self.options, self.table),
+            main_command(self.pair, self.options),
+            [*main_command(self.pair, self.options), "-o", diagnosis],
+        ]
+        if self.pair.graph:
+            commands.append([*compatible_command(self.pair, self.options, fewer), "-alg", WITHOUT_DIVERGENCE])
+        measure(commands[1], 1)  # Warms the cache, and shows that its status is 0.
+        reading, compatible, plain, writing, *more = measure_in_turn(
+            commands, self.options.runs, [self.table, diagnosis, fewer], good_statuses=(0, 1)
+        )
+        self.seconds = {"Reading the files": reading.seconds, "opdiff": compatible.seconds}
+        show("reading the files", reading)
+        for label, cost in zip(
+            ("the compatible command", "  without KL divergence"), (compatible, *more), strict=False
+        ):
+            show(label, cost, f"{cost.seconds / reading.seconds:.2f} times as long as reading")
+        for label, cost in (("opdiff TARGET GOLDEN", plain), ("  with -o", writing)):
+            show(label, cost, f"{cost.seconds / compatible.seconds:.2f} times as long as the compatible command")
+        show_first_finding(diagnosis / "summary.json", self.pair.planted_operator)
 
+    def time_options(self) -> None:
+        output = self.scratch / "options"
+        for option, most in OPTION_BUDGETS.items():
+            cost = measure([*compatible_command(self.pair, self.options, output), option], self.options.runs, output)
+            ratio = cost.seconds / self.seconds["opdiff"]
+            remark = f"{ratio:.2f} times as long; {'within' if ratio <= most else 'OVER'} {most}"
+            show(f"compatible, with {option}", cost, remark)
 
-def time_main_command(
-    pair: Pair, more: list[str | Path], compatible: Cost, options: argparse.Namespace, output: Path
-) -> None:
-    command = [options.opdiff.absolute(), pair.target, pair.golden, *more, "-o", output]
-    cost = measure(command, options.runs, output, good_statuses=(0, 1))
-    show(
-        "opdiff TARGET GOLDEN", cost, f"{cost.seconds / compatible.seconds:.2f} times as long as the compatible command"
-    )
+    def time_peers(self) -> None:
+        theirs = self.scratch / "peer"
+        theirs.mkdir()
+        words = peer_words(self.pair, theirs)
+        if self.pair.graph:
+            cost = measure([*msaccucmp_command(self.scratch), *words], 1, good_statuses=GOOD_STATUSES)
+            self._add_peer("msprobe", "msaccucmp.py compare", cost, compare_ascend_tables(theirs, self.table))
+            return
+        cost = measure([Path(sysconfig.get_path("scripts"), "msprobe"), *words], 1)
+        self._add_peer("msprobe", "msprobe compare", cost, compare_tables(theirs, self.table))
+        table = self.scratch / "script.csv"
+        cost = measure([sys.executable, "-m", "bench.plain_script", self.pair.target, self.pair.golden, table], 1)
+        self._add_peer("A plain script", "a plain script", cost, compare_script_table(table, self.table))
 
-
-def conclude(agreement: Agreement | None, diagnosis: Path, pair: Pair) -> bool:
-    """Returns false if the tables differ."""
-    if agreement:
+    def _add_peer(self, tool: str, label: str, cost: Cost, agreement: Agreement) -> None:
+        self.seconds[tool] = cost.seconds
+        self.agreed &= agreement.differences == 0
+        show(label, cost, f"{cost.seconds / self.seconds['opdiff']:.1f} times as long as opdiff's")
         show_agreement(agreement)
-    else:
-        print("  tables: not checked, since msprobe was left out")
-    show_first_finding(diagnosis / "summary.json", pair.planted_operator)
-    return agreement is None or agreement.differences == 0
 
 
-def run_framework(name: str, pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
-    theirs, ours, diagnosis = scratch / "msprobe", scratch / "compatible", scratch / "main"
-    opdiff = options.opdiff.absolute()
-    compare: list[str | Path] = ["compare", "-tp", pair.target, "-gp", pair.golden, "-o"]
-    reading = time_reading(pair, options)
-    compatible = measure([opdiff, "msprobe", *compare, ours], options.runs, ours)
-    show("opdiff msprobe compare", compatible, f"{compatible.seconds / reading.seconds:.1f} times as long as reading")
-    if name == "stats":
-        show_options([opdiff, "msprobe", *compare], scratch / "options", compatible, options.runs)
-    time_main_command(pair, [], compatible, options, diagnosis)
-    if options.no_msprobe:
-        return conclude(None, diagnosis, pair)
-    msprobe = measure([Path(sysconfig.get_path("scripts"), "msprobe"), *compare, theirs], 1)
-    show("msprobe compare", msprobe, f"{msprobe.seconds / compatible.seconds:.1f} times as long as opdiff's")
-    return conclude(compare_tables(theirs, ours), diagnosis, pair)
-
-
-def run_ascend(pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
-    theirs, ours, fewer, diagnosis = (scratch / name for name in ("msaccucmp", "compatible", "fewer", "main"))
-    opdiff, graph = options.opdiff.absolute(), pair.target.with_name("graph.json")
-    compare: list[str | Path] = ["compare", "-m", pair.target, "-g", pair.golden, "-f", graph, "-out"]
-    reading = time_reading(pair, options)
-    compatible = measure([opdiff, "msaccucmp", *compare, ours], options.runs, ours)
-    show("opdiff msaccucmp compare", compatible, f"{compatible.seconds / reading.seconds:.1f} times as long as reading")
-    cost = measure([opdiff, "msaccucmp", *compare, fewer, "-alg", WITHOUT_DIVERGENCE], options.runs, fewer)
-    show("  without KL divergence", cost, f"{cost.seconds / reading.seconds:.1f} times as long as reading")
-    time_main_command(pair, ["--graph", graph], compatible, options, diagnosis)
-    if options.no_msprobe:
-        return conclude(None, diagnosis, pair)
-    theirs.mkdir()
-    peer = measure([*msaccucmp_command(scratch), *compare, theirs], 1, good_statuses=GOOD_STATUSES)
-    show("msaccucmp.py compare", peer, f"{peer.seconds / compatible.seconds:.1f} times as long as opdiff's")
-    return conclude(compare_ascend_tables(theirs, ours), diagnosis, pair)
-
-
-def run_workload(name: str, pair: Pair, options: argparse.Namespace, scratch: Path) -> bool:
-    """Prints the figures. Returns false if the tables differ."""
-    return run_ascend(pair, options, scratch) if name == "ascend" else run_framework(name, pair, options, scratch)
+def time_demo(options: argparse.Namespace) -> None:
+    sides = [ROOT / "examples" / "demo" / side for side in ("target", "golden")]
+    show("the demo", measure([options.opdiff.absolute(), *sides], 4 * options.runs, good_statuses=(1,)))
 
 
 def main() -> int:
@@ -145,19 +128,33 @@ def main() -> int:
     if options.check_options:
         return 0
     os.umask(0o022)  # msprobe refuses files that others may write.
-    print(f"{len(os.sched_getaffinity(0))} cores, warm cache; opdiff's times are the median of {options.runs} runs")
+    cores = len(os.sched_getaffinity(0))
+    print(f"{cores} cores, warm cache; opdiff's times are the median of {options.runs} runs, and each peer runs once")
+    time_demo(options)
     passed = True
+    seconds = {}
     for name in options.workloads or WORKLOADS:
         workload = WORKLOADS[name]
-        size = options.scale * (workload.full_size if options.full else workload.quick_size)
+        size = options.scale * workload.size(options.full)
         print(f"\n{name}: {size:g} {workload.unit}", flush=True)
         pair = prepare(workload, size, options.data.resolve())
         with tempfile.TemporaryDirectory(dir=options.data.resolve()) as scratch:
+            trial = Trial(pair, options, Path(scratch))
             try:
-                passed &= run_workload(name, pair, options, Path(scratch))
+                trial.time_ours()
+                seconds[name] = trial.seconds
+                if name == "stats":
+                    trial.time_options()
+                if options.no_msprobe:
+                    print("  tables: not checked, since the peers were left out")
+                else:
+                    trial.time_peers()
+                passed &= trial.agreed
             except CommandError as error:
                 print(f"  FAILED: {error}")
                 passed = False
+    if options.chart and passed:
+        options.chart.write_text(chart.draw(seconds))
     return 0 if passed else 1
 
 

@@ -1,5 +1,5 @@
 // Reads every file under the given folders, on all cores, and prints the number of bytes. No comparison of those
-// files can be much faster than this.
+// files can be much faster than this. READERS in the environment sets another number of threads, for a cold cache.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -15,6 +15,8 @@
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "base/worker_pool.h"
 
 namespace {
 
@@ -49,7 +51,8 @@ int main(int argc, char** argv) {
 
   std::atomic<size_t> next = 0;
   std::atomic<uint64_t> total_bytes = 0;
-  std::vector<std::thread> workers(std::max(1U, std::thread::hardware_concurrency()));
+  const char* const readers = secure_getenv("READERS");
+  std::vector<std::thread> workers(readers != nullptr ? std::stoul(readers) : opdiff::AvailableCores());
   for (std::thread& worker : workers) {
     worker = std::thread([&] {
       const auto buffer = std::make_unique<Buffer>();

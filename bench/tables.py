@@ -1,4 +1,4 @@
-"""Check that opdiff's table has msprobe's or msaccucmp's rows and numbers."""
+"""Check that opdiff's table has the rows and numbers of msprobe, msaccucmp or the plain script."""
 
 import csv
 import itertools
@@ -70,6 +70,23 @@ def compare_ascend_tables(msaccucmp_folder: Path, opdiff_folder: Path) -> Agreem
                 )
     if agreement.rows == 0:
         agreement.add_difference("neither tool wrote a row")
+    return agreement
+
+
+def compare_script_table(script_table: Path, opdiff_folder: Path) -> Agreement:
+    """The script lists tensors alone, under its own names, so rows pair by order. Statistics are only counted."""
+    agreement = Agreement()
+    tensors = (row for row in _rows(opdiff_folder) if row["NPU Dtype"].startswith("torch."))
+    with script_table.open(newline="") as file:
+        for theirs, ours in itertools.zip_longest(csv.DictReader(file), tensors):
+            agreement.rows += 1
+            if theirs is None or ours is None:
+                agreement.add_difference(f"only one table has a row {agreement.rows}")
+                break
+            for column in filter(theirs.__contains__, _TENSOR_METRICS):
+                # The script sums in float32, which over 64 million elements keeps about two digits.
+                if not math.isclose(float(theirs[column]), float(ours[column]), rel_tol=0.02, abs_tol=1e-3):
+                    agreement.add_difference(f"{ours['NPU Name']} [{column}]: {theirs[column]}; opdiff {ours[column]}")
     return agreement
 
 

@@ -21,6 +21,9 @@ class Workload:
     quick_size: float
     full_size: float
 
+    def size(self, full: bool) -> float:
+        return self.full_size if full else self.quick_size
+
 
 WORKLOADS = {
     workload.name: workload
@@ -31,6 +34,8 @@ WORKLOADS = {
         Workload("ascend", "GB in all", 0.1, 1),
     )
 }
+# For the benchmarks of scale, which also run it at ten times the size.
+SINGLE = Workload("single", "GB in one tensor a side", 0.08, 0.8)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Pair:
     target: Path
     golden: Path
     planted_operator: str
+    graph: Path | None = None  # Of Ascend dumps.
 
 
 def prepare(workload: Workload, size: float, data_folder: Path) -> Pair:
@@ -51,8 +57,8 @@ def prepare(workload: Workload, size: float, data_folder: Path) -> Pair:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             planted_file.write_text(pool.submit(_write, workload.name, size, folder).result())
         os.sync()
-    step = "" if workload.name == "ascend" else "step0"
-    return Pair(folder / "target" / step, folder / "golden" / step, planted_file.read_text())
+    step, graph = ("", folder / "graph.json") if workload.name == "ascend" else ("step0", None)
+    return Pair(folder / "target" / step, folder / "golden" / step, planted_file.read_text(), graph)
 
 
 def _write(name: str, size: float, folder: Path) -> str:
@@ -68,9 +74,9 @@ def _write(name: str, size: float, folder: Path) -> str:
     if name == "stats":
         planted = write_stats(sides, math.ceil(size), random)
     else:
-        from bench.tensor_dump import write_large, write_small  # Only these need PyTorch.
+        from bench.tensor_dump import write_large, write_single, write_small  # Only these need PyTorch.
 
-        planted = write_small(sides, math.ceil(size), random) if name == "small" else write_large(sides, size, random)
+        planted = {"small": write_small, "large": write_large, "single": write_single}[name](sides, size, random)
     for side in sides:
         side.close()
     return planted
