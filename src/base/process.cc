@@ -12,8 +12,8 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <map>
 #include <mutex>
-#include <set>
 
 #include "base/fail.h"
 
@@ -24,7 +24,7 @@ constexpr int kPatienceMilliseconds = 200;
 
 struct Registry {
   std::mutex mutex;
-  std::set<pid_t> children;
+  std::map<pid_t, std::thread::id> children;  // With the thread that started each.
 };
 
 Registry& Live() {
@@ -72,7 +72,7 @@ Process::Process(const std::vector<std::string>& command, const Path& folder) {
          SystemReason(error_number));
   }
   setpgid(id_, id_);
-  Live().children.insert(id_);
+  Live().children.emplace(id_, std::this_thread::get_id());
 }
 
 Process::~Process() {
@@ -150,7 +150,14 @@ std::string Process::LastWords(size_t lines) const {
 void Process::KillAll() {
   // It stays locked, so that no thread starts another child, or reports the death of one.
   Live().mutex.lock();
-  for (const pid_t child : Live().children) kill(-child, SIGKILL);
+  for (const auto& [child, starter] : Live().children) kill(-child, SIGKILL);
+}
+
+void Process::KillStartedBy(std::thread::id thread) {
+  const std::lock_guard lock(Live().mutex);
+  for (const auto& [child, starter] : Live().children) {
+    if (starter == thread) kill(-child, SIGKILL);
+  }
 }
 
 Path FindProgram(const std::string& name) {

@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "base/file.h"
@@ -34,6 +35,8 @@ class Process {
 
   // For a program that is about to end without unwinding.
   static void KillAll();
+  // Ends the waits of one thread, which then finds its children dead. Any thread may call it.
+  static void KillStartedBy(std::thread::id thread);
 
  private:
   void Close();

@@ -22,7 +22,14 @@ module.start(sys.argv[2]))";
 
 void AppendCount(std::string& out, uint64_t count) { out.append(reinterpret_cast<const char*>(&count), sizeof(count)); }
 
+Path& OwnPython() {
+  static Path python;
+  return python;
+}
+
 }  // namespace
+
+void SetOwnPython(const Path& python) { OwnPython() = python; }
 
 Path FindPython(std::string_view job, std::string_view packages) {
   const char* chosen = std::getenv("OPDIFF_PYTHON");  // NOLINT(concurrency-mt-unsafe): nothing sets the environment.
@@ -36,7 +43,7 @@ Path FindPython(std::string_view job, std::string_view packages) {
   }
   std::error_code ignored;
   const Path beside = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-  for (const Path& name : {beside / "python3", beside / "python", Path("python3"), Path("python")}) {
+  for (const Path& name : {OwnPython(), beside / "python3", beside / "python", Path("python3"), Path("python")}) {
     if (Path python = FindProgram(name); !python.empty()) return python;
   }
   Fail("{} needs Python, and there is none on PATH; install it and run pip install {}, or set OPDIFF_PYTHON", job,

@@ -9,6 +9,9 @@
 
 namespace opdiff {
 
+// For a program that is itself a Python, and takes the place of the one beside it. Call it once, before any helper.
+void SetOwnPython(const Path& python);
+
 // OPDIFF_PYTHON, else the Python beside this program, else the one on PATH. Throws Error, which says that `job`
 // (such as "reading dump.h5") needs Python and `packages` (such as "h5py").
 Path FindPython(std::string_view job, std::string_view packages);
