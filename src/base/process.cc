@@ -1,10 +1,11 @@
 #include "base/process.h"
 
 #include <fcntl.h>
+#include <linux/memfd.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -59,7 +60,8 @@ Process::Process(const std::vector<std::string>& command, const Path& folder) {
   int ends[2] = {-1, -1};
   const pid_t parent = getpid();
   const std::lock_guard lock(Live().mutex);
-  printed_ = memfd_create("printed", MFD_CLOEXEC);
+  // glibc has no wrapper for this before 2.27.
+  printed_ = static_cast<int>(syscall(SYS_memfd_create, "printed", MFD_CLOEXEC));
   if (printed_ >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) id_ = fork();
   if (id_ == 0) BecomeChild(arguments.data(), folder.c_str(), ends[1], printed_, parent);
   const int error_number = errno;
