@@ -43,7 +43,7 @@ struct RunFilter {
 };
 
 // Pairs steps and ranks by number. Unequal numbers pair only where a path chooses one and the other side has one.
-// With `sharding`, sides of unequal ranks are joined if their layouts differ, which takes reading at most three runs.
+// With `sharding`, sides of unequal ranks are joined if their layouts differ, which takes reading one run of each.
 // Throws Error if nothing pairs.
 Plan MakePlan(Source target, Source golden, const RunFilter& filter = {},
               std::optional<ShardSettings> sharding = std::nullopt);

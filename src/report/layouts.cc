@@ -7,9 +7,9 @@
 namespace opdiff {
 namespace {
 
-std::string_view SideName(const Layout& layout) { return layout.golden ? "golden" : "target"; }
+std::string_view SideName(const RankLayout& layout) { return layout.golden ? "golden" : "target"; }
 
-std::string Widths(const Layout& layout) {
+std::string Widths(const RankLayout& layout) {
   ShardSettings::Widths widths = {{Parallelism::kTensor, layout.tensor},
                                   {Parallelism::kPipeline, layout.pipeline},
                                   {Parallelism::kData, layout.data}};
@@ -18,7 +18,7 @@ std::string Widths(const Layout& layout) {
   return layout.micro_batches > 1 ? Format("{} with {} micro-batches", text, layout.micro_batches) : text;
 }
 
-std::string Tensors(const Layout& layout) {
+std::string Tensors(const RankLayout& layout) {
   std::vector<std::string> counts;
   if (layout.replicas > 0) counts.push_back(Counted(layout.replicas, "replica"));
   if (layout.slices > 0) counts.push_back(Counted(layout.slices, "sliced tensor"));
@@ -28,9 +28,9 @@ std::string Tensors(const Layout& layout) {
 
 }  // namespace
 
-std::vector<std::string> LayoutLines(const std::vector<Layout>& layouts) {
+std::vector<std::string> LayoutLines(const std::vector<RankLayout>& layouts) {
   std::vector<std::string> lines;
-  for (const Layout& layout : layouts) {
+  for (const RankLayout& layout : layouts) {
     lines.push_back(Format("The {} is {} as {}{}.", SideName(layout), layout.stated ? "stated" : "read", Widths(layout),
                            Tensors(layout)));
     for (const std::string& note : layout.notes) lines.push_back("  " + note);
@@ -38,7 +38,7 @@ std::vector<std::string> LayoutLines(const std::vector<Layout>& layouts) {
   return lines;
 }
 
-std::string LayoutJson(const Layout& layout) {
+std::string LayoutJson(const RankLayout& layout) {
   std::string notes;
   for (const std::string& note : layout.notes) notes.append(notes.empty() ? "" : ", ").append(JsonString(note));
   return Format(R"({{"side": "{}", "tp": {}, "pp": {}, "dp": {}, "micro_batches": {}, "stated": {}, )"

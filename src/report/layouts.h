@@ -8,9 +8,9 @@
 namespace opdiff {
 
 // For each side that was joined, a line with its widths and counts, and then its notes.
-std::vector<std::string> LayoutLines(const std::vector<Layout>& layouts);
+std::vector<std::string> LayoutLines(const std::vector<RankLayout>& layouts);
 
 // One object of `layouts` in summary.json, on one line.
-std::string LayoutJson(const Layout& layout);
+std::string LayoutJson(const RankLayout& layout);
 
 }  // namespace opdiff

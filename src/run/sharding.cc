@@ -16,6 +16,7 @@ void Append(std::string& text, std::string_view separator, std::string_view more
 
 std::string CutText(const Cut& cut) {
   if (cut.kind == Cut::Kind::kReplica) return "replica";
+  if (cut.kind == Cut::Kind::kPaired) return "rank by rank";
   std::string text = cut.kind == Cut::Kind::kSum ? "partial sum" : Format("slice of axis {}", cut.axis);
   std::string sections;
   for (const int32_t section : cut.sections) Append(sections, ":", std::to_string(section));
@@ -30,7 +31,7 @@ std::string CutText(const Cut& cut) {
 std::string PlacementText(const Run& run, const Value& value) {
   if (!run.sharding || !value.IsTensor()) return "";
   const Placement& placement = run.sharding->placements[value.id];
-  const Layout& layout = run.sharding->layout;
+  const RankLayout& layout = run.sharding->layout;
   if (placement.misfit) return "fits no layout";
   if (placement.local) return "each rank's own";
   const bool has_batches = layout.data * layout.micro_batches > 1;
@@ -41,11 +42,11 @@ std::string PlacementText(const Run& run, const Value& value) {
   return text.empty() ? "whole" : text;
 }
 
-void AddLayout(const Layout& layout, std::vector<Layout>& layouts) {
-  const auto key = [](const Layout& of) {
+void AddLayout(const RankLayout& layout, std::vector<RankLayout>& layouts) {
+  const auto key = [](const RankLayout& of) {
     return std::tie(of.golden, of.tensor, of.pipeline, of.data, of.micro_batches);
   };
-  const auto same = std::ranges::find_if(layouts, [&](const Layout& known) { return key(known) == key(layout); });
+  const auto same = std::ranges::find_if(layouts, [&](const RankLayout& known) { return key(known) == key(layout); });
   if (same == layouts.end()) return layouts.push_back(layout);
   same->replicas += layout.replicas;
   same->slices += layout.slices;

@@ -18,7 +18,8 @@ struct Side;
 
 // What the ranks of one group hold of a tensor.
 struct Cut {
-  enum class Kind : uint8_t { kReplica, kSlice, kSum };
+  // kPaired: both sides have equally many ranks here, so each is held against its like.
+  enum class Kind : uint8_t { kReplica, kSlice, kSum, kPaired };
 
   // Of a slice: the relative sizes of fused tensors, of which each rank holds a share in turn. Empty for one tensor.
   std::vector<int32_t> sections;
@@ -43,7 +44,7 @@ struct Placement {
 };
 
 // What was inferred about one side, over all its steps. Plain and small.
-struct Layout {
+struct RankLayout {
   bool golden = false;
   bool stated = false;  // The settings gave the widths.
   int64_t tensor = 1;
@@ -58,7 +59,7 @@ struct Layout {
 };
 
 struct Sharding {
-  Layout layout;
+  RankLayout layout;
   std::vector<Placement> placements;        // By value.
   std::shared_ptr<const shard::Side> side;  // The ranks' own runs.
 };
@@ -68,7 +69,7 @@ std::string PlacementText(const Run& run, const Value& value);
 std::string CutText(const Cut& cut);
 
 // Adds the counts to those of the same side and widths, if there are any.
-void AddLayout(const Layout& layout, std::vector<Layout>& layouts);
+void AddLayout(const RankLayout& layout, std::vector<RankLayout>& layouts);
 
 enum class Parallelism : uint8_t { kTensor, kPipeline, kData };
 inline constexpr std::array<std::string_view, 3> kParallelismNames = {"tp", "pp", "dp"};
