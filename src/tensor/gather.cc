@@ -12,6 +12,7 @@ namespace {
 constexpr uint64_t kWindowBytes = 256 << 10;
 // Reading this much in vain costs about as much as one more system call.
 constexpr uint64_t kGapBytes = 4 << 10;
+constexpr uint64_t kLineBytes = 64;
 
 struct Axis : StoredAxis {
   uint64_t logical_stride = 1;
@@ -71,6 +72,10 @@ class BoxReader {
       ScatterBox(element_bytes_, box_, window_.data(), out);
       return;
     }
+    const uint64_t run = span - (widest->size - 1) * widest->stored_stride;
+    if (run * widest->size <= 2 * useful && Pitch(run) * widest->size * element_bytes_ <= kWindowBytes) {
+      return ReadRuns(*widest, run, place, out);
+    }
     const uint64_t size = widest->size;
     const uint64_t half = size / 2;
     widest->size = half;
@@ -78,6 +83,21 @@ class BoxReader {
     widest->size = size - half;
     ReadDense(place + half * widest->stored_stride, out + half * widest->logical_stride * element_bytes_);
     widest->size = size;
+  }
+
+  // A power of two would put every run in the same sets of the cache.
+  uint64_t Pitch(uint64_t run) const { return run + kLineBytes / element_bytes_; }
+
+  // Packs dense runs that lie far apart into the window, so that a transposed matrix is still copied in squares.
+  void ReadRuns(BoxAxis& apart, uint64_t run, uint64_t place, std::byte* out) {
+    const uint64_t pitch_bytes = Pitch(run) * element_bytes_;
+    if (window_.size() < apart.size * pitch_bytes) window_.resize(apart.size * pitch_bytes);
+    for (uint64_t i = 0; i < apart.size; ++i) {
+      stored_.Read(place + i * apart.stored_stride, run, window_.data() + i * pitch_bytes);
+    }
+    const uint64_t stride = std::exchange(apart.stored_stride, Pitch(run));
+    ScatterBox(element_bytes_, box_, window_.data(), out);
+    apart.stored_stride = stride;
   }
 
   const Tensor& stored_;

@@ -60,6 +60,16 @@ TEST(StridedTensor, TransposesMoreThanOneWindow) {
   EXPECT_TRUE(StoredBytes(*tensor) == NaiveGather(bytes, layout, 0, tensor->elements()));
 }
 
+TEST(StridedTensor, TransposesRunsThatLieFarApart) {
+  for (const DType dtype : {DType::kInt8, DType::kFloat16, DType::kFloat32, DType::kComplex128}) {
+    const StridedLayout layout{dtype, {9001, 37}, {1, 9001}};
+    const std::string bytes = NoiseBytes(SizeOf(dtype) * 9001 * 37);
+    for (const uint64_t count : {37 * 40, 37 * 900 + 5}) {
+      EXPECT_TRUE(StoredBytes(*Over(bytes, layout), 1000, count) == NaiveGather(bytes, layout, 1000, count));
+    }
+  }
+}
+
 TEST(StridedTensor, IgnoresStridesThatAreNeverTaken) {
   EXPECT_EQ(Over("abc", {DType::kUInt8, {1, 3}, {-7, 1}})->access(), Access::kRandom);
   EXPECT_EQ(Over("", {DType::kUInt8, {0, 3}, {INT64_MAX, 5}, 99})->elements(), 0U);
