@@ -14,6 +14,11 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/opdiff)
 # STABLE_ABI takes effect where a wheel for CPython 3.12 or later asks for it.
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cc)
 nanobind_add_module(opdiff_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdiff ${sources})
+foreach(library nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    target_compile_options(${library} PRIVATE -w) # Not our code.
+  endif()
+endforeach()
 set_target_properties(opdiff_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 target_include_directories(opdiff_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(opdiff_python PRIVATE opdiff_report $<TARGET_NAME_IF_EXISTS:opdiff_parts>)

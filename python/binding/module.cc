@@ -1,10 +1,48 @@
-#include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 
+#include <cstring>
+
+#include "base/python.h"
+#include "binding/binding.h"
+#include "formats/csv.h"
 #include "opdiff/error.h"
 #include "opdiff/version.h"
 
+namespace opdiff::python {
+namespace {
+
+void RaiseError(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const char* what = error.what();
+    const nb::object text =
+        nb::steal(PyUnicode_DecodeUTF8(what, static_cast<Py_ssize_t>(std::strlen(what)), "surrogateescape"));
+    if (text.is_valid()) PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+  }
+}
+
+void DefineError(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "opdiff.Error", "A file cannot be read or written. The text names it, and says what to try.", nullptr, nullptr);
+  if (type == nullptr) throw nb::python_error();
+  module.attr("Error") = nb::handle(type);
+  nb::register_exception_translator(RaiseError, type);
+}
+
+}  // namespace
+}  // namespace opdiff::python
+
 NB_MODULE(_core, module) {
-  module.attr("version") = opdiff::Version();
-  const nanobind::exception<opdiff::Error> error(module, "Error");
+  using namespace opdiff;
+  using namespace opdiff::python;
+  // A traceback or a daemon thread may hold our objects to the end, which is no leak.
+  nb::set_leak_warnings(false);
+  module.attr("version") = Version();
+  module.def("set_python", [](const nb::bytes& path) { SetOwnPython(ToText(path)); });
+  module.def("without_guard", [](const nb::bytes& cell) { return ToBytes(CsvRows::WithoutGuard(ToText(cell))); });
+  DefineError(module);
+  DefineValues(module);
+  DefineCompare(module);
+  DefineLoad(module);
 }

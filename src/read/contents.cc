@@ -85,22 +85,32 @@ bool LooksLikeGraphJson(const File& file) {
 
 }  // namespace
 
+Contents ReadContents(const Source& source, const RunPlace& place, WorkerPool& pool, Progress* progress) {
+  if (source.kind == SourceKind::kTensorFile) return OfFile(place);
+  Contents contents;
+  if (source.IsAscend()) {
+    const auto dumps = std::make_shared<ascend::DumpSet>(place, ascend::SliceKeys::kWithoutGraph, pool);
+    contents = OfDumps(place, *dumps);
+    contents.owner = dumps;
+  } else {
+    const auto run =
+        std::make_shared<Run>(ReadRun(source, place, {.call_sites = false, .parents = false}, pool, progress));
+    contents = OfRun(place, *run);
+    contents.owner = run;
+  }
+  return contents;
+}
+
 void VisitContents(const Source& source, WorkerPool& pool, const std::function<void(const Contents&)>& visit) {
-  if (source.kind == SourceKind::kTensorFile) return visit(OfFile(source.runs.front()));
   for (const RunPlace& place : source.runs) {
-    Run run;
-    std::optional<ascend::DumpSet> dumps;
+    Contents contents{.place = place};
     try {
-      if (source.IsAscend()) {
-        dumps.emplace(place, ascend::SliceKeys::kWithoutGraph, pool);
-      } else {
-        run = ReadRun(source, place, {.call_sites = false, .parents = false}, pool);
-      }
+      contents = ReadContents(source, place, pool);
     } catch (const Error& error) {
       if (source.runs.size() == 1) throw;
-      run.gaps.emplace_back(error.what());
+      contents.failures.emplace_back(error.what());
     }
-    visit(dumps ? OfDumps(place, *dumps) : OfRun(place, run));
+    visit(contents);
   }
 }
 

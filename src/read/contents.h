@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -27,10 +28,13 @@ struct Contents {
   std::vector<SkippedItem> skipped;
   std::vector<std::string> warnings;
   std::vector<std::string> failures;
+  std::shared_ptr<const void> owner;  // Of what the tensors are opened from.
 };
 
-// Shows `visit` each run of the source in turn. What it receives is valid only during the call. Throws Error if the
-// source has one run and that cannot be read.
+// Throws Error if the run cannot be read.
+Contents ReadContents(const Source& source, const RunPlace& place, WorkerPool& pool, Progress* progress = nullptr);
+
+// Shows `visit` each run of the source in turn. Throws Error if the source has one run and that cannot be read.
 void VisitContents(const Source& source, WorkerPool& pool, const std::function<void(const Contents&)>& visit);
 
 // The graphs of an .om file, or of atc's JSON. Nothing if the path is anything else. Throws Error.

@@ -10,12 +10,6 @@
 namespace opdiff {
 namespace {
 
-struct LooseTensor {
-  std::string name;
-  std::string file;
-  TensorPtr tensor;
-};
-
 bool IsTensorFile(const Path& path) {
   const std::string suffix = Lowercase(path.extension().native());
   // A file with one of these names counts even if it is damaged, so that it is reported.
@@ -56,16 +50,16 @@ void Collect(const Path& folder, std::set<Path>& above, std::vector<Path>& files
   above.erase(place);
 }
 
-bool MostlyNumbered(const std::vector<LooseTensor>& tensors) {
-  const auto numbered = [](const LooseTensor& loose) {
+bool MostlyNumbered(const std::vector<LooseValue>& tensors) {
+  const auto numbered = [](const LooseValue& loose) {
     return loose.name.find_first_of("0123456789") != std::string::npos;
   };
   return 2 * std::ranges::count_if(tensors, numbered) > std::ssize(tensors);
 }
 
 // Numbered names that are not those of weights (layer1, hidden.2) are taken for successive activations.
-bool LooksLikeActivations(const std::vector<LooseTensor>& tensors) {
-  const auto is_weight = [](const LooseTensor& loose) {
+bool LooksLikeActivations(const std::vector<LooseValue>& tensors) {
+  const auto is_weight = [](const LooseValue& loose) {
     return Contains(loose.name, "weight") || Contains(loose.name, "bias");
   };
   return MostlyNumbered(tensors) && std::ranges::none_of(tensors, is_weight);
@@ -107,18 +101,26 @@ void CheckCheckpoint(const Path& folder, const std::vector<Path>& weights, Run& 
                                 run.origin, Listed(others)));
 }
 
-void AddOperators(std::vector<LooseTensor> tensors, Run& run) {
-  std::stable_sort(tensors.begin(), tensors.end(),
-                   [](const LooseTensor& a, const LooseTensor& b) { return NaturalLess(a.name, b.name); });
-  std::vector<TensorPtr> by_id;
-  for (LooseTensor& loose : tensors) {
-    Value value{.file = run.Keep(loose.file), .role = Role::kOutput};
-    value.signature = run.Intern(ValueKind::kTensor, "tensor", Name(loose.tensor->dtype()), loose.tensor->shape());
+void AddOperators(std::vector<LooseValue> values, Run& run) {
+  run.detail = Detail::kElements;
+  run.saved_by_hand = true;
+  std::stable_sort(values.begin(), values.end(),
+                   [](const LooseValue& a, const LooseValue& b) { return NaturalLess(a.name, b.name); });
+  std::vector<std::function<TensorPtr()>> by_id;
+  for (LooseValue& loose : values) {
+    Value value{.role = Role::kOutput};
+    if (loose.open) {
+      value.file = run.Keep(loose.file.empty() ? run.origin : loose.file);
+      value.signature = run.Intern(ValueKind::kTensor, "tensor", loose.dtype_name, loose.shape);
+    } else {
+      value.scalar = Scalar::Text(run.Keep(loose.text), Scalar::Type::kList);
+      value.signature = run.Intern(ValueKind::kOther, "object", "", {});
+    }
     const std::string_view name = run.Keep(loose.name);
     run.Add({.name = name, .stem = name, .type = name, .kind = OpKind::kSaved}, {&value, 1});
-    by_id.push_back(std::move(loose.tensor));
+    by_id.push_back(std::move(loose.open));
   }
-  run.open = [by_id = std::move(by_id)](const Value& value) { return by_id[value.id]; };
+  run.open = [by_id = std::move(by_id)](const Value& value) { return by_id[value.id](); };
 }
 
 }  // namespace
@@ -153,16 +155,18 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
 
   Run run;
   run.origin = path.native();
-  run.detail = Detail::kElements;
-  run.saved_by_hand = true;
-  std::vector<LooseTensor> tensors;
+  std::vector<LooseValue> tensors;
   for (size_t index = 0; index < files.size(); ++index) {
     if (!failures[index].empty()) run.gaps.push_back(failures[index]);
     NoteWhatWasLeftOut(files[index], contents[index], run);
     const std::string stem = is_folder && !checkpoint ? files[index].lexically_relative(path).replace_extension() : "";
-    for (NamedTensor& named : contents[index].tensors) {
+    for (const NamedTensor& named : contents[index].tensors) {
       const std::string name = stem + (stem.empty() || named.key.empty() ? "" : ".") + named.key;
-      tensors.push_back({name.empty() ? "tensor" : name, files[index].filename(), std::move(named.tensor)});
+      tensors.push_back({.name = name.empty() ? "tensor" : name,
+                         .dtype_name = std::string(Name(named.tensor->dtype())),
+                         .shape = named.tensor->shape(),
+                         .open = [tensor = named.tensor] { return tensor; },
+                         .file = files[index].filename()});
     }
   }
   if (tensors.empty()) throw Error(run.gaps.empty() ? run.origin + ": holds no tensor" : run.gaps.front());
@@ -175,6 +179,14 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
         "and only a guess; start each file's name with its place in the run");
   }
   AddOperators(std::move(tensors), run);
+  return run;
+}
+
+Run MakeLooseRun(std::string origin, std::vector<LooseValue> values, bool checkpoint) {
+  Run run;
+  run.origin = std::move(origin);
+  run.independent = checkpoint || !LooksLikeActivations(values);
+  AddOperators(std::move(values), run);
   return run;
 }
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+
+// The private module opdiff._core. Texts cross as bytes, since paths and names need not be UTF-8. The package has
+// checked the types of all arguments.
+namespace opdiff::python {
+
+namespace nb = nanobind;
+
+inline std::string ToText(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+inline nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+void DefineValues(nb::module_& module);
+void DefineCompare(nb::module_& module);
+void DefineLoad(nb::module_& module);
+
+}  // namespace opdiff::python

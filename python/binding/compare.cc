@@ -1,0 +1,105 @@
+#include "compare/compare.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <deque>
+
+#include "base/output_file.h"
+#include "base/scratch_folder.h"
+#include "binding/options.h"
+#include "binding/values.h"
+#include "read/loose_tensors.h"
+#include "report/report_files.h"
+#include "report/screen.h"
+#include "report/words.h"
+
+namespace opdiff::python {
+namespace {
+
+using NamedValues = std::vector<std::pair<nb::bytes, const HeldValue*>>;
+// A path; or the name for messages, the values, whether they are known to be a checkpoint, and warnings.
+using Side = std::tuple<nb::bytes, NamedValues, bool, std::vector<nb::bytes>>;
+using Options = std::vector<std::pair<std::string, nb::bytes>>;
+
+// Less is measured sooner than threads are started.
+constexpr uint64_t kElementsForThreads = 1 << 18;
+
+bool IsSmall(const Side& side) {
+  uint64_t elements = 0;
+  for (const auto& [name, value] : std::get<NamedValues>(side)) elements += CountElements(value->shape).value();
+  return !std::get<NamedValues>(side).empty() && elements < kElementsForThreads;
+}
+
+void SetSide(const Side& side, Caller& caller, Path& path, std::optional<Source>& in_memory) {
+  const auto& [label, named, checkpoint, warnings] = side;
+  path = ToText(label);
+  if (named.empty()) return;
+  std::vector<LooseValue> values;
+  for (const auto& [name, held] : named) {
+    values.push_back({.name = ToText(name), .dtype_name = held->dtype_name, .shape = held->shape, .text = held->text});
+    if (held->open) values.back().open = [&caller, value = held] { return value->open(caller); };
+  }
+  in_memory = Source{.path = path, .kind = SourceKind::kInMemory, .runs = {{}}};
+  for (const nb::bytes& warning : warnings) in_memory->warnings.push_back(ToText(warning));
+  in_memory->in_memory = [path, values = std::move(values), known = checkpoint] {
+    return MakeLooseRun(path, values, known);
+  };
+}
+
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+Result CompareIntoMemory(const CompareOptions& options, WorkerPool& pool, Progress& progress, Files& files) {
+  const ScratchFolder scratch;
+  Result result = CompareAndReport(options, scratch.path(), pool, &progress);
+  for (const Path& path : ListFolder(scratch.path())) {
+    const File file(path);
+    files.emplace_back(path.filename(), file.ReadString(0, file.size_bytes()));
+  }
+  return result;
+}
+
+// The verdict, the screen's text, the warnings, and if asked the files of -o by name.
+nb::tuple CompareSides(const Side& target, const Side& golden, const Options& given, size_t threads, bool with_files) {
+  Caller caller;
+  CompareOptions options;
+  for (const auto& [name, value] : given) ApplyOption(name, ToText(value), options);
+  SetSide(target, caller, options.target, options.target_in_memory);
+  SetSide(golden, caller, options.golden, options.golden_in_memory);
+  if (IsSmall(target) && IsSmall(golden)) threads = 1;
+  Result result;
+  Files files;
+  caller.Await([&] {
+    WorkerPool pool(threads, &caller.progress());
+    result = with_files ? CompareIntoMemory(options, pool, caller.progress(), files)
+                        : Compare(options, pool, {}, &caller.progress());
+  });
+  nb::list warnings;
+  for (const std::string& warning : result.warnings) warnings.append(ToBytes(warning));
+  nb::dict by_name;
+  for (const auto& [name, bytes] : files) by_name[name.c_str()] = ToBytes(bytes);
+  return nb::make_tuple(std::string(Name(result.verdict)), ToBytes(RenderScreen(result, {})), warnings, by_name);
+}
+
+// No file replaces an older one before all are written.
+void SaveFiles(const nb::bytes& folder, const std::vector<std::pair<std::string, nb::bytes>>& files) {
+  const Path path = ToText(folder);
+  const nb::gil_scoped_release released;
+  CheckOutputFolder(path);
+  std::deque<OutputFile> drafts;
+  for (const auto& [name, bytes] : files) drafts.emplace_back(path / name).Write({bytes.c_str(), bytes.size()});
+  for (OutputFile& draft : drafts) draft.Commit();
+}
+
+}  // namespace
+
+void DefineCompare(nb::module_& module) {
+  module.attr("max_threads") = kMaxThreads;
+  module.def("compare", CompareSides);
+  module.def("save", SaveFiles);
+}
+
+}  // namespace opdiff::python

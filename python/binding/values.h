@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "binding/binding.h"
+#include "binding/caller.h"
+#include "tensor/tensor.h"
+
+namespace opdiff::python {
+
+// A tensor that Python holds, or without `open` any other value.
+struct HeldValue {
+  nb::object owner;  // Keeps alive all that `open` reads.
+  std::string dtype_name;
+  Shape shape;
+  std::function<TensorPtr(Caller&)> open;  // It needs no GIL, nor does copying it.
+  std::string text;
+};
+
+}  // namespace opdiff::python

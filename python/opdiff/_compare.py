@@ -1,0 +1,72 @@
+"""compare and assert_close."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from opdiff import _core
+from opdiff._options import Options, in_python_terms, read_options
+from opdiff._result import PASSING, Result, Verdict
+from opdiff._sides import make_sides
+from opdiff._text import decode
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_core.set_python(os.fsencode(sys.executable or ""))
+
+
+def compare(target: object, golden: object, **options: Unpack[Options]) -> Result:
+    """Compares `target`, the run under test, with `golden`, the one that is trusted.
+
+    Each is a path that the opdiff command takes, a NumPy array, a torch tensor on any device, a number, or dicts,
+    lists and tuples of those tensors. No option is needed: the limits follow from the dtypes.
+
+    The options are the command's flags, with underscores:
+      include, ignore, explain: a pattern, or a list of them, such as "layers.3" or "*_proj".
+      steps, ranks: an int, a list of them, or a str such as "0,2-5".
+      precision: what the target ran in, if it is stored wider. quantized: "int8", "int4", "fp8" or "none".
+      rel_l2, rtol, atol, cosine, exact: limits of your own.
+      tolerances: limits by pattern, such as {"mlp": {"rel_l2": 0.05}, "ids": "exact"}.
+      settings, data_mapping, cell_mapping, api_mapping, layer_mapping, right_matmul: paths of YAML files.
+      graph, quant_graph, golden_graph: paths, for Ascend operator dumps.
+      input_data, input_shape, dym_shape_range, samples, seed, target_provider, golden_provider, optimization,
+      extract, output_size, device: how to run two models.
+      threads: all cores by default.
+
+    Raises TypeError or ValueError for a wrong argument, and opdiff.Error for a bad file.
+    """
+    verdict, text, _, files = _run(target, golden, options, with_files=True)
+    return Result(verdict, text, files)
+
+
+def assert_close(target: object, golden: object, **options: Unpack[Options]) -> None:
+    """Raises AssertionError, with the diagnosis, unless the two are identical or differ by rounding alone.
+
+    It takes what `compare` takes. What was not compared never passes, so a key that only one side has fails, unless
+    it is left out with `ignore` or `include`. The warnings of a comparison that passes are issued as UserWarning.
+    """
+    __tracebackhide__ = True
+    verdict, text, doubts, _ = _run(target, golden, options, with_files=False)
+    if verdict not in PASSING:
+        raise AssertionError(text)
+    for doubt in doubts:
+        warnings.warn(in_python_terms(decode(doubt)), stacklevel=2)
+
+
+def _run(
+    target: object, golden: object, options: Mapping[str, object], with_files: bool
+) -> tuple[Verdict, str, list[bytes], dict[str, bytes]]:
+    texts, threads = read_options(options)
+    try:
+        verdict, screen, doubts, files = _core.compare(*make_sides(target, golden), texts, threads, with_files)
+    except _core.Error as error:
+        message = in_python_terms(str(error))
+        # The values of some options can be judged only beside the model, and then the message starts with the flag.
+        about_option = str(error).startswith("--") and not message.startswith("--")
+        raise (ValueError(message.replace("=:", ":", 1)) if about_option else _core.Error(message)) from None
+    return verdict, in_python_terms(decode(screen)).rstrip("\n"), doubts, files
