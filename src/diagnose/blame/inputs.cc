@@ -116,9 +116,17 @@ Assessment JudgeInput(const Item& item, Ledger& ledger, const Excuses& excuses) 
   const Gauge gauge = ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference, allowance);
   if (const auto seen = ledger.SeenBefore(item, gauge.expected)) return *seen;
   if (item.Gradual() && gauge.Within()) return ledger.Accept(item, gauge.expected);
-  if (const auto inherited = ledger.FromInputs(item, gauge.expected)) return *inherited;
+  if (const Assessment* source = ledger.lineage().ClearedSource(item))
+    return ledger.Accept(item, source->expected_error);
+  const bool altered = ledger.lineage().Altered(item);
+  if (const auto inherited = ledger.FromInputs(item, gauge.expected); inherited && !altered) return *inherited;
   const std::optional<Assessment> excused = excuses.Find(item, gauge);
   if (excused && (!ledger.taint() || excused->state == State::kRounding)) return *excused;
+  if (altered) {
+    const size_t maker = OriginOf(item, ledger).maker;
+    return ledger.Report(item, Cause::kUndumpedCode, gauge.expected,
+                         maker != SIZE_MAX && ledger.Blamed(maker) ? SIZE_MAX : maker);
+  }
   if (const auto inherited = ledger.FromTaint(item, gauge.expected)) return *inherited;
 
   const Origin origin = OriginOf(item, ledger);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "diagnose/finding.h"
+#include "diagnose/ranks/trace.h"
 #include "match/op_type.h"
 
 namespace opdiff {
@@ -49,6 +50,7 @@ Ledger::Ledger(const MeasuredRuns& runs, const History& history, Diagnosis& diag
       history_(history),
       diagnosis_(diagnosis),
       expectation_(runs, diagnosis.evidence, history),
+      lineage_(runs, diagnosis),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)) {
   const std::vector<Operator>& ops = runs.target.ops;
@@ -87,6 +89,7 @@ void Ledger::Record(const Item& item, const Assessment& assessment) {
   if (item.value().role == Role::kOutput) {
     seen_output_ = true;
     seen_choice_ = seen_choice_ || (item.Discrete() && record.input_error > 0);
+    if (sound && (usual || (record.cleared && !record.encloses))) lineage_.Clear(item);
     // Saved tensors are taken for a chain, so an error that one of them lacks cannot reach the next.
     if (op().kind == OpKind::kSaved && usual) taint_.reset();
   } else if (!nature().IsUnwritten(op(), item.value())) {
@@ -96,12 +99,13 @@ void Ledger::Record(const Item& item, const Assessment& assessment) {
     if (!ignored || assessment.reason == Reason::kAfterIgnored)
       record.input_error = std::fmax(record.input_error, item.Discrete() ? 0 : item.difference.error);
     record.pristine = record.pristine && usual;
+    record.cleared = record.cleared && (usual || (sound && lineage_.ClearedSource(item) != nullptr));
   }
 }
 
 void Ledger::Follow(const std::optional<Assessment>& spoiled, double input_error, bool finite) {
   taint_ = spoiled;
-  records_[op_] = {input_error, spoiled, !spoiled, finite, false, records_[op_].blamed};
+  records_[op_] = {input_error, spoiled, !spoiled, finite, false, records_[op_].blamed, !spoiled};
 }
 
 History Ledger::Close() const {
@@ -170,10 +174,11 @@ Assessment Ledger::Report(const Item& item, Cause cause, double expected, size_t
   }
   if (item.value().role == Role::kOutput && item.value().op == op_) {
     finding.input_error = record().input_error;
-    finding.inputs_inherit = record().spoiled || (taint_ && !record().pristine);
+    finding.inputs_inherit = record().spoiled || (taint_ && !record().cleared);
   }
   if (const Replay* replay = evidence().ReplayOf(item.index); replay != nullptr && replay->Failed())
     finding.replay = *replay;
+  if (item.Gradual() && !runs_.target.sharding && MayBringRounding(finding, evidence())) return Accept(item, expected);
   const Assessment faulty{finding.expected_error, State::kFaulty};
   for (size_t at = op_; at != kNoIndex; at = runs_.target.ops[at].parent) {
     records_[at].blamed = true;

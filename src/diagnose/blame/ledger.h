@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "diagnose/blame/expectation.h"
+#include "diagnose/blame/lineage.h"
 #include "diagnose/nature.h"
 
 namespace opdiff {
@@ -35,6 +36,7 @@ struct OpRecord {
   bool finite = true;                 // No input has NaN or infinity on one side only.
   bool encloses = false;              // It may be more than one kernel.
   bool blamed = false;                // It, or something in it, has a finding.
+  bool cleared = true;                // Each input is pristine, or has come along edges by sound steps.
 };
 
 // What a walk over the target has learnt so far. The judges read it, and give their answers through it.
@@ -53,12 +55,15 @@ class Ledger {
   const MeasuredRuns& runs() const { return runs_; }
   const Evidence& evidence() const { return diagnosis_.evidence; }
   const Expectation& expectation() const { return expectation_; }
+  const Lineage& lineage() const { return lineage_; }
   const History& history() const { return history_; }
   bool independent() const { return runs_.target.independent || runs_.golden.independent; }
   bool has_calls() const { return has_calls_; }
   bool seen_output() const { return seen_output_; }
   // Whether an operator has made integers from floats that differ.
   bool seen_choice() const { return seen_choice_; }
+
+  bool Blamed(size_t op) const { return records_[op].blamed; }
 
   // Of the operator in hand.
   size_t index() const { return op_; }
@@ -96,6 +101,7 @@ class Ledger {
   const History& history_;
   Diagnosis& diagnosis_;
   Expectation expectation_;
+  Lineage lineage_;
   Natures natures_;
   std::vector<OpRecord> records_;
   std::vector<uint32_t> forward_;

@@ -39,9 +39,12 @@ Gauge GaugeOutput(const Item& item, const Ledger& ledger) {
 }
 
 // Whether all that the operator works from is known to be sound, so that an earlier finding cannot be the reason.
-bool StandsAlone(const Ledger& ledger) {
+bool StandsAlone(const Ledger& ledger, const Gauge& gauge) {
+  // A limit from one path's error alone knows nothing of the cancellations that raise the baseline.
+  constexpr double kPathMargin = 3;
   const OpRecord& record = ledger.record();
-  if (!record.pristine || record.encloses || std::isnan(record.input_error)) return false;
+  const bool sound = record.pristine || (record.cleared && gauge.error > kPathMargin * gauge.expected);
+  if (!sound || record.encloses || std::isnan(record.input_error)) return false;
   const OpRecord* forward = ledger.forward_record();
   return ledger.op().phase == Phase::kForward || (forward != nullptr && forward->pristine && !forward->blamed);
 }
@@ -67,7 +70,8 @@ Assessment JudgeOutput(const Item& item, Ledger& ledger, const Excuses& excuses)
   if (seen && (is_module || (!seen_faulty && std::isfinite(item.difference.error)))) return *seen;
   const Replay* replay = ledger.evidence().ReplayOf(item.index);
   const bool acquitted = replay != nullptr && !replay->Failed() && item.kind() == Difference::Kind::kNumeric;
-  if (const auto inherited = ledger.FromTaint(item, gauge.expected); inherited && (acquitted || !StandsAlone(ledger)))
+  if (const auto inherited = ledger.FromTaint(item, gauge.expected);
+      inherited && (acquitted || !StandsAlone(ledger, gauge)))
     return *inherited;
   if (const auto excused = excuses.Find(item, gauge)) return *excused;
 
