@@ -36,13 +36,17 @@ constexpr NamedDType kNames[] = {
     {"C64", DType::kComplex64},
 };
 
+struct Header {
+  std::vector<std::pair<std::string, StridedLayout>> tensors;
+  std::vector<SkippedItem> skipped;
+};
+
 // Depth 1 is the header, 2 a tensor's entry, and 3 one of its two lists.
 class HeaderReader final : public JsonHandler {
  public:
-  HeaderReader(std::shared_ptr<const ByteSource> source, uint64_t data_offset)
-      : source_(std::move(source)), data_offset_(data_offset) {}
+  HeaderReader(const ByteSource& source, uint64_t data_offset) : source_(source), data_offset_(data_offset) {}
 
-  TensorFile TakeFile() { return std::move(file_); }
+  Header TakeHeader() { return std::move(header_); }
 
   void Key(std::string_view key) override {
     if (depth_ == 2) field_ = key;
@@ -91,42 +95,55 @@ class HeaderReader final : public JsonHandler {
     }
     const auto* known = std::ranges::find(kNames, entry_.dtype, &NamedDType::first);
     if (known == std::end(kNames)) {
-      file_.skipped.push_back({entry_.key, "a tensor of the unsupported type " + Printable(entry_.dtype, 100)});
+      header_.skipped.push_back({entry_.key, "a tensor of the unsupported type " + Printable(entry_.dtype, 100)});
       return;
     }
     const auto begin = static_cast<uint64_t>(entry_.offsets->front());
     const auto end = static_cast<uint64_t>(entry_.offsets->back());
     StridedLayout layout{.dtype = known->second, .shape = *entry_.shape, .offset_bytes = data_offset_ + begin};
-    if (end < begin || end - begin != SpanBytes(layout, source_->name())) {
+    if (end < begin || end - begin != SpanBytes(layout, source_.name())) {
       Reject(Format("has bytes {} to {}, which do not fit shape {}", begin, end, ShapeText(layout.shape)));
     }
-    file_.tensors.push_back({entry_.key, MakeStridedTensor(source_, std::move(layout))});
+    header_.tensors.emplace_back(entry_.key, std::move(layout));
   }
 
   [[noreturn]] void Reject(std::string_view what) const {
-    FailDamaged(*source_, Format("entry \"{}\" of the header {}", Printable(entry_.key, 100), what));
+    FailDamaged(source_, Format("entry \"{}\" of the header {}", Printable(entry_.key, 100), what));
   }
 
-  std::shared_ptr<const ByteSource> source_;
+  const ByteSource& source_;
   uint64_t data_offset_;
   size_t depth_ = 0;
   Entry entry_;
   std::string field_;
   std::unordered_set<std::string> keys_;
-  TensorFile file_;
+  Header header_;
 };
+
+Header ReadHeader(const ByteSource& source) {
+  uint64_t header_bytes = 0;
+  source.Read(0, sizeof(header_bytes), &header_bytes);
+  source.Require(sizeof(header_bytes), header_bytes);
+  HeaderReader reader(source, sizeof(header_bytes) + header_bytes);
+  if (const auto fault = ParseJson(source, sizeof(header_bytes), header_bytes, reader)) {
+    FailDamaged(source, "its safetensors header cannot be read: " + fault->what);
+  }
+  return reader.TakeHeader();
+}
 
 }  // namespace
 
 TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source) {
-  uint64_t header_bytes = 0;
-  source->Read(0, sizeof(header_bytes), &header_bytes);
-  source->Require(sizeof(header_bytes), header_bytes);
-  HeaderReader reader(source, sizeof(header_bytes) + header_bytes);
-  if (const auto fault = ParseJson(*source, sizeof(header_bytes), header_bytes, reader)) {
-    FailDamaged(*source, "its safetensors header cannot be read: " + fault->what);
-  }
-  return reader.TakeFile();
+  Header header = ReadHeader(*source);
+  TensorFile file{.skipped = std::move(header.skipped)};
+  for (auto& [key, layout] : header.tensors)
+    file.tensors.push_back({std::move(key), MakeStridedTensor(source, std::move(layout))});
+  return file;
+}
+
+std::unordered_map<std::string, StridedLayout> ReadSafetensorsLayouts(const ByteSource& source) {
+  const Header header = ReadHeader(source);
+  return {header.tensors.begin(), header.tensors.end()};
 }
 
 std::optional<std::string_view> SafetensorsName(DType dtype) {

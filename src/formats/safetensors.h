@@ -3,8 +3,10 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <unordered_map>
 
 #include "formats/tensor_file.h"
+#include "tensor/strided.h"
 
 namespace opdiff {
 
@@ -13,6 +15,9 @@ namespace opdiff {
 inline constexpr std::string_view kSafetensorsMetadataKey = "__metadata__";
 
 TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source);
+
+// Where the header puts each tensor of a type that we know. The file may end before that.
+std::unordered_map<std::string, StridedLayout> ReadSafetensorsLayouts(const ByteSource& source);
 
 // Nothing if the format lacks the dtype.
 std::optional<std::string_view> SafetensorsName(DType dtype);

@@ -75,7 +75,9 @@ void NoteMissingSlot(const Operator& op, std::string_view side, std::string_view
 }  // namespace
 
 std::string_view RowName(const Run& run, const Value& value, std::string& scratch) {
-  if (!value.file.empty()) return value.file.substr(0, value.file.rfind('.'));
+  // A recording keeps many values in one file.
+  const bool own_file = !value.file.empty() && (run.saved_by_hand || !value.file.ends_with(".safetensors"));
+  if (own_file) return value.file.substr(0, value.file.rfind('.'));
   scratch.clear();
   run.AppendName(scratch, value);
   return scratch;

@@ -108,6 +108,12 @@ void ReadCallSites(const std::string& path, Run& run) {
   run.call_sites.clear();
 }
 
+void LinkParents(Run& run) {
+  OperatorIndex index(run);
+  for (Operator& op : run.ops) op.parent = op.parent_name.empty() ? kNoIndex : index.Find(op.parent_name);
+  CutEndlessChains(run);
+}
+
 void ReadParents(const std::string& path, Run& run) {
   OperatorIndex index(run);
   uint32_t parent = kNoIndex;

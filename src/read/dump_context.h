@@ -14,4 +14,7 @@ void ReadCallSites(const std::string& path, Run& run);
 // construct.json maps an entry's name to its parent's, or to [parent, micro step].
 void ReadParents(const std::string& path, Run& run);
 
+// Gives each operator the parent that its `parent_name` names, if the run has that one.
+void LinkParents(Run& run);
+
 }  // namespace opdiff

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 
@@ -132,8 +133,18 @@ Operator ParseEntryName(std::string_view name) {
   return op;
 }
 
-void EntryReader::Add(const JsonNode& entry) {
-  op_ = ParseEntryName(run_.Keep(entry.key));
+void NoteDamagedEntries(Run& run) {
+  std::vector<std::string> names;
+  for (const Operator& op : run.ops) {
+    if (op.damaged) names.emplace_back(op.name);
+  }
+  if (names.empty()) return;
+  run.gaps.push_back(Format("{}: {} could not be read in full (malformed, or nested over {} deep); check those records",
+                            run.origin, Listed(names), kMaxNesting));
+}
+
+void EntryReader::Add(std::string_view name, const JsonNode& entry) {
+  op_ = ParseEntryName(run_.Keep(name));
   values_.clear();
   const bool has_fields = entry.IsObject() && std::any_of(std::begin(kFields), std::end(kFields),
                                                           [&](const Field& field) { return entry.Find(field.key); });
@@ -188,12 +199,13 @@ void EntryReader::Descend(const JsonNode& node, Role role) {
 void EntryReader::AddLeaf(const JsonNode* record, Role role) {
   Value& value = values_.emplace_back();
   value.role = role;
+  value.id = static_cast<uint32_t>(run_.value_count() + values_.size() - 1);
   value.slot = run_.Keep(slot_);
   if (record == nullptr) {
     value.signature = run_.Intern(ValueKind::kNone, "", "", {});
   } else if (record->IsObject()) {
     // A made-up shape would be reported as a difference between the runs.
-    if (!Describe(*record, value)) {
+    if (!Describe(*record, value) || (read_more_ && !read_more_(*record, value))) {
       values_.pop_back();
       op_.damaged = true;
     }

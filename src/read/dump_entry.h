@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,9 +16,12 @@ namespace opdiff {
 // leaves are null or objects with a "type".
 class EntryReader {
  public:
-  explicit EntryReader(Run& run) : run_(run) {}
+  // Reads further members of a leaf, for a value that has its id and role. False if they are damaged.
+  using LeafReader = std::function<bool(const JsonNode&, Value&)>;
 
-  void Add(const JsonNode& entry);
+  explicit EntryReader(Run& run, LeafReader read_more = {}) : run_(run), read_more_(std::move(read_more)) {}
+
+  void Add(std::string_view name, const JsonNode& entry);
 
   bool saw_checksum() const { return saw_checksum_; }
   bool saw_file() const { return saw_file_; }
@@ -31,6 +35,7 @@ class EntryReader {
   bool ReadShape(const JsonNode& node);
 
   Run& run_;
+  LeafReader read_more_;
   Operator op_;
   std::vector<Value> values_;
   std::string slot_;
@@ -38,6 +43,9 @@ class EntryReader {
   bool saw_checksum_ = false;
   bool saw_file_ = false;
 };
+
+// Makes a gap of the operators that could not be read in full.
+void NoteDamagedEntries(Run& run);
 
 // Fills in all that the name of an entry tells. The result points into `name`.
 Operator ParseEntryName(std::string_view name);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
 #include "read/dump_context.h"
@@ -53,16 +52,6 @@ void AttachTensors(const Path& file, Run& run) {
   run.open = [path = folder->native()](const Value& value) { return OpenDumpedTensor(path, value); };
 }
 
-void NoteDamagedEntries(Run& run) {
-  std::vector<std::string> names;
-  for (const Operator& op : run.ops) {
-    if (op.damaged) names.emplace_back(op.name);
-  }
-  if (names.empty()) return;
-  run.gaps.push_back(Format("{}: {} could not be read in full (malformed, or nested over {} deep); check those records",
-                            run.origin, Listed(names), kMaxNesting));
-}
-
 }  // namespace
 
 std::optional<Path> FindTensorFolder(const Path& file) { return FindBeside(file, "dump_tensor_data"); }
@@ -103,8 +92,8 @@ Run ReadFrameworkDump(const Path& file, const ReadOptions& options, Progress* pr
     if (member.key == "level") run.saved_by_hand = member.leaf.text == "debug";
     if (member.key == "data") has_data = true;
   };
-  const std::optional<JsonFault> fault =
-      ReadJsonMembers(source, {read_member, "data", [&](const JsonNode& entry) { entries.Add(entry); }}, progress);
+  const std::optional<JsonFault> fault = ReadJsonMembers(
+      source, {read_member, "data", [&](const JsonNode& entry) { entries.Add(entry.key, entry); }}, progress);
   if (fault && run.ops.empty()) Fail("{}: {}, before any whole record; copy or dump it again", run.origin, fault->what);
   if (!has_data) Fail("{}: has no \"data\" object, so it is not a dump; give dump.json or its folder", run.origin);
   if (task == "structure") {

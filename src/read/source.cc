@@ -9,6 +9,7 @@
 #include "read/ascend/tree.h"
 #include "read/hdf5_dump.h"
 #include "read/loose_tensors.h"
+#include "read/recording/recording.h"
 
 namespace opdiff {
 namespace {
@@ -30,17 +31,20 @@ RunId IdFromPath(const Path& path, bool is_file) {
 
 // The JSON file of the dump in a folder, even where it was renamed or lost.
 std::optional<Path> FindDumpFile(const Path& folder) {
-  for (const char* name : {"dump.json", "debug.json"}) {
+  for (const std::string_view name : {std::string_view("dump.json"), std::string_view("debug.json"), kRecordingIndex}) {
     if (IsFile(folder / name)) return folder / name;
   }
   std::vector<std::string> renamed;
+  bool has_recorded_tensors = false;
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
     if (it->path().extension() == ".json" && LooksLikeFrameworkDump(it->path())) renamed.push_back(it->path());
+    has_recorded_tensors = has_recorded_tensors || IsRecordedTensorFile(it->path().filename().native());
   }
   std::sort(renamed.begin(), renamed.end());
   if (renamed.size() > 1) Fail("{}: holds several dumps ({}); give one of them", folder.native(), Listed(renamed));
   if (!renamed.empty()) return renamed[0];
+  if (has_recorded_tensors) return folder / kRecordingIndex;
   if (IsFile(folder / "stack.json") || IsFolder(folder / "dump_tensor_data")) return folder / "dump.json";
   return std::nullopt;
 }
@@ -173,6 +177,8 @@ std::vector<Path> ListTensorFiles(const Source& source) {
       for (const Path& part : place.parts.empty() ? std::vector<Path>{place.path} : place.parts) {
         std::ranges::move(IsFolder(part) ? ListFolder(part) : std::vector<Path>{part}, std::back_inserter(files));
       }
+    } else if (IsRecordingIndex(place.path)) {
+      std::ranges::move(ListFolder(std::filesystem::absolute(place.path).parent_path()), std::back_inserter(files));
     } else if (const std::optional<Path> folder = FindTensorFolder(place.path)) {
       std::ranges::move(ListFolder(*folder), std::back_inserter(files));
     }
@@ -183,7 +189,10 @@ std::vector<Path> ListTensorFiles(const Source& source) {
 Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
             Progress* progress) {
   if (source.kind == SourceKind::kInMemory) return source.in_memory();
-  if (source.kind == SourceKind::kFrameworkDump) return ReadFrameworkDump(place.path, options, progress);
+  if (source.kind == SourceKind::kFrameworkDump) {
+    return IsRecordingIndex(place.path) ? ReadRecording(place.path, options, progress)
+                                        : ReadFrameworkDump(place.path, options, progress);
+  }
   if (source.kind == SourceKind::kHdf5Dump) return ReadHdf5Dump(place.path).run;
   return ReadLooseTensors(place.path, pool);
 }

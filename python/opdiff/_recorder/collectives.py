@@ -1,0 +1,135 @@
+"""Records the functions of torch.distributed, which write their results into their arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from opdiff._recorder import values
+from opdiff._recorder.step import Call, Captured, Captures, Step
+
+# The argument of each that holds nothing yet.
+BUFFERS = {
+    **dict.fromkeys(["all_reduce", "reduce", "broadcast", "send", "isend", "batch_isend_irecv"], ""),
+    **dict.fromkeys(["recv", "irecv", "scatter"], "tensor"),
+    **dict.fromkeys(["all_gather_into_tensor", "all_gather_single", "_all_gather_base"], "output_tensor"),
+    **dict.fromkeys(["reduce_scatter", "reduce_scatter_tensor", "reduce_scatter_single"], "output"),
+    **dict.fromkeys(["_reduce_scatter_base", "all_to_all_single"], "output"),
+    "all_gather": "tensor_list",
+    "gather": "gather_list",
+    "all_to_all": "output_tensor_list",
+}
+_MOST_UNFINISHED = 1024
+
+
+class Replacement:
+    """Stands in for a function, and equals it, since a P2POp's operation is told by comparing."""
+
+    def __init__(self, function: Callable[..., Any], run: Callable[..., Any]) -> None:
+        self.__wrapped__, self._run = function, run
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(self.__wrapped__, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ == (other.__wrapped__ if isinstance(other, Replacement) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+
+def _describe_group(group: Any) -> dict[str, Any]:
+    group = dist.group.WORLD if group is None else group
+    try:
+        ranks = dist.get_process_group_ranks(group)
+    except (KeyError, ValueError, RuntimeError):  # The group was made without torch.distributed.
+        ranks = None
+    return {"type": "torch.ProcessGroup", "group_ranks": ranks}
+
+
+def _capture(step: Step, prefix: str, slots: values.Slots) -> Captures:
+    captures: Captures = {}
+    for slot, value in slots:
+        if isinstance(value, dist.P2POp):
+            # The description stays the same object, as its statistics may arrive later.
+            for description, _ in step.capture(prefix, [(slot, value.tensor)]).values():
+                transfer = {"class_type": "torch.distributed.P2POp", "op": value.op.__name__, "peer": value.peer}
+                captures[slot] = Captured({**transfer, "tensor": description})
+        elif isinstance(value, dist.ProcessGroup):
+            captures[slot] = Captured(_describe_group(value))
+        elif isinstance(value, (dist.ReduceOp, dist.ReduceOp.RedOpType)):
+            operation = getattr(value, "op", value).name
+            captures[slot] = Captured({"type": "torch.distributed.ReduceOp", "value": f"RedOpType.{operation}"})
+        else:
+            captures.update(step.capture(prefix, [(slot, value)]))
+    return captures
+
+
+class Collective:
+    """One call. If it is asynchronous, it is recorded when its caller has waited for it: we never wait ourselves."""
+
+    def __init__(self, step: Step, call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._step, self._call = step, call
+        self._name = call.stem.partition(".")[2]
+        self._works: list[Any] = []
+        given = {**dict(zip(inspect.signature(function).parameters, args)), **kwargs}
+        before = [None if name == BUFFERS[self._name] else value for name, value in given.items()]
+        slots = values.of_arguments(before[: len(args)], dict(zip(kwargs, before[len(args) :])))
+        self._inputs = step.with_producers(_capture(step, call.name("forward") + ".input", slots))
+        group = given.get("group")
+        if self._name == "batch_isend_irecv":
+            group = next((getattr(value, "group", None) for _, value in slots), None)
+        members = _describe_group(group)
+        self._inputs["group"] = Captured(members)
+        for end in "src", "dst":
+            if given.get(end) is not None:
+                self._inputs[end] = Captured(values.describe_scalar(given[end]))
+            elif given.get("group_" + end) is not None and members["group_ranks"]:
+                self._inputs[end] = Captured(values.describe_scalar(members["group_ranks"][given["group_" + end]]))
+        self._results = [
+            (slot, value)
+            for slot, value in values.of_arguments(given.values(), {})
+            if isinstance(value, (torch.Tensor, dist.P2POp))
+        ]
+
+    def returned(self, result: Any) -> None:
+        works = result if isinstance(result, list) else [result]
+        self._works = [work for work in works if hasattr(work, "wait") and self._name != "isend"]
+        if self._name == "recv" and isinstance(result, int):  # It may have received from anyone.
+            self._inputs["src"] = Captured(values.describe_scalar(result))
+        if not self._works:
+            self._write(self._results)
+            return
+        with self._step.lock:
+            for work in self._works:
+                self._step.unfinished[id(work)] = partial(self._give_up, work)
+            if len(self._step.unfinished) > _MOST_UNFINISHED:
+                oldest = next(key for key in self._step.unfinished if isinstance(key, int))
+                self._step.unfinished[oldest]()
+
+    def _give_up(self, work: Any, waited: bool = False) -> None:
+        del self._step.unfinished[id(work)]
+        self._works = [other for other in self._works if other is not work]
+        if not waited and not work.is_completed():
+            self._results = []
+        if not self._works:
+            self._write(self._results)
+
+    def _write(self, results: values.Slots) -> None:
+        outputs = _capture(self._step, self._call.name("forward") + ".output", results)
+        self._step.write(self._call, "forward", self._inputs, outputs)
+
+
+def waited_for(step: Step, work: object) -> None:
+    with step.lock:
+        finish: Any = step.unfinished.get(id(work))
+        if finish:
+            finish(waited=True)

@@ -1,0 +1,73 @@
+"""Where a recording lies, and what may be deleted to make room for it."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import torch.distributed as dist
+
+INDEX_NAME = "recording.json"
+INDEX_START = b'{"format":"opdiff recording",'
+_TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{8}-\d+\.safetensors")
+
+
+def rank_and_count() -> tuple[int, int]:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    # A launcher sets these before the process group exists.
+    rank, count = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(count)) if rank.isdecimal() and count.isdecimal() else (0, 1)
+
+
+def claim(root: Path, rank: int, rank_count: int, overwrite: bool) -> None:
+    """Ranks start at different times, so each answers for its own folders alone, and rank 0 for those of no rank."""
+    root.mkdir(parents=True, exist_ok=True)
+    earlier = [
+        folder
+        for step in _numbered(root, "step").values()
+        for number, folder in [*_numbered(step, "rank").items(), *((-1, f) for f in _numbered(step, "proc").values())]
+        if number in (rank, -1) or (rank == 0 and number >= rank_count)
+    ]
+    files = [file for folder in earlier for file in _recorded_files(folder)]
+    if files and not overwrite:
+        raise FileExistsError(f"{root}: already holds a recording; choose another folder, or pass overwrite=True")
+    for file in files:
+        file.unlink()
+    for folder in {file.parent for file in files}:
+        with suppress(OSError):  # They may hold other files, or other ranks.
+            folder.rmdir()
+            folder.parent.rmdir()
+
+
+def make_step_folder(root: Path, step: int, rank: int) -> Path:
+    folder = root / f"step{step}" / f"rank{rank}"
+    # Another rank that is clearing an earlier recording may remove the step's folder while it is empty.
+    for _ in range(100):
+        with suppress(FileNotFoundError, FileExistsError):
+            folder.mkdir(parents=True, exist_ok=True)
+            break
+    return folder
+
+
+def _numbered(parent: Path, prefix: str) -> dict[int, Path]:
+    try:
+        names = os.listdir(parent)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    return {int(name[len(prefix) :]): parent / name for name in names if re.fullmatch(prefix + r"\d+", name)}
+
+
+def _recorded_files(folder: Path) -> list[Path]:
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    for file in files:
+        if file.name in ("dump.json", "debug.json") or (file.name == INDEX_NAME and not _is_index(file)):
+            raise FileExistsError(f"{file}: was not written by opdiff.record; record into another folder")
+    return [file for file in files if file.name == INDEX_NAME or _TENSOR_FILE.fullmatch(file.name)]
+
+
+def _is_index(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return INDEX_START.startswith(stream.read(len(INDEX_START)))

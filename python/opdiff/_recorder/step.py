@@ -1,0 +1,215 @@
+"""Turns the calls of one step into records."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from opdiff._recorder import tensors
+from opdiff._recorder.edges import Edges, Place, place_of
+from opdiff._recorder.files import IndexFile
+from opdiff._recorder.folder import make_step_folder
+from opdiff._recorder.options import Cover, Options
+from opdiff._recorder.sites import CallSites
+from opdiff._recorder.store import Store
+from opdiff._recorder.values import Slots, describe_scalar
+
+# Records that wait for one transfer of their statistics from a device.
+_BATCH_RECORDS = 64
+
+
+class Captured(NamedTuple):
+    """A value as it was at one moment."""
+
+    description: dict[str, Any] | None
+    place: Place | None = None
+
+
+Captures = dict[str, Captured]
+
+
+@dataclass
+class Call:
+    """One call of a module or function."""
+
+    stem: str
+    number: int
+    parent: Call | None
+    site: int | None = None
+    forward: Cover = field(default_factory=Cover)
+    backward: Cover = field(default_factory=Cover)
+    # The parameters that its own calls were given, by id.
+    weights: dict[int, tuple[torch.Tensor, Captured]] = field(default_factory=dict)
+
+    def name(self, phase: str) -> str:
+        if self.stem.startswith("Module."):
+            return f"{self.stem}.{phase}.{self.number}"
+        return f"{self.stem}.{self.number}.{phase}"
+
+
+class Step:
+    """Thread-safe, as a device's backward pass has a thread of its own. A failed write ends it, but not the run."""
+
+    def __init__(self, root: Path, number: int, rank: int, options: Options, store: Store) -> None:
+        self.options = options
+        self.active = True
+        self.failed = False
+        self.record_count = 0
+        self.lock = threading.RLock()
+        self.unfinished: dict[object, Callable[[], None]] = {}  # Each writes what it has so far, and leaves.
+        self.hooks: list[Any] = []
+        self.hooked_modules: set[str] = set()
+        self._root, self._number, self._rank, self._store = root, number, rank, store
+        self._index: IndexFile | None = None
+        self._calls: Counter[str] = Counter()
+        self._edges = Edges()
+        self._sites = CallSites()
+        self._waiting_statistics: list[tuple[tensors.Statistics, dict[str, Any]]] = []
+        self._waiting_records: list[tuple[str, dict[str, Any]]] = []
+
+    def begin(self, stem: str, parent: Call | None) -> Call:
+        with self.lock:
+            call = Call(stem, self._calls[stem], parent)
+            self._calls[stem] += 1
+            call.forward = self.options.cover(call.name("forward"), parent.forward if parent else Cover())
+            if self.options.backward:
+                call.backward = self.options.cover(call.name("backward"), parent.backward if parent else Cover())
+            if self.options.call_sites and (call.forward.wanted or call.backward.wanted):
+                call.site = self._sites.here()
+            return call
+
+    def capture(self, prefix: str, slots: Slots, *, weights: bool = False) -> Captures:
+        """Reads the values now. Each one's name is `prefix`, a dot and its slot."""
+        captures: Captures = {}
+        with self.lock, self._writing():
+            for slot, value in slots if self.active else ():
+                if isinstance(value, torch.Tensor):
+                    captures[slot] = self._capture_tensor(f"{prefix}.{slot}", value, weights)
+                elif (description := describe_scalar(value)) or value is None:
+                    captures[slot] = Captured(description)
+        return captures
+
+    def overwrites(self, captures: Captures) -> None:
+        with self.lock:
+            for slot, captured in captures.items():
+                if captured.place and slot.partition(".")[0] in ("0", "out"):
+                    self._edges.forget(captured.place)
+
+    def with_producers(self, inputs: Captures) -> Captures:
+        """Must follow the capture at once, before the call can write to its inputs."""
+        with self.lock:
+            for description, place in inputs.values():
+                if description and place and (producer := self._edges.producer(place)):
+                    description["from"] = producer
+        return inputs
+
+    def write(
+        self, call: Call, phase: str, inputs: Captures, outputs: Captures, weights: Captures | None = None
+    ) -> None:
+        with self.lock, self._writing():
+            if not self.active:
+                return
+            record: dict[str, Any] = {}
+            if call.parent:
+                record["parent"] = call.parent.name(phase)
+            if call.site is not None:
+                record.update(self._sites.members(call.site))
+            for description, place in outputs.values():
+                if description and place:
+                    description["id"] = self._edges.add_output(place)
+            for role, captures in ("input", inputs), ("parameters", weights), ("output", outputs):
+                if captures:
+                    record[role] = {slot: captured.description for slot, captured in captures.items()}
+            self._waiting_records.append((call.name(phase), record))
+            self.record_count += 1
+            if not self._waiting_statistics or len(self._waiting_records) >= _BATCH_RECORDS:
+                self._flush()
+
+    def close(self, error: str | None) -> None:
+        with self.lock:
+            try:
+                for finish in list(self.unfinished.values()):
+                    finish()
+                with self._writing():
+                    if self.active and (self._index or self._waiting_records):
+                        self._flush()
+                        self._store.close_file()
+                        self._open().finish(error)
+            finally:
+                self.active = False
+                for hook in self.hooks:
+                    hook.remove()
+                self.hooks.clear()
+                with suppress(OSError):
+                    self._store.close_file()
+                if self._index:
+                    self._index.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.active, self.failed = False, True
+            warnings.warn(
+                f"{self._root}: cannot be written ({error}), so the recording ends in step {self._number} while the "
+                "run goes on; make room, or record less with tensors=False, include or steps",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def _open(self) -> IndexFile:
+        """A step in which nothing runs leaves no folder."""
+        if self._index is None:
+            folder = make_step_folder(self._root, self._number, self._rank)
+            header = {"step": self._number, "rank": self._rank, "tensors": self.options.tensors}
+            self._index = IndexFile(folder, {**header, "torch": str(torch.__version__)})
+            self._store.begin_step(folder, self._number)
+        return self._index
+
+    def _flush(self) -> None:
+        if self._waiting_statistics:
+            with tensors.Unobserved():
+                tensors.fetch(self._waiting_statistics)
+            self._waiting_statistics.clear()
+        records, self._waiting_records = self._waiting_records, []
+        for name, record in records:
+            self._open().append(name, record)
+
+    def _capture_tensor(self, name: str, tensor: torch.Tensor, is_weight: bool) -> Captured:
+        is_weight = is_weight or isinstance(tensor, torch.nn.Parameter)
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            tensor = tensors.local_part(tensor)
+        with tensors.Unobserved():
+            if tensor.is_meta:
+                return Captured({"type": "meta", "value": list(tensor.shape)})
+            description = {"type": "torch.Tensor", "dtype": str(tensor.dtype), "shape": [1]}
+            # A tensor that we cannot read must not end the run. It is listed without numbers, so it never passes.
+            with suppress(RuntimeError, TypeError, ValueError):
+                description["requires_grad"] = tensor.requires_grad
+                if not tensor.is_nested:
+                    description["shape"] = list(map(int, tensor.shape))
+                if (plain := tensors.readable(tensor)) is not None:
+                    description.update(dtype=str(plain.dtype), shape=list(plain.shape))
+                    self._measure(name, plain, is_weight, description)
+                    return Captured(description, place_of(plain) if plain.numel() else None)
+            return Captured(description)
+
+    def _measure(self, name: str, tensor: torch.Tensor, is_weight: bool, description: dict[str, Any]) -> None:
+        if self.options.tensors:
+            self._open()
+            description.update(self._store.keep(tensor, name, is_weight))
+        elif tensor.numel():
+            statistics = tensors.Statistics(tensor)
+            if tensors.is_remote(tensor):
+                self._waiting_statistics.append((statistics, description))
+            else:
+                description.update(statistics.named())

@@ -1,0 +1,126 @@
+"""Reads any kind of tensor, on any device, without leaving a trace on it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from typing import Any
+
+import torch
+
+# The compiled module is faster, where there is one.
+_summarize_floats = getattr(sys.modules.get("opdiff._core"), "summarize_floats", None)
+
+_MOST_DENSE_ELEMENTS = 1 << 26
+_CACHED_ELEMENTS = 1 << 17
+_WIDENED_ELEMENTS = 1 << 24
+_ADDRESS_SPACE = ctypes.c_ubyte * (1 << 46)
+
+
+class Unobserved:
+    """Hides our own arithmetic from every mode and tensor subclass, ours included."""
+
+    def __enter__(self) -> None:
+        core: Any = torch._C
+        self._guards = core.DisableTorchFunction(), core._DisableTorchDispatch()
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """What this rank holds of a DTensor, or the result of a functional collective."""
+    part: Any = getattr(tensor, "_local_tensor", tensor)
+    if type(part).__name__ == "AsyncCollectiveTensor":
+        part.trigger_wait()
+        part = part.elem
+    return part  # type: ignore[no-any-return]
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The same numbers as a plain strided tensor, or None if they are out of reach."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        if not tensor.is_nested:
+            return None
+        tensor = tensor.values()
+    tensor = tensor.detach()
+    if tensor.is_nested:
+        return torch.nested.to_padded_tensor(tensor, 0)  # type: ignore[no-any-return]
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    if tensor.layout != torch.strided:
+        return tensor.to_dense() if tensor.is_mkldnn or tensor.numel() <= _MOST_DENSE_ELEMENTS else None
+    if tensor.numel() and not tensor.untyped_storage().nbytes():  # FSDP frees a storage and keeps its tensors.
+        return None
+    return tensor.resolve_conj().resolve_neg()
+
+
+def memory_of(tensor: torch.Tensor) -> memoryview:
+    """The bytes of a contiguous CPU tensor, which must outlive them. numpy() would forbid resizing it ever after."""
+    size = tensor.numel() * tensor.element_size()
+    return memoryview(_ADDRESS_SPACE.from_address(tensor.data_ptr())).cast("B")[:size] if size else memoryview(b"")
+
+
+def is_remote(tensor: torch.Tensor) -> bool:
+    """Whether reading it means waiting for a device."""
+    return not tensor.is_cpu
+
+
+def _summarize(part: torch.Tensor) -> list[Any]:
+    """The largest and least element; of floats, also the sum and the sum of squares."""
+    if _summarize_floats and part.dtype == torch.float32 and not is_remote(part):
+        part = part.contiguous()
+        return list(_summarize_floats(part.data_ptr(), part.numel()))
+    least, most = torch.aminmax(part)
+    if not part.is_floating_point():
+        return [most, least]
+    # On a CPU, the norm of many elements loses half its digits in most versions of PyTorch, while a sum does not.
+    squares = (part * part).sum() if part.is_cpu else torch.linalg.vector_norm(part).square()
+    return [most, least, part.sum(), squares]
+
+
+class Statistics:
+    """Computed on the tensor's device, and left there until they are wanted."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._count = tensor.numel()
+        self._is_bool = tensor.dtype == torch.bool
+        self._exact = not (tensor.is_floating_point() or tensor.is_complex())
+        if tensor.is_complex():
+            tensor = tensor.abs()
+        if not tensor.is_contiguous():  # The order of elements is of no account, and that of memory needs no copy.
+            tensor = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+        wide = torch.int64 if self._exact else torch.float64 if tensor.dtype == torch.float64 else torch.float32
+        most = _CACHED_ELEMENTS if tensor.is_cpu and tensor.dtype != wide else _WIDENED_ELEMENTS
+        parts = [tensor] if self._count <= most else tensor.reshape(-1).split(most)
+        numbers = [number for part in parts for number in _summarize(part.to(wide))]
+        self.numbers: Any = numbers if isinstance(numbers[0], float) else torch.stack(numbers)
+
+    def named(self, numbers: list[float] | None = None) -> dict[str, float]:
+        """Waits for the device, unless it is given `self.numbers` as a list."""
+        numbers = numbers or (self.numbers if isinstance(self.numbers, list) else self.numbers.tolist())
+        if self._exact:
+            kind = bool if self._is_bool else int
+            return {"Max": kind(max(numbers[0::2])), "Min": kind(min(numbers[1::2]))}
+        norm = math.sqrt(sum(numbers[3::4]))
+        most, least = (norm, norm) if math.isnan(norm) else (max(numbers[0::4]), min(numbers[1::4]))
+        return {"Max": most, "Min": least, "Mean": sum(numbers[2::4]) / self._count, "Norm": norm}
+
+
+def fetch(batch: list[tuple[Statistics, dict[str, Any]]]) -> None:
+    """Puts each one's statistics into its description, with one wait for each device and dtype."""
+    groups: dict[tuple[torch.device, torch.dtype], list[tuple[Statistics, dict[str, Any]]]] = {}
+    for item in batch:
+        groups.setdefault((item[0].numbers.device, item[0].numbers.dtype), []).append(item)
+    for (device, _), group in groups.items():
+        # They may have been computed on other streams.
+        backend = getattr(torch, device.type, None)
+        if hasattr(backend, "Stream") and hasattr(backend, "synchronize"):
+            backend.synchronize(device)  # type: ignore[union-attr]
+        numbers = iter(torch.cat([statistics.numbers for statistics, _ in group]).tolist())
+        for statistics, description in group:
+            description.update(statistics.named([next(numbers) for _ in range(len(statistics.numbers))]))

@@ -1,0 +1,226 @@
+"""Sees the calls of modules and functions, and hands them to the step in progress."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode_temporarily
+
+from opdiff._recorder import backward, collectives, names, spelling, values
+from opdiff._recorder.options import Cover
+from opdiff._recorder.step import Call, Captures, Step
+from opdiff._recorder.tensors import Unobserved
+
+_FUSED = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder)
+_is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
+    torch._utils, "is_compiling", bool
+)
+
+
+class _Thread(threading.local):
+    module: Call | None = None  # The innermost that is running.
+    blind = False  # Within something that is recorded as a whole.
+
+
+class _Mode(TorchFunctionMode):
+    def __init__(self, tracer: Tracer) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        if _is_compiling():
+            return func(*args, **(kwargs or {}))
+        return self._tracer.call_function(func, sys._getframe(1), args, kwargs or {})
+
+
+def _may_fuse(module: torch.nn.Module) -> bool:
+    """These take another kernel, with another result, while any mode is active."""
+    if not isinstance(module, _FUSED) or module.training:
+        return False
+    with Unobserved():
+        return not (torch.is_grad_enabled() and any(weight.requires_grad for weight in module.parameters()))
+
+
+def _buffer_versions(module: torch.nn.Module) -> list[tuple[int, int]]:
+    with Unobserved():
+        buffers = [buffer for buffer in module._buffers.values() if buffer is not None]
+        return [(id(b), 0 if b.is_inference() else b._version) for b in buffers]
+
+
+class Tracer:
+    """Module.__call__ is replaced, since hooks would be copied with a model and turn off PyTorch's fused layers."""
+
+    def __init__(self, model: torch.nn.Module, operators: bool) -> None:
+        self.step: Step | None = None
+        self._stems = names.of_modules(model)
+        self._mode = _Mode(self) if operators else None
+        self._thread = _Thread()
+
+    def install(self, undo: ExitStack) -> None:
+        def replace(owner: Any, name: str, replacement: Any) -> None:
+            undo.callback(setattr, owner, name, vars(owner)[name])
+            setattr(owner, name, replacement)
+
+        call = torch.nn.Module.__call__
+
+        @wraps(call)
+        def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if _is_compiling() or (step := self._watching()) is None or id(module) not in self._stems:
+                return call(module, *args, **kwargs)
+            return self._call_module(step, call, module, args, kwargs)
+
+        replace(torch.nn.Module, "__call__", call_module)
+        if self._mode is None:
+            return
+        undo.enter_context(self._mode)
+        if dist.is_available():
+            for name in collectives.BUFFERS.keys() & vars(dist).keys():
+                replace(dist, name, collectives.Replacement(getattr(dist, name), self._call_collective))
+            work = dist.distributed_c10d.Work
+            replace(work, "wait", self._noting_wait(work.wait))
+
+    def _watching(self) -> Step | None:
+        step = self.step
+        return step if step and step.active and not self._thread.blind and not torch._C._is_tracing() else None
+
+    @contextmanager
+    def _inside(self, module: Call | None, blind: bool) -> Iterator[None]:
+        thread = self._thread
+        before = thread.module, thread.blind
+        thread.module, thread.blind = module, blind
+        try:
+            yield
+        finally:
+            thread.module, thread.blind = before
+
+    def _mode_for(self, unwatched: bool) -> Any:
+        """The mode is absent from other threads, and from a forward pass that is repeated during the backward one."""
+        if self._mode is None:
+            return nullcontext()
+        modes = _get_current_function_mode_stack()
+        if unwatched:
+            return _pop_mode_temporarily() if modes[-1:] == [self._mode] else nullcontext()
+        return nullcontext() if self._mode in modes else self._mode
+
+    def _call_module(self, step: Step, run: Any, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        call = step.begin(self._stems[id(module)][1], self._thread.module)
+        name = call.name("forward")
+        slots = values.of_arguments(args, kwargs)
+        inputs = step.with_producers(step.capture(name + ".input", slots)) if call.forward.wanted else {}
+        graph_inputs = backward.ModuleInputs(slots) if call.backward.wanted and torch.is_grad_enabled() else None
+        versions = _buffer_versions(module) if module._buffers else []
+        compiled = names.is_compiled(module)
+        del slots
+        with self._inside(call, compiled), self._mode_for(compiled or _may_fuse(module)):
+            result = run(module, *args, **kwargs)
+        results = values.of_result(result, caches=call.parent is None)
+        parameters: values.Slots = []
+        if step.options.parameters:
+            parameters = [
+                (key.removeprefix("_orig_mod."), parameter)
+                for key, parameter in module.named_parameters(recurse=compiled)
+            ]
+        if call.forward.wanted:
+            # Buffers that the call changes are its state, which is no more exact than an activation.
+            constant = step.options.parameters and versions and versions == _buffer_versions(module)
+            buffers = list(module.named_buffers(recurse=False)) if constant else []
+            weights = self._capture_weights(step, call, [*parameters, *buffers])
+            step.write(call, "forward", inputs, step.capture(name + ".output", results), weights)
+        call.weights.clear()
+        if graph_inputs:
+            backward.ModuleGradients(step, call).watch(graph_inputs, results)
+        if parameters and step.options.backward and torch.is_grad_enabled() and call.stem not in step.hooked_modules:
+            self._watch_parameters(step, call, parameters)
+        return result
+
+    @staticmethod
+    def _capture_weights(step: Step, call: Call, weights: values.Slots) -> Captures:
+        captures: Captures = {}
+        for slot, weight in weights:
+            if id(weight) in call.weights:
+                captures[slot] = call.weights[id(weight)][1]
+            else:
+                captures.update(step.capture(call.name("forward") + ".parameters", [(slot, weight)], weights=True))
+        return captures
+
+    @staticmethod
+    def _watch_parameters(step: Step, call: Call, parameters: values.Slots) -> None:
+        step.hooked_modules.add(call.stem)
+        around = call.parent.backward if call.parent else Cover()
+        if step.options.cover(f"{call.stem}.parameters_grad.0", around).wanted:
+            backward.ParameterGradients(step, call).watch(parameters)
+
+    def call_function(self, function: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Any:
+        kwargs = spelling.with_lost_keywords(function, caller, args, kwargs)
+        known = names.of_function(function)
+        if known is None or (step := self._watching()) is None:
+            return function(*args, **kwargs)
+        family, name = known
+        if family == "Distributed":
+            if name not in collectives.BUFFERS:
+                return function(*args, **kwargs)
+            return self._call_collective(function, *spelling.as_written(function, caller, args, kwargs))
+        slots = values.of_arguments(*spelling.as_written(function, caller, args, kwargs))
+        if name == "__getitem__" and not any(isinstance(index, torch.Tensor) for _, index in slots[1:]):
+            return function(*args, **kwargs)
+        if family == "Tensor":
+            name = spelling.method_name(name, caller)
+        call = step.begin(f"{family}.{name}", self._thread.module)
+        inputs = self._capture_arguments(step, call, slots) if call.forward.wanted else {}
+        nodes = backward.nodes_of(slots) if call.backward.wanted and torch.is_grad_enabled() else None
+        result = function(*args, **kwargs)
+        in_place = names.writes_in_place(name, kwargs)
+        if in_place:
+            step.overwrites(inputs)
+        results = values.of_result(
+            args[0] if result is None and in_place and name != "__setitem__" and args else result
+        )
+        if in_place or any(isinstance(value, torch.Tensor) for _, value in results):
+            if call.forward.wanted:
+                step.write(call, "forward", inputs, step.capture(call.name("forward") + ".output", results))
+            if nodes:
+                backward.watch_call(step, call, results, nodes)
+        return result
+
+    @staticmethod
+    def _capture_arguments(step: Step, call: Call, slots: values.Slots) -> Captures:
+        if not step.options.parameters:
+            slots = [(slot, value) for slot, value in slots if not isinstance(value, torch.nn.Parameter)]
+        inputs = step.with_producers(step.capture(call.name("forward") + ".input", slots))
+        if call.parent:
+            for slot, value in slots:
+                if isinstance(value, torch.nn.Parameter) and slot in inputs:
+                    call.parent.weights[id(value)] = value, inputs[slot]
+        return inputs
+
+    def _call_collective(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if _is_compiling() or (step := self._watching()) is None or not dist.is_initialized():
+            return function(*args, **kwargs)
+        call = step.begin("Distributed." + function.__name__, self._thread.module)
+        # A rank that is not in a group holds a number in its place.
+        takes_part = not isinstance(kwargs.get("group"), int)
+        collective = (
+            collectives.Collective(step, call, function, args, kwargs) if call.forward.wanted and takes_part else None
+        )
+        with self._inside(call, blind=True):
+            result = function(*args, **kwargs)
+        if collective:
+            collective.returned(result)
+        return result
+
+    def _noting_wait(self, wait: Any) -> Any:
+        def noting_wait(work: object, *args: Any, **kwargs: Any) -> Any:
+            result = wait(work, *args, **kwargs)
+            if self.step:
+                collectives.waited_for(self.step, work)
+            return result
+
+        return noting_wait

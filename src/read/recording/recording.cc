@@ -1,0 +1,175 @@
+#include "read/recording/recording.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "read/dump_context.h"
+#include "read/dump_entry.h"
+#include "read/recording/stored_tensors.h"
+
+namespace opdiff {
+namespace {
+
+constexpr std::string_view kIndexStart = R"({"format":"opdiff recording",)";
+constexpr int64_t kNewestVersion = 1;
+
+std::optional<int64_t> IntegerIn(const JsonNode& object, std::string_view key) {
+  const JsonNode* member = object.Find(key);
+  return member != nullptr && member->Is(JsonType::kInteger) ? std::optional(member->leaf.integer) : std::nullopt;
+}
+
+std::string_view TextIn(const JsonNode& object, std::string_view key) {
+  const JsonNode* member = object.Find(key);
+  return member != nullptr && member->Is(JsonType::kString) ? member->leaf.text : std::string_view();
+}
+
+// [file, line, function, code].
+Frame ReadFrame(const JsonNode& node) {
+  std::array<JsonLeaf, 4> parts;
+  size_t count = 0;
+  for (const JsonNode& part : node) {
+    if (count < parts.size()) parts[count++] = part.leaf;
+  }
+  const auto& [file, line, function, code] = parts;
+  return {Format("File {}, line {}, in {}, \n {}", file.text, line.integer, function.text, code.text),
+          std::string(file.text), line.integer, std::string(code.text)};
+}
+
+class IndexReader {
+ public:
+  IndexReader(const Path& index, const ReadOptions& options, Run& run)
+      : options_(options),
+        run_(run),
+        stored_(std::make_shared<StoredTensors>(index)),
+        entries_(run, [this](const JsonNode& node, Value& value) { return ReadPlaces(node, value); }) {}
+
+  void ReadMember(const JsonNode& member) {
+    if (member.key == "version" && member.Is(JsonType::kInteger)) version_ = member.leaf.integer;
+    if (version_ > kNewestVersion) {
+      Fail("{}: is a recording of format {}, and this opdiff reads up to {}; upgrade it: pip install -U opdiff",
+           run_.origin, version_, kNewestVersion);
+    }
+    if (member.key == "records" && version_ < 1) {
+      Fail("{}: has no format version before its records; use the file as opdiff.record wrote it", run_.origin);
+    }
+    if (member.key == "tensors" && member.leaf.integer != 0) run_.detail = Detail::kElements;
+    if (member.key == "error") error_ = member.leaf.text;
+  }
+
+  void ReadRecord(const JsonNode& record) {
+    const Operator named = ParseEntryName(record.key);
+    const JsonNode* gradients = named.phase == Phase::kParameterGradient ? record.Find("output") : nullptr;
+    entries_.Add(record.key, gradients != nullptr ? *gradients : record);
+    Operator& op = run_.ops.back();
+    if (const std::string_view parent = TextIn(record, "parent"); options_.parents && !parent.empty()) {
+      if (parent != last_parent_) last_parent_ = run_.Keep(parent);
+      op.parent_name = last_parent_;
+    }
+    if (const auto site = IntegerIn(record, "site"); site && options_.call_sites) ReadSite(record, *site, op);
+  }
+
+  void Finish(const std::optional<JsonFault>& fault) {
+    if (run_.ops.empty()) {
+      const std::string reason = fault ? fault->what : error_.value_or("");
+      Fail("{}: holds no whole record{}; record it again", run_.origin,
+           reason.empty() ? "" : Format(" ({})", Printable(reason, 300)));
+    }
+    const std::string kept =
+        Format("read {}, up to {}", Counted(run_.ops.size(), "whole record"), run_.ops.back().name);
+    if (fault && !fault->truncated) {
+      run_.gaps.push_back(Format("{}: {}; {}; copy it again", run_.origin, fault->what, kept));
+    } else if (fault || !error_) {
+      run_.gaps.push_back(
+          Format("{}: was cut short, as by a crash or a full disk, or is still being written; {}; "
+                 "record it again for the rest",
+                 run_.origin, kept));
+    } else if (!error_->empty()) {
+      run_.gaps.push_back(Format("{}: the run ended with {}; {}; record it again for the rest", run_.origin,
+                                 Printable(*error_, 300), kept));
+    }
+    NoteDamagedEntries(run_);
+    run_.has_parents = options_.parents;
+    run_.has_call_sites = !run_.call_sites.empty();
+    LinkParents(run_);
+    if (run_.detail != Detail::kElements) return;
+    std::ranges::move(stored_->Gaps(), std::back_inserter(run_.gaps));
+    run_.open = [stored = stored_](const Value& value) { return stored->Open(value); };
+  }
+
+ private:
+  // Where a tensor came from, and where it is kept.
+  bool ReadPlaces(const JsonNode& node, Value& value) {
+    if (const auto from = IntegerIn(node, "from"); from && value.role == Role::kInput) {
+      if (const auto found = outputs_.find(*from); found != outputs_.end()) value.producer = found->second;
+    }
+    value.file = {};
+    if (const std::string_view file = TextIn(node, "file"); !file.empty() && value.IsTensor()) {
+      if (!stored_->Add(value.id, IntegerIn(node, "step"), file, Kept(TextIn(node, "key")))) return false;
+      value.file = Kept(file);
+    }
+    if (const auto id = IntegerIn(node, "id"); id && value.role == Role::kOutput) outputs_[*id] = value.id;
+    return true;
+  }
+
+  std::string_view Kept(std::string_view text) {
+    const auto found = texts_.find(text);
+    return found != texts_.end() ? *found : *texts_.insert(run_.Keep(text)).first;
+  }
+
+  void ReadSite(const JsonNode& record, int64_t site, Operator& op) {
+    if (const JsonNode* frames = record.Find("frames")) {
+      sites_[site] = static_cast<uint32_t>(run_.call_sites.size());
+      CallSite& stack = run_.call_sites.emplace_back();
+      for (const JsonNode& frame : *frames) stack.push_back(ReadFrame(frame));
+    }
+    if (const auto found = sites_.find(site); found != sites_.end()) op.call_site = found->second;
+  }
+
+  const ReadOptions& options_;
+  Run& run_;
+  std::shared_ptr<StoredTensors> stored_;
+  EntryReader entries_;
+  std::unordered_map<int64_t, uint32_t> outputs_;
+  std::unordered_map<int64_t, uint32_t> sites_;
+  std::unordered_set<std::string_view> texts_;
+  std::string_view last_parent_;
+  int64_t version_ = 0;
+  std::optional<std::string> error_;  // Empty if the step ended well; nothing if its end is missing.
+};
+
+}  // namespace
+
+bool IsRecordingIndex(const Path& file) {
+  if (file.filename() == kRecordingIndex) return true;
+  if (!IsFile(file)) return false;
+  const File opened(file);
+  return opened.ReadString(0, std::min<uint64_t>(opened.size_bytes(), kIndexStart.size())) == kIndexStart;
+}
+
+bool IsRecordedTensorFile(std::string_view name) {
+  constexpr std::string_view kStart = "tensors-";
+  constexpr std::string_view kEnd = ".safetensors";
+  constexpr size_t kTokenSize = 8;
+  if (!name.starts_with(kStart) || !name.ends_with(kEnd)) return false;
+  const std::string_view middle = name.substr(kStart.size(), name.size() - kStart.size() - kEnd.size());
+  return middle.find_first_not_of("0123456789abcdef") == kTokenSize && middle[kTokenSize] == '-' &&
+         ParseCount(middle.substr(kTokenSize + 1));
+}
+
+Run ReadRecording(const Path& index, const ReadOptions& options, Progress* progress) {
+  Run run;
+  run.origin = index.native();
+  const File source(index);
+  if (progress != nullptr) progress->bytes_known += source.size_bytes();
+  IndexReader reader(index, options, run);
+  reader.Finish(ReadJsonMembers(source,
+                                {[&](const JsonNode& member) { reader.ReadMember(member); }, "records",
+                                 [&](const JsonNode& record) { reader.ReadRecord(record); }},
+                                progress));
+  return run;
+}
+
+}  // namespace opdiff
