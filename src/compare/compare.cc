@@ -123,8 +123,9 @@ Result CompareOmModels(const CompareOptions& options, ModelComparison comparison
 
 Result CompareDumps(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
   const HintFiles hints(options);
-  const Plan plan = PlanDumps(options);
-  Conclusion conclusion(options.target, options.settings);
+  const Sides sides = FindSides(options);
+  const Plan plan = MakePlan(sides.target, sides.golden, options.runs, options.settings.sharding);
+  Conclusion conclusion(options.target, options.settings, RanksOf(sides.target));
   conclusion.Add(RecordOfMessages(plan.gaps, plan.warnings));
   std::vector<size_t> units(plan.pairs.size());
   std::iota(units.begin(), units.end(), 0);

@@ -55,7 +55,9 @@ void Conclusion::Add(UnitRecord record) {
   for (const std::string& gap : record.share.gaps) AddGap(gap);
   for (const std::string& warning : record.share.warnings) AddWarning(warning);
   matched_.insert(record.matched.begin(), record.matched.end());
+  for (const Layout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
   hints_.Add(record.hints);
+  if (record.trace) traces_.push_back(std::move(*record.trace));
 }
 
 Result Conclusion::Finish() && {
@@ -65,7 +67,7 @@ Result Conclusion::Finish() && {
                   result_.counts.ignored > 0 ? "--include and --ignore" : "the dump's scope"));
   }
   if (result_.runs > 0) NoteIdleSettings();
-  result_.findings = MergeFindings(std::move(result_.findings));
+  SettleFindings();
   result_.verdict = !result_.findings.empty() ? Verdict::kDifferent
                     : !result_.gaps.empty()   ? Verdict::kIncomplete
                     : result_.identical       ? Verdict::kIdentical
@@ -89,6 +91,15 @@ void Conclusion::AddFinding(Finding finding) {
   });
   if (first == result_.findings.end()) return result_.findings.push_back(std::move(finding));
   first->places.push_back({finding.run, finding.op, finding.tensor});
+}
+
+void Conclusion::SettleFindings() {
+  AcrossRanks across = BlameAcrossRanks(std::move(traces_), std::move(result_.findings), all_ranks_);
+  result_.findings = MergeFindings(std::move(across.findings));
+  result_.inheriting += across.inheriting;
+  result_.rank_map = std::move(across.map);
+  result_.revisions = std::move(across.revisions);
+  for (const std::string& warning : across.warnings) AddWarning(warning);
 }
 
 void Conclusion::NoteUnmatched(std::string_view setting, const std::string& pattern) {

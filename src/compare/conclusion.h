@@ -12,8 +12,9 @@ namespace opdiff {
 // Makes the result from records alone, whether they were just measured or come from saved parts.
 class Conclusion {
  public:
-  // `target` names it in messages.
-  Conclusion(std::string target, Settings settings) : target_(std::move(target)), settings_(std::move(settings)) {}
+  // `target` names it in messages. `all_ranks` are those that it holds, compared or not.
+  Conclusion(std::string target, Settings settings, std::vector<int64_t> all_ranks = {})
+      : target_(std::move(target)), settings_(std::move(settings)), all_ranks_(std::move(all_ranks)) {}
 
   // In the order of the plan.
   void Add(UnitRecord record);
@@ -25,12 +26,15 @@ class Conclusion {
   void AddGap(const std::string& gap);
   void AddWarning(const std::string& warning);
   void AddFinding(Finding finding);
+  void SettleFindings();
   void NoteUnmatched(std::string_view setting, const std::string& pattern);
   void NoteIdleSettings();
 
   std::string target_;
   Settings settings_;
+  std::vector<int64_t> all_ranks_;
   Result result_;
+  std::vector<RankTrace> traces_;
   std::unordered_set<std::string> gaps_;  // Many ranks tend to say the same.
   std::unordered_set<std::string> warnings_;
   std::set<std::string> matched_;

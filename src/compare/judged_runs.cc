@@ -8,6 +8,7 @@
 #include "compare/tally.h"
 #include "diagnose/blame/blame.h"
 #include "diagnose/pattern/describe.h"
+#include "shard/findings.h"
 
 namespace opdiff {
 namespace {
@@ -28,6 +29,7 @@ JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, Worke
       selection_(settings, runs),
       diagnosis_{.evidence = GatherEvidence(runs, settings, selection_, pool)} {
   if (inspection != nullptr) inspection->AddTo(diagnosis_.evidence);
+  shard::DropReplays(runs, diagnosis_.evidence);
 }
 
 // The marked history excuses all that any history can, in a way that nothing else does, so it shows wherever blame
@@ -49,7 +51,9 @@ UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
   Result& share = record.share;
   if (SameModel(runs_, diagnosis_)) {
     DescribePatterns(runs_, diagnosis_, pool_);
+    shard::PlaceFindings(runs_, diagnosis_, pool_);
     if (complete) complete(diagnosis_);
+    record.trace = TraceRank(runs_, diagnosis_);
     share.findings = diagnosis_.findings;
     share.warnings = Doubts(runs_, diagnosis_, settings_);
   }

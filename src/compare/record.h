@@ -34,6 +34,7 @@ struct UnitRecord {
   RunId run;
   std::vector<std::string> matched;  // The patterns of the settings that name one of its operators.
   HintUse hints;
+  std::optional<RankTrace> trace;  // If its findings count.
 };
 
 inline UnitRecord RecordOfMessages(std::vector<std::string> gaps, std::vector<std::string> warnings = {}) {

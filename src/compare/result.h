@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "diagnose/diagnosis.h"
+#include "diagnose/ranks/across.h"
 #include "models/quality.h"
+#include "run/sharding.h"
 
 namespace opdiff {
 
@@ -28,6 +30,7 @@ struct Explained {
     double error = kUnknown;
     std::optional<Replay> replay;
     std::string skip_reason;
+    std::string layout;  // How it was joined, if it was.
   };
 
   RunId run;
@@ -38,7 +41,7 @@ struct Explained {
   std::vector<Line> lines;
 };
 
-// All that a comparison found, over all steps and ranks. Its size does not grow with the runs.
+// All that a comparison found, over all steps and ranks. It does not grow with the length of the runs.
 struct Result {
   static constexpr size_t kExplainedKept = 12;
 
@@ -48,8 +51,11 @@ struct Result {
   std::vector<std::string> gaps;  // What went unchecked. With any, the verdict is kDifferent or kIncomplete.
   std::vector<std::string> warnings;
   std::vector<Explained> explained;
-  uint64_t unexplained = 0;  // Further operators that --explain matched.
-  ModelQuality models;       // Empty unless two models were run.
+  uint64_t unexplained = 0;     // Further operators that --explain matched.
+  ModelQuality models;          // Empty unless two models were run.
+  std::vector<Layout> layouts;  // Of the sides whose ranks were joined.
+  RankMap rank_map;
+  std::vector<Revision> revisions;
 
   uint64_t runs = 0;
   uint64_t operators = 0;   // That had a tensor compared.

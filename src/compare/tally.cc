@@ -104,6 +104,7 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   for (const Run* run : {&runs.target, &runs.golden}) {
     AddMessages(run->gaps, result.gaps);
     AddMessages(run->warnings, result.warnings);
+    if (run->sharding) AddLayout(run->sharding->layout, result.layouts);
   }
 
   CountValues(runs, diagnosis, result);

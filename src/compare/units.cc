@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "compare/judged_runs.h"
 #include "opdiff/error.h"
@@ -21,10 +22,12 @@ uint64_t SizeBytes(const Plan& plan, const PlacePair& places) {
   if (plan.target.kind != SourceKind::kFrameworkDump || plan.golden.kind != SourceKind::kFrameworkDump)
     return kBatchBytes;
   uint64_t total = 0;
-  for (const RunPlace* place : {&places.target, &places.golden}) {
-    std::error_code error;
-    const uint64_t size_bytes = std::filesystem::file_size(place->path, error);
-    total += error ? 0 : size_bytes;
+  for (const std::span<const RunPlace> side : {places.TargetPlaces(), places.GoldenPlaces()}) {
+    for (const RunPlace& place : side) {
+      std::error_code error;
+      const uint64_t size_bytes = std::filesystem::file_size(place.path, error);
+      total += error ? 0 : size_bytes;
+    }
   }
   return total;
 }
@@ -130,12 +133,19 @@ class Units {
 
 }  // namespace
 
-Plan PlanDumps(const CompareOptions& options) {
-  Source target = options.target_in_memory ? *options.target_in_memory : FindRuns(options.target);
-  Source golden = options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden);
-  Plan plan = MakePlan(std::move(target), std::move(golden), options.runs);
+Sides FindSides(const CompareOptions& options) {
+  Sides sides{options.target_in_memory ? *options.target_in_memory : FindRuns(options.target),
+              options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden)};
   RefuseModelOptions(options.models, options.target);
-  return plan;
+  return sides;
+}
+
+std::vector<int64_t> RanksOf(const Source& source) {
+  std::set<int64_t> ranks;
+  for (const RunPlace& place : source.runs) {
+    if (place.id.rank) ranks.insert(*place.id.rank);
+  }
+  return {ranks.begin(), ranks.end()};
 }
 
 std::vector<std::vector<size_t>> UnitsByRank(const Plan& plan) {

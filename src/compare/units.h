@@ -7,8 +7,17 @@
 
 namespace opdiff {
 
-// Throws Error if the paths hold nothing to compare. Not for models.
-Plan PlanDumps(const CompareOptions& options);
+// What the two paths hold.
+struct Sides {
+  Source target;
+  Source golden;
+};
+
+// Throws Error if one holds nothing to compare. Not for models.
+Sides FindSides(const CompareOptions& options);
+
+// Rising, and each once.
+std::vector<int64_t> RanksOf(const Source& source);
 
 // The indices of a plan's pairs, by rank and then by step. Blame goes from one step of a rank to the next.
 std::vector<std::vector<size_t>> UnitsByRank(const Plan& plan);

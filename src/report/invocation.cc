@@ -50,6 +50,7 @@ class Options {
     if (settings.precision) Add("--precision", Name(*settings.precision));
     if (settings.quantized) Add("--quantized", kQuantizations[static_cast<size_t>(*settings.quantized)]);
     for (const Tolerance& tolerance : settings.tolerances) AddTolerance(tolerance);
+    Add("--settings", settings.sharding.ToString());
   }
 
   void AddFiles(const CompareOptions& options) {

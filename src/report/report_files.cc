@@ -1,6 +1,7 @@
 #include "report/report_files.h"
 
-#include "report/copy_bytes.h"
+#include <algorithm>
+
 #include "report/summary.h"
 
 namespace opdiff {
@@ -9,6 +10,7 @@ namespace {
 constexpr const char* kSummary = "summary.json";
 constexpr const char* kTable = "tensors.csv";
 constexpr const char* kReport = "report.html";
+constexpr uint64_t kPieceBytes = 1 << 20;
 
 }  // namespace
 
@@ -19,7 +21,7 @@ ReportFiles::ReportFiles(const Path& folder) : folder_(folder), table_(folder / 
 void ReportFiles::Commit(const Result& result, const Invocation& invocation) {
   OutputFile summary(folder_ / kSummary);
   summary.Write(RenderSummary(result));
-  table_.Commit(result);
+  table_.Commit(result.revisions);
   report_.Commit(result, invocation);
   summary.Commit();
 }
@@ -38,7 +40,8 @@ void CopyReportFiles(const Path& from, const Path& output) {
   for (const char* name : {kTable, kReport, kSummary}) {
     const File kept(from / name);
     OutputFile copy(output / name);
-    CopyBytes(kept, 0, kept.size_bytes(), copy);
+    for (uint64_t offset = 0; offset < kept.size_bytes(); offset += kPieceBytes)
+      copy.Write(kept.ReadString(offset, std::min(kPieceBytes, kept.size_bytes() - offset)));
     copy.Commit();
   }
 }

@@ -1,10 +1,12 @@
 #include "report/tensor_table.h"
 
 #include <cmath>
+#include <map>
 
 #include "compare/tally.h"
 #include "report/evidence_lines.h"
 #include "report/words.h"
+#include "run/sharding.h"
 
 namespace opdiff {
 namespace {
@@ -12,7 +14,10 @@ namespace {
 constexpr std::string_view kHeader =
     "step,rank,op,tensor,golden_tensor,paired_by,state,error,expected_error,own_error,cosine,max_abs_error,nonfinite_"
     "mismatches,"
-    "dtype,golden_dtype,shape,golden_shape,max,min,mean,norm,golden_max,golden_min,golden_mean,golden_norm,note,sample";
+    "dtype,golden_dtype,shape,golden_shape,max,min,mean,norm,golden_max,golden_min,golden_mean,golden_norm,note,sample,"
+    "layout";
+constexpr size_t kTensorColumn = 3;
+constexpr size_t kStateColumn = 6;
 
 void NumberOrBlank(double number, CsvRows& out) { std::isnan(number) ? out.Plain("") : out.Number(number); }
 
@@ -48,8 +53,7 @@ void WriteDescriptions(const ValuePair& pair, std::string& scratch, CsvRows& out
 }
 
 void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair, const Diagnosis& diagnosis,
-              std::string& scratch, TableRows& rows) {
-  CsvRows& out = rows.csv;
+              std::string& scratch, CsvRows& out) {
   const size_t index = runs.pairing.IndexOf(pair);
   const Assessment& assessment = diagnosis.values[index];
   for (const std::optional<int64_t>& number : {runs.id.step, runs.id.rank})
@@ -61,15 +65,42 @@ void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair,
     out.Text(scratch);
   }
   out.Plain(pair.Whole() ? Name(op.reason) : "");
-  std::string& state = out.Cell();
-  if (assessment.state == State::kFaulty) rows.faulty.push_back({static_cast<uint32_t>(index), state.size()});
-  state += Name(assessment.state);
+  out.Plain(Name(assessment.state));
   WriteMeasures(DifferenceOf(runs.pairing, runs.measurements, index), assessment, diagnosis.evidence.ReplayOf(index),
                 out);
   WriteDescriptions(pair, scratch, out);
   out.Text(assessment.state == State::kNotCompared ? SkipReason(runs, index) : Why(assessment.reason));
   out.Text(runs.id.inputs);
+  scratch = pair.target != nullptr ? PlacementText(runs.target, *pair.target) : "";
+  if (scratch.empty() && pair.golden != nullptr) scratch = PlacementText(runs.golden, *pair.golden);
+  out.Text(scratch);
   out.EndRow();
+}
+
+// By the cell of the tensor.
+using NewStates = std::map<std::string, State, std::less<>>;
+
+// The first cell, with its quotes, but without the comma or the end of line that follows.
+std::string_view FirstCell(std::string_view rows) {
+  size_t end = 0;
+  for (bool quoted = false; end < rows.size() && (quoted || (rows[end] != ',' && rows[end] != '\n')); ++end)
+    quoted = quoted != (rows[end] == '"');
+  return rows.substr(0, end);
+}
+
+std::string Revised(std::string_view rows, const NewStates& states) {
+  std::string revised;
+  auto found = states.end();
+  for (size_t column = 0; !rows.empty();) {
+    const std::string_view cell = FirstCell(rows);
+    const std::string_view separator = rows.substr(cell.size(), 1);
+    if (column == kTensorColumn) found = states.find(cell);
+    revised += column == kStateColumn && found != states.end() ? Name(found->second) : cell;
+    revised += separator;
+    column = separator == "," ? column + 1 : 0;
+    rows.remove_prefix(cell.size() + separator.size());
+  }
+  return revised;
 }
 
 }  // namespace
@@ -84,20 +115,43 @@ CsvFile& TensorTable::Open() {
   return *file_;
 }
 
-void TensorTable::Add(const TableRows& rows) { Open().Write(rows.csv); }
+void TensorTable::Add(const TableRows& rows) {
+  Open().Write(rows.csv);
+  pieces_.push_back({rows.run.step, rows.run.rank, size_bytes_, rows.csv.bytes().size()});
+  size_bytes_ += rows.csv.bytes().size();
+}
 
-void TensorTable::Commit(const Result&) { Open().Commit(); }
+void TensorTable::Commit(const std::vector<Revision>& revisions) {
+  Open().Commit();
+  if (!revisions.empty()) Revise(revisions);
+}
+
+// It takes a copy of the file, which only a fault on one of several ranks asks for.
+void TensorTable::Revise(const std::vector<Revision>& revisions) const {
+  std::map<std::pair<std::optional<int64_t>, std::optional<int64_t>>, NewStates> by_run;
+  for (const Revision& revision : revisions)
+    by_run[{revision.run.step, revision.run.rank}][CsvRows::Encode(revision.tensor)] = revision.state;
+  const File written(path_);
+  const uint64_t header_bytes = written.size_bytes() - size_bytes_;
+  OutputFile copy(path_);
+  copy.Write(written.ReadString(0, header_bytes));
+  for (const Piece& piece : pieces_) {
+    const std::string rows = written.ReadString(header_bytes + piece.offset_bytes, piece.size_bytes);
+    const auto states = by_run.find({piece.step, piece.rank});
+    states == by_run.end() ? copy.Write(rows) : copy.Write(Revised(rows, states->second));
+  }
+  copy.Commit();
+}
 
 void MakeTableRows(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
                    const std::function<void(const TableRows&)>& write) {
   const auto make = [&](size_t first, size_t end, TableRows& rows) {
     rows.run = runs.id;
     rows.csv.Clear();
-    rows.faulty.clear();
     std::string scratch;
     for (const OpPair& op : std::span(runs.pairing.ops).subspan(first, end - first)) {
       for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-        if (pair.HasTensor() && !IsEdgeOnly(pair)) WriteRow(runs, op, pair, diagnosis, scratch, rows);
+        if (pair.HasTensor() && !IsEdgeOnly(pair)) WriteRow(runs, op, pair, diagnosis, scratch, rows.csv);
       }
     }
   };

@@ -2,22 +2,15 @@
 
 #include <optional>
 
-#include "compare/result.h"
+#include "diagnose/ranks/across.h"
 #include "formats/csv.h"
 
 namespace opdiff {
 
 // Some rows of one run.
 struct TableRows {
-  // Where the state of a faulty value starts. Another rank may yet explain it.
-  struct FaultyCell {
-    uint32_t pair = 0;
-    uint64_t offset_bytes = 0;
-  };
-
   RunId run;
   CsvRows csv;
-  std::vector<FaultyCell> faulty;
 };
 
 // Makes a row for each tensor, on all cores, and passes them to `write` in order.
@@ -30,14 +23,26 @@ class TensorTable {
   explicit TensorTable(Path path) : path_(std::move(path)) {}
 
   void Add(const TableRows& rows);
-  void Commit(const Result& result);
+  // Also gives the values that other ranks explain, or show to be wrong, their new state.
+  void Commit(const std::vector<Revision>& revisions);
 
  private:
+  // Where the rows of one Add lie.
+  struct Piece {
+    std::optional<int64_t> step;
+    std::optional<int64_t> rank;
+    uint64_t offset_bytes = 0;
+    uint64_t size_bytes = 0;
+  };
+
+  void Revise(const std::vector<Revision>& revisions) const;
   // Late, so that a comparison that cannot start leaves no folder behind.
   CsvFile& Open();
 
   Path path_;
   std::optional<CsvFile> file_;
+  std::vector<Piece> pieces_;
+  uint64_t size_bytes_ = 0;  // Of the rows.
 };
 
 }  // namespace opdiff
