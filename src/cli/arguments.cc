@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "cli/commands.h"
+#include "cli/ray_words.h"
 #include "cli/terminal.h"
 #include "compare/settings_reader.h"
 #include "opdiff/version.h"
@@ -28,6 +29,7 @@ Examples:
 Other commands, each with its own --help:
   opdiff show PATH              List what a file or dump holds
   opdiff convert PATH -o DIR    Write its tensors as .npy or safetensors
+  opdiff merge PARTS [-o DIR]   Give the verdict from what --part saved
   opdiff msprobe compare ...    Write msprobe's table, with msprobe's flags
   opdiff msaccucmp compare ...  The same for msaccucmp.py)";
 
@@ -150,6 +152,64 @@ void AddModelOptions(CLI::App& app, ModelOptions& models) {
       ->check(CLI::Range(0, 255).description(""));
 }
 
+void AddOutputOptions(CLI::App& app, std::optional<Path>& output, size_t& threads) {
+  AddPath(app, "-o,--output", output, "Write summary.json, tensors.csv and report.html there")->type_name("DIR");
+  app.add_option("--threads", threads, "Default: all cores")
+      ->check(CLI::Range(1, static_cast<int>(kMaxThreads)).description(""))
+      ->type_name("N");
+}
+
+// How the work is shared among processes, if it is.
+class ClusterOptions {
+ public:
+  explicit ClusterOptions(CLI::App& app) {
+    CLI::Option* part =
+        app.add_option("--part", part_, "Save share I of N in -o's folder, for opdiff merge; I counts from 0");
+    part->type_name("I/N")->group(kGroup)->needs("--output");
+    app.add_flag("--node-local", node_local_, "The part takes all ranks that its node's disk holds")
+        ->group(kGroup)
+        ->needs(part);
+    ray_option_ = app.add_option("--ray", ray_.address, "Run the parts on Ray, and merge them (default: a local Ray)");
+    ray_option_->type_name("[ADDRESS]")->group(kGroup)->excludes(part);
+    app.add_option("--parts", ray_.parts, "How many tasks --ray makes (default: one for each rank, up to 256)")
+        ->check(CLI::Range(1U, kMaxParts).description(""))
+        ->type_name("N")
+        ->group(kGroup)
+        ->needs(ray_option_);
+  }
+
+  int Run(const CLI::App& app, const CompareArguments& arguments) {
+    if (app.count("--part") > 0) return RunPart(arguments, PartNumber::Parse(part_), node_local_);
+    if (ray_option_->empty()) return RunCompare(arguments);
+    ray_.threads = arguments.threads;
+    ray_.arguments = TaskWords(app, arguments.options);
+    return RunOnRay(arguments, ray_);
+  }
+
+ private:
+  static constexpr const char* kGroup = "Clusters";
+
+  static std::vector<std::string> TaskWords(const CLI::App& app, const CompareOptions& options) {
+    std::vector<std::string> words;
+    for (const CLI::Option* option : app.get_options()) {
+      const std::string flag = option->get_name();
+      if (!option->nonpositional() || option->get_group() == kGroup || flag == "--output" || flag == "--threads")
+        continue;
+      for (const std::string& value : option->results()) {
+        words.push_back(value.empty() ? flag : Format("{}={}", flag, value));
+        if (value.empty()) words.emplace_back();
+      }
+    }
+    words.insert(words.end(), {"--", options.target, options.golden});
+    return words;
+  }
+
+  std::string part_;
+  bool node_local_ = false;
+  RayOptions ray_;
+  CLI::Option* ray_option_;
+};
+
 int ParseCompare(std::span<const std::string> words) {
   CompareArguments arguments;
   CLI::App app("Compare two runs of a neural network, and name the operator that introduces the error.", "opdiff");
@@ -158,11 +218,7 @@ int ParseCompare(std::span<const std::string> words) {
                        "Print the version and exit");
   AddPath(app, "TARGET", arguments.options.target, "The run under test")->required();
   AddPath(app, "GOLDEN", arguments.options.golden, "The run that is trusted")->required();
-  AddPath(app, "-o,--output", arguments.output, "Write summary.json, tensors.csv and report.html there")
-      ->type_name("DIR");
-  app.add_option("--threads", arguments.threads, "Default: all cores")
-      ->check(CLI::Range(1, static_cast<int>(kMaxThreads)).description(""))
-      ->type_name("N");
+  AddOutputOptions(app, arguments.output, arguments.threads);
   app.add_option("--explain", arguments.options.settings.explain,
                  "Show why an operator was passed, blamed or left unpaired")
       ->type_name("OP")
@@ -171,13 +227,26 @@ int ParseCompare(std::span<const std::string> words) {
   AddMappingOptions(app, arguments.options);
   AddGraphOptions(app, arguments.options.graphs);
   AddModelOptions(app, arguments.options.models);
+  ClusterOptions cluster(app);
   if (words.empty()) {
     std::fputs(app.help().c_str(), stderr);
     return kExitTrouble;
   }
-  if (!Parse(app, words)) return kExitSame;
+  if (!Parse(app, WithRayAddress(words))) return kExitSame;
   settings.Apply(arguments.options);
-  return RunCompare(arguments);
+  return cluster.Run(app, arguments);
+}
+
+int ParseMerge(std::span<const std::string> words) {
+  MergeArguments arguments;
+  std::vector<std::string> paths;
+  CLI::App app("Give the verdict and the reports from the parts that --part saved, without the dumps.", "opdiff merge");
+  app.footer("The exit status is the main command's.\n\nExample:\n  opdiff merge parts -o out");
+  app.add_option("PARTS", paths, "Parts, or folders of them")->type_name("")->required();
+  AddOutputOptions(app, arguments.output, arguments.threads);
+  if (!Parse(app, words)) return kExitSame;
+  arguments.parts.assign(paths.begin(), paths.end());
+  return RunMerge(arguments);
 }
 
 int ParseShow(std::span<const std::string> words) {
@@ -212,6 +281,7 @@ int RunOpdiff(std::span<const std::string> words) {
   const std::string_view command = words.empty() ? std::string_view() : words[0];
   if (command == "msprobe") return RunMsprobe(words.subspan(1));
   if (command == "msaccucmp") return RunMsaccucmp(words.subspan(1));
+  if (command == "merge") return ParseMerge(words.subspan(1));
   if (command == "show") return ParseShow(words.subspan(1));
   if (command == "convert") return ParseConvert(words.subspan(1));
   return ParseCompare(command == "compare" ? words.subspan(1) : words);

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "compare/compare.h"
+#include "parts/ray.h"
 
 // Each command returns its exit status, and throws Error for bad input.
 namespace opdiff {
@@ -11,6 +12,8 @@ namespace opdiff {
 inline constexpr int kExitSame = 0;
 inline constexpr int kExitDifferent = 1;
 inline constexpr int kExitTrouble = 2;
+// Of --part, whatever the part holds, so that a job that waits for its success goes on to merge.
+inline constexpr int kExitSaved = 0;
 
 struct CompareArguments {
   CompareOptions options;
@@ -18,6 +21,16 @@ struct CompareArguments {
   size_t threads = 0;
 };
 int RunCompare(const CompareArguments& arguments);
+// It needs an output folder.
+int RunPart(const CompareArguments& arguments, PartNumber number, bool node_local);
+int RunOnRay(const CompareArguments& arguments, const RayOptions& ray);
+
+struct MergeArguments {
+  std::vector<Path> parts;
+  std::optional<Path> output;
+  size_t threads = 0;
+};
+int RunMerge(const MergeArguments& arguments);
 
 struct ShowArguments {
   Path path;

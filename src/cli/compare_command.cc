@@ -1,17 +1,38 @@
+#include <unistd.h>
+
+#include <cstdio>
+
 #include "base/format.h"
+#include "base/scratch_folder.h"
+#include "base/shell_word.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
+#include "parts/merge.h"
 #include "report/report_files.h"
 #include "report/screen.h"
 
 namespace opdiff {
 namespace {
 
-int ExitStatus(Verdict verdict) {
-  if (verdict == Verdict::kIncomplete) return kExitTrouble;
-  return verdict == Verdict::kDifferent ? kExitDifferent : kExitSame;
+int PrintVerdict(const Result& result, const std::optional<Path>& output) {
+  std::string screen = RenderScreen(result, {.colour = UseColour()});
+  if (output)
+    screen += Format("Wrote {}, summary.json and tensors.csv\n", Printable((*output / "report.html").native()));
+  Print(screen);
+  if (result.verdict == Verdict::kIncomplete) return kExitTrouble;
+  return result.verdict == Verdict::kDifferent ? kExitDifferent : kExitSame;
+}
+
+// A job may take hours, so a log gets a line for each part.
+void ShowPartsDone(size_t done, size_t count) {
+  const std::string line = Format("{} of {} done", done, Counted(count, "part"));
+  if (!IsLiveTerminal(STDERR_FILENO)) {
+    std::fputs(Format("{}\n", line).c_str(), stderr);
+  } else {
+    std::fputs(Format("\r{}\x1b[K", done < count ? line : "").c_str(), stderr);
+  }
 }
 
 }  // namespace
@@ -19,13 +40,41 @@ int ExitStatus(Verdict verdict) {
 int RunCompare(const CompareArguments& arguments) {
   WorkerPool pool(arguments.threads);
   const Result result = CompareAndReport(arguments.options, arguments.output, pool, ProgressBar().progress());
-  std::string screen = RenderScreen(result, {.colour = UseColour()});
-  if (arguments.output) {
-    screen +=
-        Format("Wrote {}, summary.json and tensors.csv\n", Printable((*arguments.output / "report.html").native()));
-  }
-  Print(screen);
-  return ExitStatus(result.verdict);
+  return PrintVerdict(result, arguments.output);
+}
+
+int RunPart(const CompareArguments& arguments, PartNumber number, bool node_local) {
+  WorkerPool pool(arguments.threads);
+  CheckOutputFolder(*arguments.output);
+  const Division division(arguments.options, "--part", node_local, pool);
+  const PartHead head = division.HeadOf(number);
+  const Path path = *arguments.output / number.FileName();
+  const bool finished = IsFinished(path, head);
+  const bool replaces = !finished && IsFile(path);
+  if (!finished) division.Measure(head, path, ProgressBar().progress());
+  Print(Format("Part {} {} {}, with {}{}.\nThis is no verdict. When all parts are there, run: opdiff merge {}\n",
+               number.ToString(), finished ? "was already finished, in" : "is saved in", Printable(path.native()),
+               Counted(head.units.size(), "run"),
+               replaces ? "; the file that was there was damaged, or of other options or inputs" : "",
+               Printable(ShellWord(arguments.output->native()))));
+  return kExitSaved;
+}
+
+int RunOnRay(const CompareArguments& arguments, const RayOptions& ray) {
+  WorkerPool pool(arguments.threads);
+  if (arguments.output) CheckOutputFolder(*arguments.output / "parts");
+  const Division division(arguments.options, "--ray", false, pool);
+  const ScratchFolder scratch;
+  const RayOutcome outcome =
+      MeasureOnRay(division, ray, arguments.output.value_or(scratch.path()) / "parts", ShowPartsDone);
+  const Result result = MergeParts(outcome.parts, arguments.output, pool, ProgressBar().progress(), outcome.gaps);
+  return PrintVerdict(result, arguments.output);
+}
+
+int RunMerge(const MergeArguments& arguments) {
+  WorkerPool pool(arguments.threads);
+  const Result result = MergeParts(arguments.parts, arguments.output, pool, ProgressBar().progress());
+  return PrintVerdict(result, arguments.output);
 }
 
 }  // namespace opdiff

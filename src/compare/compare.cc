@@ -129,7 +129,7 @@ Result CompareDumps(const CompareOptions& options, WorkerPool& pool, const RunsO
   conclusion.Add(RecordOfMessages(plan.gaps, plan.warnings));
   std::vector<size_t> units(plan.pairs.size());
   std::iota(units.begin(), units.end(), 0);
-  const UnitOutlets outlets{observer, [&](size_t, UnitRecord record) { conclusion.Add(std::move(record)); }};
+  const UnitOutlets outlets{observer, [&](UnitRecord record) { conclusion.Add(std::move(record)); }};
   CompareUnits(plan, units, options.settings, hints, outlets, pool, progress);
   return std::move(conclusion).Finish();
 }

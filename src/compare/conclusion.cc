@@ -53,21 +53,22 @@ void Conclusion::Add(UnitRecord record) {
   AddExplained(record.share, result_);
   for (Finding& finding : record.share.findings) AddFinding(std::move(finding));
   for (const std::string& gap : record.share.gaps) AddGap(gap);
-  for (const std::string& warning : record.share.warnings) AddWarning(warning);
+  warnings_.AddOfRun(record.run, record.share.warnings);
   matched_.insert(record.matched.begin(), record.matched.end());
-  for (const Layout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
+  for (const RankLayout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
   hints_.Add(record.hints);
   if (record.trace) traces_.push_back(std::move(*record.trace));
 }
 
 Result Conclusion::Finish() && {
-  for (const std::string& warning : hints_.AllWarnings()) AddWarning(warning);
+  for (const std::string& warning : hints_.AllWarnings()) warnings_.Add(warning);
   if (result_.counts.compared == 0 && result_.gaps.empty()) {
     AddGap(Format("{}: has no tensor that could be compared; check {}", target_,
                   result_.counts.ignored > 0 ? "--include and --ignore" : "the dump's scope"));
   }
   if (result_.runs > 0) NoteIdleSettings();
   SettleFindings();
+  result_.warnings = std::move(warnings_).Take();
   result_.verdict = !result_.findings.empty() ? Verdict::kDifferent
                     : !result_.gaps.empty()   ? Verdict::kIncomplete
                     : result_.identical       ? Verdict::kIdentical
@@ -77,10 +78,6 @@ Result Conclusion::Finish() && {
 
 void Conclusion::AddGap(const std::string& gap) {
   if (gaps_.insert(gap).second) result_.gaps.push_back(gap);
-}
-
-void Conclusion::AddWarning(const std::string& warning) {
-  if (warnings_.insert(warning).second) result_.warnings.push_back(warning);
 }
 
 // A node that fails on several samples has one fault.
@@ -99,12 +96,12 @@ void Conclusion::SettleFindings() {
   result_.inheriting += across.inheriting;
   result_.rank_map = std::move(across.map);
   result_.revisions = std::move(across.revisions);
-  for (const std::string& warning : across.warnings) AddWarning(warning);
+  for (const std::string& warning : across.warnings) warnings_.Add(warning);
 }
 
 void Conclusion::NoteUnmatched(std::string_view setting, const std::string& pattern) {
   if (pattern.empty() || matched_.contains(pattern)) return;
-  AddWarning(
+  warnings_.Add(
       Format("{} '{}' matches no operator; a pattern spells whole parts of a name, such as mlp or "
              "layers.3, with * for any text, and opdiff show lists the names",
              setting, pattern));

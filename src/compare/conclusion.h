@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "compare/record.h"
+#include "compare/warning_list.h"
 #include "diagnose/settings.h"
 
 namespace opdiff {
@@ -18,13 +19,12 @@ class Conclusion {
 
   // In the order of the plan.
   void Add(UnitRecord record);
-  // The result so far, before findings are merged.
+  // The result so far, without its warnings, and before findings are merged.
   const Result& draft() const { return result_; }
   Result Finish() &&;
 
  private:
   void AddGap(const std::string& gap);
-  void AddWarning(const std::string& warning);
   void AddFinding(Finding finding);
   void SettleFindings();
   void NoteUnmatched(std::string_view setting, const std::string& pattern);
@@ -36,7 +36,7 @@ class Conclusion {
   Result result_;
   std::vector<RankTrace> traces_;
   std::unordered_set<std::string> gaps_;  // Many ranks tend to say the same.
-  std::unordered_set<std::string> warnings_;
+  WarningList warnings_;
   std::set<std::string> matched_;
   HintUse hints_;
 };

@@ -15,6 +15,7 @@ class HintFiles {
   // They refer to this object.
   Stages MakeStages();
   HintUse Use() const;
+  const RightMatmul& matmul() const { return matmul_; }
 
  private:
   Mappings mappings_;

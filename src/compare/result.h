@@ -51,9 +51,9 @@ struct Result {
   std::vector<std::string> gaps;  // What went unchecked. With any, the verdict is kDifferent or kIncomplete.
   std::vector<std::string> warnings;
   std::vector<Explained> explained;
-  uint64_t unexplained = 0;     // Further operators that --explain matched.
-  ModelQuality models;          // Empty unless two models were run.
-  std::vector<Layout> layouts;  // Of the sides whose ranks were joined.
+  uint64_t unexplained = 0;         // Further operators that --explain matched.
+  ModelQuality models;              // Empty unless two models were run.
+  std::vector<RankLayout> layouts;  // Of the sides whose ranks were joined.
   RankMap rank_map;
   std::vector<Revision> revisions;
 

@@ -73,10 +73,14 @@ std::vector<TensorMap> FindTensorMaps(const Path& path, const YamlNode& root) {
 }
 
 // A relative path starts beside the YAML file, or else in the working folder.
+Path MatrixPath(const Path& yaml, const YamlNode& node) {
+  const Path beside = yaml.parent_path() / node.key;
+  return IsFile(beside) ? beside : Path(node.key);
+}
+
 MatrixPtr ReadMatrix(const Path& yaml, const YamlNode& node, Place place) {
   constexpr uint64_t kMostElements = uint64_t{1} << 29;
-  const Path beside = yaml.parent_path() / node.key;
-  const Path path = IsFile(beside) ? beside : Path(node.key);
+  const Path path = MatrixPath(yaml, node);
   if (!IsFile(path))
     Fail("{}: line {}: there is no file {}; give the matrix's path", yaml.native(), node.line, node.key);
   const TensorFile content = ReadTensorFile(path);
@@ -127,7 +131,10 @@ RightMatmul::RightMatmul(const Path& path) {
         if (map.place != place || map.of_target != of_target) continue;
         for (const YamlNode& list : Members(path, *map.node)) {
           MatrixPtr& matrix = matrices[list.key];
-          if (!matrix) matrix = ReadMatrix(path, list, place);
+          if (!matrix) {
+            matrix = ReadMatrix(path, list, place);
+            matrix_paths_.push_back(MatrixPath(path, list));
+          }
           AddEntries(path, list, listing.file.entries);
           listing.matrices.resize(listing.file.entries.size(), matrix);
         }

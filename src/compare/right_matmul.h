@@ -23,6 +23,7 @@ class RightMatmul {
   // One for each listed tensor that no run has had.
   std::vector<std::string> Warnings() const;
   std::vector<const MappingFile*> Files() const;
+  const std::vector<Path>& matrix_paths() const { return matrix_paths_; }
 
  private:
   // The tensors of one run that have a matrix in one place.
@@ -37,6 +38,7 @@ class RightMatmul {
 
   // Left first: a left product passes over its operand many times, so that should not be a product itself.
   std::vector<Listing> listings_;
+  std::vector<Path> matrix_paths_;
 };
 
 }  // namespace opdiff

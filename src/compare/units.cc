@@ -80,7 +80,7 @@ class Units {
     });
     for (Work& work : batch) {
       if (work.handover) work.handover();
-      outlets_.record(work.unit, std::move(work.record));
+      outlets_.record(std::move(work.record));
     }
   }
 

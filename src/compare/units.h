@@ -24,8 +24,8 @@ std::vector<std::vector<size_t>> UnitsByRank(const Plan& plan);
 
 // Who is given what the units yield, on the calling thread and in their order.
 struct UnitOutlets {
-  RunsObserver observer;                                // Optional.
-  std::function<void(size_t unit, UnitRecord)> record;  // After the observer, which sees no unit that cannot be read.
+  RunsObserver observer;                   // Optional.
+  std::function<void(UnitRecord)> record;  // After the observer, which sees no unit that cannot be read.
 };
 
 // Compares those pairs of the plan whose indices are listed, rising; small ones several at a time. Where the blame of

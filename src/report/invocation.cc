@@ -44,13 +44,15 @@ class Options {
 
   void AddSettings(const Settings& settings) {
     constexpr std::string_view kQuantizations[] = {"none", "int8", "int4", "fp8"};
-    AddAll("--include", settings.include);
-    AddAll("--ignore", settings.ignore);
-    AddAll("--explain", settings.explain);
-    if (settings.precision) Add("--precision", Name(*settings.precision));
-    if (settings.quantized) Add("--quantized", kQuantizations[static_cast<size_t>(*settings.quantized)]);
-    for (const Tolerance& tolerance : settings.tolerances) AddTolerance(tolerance);
-    Add("--settings", settings.sharding.ToString());
+    // Parts are told apart by their options, so a new setting must not compile until it is listed here.
+    const auto& [include, ignore, tolerances, quantized, precision, explain, sharding] = settings;
+    AddAll("--include", include);
+    AddAll("--ignore", ignore);
+    AddAll("--explain", explain);
+    if (precision) Add("--precision", Name(*precision));
+    if (quantized) Add("--quantized", kQuantizations[static_cast<size_t>(*quantized)]);
+    for (const Tolerance& tolerance : tolerances) AddTolerance(tolerance);
+    Add("--settings", sharding.ToString());
   }
 
   void AddFiles(const CompareOptions& options) {

@@ -1,0 +1,72 @@
+#include "parts/part_file.h"
+
+#include <algorithm>
+
+#include "parts/saved.h"
+
+namespace opdiff {
+namespace {
+
+constexpr size_t kRowsBytes = 256 << 10;
+
+bool IsSound(const PartHead& head) {
+  const auto unordered = [](const PartHead::Unit& a, const PartHead::Unit& b) { return a.order >= b.order; };
+  return head.index < head.job.parts && head.job.parts <= kMaxParts &&
+         std::ranges::adjacent_find(head.units, unordered) == head.units.end() &&
+         (head.units.empty() || head.units.back().order < head.unit_count);
+}
+
+bool IsSound(const RunPage&) { return true; }
+
+bool IsSound(const UnitRecord&) { return true; }
+
+}  // namespace
+
+PartWriter::PartWriter(const Path& path, const PartHead& head, WorkerPool& pool) : frames_(path, pool) {
+  frames_.Add(FrameKind::kHead, Encode(head));
+}
+
+void PartWriter::AddRows(const TableRows& rows) {
+  rows_ += rows.csv.bytes();
+  if (rows_.size() >= kRowsBytes) FlushRows();
+}
+
+void PartWriter::FlushRows() {
+  if (!rows_.empty()) frames_.Add(FrameKind::kRows, rows_);
+  rows_.clear();
+}
+
+void PartWriter::AddPage(const RunPage& page) {
+  FlushRows();
+  const bool kept = HasRoomFor(page.blamed);
+  frames_.Add(FrameKind::kPage, kept ? Encode(page) : Encode(RunPage{page.name, page.blamed}));
+  if (kept) budget_.Spend(page);
+}
+
+void PartWriter::AddRecord(const UnitRecord& record) { frames_.Add(FrameKind::kRecord, Encode(record)); }
+
+template <typename Struct>
+Struct PartReader::Read(FrameKind kind) {
+  std::optional<Struct> value = Decode<Struct>(frames_.Read(kind));
+  if (!value || !IsSound(*value)) frames_.FailAsDamaged();
+  return std::move(*value);
+}
+
+PartReader::PartReader(const Path& path) : frames_(path), head_(Read<PartHead>(FrameKind::kHead)) {}
+
+UnitRecord PartReader::ReadUnit(ShareSink* sink) {
+  const RunId& run = head_.units.at(units_read_++).run;
+  while (sink == nullptr && frames_.NextIs(FrameKind::kRows)) frames_.Skip(FrameKind::kRows);
+  while (sink != nullptr && frames_.NextIs(FrameKind::kRows)) {
+    TableRows rows{.run = run};
+    rows.csv.Plain(frames_.Read(FrameKind::kRows));
+    sink->AddRows(rows);
+  }
+  if (frames_.NextIs(FrameKind::kPage))
+    sink != nullptr ? sink->AddPage(Read<RunPage>(FrameKind::kPage)) : frames_.Skip(FrameKind::kPage);
+  auto record = Read<UnitRecord>(FrameKind::kRecord);
+  if (frames_.AtEnd() != (units_read_ == head_.units.size())) frames_.FailAsDamaged();
+  return record;
+}
+
+}  // namespace opdiff
