@@ -102,6 +102,13 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
   }
 }
 
+// Equally many ranks are not read beforehand to see how they share the work.
+bool SuggestsOtherLayout(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  if (runs.id.rank != 1 || runs.target.has_edges || diagnosis.findings.empty()) return false;
+  const ValuePair& pair = runs.pairing.values[diagnosis.findings[0].pair];
+  return pair.Whole() && pair.target->elements() != pair.golden->elements();
+}
+
 }  // namespace
 
 std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagnosis, const Settings& settings) {
@@ -116,6 +123,11 @@ std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagn
     warnings.push_back(Format(
         "the target looks quantized on purpose ({}{}), so that noise is expected; if it is not, add --quantized none",
         weights, activations));
+  }
+  if (SuggestsOtherLayout(runs, diagnosis)) {
+    warnings.emplace_back(
+        "both sides have as many ranks, so rank is compared with rank, but their tensors differ in size; if the runs "
+        "are laid out differently, state that under layouts in the settings file");
   }
   struct Occurrences {
     size_t first;

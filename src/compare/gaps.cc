@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "compare/tally.h"
 #include "match/op_type.h"
+#include "shard/join.h"
 
 namespace opdiff {
 namespace {
@@ -78,7 +79,7 @@ void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
 // An operator without a partner is vouched for by the paired ones after it. At the end there are none.
 void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer, uint32_t longer_reach,
                   uint32_t last_unpaired, Result& result) {
-  if (last_unpaired <= longer_reach) return;
+  if (last_unpaired <= longer_reach || shard::IsEpilogue(longer, longer_reach + 1)) return;
   const auto left = std::span(longer.ops).subspan(longer_reach + 1);
   result.gaps.push_back(
       Format("{}: {} {}, but {} goes on with {}, from {}; check that both ran to the end", shorter.origin,
@@ -88,6 +89,7 @@ void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer,
 
 // Nor does anything vouch for a result of the last pair that one side lacks.
 void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& last, Result& result) {
+  if (shard::IsEpilogue(runs.target, static_cast<size_t>(last.target - runs.target.ops.data()))) return;
   for (const ValuePair& pair : runs.pairing.ValuesOf(last)) {
     const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
     if (pair.Whole() || ignored || !pair.HasTensor() || pair.Either().role != Role::kOutput ||

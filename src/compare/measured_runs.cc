@@ -4,6 +4,7 @@
 #include "match/backend_names.h"
 #include "match/by_origin.h"
 #include "read/ascend/runs.h"
+#include "shard/join.h"
 
 namespace opdiff {
 namespace {
@@ -30,6 +31,27 @@ void ReadAndPair(const Plan& plan, const PlacePair& places, const Stages& stages
   if (stages.prepare) stages.prepare(runs.target, runs.golden);
   const bool of_backends = plan.target.kind == SourceKind::kHdf5Dump && plan.golden.kind == SourceKind::kHdf5Dump;
   runs.pairing = of_backends ? PairAcrossBackends(runs.target, runs.golden) : stages.pair(runs.target, runs.golden);
+}
+
+shard::Ranks ReadRanks(const Source& source, const std::vector<RunPlace>& places, const ReadOptions& options,
+                       WorkerPool& pool, Progress* progress) {
+  shard::Ranks read{source.path.native(), std::vector<shard::Rank>(places.size())};
+  if (source.lists_steps && places[0].id.step) read.origin += Format(", step {}", *places[0].id.step);
+  pool.ForEach(places.size(), [&](size_t rank) {
+    read.ranks[rank] = {places[rank].id.rank, ReadRun(source, places[rank], options, pool, progress)};
+  });
+  return read;
+}
+
+void JoinAndPair(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool, Progress* progress,
+                 MeasuredRuns& runs) {
+  shard::Ranks target = ReadRanks(plan.target, places.target_ranks, stages.read_target, pool, progress);
+  shard::Ranks golden = ReadRanks(plan.golden, places.golden_ranks, stages.read_golden, pool, progress);
+  std::tie(runs.target, runs.golden) =
+      shard::Join(std::move(target), std::move(golden), plan.sharding.value(), stages.pair, pool);
+  if (stages.prepare) stages.prepare(runs.target, runs.golden);
+  runs.pairing = stages.pair(runs.target, runs.golden);
+  shard::UnpairLocalValues(runs.target, runs.golden, runs.pairing);
 }
 
 // A quantized model's outputs are plain .npy files too: only their graph says what they are.
@@ -62,6 +84,8 @@ MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages
   MeasuredRuns runs{.id = places.target.id};
   if (AreDumpsOfGraph(plan, stages.graphs)) {
     ReadAndPairDumps(places, stages, pool, runs);
+  } else if (places.Joins()) {
+    JoinAndPair(plan, places, stages, pool, progress, runs);
   } else {
     ReadAndPair(plan, places, stages, pool, progress, runs);
   }

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "shard/grid.h"
 
 namespace opdiff {
 namespace {
@@ -128,6 +129,53 @@ void PairWithModel(Plan& plan) {
   }
 }
 
+using Steps = std::vector<std::pair<Places, Places>>;
+
+// Two ranks of one number do the same work if the layouts are the same, however many others are missing.
+bool LaidOutDifferently(const Plan& plan, const Places& target, const Places& golden) {
+  const auto rank = [](const RunPlace& place) { return place.id.rank; };
+  const auto shared = std::ranges::find_first_of(target, golden, {}, rank, rank);
+  const RunPlace& own = shared == target.end() ? target[0] : *shared;
+  const RunPlace& other = shared == target.end() ? golden[0] : *std::ranges::find(golden, own.id.rank, rank);
+  try {
+    WorkerPool pool(1);
+    const ReadOptions briefly{.call_sites = false, .parents = false};
+    const Run runs[] = {ReadRun(plan.target, own, briefly, pool), ReadRun(plan.golden, other, briefly, pool)};
+    return runs[0].gaps.empty() && runs[1].gaps.empty() && shard::LaidOutDifferently(runs[0], runs[1]);
+  } catch (const Error&) {
+    return false;  // Comparing reads it again, and reports it.
+  }
+}
+
+// It holds for all steps, so that one which has lost a rank is not taken for another layout.
+bool JoinsRanks(const Plan& plan, const Steps& steps) {
+  if (!plan.sharding || plan.target.IsAscend() || plan.golden.IsAscend()) return false;
+  const ShardSettings& stated = *plan.sharding;
+  if (stated.target && stated.golden) return WidthsText(*stated.target) != WidthsText(*stated.golden);
+  if (stated.target || stated.golden) return true;
+  const auto unequal =
+      std::ranges::find_if(steps, [](const auto& step) { return step.first.size() != step.second.size(); });
+  return unequal != steps.end() && LaidOutDifferently(plan, unequal->first, unequal->second);
+}
+
+void PairRanks(const Steps& steps, Plan& plan) {
+  const bool joins = JoinsRanks(plan, steps);
+  if (!joins && plan.sharding && !plan.sharding->rules.empty()) {
+    plan.warnings.emplace_back(
+        "shards in the settings file has no effect, as rank is compared with rank; if the layouts differ, state them "
+        "under layouts");
+  }
+  for (const auto& [target, golden] : steps) {
+    if (joins) {
+      PlacePair& pair = plan.pairs.emplace_back(PlacePair{target[0], golden[0], target, golden});
+      pair.target.id.rank.reset();
+      continue;
+    }
+    for (const auto& [target_rank, golden_rank] : PairLevel(kRanks, target, golden, plan))
+      plan.pairs.push_back({target_rank.front(), golden_rank.front()});
+  }
+}
+
 }  // namespace
 
 Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
@@ -153,11 +201,7 @@ Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::option
     PairWithModel(plan);
     return plan;
   }
-  for (const auto& [target_step, golden_step] : PairLevel(kSteps, plan.target.runs, plan.golden.runs, plan)) {
-    for (const auto& [target_rank, golden_rank] : PairLevel(kRanks, target_step, golden_step, plan)) {
-      plan.pairs.push_back({target_rank.front(), golden_rank.front()});
-    }
-  }
+  PairRanks(PairLevel(kSteps, plan.target.runs, plan.golden.runs, plan), plan);
   if (plan.pairs.empty()) {
     const Level& level = plan.target.runs[0].id.step == plan.golden.runs[0].id.step ||
                                  !(plan.target.lists_steps || plan.golden.lists_steps)

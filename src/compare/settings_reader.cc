@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "compare/shard_settings.h"
 #include "diagnose/quantization.h"
 #include "formats/yaml.h"
 
@@ -113,6 +114,8 @@ void ApplyMember(const Path& path, const YamlNode& member, CompareOptions& optio
   const std::string name = PlainName(member.key);
   if (name == "tolerances")
     return member.kind == YamlNode::Kind::kNull ? void() : ApplyToleranceMap(path, member, options);
+  if (name == "layouts") return ReadLayouts(path, member, options.settings.sharding);
+  if (name == "shards") return ReadShardRules(path, member, options.settings.sharding);
   const bool adds_up = name == "include" || name == "ignore";
   const bool takes_list = adds_up || name == "steps" || name == "ranks";
   if (member.kind == YamlNode::Kind::kScalar || (!takes_list && member.children.empty())) {
@@ -147,8 +150,7 @@ void ApplySetting(std::string_view name, const std::string& value, const std::st
   } else {
     Fail(
         "{}: '{}' is no setting; use steps, ranks, include, ignore, precision, quantized, exact, rel_l2, rtol, atol, "
-        "cosine or "
-        "tolerances",
+        "cosine, tolerances, layouts or shards",
         where, name);
   }
 }

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+
+#include "shard/side.h"
+
+// Makes the shape, the statistics or the lazy tensor that a cell has in some form.
+namespace opdiff::shard {
+
+// Nothing if the members' shapes do not go together in that form. The functions below need them to.
+std::optional<Shape> ShapeOf(const Cell& cell, const Form& form);
+
+// What is known of a tensor without its elements. A partial sum leaves only the mean.
+struct Statistics {
+  std::array<std::optional<double>, kStatisticCount> numbers;
+  double elements = 0;
+};
+Statistics StatisticsOf(const Cell& cell, const Form& form);
+// Of all members' elements taken together.
+Statistics PooledStatistics(const Cell& cell);
+
+// Gives a member's tensor. Throws Error.
+using Opener = std::function<TensorPtr(size_t member)>;
+TensorPtr OpenMember(const Cell& cell, size_t member);
+TensorPtr Assembled(const Cell& cell, const Form& form, const Opener& open);
+TensorPtr Assembled(const Cell& cell, const Form& form);
+
+// Whether every member's elements were kept.
+bool HasElements(const Cell& cell);
+
+// The picks that give different tensors of this form: together they take in every member.
+std::vector<size_t> Picks(const Cell& cell, const Form& form);
+
+// "[8, 32] on ranks 0 and 1, [7, 32] on rank 2".
+std::string ShapesText(const Cell& cell);
+
+}  // namespace opdiff::shard

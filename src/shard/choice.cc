@@ -1,0 +1,228 @@
+#include "shard/choice.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "shard/probe.h"
+
+namespace opdiff::shard {
+namespace {
+
+using Kind = Cut::Kind;
+
+// A form this near needs no rival.
+constexpr double kNear = 0.1;
+constexpr size_t kCopiesProbed = 8;
+
+struct Tried {
+  Forms slicing;  // As the shapes and sections make it.
+  Forms forms;
+  Averaging averaging = Averaging::kNone;
+  double error = 0;
+  double score = std::numeric_limits<double>::infinity();
+};
+
+bool Either(const Forms& forms, Level level, Kind kind) { return forms[0].Is(level, kind) || forms[1].Is(level, kind); }
+
+bool HasSections(const Form& form) {
+  return !form.placement.tensor.sections.empty() || !form.placement.data.sections.empty();
+}
+
+// The trials of one pair of tensors.
+class Contest {
+ public:
+  Contest(const Cell& target, const Cell& golden, const Clues& clues, std::optional<Averaging> averaging)
+      : cells_{&target, &golden}, clues_(clues), averaging_(averaging), probe_(target, golden) {}
+
+  // The level that the settings speak of.
+  Level StatedLevel() const { return Divides(Level::kTensor) ? Level::kTensor : Level::kData; }
+  bool by_elements() const { return probe_.by_elements(); }
+
+  // The best way to finish a slicing with sums, divisors and a bias.
+  Tried Try(const Forms& slicing) {
+    Tried best{slicing};
+    for (const Forms& by_tensor : WithSums(slicing, Level::kTensor)) {
+      for (const Forms& summed : WithSums(by_tensor, Level::kData)) {
+        for (const Averaging averaging : Averagings(summed)) {
+          for (const Forms& forms : WithBiases(Averaged(summed, averaging))) {
+            const double error = NearestCopy(forms);
+            const double score = Score(forms, averaging, error);
+            if (score < best.score) best = {slicing, forms, averaging, error, score};
+          }
+        }
+      }
+    }
+    return best;
+  }
+
+ private:
+  bool Divides(Level level) const { return cells_[0]->side->Width(level) > 1 || cells_[1]->side->Width(level) > 1; }
+  bool Alike(Level level) const { return cells_[0]->Alike(level) && cells_[1]->Alike(level); }
+  Odds OddsAt(Level level) const { return clues_.sum[static_cast<size_t>(level)]; }
+
+  std::vector<Forms> WithSums(const Forms& forms, Level level) const {
+    const bool stated = clues_.stated != nullptr && level == StatedLevel();
+    const Odds odds = !stated ? OddsAt(level) : clues_.stated->kind == Kind::kSum ? Odds::kEvenIfAlike : Odds::kNever;
+    // Statistics cannot refute a sum, so something must speak for it.
+    const bool unfounded = odds == Odds::kIfUnlike && (Alike(level) || (!by_elements() && level == Level::kTensor));
+    if (odds == Odds::kNever || unfounded || Either(forms, level, Kind::kSlice) || Either(forms, level, Kind::kPaired))
+      return {forms};
+    Forms summed = forms;
+    for (size_t side = 0; side < 2; ++side) {
+      // One side may have reduced it already.
+      const bool whole = cells_[side]->Alike(level) && !Alike(level);
+      if (cells_[side]->side->Width(level) > 1 && !whole) CutAt(summed[side].placement, level).kind = Kind::kSum;
+      if (!ShapeOf(*cells_[side], summed[side])) return {forms};
+    }
+    if (!Either(summed, level, Kind::kSum)) return {forms};
+    return stated ? std::vector{summed} : std::vector{forms, summed};
+  }
+
+  std::vector<Averaging> Averagings(const Forms& forms) const {
+    const bool summed = Either(forms, Level::kData, Kind::kSum);
+    if (!summed && !(clues_.gradient && Either(forms, Level::kData, Kind::kSlice))) return {Averaging::kNone};
+    if (clues_.gradient && averaging_) return {*averaging_};
+    return {Averaging::kNone, Averaging::kOverMembers, Averaging::kOverRanks};
+  }
+
+  Forms Averaged(Forms forms, Averaging averaging) const {
+    for (size_t side = 0; side < 2 && averaging != Averaging::kNone; ++side) {
+      const Side& own = *cells_[side]->side;
+      const size_t divisor = averaging == Averaging::kOverRanks ? own.grid.data : own.Width(Level::kData);
+      Cut& cut = forms[side].placement.data;
+      if (cut.kind != Kind::kReplica) cut.divisor = static_cast<int32_t>(divisor);
+    }
+    return forms;
+  }
+
+  std::vector<Forms> WithBiases(const Forms& forms) const {
+    for (size_t side = 0; side < 2; ++side) {
+      const LateBias& bias = clues_.bias[side];
+      if (bias.cell == nullptr || !forms[side].Is(Level::kTensor, Kind::kSum)) continue;
+      if (ShapeOf(*cells_[side], forms[side]).value().back() != bias.cell->lead->shape()[0]) continue;
+      Forms biased = forms;
+      biased[side].placement.with_bias = true;
+      biased[side].bias = bias.cell;
+      return bias.lacking ? std::vector{biased} : std::vector{forms, biased};
+    }
+    return {forms};
+  }
+
+  // One right copy shows that it is a replica, however wrong the others are.
+  double NearestCopy(Forms forms) {
+    double nearest = probe_.Error(forms[0], forms[1]);
+    if (Either(forms, Level::kTensor, Kind::kPaired) || Either(forms, Level::kData, Kind::kPaired)) return nearest;
+    for (size_t side = 0; side < 2; ++side) {
+      const Cell& cell = *cells_[side];
+      if (cell.Alike(Level::kTensor) && cell.Alike(Level::kData)) continue;
+      const std::optional<Shape> shape = ShapeOf(cell, forms[side]);
+      const std::vector<size_t> picks = Picks(cell, forms[side]);
+      for (size_t i = 1; i < std::min(picks.size(), kCopiesProbed); ++i) {
+        forms[side].pick = picks[i];
+        if (ShapeOf(cell, forms[side]) == shape) nearest = std::min(nearest, probe_.Error(forms[0], forms[1]));
+      }
+      forms[side].pick = 0;
+    }
+    return nearest;
+  }
+
+  // The error, weighted so that the simpler form wins a tie, and a likely sum wins even where a fault spoils it.
+  double Score(const Forms& forms, Averaging averaging, double error) const {
+    constexpr double kTie = 1.001;
+    constexpr double kLoses = 10;
+    double score = error + 1e-9;
+    if (HasSections(forms[0]) || HasSections(forms[1])) score *= error < kFits ? kTie : 1.25;
+    if (averaging != Averaging::kNone) score *= kTie;
+    if (forms[0].bias != nullptr || forms[1].bias != nullptr) score *= kTie;
+    for (const Level level : kLevels) {
+      const bool likely = OddsAt(level) == Odds::kLikely && !Alike(level);
+      if (Either(forms, level, Kind::kSum)) {
+        score *= likely ? 0.9 : 2;
+      } else if (likely && !Either(forms, level, Kind::kSlice) && (error > kFits || level == Level::kData)) {
+        score += kLoses;
+      }
+    }
+    return score;
+  }
+
+  std::array<const Cell*, 2> cells_;
+  const Clues& clues_;
+  std::optional<Averaging> averaging_;
+  Probe probe_;
+};
+
+// Keeps the slicings that agree with the settings.
+std::vector<Forms> AsStated(const Cell& target, const Cell& golden, const std::vector<Forms>& slicings, const Cut& cut,
+                            Level level) {
+  std::vector<Forms> kept;
+  for (const Forms& forms : slicings) {
+    if (Either(forms, level, Kind::kSlice) != (cut.kind == Kind::kSlice) && !Either(forms, level, Kind::kPaired))
+      continue;
+    const size_t side = forms[0].Is(level, Kind::kSlice) ? 0 : 1;
+    const auto axes = static_cast<int32_t>((side == 0 ? target : golden).lead->shape().size());
+    const Cut& found = CutAt(forms[side].placement, level);
+    if (found.kind == Kind::kSlice && found.axis != (cut.axis < 0 ? cut.axis + axes : cut.axis)) continue;
+    if (std::optional<Forms> sectioned = WithSections(target, golden, forms, level, cut.sections))
+      kept.push_back(std::move(*sectioned));
+  }
+  return kept;
+}
+
+bool SameSlicing(const Forms& a, const Forms& b) {
+  return a[0].placement == b[0].placement && a[1].placement == b[1].placement;
+}
+
+// The best of some slicings, and the error of the next best.
+struct Ranking {
+  Tried best;
+  double runner_up = std::numeric_limits<double>::infinity();
+
+  void Add(const Tried& tried) {
+    const bool wins = tried.score < best.score;
+    if (best.score < std::numeric_limits<double>::infinity())
+      runner_up = std::min(runner_up, wins ? best.error : tried.error);
+    if (wins) best = tried;
+  }
+};
+
+}  // namespace
+
+std::optional<Choice> Chooser::Choose(const Cell& target, const Cell& golden, const Clues& clues) {
+  Contest contest(target, golden, clues, averaging_);
+  std::vector<Forms> slicings = FittingShapes(target, golden);
+  if (clues.stated != nullptr) slicings = AsStated(target, golden, slicings, *clues.stated, contest.StatedLevel());
+  if (slicings.empty()) return std::nullopt;
+
+  const bool sliced = slicings.back()[0].Divided() || slicings.back()[1].Divided();
+  const bool searches = sliced && clues.stated == nullptr && contest.by_elements();
+  std::vector<Forms>& proven = proven_[{target.lead->shape(), golden.lead->shape()}];
+  Ranking known;
+  for (const Forms& slicing : searches ? proven : std::vector<Forms>()) {
+    const auto shape = ShapeOf(target, slicing[0]);
+    const auto other = ShapeOf(golden, slicing[1]);
+    if (shape && other && CountElements(*shape) == CountElements(*other)) known.Add(contest.Try(slicing));
+  }
+  const bool has_known = known.best.score < std::numeric_limits<double>::infinity();
+  Ranking all = known;
+  if (!has_known || known.best.error > kNear) {
+    all = {};
+    for (const Forms& slicing : slicings) {
+      all.Add(contest.Try(slicing));
+      for (const Forms& sectioned : searches ? InSections(target, golden, slicing) : std::vector<Forms>())
+        all.Add(contest.Try(sectioned));
+    }
+    const bool is_new =
+        std::ranges::none_of(proven, [&](const Forms& forms) { return SameSlicing(forms, all.best.slicing); });
+    if (searches && is_new && all.best.error < kFits && all.runner_up > 2 * all.best.error)
+      proven.push_back(all.best.slicing);
+  }
+  const Tried& best = all.best.error > kFits && has_known ? known.best : all.best;
+  if (clues.gradient && Either(best.forms, Level::kData, Kind::kSlice) && best.error < kFits &&
+      target.lead->statistics[kNorm].Number().value_or(1) > 0)
+    averaging_ = best.averaging;
+  const bool summed = best.forms[0].Has(Kind::kSum) || best.forms[1].Has(Kind::kSum);
+  const bool evident = !summed && (!sliced || (has_known && proven.size() == 1));
+  return Choice{best.forms, best.error, best.error < kFits || evident};
+}
+
+}  // namespace opdiff::shard

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "shard/bias.h"
+#include "shard/candidates.h"
+
+// Chooses the forms of two partnered tensors, by trying those that their shapes and their place in the run allow.
+namespace opdiff::shard {
+
+// How much speaks for a partial sum, besides its values.
+enum class Odds : uint8_t {
+  kNever,
+  kIfUnlike,  // If the members' tensors differ.
+  kEvenIfAlike,
+  kLikely,  // It was computed from slices, or it is reduced later: if they differ, it is one even where it is wrong.
+};
+
+// What the gradients of a batch are to be divided by, as its loss was a mean.
+enum class Averaging : uint8_t { kNone, kOverMembers, kOverRanks };
+
+// What is known of a pair of tensors before they are read.
+struct Clues {
+  std::array<Odds, 2> sum{};     // By level.
+  std::array<LateBias, 2> bias;  // By side.
+  bool gradient = false;
+  const Cut* stated = nullptr;
+};
+
+struct Choice {
+  Forms forms;
+  double error = 0;
+  bool sure = false;  // The forms are right, even if the values are not.
+};
+
+// It learns as it goes, so pairs must come in the run's order.
+class Chooser {
+ public:
+  // Nothing if the shapes fit no form, or not the stated one.
+  std::optional<Choice> Choose(const Cell& target, const Cell& golden, const Clues& clues);
+
+ private:
+  std::map<std::pair<Shape, Shape>, std::vector<Forms>> proven_;  // The slicings that fitted tensors of these shapes.
+  // One for the whole run, or a gradient that is wrong by just that factor would pass.
+  std::optional<Averaging> averaging_;
+};
+
+}  // namespace opdiff::shard

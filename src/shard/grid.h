@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+
+#include "diagnose/nature.h"
+#include "shard/side.h"
+
+// Which ranks share a tensor, a batch or a stage. It is told from their weights and from what those were applied to.
+namespace opdiff::shard {
+
+// Also takes the learnt matrix of a plain product for a weight.
+bool IsWeight(const Nature& nature, const Operator& op, const Value& value);
+
+// A forward operator with a matrix of weights.
+struct Layer {
+  uint32_t op = 0;
+  const Value* weight = nullptr;
+  const Value* input = nullptr;  // May be null.
+};
+
+// Those that are modules, or if there are none, those that are calls.
+std::vector<Layer> LayersOf(const Run& run);
+
+// The operators at which a run applies its first layer: one for each micro-batch.
+std::vector<uint32_t> StartsOfPasses(const Run& run);
+
+// Whether the first ranks of two runs do different shares of the work.
+bool LaidOutDifferently(const Run& target, const Run& golden);
+
+// `other` are the ranks of the other side. Both throw Error, naming `origin`, if the ranks form no grid.
+Grid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const std::string& origin);
+Grid StatedGrid(size_t ranks, const ShardSettings::Widths& widths, const std::string& origin);
+
+}  // namespace opdiff::shard

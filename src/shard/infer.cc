@@ -1,0 +1,246 @@
+#include "shard/infer.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "diagnose/settings.h"
+#include "shard/choice.h"
+#include "shard/probe.h"
+
+namespace opdiff::shard {
+namespace {
+
+using Kind = Cut::Kind;
+
+// What one side's records say of its tensors, by Cell::Identity.
+struct Memory {
+  std::set<uint64_t> reduced;                           // It goes into a collective that adds.
+  std::set<uint64_t> delivered;                         // It comes out of one.
+  std::array<std::map<uint64_t, const Cell*>, 2> sums;  // By level: it was taken for a partial sum.
+  bool after_sum = false;  // The last output was a partial sum among the tensor-parallel ranks.
+
+  explicit Memory(const Side& side) {
+    for (const Row& row : side.rows) {
+      if (!row.communicates || !Contains(row.type, "reduce")) continue;
+      for (const Cell* cell : row.cells) {
+        if (cell->IsTensor()) (cell->role == Role::kOutput ? delivered : reduced).insert(cell->Identity());
+      }
+    }
+  }
+};
+
+void MakeLocal(Row& row, Cell& cell) {
+  for (Cell* own : {&cell, cell.partner}) {
+    if (own != nullptr) own->form = {{.local = true}};
+  }
+  row.torn = true;
+}
+
+bool TakesDivided(const Row& row, Level level) {
+  return std::ranges::any_of(row.cells, [&](const Cell* cell) {
+    return cell->role != Role::kOutput && (cell->form.Is(level, Kind::kSlice) || cell->form.Is(level, Kind::kSum));
+  });
+}
+
+bool GivesSum(const Row& row) {
+  const Cell* output = row.First(Role::kOutput);
+  return output != nullptr && output->form.Is(Level::kTensor, Kind::kSum);
+}
+
+// Whether a whole number is the other side's, once each is multiplied by the ranks that share it.
+bool InProportion(const Cell& a, const Cell& b) {
+  const auto times = [](const Cell& cell, bool tensor, bool data) {
+    const size_t ranks = (tensor ? cell.side->Width(Level::kTensor) : 1) * (data ? cell.side->Width(Level::kData) : 1);
+    return cell.lead->scalar.Number().value_or(0) * static_cast<double>(ranks);
+  };
+  return times(a, true, false) == times(b, true, false) || times(a, false, true) == times(b, false, true) ||
+         times(a, true, true) == times(b, true, true);
+}
+
+// The first member whose scalar is not this one.
+std::optional<size_t> Dissenter(const Cell& cell, const Scalar& scalar) {
+  for (size_t member = 0; member < cell.held.size(); ++member) {
+    if (cell.held[member] != nullptr && !(cell.held[member]->scalar == scalar)) return member;
+  }
+  return std::nullopt;
+}
+
+// Sizes, counts and offsets differ by design. Any other argument is shown as on a rank where it differs.
+void PlaceScalar(Row& row, Cell& cell) {
+  Cell& other = *cell.partner;
+  const std::optional<size_t> dissenter = Dissenter(cell, other.lead->scalar);
+  if (!dissenter) return;
+  cell.form.pick = *dissenter;
+  const auto divided = [](const Cell* own) { return own->form.Divided(); };
+  const bool of_shards = std::ranges::any_of(row.cells, divided) || std::ranges::any_of(row.partner->cells, divided);
+  const bool varies = Dissenter(cell, cell.lead->scalar) || Dissenter(other, other.lead->scalar);
+  const Scalar::Type type = cell.lead->scalar.type();
+  const bool of_batch = cell.side->Width(Level::kData) != other.side->Width(Level::kData) && cell.role == Role::kOutput;
+  const bool by_design = type == Scalar::Type::kInteger ? varies || (of_shards && InProportion(cell, other))
+                                                        : of_shards && type == Scalar::Type::kList;
+  if (by_design || (of_batch && varies)) MakeLocal(row, cell);
+}
+
+class Inference {
+ public:
+  Inference(Side& target, Side& golden, const std::vector<ShardSettings::Rule>& rules)
+      : sides_{&target, &golden}, memories_{Memory(target), Memory(golden)}, rules_(rules), matched_(rules.size()) {}
+
+  std::vector<std::string> Run() && {
+    for (Row& row : sides_[0]->rows) {
+      if (row.partner != nullptr) PlaceRow(row);
+    }
+    for (Side* side : sides_) {
+      for (Row& row : side->rows) PlaceUnpaired(row);
+    }
+    std::vector<std::string> unmatched;
+    for (size_t i = 0; i < rules_.size(); ++i) {
+      if (!matched_[i]) unmatched.push_back(rules_[i].pattern);
+    }
+    return unmatched;
+  }
+
+ private:
+  static bool IsBias(const Cell& cell) { return cell.is_weight && cell.lead->shape().size() == 1; }
+  static bool PairsTensors(const Cell& cell) {
+    return cell.partner != nullptr && cell.IsTensor() && cell.partner->IsTensor();
+  }
+
+  void PlaceRow(Row& row) {
+    if (row.communicates || row.partner->communicates) {
+      // What goes through a collective depends on how many ranks take part.
+      for (Cell* cell : row.cells) MakeLocal(row, *cell);
+      return;
+    }
+    // A bias can be a partial sum only where the output is one. Placing that may give the row its bias.
+    for (const bool biases : {false, true}) {
+      for (Cell* cell : std::vector(row.cells)) {
+        if (PairsTensors(*cell) && IsBias(*cell) == biases) PlaceTensor(row, *cell);
+      }
+    }
+    for (Cell* cell : row.cells) {
+      if (cell->partner != nullptr && !cell->IsTensor() && !cell->partner->IsTensor()) PlaceScalar(row, *cell);
+    }
+    // Each rank looks up indices of its own making in its share of a vocabulary, and clears the rows of the others'.
+    const auto splits_vocabulary = [](const Cell* cell) {
+      return cell->is_weight && cell->form.Is(Level::kTensor, Kind::kSlice) && cell->form.placement.tensor.axis == 0;
+    };
+    if (row.type != "embedding" || row.op.kind != OpKind::kCall) return;
+    if (std::ranges::none_of(row.cells, splits_vocabulary) &&
+        std::ranges::none_of(row.partner->cells, splits_vocabulary))
+      return;
+    for (Cell* cell : row.cells) {
+      if (!cell->is_weight) MakeLocal(row, *cell);
+    }
+  }
+
+  Odds OddsOfSum(size_t side, const Row& row, const Cell& cell, Level level) const {
+    const Memory& memory = memories_[side];
+    if (cell.is_weight)
+      return level == Level::kTensor && IsBias(cell) && GivesSum(row) ? Odds::kEvenIfAlike : Odds::kNever;
+    const bool is_output = cell.role == Role::kOutput;
+    if (memory.sums[static_cast<size_t>(level)].contains(cell.Identity())) return Odds::kLikely;
+    if (level == Level::kData) {
+      if ((is_output && TakesDivided(row, level)) || row.op.phase == Phase::kParameterGradient) return Odds::kLikely;
+      return row.op.phase == Phase::kForward ? Odds::kIfUnlike : Odds::kEvenIfAlike;
+    }
+    if (!HoldsFloats(*cell.lead)) return Odds::kIfUnlike;
+    if (memory.reduced.contains(cell.Identity()) && row.op.phase != Phase::kParameterGradient) return Odds::kLikely;
+    const bool follows =
+        (is_output && TakesDivided(row, level)) || (memory.after_sum && row.op.phase != Phase::kForward);
+    return follows && !cell.Alike(level) ? Odds::kLikely : Odds::kIfUnlike;
+  }
+
+  LateBias BiasFor(size_t side, const Row& row, const Cell& cell) const {
+    const auto& sums = memories_[side].sums[0];
+    if (const auto seen = sums.find(cell.Identity()); seen != sums.end() && seen->second->form.bias != nullptr)
+      return {seen->second->form.bias};
+    if (&cell != row.First(Role::kOutput) || row.op.phase != Phase::kForward) return {};
+    return FindLateBias(*sides_[side], static_cast<size_t>(&row - sides_[side]->rows.data()));
+  }
+
+  const Cut* StatedFor(const Row& row, const Cell& cell) {
+    const Cut* stated = nullptr;
+    for (size_t i = 0; i < rules_.size(); ++i) {
+      if (!Matches(rules_[i].pattern, NameOf(row, cell)) &&
+          !Matches(rules_[i].pattern, NameOf(*row.partner, *cell.partner)))
+        continue;
+      matched_[i] = true;
+      stated = &rules_[i].cut;
+    }
+    return stated;
+  }
+
+  void PlaceTensor(Row& row, Cell& cell) {
+    const std::array<Row*, 2> rows = {&row, row.partner};
+    const std::array<Cell*, 2> cells = {&cell, cell.partner};
+    Clues clues{.gradient = row.op.phase != Phase::kForward, .stated = StatedFor(row, cell)};
+    for (size_t side = 0; side < 2; ++side) {
+      clues.bias[side] = BiasFor(side, *rows[side], *cells[side]);
+      for (const Level level : kLevels) {
+        Odds& odds = clues.sum[static_cast<size_t>(level)];
+        if (sides_[side]->Width(level) > 1) odds = std::max(odds, OddsOfSum(side, *rows[side], *cells[side], level));
+      }
+    }
+    const std::optional<Choice> choice = chooser_.Choose(cell, *cell.partner, clues);
+    if (!choice && clues.stated != nullptr) {
+      Fail("{}: {} is {}, and in the golden {}, so it is no {}; correct shards in the settings file", sides_[0]->origin,
+           NameOf(row, cell), ShapesText(cell), ShapesText(*cell.partner), CutText(*clues.stated));
+    }
+    // The sum of the batches' gradients is divided by their number only afterwards.
+    const bool awaits_division = choice && choice->error > kFits && sides_[0]->grid.data != sides_[1]->grid.data &&
+                                 cell.role == Role::kInput && memories_[0].delivered.contains(cell.Identity()) &&
+                                 memories_[1].delivered.contains(cell.partner->Identity()) && row.type == "div";
+    if (awaits_division) return MakeLocal(row, cell);
+    row.torn = row.torn || !choice || !choice->sure;
+    for (size_t side = 0; side < 2; ++side) {
+      cells[side]->form = choice ? choice->forms[side] : Form{{.misfit = true}};
+      cells[side]->error = choice ? choice->error : 1;
+      cells[side]->stated = clues.stated != nullptr;
+      Remember(side, *rows[side], *cells[side], clues.bias[side]);
+    }
+  }
+
+  void Remember(size_t side, Row& row, Cell& cell, const LateBias& bias) {
+    Memory& memory = memories_[side];
+    if (cell.form.bias != nullptr && bias.lacking) cell.form.bias = AdoptBias(*sides_[side], row, *cell.form.bias);
+    for (const Level level : kLevels) {
+      if (cell.form.Is(level, Kind::kSum)) memory.sums[static_cast<size_t>(level)].emplace(cell.Identity(), &cell);
+    }
+    if (&cell == row.First(Role::kOutput) && row.op.phase != Phase::kParameterGradient)
+      memory.after_sum = cell.form.Is(Level::kTensor, Kind::kSum);
+    // Its terms were rounded one by one, and may cancel.
+    row.torn = row.torn || cell.form.Is(Level::kData, Kind::kSum);
+  }
+
+  // Nothing says how its members' tensors would join.
+  static void PlaceUnpaired(Row& row) {
+    for (Cell* cell : row.cells) {
+      if (cell->partner == nullptr && !(cell->Alike(Level::kTensor) && cell->Alike(Level::kData)))
+        MakeLocal(row, *cell);
+    }
+  }
+
+  std::array<Side*, 2> sides_;
+  std::array<Memory, 2> memories_;
+  const std::vector<ShardSettings::Rule>& rules_;
+  std::vector<bool> matched_;
+  Chooser chooser_;
+};
+
+}  // namespace
+
+std::string NameOf(const Row& row, const Cell& cell) {
+  // The lead's own name ends with its role and slot.
+  const size_t member = static_cast<size_t>(std::ranges::find(cell.held, cell.lead) - cell.held.begin());
+  const Run& run = cell.RankOf(member).run;
+  return Format("{}{}", row.op.name, run.NameOf(*cell.lead).substr(run.OperatorOf(*cell.lead).name.size()));
+}
+
+std::vector<std::string> InferForms(Side& target, Side& golden, const std::vector<ShardSettings::Rule>& rules) {
+  return Inference(target, golden, rules).Run();
+}
+
+}  // namespace opdiff::shard

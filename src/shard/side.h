@@ -1,0 +1,133 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "run/sharding.h"
+
+// The ranks of one run, laid side by side. A member is one rank at work on one batch. A row holds each member's record
+// of one operator, and a cell each member's record of one value.
+namespace opdiff::shard {
+
+struct Rank {
+  std::optional<int64_t> number;
+  Run run;
+};
+
+struct Grid {
+  size_t tensor = 1;
+  size_t pipeline = 1;
+  size_t data = 1;
+  bool stated = false;
+  std::vector<uint32_t> ranks;  // Indices of ranks, by stage, then batch, then place in the tensor-parallel group.
+};
+
+// The two ways in which the members of a stage divide the work.
+enum class Level : uint8_t { kTensor, kData };
+inline constexpr Level kLevels[] = {Level::kTensor, Level::kData};
+
+inline const Cut& CutAt(const Placement& placement, Level level) {
+  return level == Level::kTensor ? placement.tensor : placement.data;
+}
+inline Cut& CutAt(Placement& placement, Level level) {
+  return level == Level::kTensor ? placement.tensor : placement.data;
+}
+
+struct Cell;
+
+// All that it takes to make one tensor from a cell.
+struct Form {
+  Placement placement;
+  int64_t kept = 0;            // Of the sliced axis, if it is padded.
+  size_t pick = 0;             // The member whose copy stands for the replicas.
+  const Cell* bias = nullptr;  // Set along with Placement::with_bias.
+
+  bool Is(Level level, Cut::Kind kind) const { return CutAt(placement, level).kind == kind; }
+  bool Has(Cut::Kind kind) const { return Is(Level::kTensor, kind) || Is(Level::kData, kind); }
+  bool Divided() const { return Has(Cut::Kind::kSlice) || Has(Cut::Kind::kSum); }
+};
+
+struct Cell {
+  const Side* side = nullptr;
+  std::vector<const Value*> held;  // By member. Null where it lacks the value.
+  const Value* lead = nullptr;     // The first of those.
+  Role role = Role::kInput;
+  std::string_view slot;
+  size_t stage = 0;
+  bool is_weight = false;
+  Cell* partner = nullptr;
+
+  Form form;
+  double error = 0;     // Of a probe against the partner; of the nearest copy, for replicas.
+  bool stated = false;  // The settings gave its form.
+
+  bool IsTensor() const { return lead->IsTensor(); }
+  const Rank& RankOf(size_t member) const;
+  // Whether the recorded statistics are equal within each group of this level.
+  bool Alike(Level level) const;
+  // Equal for the records of one tensor, wherever they are.
+  uint64_t Identity() const;
+};
+
+struct Row {
+  Operator op;  // As the joined run has it, but for its values.
+  std::vector<const Operator*> held;
+  std::vector<Cell*> cells;
+  size_t stage = 0;
+  std::string type;  // As PlainType spells it.
+  bool communicates = false;
+  Row* partner = nullptr;
+  bool torn = false;  // Its joined outputs need not follow from its joined inputs.
+
+  // The first tensor of a role, or null.
+  Cell* First(Role role) const;
+  Cell* Find(Role role, std::string_view slot) const;
+  // Whether it is a forward record with a matrix of weights.
+  bool Weighted() const;
+};
+
+// Something wrong that the ranks show among themselves. It explains a finding at or soon after its row.
+struct Suspect {
+  size_t row = 0;
+  std::string words;
+  std::optional<int64_t> rank;
+  bool of_weight = false;
+  double error = 0;  // If it is above zero, it is a fault even where nothing that follows is compared.
+};
+
+struct Side {
+  std::string origin;
+  std::vector<Rank> ranks;
+  Grid grid;
+  size_t passes = 1;  // The micro-batches of each rank that count as members.
+  Detail detail = Detail::kElements;
+
+  std::deque<Cell> cells;
+  std::vector<Row> rows;
+  std::vector<Cell*> by_value;  // Of the run that was last built from it.
+  std::vector<Suspect> suspects;
+  std::vector<std::string> notes;
+  std::vector<std::string> warnings;
+  std::vector<std::string> gaps;
+  Arena names;
+
+  size_t Width(Level level) const { return level == Level::kTensor ? grid.tensor : grid.data * passes; }
+  size_t members() const { return Width(Level::kTensor) * Width(Level::kData); }
+  bool Joined() const { return ranks.size() > 1 || passes > 1; }
+  // How far apart the members of one group are.
+  size_t Stride(Level level) const { return level == Level::kTensor ? 1 : grid.tensor; }
+  size_t PlaceOf(size_t member, Level level) const { return member / Stride(level) % Width(level); }
+  const Rank& RankOf(size_t stage, size_t member) const;
+};
+
+// Whether both sides divide the work at this level among equally many, so that member can be held against member.
+bool InStep(const Side& a, const Side& b, Level level);
+
+uint64_t HashOfStatistics(const Value& value);
+
+// "layers.*.mlp" for "layers.3.mlp".
+std::string WithoutNumbers(std::string_view name);
+
+}  // namespace opdiff::shard

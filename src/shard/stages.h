@@ -1,0 +1,11 @@
+#pragma once
+
+#include "shard/side.h"
+
+namespace opdiff::shard {
+
+// Makes the rows of a side whose grid is known. Each rank runs `passes` micro-batches: as members if side.passes says
+// so too, and otherwise one after the other. Forward records go from the first stage to the last, and the rest back.
+void MakeRows(Side& side, size_t passes);
+
+}  // namespace opdiff::shard

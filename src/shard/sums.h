@@ -1,0 +1,17 @@
+#pragma once
+
+#include "shard/side.h"
+
+namespace opdiff::shard {
+
+// A partial sum that adds up to the golden is healthy only if the ranks go on to add it up. One that they use as it
+// is becomes a replica, and so a finding.
+void RequireReductions(Side& side);
+
+// Checks each all-reduce against the sum of what went in, and notes those that fail as suspects.
+void CheckAllReduces(Side& side);
+
+// Notes a bias that each rank adds to its partial sum, and a weight that is sliced unlike its twins in other layers.
+void CheckWeights(Side& side);
+
+}  // namespace opdiff::shard
