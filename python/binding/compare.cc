@@ -12,6 +12,7 @@
 #include "base/scratch_folder.h"
 #include "binding/options.h"
 #include "binding/values.h"
+#include "opdiff/error.h"
 #include "read/loose_tensors.h"
 #include "report/report_files.h"
 #include "report/screen.h"
@@ -77,6 +78,8 @@ nb::tuple CompareSides(const Side& target, const Side& golden, const Options& gi
     result = with_files ? CompareIntoMemory(options, pool, caller.progress(), files)
                         : Compare(options, pool, {}, &caller.progress());
   });
+  // A verdict on nothing would hide that a file is bad.
+  if (result.runs == 0 && !result.gaps.empty()) throw Error(result.gaps.front());
   nb::list warnings;
   for (const std::string& warning : result.warnings) warnings.append(ToBytes(warning));
   nb::dict by_name;

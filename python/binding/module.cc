@@ -1,3 +1,4 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/string_view.h>
 
 #include <cstring>
@@ -7,6 +8,7 @@
 #include "formats/csv.h"
 #include "opdiff/error.h"
 #include "opdiff/version.h"
+#include "read/recording/summary.h"
 
 namespace opdiff::python {
 namespace {
@@ -20,6 +22,11 @@ void RaiseError(const std::exception_ptr& thrown, void* type) {
         nb::steal(PyUnicode_DecodeUTF8(what, static_cast<Py_ssize_t>(std::strlen(what)), "surrogateescape"));
     if (text.is_valid()) PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
   }
+}
+
+std::array<double, 4> SummarizeAt(uintptr_t address, size_t count) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python gives a number.
+  return SummarizeFloats({reinterpret_cast<const float*>(address), count});
 }
 
 void DefineError(nb::module_& module) {
@@ -41,6 +48,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = Version();
   module.def("set_python", [](const nb::bytes& path) { SetOwnPython(ToText(path)); });
   module.def("without_guard", [](const nb::bytes& cell) { return ToBytes(CsvRows::WithoutGuard(ToText(cell))); });
+  module.def("summarize_floats", SummarizeAt, nb::call_guard<nb::gil_scoped_release>());
   DefineError(module);
   DefineValues(module);
   DefineCompare(module);

@@ -55,6 +55,14 @@ def test_views_and_layouts():
     assert dict(zip(table["tensor"], table["state"], strict=True)) == dict.fromkeys(cases, "identical")
 
 
+def test_a_tensor_on_the_cpu_is_read_in_place(monkeypatch):
+    addresses, view = [], opdiff._core.view
+    monkeypatch.setattr(opdiff._core, "view", lambda *layout: addresses.append(layout[1]) or view(*layout))
+    sides = torch.nn.Parameter(X.bfloat16())[1:, ::2].mT, X[1:, ::2].mT
+    opdiff.assert_close(*sides)
+    assert addresses == [side.data_ptr() for side in sides]
+
+
 class Copies(TorchFunctionMode):
     """Sees the copies to the host that its own thread makes."""
 

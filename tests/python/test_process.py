@@ -32,13 +32,10 @@ def growth_mb(*sides):
 x = np.ones((8192, 8192), np.float32)
 print(opdiff.__version__, growth_mb({"a": x, "b": x.T}, {"a": x[::-1], "b": x}))
 assert not {"torch", "pandas", "ml_dtypes"} & set(sys.modules)
-import torch
-t = torch.from_numpy(x).view(torch.bfloat16)[:, 1::2]
-print(growth_mb([t, torch.from_numpy(x)], [t, x]))
 """)
-    version, *growths = printed.split()
+    version, growth_mb = printed.split()
     assert command("--version").stdout.startswith(f"opdiff {version} ")
-    assert [int(growth) < 100 for growth in growths] == [True, True], printed
+    assert int(growth_mb) < 100
 
 
 def test_threads_may_compare_at_once_and_their_number_changes_nothing():

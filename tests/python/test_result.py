@@ -82,6 +82,12 @@ def test_paths_need_not_be_utf8():
     assert sorted(os.listdir(b"\xff")) == [b"report.html", b"summary.json", b"tensors.csv"]
 
 
+def test_a_damaged_rank_among_others_is_a_gap(dumps):
+    Path("target/step0/rank1/dump.json").write_text("{")
+    result = opdiff.compare("target", "golden")
+    assert result.verdict == "incomplete" and "rank1/dump.json" in result.gaps[0]
+
+
 def test_bad_files_raise_one_error():
     Path("cut.npy").write_bytes(b"\x93NUMPY")
     Path("settings.yaml").write_text("rtol: much\n")
@@ -121,7 +127,7 @@ def test_options_are_the_flags(dumps, command, options, flags, verdict):
 
 def test_every_flag_is_a_typed_and_documented_option(command):
     flags = {flag.replace("-", "_") for flag in re.findall(r"^  (?:-\w,)?--([\w-]+)", command("--help").stdout, re.M)}
-    of_the_command_alone = {"help", "version", "output", "part", "ray"}
+    of_the_command_alone = {"help", "version", "output", "part", "parts", "node_local", "ray"}
     assert {"tolerances" if flag == "tolerance" else flag for flag in flags - of_the_command_alone} == set(_READERS)
     assert set(Options.__annotations__) == set(_READERS)
     manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
