@@ -5,7 +5,9 @@ if(DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
 else()
   find_program(OPDIFF_CCACHE ccache)
   if(OPDIFF_CCACHE)
+    # With relative paths in its keys, ccache serves a clone in any folder, and a wheel from the program's objects.
     set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+                                    CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
                                     CCACHE_DEPEND=1 CCACHE_INODECACHE=1 ${OPDIFF_CCACHE})
   endif()
 endif()
@@ -30,3 +32,11 @@ function(opdiff_use_precompiled target name)
 endfunction()
 
 opdiff_precompile(standard)
+
+# Under the sanitizers, -Og takes about half the time of -O1 to compile. Only the loops over elements and over long runs
+# repay more.
+set(OPDIFF_HOT_OPTIONS "" CACHE STRING "Further compiler options for the sources where the time is spent")
+set(hot base/*.cc tensor/*.cc measure/*.cc match/*.cc formats/json*.cc diagnose/inside/*.cc diagnose/replay/*.cc)
+list(TRANSFORM hot PREPEND src/)
+file(GLOB_RECURSE hot CONFIGURE_DEPENDS ${hot})
+set_property(SOURCE ${hot} APPEND PROPERTY COMPILE_OPTIONS ${OPDIFF_HOT_OPTIONS})

@@ -32,3 +32,13 @@ foreach(layer ${layers})
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()
+
+if(NOT OPDIFF_KERNEL_ONLY)
+  set_tests_properties(api PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}) # It reads examples/demo.
+  add_test(NAME install WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND bash tests/api/install_test.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
+                   -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS})
+  # The test builds the example as a project of its own. This target gives clang-tidy its flags.
+  add_executable(first_fault EXCLUDE_FROM_ALL ../examples/library/main.cc)
+  target_link_libraries(first_fault PRIVATE opdiff::opdiff)
+endif()

@@ -5,6 +5,6 @@
 namespace opdiff {
 
 // Such as "0.1.0".
-std::string_view Version();
+__attribute__((visibility("default"))) std::string_view Version();
 
 }  // namespace opdiff
