@@ -15,7 +15,7 @@ fi
 
 export ORT_DISABLE_TELEMETRY=1
 module=bench
-if [[ ${1:-} =~ ^(accuracy|models|ranks|record)$ ]]; then
+if [[ ${1:-} =~ ^(accuracy|models|ranks|record|scale)$ ]]; then
   module=bench.$1
   shift
 fi
@@ -24,13 +24,17 @@ fi
 need_packages python3 time
 [[ " $* " != *" --help "* && " $* " != *" -h "* ]] || exec python3 -m "$module" --help
 
-if [[ $module != bench ]]; then
+if [[ $module != bench && $module != bench.scale ]]; then
   needs=$(python3 -m "$module" --list-needs "$@")
   [[ $needs != *build* ]] || build release opdiff
+  if [[ $needs == *module* ]]; then
+    build python opdiff_python
+    export PYTHONPATH=$PWD/build/release/python
+  fi
   [[ $needs == *packages* ]] || exec python3 -m "$module" "$@"
 else
   python3 -m "$module" --check-options "$@"
-  build bench opdiff read_files
+  build bench opdiff read_files slow_storage
 fi
 [[ -n ${OPDIFF_BENCH_PYTHON:-} ]] || need_venv bench
 exec "${OPDIFF_BENCH_PYTHON:-build/venv/bench/bin/python}" -m "$module" "$@"

@@ -1,9 +1,7 @@
 # Installing and building, for the scripts behind ./dev. They run in the repository's root.
 # shellcheck shell=bash
 set -euo pipefail
-
-# With relative paths in its keys, ccache serves a clone in any folder.
-export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+shopt -s inherit_errexit
 
 say() { echo "dev: $*" >&2; }
 
@@ -43,19 +41,22 @@ need_packages() {
     fail "could not install ${missing[*]}"
 }
 
+build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev)
+format_packages=(rapidjson-dev libcli11-dev libprotozero-dev zlib1g-dev libyaml-dev libexpat1-dev)
+
 # Installs what a CMake preset needs, and the further packages named after it. Then configures the preset.
 configure() {
-  local preset=$1 packages=(g++ cmake ninja-build libhwy-dev libfmt-dev "${@:2}")
-  local formats=(rapidjson-dev libcli11-dev libprotozero-dev zlib1g-dev libyaml-dev libexpat1-dev)
+  local preset=$1 packages=("${build_packages[@]}" "${@:2}")
   local tests=(libgtest-dev libgmock-dev librapidcheck-dev python3)
   case $preset in
-    release) packages+=("${formats[@]}") ;;
-    test | asan) packages+=("${formats[@]}" "${tests[@]}") ;;
-    bench) packages+=("${formats[@]}" libbenchmark-dev) ;;
-    lint) packages+=("${formats[@]}" "${tests[@]}" libbenchmark-dev) ;;
+    release | python) packages+=("${format_packages[@]}") ;;
+    test | asan) packages+=("${format_packages[@]}" "${tests[@]}") ;;
+    bench) packages+=("${format_packages[@]}" libbenchmark-dev) ;;
+    lint) packages+=("${format_packages[@]}" "${tests[@]}" libbenchmark-dev) ;;
     aarch64) packages+=(g++-aarch64-linux-gnu qemu-user googletest) ;;
   esac
   need_packages "${packages[@]}"
+  [[ $preset != python && $preset != lint ]] || need_wheel_tools
   quietly cmake --preset "$preset"
 }
 
@@ -70,13 +71,53 @@ build() {
   fi
 }
 
-# Makes build/venv/NAME hold the versions pinned in scripts/requirements/NAME.txt.
+# cached NAME COMMAND [ARGUMENT...] prints a folder of the user's cache, which serves every clone. The first time,
+# "COMMAND FOLDER ARGUMENT..." fills it. Other arguments get another folder, and a second caller waits for the first.
+cached() {
+  local folder
+  folder=${XDG_CACHE_HOME:-$HOME/.cache}/opdiff/$1-$(sha256sum <<<"${*:2}" | cut -c-12)
+  mkdir -p "${folder%/*}"
+  (
+    flock 9
+    [[ ! -f $folder/.complete ]] || exit 0
+    say "installing $1 into $folder"
+    rm -rf "$folder"
+    "$2" "$folder" "${@:3}" >&2
+    touch "$folder/.complete"
+  ) 9>"$folder.lock"
+  echo "$folder"
+}
+
+# Arguments: the folder, a Python, its version, the lines of a requirements file, and pip's options.
+install_venv() {
+  quietly "$2" -m venv "$1"
+  echo "$4" >"$1/requirements.txt"
+  quietly "$1/bin/python" -m pip install "${@:5}" --requirement "$1/requirements.txt"
+}
+
+# venv NAME PYTHON prints the folder of an environment with the versions pinned in scripts/requirements/NAME.txt.
+venv() {
+  local options=()
+  # The tests import little of PyTorch and Ray, and compile that as they do.
+  [[ $1 != module ]] || options=(--no-compile)
+  cached "venv-$1" install_venv "$(realpath "$2")" "$("$2" --version)" "$(<"scripts/requirements/$1.txt")" "${options[@]}"
+}
+
+need_python() { python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv ca-certificates; }
+
+# Makes build/venv/NAME a link to that environment.
 need_venv() {
-  local pins=scripts/requirements/$1.txt venv=build/venv/$1
-  if cmp -s "$pins" "$venv/requirements.txt"; then return; fi
-  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv ca-certificates
-  say "installing $pins into $venv"
-  quietly python3 -m venv --clear "$venv"
-  quietly "$venv/bin/python" -m pip install --requirement "$pins"
-  cp "$pins" "$venv/requirements.txt"
+  local folder link=build/venv/$1
+  need_python
+  folder=$(venv "$1" "$(python3 -c 'import sys; print(sys.executable)')")
+  [[ $(readlink "$link") != "$folder" ]] || return 0
+  mkdir -p build/venv
+  [[ -L $link ]] || rm -rf "$link"
+  ln -sfn "$folder" "$link"
+}
+
+# What building the module takes beyond building the program.
+need_wheel_tools() {
+  need_venv wheel
+  [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] || need_packages python3-dev
 }

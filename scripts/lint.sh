@@ -19,7 +19,7 @@ for file in "${files[@]}"; do
   case $file in
     *.cc | *.h) cpp+=("$file") ;;
     tests/*.py) python+=("$file") ;;
-    *.py) python+=("$file") typed+=("$file") ;;
+    *.py | *.pyi) python+=("$file") typed+=("$file") ;;
     *.js) page+=("$file") scripts+=("$file") ;;
     *.css | *.html) page+=("$file") ;;
     *.sh | dev | .ci/run) shell+=("$file") ;;

@@ -4,7 +4,8 @@ source scripts/common.sh
 case "$*" in
   "") preset=test folder=build/release ;;
   asan | aarch64) preset=$1 folder=build/$1 ;;
-  *) fail "there is no test run '$*'; choose asan, aarch64 or neither" ;;
+  wheel | git) exec bash scripts/test_install.sh "$1" ;;
+  *) fail "there is no test run '$*'; choose asan, aarch64, wheel, git or none" ;;
 esac
 
 # By default a sanitizer exits with 1, which a test would take for the verdict "different".
@@ -19,9 +20,18 @@ awk '/^[0-9]+\/[0-9]+ Test: / { program = $3 }
      /^\[  (PASSED |SKIPPED) \]|YOU HAVE [0-9]+ DISABLED/ && !/ ms\)$/ { print program ": " $0 }' \
   "$folder/Testing/Temporary/LastTest.log"
 
+export OPDIFF=$PWD/$folder/opdiff
+pytest() { "build/venv/$1/bin/python" -m pytest --numprocesses auto --maxprocesses 8 "$2"; }
 if [[ $preset != aarch64 ]]; then
-  need_packages chromium fonts-dejavu-core
+  need_packages chromium fonts-dejavu-core util-linux
   need_venv test
-  OPDIFF=$PWD/$folder/opdiff build/venv/test/bin/python -m pytest --numprocesses auto --maxprocesses 8 || status=1
+  pytest test tests/cli || status=1
+fi
+# Only as released: a sanitized module needs a sanitized Python, and the code below it is the same as the program's.
+if [[ $preset == test ]]; then
+  build python opdiff_python
+  need_venv module
+  unset PYTHONDONTWRITEBYTECODE
+  PYTHONPATH=$PWD/$folder/python OMP_NUM_THREADS=1 pytest module tests/python || status=1
 fi
 exit "$status"
