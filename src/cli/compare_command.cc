@@ -49,13 +49,13 @@ int RunPart(const CompareArguments& arguments, PartNumber number, bool node_loca
   const Division division(arguments.options, "--part", node_local, pool);
   const PartHead head = division.HeadOf(number);
   const Path path = *arguments.output / number.FileName();
-  const bool finished = IsFinished(path, head);
-  const bool replaces = !finished && IsFile(path);
+  const bool was_there = IsFile(path);
+  const bool finished = KeepIfFinished(path, head);
   if (!finished) division.Measure(head, path, ProgressBar().progress());
   Print(Format("Part {} {} {}, with {}{}.\nThis is no verdict. When all parts are there, run: opdiff merge {}\n",
                number.ToString(), finished ? "was already finished, in" : "is saved in", Printable(path.native()),
                Counted(head.units.size(), "run"),
-               replaces ? "; the file that was there was damaged, or of other options or inputs" : "",
+               was_there && !finished ? "; the file that was there was damaged, or of other options or inputs" : "",
                Printable(ShellWord(arguments.output->native()))));
   return kExitSaved;
 }

@@ -32,7 +32,7 @@ class ModelComparison {
     UnitRecord record = RecordOfMessages(gaps, warnings);
     for (const OutputQuality& output : quality.outputs) record.share.identical &= output.error == 0;
     Add(std::move(record));
-    if (conclusion_.draft().findings.empty()) NoteNoCulprit(quality);
+    if (!conclusion_.has_findings()) NoteNoCulprit(quality);
     Result result = std::move(conclusion_).Finish();
     result.models = std::move(quality);
     return result;
@@ -43,7 +43,7 @@ class ModelComparison {
     if (!options_.models.extract.empty())
       quality.notes.emplace_back("There is no culprit, so --extract saved nothing.");
     const std::vector<std::string> poor = quality.PoorOutputs();
-    if (poor.empty() || !conclusion_.draft().gaps.empty()) return;
+    if (poor.empty() || conclusion_.has_gaps()) return;
     Add(RecordOfMessages(
         {}, {Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
                     "real inputs, and keep the costliest layers in a wider type",

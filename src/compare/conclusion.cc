@@ -52,7 +52,7 @@ void Conclusion::Add(UnitRecord record) {
   AddFigures(record, result_);
   AddExplained(record.share, result_);
   for (Finding& finding : record.share.findings) AddFinding(std::move(finding));
-  for (const std::string& gap : record.share.gaps) AddGap(gap);
+  gaps_.AddOfRun(record.run, record.share.gaps);
   warnings_.AddOfRun(record.run, record.share.warnings);
   matched_.insert(record.matched.begin(), record.matched.end());
   for (const RankLayout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
@@ -62,22 +62,19 @@ void Conclusion::Add(UnitRecord record) {
 
 Result Conclusion::Finish() && {
   for (const std::string& warning : hints_.AllWarnings()) warnings_.Add(warning);
-  if (result_.counts.compared == 0 && result_.gaps.empty()) {
-    AddGap(Format("{}: has no tensor that could be compared; check {}", target_,
-                  result_.counts.ignored > 0 ? "--include and --ignore" : "the dump's scope"));
+  if (result_.counts.compared == 0 && gaps_.empty()) {
+    gaps_.Add(Format("{}: has no tensor that could be compared; check {}", target_,
+                     result_.counts.ignored > 0 ? "--include and --ignore" : "the dump's scope"));
   }
   if (result_.runs > 0) NoteIdleSettings();
   SettleFindings();
+  result_.gaps = std::move(gaps_).Take();
   result_.warnings = std::move(warnings_).Take();
   result_.verdict = !result_.findings.empty() ? Verdict::kDifferent
                     : !result_.gaps.empty()   ? Verdict::kIncomplete
                     : result_.identical       ? Verdict::kIdentical
                                               : Verdict::kRounding;
   return std::move(result_);
-}
-
-void Conclusion::AddGap(const std::string& gap) {
-  if (gaps_.insert(gap).second) result_.gaps.push_back(gap);
 }
 
 // A node that fails on several samples has one fault.
@@ -118,8 +115,8 @@ void Conclusion::NoteIdleSettings() {
                                 (tolerance.exact && result_.basis == Detail::kStatistics);
     if (needs_elements && result_.basis != Detail::kElements &&
         !(result_.identical && result_.basis == Detail::kChecksums)) {
-      AddGap(Format("{}: statistics cannot show that every element meets the tolerance; dump with task \"tensor\"",
-                    target_));
+      gaps_.Add(Format("{}: statistics cannot show that every element meets the tolerance; dump with task \"tensor\"",
+                       target_));
     }
   }
 }

@@ -2,10 +2,9 @@
 
 #include <set>
 #include <string>
-#include <unordered_set>
 
+#include "compare/message_list.h"
 #include "compare/record.h"
-#include "compare/warning_list.h"
 #include "diagnose/settings.h"
 
 namespace opdiff {
@@ -19,12 +18,11 @@ class Conclusion {
 
   // In the order of the plan.
   void Add(UnitRecord record);
-  // The result so far, without its warnings, and before findings are merged.
-  const Result& draft() const { return result_; }
+  bool has_findings() const { return !result_.findings.empty(); }
+  bool has_gaps() const { return !gaps_.empty(); }
   Result Finish() &&;
 
  private:
-  void AddGap(const std::string& gap);
   void AddFinding(Finding finding);
   void SettleFindings();
   void NoteUnmatched(std::string_view setting, const std::string& pattern);
@@ -35,8 +33,8 @@ class Conclusion {
   std::vector<int64_t> all_ranks_;
   Result result_;
   std::vector<RankTrace> traces_;
-  std::unordered_set<std::string> gaps_;  // Many ranks tend to say the same.
-  WarningList warnings_;
+  MessageList gaps_;
+  MessageList warnings_;
   std::set<std::string> matched_;
   HintUse hints_;
 };

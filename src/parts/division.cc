@@ -79,6 +79,14 @@ Job JobOf(const CompareOptions& options, const HintFiles& hints, bool node_local
           .ranks = options.runs.ranks};
 }
 
+bool IsFinished(const Path& path, const PartHead& head) {
+  try {
+    return Encode(PartReader(path).head()) == Encode(head);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Division::Division(const CompareOptions& options, std::string_view flag, bool node_local, WorkerPool& pool)
@@ -140,12 +148,11 @@ void Division::Measure(const PartHead& head, const Path& path, Progress* progres
   writer.Commit();
 }
 
-bool IsFinished(const Path& path, const PartHead& head) {
-  try {
-    return Encode(PartReader(path).head()) == Encode(head);
-  } catch (const Error&) {
-    return false;
-  }
+bool KeepIfFinished(const Path& path, const PartHead& head) {
+  if (IsFinished(path, head)) return true;
+  std::error_code ignored;
+  if (IsFile(path)) std::filesystem::remove(path, ignored);
+  return false;
 }
 
 }  // namespace opdiff

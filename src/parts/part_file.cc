@@ -18,7 +18,15 @@ bool IsSound(const PartHead& head) {
 
 bool IsSound(const RunPage&) { return true; }
 
-bool IsSound(const UnitRecord&) { return true; }
+// Blame across ranks takes these for indices.
+bool IsSound(const UnitRecord& record) {
+  if (!record.trace) return true;
+  const RankTrace& trace = *record.trace;
+  return (trace.ops == 0 || !trace.cells.empty()) &&
+         std::ranges::all_of(trace.exchanges,
+                             [&](const Exchange& one) { return one.channel < trace.channels.size(); }) &&
+         std::ranges::all_of(trace.symptoms, [&](const Symptom& one) { return one.op < trace.ops; });
+}
 
 }  // namespace
 

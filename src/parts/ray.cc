@@ -54,7 +54,7 @@ RayOutcome MeasureOnRay(const Division& division, const RayOptions& options, con
       options.parts > 0 ? options.parts : static_cast<uint32_t>(std::min(division.rank_count(), kMostUsualParts));
   std::vector<PartNumber> waiting;
   for (PartNumber number{0, count}; number.index < count; ++number.index) {
-    if (!IsFinished(folder / number.FileName(), division.HeadOf(number))) waiting.push_back(number);
+    if (!KeepIfFinished(folder / number.FileName(), division.HeadOf(number))) waiting.push_back(number);
   }
   std::vector<std::string> failures(count);
   if (!waiting.empty()) {

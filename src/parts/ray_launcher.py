@@ -74,7 +74,7 @@ class Launcher:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         if not address:
             os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", TMPDIR=scratch)
-        import ray
+        ray: Any = importlib.import_module("ray")
 
         self.ray = ray
         options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}

@@ -29,7 +29,10 @@ uint64_t RunPage::SizeBytes() const {
 
 RunPage ListRun(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   RunPage page{.name = runs.id.ToString()};
-  for (const Finding& finding : diagnosis.findings) page.blamed.push_back(finding.op);
+  // The rank where a fault begins often blames the same operator as those that it reaches, but in another way.
+  for (const Finding& finding : diagnosis.findings)
+    page.blamed.push_back(
+        Format("{} {} {}", finding.op, static_cast<int>(finding.cause), static_cast<int>(finding.pattern)));
   return page;
 }
 
@@ -47,7 +50,7 @@ bool PageBudget::HasRoomFor(const std::vector<std::string>& blamed) const {
 }
 
 // While the report is below kCleanBytes, it has kept every run. Below kRecurringBytes, it has kept every run with a
-// finding. Below kNovelBytes, it shows every operator that was blamed.
+// finding. Below kNovelBytes, it shows all that was blamed.
 bool PageBudget::MayHaveRoomFor(const std::vector<std::string>& blamed) const {
   return blamed.empty() ? size_bytes_ < kCleanBytes : faulty_bytes_ < kRecurringBytes || IsNovel(blamed);
 }

@@ -13,7 +13,7 @@ namespace opdiff {
 // What one pair of runs adds to the report. Plain data.
 struct RunPage {
   std::string name;
-  std::vector<std::string> blamed;  // The operators of its findings.
+  std::vector<std::string> blamed;  // A key for each finding.
   // Packed blocks. There are none if the run is only listed.
   std::string head;
   std::vector<std::string> operators;
@@ -39,7 +39,7 @@ class PageBudget {
 
   uint64_t size_bytes_ = 0;
   uint64_t faulty_bytes_ = 0;    // Of the runs with findings.
-  std::set<std::string> shown_;  // The operators that those blame.
+  std::set<std::string> shown_;  // What those blame.
 };
 
 // report.html, written as the runs go by.
