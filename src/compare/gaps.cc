@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/tally.h"
+#include "match/omissions.h"
 #include "match/op_type.h"
 #include "shard/join.h"
 
@@ -37,9 +38,12 @@ std::array<bool, 3> KindsInBoth(const MeasuredRuns& runs) {
 
 Reach ReachOf(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   const std::array<bool, 3> in_both = KindsInBoth(runs);
+  const Omissions of_golden(runs.target, runs.golden);
+  const Omissions of_target(runs.golden, runs.target);
   Reach reach;
   for (const OpPair& op : runs.pairing.ops) {
     if (!op.Whole() && !in_both[static_cast<size_t>(op.Either().kind)]) continue;
+    if (!op.Whole() && (op.target != nullptr ? of_golden : of_target).Cover(op.Either())) continue;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       if (!pair.HasTensor()) continue;
       const State state = diagnosis.values[runs.pairing.IndexOf(pair)].state;

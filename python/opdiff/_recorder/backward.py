@@ -17,7 +17,7 @@ from opdiff._recorder.step import Call, Captures, Step
 from opdiff._recorder.tensors import Unobserved
 from opdiff._recorder.values import Slots
 
-Gradients = Sequence[torch.Tensor | None]
+Gradients = Sequence["torch.Tensor | None"]
 # A node and which of its outputs; or the id of a leaf, and 0.
 Edge = tuple[Any, int]
 
@@ -39,7 +39,7 @@ def watch_call(step: Step, call: Call, outputs: Slots, earlier_nodes: list[Any])
     with Unobserved():
         node = next((tensor.grad_fn for _, tensor in _differentiable(outputs)), None)
     if node is not None and node not in earlier_nodes:
-        step.hooks.append(node.register_hook(partial(_record_node, step, call)))
+        step.own_hook(node.register_hook(partial(_record_node, step, call)))
 
 
 def nodes_of(inputs: Slots) -> list[Any]:
@@ -111,7 +111,7 @@ class ModuleGradients:
         self._sums: dict[str, torch.Tensor] = {}
 
     def watch(self, inputs: ModuleInputs, outputs: Slots) -> None:
-        hooks = self._step.hooks
+        own = self._step.own_hook
         with Unobserved():
             results = [tensor for _, tensor in _differentiable(outputs)]
             shapes = [None if tensor._base is None else tensor.shape for tensor in results]
@@ -120,13 +120,14 @@ class ModuleGradients:
         # Where a tensor is used on both sides of the module's boundary, the share of either side cannot be told.
         for position, edge in enumerate(edges):
             if inputs.is_inside(edge[0]) and not uses[edge] and edges.count(edge) == 1:
-                hooks.append(edge[0].register_prehook(partial(self._enter, str(position), edge[1], shapes[position])))
+                own(edge[0].register_prehook(partial(self._enter, str(position), edge[1], shapes[position])))
         for edge, slot in inputs.slots.items():
             if uses[edge] and edge not in edges:
                 self._use_counts[slot] = len(uses[edge])
-                hooks.extend(node.register_hook(partial(self._leave, slot, at)) for node, at in uses[edge])
+                for node, position in uses[edge]:
+                    own(node.register_hook(partial(self._leave, slot, position)))
                 if not isinstance(edge[0], int):
-                    hooks.append(edge[0].register_prehook(partial(self._passed, slot)))
+                    own(edge[0].register_prehook(partial(self._passed, slot)))
 
     def _start(self) -> None:
         if self not in self._step.unfinished:
@@ -191,7 +192,7 @@ class ParameterGradients:
                 hook = partial(self._arrive, name)
                 hook.__dict__["__torch_unserializable__"] = True  # Else saving the parameter would warn of it.
                 self._names.append(name)
-                self._step.hooks.append(parameter.register_hook(hook))
+                self._step.own_hook(parameter.register_hook(hook))
 
     def _arrive(self, name: str, gradient: torch.Tensor | None) -> None:
         with self._step.lock:

@@ -28,7 +28,7 @@ _MOST_UNFINISHED = 1024
 
 
 class Replacement:
-    """Stands in for a function, and equals it, since a P2POp's operation is told by comparing."""
+    """Stands in for a function, and equals it, since P2POp checks its operation by comparing."""
 
     def __init__(self, function: Callable[..., Any], run: Callable[..., Any]) -> None:
         self.__wrapped__, self._run = function, run
@@ -44,6 +44,17 @@ class Replacement:
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
+
+
+def unwrapping(initialize: Callable[..., None]) -> Callable[..., None]:
+    """For P2POp, whose operation must be PyTorch's own function."""
+
+    def initialize_unwrapped(transfer: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(transfer, *args, **kwargs)
+        if isinstance(transfer.op, Replacement):
+            transfer.op = transfer.op.__wrapped__
+
+    return initialize_unwrapped
 
 
 def _describe_group(group: Any) -> dict[str, Any]:
@@ -66,8 +77,8 @@ def _capture(step: Step, prefix: str, slots: values.Slots) -> Captures:
         elif isinstance(value, dist.ProcessGroup):
             captures[slot] = Captured(_describe_group(value))
         elif isinstance(value, (dist.ReduceOp, dist.ReduceOp.RedOpType)):
-            operation = getattr(value, "op", value).name
-            captures[slot] = Captured({"type": "torch.distributed.ReduceOp", "value": f"RedOpType.{operation}"})
+            operation: Any = getattr(value, "op", value)
+            captures[slot] = Captured({"type": "torch.distributed.ReduceOp", "value": f"RedOpType.{operation.name}"})
         else:
             captures.update(step.capture(prefix, [(slot, value)]))
     return captures
@@ -80,7 +91,9 @@ class Collective:
         self._step, self._call = step, call
         self._name = call.stem.partition(".")[2]
         self._works: list[Any] = []
-        given = {**dict(zip(inspect.signature(function).parameters, args)), **kwargs}
+        # Another library's wrapper may take *args, and so name fewer than it is given.
+        names = [*inspect.signature(function).parameters, *map(str, range(len(args)))]
+        given = {**dict(zip(names, args)), **kwargs}
         before = [None if name == BUFFERS[self._name] else value for name, value in given.items()]
         slots = values.of_arguments(before[: len(args)], dict(zip(kwargs, before[len(args) :])))
         self._inputs = step.with_producers(_capture(step, call.name("forward") + ".input", slots))

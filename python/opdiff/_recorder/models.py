@@ -53,8 +53,9 @@ def _restoring(model: torch.nn.Module) -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         for device in {weight.device for weight in _weights(model) if not weight.is_cpu}:
-            if hasattr(backend := getattr(torch, device.type, None), "get_rng_state"):
-                undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)  # type: ignore[union-attr]
+            backend: Any = getattr(torch, device.type, None)
+            if hasattr(backend, "get_rng_state"):
+                undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
         for module in model.modules():
             for name, buffer in module.named_buffers(recurse=False):
                 undo.callback(_restore_buffer, module, name, buffer, buffer.detach().clone())
@@ -66,8 +67,10 @@ def _restoring(model: torch.nn.Module) -> Iterator[None]:
 
 def _restore_buffer(module: torch.nn.Module, name: str, buffer: torch.Tensor, content: torch.Tensor) -> None:
     setattr(module, name, buffer)
-    if buffer.shape != content.shape or not torch.equal(buffer, content):
-        buffer.data.resize_as_(content).copy_(content)
+    if buffer.shape != content.shape or buffer.layout != torch.strided:
+        buffer.data = content
+    elif not torch.equal(buffer, content):
+        buffer.data.copy_(content)
 
 
 def _run_backward(result: object) -> None:
@@ -100,7 +103,7 @@ def compare_models(
     Each gets its own copy of the inputs, on its device and in its type of float, and the same random numbers.
     `backward` adds a backward pass. `operators` and `tensors` are as for `record`, and `options` as for `compare`.
     """
-    from opdiff._options import Options, read_options  # Recording alone needs no more than this folder.
+    from opdiff._options import Options, read_options  # Here, as recording alone needs no compiled module.
 
     require_module("target", target)
     require_module("golden", golden)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Cover(NamedTuple):
@@ -49,7 +49,7 @@ def flag(name: str, value: object) -> bool:
 def numbers(name: str, value: object) -> Collection[int] | None:
     if value is None or (isinstance(value, range) and value and min(value[0], value[-1]) >= 0):
         return value
-    items = list(value) if isinstance(value, Iterable) else [value]
+    items: list[Any] = list(value) if isinstance(value, Iterable) else [value]
     if not all(isinstance(item, Integral) and not isinstance(item, bool) for item in items):
         raise TypeError(f"{name} must be a number, a list or range of numbers, or None for all; not {value!r}")
     if not items or min(items) < 0:

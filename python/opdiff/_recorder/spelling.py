@@ -36,7 +36,7 @@ class _Instruction(NamedTuple):
 
 @lru_cache(maxsize=1 << 14)
 def _instruction(code: CodeType, offset: int) -> _Instruction:
-    before = []
+    before: list[dis.Instruction] = []
     for instruction in dis.get_instructions(code):
         if instruction.offset > offset:
             break

@@ -65,9 +65,10 @@ class Step:
         self.record_count = 0
         self.lock = threading.RLock()
         self.unfinished: dict[object, Callable[[], None]] = {}  # Each writes what it has so far, and leaves.
-        self.hooks: list[Any] = []
         self.hooked_modules: set[str] = set()
         self._root, self._number, self._rank, self._store = root, number, rank, store
+        self._hooks: list[Any] = []
+        self._sweep_hooks_at = 1024
         self._index: IndexFile | None = None
         self._calls: Counter[str] = Counter()
         self._edges = Edges()
@@ -96,6 +97,14 @@ class Step:
                 elif (description := describe_scalar(value)) or value is None:
                     captures[slot] = Captured(description)
         return captures
+
+    def own_hook(self, handle: Any) -> None:
+        """It is removed when the step ends. Most are gone long before, with their graph."""
+        with self.lock:
+            self._hooks.append(handle)
+            if len(self._hooks) >= self._sweep_hooks_at:
+                self._hooks = [hook for hook in self._hooks if hook.hooks_dict_ref() is not None]
+                self._sweep_hooks_at = 2 * len(self._hooks) + 1024
 
     def overwrites(self, captures: Captures) -> None:
         with self.lock:
@@ -145,9 +154,9 @@ class Step:
                         self._open().finish(error)
             finally:
                 self.active = False
-                for hook in self.hooks:
+                for hook in self._hooks:
                     hook.remove()
-                self.hooks.clear()
+                self._hooks.clear()
                 with suppress(OSError):
                     self._store.close_file()
                 if self._index:

@@ -38,7 +38,7 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor:
     if type(part).__name__ == "AsyncCollectiveTensor":
         part.trigger_wait()
         part = part.elem
-    return part  # type: ignore[no-any-return]
+    return part
 
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -49,7 +49,7 @@ def readable(tensor: torch.Tensor) -> torch.Tensor | None:
         tensor = tensor.values()
     tensor = tensor.detach()
     if tensor.is_nested:
-        return torch.nested.to_padded_tensor(tensor, 0)  # type: ignore[no-any-return]
+        return torch.nested.to_padded_tensor(tensor, 0)
     if tensor.is_quantized:
         return tensor.dequantize()
     if tensor.layout != torch.strided:
@@ -118,9 +118,9 @@ def fetch(batch: list[tuple[Statistics, dict[str, Any]]]) -> None:
         groups.setdefault((item[0].numbers.device, item[0].numbers.dtype), []).append(item)
     for (device, _), group in groups.items():
         # They may have been computed on other streams.
-        backend = getattr(torch, device.type, None)
+        backend: Any = getattr(torch, device.type, None)
         if hasattr(backend, "Stream") and hasattr(backend, "synchronize"):
-            backend.synchronize(device)  # type: ignore[union-attr]
+            backend.synchronize(device)
         numbers = iter(torch.cat([statistics.numbers for statistics, _ in group]).tolist())
         for statistics, description in group:
             description.update(statistics.named([next(numbers) for _ in range(len(statistics.numbers))]))

@@ -1,3 +1,4 @@
+# mypy: allow-subclassing-any
 """Sees the calls of modules and functions, and hands them to the step in progress."""
 
 from __future__ import annotations
@@ -6,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -83,7 +84,8 @@ class Tracer:
         undo.enter_context(self._mode)
         if dist.is_available():
             for name in collectives.BUFFERS.keys() & vars(dist).keys():
-                replace(dist, name, collectives.Replacement(getattr(dist, name), self._call_collective))
+                replace(dist, name, collectives.Replacement(getattr(dist, name), partial(self._call_collective, name)))
+            replace(dist.P2POp, "__init__", collectives.unwrapping(dist.P2POp.__init__))
             work = dist.distributed_c10d.Work
             replace(work, "wait", self._noting_wait(work.wait))
 
@@ -167,7 +169,7 @@ class Tracer:
         if family == "Distributed":
             if name not in collectives.BUFFERS:
                 return function(*args, **kwargs)
-            return self._call_collective(function, *spelling.as_written(function, caller, args, kwargs))
+            return self._call_collective(name, function, *spelling.as_written(function, caller, args, kwargs))
         slots = values.of_arguments(*spelling.as_written(function, caller, args, kwargs))
         if name == "__getitem__" and not any(isinstance(index, torch.Tensor) for _, index in slots[1:]):
             return function(*args, **kwargs)
@@ -201,10 +203,10 @@ class Tracer:
                     call.parent.weights[id(value)] = value, inputs[slot]
         return inputs
 
-    def _call_collective(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_collective(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if _is_compiling() or (step := self._watching()) is None or not dist.is_initialized():
             return function(*args, **kwargs)
-        call = step.begin("Distributed." + function.__name__, self._thread.module)
+        call = step.begin("Distributed." + name, self._thread.module)
         # A rank that is not in a group holds a number in its place.
         takes_part = not isinstance(kwargs.get("group"), int)
         collective = (

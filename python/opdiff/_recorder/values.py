@@ -31,14 +31,16 @@ def _members(value: object, caches: bool) -> Iterable[tuple[object, Any]] | None
     return None
 
 
-def flatten(members: Iterable[tuple[object, Any]], caches: bool = False, depth: int = 0) -> Iterator[tuple[str, Any]]:
+def flatten(
+    members: Iterable[tuple[object, Any]], caches: bool = False, around: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Any]]:
     """`caches` looks into key-value caches too, which every layer of a model is handed."""
     for key, value in members:
         inner = None if value is None or isinstance(value, torch.Tensor) else _members(value, caches)
         if inner is None:
             yield str(key), value
-        elif depth < _MOST_DEPTH:
-            for slot, leaf in flatten(inner, caches, depth + 1):
+        elif len(around) < _MOST_DEPTH and id(value) not in around:
+            for slot, leaf in flatten(inner, caches, (*around, id(value))):
                 yield f"{key}.{slot}", leaf
 
 
