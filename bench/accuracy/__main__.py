@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.accuracy.cases import SUITES, Case, cases_file, read_cases
+from bench.accuracy.cases import INDEX_FILES, SUITES, Case, cases_file, read_cases
 from bench.accuracy.msprobe_answers import ask_msprobe
 from bench.accuracy.scoring import Answer, ask_opdiff, score_line
 from bench.timing import CommandError, measure
@@ -28,6 +28,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--case", default="", metavar="REGEX", help="score only the cases whose name matches")
     parser.add_argument(
         "--data", type=Path, default=_ROOT / "build/bench-data/accuracy", metavar="DIR", help="where dumps are kept"
+    )
+    parser.add_argument(
+        "--recorder", choices=INDEX_FILES, default="msprobe", help="what makes the dumps; msprobe cannot read opdiff's"
     )
     parser.add_argument("--no-msprobe", action="store_true", help="leave out msprobe's answers")
     parser.add_argument("--opdiff", type=Path, help="the program to score; by default the release is built and used")
@@ -72,24 +75,29 @@ def timing_line(opdiff: Path, folder: Path, case: Case) -> str:
 
 def main() -> int:
     options = parse_options()
-    folders = [options.data.resolve() / suite for suite in SUITES if options.suite in (None, suite)]
+    recorded = options.recorder == "opdiff"
+    with_msprobe = not options.no_msprobe and not recorded
+    data = options.data.resolve() / "recorded" if recorded else options.data.resolve()
+    folders = [data / suite for suite in SUITES if options.suite in (None, suite)]
     unmade = [folder for folder in folders if not cases_file(folder).exists()]
     if options.list_needs:
-        print("build" * (not options.opdiff), "packages" * bool(unmade or not options.no_msprobe))
+        print("build" * (not options.opdiff), "packages" * bool(unmade or with_msprobe), end=" ")
+        print("module" * bool(unmade and recorded))
         return 0
     os.umask(0o022)  # msprobe refuses files that others may write.
     for folder in unmade:
         print(f"making the dumps of {folder}", flush=True)
-        if subprocess.run([sys.executable, "-m", "bench.accuracy.dumps", folder.name, folder], cwd=_ROOT).returncode:
+        command = [sys.executable, "-m", "bench.accuracy.dumps", folder.name, str(folder), options.recorder]
+        if subprocess.run(command, cwd=_ROOT).returncode:
             return 1
 
     opdiff = (options.opdiff or _ROOT / "build/release/opdiff").absolute()
     lines = []
     for folder in folders:
         cases = [case for case in read_cases(folder) if re.search(options.case, case.name)]
-        lines += [f"{folder.name:<9}{line}" for line in score_cases(opdiff, folder, cases, not options.no_msprobe)]
+        lines += [f"{folder.name:<9}{line}" for line in score_cases(opdiff, folder, cases, with_msprobe)]
         try:
-            lines += [timing_line(opdiff, folder, case) for case in cases if case.name == _TIMED_CASE]
+            lines += [timing_line(opdiff, folder, case) for case in cases if case.name == _TIMED_CASE and not recorded]
         except CommandError as error:
             lines.append(f"{_TIMED_CASE}: timing FAILED: {error}")
     if not lines:

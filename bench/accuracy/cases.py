@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 SUITES = ("trained", "zoo")
+INDEX_FILES = {"msprobe": "dump.json", "opdiff": "recording.json"}  # By recorder.
 
 
 @dataclass(frozen=True)
 class Case:
-    """Paths are relative to the suite's folder. Each names a dump.json, or the root of a dump of several steps."""
+    """Paths are relative to the suite's folder. Each names a JSON file, or the root of a dump of several steps."""
 
     name: str
     target: str
@@ -43,7 +44,8 @@ def write_cases(folder: Path, cases: list[Case]) -> None:
 
 
 def step_files(dump: Path) -> list[Path]:
-    """The dump.json of each step, in order."""
+    """The JSON file of each step, in order."""
     if dump.is_file():
         return [dump]
-    return [dump / f"step{step}/rank0/dump.json" for step in range(len(list(dump.glob("step*"))))]
+    name = next(name for name in INDEX_FILES.values() if (dump / "step0/rank0" / name).exists())
+    return [dump / f"step{step}/rank0" / name for step in range(len(list(dump.glob("step*"))))]
