@@ -23,16 +23,6 @@ bool IsPointToPoint(std::string_view api) {
   return Among(api, {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list"});
 }
 
-// From a rank, or a list of them.
-void AddPeers(const Scalar& scalar, std::vector<int64_t>& peers) {
-  if (scalar.type() != Scalar::Type::kInteger && scalar.type() != Scalar::Type::kList) return;
-  const std::string text = scalar.ToString();
-  for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
-    end = std::min(text.find_first_of("[, ]", start), text.size());
-    if (const auto rank = ParseCount(std::string_view(text).substr(start, end - start))) peers.push_back(*rank);
-  }
-}
-
 // The communications of one rank that no lower rank has taken.
 class Waiting {
  public:
@@ -62,13 +52,6 @@ class Waiting {
 
 }  // namespace
 
-bool IsCommunication(const Operator& op) {
-  const auto starts = [&](std::string_view word) { return op.name.starts_with(word); };
-  const auto has = [&](std::string_view word) { return Contains(op.name, word); };
-  return std::ranges::any_of(Words{"Distributed", "MintDistributed", "communication.comm_func"}, starts) &&
-         std::ranges::any_of(Words{"send", "recv", "broadcast", "reduce", "gather", "scatter", "all_to_all"}, has);
-}
-
 Communication CommunicationOf(const Run& run, const Operator& op, size_t layer) {
   Communication call{.api = std::string(op.type.substr(op.type.rfind('.') + 1)), .layer = layer};
   const bool point_to_point = IsPointToPoint(call.api);
@@ -78,9 +61,9 @@ Communication CommunicationOf(const Run& run, const Operator& op, size_t layer) 
       call.direction = value.slot == "src" ? Direction::kReceives : Direction::kSends;
     }
     // The group of a send holds more ranks than it reaches, and its second argument is the one that it does.
-    if (Among(value.slot, {"src", "dst", point_to_point ? "1" : "group"})) AddPeers(value.scalar, call.peers);
+    if (Among(value.slot, {"src", "dst", point_to_point ? "1" : "group"})) AddRanks(value.scalar, call.peers);
     if (const auto found = run.transfers.find(value.id); found != run.transfers.end())
-      AddPeers(found->second.peer, call.peers);
+      AddRanks(found->second.peer, call.peers);
   }
   if (point_to_point) call.direction = Contains(call.api, "send") ? Direction::kSends : Direction::kReceives;
   std::ranges::sort(call.peers);

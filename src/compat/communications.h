@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "run/run.h"
+#include "diagnose/ranks/communication.h"
 
 // How -da tells which calls on different ranks are one communication.
 namespace opdiff::msprobe {
@@ -20,7 +20,6 @@ struct Communication {
   size_t group = 0;            // Linked ones share it. 0 until linked.
 };
 
-bool IsCommunication(const Operator& op);
 Communication CommunicationOf(const Run& run, const Operator& op, size_t layer);
 
 // Gives every communication a group. The keys are ranks.

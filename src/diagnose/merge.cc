@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/format.h"
+#include "diagnose/ranks/spread.h"
 #include "match/op_type.h"
 
 namespace opdiff {
@@ -41,29 +42,43 @@ std::string Key(const Finding& finding) {
       return "weight";
     case Cause::kInputData:
       return "input";
+    case Cause::kReplica:
+      return Format("replica {}", finding.tensor);
     default:
       return Format("tensor {}", finding.tensor);
   }
 }
 
+double OwnError(const Finding& finding) { return finding.replay ? finding.replay->error : finding.error; }
+
+// One fault looks somewhat different on each rank's data. Two ranks that fail in plainly other ways have two.
+bool Clash(const Finding& a, const Finding& b) {
+  constexpr double kFarApart = 10;
+  const bool known = a.pattern != Pattern::kOther && b.pattern != Pattern::kOther;
+  return a.run.rank != b.run.rank && ((known && a.pattern != b.pattern) || OwnError(a) > kFarApart * OwnError(b) ||
+                                      OwnError(b) > kFarApart * OwnError(a));
+}
+
 // What the findings with one key have in common.
 struct Group {
-  std::set<std::string> tensors;
+  std::map<std::string, const Finding*> tensors;  // The first on each. They last only until findings are merged.
+  std::set<std::optional<int64_t>> clashing;      // Ranks that fail unlike the first at one of those.
   std::set<Pattern> patterns;
   double least_error = std::numeric_limits<double>::infinity();
   double largest_error = 0;
 
   void Add(const Finding& finding) {
-    if (!tensors.insert(finding.tensor).second) return;
+    const auto [first, is_new] = tensors.try_emplace(finding.tensor, &finding);
+    if (!is_new && !(Clash(*first->second, finding) && clashing.insert(finding.run.rank).second)) return;
     patterns.insert(finding.pattern);
-    const double error = finding.replay ? finding.replay->error : finding.error;
-    least_error = std::fmin(least_error, error);
-    largest_error = std::fmax(largest_error, error);
+    least_error = std::fmin(least_error, OwnError(finding));
+    largest_error = std::fmax(largest_error, OwnError(finding));
   }
 
   // Two failures of one kind of operator are one fault only if they look alike. Of more, some must.
   bool Recurs() const {
-    if (tensors.size() >= kRecurring) return patterns.size() < tensors.size();
+    const size_t failures = tensors.size() + clashing.size();
+    if (failures >= kRecurring) return patterns.size() < failures;
     return patterns.size() == 1 && !(largest_error > 3 * least_error);
   }
 };
@@ -76,7 +91,25 @@ std::string FaultOf(const Finding& finding, const Group& group) {
   const bool imprecise =
       finding.pattern == Pattern::kPrecision || (group.Recurs() && group.patterns.contains(Pattern::kPrecision));
   if (imprecise && IsProduct(finding)) return "imprecise products";
-  return group.Recurs() ? key : key + finding.op;
+  if (group.Recurs()) return key;
+  return Format("{}{} {}", key, finding.op,
+                group.clashing.contains(finding.run.rank) ? finding.run.rank.value_or(0) : -1);
+}
+
+void Absorb(const Finding& again, Finding& first) {
+  first.places.push_back({again.run, again.op, again.tensor});
+  first.places.insert(first.places.end(), again.places.begin(), again.places.end());
+  for (const Spread& spread : again.others.spread) AddSpread(spread, first.others.spread);
+}
+
+// A rank that makes the fault itself is not one that it spreads to.
+void TidySpread(Finding& finding) {
+  const std::vector<int64_t> own = RanksOf(finding);
+  for (Spread& spread : finding.others.spread) {
+    SortRanks(spread.ranks);
+    std::erase_if(spread.ranks, [&](int64_t rank) { return std::ranges::binary_search(own, rank); });
+  }
+  std::erase_if(finding.others.spread, [](const Spread& spread) { return spread.ranks.empty(); });
 }
 
 }  // namespace
@@ -86,21 +119,23 @@ std::vector<Finding> MergeFindings(std::vector<Finding> findings) {
   for (const Finding& finding : findings) groups[Key(finding)].Add(finding);
   std::vector<Finding> merged;
   std::map<std::string, size_t> by_fault;
-  std::map<std::string, size_t> by_module;  // The gradients of a module's input and weights come from one kernel.
+  // The gradients of a module's input and weights come from one kernel.
+  std::map<std::pair<std::optional<int64_t>, std::string>, size_t> by_module;
   for (Finding& finding : findings) {
     const bool of_module = IsComputation(finding) && !finding.module.empty();
-    const auto sibling = of_module ? by_module.find(finding.module) : by_module.end();
+    const auto sibling = of_module ? by_module.find({finding.run.rank, finding.module}) : by_module.end();
     const size_t first =
         sibling != by_module.end()
             ? sibling->second
             : by_fault.try_emplace(FaultOf(finding, groups[Key(finding)]), merged.size()).first->second;
-    if (of_module) by_module.try_emplace(finding.module, first);
+    if (of_module) by_module.try_emplace({finding.run.rank, finding.module}, first);
     if (first == merged.size()) {
       merged.push_back(std::move(finding));
     } else {
-      merged[first].places.push_back({finding.run, finding.op, finding.tensor});
+      Absorb(finding, merged[first]);
     }
   }
+  for (Finding& finding : merged) TidySpread(finding);
   return merged;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "report/rank_lines.h"
 #include "report/words.h"
 
 namespace opdiff {
@@ -68,12 +69,15 @@ std::string_view KernelAdvice(Pattern pattern) {
 std::string Places(const Finding& finding) {
   std::vector<std::string> names;
   for (const Place& place : finding.places) {
+    // The ranks have a line of their own.
+    if (place.run.rank != finding.run.rank && place.run.step == finding.run.step && place.tensor == finding.tensor)
+      continue;
     const std::string& name = finding.cause == Cause::kWeight ? place.tensor : place.op;
     const bool same_run = place.run.step == finding.run.step && place.run.rank == finding.run.rank &&
                           place.run.inputs == finding.run.inputs;
     names.push_back(same_run ? name : Format("{} ({})", name, place.run.ToString()));
   }
-  return Listed(names, 3);
+  return names.empty() ? "" : Listed(names, 3);
 }
 
 std::string UndumpedAdvice(const Finding& finding) {
@@ -106,6 +110,7 @@ std::string_view GraphAdvice(const Finding& finding) {
 }
 
 std::string NextStep(const Finding& finding) {
+  if (std::string advice = RankAdvice(finding); !advice.empty()) return advice;
   if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
   if (finding.run.step > 0 && finding.cause == Cause::kWeight && !finding.in_graph)
     return "check the optimizer and its settings; if this is the first step compared, how the weight is loaded too";
@@ -177,7 +182,7 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
   const bool measured = finding.error > 0 && finding.pattern != Pattern::kNonFinite &&
                         finding.cause != Cause::kTolerance &&
                         (std::isfinite(finding.error) || !Contains(finding.particulars, "NaN"));
-  if (measured || !finding.replay)
+  if (measured || (!finding.replay && finding.cause != Cause::kReplica))
     lines.push_back({finding.label, measured ? AgainstGolden(finding) : finding.particulars});
   if (finding.replay) {
     lines.push_back({measured ? "own error" : finding.label, AgainstReplay(*finding.replay)});
@@ -192,7 +197,8 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
   if (!finding.unchecked.empty())
     lines.push_back({"doubt", Format("{} before it could not be compared, and may be at fault instead",
                                      Listed(finding.unchecked))});
-  if (!finding.places.empty()) lines.push_back({"also in", Places(finding)});
+  if (std::string places = Places(finding); !places.empty()) lines.push_back({"also in", std::move(places)});
+  AddRankLines(finding, lines);
   if (const std::optional<Frame>& frame = finding.call_site) {
     lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});
   }
@@ -203,8 +209,8 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
 std::string Explanation(const Finding& finding, const Result& result) {
   std::string text;
   for (const EvidenceLine& line : FindingLines(finding, result)) {
-    const bool is_subject =
-        line.label == "inputs" || line.label == finding.label || line.label.ends_with(" at") || line.label == "also in";
+    const bool is_subject = line.label == "inputs" || line.label == finding.label || line.label.ends_with(" at") ||
+                            line.label == "also in" || line.label == "found on" || line.label == "reaches";
     std::string sentence = Format("{}{} {}.", line.label, is_subject ? "" : ":", line.text);
     if (sentence[0] >= 'a' && sentence[0] <= 'z') sentence[0] = static_cast<char>(sentence[0] - 'a' + 'A');
     text += (text.empty() ? "" : " ") + sentence;
@@ -222,6 +228,7 @@ std::vector<EvidenceLine> ExplainedLines(const Explained& explained, const Resul
   }
   for (const Explained::Line& line : explained.lines) {
     lines.push_back({line.label, Judgement(line, result)});
+    if (!line.layout.empty()) lines.back().text += "; " + line.layout;
     if (line.replay) lines.push_back({"own error", AgainstReplay(*line.replay)});
   }
   return lines;

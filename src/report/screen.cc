@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "report/evidence_lines.h"
+#include "report/layouts.h"
 #include "report/words.h"
 
 namespace opdiff {
@@ -49,6 +50,7 @@ class Screen {
     if (result_.findings.size() > kFindingsShown) AddRest(result_.findings.size() - kFindingsShown, "\n");
     AddOutputs();
     AddCosts();
+    AddMessages("Layout:", LayoutLines(result_.layouts));
     AddMessages("Not compared:", result_.gaps);
     AddMessages("Warnings:", result_.warnings);
     AddNotes();

@@ -1,8 +1,12 @@
 #include "report/summary.h"
 
+#include <algorithm>
+
 #include "base/format.h"
+#include "diagnose/ranks/spread.h"
 #include "formats/json.h"
 #include "report/evidence_lines.h"
+#include "report/layouts.h"
 #include "report/words.h"
 
 namespace opdiff {
@@ -40,6 +44,23 @@ std::string Object(const Members& members, std::string_view indent) {
   return Format("{}\n{}}}", json, indent);
 }
 
+// On one line.
+std::string Numbers(const std::vector<int64_t>& numbers) {
+  std::string json;
+  for (const int64_t number : numbers) json += Format("{}{}", json.empty() ? "" : ", ", number);
+  return Format("[{}]", json);
+}
+
+std::string SpreadJson(const Finding& finding) {
+  std::vector<std::string> ways;
+  ways.reserve(finding.others.spread.size());
+  for (const Spread& spread : finding.others.spread) {
+    ways.push_back(Format(R"({{"ranks": {}, "step": {}, "through": {}, "recorded": {}}})", Numbers(spread.ranks),
+                          Number(spread.step), JsonString(spread.through), spread.recorded ? "true" : "false"));
+  }
+  return List(ways, "      ");
+}
+
 std::string FindingJson(const Finding& finding, const Result& result) {
   std::vector<std::string> places;
   places.reserve(finding.places.size());
@@ -61,7 +82,10 @@ std::string FindingJson(const Finding& finding, const Result& result) {
                  {"sample", finding.run.inputs.empty() ? "null" : JsonString(finding.run.inputs)},
                  {"own_error", finding.replay ? Number(finding.replay->error) : "null"},
                  {"differences", Texts(finding.differences, "      ")},
-                 {"places", List(places, "      ")}},
+                 {"places", List(places, "      ")},
+                 {"ranks", Numbers(RanksOf(finding))},
+                 {"reaches", SpreadJson(finding)},
+                 {"ranks_not_compared", Numbers(finding.others.unseen)}},
                 "    ");
 }
 
@@ -107,6 +131,9 @@ std::string RenderSummary(const Result& result) {
                      {"gaps", Texts(result.gaps, "  ")},
                      {"basis", JsonString(kBases[static_cast<size_t>(result.basis)])}};
   AddModels(result.models, members);
+  std::vector<std::string> layouts(result.layouts.size());
+  std::ranges::transform(result.layouts, layouts.begin(), LayoutJson);
+  members.emplace_back("layouts", List(layouts, "  "));
   return Object(members, "") + "\n";
 }
 

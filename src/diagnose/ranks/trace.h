@@ -47,8 +47,8 @@ struct Sighting {
   uint32_t op = 0;
   float error = 0;
   bool output = false;
-  bool leaves = false;  // It is a result of the rank's whole model.
-  State state = State::kInherited;
+  bool leaves = false;              // It is a result of the rank's whole model.
+  State state = State::kInherited;  // kInherited only if it was so from the first.
 };
 
 enum class ReplicaKind : uint8_t { kWeight, kGradient, kCopied, kReduced };
@@ -58,7 +58,7 @@ struct Replica {
   uint64_t key = 0;  // Equal on the ranks whose goldens hold this same tensor in this same place.
   uint32_t op = 0;
   uint32_t pair = 0;
-  uint32_t name = 0;      // Of the tensor.
+  uint32_t name = 0;      // Of the tensor. Its operator's is the one before.
   uint32_t checksum = 0;  // A hash of the target's, or 0.
   // Of the target, relative to the golden's size. From elements: the norm, the error and 0. From statistics: Norm, Max
   // and Min.

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "diagnose/ranks/trace.h"
+
+// Reads the record of a collective, a send or a receive.
+namespace opdiff {
+
+bool IsCommunication(const Operator& op);
+
+// From a rank, or a list of them.
+void AddRanks(const Scalar& scalar, std::vector<int64_t>& ranks);
+
+// One communication; a batch of sends and receives is several.
+struct Passage {
+  Channel channel;                     // Without its group, which is costly to read.
+  const Value* group = nullptr;        // The list of its ranks, if it names one.
+  bool peer_in_group = false;          // The peer is a place in that list.
+  std::vector<const Value*> sent;      // What this rank puts in, if its role lets it.
+  std::vector<const Value*> received;  // Likewise, what it gets.
+};
+
+std::vector<Passage> PassagesOf(const Run& run, const Operator& op);
+
+// With its group.
+Channel WholeChannel(const Passage& passage);
+
+}  // namespace opdiff
