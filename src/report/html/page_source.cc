@@ -54,6 +54,10 @@ constexpr std::string_view kModules[] = {
     ,
 #include "embedded/report/page/chart.js.inc"
     ,
+#include "embedded/report/page/rank_grid.js.inc"
+    ,
+#include "embedded/report/page/rank_map.js.inc"
+    ,
 #include "embedded/report/page/tree_model.js.inc"
     ,
 #include "embedded/report/page/tree.js.inc"

@@ -1,5 +1,8 @@
+#include <cmath>
+
 #include "report/evidence_lines.h"
 #include "report/html/parts.h"
+#include "report/layouts.h"
 #include "report/words.h"
 
 namespace opdiff::html {
@@ -7,10 +10,12 @@ namespace {
 
 // summary.json has them all.
 constexpr size_t kItemsKept = 1000;
+// Beyond these, a tensor keeps in the page the state that its own run gave it.
+constexpr size_t kRevisionsKept = 100'000;
 
 template <typename Item>
-std::span<const Item> First(const std::vector<Item>& items) {
-  return std::span(items).first(std::min(items.size(), kItemsKept));
+std::span<const Item> First(const std::vector<Item>& items, size_t count = kItemsKept) {
+  return std::span(items).first(std::min(items.size(), count));
 }
 
 Json LinesJson(const std::vector<EvidenceLine>& lines) {
@@ -64,6 +69,37 @@ Json ModelsJson(const ModelQuality& models) {
                        {"notes", Json::Each(First(models.notes))}});
 }
 
+Json NumberJson(std::optional<int64_t> number) { return number ? Json(*number) : Json(); }
+
+// A cell's state is a letter, and its error is in hundredths of a decade, which keeps a thousand rows small.
+Json MapRowJson(const RankMap::Row& row) {
+  constexpr std::string_view kLetters = "erfinnnn";
+  std::string states;
+  for (const Cell& cell : row.cells) states += kLetters[static_cast<size_t>(cell.state)];
+  const auto error = [](const Cell& cell) {
+    const double level = 100 * std::log10(static_cast<double>(cell.error));
+    return std::isfinite(level) ? Json(std::lround(level)) : Json(level);
+  };
+  const auto event = [](const RankMap::Event& one) {
+    return Json::Object({{"op", one.op}, {"name", one.name}, {"from", one.from < 0 ? Json() : Json(one.from)}});
+  };
+  return Json::Object({{"run", row.run.ToString()},
+                       {"step", NumberJson(row.run.step)},
+                       {"rank", NumberJson(row.run.rank)},
+                       {"ops", row.ops},
+                       {"states", states},
+                       {"errors", Json::Each(row.cells, error)},
+                       {"events", Json::Each(row.events, event)}});
+}
+
+Json RankMapJson(const RankMap& map) {
+  return Json::Object({{"rows", Json::Each(map.rows, MapRowJson)}, {"stepsLeftOut", map.steps_left_out}});
+}
+
+Json RevisionJson(const Revision& revision) {
+  return Json::List({revision.run.ToString(), revision.tensor, Name(revision.state)});
+}
+
 }  // namespace
 
 Json ResultJson(const Result& result) {
@@ -82,6 +118,9 @@ Json ResultJson(const Result& result) {
                        {"counts", CountsJson(result)},
                        {"models", ModelsJson(result.models)},
                        {"findings", Json::Each(First(result.findings), finding)},
+                       {"layouts", Json::Each(LayoutLines(result.layouts))},
+                       {"revisions", Json::Each(First(result.revisions, kRevisionsKept), RevisionJson)},
+                       {"rankMap", RankMapJson(result.rank_map)},
                        {"gaps", Json::Each(First(result.gaps))},
                        {"warnings", Json::Each(First(result.warnings))},
                        {"explained", Json::Each(result.explained, explained)}});

@@ -23,9 +23,9 @@ export function watchAddress(listener) {
   addEventListener("popstate", listener);
 }
 
-// A link to an operator, or to one of its tensors by its place among them.
-export function linkTo({ run, op, tensor = null, at = "" }, ...children) {
-  const fields = { run, op, tensor: tensor ?? "", at };
+// A link to an operator, or to one of its tensors by its place among them. A `name` may stand for `op`.
+export function linkTo({ run, op, name = "", tensor = null, at = "" }, ...children) {
+  const fields = { run, op, name, tensor: tensor ?? "", at };
   const click = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();

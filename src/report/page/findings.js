@@ -34,7 +34,8 @@ class Findings {
     const { marks, insides } = await this.#heads.get(run);
     const mark = marks.find(({ op, tensor }) => op === place.op && tensor === place.tensor);
     const inside = mark && insides.find(({ at }) => at.op === mark.at.op && at.tensor === mark.at.tensor);
-    return mark && { address: { run, ...mark.at }, stack: mark.stack, inside };
+    if (!mark) return { address: { run, op: "", name: place.op } };
+    return { address: { run, ...mark.at }, stack: mark.stack, inside };
   }
 
   #placeList(finding) {

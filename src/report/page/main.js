@@ -8,6 +8,7 @@ import { showModels } from "./models.js";
 import { OperatorView } from "./operator.js";
 import { showOverview } from "./overview.js";
 import { readBlocks } from "./packing.js";
+import { showRankMap } from "./rank_map.js";
 import { NONE, Run } from "./run.js";
 import { TableView } from "./table.js";
 import { TreeView } from "./tree.js";
@@ -78,6 +79,7 @@ async function start() {
   const [{ head: report }] = await readBlocks("report");
   showOverview(report);
   showModels(report.result.models);
+  showRankMap(report);
   await showFindings(report);
   for (const button of document.querySelectorAll("[data-goes-to]")) {
     button.addEventListener("click", () => goTo(button.getAttribute("data-goes-to")));

@@ -62,11 +62,12 @@ function messageCard(title, messages, count) {
   );
 }
 
-function showMessages({ gaps, warnings, counts, explained }) {
+function showMessages({ gaps, warnings, counts, explained, layouts }) {
   const explanation = ({ op, run, lines }) =>
     make("div.card.stack", {}, make("h3.name.long", {}, op), make("p.hint", {}, run), evidenceLines(lines));
   fill(
     byId("messages"),
+    messageCard("Layout", layouts, layouts.length),
     messageCard("Not compared", gaps, counts.gaps),
     messageCard("Warnings", warnings, counts.warnings),
     explained.length > 0 && [make("h2", {}, "Explained"), explained.map(explanation)],

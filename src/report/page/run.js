@@ -19,8 +19,9 @@ export class Run {
     this.ops = joinTable(blocks, 0);
     this.tensors = joinTable(blocks, 1);
     this.#linkTensors();
+    const revised = this.#revise(report.result.revisions, report.runs[number].name);
     this.#judgeOperators();
-    this.#placeFindings(report.result.findings, report.runs[number].name);
+    this.#placeFindings(report.result.findings, report.runs[number].name, revised);
     this.insides = new Map(head.insides.map((inside) => [this.tensorAt(inside.at), inside]));
   }
 
@@ -32,6 +33,19 @@ export class Run {
       this.firstTensor[op + 1] = this.firstTensor[op] + tensorCount[op];
       this.opOf.fill(op, this.firstTensor[op], this.firstTensor[op + 1]);
     }
+  }
+
+  // A run is written before the other ranks have had their say. Gives the tensors whose state they change, by name.
+  #revise(revisions, runName) {
+    const states = new Map(revisions.filter(([run]) => run === runName).map(([, tensor, state]) => [tensor, state]));
+    const revised = new Map();
+    for (let tensor = 0; revised.size < states.size && tensor < this.tensors.count; tensor++) {
+      const name = this.tensorName(tensor);
+      if (!states.has(name) || revised.has(name)) continue;
+      this.tensors.state[tensor] = states.get(name);
+      revised.set(name, tensor);
+    }
+    return revised;
   }
 
   // An operator has the worst state of its values. It is shown by a faulty tensor, or else by its worst output.
@@ -56,7 +70,7 @@ export class Run {
   }
 
   // Gives `marks`, the places of the findings that were reported, since merging over ranks drops some.
-  #placeFindings(findings, runName) {
+  #placeFindings(findings, runName, revised) {
     const numbers = new Map();
     findings.forEach((finding, index) => {
       for (const place of [finding, ...finding.places]) {
@@ -68,6 +82,12 @@ export class Run {
       if (finding === undefined) return [];
       const blamed = this.names[mark.at.op] === mark.op ? mark.at.op : this.names.indexOf(mark.op);
       return [{ finding, blamed, op: mark.at.op, tensor: this.tensorAt(mark.at) }];
+    });
+    // Only all ranks together show a replica that is off, so its run has no mark for it.
+    findings.forEach(({ cause, run, tensor: name }, finding) => {
+      const tensor = revised.get(name);
+      if (cause !== "replica" || run !== runName || tensor === undefined) return;
+      this.marks.push({ finding, blamed: this.opOf[tensor], op: this.opOf[tensor], tensor });
     });
     for (const { blamed } of this.marks) this.severity[blamed] = SEVERITY.faulty;
   }
