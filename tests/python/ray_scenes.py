@@ -96,7 +96,7 @@ def local(program):
     stalling = {**os.environ, "OPDIFF_PROGRAM": install(f"#!/bin/sh\ntouch {Path.cwd()}/started\nexec sleep 600\n")}
     with subprocess.Popen([program, "target", "golden", "--ray"], env=stalling) as job:
         try:
-            wait_until(Path("started").exists)
+            wait_until(lambda: Path("started").exists() or job.poll() is not None)
             Path("hosts").write_text(" ".join(listening_hosts()))
         finally:
             job.send_signal(signal.SIGINT)
