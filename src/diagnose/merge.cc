@@ -63,23 +63,26 @@ bool Clash(const Finding& a, const Finding& b) {
 struct Group {
   std::map<std::string, const Finding*> tensors;  // The first on each. They last only until findings are merged.
   std::set<std::optional<int64_t>> clashing;      // Ranks that fail unlike the first at one of those.
+  std::set<std::optional<int64_t>> ranks;         // Of those first ones.
   std::set<Pattern> patterns;
   double least_error = std::numeric_limits<double>::infinity();
   double largest_error = 0;
 
   void Add(const Finding& finding) {
     const auto [first, is_new] = tensors.try_emplace(finding.tensor, &finding);
+    if (is_new) ranks.insert(finding.run.rank);
     if (!is_new && !(Clash(*first->second, finding) && clashing.insert(finding.run.rank).second)) return;
     patterns.insert(finding.pattern);
     least_error = std::fmin(least_error, OwnError(finding));
     largest_error = std::fmax(largest_error, OwnError(finding));
   }
 
-  // Two failures of one kind of operator are one fault only if they look alike. Of more, some must.
+  // Two failures of one kind of operator are one fault only if they look alike and share a rank. Of more, some must
+  // look alike.
   bool Recurs() const {
     const size_t failures = tensors.size() + clashing.size();
     if (failures >= kRecurring) return patterns.size() < failures;
-    return patterns.size() == 1 && !(largest_error > 3 * least_error);
+    return ranks.size() == 1 && patterns.size() == 1 && !(largest_error > 3 * least_error);
   }
 };
 

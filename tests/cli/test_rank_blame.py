@@ -115,6 +115,12 @@ def test_two_ranks_fail_before_they_talk(opdiff, task, recorded):
     assert culprits(opdiff.compare()) == [(fc(1), [0]), (act(1), [1])]
 
 
+def test_two_ranks_fail_alike_in_other_layers(opdiff):
+    faults = {(0, "layers.0.act"): times(1.5), (3, "layers.2.act"): times(1.5)}
+    write_runs(tensor_parallel, faults=faults, groups=[[0, 1], [2, 3]])
+    assert culprits(opdiff.compare()) == [(act(0), [0]), (act(2), [3])]
+
+
 def test_two_ranks_fail_in_one_operator_in_other_ways(opdiff):
     write_runs(tensor_parallel, faults={(0, "layers.1.act"): times(1.5), (2, "layers.1.act"): setting(np.s_[:2], 0)})
     outcome = opdiff.compare()

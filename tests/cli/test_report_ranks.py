@@ -74,7 +74,7 @@ def test_keys_cross_ranks_and_steps(opdiff, browse):
 def test_a_replica_is_faulty_in_the_page(opdiff, browse):
     write_runs(tensor_parallel, cast=bfloat16, faults={(2, "all_reduce.1"): times(1.008)})
     page = browse(opdiff.compare())
-    assert chosen(page) == ALL_REDUCE and "faulty" in page.inner_text("#operator h3")
+    assert chosen(page) == ALL_REDUCE and "faulty" in page.locator("#operator .state").first.inner_text()
     page.click("text=Open the operator")
     assert chosen(page) == ALL_REDUCE
 

@@ -84,7 +84,8 @@ function paintArrow(pen, grid, scales, { step, place, event }) {
   const giver = grid.placeOf.get(event.from);
   const start = grid.rows[step][giver]?.events[0];
   const from = start ? scales.pointOf(step, giver, start.op) : [scales.x(step, 0), scales.y(giver + 0.5)];
-  rule(pen, from[0], from[1], ...scales.pointOf(step, place, event.op), "ink", [3, 3]);
+  const to = scales.pointOf(step, place, event.op);
+  rule(pen, from[0], from[1], to[0], to[1], "ink", [3, 3]);
 }
 
 function paintEvents(pen, grid, scales) {
@@ -96,7 +97,7 @@ function paintEvents(pen, grid, scales) {
   pen.lineWidth = 3;
   pen.textAlign = "center";
   pen.strokeStyle = themeValue("card");
-  for (const { step, place, event, begins } of events.toSorted((a, b) => a.begins - b.begins)) {
+  for (const { step, place, event, begins } of events.toSorted((a, b) => Number(a.begins) - Number(b.begins))) {
     const [x, y] = scales.pointOf(step, place, event.op);
     const spot = [begins, Math.round(x / 8), Math.round(y / 12)].join();
     if (taken.has(spot) || !(few || begins)) continue;
