@@ -156,8 +156,7 @@ class Tracer:
     @staticmethod
     def _watch_parameters(step: Step, call: Call, parameters: values.Slots) -> None:
         step.hooked_modules.add(call.stem)
-        around = call.parent.backward if call.parent else Cover()
-        if step.options.cover(f"{call.stem}.parameters_grad.0", around).wanted:
+        if step.options.cover(f"{call.stem}.parameters_grad.0", Cover()).wanted:
             backward.ParameterGradients(step, call).watch(parameters)
 
     def call_function(self, function: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Any:
