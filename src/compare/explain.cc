@@ -2,11 +2,15 @@
 
 #include "compare/tally.h"
 #include "diagnose/finding.h"
+#include "run/sharding.h"
 
 namespace opdiff {
 namespace {
 
-constexpr size_t kMostExplained = 12;
+std::string LayoutOf(const MeasuredRuns& runs, const ValuePair& pair) {
+  const std::string own = pair.target != nullptr ? PlacementText(runs.target, *pair.target) : "";
+  return own.empty() && pair.golden != nullptr ? PlacementText(runs.golden, *pair.golden) : own;
+}
 
 Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& op) {
   Explained explained{
@@ -25,7 +29,8 @@ Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const
                                .assessment = assessment,
                                .error = difference.error > 0 ? difference.error : kUnknown,
                                .replay = replay != nullptr ? std::optional(*replay) : std::nullopt,
-                               .skip_reason = assessment.state == State::kNotCompared ? SkipReason(runs, index) : ""});
+                               .skip_reason = assessment.state == State::kNotCompared ? SkipReason(runs, index) : "",
+                               .layout = LayoutOf(runs, pair)});
   }
   return explained;
 }
@@ -39,7 +44,7 @@ bool Explain(const std::string& pattern, const MeasuredRuns& runs, const Diagnos
     const std::string_view name = op.Either().name;
     if (!Matches(pattern, name) && !(pattern.starts_with(name) && pattern[name.size()] == '.')) continue;
     matched = true;
-    if (result.explained.size() < kMostExplained) {
+    if (result.explained.size() < Result::kExplainedKept) {
       result.explained.push_back(ExplainOne(runs, diagnosis, op));
     } else {
       ++result.unexplained;

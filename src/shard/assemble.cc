@@ -39,10 +39,17 @@ std::optional<T> Fold(const Cell& cell, const Form& form, const Leaf& leaf, cons
     return FoldGroup<T>(CutAt(form.placement, level), cell.side->Width(level), cell.side->PlaceOf(form.pick, level),
                         get, join);
   };
-  return group(Level::kData, [&](size_t batch) {
-    return group(Level::kTensor, [&](size_t place) -> std::optional<T> {
-      const size_t member = batch * cell.side->grid.tensor + place;
-      return cell.held[member] == nullptr ? std::nullopt : std::optional<T>(leaf(member));
+  const auto own = [&](size_t member) {
+    return cell.held[member] == nullptr ? std::nullopt : std::optional<T>(leaf(member));
+  };
+  const auto copies = static_cast<size_t>(form.placement.tensor.copies);
+  return group(Level::kData, [&](size_t batch) -> std::optional<T> {
+    if (form.accumulated && (batch + 1) % cell.side->passes != 0) return std::nullopt;
+    return group(Level::kTensor, [&](size_t place) {
+      const size_t first = batch * cell.side->grid.tensor + place;
+      if (!form.adds_copies) return own(first);
+      return FoldGroup<T>(
+          {.kind = Kind::kSum}, copies, 0, [&](size_t copy) { return own(first - place % copies + copy); }, join);
     });
   });
 }
@@ -92,6 +99,7 @@ Statistics Pooled(const std::vector<Statistics>& parts) {
       }
     }
     whole.elements += part.elements;
+    whole.term_size = std::max(whole.term_size, part.term_size);
   }
   return whole;
 }
@@ -108,14 +116,16 @@ Statistics Added(const std::vector<Statistics>& parts) {
   if (std::ranges::all_of(parts, same)) return Scaled(parts[0], static_cast<double>(parts.size()));
   const bool single = parts[0].elements == 1;
   double mean = 0;
+  double size = 0;
   for (const Statistics& part : parts) {
+    size = std::fmax(size, std::max(part.term_size, part.numbers[kNorm].value_or(0) / std::sqrt(part.elements)));
     const std::optional<double> term = part.numbers[single ? kMax : kMean];
     if (!term) return {.elements = part.elements};
     mean += *term;
   }
   // One element tells all, and a NaN hides all.
   if (single || std::isnan(mean)) return {{mean, mean, mean, std::abs(mean)}, parts[0].elements};
-  return {{std::nullopt, std::nullopt, mean, std::nullopt}, parts[0].elements};
+  return {{std::nullopt, std::nullopt, mean, std::nullopt}, parts[0].elements, size};
 }
 
 std::optional<Statistics> JoinStatistics(const std::vector<Statistics>& parts, const Cut& cut) {
@@ -212,6 +222,7 @@ bool HasElements(const Cell& cell) {
 std::vector<size_t> Picks(const Cell& cell, const Form& form) {
   const auto copies = [&](Level level) {
     const Cut& cut = CutAt(form.placement, level);
+    if (form.adds_copies && level == Level::kTensor) return size_t{1};
     return cut.kind == Kind::kSlice || cut.kind == Kind::kSum ? static_cast<size_t>(cut.copies)
                                                               : cell.side->Width(level);
   };

@@ -14,6 +14,7 @@ std::optional<Shape> ShapeOf(const Cell& cell, const Form& form);
 struct Statistics {
   std::array<std::optional<double>, kStatisticCount> numbers;
   double elements = 0;
+  double term_size = 0;  // The root mean square of a sum's largest term, to judge its mean by.
 };
 Statistics StatisticsOf(const Cell& cell, const Form& form);
 // Of all members' elements taken together.

@@ -31,7 +31,7 @@ std::vector<Cut> CutsAlong(const Cell& cell, Level level, int32_t axis) {
   if (axis == kNoAxis || width == 1) return {Cut{}};
   std::vector<Cut> cuts = {{.axis = axis, .kind = Kind::kSlice}};
   for (size_t copies = 2; level == Level::kTensor && copies < width; ++copies) {
-    if (width % copies == 0 && HeldBySeveral(cell, copies))
+    if (width % copies == 0 && (cell.is_gradient || HeldBySeveral(cell, copies)))
       cuts.push_back({.axis = axis, .copies = static_cast<int32_t>(copies), .kind = Kind::kSlice});
   }
   if (other.Width(level) > 1 && cell.Alike(level)) cuts.emplace_back();
@@ -47,7 +47,8 @@ std::vector<Shaped> ShapesAlong(const Cell& cell, int32_t tensor_axis, int32_t d
   std::vector<Shaped> found;
   for (const Cut& tensor : CutsAlong(cell, Level::kTensor, tensor_axis)) {
     for (const Cut& data : CutsAlong(cell, Level::kData, data_axis)) {
-      const Form form{{tensor, data}};
+      const Form form{.placement = {tensor, data},
+                      .adds_copies = tensor.copies > 1 && !HeldBySeveral(cell, static_cast<size_t>(tensor.copies))};
       if (std::optional<Shape> shape = ShapeOf(cell, form)) found.push_back({form, std::move(*shape)});
     }
   }

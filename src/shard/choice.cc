@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "diagnose/rounding.h"
 #include "shard/probe.h"
 
 namespace opdiff::shard {
@@ -75,7 +76,14 @@ class Contest {
       if (!ShapeOf(*cells_[side], summed[side])) return {forms};
     }
     if (!Either(summed, level, Kind::kSum)) return {forms};
-    return stated ? std::vector{summed} : std::vector{forms, summed};
+    std::vector<Forms> found = stated ? std::vector{summed} : std::vector{forms, summed};
+    if (level == Level::kData && clues_.of_weights) {
+      for (size_t side = 0; side < 2; ++side)
+        summed[side].accumulated = cells_[side]->side->passes > 1 && summed[side].Is(level, Kind::kSum);
+      if (summed != found.back() && ShapeOf(*cells_[0], summed[0]) && ShapeOf(*cells_[1], summed[1]))
+        found.push_back(summed);
+    }
+    return found;
   }
 
   std::vector<Averaging> Averagings(const Forms& forms) const {
@@ -140,6 +148,8 @@ class Contest {
         score *= likely ? 0.9 : 2;
       } else if (likely && !Either(forms, level, Kind::kSlice) && (error > kFits || level == Level::kData)) {
         score += kLoses;
+      } else if (!Either(forms, level, Kind::kSlice) && !cells_[0]->Alike(level) && !cells_[1]->Alike(level)) {
+        score += kNear;  // That the first ranks agree says little where the others differ on both sides.
       }
     }
     return score;
@@ -168,19 +178,16 @@ std::vector<Forms> AsStated(const Cell& target, const Cell& golden, const std::v
   return kept;
 }
 
-bool SameSlicing(const Forms& a, const Forms& b) {
-  return a[0].placement == b[0].placement && a[1].placement == b[1].placement;
-}
-
 // The best of some slicings, and the error of the next best.
 struct Ranking {
   Tried best;
   double runner_up = std::numeric_limits<double>::infinity();
 
+  bool Any() const { return best.score < std::numeric_limits<double>::infinity(); }
+
   void Add(const Tried& tried) {
     const bool wins = tried.score < best.score;
-    if (best.score < std::numeric_limits<double>::infinity())
-      runner_up = std::min(runner_up, wins ? best.error : tried.error);
+    if (Any()) runner_up = std::min(runner_up, wins ? best.error : tried.error);
     if (wins) best = tried;
   }
 };
@@ -195,34 +202,37 @@ std::optional<Choice> Chooser::Choose(const Cell& target, const Cell& golden, co
 
   const bool sliced = slicings.back()[0].Divided() || slicings.back()[1].Divided();
   const bool searches = sliced && clues.stated == nullptr && contest.by_elements();
-  std::vector<Forms>& proven = proven_[{target.lead->shape(), golden.lead->shape()}];
+  std::vector<Forms>& proven = proven_[{target.lead->shape(), golden.lead->shape(), clues.gradient}];
   Ranking known;
   for (const Forms& slicing : searches ? proven : std::vector<Forms>()) {
     const auto shape = ShapeOf(target, slicing[0]);
     const auto other = ShapeOf(golden, slicing[1]);
     if (shape && other && CountElements(*shape) == CountElements(*other)) known.Add(contest.Try(slicing));
   }
-  const bool has_known = known.best.score < std::numeric_limits<double>::infinity();
-  Ranking all = known;
-  if (!has_known || known.best.error > kNear) {
-    all = {};
+  const double noise = 4 * (level_ + std::max(Floor(target.lead->dtype()), Floor(golden.lead->dtype())));
+  Tried best = known.best;
+  bool sure = known.Any() && (best.error < noise || proven.size() == 1);
+  if (!known.Any() || best.error > std::min(noise, kNear)) {
+    Ranking all;
     for (const Forms& slicing : slicings) {
       all.Add(contest.Try(slicing));
       for (const Forms& sectioned : searches ? InSections(target, golden, slicing) : std::vector<Forms>())
         all.Add(contest.Try(sectioned));
     }
-    const bool is_new =
-        std::ranges::none_of(proven, [&](const Forms& forms) { return SameSlicing(forms, all.best.slicing); });
-    if (searches && is_new && all.best.error < kFits && all.runner_up > 2 * all.best.error)
-      proven.push_back(all.best.slicing);
+    // After a fault, some other slicing may fit a little better by chance.
+    if (!known.Any() || all.best.error < std::max(noise, best.error / 10)) {
+      best = all.best;
+      const bool decisive = best.error < kFits && all.runner_up > 2 * best.error;
+      sure = !sliced || decisive || best.error < noise;
+      if (searches && decisive && std::ranges::count(proven, best.slicing) == 0) proven.push_back(best.slicing);
+    }
   }
-  const Tried& best = all.best.error > kFits && has_known ? known.best : all.best;
+  if (best.error < std::min(noise, kNear)) level_ = std::max(level_, best.error);
   if (clues.gradient && Either(best.forms, Level::kData, Kind::kSlice) && best.error < kFits &&
       target.lead->statistics[kNorm].Number().value_or(1) > 0)
     averaging_ = best.averaging;
   const bool summed = best.forms[0].Has(Kind::kSum) || best.forms[1].Has(Kind::kSum);
-  const bool evident = !summed && (!sliced || (has_known && proven.size() == 1));
-  return Choice{best.forms, best.error, best.error < kFits || evident};
+  return Choice{best.forms, best.error, sure && (!summed || best.error < kFits)};
 }
 
 }  // namespace opdiff::shard

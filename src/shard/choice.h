@@ -24,6 +24,7 @@ struct Clues {
   std::array<Odds, 2> sum{};     // By level.
   std::array<LateBias, 2> bias;  // By side.
   bool gradient = false;
+  bool of_weights = false;  // It is a weight's gradient.
   const Cut* stated = nullptr;
 };
 
@@ -40,9 +41,11 @@ class Chooser {
   std::optional<Choice> Choose(const Cell& target, const Cell& golden, const Clues& clues);
 
  private:
-  std::map<std::pair<Shape, Shape>, std::vector<Forms>> proven_;  // The slicings that fitted tensors of these shapes.
+  // The slicings that fitted tensors, or gradients, of these shapes.
+  std::map<std::tuple<Shape, Shape, bool>, std::vector<Forms>> proven_;
   // One for the whole run, or a gradient that is wrong by just that factor would pass.
   std::optional<Averaging> averaging_;
+  double level_ = 0;  // The largest error so far that rounding may explain.
 };
 
 }  // namespace opdiff::shard

@@ -61,8 +61,6 @@ std::string MisfitText(const Cell& cell) {
 }
 
 void RequireFit(const Side& target, const Side& golden) {
-  RequireSameData(target, golden);
-  RequireSameData(golden, target);
   const bool both_sliced = target.grid.tensor > 1 && golden.grid.tensor > 1;
   size_t sliced = 0;
   size_t misfits = 0;
@@ -78,7 +76,10 @@ void RequireFit(const Side& target, const Side& golden) {
     }
   }
   // A few are a fault of their operators, and are blamed as such.
-  if (misfits <= sliced) return;
+  if (misfits <= sliced) {
+    RequireSameData(target, golden);
+    return RequireSameData(golden, target);
+  }
   Fail(
       "{}: {}, as in {} of {} sharded tensors; copy any rank that is missing, and check that both runs have the same "
       "model and batch",

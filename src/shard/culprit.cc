@@ -45,8 +45,8 @@ TensorPtr Owners(const Cell& cell, Form form) {
   });
 }
 
-// Adds each member's squared distance from its share of the partner.
-void AddSliceErrors(const Cell& cell, const Form& form, std::vector<double>& errors) {
+// Adds how each member differs from its share of the partner.
+void AddShares(const Cell& cell, const Form& form, std::vector<pattern::Moments>& shares) {
   const TensorPtr own = Assembled(cell, form);
   const TensorPtr other = Assembled(*cell.partner, PartnerFor(cell, form.pick));
   const TensorPtr owners = Owners(cell, form);
@@ -57,26 +57,29 @@ void AddSliceErrors(const Cell& cell, const Form& form, std::vector<double>& err
     const std::vector<double> b = ReadNumbers<double>(*other, first, count);
     const std::vector<double> owner = ReadNumbers<double>(*owners, first, count);
     for (size_t i = 0; i < count; ++i) {
-      if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i])) || BothMasks(a[i], b[i])) continue;
-      errors[static_cast<size_t>(owner[i])] += std::fmin((a[i] - b[i]) * (a[i] - b[i]), kEndless);
+      const bool alike = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
+      if (BothMasks(a[i], b[i]) || (!std::isfinite(b[i]) && alike)) continue;
+      shares[static_cast<size_t>(owner[i])].Add(a[i] - b[i], b[i]);
     }
   }
 }
 
 std::optional<size_t> ByPartner(const Cell& cell, WorkerPool& pool) {
   const bool readable = HasElements(cell) && HasElements(*cell.partner);
-  if (cell.form.Has(Kind::kSum) || (cell.form.Divided() && !readable)) return std::nullopt;
+  if (cell.form.Has(Kind::kSum) || cell.form.adds_copies || (cell.form.Divided() && !readable)) return std::nullopt;
   std::vector<double> errors(cell.held.size());
+  std::vector<pattern::Moments> shares(cell.held.size());
   for (const size_t pick : Picks(cell, cell.form)) {
     Form form = cell.form;
     form.pick = pick;
     if (!form.Divided()) {
-      errors[pick] = cell.held[pick] == nullptr ? 0 : std::pow(ErrorOfPick(cell, pick, pool), 2);
+      errors[pick] = cell.held[pick] == nullptr ? 0 : ErrorOfPick(cell, pick, pool);
     } else if (ShapeOf(cell, form) && ShapeOf(*cell.partner, PartnerFor(cell, pick))) {
-      AddSliceErrors(cell, form, errors);
+      AddShares(cell, form, shares);
     }
   }
-  for (double& error : errors) error = std::sqrt(error);
+  for (size_t member = 0; member < errors.size(); ++member)
+    errors[member] += std::fmin(std::sqrt(shares[member].error_squared), kEndless);
   return OddOne(cell, errors);
 }
 
@@ -110,6 +113,20 @@ std::optional<size_t> ByNonFinite(const Cell& cell) {
 }
 
 }  // namespace
+
+pattern::Found PatternOfShare(const Cell& cell, size_t member) {
+  const bool sliced = cell.form.Has(Kind::kSlice) && !cell.form.Has(Kind::kSum) && !cell.form.adds_copies;
+  if (!sliced || cell.partner == nullptr || !HasElements(cell) || !HasElements(*cell.partner)) return std::nullopt;
+  std::vector<pattern::Moments> shares(cell.held.size());
+  try {
+    AddShares(cell, cell.form, shares);
+  } catch (const Error&) {
+    return std::nullopt;  // The region stands.
+  }
+  // A share that is all zero is best told as a region.
+  const bool telling = shares[member].count > 1 && std::abs(shares[member].Factor()) > 1e-3;
+  return telling ? pattern::ScaleOrOffset(shares[member]) : std::nullopt;
+}
 
 std::optional<size_t> MemberAtFault(const Row& row, const Cell& cell, WorkerPool& pool) {
   if (cell.side->grid.tensor * cell.side->grid.data == 1) return 0;

@@ -70,10 +70,19 @@ class Placer {
     const std::optional<size_t> member = described ? MemberAtFault(side_.rows[value.op], cell, pool_) : std::nullopt;
     finding.run.rank = member ? cell.RankOf(*member).number : std::nullopt;
     finding.communicates = false;
-    if (cell.form.placement.misfit) finding.shards = MisfitText(cell);
+    if (cell.form.placement.misfit) {
+      finding.shards = MisfitText(cell);
+    } else if (cell.IsTensor() && cell.form.Is(Level::kTensor, Cut::Kind::kReplica) && !cell.Alike(Level::kTensor)) {
+      finding.shards = "the ranks hold different tensors where each should hold the whole one";
+    }
     if (member && side_.members() > 1 && side_.ranks.size() > side_.grid.pipeline) {
       finding.shards = Format("the error lies in the {} of rank {} alone", cell.form.Divided() ? "share" : "copy",
                               finding.run.rank.value_or(0));
+    }
+    const bool vague = finding.pattern == Pattern::kRegion || finding.pattern == Pattern::kOther;
+    if (const pattern::Found found = member && vague ? PatternOfShare(cell, *member) : std::nullopt) {
+      finding.pattern = found->pattern;
+      finding.particulars = found->particulars;
     }
     if (const Suspect* suspect = SuspectFor(finding)) {
       row = suspect->row;
@@ -133,8 +142,14 @@ void DropReplays(const MeasuredRuns& runs, Evidence& evidence) {
   if (!runs.target.sharding || evidence.replays.empty()) return;
   const std::vector<Row>& rows = runs.target.sharding->side->rows;
   const std::vector<uint32_t> forward = ForwardRecords(runs.target);
+  // Gradients are replayed from the forward and the backward record.
+  std::vector<bool> torn_call(rows.size());
   for (size_t op = 0; op < rows.size(); ++op) {
-    if (!rows[op].torn && (forward[op] == kNoIndex || !rows[forward[op]].torn)) continue;
+    if (rows[op].torn && forward[op] != kNoIndex && rows[op].op.phase != Phase::kParameterGradient)
+      torn_call[forward[op]] = true;
+  }
+  for (size_t op = 0; op < rows.size(); ++op) {
+    if (!rows[op].torn && (forward[op] == kNoIndex || forward[op] == op || !torn_call[forward[op]])) continue;
     for (const Value& value : runs.target.ops[op].values) evidence.replays[runs.pairing.IndexOf(value)].reset();
   }
 }

@@ -138,8 +138,7 @@ class Inference {
 
   Odds OddsOfSum(size_t side, const Row& row, const Cell& cell, Level level) const {
     const Memory& memory = memories_[side];
-    if (cell.is_weight)
-      return level == Level::kTensor && IsBias(cell) && GivesSum(row) ? Odds::kEvenIfAlike : Odds::kNever;
+    if (cell.is_weight) return level == Level::kTensor && IsBias(cell) && GivesSum(row) ? Odds::kLikely : Odds::kNever;
     const bool is_output = cell.role == Role::kOutput;
     if (memory.sums[static_cast<size_t>(level)].contains(cell.Identity())) return Odds::kLikely;
     if (level == Level::kData) {
@@ -176,7 +175,9 @@ class Inference {
   void PlaceTensor(Row& row, Cell& cell) {
     const std::array<Row*, 2> rows = {&row, row.partner};
     const std::array<Cell*, 2> cells = {&cell, cell.partner};
-    Clues clues{.gradient = row.op.phase != Phase::kForward, .stated = StatedFor(row, cell)};
+    Clues clues{.gradient = cell.is_gradient,
+                .of_weights = row.op.phase == Phase::kParameterGradient,
+                .stated = StatedFor(row, cell)};
     for (size_t side = 0; side < 2; ++side) {
       clues.bias[side] = BiasFor(side, *rows[side], *cells[side]);
       for (const Level level : kLevels) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "shard/assemble.h"
 #include "shard/build.h"
 #include "shard/coverage.h"
 #include "shard/grid.h"
@@ -51,6 +52,15 @@ void FindPartners(Side& target, Side& golden, const Pairer& pair) {
   }
 }
 
+// An error is measured against the size of the golden's elements, which the mean of a sum does not give.
+void SetAsideBareMeans(Side& golden) {
+  for (Cell& cell : golden.cells) {
+    if (cell.partner == nullptr || (HasElements(cell) && HasElements(*cell.partner))) continue;
+    const bool summed = cell.form.Has(Cut::Kind::kSum) || cell.form.adds_copies;
+    if (summed && !StatisticsOf(cell, cell.form).numbers[kNorm]) cell.form.placement.local = true;
+  }
+}
+
 bool IsLocal(const Run& run, const Value& value) { return run.sharding && run.sharding->placements[value.id].local; }
 
 }  // namespace
@@ -79,6 +89,7 @@ std::pair<Run, Run> Join(Ranks target_ranks, Ranks golden_ranks, const ShardSett
   RequireReductions(golden);
   CheckAllReduces(target);
   CheckWeights(target);
+  SetAsideBareMeans(golden);
   PickWorstCopies(target, pool);
   return {Whole({sides, &target}, false), Whole({sides, &golden}, true)};
 }

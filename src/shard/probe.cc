@@ -58,7 +58,8 @@ double Size(const Statistics& of, size_t statistic) {
     return std::isfinite(number) && number > kSurelyMask ? std::abs(number) : 0;
   };
   if (statistic == kNorm) return size(kNorm);
-  if (statistic == kMean) return std::max(size(kMean), size(kNorm) / std::sqrt(std::max(of.elements, 1.0)));
+  if (statistic == kMean)
+    return std::max({size(kMean), of.term_size, size(kNorm) / std::sqrt(std::max(of.elements, 1.0))});
   return std::max(size(kMax), size(kMin));
 }
 
@@ -81,8 +82,7 @@ Probe::Probe(const Cell& a, const Cell& b)
       by_elements_(HasElements(a) && HasElements(b)) {}
 
 const std::vector<double>& Probe::Reader::Sample(const Form& wanted) {
-  if (form && form->placement == wanted.placement && form->pick == wanted.pick && form->kept == wanted.kept)
-    return sample;
+  if (form == wanted) return sample;
   sample = SampleOf(*Assembled(cell, wanted, [&](size_t member) {
     if (!opened[member]) opened[member] = OpenMember(cell, member);
     return opened[member];

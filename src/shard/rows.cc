@@ -76,6 +76,7 @@ void AddCells(Side& side, const Nature& nature, Row& row) {
       std::ranges::replace_if(cell->held, std::not_fn(is_tensor), nullptr);
     cell->lead = *std::ranges::find_if(cell->held, [](const Value* value) { return value != nullptr; });
     cell->is_weight = IsWeight(nature, row.op, *cell->lead);
+    cell->is_gradient = row.op.phase != Phase::kForward;
   }
 }
 

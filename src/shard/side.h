@@ -43,6 +43,10 @@ struct Form {
   int64_t kept = 0;            // Of the sliced axis, if it is padded.
   size_t pick = 0;             // The member whose copy stands for the replicas.
   const Cell* bias = nullptr;  // Set along with Placement::with_bias.
+  bool adds_copies = false;    // The gradient of a slice that several ranks hold is the sum of theirs.
+  bool accumulated = false;    // A weight's gradient holds those of the rank's earlier micro-batches already.
+
+  bool operator==(const Form&) const = default;
 
   bool Is(Level level, Cut::Kind kind) const { return CutAt(placement, level).kind == kind; }
   bool Has(Cut::Kind kind) const { return Is(Level::kTensor, kind) || Is(Level::kData, kind); }
@@ -57,6 +61,7 @@ struct Cell {
   std::string_view slot;
   size_t stage = 0;
   bool is_weight = false;
+  bool is_gradient = false;
   Cell* partner = nullptr;
 
   Form form;

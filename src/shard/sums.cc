@@ -76,7 +76,8 @@ class Follower {
       return;
     }
     // Each rank went on with its own term, so no copy of what follows is right.
-    if (IsCopied(cell) && !cell.Alike(Level::kTensor) && cell.error > Noise(cell)) return Demote();
+    const bool diverges = IsCopied(cell) && !cell.Alike(Level::kTensor);
+    if (diverges && (cell.error > Noise(cell) || FirstWithWholeTwin() != open_.end())) return Demote();
     const Cell& last = *open_.back().cell;
     const bool same_size = cell.partner != nullptr && cell.partner->lead->elements() == last.partner->lead->elements();
     const bool scattered =
