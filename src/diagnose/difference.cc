@@ -42,8 +42,11 @@ Difference FromStatistics(const Value& target, const Value& golden) {
       if (i == kMax || i == kMin) return {.kind = Kind::kNonFinite, .error = std::numeric_limits<double>::infinity()};
       continue;
     }
-    difference.kind = Kind::kNumeric;
     const double error = std::abs(*t[i] - *g[i]) / (std::isfinite(scales[i]) ? scales[i] : std::abs(*g[i]));
+    // Our recorder sums integers exactly and gives them no norm; msprobe sums them in float32.
+    const double mean_rounding = t[kNorm].has_value() == g[kNorm].has_value() ? 1e-14 : 1e-5;
+    if (i == kMean && !HoldsFloats(target) && !HoldsFloats(golden) && error <= mean_rounding) continue;
+    difference.kind = Kind::kNumeric;
     difference.statistic_errors[i] = static_cast<float>(error);
     difference.error = std::max(difference.error, error);
   }

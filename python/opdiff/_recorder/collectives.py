@@ -66,6 +66,10 @@ def _describe_group(group: Any) -> dict[str, Any]:
     return {"type": "torch.ProcessGroup", "group_ranks": ranks}
 
 
+def _outline(tensor: torch.Tensor) -> dict[str, Any]:
+    return {"type": "torch.Tensor", "dtype": str(tensor.dtype), "shape": list(tensor.shape)}
+
+
 def _capture(step: Step, prefix: str, slots: values.Slots) -> Captures:
     captures: Captures = {}
     for slot, value in slots:
@@ -89,6 +93,7 @@ class Collective:
 
     def __init__(self, step: Step, call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._step, self._call = step, call
+        self._is_readable = True
         self._name = call.stem.partition(".")[2]
         self._works: list[Any] = []
         # Another library's wrapper may take *args, and so name fewer than it is given.
@@ -132,12 +137,15 @@ class Collective:
         del self._step.unfinished[id(work)]
         self._works = [other for other in self._works if other is not work]
         if not waited and not work.is_completed():
-            self._results = []
+            self._is_readable = False
         if not self._works:
             self._write(self._results)
 
     def _write(self, results: values.Slots) -> None:
-        outputs = _capture(self._step, self._call.name("forward") + ".output", results)
+        if self._is_readable:
+            outputs = _capture(self._step, self._call.name("forward") + ".output", results)
+        else:  # Listed without numbers, so that they cannot pass.
+            outputs = {slot: Captured(_outline(getattr(value, "tensor", value))) for slot, value in results}
         self._step.write(self._call, "forward", self._inputs, outputs)
 
 

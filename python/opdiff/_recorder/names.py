@@ -56,7 +56,7 @@ def of_function(function: Any) -> tuple[str, str] | None:
 def writes_in_place(name: str, kwargs: dict[str, Any]) -> bool:
     if name.endswith("__"):
         return name == "__setitem__" or (name.startswith("__i") and name != "__invert__")
-    return name.endswith("_") or kwargs.get("inplace") is True
+    return name.endswith("_") or kwargs.get("inplace") is True or kwargs.get("out") is not None
 
 
 def is_compiled(module: torch.nn.Module) -> bool:

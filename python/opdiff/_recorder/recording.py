@@ -30,7 +30,7 @@ class Recording:
         self._tracer: Tracer | None = None
         self._store = Store()
         self._undo = ExitStack()
-        self._rank = self._step = self._record_count = 0
+        self._rank = self._rank_count = self._step = self._record_count = 0
         self._writes = True
 
     def __enter__(self) -> Recording:
@@ -38,8 +38,8 @@ class Recording:
             raise ValueError(f"a recording into {Recording._current.path} is in progress; end its block first")
         if self._tracer is not None:
             raise ValueError("a recording has one block; call opdiff.record again, or step() within the block")
-        self._rank, rank_count = folder.rank_and_count()
-        folder.claim(self.path, self._rank, rank_count, self._options.overwrite)
+        self._rank, self._rank_count = folder.rank_and_count()
+        folder.claim(self.path, self._rank, self._rank_count, self._options.overwrite)
         self._writes = self._options.ranks is None or self._rank in self._options.ranks
         self._tracer = Tracer(self._model, self._options.operators)
         with ExitStack() as undo:
@@ -72,7 +72,7 @@ class Recording:
 
     def _begin_step(self, tracer: Tracer) -> None:
         if self._writes and (self._options.steps is None or self._step in self._options.steps):
-            tracer.step = Step(self.path, self._step, self._rank, self._options, self._store)
+            tracer.step = Step(self.path, self._step, self._rank, self._rank_count, self._options, self._store)
 
     def _end_step(self, tracer: Tracer, error: str | None) -> None:
         step, tracer.step = tracer.step, None
@@ -126,6 +126,8 @@ def record(
     overwrite: replace an earlier recording in the folder, where otherwise FileExistsError is raised.
     """
     require_module("model", model)
+    if any(isinstance(module, torch.nn.DataParallel) and len(module.device_ids) > 1 for module in model.modules()):
+        raise ValueError("DataParallel runs copies of the model that cannot be seen; record model.module on one device")
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(f"path must be a folder's name, as a str or a Path, not {type(path).__name__}")
     if not os.fspath(path) or (os.path.exists(path) and not os.path.isdir(path)):

@@ -58,7 +58,7 @@ class Call:
 class Step:
     """Thread-safe, as a device's backward pass has a thread of its own. A failed write ends it, but not the run."""
 
-    def __init__(self, root: Path, number: int, rank: int, options: Options, store: Store) -> None:
+    def __init__(self, root: Path, number: int, rank: int, rank_count: int, options: Options, store: Store) -> None:
         self.options = options
         self.active = True
         self.failed = False
@@ -69,6 +69,7 @@ class Step:
         self._root, self._number, self._rank, self._store = root, number, rank, store
         self._hooks: list[Any] = []
         self._sweep_hooks_at = 1024
+        self._rank_count = rank_count
         self._index: IndexFile | None = None
         self._calls: Counter[str] = Counter()
         self._edges = Edges()
@@ -108,8 +109,9 @@ class Step:
 
     def overwrites(self, captures: Captures) -> None:
         with self.lock:
+            given_out = any(slot.partition(".")[0] == "out" and captures[slot].place for slot in captures)
             for slot, captured in captures.items():
-                if captured.place and slot.partition(".")[0] in ("0", "out"):
+                if captured.place and slot.partition(".")[0] == ("out" if given_out else "0"):
                     self._edges.forget(captured.place)
 
     def with_producers(self, inputs: Captures) -> Captures:
@@ -148,7 +150,8 @@ class Step:
                 for finish in list(self.unfinished.values()):
                     finish()
                 with self._writing():
-                    if self.active and (self._index or self._waiting_records):
+                    # An exception between two steps must leave a trace too.
+                    if self.active and (self._index or self._waiting_records or (error and self._number > 0)):
                         self._flush()
                         self._store.close_file()
                         self._open().finish(error)
@@ -179,8 +182,10 @@ class Step:
         """A step in which nothing runs leaves no folder."""
         if self._index is None:
             folder = make_step_folder(self._root, self._number, self._rank)
-            header = {"step": self._number, "rank": self._rank, "tensors": self.options.tensors}
-            self._index = IndexFile(folder, {**header, "torch": str(torch.__version__)})
+            header = {"step": self._number, "rank": self._rank, "world_size": self._rank_count}
+            self._index = IndexFile(
+                folder, {**header, "tensors": self.options.tensors, "torch": str(torch.__version__)}
+            )
             self._store.begin_step(folder, self._number)
         return self._index
 

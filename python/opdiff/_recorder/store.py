@@ -92,7 +92,7 @@ class Store:
         self._known[key] = alike
         stored = next((known for known in alike if self._holds(known, data)), None)
         if stored is None:
-            stored = self._append(tensor, name, data)
+            stored = self._append(host, name, data)
             alike[:] = [stored, *alike[: _MOST_ALIKE - 1]]
             if len(self._known) > _MOST_KNOWN:
                 del self._known[next(iter(self._known))]

@@ -71,16 +71,17 @@ def is_remote(tensor: torch.Tensor) -> bool:
 
 
 def _summarize(part: torch.Tensor) -> list[Any]:
-    """The largest and least element; of floats, also the sum and the sum of squares."""
+    """The largest and least element and the sum; of floats, also the norm."""
     if _summarize_floats and part.dtype == torch.float32 and not is_remote(part):
         part = part.contiguous()
-        return list(_summarize_floats(part.data_ptr(), part.numel()))
+        *numbers, squares = _summarize_floats(part.data_ptr(), part.numel())
+        return [*numbers, math.sqrt(squares)]
     least, most = torch.aminmax(part)
     if not part.is_floating_point():
-        return [most, least]
-    # On a CPU, the norm of many elements loses half its digits in most versions of PyTorch, while a sum does not.
-    squares = (part * part).sum() if part.is_cpu else torch.linalg.vector_norm(part).square()
-    return [most, least, part.sum(), squares]
+        return [most, least, part.sum()]
+    # Squares of small gradients vanish in float32, but other devices may have nothing wider.
+    wide = torch.float64 if part.is_cpu or part.is_cuda else None
+    return [most, least, part.sum(), torch.linalg.vector_norm(part, dtype=wide).to(part.dtype)]
 
 
 class Statistics:
@@ -99,14 +100,17 @@ class Statistics:
         parts = [tensor] if self._count <= most else tensor.reshape(-1).split(most)
         numbers = [number for part in parts for number in _summarize(part.to(wide))]
         self.numbers: Any = numbers if isinstance(numbers[0], float) else torch.stack(numbers)
+        backend: Any = getattr(torch, tensor.device.type, None) if is_remote(tensor) else None
+        self.stream = backend.current_stream(tensor.device) if hasattr(backend, "current_stream") else None
 
     def named(self, numbers: list[float] | None = None) -> dict[str, float]:
         """Waits for the device, unless it is given `self.numbers` as a list."""
         numbers = numbers or (self.numbers if isinstance(self.numbers, list) else self.numbers.tolist())
         if self._exact:
             kind = bool if self._is_bool else int
-            return {"Max": kind(max(numbers[0::2])), "Min": kind(min(numbers[1::2]))}
-        norm = math.sqrt(sum(numbers[3::4]))
+            extremes = {"Max": kind(max(numbers[0::3])), "Min": kind(min(numbers[1::3]))}
+            return {**extremes, "Mean": sum(numbers[2::3]) / self._count}
+        norm = math.sqrt(sum(part * part for part in numbers[3::4]))
         most, least = (norm, norm) if math.isnan(norm) else (max(numbers[0::4]), min(numbers[1::4]))
         return {"Max": most, "Min": least, "Mean": sum(numbers[2::4]) / self._count, "Norm": norm}
 
@@ -116,11 +120,10 @@ def fetch(batch: list[tuple[Statistics, dict[str, Any]]]) -> None:
     groups: dict[tuple[torch.device, torch.dtype], list[tuple[Statistics, dict[str, Any]]]] = {}
     for item in batch:
         groups.setdefault((item[0].numbers.device, item[0].numbers.dtype), []).append(item)
-    for (device, _), group in groups.items():
-        # They may have been computed on other streams.
-        backend: Any = getattr(torch, device.type, None)
-        if hasattr(backend, "Stream") and hasattr(backend, "synchronize"):
-            backend.synchronize(device)
+    # Waiting for the whole device would also wait for a receive that is still open, and so perhaps for ever.
+    for stream in {statistics.stream for statistics, _ in batch if statistics.stream is not None}:
+        stream.synchronize()
+    for group in groups.values():
         numbers = iter(torch.cat([statistics.numbers for statistics, _ in group]).tolist())
         for statistics, description in group:
             description.update(statistics.named([next(numbers) for _ in range(len(statistics.numbers))]))

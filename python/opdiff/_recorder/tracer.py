@@ -50,6 +50,16 @@ def _may_fuse(module: torch.nn.Module) -> bool:
         return not (torch.is_grad_enabled() and any(weight.requires_grad for weight in module.parameters()))
 
 
+def _own_parameters(module: torch.nn.Module, compiled: bool) -> values.Slots:
+    """Also those of the children that hold parameters for it, and are never called."""
+    whole = compiled or isinstance(module, torch.nn.MultiheadAttention)
+    named = list(module.named_parameters(recurse=whole))
+    for name, child in () if whole else module._modules.items():
+        if isinstance(child, (torch.nn.ParameterList, torch.nn.ParameterDict)):
+            named += child.named_parameters(prefix=name)
+    return [(key.removeprefix("_orig_mod."), parameter) for key, parameter in named]
+
+
 def _buffer_versions(module: torch.nn.Module) -> list[tuple[int, int]]:
     with Unobserved():
         buffers = [buffer for buffer in module._buffers.values() if buffer is not None]
@@ -74,8 +84,11 @@ class Tracer:
 
         @wraps(call)
         def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or (step := self._watching()) is None or id(module) not in self._stems:
+            if _is_compiling():
                 return call(module, *args, **kwargs)
+            if (step := self._watching()) is None or id(module) not in self._stems:
+                with self._mode_for(True) if _may_fuse(module) else nullcontext():
+                    return call(module, *args, **kwargs)
             return self._call_module(step, call, module, args, kwargs)
 
         replace(torch.nn.Module, "__call__", call_module)
@@ -126,10 +139,7 @@ class Tracer:
         results = values.of_result(result, caches=call.parent is None)
         parameters: values.Slots = []
         if step.options.parameters:
-            parameters = [
-                (key.removeprefix("_orig_mod."), parameter)
-                for key, parameter in module.named_parameters(recurse=compiled)
-            ]
+            parameters = _own_parameters(module, compiled)
         if call.forward.wanted:
             # Buffers that the call changes are its state, which is no more exact than an activation.
             constant = step.options.parameters and versions and versions == _buffer_versions(module)

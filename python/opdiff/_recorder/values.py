@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -26,15 +28,17 @@ def _members(value: object, caches: bool) -> Iterable[tuple[object, Any]] | None
         return [(key, item) for key, item in value.items() if isinstance(key, (str, int))]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
-    if caches and any("Cache" in kind.__name__ for kind in type(value).__mro__):
-        return [item for item in getattr(value, "__dict__", {}).items() if not isinstance(item[1], (Real, str))]
+    # Some versions of transformers make their cache a module.
+    is_code = isinstance(value, (ModuleType, Enum, type)) or (callable(value) and "Cache" not in type(value).__name__)
+    if caches and hasattr(value, "__dict__") and not is_code:
+        return [item for item in vars(value).items() if not isinstance(item[1], (Real, str))]
     return None
 
 
 def flatten(
     members: Iterable[tuple[object, Any]], caches: bool = False, around: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
-    """`caches` looks into key-value caches too, which every layer of a model is handed."""
+    """`caches` looks into any object, such as a key-value cache, which every layer of a model is handed."""
     for key, value in members:
         inner = None if value is None or isinstance(value, torch.Tensor) else _members(value, caches)
         if inner is None:
