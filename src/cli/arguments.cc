@@ -171,7 +171,7 @@ class ClusterOptions {
         ->needs(part);
     ray_option_ = app.add_option("--ray", ray_.address, "Run the parts on Ray, and merge them (default: a local Ray)");
     ray_option_->type_name("[ADDRESS]")->group(kGroup)->excludes(part);
-    app.add_option("--parts", ray_.parts, "How many tasks --ray makes (default: one for each rank, up to 256)")
+    app.add_option("--ray-tasks", ray_.parts, "How many tasks --ray makes (default: one for each rank, up to 256)")
         ->check(CLI::Range(1U, kMaxParts).description(""))
         ->type_name("N")
         ->group(kGroup)

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "base/format.h"
+#include "base/fail.h"
 #include "base/scratch_folder.h"
 #include "base/shell_word.h"
 #include "base/text.h"
@@ -46,12 +46,22 @@ int RunCompare(const CompareArguments& arguments) {
 int RunPart(const CompareArguments& arguments, PartNumber number, bool node_local) {
   WorkerPool pool(arguments.threads);
   CheckOutputFolder(*arguments.output);
-  const Division division(arguments.options, "--part", node_local, pool);
-  const PartHead head = division.HeadOf(number);
   const Path path = *arguments.output / number.FileName();
   const bool was_there = IsFile(path);
+  std::optional<Division> division;
+  try {
+    division.emplace(arguments.options, "--part", node_local, pool);
+  } catch (const Error& error) {
+    // Nothing else tells the merge that this node's part is of an earlier job.
+    if (!node_local || !was_there) throw;
+    const Path aside = Path(path).concat(".old");
+    std::error_code ignored;
+    std::filesystem::rename(path, aside, ignored);
+    Fail("{}. The part from before is now {}, so that no merge takes it", error.what(), aside.native());
+  }
+  const PartHead head = division->HeadOf(number);
   const bool finished = KeepIfFinished(path, head);
-  if (!finished) division.Measure(head, path, ProgressBar().progress());
+  if (!finished) division->Measure(head, path, ProgressBar().progress());
   Print(Format("Part {} {} {}, with {}{}.\nThis is no verdict. When all parts are there, run: opdiff merge {}\n",
                number.ToString(), finished ? "was already finished, in" : "is saved in", Printable(path.native()),
                Counted(head.units.size(), "run"),

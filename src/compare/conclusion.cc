@@ -93,7 +93,7 @@ void Conclusion::SettleFindings() {
   result_.inheriting += across.inheriting;
   result_.rank_map = std::move(across.map);
   result_.revisions = std::move(across.revisions);
-  for (const std::string& warning : across.warnings) warnings_.Add(warning);
+  for (const std::string& gap : across.gaps) gaps_.Add(gap);
 }
 
 void Conclusion::NoteUnmatched(std::string_view setting, const std::string& pattern) {

@@ -6,6 +6,8 @@
 #include "base/python.h"
 #include "base/scratch_folder.h"
 #include "base/text.h"
+#include "parts/part_file.h"
+#include "parts/saved.h"
 
 namespace opdiff {
 namespace {
@@ -46,6 +48,16 @@ class Launcher {
   PythonHelper helper_;
 };
 
+// Workers that all see another copy of the dumps agree with each other, so the merge would notice nothing.
+std::string WhyUnfit(const Path& path, const Job& job) {
+  try {
+    if (Encode(PartReader(path).head().job) == Encode(job)) return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "its worker saw other dumps or files than this machine does, or runs another release; give all the same";
+}
+
 }  // namespace
 
 RayOutcome MeasureOnRay(const Division& division, const RayOptions& options, const Path& folder,
@@ -56,13 +68,14 @@ RayOutcome MeasureOnRay(const Division& division, const RayOptions& options, con
   for (PartNumber number{0, count}; number.index < count; ++number.index) {
     if (!KeepIfFinished(folder / number.FileName(), division.HeadOf(number))) waiting.push_back(number);
   }
+  const Job job = division.HeadOf({0, count}).job;
   std::vector<std::string> failures(count);
   if (!waiting.empty()) {
     Launcher launcher(options);
     launcher.Submit(options, waiting, folder);
     for (size_t done = count - waiting.size(); report(done, count), done < count; ++done) {
       const auto [number, failure] = launcher.Wait();
-      failures.at(number.index) = failure;
+      failures.at(number.index) = failure.empty() ? WhyUnfit(folder / number.FileName(), job) : failure;
     }
     launcher.Stop();
   }

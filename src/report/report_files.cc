@@ -1,7 +1,5 @@
 #include "report/report_files.h"
 
-#include <algorithm>
-
 #include "report/summary.h"
 
 namespace opdiff {
@@ -10,7 +8,6 @@ namespace {
 constexpr const char* kSummary = "summary.json";
 constexpr const char* kTable = "tensors.csv";
 constexpr const char* kReport = "report.html";
-constexpr uint64_t kPieceBytes = 1 << 20;
 
 }  // namespace
 
@@ -33,17 +30,6 @@ Result CompareAndReport(const CompareOptions& options, const std::optional<Path>
   Result result = Compare(options, pool, ObserveFor(files, pool), progress);
   files.Commit(result, InvocationOf(options));
   return result;
-}
-
-void CopyReportFiles(const Path& from, const Path& output) {
-  CheckOutputFolder(output);
-  for (const char* name : {kTable, kReport, kSummary}) {
-    const File kept(from / name);
-    OutputFile copy(output / name);
-    for (uint64_t offset = 0; offset < kept.size_bytes(); offset += kPieceBytes)
-      copy.Write(kept.ReadString(offset, std::min(kPieceBytes, kept.size_bytes() - offset)));
-    copy.Commit();
-  }
 }
 
 }  // namespace opdiff

@@ -27,7 +27,4 @@ class ReportFiles final : public ShareSink {
 Result CompareAndReport(const CompareOptions& options, const std::optional<Path>& output, WorkerPool& pool,
                         Progress* progress = nullptr);
 
-// For a caller that had them written to a folder of its own, to keep them for later.
-void CopyReportFiles(const Path& from, const Path& output);
-
 }  // namespace opdiff

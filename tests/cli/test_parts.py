@@ -210,7 +210,7 @@ def test_a_rank_on_two_nodes(opdiff, monkeypatch):
         ("target golden -o parts --part /4", "is not I/N"),
         ("target golden --part 0/4", "--part requires --output"),
         ("target golden --node-local", "--node-local requires --part"),
-        ("target golden --parts 2", "--parts requires --ray"),
+        ("target golden --ray-tasks 2", "--ray-tasks requires --ray"),
         ("target golden -o parts --part 0/4 --ray", "excludes"),
         ("target/step0/rank0 golden -o parts --part 0/1 --node-local", "holds no folders named rank<number>"),
         ("a.onnx a.onnx -o parts --part 0/2", "--part has no use"),
@@ -226,3 +226,13 @@ def test_mistakes_on_the_command_line(opdiff, words, phrase):
     Path("a.onnx").write_bytes(b"\x08\x08:\x00")
     outcome = opdiff.run(*words.split())
     assert outcome.status == 2 and outcome.says(phrase) and not Path("parts").exists(), outcome.text
+
+
+def test_a_node_that_lost_its_dump_leaves_no_earlier_part(opdiff):
+    for side in "target", "golden":
+        write_ranks(side, (0, 1), (0,))
+    make_part(opdiff, "0/1", "--node-local")
+    shutil.rmtree("target")
+    again = opdiff.run("target", "golden", "--part", "0/1", "--node-local", "-o", "parts")
+    assert again.status == 2 and again.says("no such file", "part-0-of-1.opdiff.old")
+    assert opdiff.run("merge", "parts").says("holds no part")

@@ -89,7 +89,7 @@ def test_a_stage_starts_with_the_rounding_of_those_before_it(opdiff, recorded):
 def test_rank_0_is_taken_for_a_first_stage_until_another_vouches_for_it(opdiff):
     write_runs(pipeline, 2, cast=bfloat16, recorded=False, depth=60)
     outcome = opdiff.compare()
-    assert outcome.verdict == "rounding" and outcome.says(f"{fc(0)}.input.0", "another rank sent it so")
+    assert outcome.verdict == "incomplete" and outcome.says(f"{fc(0)}.input.0", "another rank sent it so")
 
 
 @RECORDED

@@ -82,14 +82,14 @@ def cluster(program):
             Path(f"raylet{name}").write_text(str(node.all_processes["raylet"][0].process.pid))
         del os.environ["NODE"]
         run(program, "lost", "target", "golden", "--ray", nodes.address, "--ignore", "tanh")
-        run(program, "failed", "golden", "golden", "--ray", nodes.address, "--parts", "5")
+        run(program, "failed", "golden", "golden", "--ray", nodes.address, "--ray-tasks", "5")
     finally:
         nodes.shutdown()
     run(program, "nobody", "target", "golden", "--ray", "127.0.0.1:1")
 
 
 def local(program):
-    run(program, "local", "--ray", "target", "golden", "--parts", "2")
+    run(program, "local", "--ray", "target", "golden", "--ray-tasks", "2")
     wait_until(lambda: not others_in_namespace())
 
     # Ctrl-C, while a task runs that would not end.

@@ -71,7 +71,7 @@ def test_a_ray_of_our_own(command, monkeypatch):
 
     # Finished parts need no Ray.
     hide_ray(monkeypatch)
-    assert command("--ray", "target", "golden", "--parts", "2", "-o", "local").returncode == 1
+    assert command("--ray", "target", "golden", "--ray-tasks", "2", "-o", "local").returncode == 1
 
 
 def test_without_ray(command, monkeypatch):

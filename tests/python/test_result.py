@@ -127,7 +127,7 @@ def test_options_are_the_flags(dumps, command, options, flags, verdict):
 
 def test_every_flag_is_a_typed_and_documented_option(command):
     flags = {flag.replace("-", "_") for flag in re.findall(r"^  (?:-\w,)?--([\w-]+)", command("--help").stdout, re.M)}
-    of_the_command_alone = {"help", "version", "output", "part", "parts", "node_local", "ray"}
+    of_the_command_alone = {"help", "version", "output", "part", "ray_tasks", "node_local", "ray"}
     assert {"tolerances" if flag == "tolerance" else flag for flag in flags - of_the_command_alone} == set(_READERS)
     assert set(Options.__annotations__) == set(_READERS)
     manual = (Path(__file__).parents[2] / "docs/python.md").read_text()

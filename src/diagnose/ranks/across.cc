@@ -131,7 +131,7 @@ class Inquiry {
                                                           : State::kRounding;
       if (after != before) revisions.push_back({finding.run, finding.pair, finding.tensor, after});
       if (after == State::kInherited) inheriting.insert(claim.symptom.op);
-      if (after == State::kRounding && before == State::kFaulty) Warn(finding);
+      if (after == State::kRounding && before == State::kFaulty) NoteUnjudged(finding);
       if (after == State::kFaulty)
         standing_.push_back(
             {claim.finding, {reach.arrival && reach.arrival->at.moment < claim.moment(), claim.symptom.op}});
@@ -141,11 +141,11 @@ class Inquiry {
     std::ranges::move(revisions, std::back_inserter(result_.revisions));
   }
 
-  void Warn(const Finding& finding) {
-    if (!result_.warnings.empty()) return;
-    result_.warnings.push_back(
-        Format("{} ({}) is far off because another rank sent it so, where it passed as rounding; what follows it is "
-               "judged by its own evidence alone",
+  void NoteUnjudged(const Finding& finding) {
+    if (!result_.gaps.empty()) return;
+    result_.gaps.push_back(
+        Format("{} ({}) is far off because another rank sent it so, where it passed as rounding, and that hides any "
+               "fault after it; compare that stage alone, on the golden's input",
                finding.tensor, finding.run.ToString()));
   }
 

@@ -38,7 +38,7 @@ struct AcrossRanks {
   std::vector<Finding> findings;    // Those that stand, the first cause first, for MergeFindings.
   std::vector<Revision> revisions;  // By step, rank and pair.
   uint64_t inheriting = 0;          // Further operators that inherit, since their findings fell.
-  std::vector<std::string> warnings;
+  std::vector<std::string> gaps;
   RankMap map;
 };
 
