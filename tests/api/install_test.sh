@@ -24,7 +24,7 @@ demo=(examples/demo/target examples/demo/golden)
 expect 1 Functional.gelu.1.forward "$folder/prefix/bin/opdiff" "${demo[@]}"
 expect 1 "Functional.gelu.1.forward: region" "$folder/build/first_fault" "${demo[@]}"
 expect 2 "absent: " "$folder/build/first_fault" absent "${demo[1]}"
-expect 2 "with $("$folder/prefix/bin/opdiff" --version)" "$folder/build/first_fault"
+expect 2 "with $("$folder/prefix/bin/opdiff" --version | cut -d " " -f 1,2)" "$folder/build/first_fault"
 
 library=$(find "$folder/prefix" -name libopdiff.so)
 exported=$(nm --dynamic --defined-only --demangle "$library")
