@@ -54,13 +54,14 @@ write_notices() {
   find -H build/venv/wheel -path '*/nanobind-*.dist-info/*' -name LICENSE -exec cat {} +
 } >"$source/LICENSE-dependencies.txt"
 
-# Starts a program of the target processor on the old glibc. This core has NEON and nothing newer.
+# Starts a program on the old glibc, and on a core with none of the newer vector instructions. Naming that glibc's
+# loader directly would need no qemu, but it then runs a program's constructors twice.
 on_old_system() {
   local sysroot=$OPDIFF_TOOLCHAIN/$OPDIFF_ARCH-conda-linux-gnu/sysroot
   if [[ $OPDIFF_ARCH == aarch64 ]]; then
     qemu-aarch64 -cpu cortex-a72 -L "$sysroot" "$@"
   else
-    "$sysroot/lib64/ld-linux-x86-64.so.2" --library-path "$sysroot/lib64" "$@"
+    qemu-x86_64 -cpu Nehalem -L "$sysroot" -E "LD_LIBRARY_PATH=$sysroot/lib64" "$@"
   fi
 }
 
