@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "shard/assemble.h"
 
 namespace opdiff::shard {
@@ -59,6 +60,21 @@ const Cell* AdoptBias(Side& side, Row& row, const Cell& bias) {
   partners->partner = &adopted;
   row.cells.insert(std::ranges::upper_bound(row.cells, adopted.role, {}, &Cell::role), &adopted);
   return &adopted;
+}
+
+void NoteBorrowedBias(Side& side) {
+  const auto borrows = [&](const Cell* cell) {
+    const Cell* bias = cell->form.bias;
+    return bias != nullptr && bias->side != &side && bias->lead->statistics[kNorm].Number() != 0.0;
+  };
+  for (size_t index = side.rows.size(); index-- > 0;) {
+    if (std::ranges::none_of(side.rows[index].cells, borrows)) continue;
+    if (side.ComparedAfter(index)) return;
+    return side.gaps.push_back(
+        Format("{}: {} lacks the bias that the other side adds, and nothing after it is compared; check that it is "
+               "added after the all-reduce, and dump that too",
+               side.origin, side.rows[index].op.name));
+  }
 }
 
 bool AddsBiasOnEachRank(const Row& row) {

@@ -17,6 +17,9 @@ LateBias FindLateBias(const Side& side, size_t row);
 // Makes a bias that the row lacks an argument of it, to be compared with the partner's. Returns the cell that holds it.
 const Cell* AdoptBias(Side& side, Row& row, const Cell& bias);
 
+// Notes a gap where a sum was given the other side's bias, and nothing that follows shows that this side adds it.
+void NoteBorrowedBias(Side& side);
+
 // Whether each of several ranks gave the operator the same bias, which is not zero.
 bool AddsBiasOnEachRank(const Row& row);
 

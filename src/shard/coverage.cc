@@ -1,6 +1,7 @@
 #include "shard/coverage.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "shard/assemble.h"
@@ -98,10 +99,14 @@ void NoteMissingWork(Side& side, const Side& other) {
     }
   }
   // Backward records come after them, and would seem to vouch for them.
+  std::set<OpKind> dumped;
+  for (const Row& row : other.rows) dumped.insert(row.op.kind);
   const auto layer = std::find_if(side.rows.rbegin(), side.rows.rend(), [&](const Row& row) {
-    return row.Weighted() || (is_paired(row) && row.op.phase == Phase::kForward && row.op.kind == OpKind::kCall);
+    return (row.Weighted() && dumped.contains(row.op.kind)) ||
+           (is_paired(row) && row.op.phase == Phase::kForward && row.op.kind == OpKind::kCall);
   });
-  if (layer == side.rows.rend() || is_paired(*layer) || other.grid.pipeline == 1) return;
+  // Without its later stages, a pipeline may look like none.
+  if (layer == side.rows.rend() || is_paired(*layer) || !other.Joined()) return;
   side.gaps.push_back(Format("{}: has no stage with {} of {}; copy any rank that is missing", other.origin,
                              layer->op.name, side.origin));
 }

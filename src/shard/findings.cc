@@ -1,6 +1,7 @@
 #include "shard/findings.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
 #include "diagnose/finding.h"
@@ -29,11 +30,8 @@ class Placer {
 
   void Run() && {
     for (size_t i = 0; i < diagnosis_.findings.size(); ++i) Place(diagnosis_.findings[i], i < kDescribed);
-    if (!diagnosis_.findings.empty()) return;
     for (const Suspect& suspect : side_.suspects) {
-      const auto later = std::span(side_.rows).subspan(suspect.row + 1);
-      const auto compared = [](const Row& row) { return row.partner != nullptr && !row.communicates; };
-      if (suspect.error > 0 && std::ranges::none_of(later, compared)) return AddFinding(suspect);
+      if (suspect.error > 0 && !named_.contains(suspect.row)) AddFinding(suspect);
     }
   }
 
@@ -88,6 +86,7 @@ class Placer {
       row = suspect->row;
       Blame(*suspect, finding);
     }
+    named_.insert(row);
     UseOwnNames(side_.rows[row], member.value_or(0), finding);
   }
 
@@ -121,10 +120,12 @@ class Placer {
 
   void AddFinding(const Suspect& suspect) {
     const size_t index = runs_.pairing.IndexOf(*FirstTensor(runs_.target.ops[suspect.row], Role::kOutput));
+    std::vector<Finding>& findings = diagnosis_.findings;
+    const auto later = std::ranges::find_if(findings, [&](const Finding& other) { return other.pair > index; });
     Finding& finding =
-        diagnosis_.findings.emplace_back(MakeFinding(runs_, runs_.pairing.ops[suspect.row], index, Cause::kKernel));
+        *findings.insert(later, MakeFinding(runs_, runs_.pairing.ops[suspect.row], index, Cause::kKernel));
     finding.run.rank = suspect.rank;
-    finding.particulars = "is wrong, although nothing after it is compared";
+    finding.particulars = "is wrong by the ranks' own records";
     finding.shards = suspect.words;
     diagnosis_.values[index] = {.state = State::kFaulty};
     UseOwnNames(side_.rows[suspect.row], 0, finding);
@@ -134,6 +135,7 @@ class Placer {
   const Side& side_;
   Diagnosis& diagnosis_;
   WorkerPool& pool_;
+  std::set<size_t> named_;  // The rows that have a finding.
 };
 
 }  // namespace

@@ -4,10 +4,12 @@
 
 #include "base/format.h"
 #include "shard/assemble.h"
+#include "shard/bias.h"
 #include "shard/build.h"
 #include "shard/coverage.h"
 #include "shard/grid.h"
 #include "shard/infer.h"
+#include "shard/reductions.h"
 #include "shard/replicas.h"
 #include "shard/stages.h"
 #include "shard/sums.h"
@@ -61,6 +63,18 @@ void SetAsideBareMeans(Side& golden) {
   }
 }
 
+// Whether it is of the kind that packs, unpacks or averages what the ranks exchange.
+bool IsGlue(const Row& row, size_t members) {
+  static constexpr std::string_view kGlue[] = {"add",   "cat",     "chunk", "clone",    "concat",    "contiguous",
+                                               "copy",  "detach",  "div",   "empty",    "emptylike", "flatten",
+                                               "float", "getitem", "mul",   "narrow",   "permute",   "reshape",
+                                               "split", "squeeze", "stack", "to",       "transpose", "unsqueeze",
+                                               "view",  "viewas",  "zeros", "zeroslike"};
+  const Cell* input = row.First(Role::kInput);
+  const bool of_losses = input != nullptr && input->lead->elements() <= members;
+  return std::ranges::count(kGlue, row.type) > 0 || (of_losses && (row.type == "sum" || row.type == "mean"));
+}
+
 bool IsLocal(const Run& run, const Value& value) { return run.sharding && run.sharding->placements[value.id].local; }
 
 }  // namespace
@@ -82,11 +96,14 @@ std::pair<Run, Run> Join(Ranks target_ranks, Ranks golden_ranks, const ShardSett
                "tensors.csv, as qkv.*.weight does",
                pattern));
   }
+  RequireEachCopy(target);
   RequireFit(target, golden);
   NoteMissingWork(target, golden);
   NoteMissingWork(golden, target);
   RequireReductions(target);
   RequireReductions(golden);
+  NoteBorrowedBias(target);
+  NoteBorrowedBias(golden);
   CheckAllReduces(target);
   CheckWeights(target);
   SetAsideBareMeans(golden);
@@ -104,8 +121,10 @@ bool IsEpilogue(const Run& run, size_t first) {
   if (!run.sharding) return false;
   const Side& side = *run.sharding->side;
   const auto rows = std::span(side.rows).subspan(first);
-  const auto is_plain = [](const Row& row) {
-    return row.op.kind == OpKind::kCall && (row.communicates || (row.op.phase == Phase::kForward && !row.Weighted()));
+  const auto is_plain = [&](const Row& row) {
+    const bool light =
+        row.op.phase == Phase::kForward && !row.Weighted() && (row.partner != nullptr || IsGlue(row, side.members()));
+    return row.op.kind == OpKind::kCall && (row.communicates || light);
   };
   return std::ranges::all_of(rows, is_plain) && (side.passes > 1 || std::ranges::any_of(rows, &Row::communicates));
 }

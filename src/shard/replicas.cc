@@ -24,12 +24,7 @@ double ErrorOfRecords(const Cell& cell, const Form& form, const Form& other) {
 
 // Returns whether the copies differ.
 bool PickWorst(Cell& cell, WorkerPool& pool) {
-  std::vector<size_t> picks = Picks(cell, cell.form);
-  std::erase_if(picks, [&](size_t pick) {
-    Form form = cell.form;
-    form.pick = pick;
-    return !ShapeOf(cell, form);
-  });
+  const std::vector<size_t> picks = Picks(cell, cell.form);
   if (picks.size() < 2) return false;
   std::vector<double> errors(picks.size());
   for (size_t i = 0; i < picks.size(); ++i) errors[i] = ErrorOfPick(cell, picks[i], pool);
@@ -45,21 +40,47 @@ bool Comparable(const Cell& cell) {
          !cell.form.placement.misfit;
 }
 
-void PickInRow(Row& row, WorkerPool& pool) {
+// ShapeOf falls back on other members, so it is asked about those of this pick alone.
+bool Joins(const Cell& cell, size_t pick) {
+  Form form = cell.form;
+  form.pick = pick;
+  if (!ShapeOf(cell, form)) return false;
+  Cell own = cell;
+  for (const Level level : kLevels) {
+    if (!form.Is(level, Cut::Kind::kPaired) && !(level == Level::kData && form.Is(level, Cut::Kind::kReplica)))
+      continue;
+    for (size_t member = 0; member < own.held.size(); ++member) {
+      if (cell.side->PlaceOf(member, level) != cell.side->PlaceOf(pick, level)) own.held[member] = nullptr;
+    }
+  }
+  // A micro-batch may well lack the operator altogether.
+  return std::ranges::count(own.held, nullptr) == std::ssize(own.held) || ShapeOf(own, form);
+}
+
+bool EachCopyJoins(const Cell& cell) {
+  return !cell.form.Divided() ||
+         std::ranges::all_of(Picks(cell, cell.form), [&](size_t pick) { return Joins(cell, pick); });
+}
+
+// What the picks of one row have shown so far.
+struct Picked {
   std::set<size_t> picks;
   bool divided = false;
   bool inputs_differ = false;
+};
+
+void PickInRow(Row& row, bool weights, Picked& picked, WorkerPool& pool) {
   for (Cell* cell : row.cells) {
     if (!cell->IsTensor() && cell->form.pick != 0) row.torn = true;
-    if (!Comparable(*cell)) continue;
+    if (!Comparable(*cell) || (cell->is_weight || cell->partner->is_weight) != weights) continue;
     const bool differ = PickWorst(*cell, pool);
     // Members in step have all been tried by now. Otherwise the golden's copies may be the ones that differ.
     if (!cell->form.Has(Cut::Kind::kPaired)) PickWorst(*cell->partner, pool);
-    if (differ || cell->form.Has(Cut::Kind::kPaired)) picks.insert(cell->form.pick);
-    divided = divided || cell->form.Divided();
-    inputs_differ = inputs_differ || (differ && cell->role != Role::kOutput);
+    if (differ || cell->form.Has(Cut::Kind::kPaired)) picked.picks.insert(cell->form.pick);
+    picked.divided = picked.divided || cell->form.Divided();
+    picked.inputs_differ = picked.inputs_differ || (differ && cell->role != Role::kOutput);
   }
-  row.torn = row.torn || picks.size() > 1 || (inputs_differ && divided);
+  row.torn = row.torn || picked.picks.size() > 1 || (picked.inputs_differ && picked.divided);
 }
 
 }  // namespace
@@ -94,8 +115,24 @@ double ErrorOfPick(const Cell& cell, size_t pick, WorkerPool& pool) {
   }
 }
 
+void RequireEachCopy(Side& target) {
+  for (Row& row : target.rows) {
+    for (Cell* cell : row.cells) {
+      if (!Comparable(*cell) || (EachCopyJoins(*cell) && EachCopyJoins(*cell->partner))) continue;
+      for (Cell* own : {cell, cell->partner}) {
+        own->form = {{.misfit = true}};
+        own->error = 1;
+      }
+      row.torn = true;
+    }
+  }
+}
+
 void PickWorstCopies(Side& target, WorkerPool& pool) {
-  pool.ForEach(target.rows.size(), [&](size_t row) { PickInRow(target.rows[row], pool); });
+  std::vector<Picked> picked(target.rows.size());
+  // A sum reads the form of its bias, which may lie in another row. So all weights are settled first.
+  for (const bool weights : {true, false})
+    pool.ForEach(target.rows.size(), [&](size_t row) { PickInRow(target.rows[row], weights, picked[row], pool); });
 }
 
 }  // namespace opdiff::shard

@@ -5,6 +5,9 @@
 
 namespace opdiff::shard {
 
+// A form is chosen by its first copy. This marks as a misfit each pair with another copy whose shards do not join.
+void RequireEachCopy(Side& target);
+
 // Reads every copy of each replica, and lets the one that is farthest from its partner stand for all.
 void PickWorstCopies(Side& target, WorkerPool& pool);
 

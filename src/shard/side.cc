@@ -4,13 +4,9 @@
 #include <bit>
 
 #include "base/text.h"
+#include "diagnose/ranks/print.h"
 
 namespace opdiff::shard {
-namespace {
-
-uint64_t Mix(uint64_t hash, uint64_t item) { return (std::rotl(hash, 23) ^ item) * 0x9e3779b97f4a7c15U; }
-
-}  // namespace
 
 uint64_t HashOfStatistics(const Value& value) {
   uint64_t hash = Mix(1, value.elements());
@@ -57,6 +53,12 @@ bool Row::Weighted() const {
 const Rank& Side::RankOf(size_t stage, size_t member) const {
   const size_t batch = PlaceOf(member, Level::kData) / passes;
   return ranks[grid.ranks[(stage * grid.data + batch) * grid.tensor + PlaceOf(member, Level::kTensor)]];
+}
+
+bool Side::ComparedAfter(size_t row) const {
+  return std::ranges::any_of(std::span(rows).subspan(row + 1), [](const Row& later) {
+    return later.partner != nullptr && !later.communicates && later.op.phase == Phase::kForward;
+  });
 }
 
 bool InStep(const Side& a, const Side& b, Level level) {

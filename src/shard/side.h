@@ -99,7 +99,7 @@ struct Suspect {
   std::string words;
   std::optional<int64_t> rank;
   bool of_weight = false;
-  double error = 0;  // If it is above zero, it is a fault even where nothing that follows is compared.
+  double error = 0;  // If it is above zero, it is a fault even where no compared tensor shows it.
 };
 
 struct Side {
@@ -125,6 +125,8 @@ struct Side {
   size_t Stride(Level level) const { return level == Level::kTensor ? 1 : grid.tensor; }
   size_t PlaceOf(size_t member, Level level) const { return member / Stride(level) % Width(level); }
   const Rank& RankOf(size_t stage, size_t member) const;
+  // Whether a forward record that computes follows this row, and has a partner.
+  bool ComparedAfter(size_t row) const;
 };
 
 // Whether both sides divide the work at this level among equally many, so that member can be held against member.

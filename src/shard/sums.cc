@@ -1,7 +1,6 @@
 #include "shard/sums.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 
@@ -44,11 +43,11 @@ class Follower {
     for (size_t index = 0; index < side_.rows.size(); ++index) {
       const Row& row = side_.rows[index];
       if (row.op.phase == Phase::kBackward && std::exchange(forward, false)) EndForward();
-      if (row.communicates && Contains(row.type, "reduce")) open_.clear();
+      if (row.communicates && Contains(row.type, "reduce")) Reduce(row, forward);
       if (row.partner == nullptr || row.op.phase == Phase::kParameterGradient) continue;
       for (Cell* cell : row.cells) Visit(index, *cell);
     }
-    if (forward) EndForward();
+    forward ? EndForward() : EndBackward();
   }
 
  private:
@@ -62,10 +61,21 @@ class Follower {
            cell.form.Is(Level::kTensor, Kind::kReplica) && !cell.form.placement.local && !cell.form.placement.misfit;
   }
 
+  void Reduce(const Row& row, bool forward) {
+    scatters_ = scatters_ || Contains(row.type, "scatter");
+    const Cell* input = row.First(Role::kInput);
+    const auto fits = [&](const Open& open) { return open.cell->lead->elements() == input->lead->elements(); };
+    // The all-reduces of weights' gradients run among those of the backward pass.
+    if (!forward && !scatters_ && input != nullptr && std::ranges::none_of(open_, fits)) return;
+    reduces_backward_ = reduces_backward_ || (!forward && !open_.empty());
+    open_.clear();
+  }
+
   void Visit(size_t index, Cell& cell) {
     const Row& row = side_.rows[index];
     if (IsPartial(cell)) {
       open_.push_back({index, &cell});
+      taken_whole_ = false;
       const bool goes_into_layer = cell.role == Role::kInput && row.Weighted() && row.First(Role::kOutput) != nullptr &&
                                    row.First(Role::kOutput)->error > Noise(cell);
       if (goes_into_layer) Demote();
@@ -82,6 +92,8 @@ class Follower {
     const bool same_size = cell.partner != nullptr && cell.partner->lead->elements() == last.partner->lead->elements();
     const bool scattered =
         cell.form.Is(Level::kTensor, Kind::kSlice) && cell.error < Noise(cell) && row.op.phase == Phase::kForward;
+    scatters_ = scatters_ || (scattered && same_size && cell.role == Role::kOutput);
+    taken_whole_ = taken_whole_ || (same_size && IsCopied(cell) && !diverges);
     if (cell.role == Role::kOutput && same_size && (IsCopied(cell) || scattered)) open_.clear();
   }
 
@@ -101,6 +113,16 @@ class Follower {
         "that too, dump at level \"mix\"",
         side_.origin, NameOf(side_.rows[open_.back().row], *open_.back().cell)));
     open_.clear();
+  }
+
+  void EndBackward() {
+    if (open_.empty() || taken_whole_) return;
+    // Under sequence parallelism, some gradients are added up only before the optimizer's step.
+    if (!scatters_ && (reduces_backward_ || FirstWithWholeTwin() != open_.end())) return Demote();
+    side_.warnings.push_back(Format(
+        "{}: {} is a partial sum that is compared as its total, but the dump has no all-reduce of it; check that "
+        "the ranks add it up",
+        side_.origin, NameOf(side_.rows[open_.back().row], *open_.back().cell)));
   }
 
   void Demote() {
@@ -127,96 +149,15 @@ class Follower {
   std::vector<Open> open_;
   double level_ = 0;  // The largest error so far.
   bool has_calls_ = false;
+  bool scatters_ = false;          // Some sum became slices, as under sequence parallelism.
+  bool reduces_backward_ = false;  // The dump shows the all-reduces of the backward pass.
+  bool taken_whole_ = false;       // A whole tensor of its size has followed the last open sum.
 };
-
-// How the results of an all-reduce compare with the sums over some groups of members.
-struct Reduction {
-  std::vector<size_t> wrong;  // Members.
-  double error = 0;
-};
-
-std::optional<Reduction> Check(const Cell& input, const Cell& output, const Placement& groups) {
-  const Side& side = *input.side;
-  const double limit = 4 * Floor(output.lead->dtype()) * std::sqrt(static_cast<double>(side.members()));
-  Probe probe(input, output);
-  Reduction reduction;
-  for (size_t member = 0; member < side.members(); ++member) {
-    // Members of one group share their sum, and so its sample.
-    const size_t place = groups.tensor.kind == Kind::kSum ? 0 : side.PlaceOf(member, Level::kTensor);
-    const size_t batch = groups.data.kind == Kind::kSum ? 0 : side.PlaceOf(member, Level::kData);
-    const Form sum{.placement = groups, .pick = batch * side.grid.tensor + place};
-    const Form result{.pick = member};
-    if (output.held[member] == nullptr || ShapeOf(input, sum) != output.held[member]->shape()) return std::nullopt;
-    const double error = probe.Error(sum, result);
-    if (error <= limit) continue;
-    reduction.wrong.push_back(member);
-    reduction.error = std::max(reduction.error, error);
-  }
-  return reduction;
-}
-
-// The dump does not say which ranks take part, so the groups that fit best are taken.
-std::optional<Reduction> CheckBestGroups(const Cell& input, const Cell& output) {
-  const Side& side = *input.side;
-  const Cut sum{.kind = Kind::kSum};
-  const Cut mean{.divisor = static_cast<int32_t>(side.grid.data), .kind = Kind::kSum};
-  std::vector<Placement> groupings;
-  if (side.grid.tensor > 1) groupings.push_back({sum});
-  if (side.grid.data > 1) groupings.insert(groupings.end(), {{{}, sum}, {{}, mean}});
-  if (side.grid.tensor > 1 && side.grid.data > 1) groupings.insert(groupings.end(), {{sum, sum}, {sum, mean}});
-  std::optional<Reduction> best;
-  for (const Placement& groups : groupings) {
-    const std::optional<Reduction> found = Check(input, output, groups);
-    if (found && (!best || found->wrong.size() < best->wrong.size())) best = found;
-    if (best && best->wrong.empty()) break;
-  }
-  return best;
-}
-
-// Whether the call says that it takes something else than a sum, or that it returns before it has its result.
-bool MayNotAdd(const Row& row) {
-  return std::ranges::any_of(row.cells, [](const Cell* cell) {
-    const std::string text = Lowercase(cell->lead->scalar.text());
-    return Contains(text, "max") || Contains(text, "min") || Contains(text, "prod") || Contains(text, "avg") ||
-           (cell->slot == "async_op" && cell->lead->scalar.Number() == 1);
-  });
-}
 
 }  // namespace
 
 void RequireReductions(Side& side) {
   if (side.grid.tensor > 1) Follower(side).Run();
-}
-
-void CheckAllReduces(Side& side) {
-  std::set<uint64_t> results;
-  for (size_t index = 0; index < side.rows.size(); ++index) {
-    const Row& row = side.rows[index];
-    const Cell* input = row.First(Role::kInput);
-    const Cell* output = row.First(Role::kOutput);
-    if (!row.communicates || !Contains(row.type, "allreduce") || input == nullptr || output == nullptr) continue;
-    const bool repeats = results.contains(input->Identity());
-    results.insert(output->Identity());
-    const bool changes = input->Identity() != output->Identity();
-    const bool was_whole = input->Alike(Level::kTensor) && input->Alike(Level::kData);
-    const bool whole_in_group = input->Alike(Level::kTensor) && side.grid.tensor > 1 && !output->Alike(Level::kData);
-    if (was_whole || whole_in_group) {
-      const char* words = repeats ? "this all-reduce repeats an earlier one, so it adds up copies of a whole sum"
-                                  : "every rank already held the same tensor, so this all-reduce adds up copies of it";
-      if (changes) side.suspects.push_back({.row = index, .words = words, .error = repeats ? 1.0 : 0});
-      continue;
-    }
-    const std::optional<Reduction> reduction =
-        side.passes > 1 && side.grid.data > 1 ? std::nullopt : CheckBestGroups(*input, *output);
-    if (!reduction || reduction->wrong.empty()) continue;
-    const bool one = reduction->wrong.size() == 1;
-    // Among more ranks, or across stages, it may have run in groups that we do not know.
-    const bool certain = !MayNotAdd(row) && side.grid.pipeline == 1 && (one || side.members() == 2);
-    side.suspects.push_back({.row = index,
-                             .words = "the result of this all-reduce is not the sum of what the ranks put in",
-                             .rank = one ? output->RankOf(reduction->wrong[0]).number : std::nullopt,
-                             .error = certain ? reduction->error : 0});
-  }
 }
 
 void CheckWeights(Side& side) {

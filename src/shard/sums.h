@@ -8,9 +8,6 @@ namespace opdiff::shard {
 // is becomes a replica, and so a finding.
 void RequireReductions(Side& side);
 
-// Checks each all-reduce against the sum of what went in, and notes those that fail as suspects.
-void CheckAllReduces(Side& side);
-
 // Notes a bias that each rank adds to its partial sum, and a weight that is sliced unlike its twins in other layers.
 void CheckWeights(Side& side);
 
