@@ -18,6 +18,8 @@ else()
   list(APPEND test_libraries rapidcheck)
 endif()
 
+# Otherwise the header would be compiled with -fPIC, and be of no use to programs, which get -fPIE.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 opdiff_precompile(tests gmock/gmock.h)
 target_link_libraries(opdiff_precompiled_tests PRIVATE ${test_libraries})
 

@@ -65,7 +65,8 @@ class Placer {
     const Value& value = ValueOf(finding);
     const Cell& cell = *side_.by_value[value.id];
     size_t row = RowOf(finding);
-    const std::optional<size_t> member = described ? MemberAtFault(side_.rows[value.op], cell, pool_) : std::nullopt;
+    std::optional<size_t> member;
+    if (described) member = MemberAtFault(side_.rows[value.op], cell, pool_);
     finding.run.rank = member ? cell.RankOf(*member).number : std::nullopt;
     finding.communicates = false;
     if (cell.form.placement.misfit) {
