@@ -17,10 +17,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import opdiff
 import torch
-import transformers
+import transformers  # type: ignore[import-not-found]
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import opdiff
 
 # Whether a case came out right, and the diagnosis.
 Outcome = tuple[bool, opdiff.Result | None]

@@ -23,7 +23,8 @@ for model in ../shared/corpus/om-real/*.om; do
   if quietly build/release/opdiff show "$model"; then echo "${model##*/}: read"; else status=1; fi
 done
 suite faults
-suite faults-hard --case '^(deep|double|stats|quant)/'
+suite faults-hard
+suite faults-hard --case '^(ranks|sharded)/'
 for faults in ../shared/corpus/faults{,-hard}; do
   python3 scripts/cut_down.py build/release/opdiff "$faults/cases.json" "$faults/faults.tar.xz" || status=1
 done

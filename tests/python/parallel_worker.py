@@ -15,11 +15,12 @@ from pathlib import Path
 import torch
 import torch._dynamo  # A dispatch mode imports it, which takes long: once is enough.
 import torch.distributed as dist
-from opdiff import record
 from parallel_model import BATCH, TOKENS, VOCABULARY, WIDTH, Decoder, Linear
 from parallel_runs import LAYOUTS, LEVELS, TRAINED, VARIANTS, Recordings
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from opdiff import record
 
 
 class WrongKernel(TorchDispatchMode):
