@@ -34,8 +34,13 @@ def write_cut(source: Path, folder: Path, level: str | None, statistics: bool) -
     return bool(dump["data"])
 
 
+def dump_files(side: Path) -> list[Path]:
+    """A side is a dump.json, or a step's folder."""
+    return sorted(side.glob("rank*/dump.json")) or [side]
+
+
 def cuts(case: dict[str, Any], root: Path) -> Iterator[tuple[str | None, bool]]:
-    dump = json.loads((root / case["target"]).read_text())
+    dump = json.loads(dump_files(root / case["target"])[0].read_text())
     for level in [None, *LEVELS] if dump["level"] == "mix" else [None]:
         for statistics in (False, True) if dump["task"] == "tensor" else (False,):
             if level or statistics:
@@ -45,12 +50,15 @@ def cuts(case: dict[str, Any], root: Path) -> Iterator[tuple[str | None, bool]]:
 def check(opdiff: str, cases: list[dict[str, Any]], root: Path) -> int:
     tried = alarms = 0
     for case in cases:
-        if case["culprits"] or not case["target"].endswith(".json"):
+        if case["culprits"]:
             continue
         for level, statistics in cuts(case, root):
             with tempfile.TemporaryDirectory() as scratch:
                 sides = [Path(scratch, side) for side in ("target", "golden")]
-                if not all(write_cut(root / case[side.name], side, level, statistics) for side in sides):
+                files = [
+                    (file, side / file.parent.name) for side in sides for file in dump_files(root / case[side.name])
+                ]
+                if not all(write_cut(file, folder, level, statistics) for file, folder in files):
                     continue
                 # Statistics cannot show that a run is quantized on purpose.
                 stated = ["--quantized", "int8"] if statistics and "int8" in case["background"] else []
