@@ -101,7 +101,8 @@ class Statistics:
         numbers = [number for part in parts for number in _summarize(part.to(wide))]
         self.numbers: Any = numbers if isinstance(numbers[0], float) else torch.stack(numbers)
         backend: Any = getattr(torch, tensor.device.type, None) if is_remote(tensor) else None
-        self.stream = backend.current_stream(tensor.device) if hasattr(backend, "current_stream") else None
+        has_streams = hasattr(backend, "current_stream")
+        self.stream: Any = backend.current_stream(tensor.device) if has_streams else None
 
     def named(self, numbers: list[float] | None = None) -> dict[str, float]:
         """Waits for the device, unless it is given `self.numbers` as a list."""
@@ -121,7 +122,7 @@ def fetch(batch: list[tuple[Statistics, dict[str, Any]]]) -> None:
     for item in batch:
         groups.setdefault((item[0].numbers.device, item[0].numbers.dtype), []).append(item)
     # Waiting for the whole device would also wait for a receive that is still open, and so perhaps for ever.
-    for stream in {statistics.stream for statistics, _ in batch if statistics.stream is not None}:
+    for stream in {statistics.stream for statistics, _ in batch if hasattr(statistics.stream, "synchronize")}:
         stream.synchronize()
     for group in groups.values():
         numbers = iter(torch.cat([statistics.numbers for statistics, _ in group]).tolist())
