@@ -85,7 +85,8 @@ class Converter {
   int Finish() {
     if (written_ == 0 && !failed_) {
       if (source_.IsAscend()) Fail("{}: holds no tensor; dump with inputs or outputs", source_.path.native());
-      Fail("{}: holds statistics but no tensors; dump with task \"tensor\"", source_.path.native());
+      Fail("{}: holds statistics but no tensors; dump with task \"tensor\" (tensors=True in Python)",
+           source_.path.native());
     }
     if (without_elements_ > 0)
       PrintWarnings({Format("the dump has no file for {}", Counted(without_elements_, "tensor"))});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "compare/doubts.h"
 #include "diagnose/merge.h"
 
 namespace opdiff {
@@ -53,6 +54,10 @@ void Conclusion::Add(UnitRecord record) {
   AddExplained(record.share, result_);
   for (Finding& finding : record.share.findings) AddFinding(std::move(finding));
   gaps_.AddOfRun(record.run, record.share.gaps);
+  for (const std::string& warning : record.share.warnings) {
+    if (TellsOfGrowth(warning)) growths_.emplace_back(record.run, warning);
+  }
+  std::erase_if(record.share.warnings, TellsOfGrowth);
   warnings_.AddOfRun(record.run, record.share.warnings);
   matched_.insert(record.matched.begin(), record.matched.end());
   for (const RankLayout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
@@ -68,6 +73,10 @@ Result Conclusion::Finish() && {
   }
   if (result_.runs > 0) NoteIdleSettings();
   SettleFindings();
+  for (const auto& growth : growths_) {
+    const auto explains = [&](const Finding& finding) { return finding.run.step <= growth.first.step; };
+    if (std::ranges::none_of(result_.findings, explains)) warnings_.AddOfRun(growth.first, {growth.second});
+  }
   result_.gaps = std::move(gaps_).Take();
   result_.warnings = std::move(warnings_).Take();
   result_.verdict = !result_.findings.empty() ? Verdict::kDifferent
@@ -115,8 +124,10 @@ void Conclusion::NoteIdleSettings() {
                                 (tolerance.exact && result_.basis == Detail::kStatistics);
     if (needs_elements && result_.basis != Detail::kElements &&
         !(result_.identical && result_.basis == Detail::kChecksums)) {
-      gaps_.Add(Format("{}: statistics cannot show that every element meets the tolerance; dump with task \"tensor\"",
-                       target_));
+      gaps_.Add(
+          Format("{}: statistics cannot show that every element meets the tolerance; dump with task \"tensor\" "
+                 "(tensors=True in Python)",
+                 target_));
     }
   }
 }

@@ -1,15 +1,21 @@
 #include "compare/doubts.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/format.h"
 #include "base/text.h"
+#include "compare/classes.h"
 #include "diagnose/quantization.h"
 
 namespace opdiff {
 namespace {
 
 constexpr double kLargeError = 0.3;
+constexpr std::string_view kGrown =
+    "rounding has grown past 30% here, step by step, so only replay could still find a fault; for a sharper "
+    "answer, compare in a wider type";
+constexpr std::string_view kOfClasses = "; no error shows here, but check that both are meant to compute the same";
 
 enum class Doubt : uint8_t {
   kCloseCall,
@@ -70,7 +76,7 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
     case Doubt::kPassing:
       return "its statistics are beyond what is expected, but the next tensors agree again, so it is taken for "
              "rounding; "
-             "to be sure, dump that operator with task \"tensor\"";
+             "to be sure, dump that operator with task \"tensor\" (tensors=True in Python)";
     case Doubt::kAbsorbed:
       return "it overflows float16; what follows is right all the same, but may not be on other inputs";
     case Doubt::kSharedOverflow:
@@ -79,14 +85,13 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
       return "it is NaN or wholly different, but its module's result agrees, so it is taken for memory that nobody has "
              "written";
     case Doubt::kLarge:
-      return "rounding has grown past 30% here, step by step, so only replay could still find a fault; for a sharper "
-             "answer, compare in a wider type";
+      return std::string(kGrown);
     case Doubt::kOtherForm:
       return "it is wholly different, but what is computed from it agrees, so it is taken for the same thing in "
              "another form";
     case Doubt::kChecksum:
       return "the checksums differ, but the statistics agree within rounding. To tell rounding from a fault, dump from "
-             "there on with task \"tensor\"; to demand equal bits, add --exact";
+             "there on with task \"tensor\" (tensors=True in Python); to demand equal bits, add --exact";
     case Doubt::kUnverified:
       return "it does not match our formula for it, but the golden has no such record to check the formula on, and "
              "what "
@@ -109,7 +114,32 @@ bool SuggestsOtherLayout(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   return pair.Whole() && pair.target->elements() != pair.golden->elements();
 }
 
+// Of a module without modules in it: wrappers and blocks are often named otherwise.
+std::optional<std::string> OtherClassWarning(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  std::vector<bool> has_modules(runs.target.ops.size());
+  for (const Operator& op : runs.target.ops) {
+    if (op.kind == OpKind::kModule && op.parent != kNoIndex) has_modules[op.parent] = true;
+  }
+  const auto is_off = [&](const ValuePair& pair) {
+    return pair.Either().role == Role::kOutput &&
+           diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kRounding;
+  };
+  std::vector<const OpPair*> found;
+  for (size_t index = 0; index < has_modules.size(); ++index) {
+    const OpPair& op = runs.pairing.ops[index];
+    if (!has_modules[index] && op.target->phase == Phase::kForward && OfOtherClasses(op) &&
+        std::ranges::any_of(runs.pairing.ValuesOf(op), is_off))
+      found.push_back(&op);
+  }
+  if (found.empty()) return std::nullopt;
+  return Format("{}{}: {}{}", found[0]->target->name,
+                found.size() > 1 ? Format(" (and {} more)", Grouped(found.size() - 1)) : "", ClassesText(*found[0]),
+                kOfClasses);
+}
+
 }  // namespace
+
+bool TellsOfGrowth(std::string_view warning) { return Contains(warning, kGrown); }
 
 std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagnosis, const Settings& settings) {
   std::vector<std::string> warnings;
@@ -129,6 +159,9 @@ std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagn
         "both sides have as many ranks, so rank is compared with rank, but their tensors differ in size; if the runs "
         "are laid out differently, state that under layouts in the settings file");
   }
+  const std::optional<std::string> classes =
+      diagnosis.findings.empty() ? OtherClassWarning(runs, diagnosis) : std::nullopt;
+  if (classes) warnings.push_back(*classes);
   struct Occurrences {
     size_t first;
     uint64_t more;

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 
+#include "compare/classes.h"
 #include "compare/doubts.h"
 #include "compare/explain.h"
 #include "compare/tally.h"
 #include "diagnose/blame/blame.h"
 #include "diagnose/pattern/describe.h"
 #include "shard/findings.h"
+#include "shard/strays.h"
 
 namespace opdiff {
 namespace {
@@ -35,14 +37,15 @@ JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, Worke
 // The marked history excuses all that any history can, in a way that nothing else does, so it shows wherever blame
 // looks at it.
 bool JudgedRuns::NeedsHistory() const {
+  const std::vector<size_t> strays = shard::StrayWeights(runs_);
   History none;
   History marked{.baseline = 1e30, .taint = Assessment{.state = State::kInherited, .reason = Reason::kUnwritten}};
-  return !std::ranges::equal(Blame(runs_, diagnosis_.evidence, selection_, none).values,
-                             Blame(runs_, diagnosis_.evidence, selection_, marked).values, Same);
+  return !std::ranges::equal(Blame(runs_, diagnosis_.evidence, selection_, none, strays).values,
+                             Blame(runs_, diagnosis_.evidence, selection_, marked, strays).values, Same);
 }
 
 void JudgedRuns::Skim(History& history) {
-  diagnosis_ = Blame(runs_, std::move(diagnosis_.evidence), selection_, history);
+  diagnosis_ = Blame(runs_, std::move(diagnosis_.evidence), selection_, history, shard::StrayWeights(runs_));
 }
 
 UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
@@ -51,6 +54,7 @@ UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
   Result& share = record.share;
   if (SameModel(runs_, diagnosis_)) {
     DescribePatterns(runs_, diagnosis_, pool_);
+    NoteOtherClasses(runs_, diagnosis_);
     shard::PlaceFindings(runs_, diagnosis_, pool_);
     if (complete) complete(diagnosis_);
     record.trace = TraceRank(runs_, diagnosis_);

@@ -77,19 +77,21 @@ std::vector<std::pair<Places, Places>> PairLevel(const Level& level, const Place
   return pairs;
 }
 
+bool Within(Number number, const Ranges::value_type& range) {
+  return number.value_or(0) >= range.first && number.value_or(0) <= range.second;
+}
+
+bool Wanted(Number number, const Ranges& ranges) {
+  return std::ranges::any_of(ranges, [&](const auto& range) { return Within(number, range); });
+}
+
 // Drops the runs that were not asked for. A path that chooses its own step or rank is left alone.
 void Keep(const Level& level, const Ranges& ranges, Source& source, std::vector<std::string>& gaps) {
   if (ranges.empty() || !(source.*level.listed)) return;
   const Groups present = GroupBy(level, source.runs);
-  const auto within = [](Number number, const auto& range) {
-    return number.value_or(0) >= range.first && number.value_or(0) <= range.second;
-  };
-  std::erase_if(source.runs, [&](const RunPlace& place) {
-    return std::none_of(ranges.begin(), ranges.end(),
-                        [&](const auto& range) { return within(place.id.*level.number, range); });
-  });
+  std::erase_if(source.runs, [&](const RunPlace& place) { return !Wanted(place.id.*level.number, ranges); });
   for (const auto& range : ranges) {
-    if (std::any_of(present.begin(), present.end(), [&](const auto& group) { return within(group.first, range); }))
+    if (std::any_of(present.begin(), present.end(), [&](const auto& group) { return Within(group.first, range); }))
       continue;
     gaps.push_back(Format("{}: has no {} {}{}, only {}; check --{}s", source.path.native(), level.noun, range.first,
                           range.second > range.first ? Format(" to {}", range.second) : "", Names(level, present),
@@ -158,6 +160,22 @@ bool JoinsRanks(const Plan& plan, const Steps& steps) {
   return unequal != steps.end() && LaidOutDifferently(plan, unequal->first, unequal->second);
 }
 
+// Some of a sharded run's ranks would pass for a whole run of other shapes.
+void RefuseSomeShards(const Plan& plan, const Ranges& ranks) {
+  if (ranks.empty()) return;
+  for (const Source* source : {&plan.target, &plan.golden}) {
+    Groups dropped = GroupBy(kRanks, source->runs);
+    std::erase_if(dropped, [&](const auto& group) { return Wanted(group.first, ranks); });
+    if (!source->lists_ranks || dropped.empty()) continue;
+    Plan unfiltered = plan;
+    if (!JoinsRanks(plan, PairLevel(kSteps, plan.target.runs, plan.golden.runs, unfiltered))) return;
+    Fail(
+        "{}: --ranks leaves out {}, but the two runs are laid out differently, so all their ranks must be joined; "
+        "drop --ranks",
+        source->path.native(), Names(kRanks, dropped));
+  }
+}
+
 void PairRanks(const Steps& steps, Plan& plan) {
   const bool joins = JoinsRanks(plan, steps);
   if (!joins && plan.sharding && !plan.sharding->rules.empty()) {
@@ -191,6 +209,7 @@ Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::option
   RefuseOtherThanOutputs(plan.golden, plan.target);
   plan.warnings = plan.target.warnings;
   for (const auto& [level, ranges] : {std::pair(&kSteps, &filter.steps), std::pair(&kRanks, &filter.ranks)}) {
+    if (level == &kRanks) RefuseSomeShards(plan, *ranges);
     for (Source* source : {&plan.target, &plan.golden}) Keep(*level, *ranges, *source, plan.gaps);
     if (!ranges->empty() && !(plan.target.*level->listed) && !(plan.golden.*level->listed)) {
       plan.warnings.push_back(Format("--{0}s has no effect, as neither path holds {0} folders", level->noun));

@@ -57,12 +57,14 @@ std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
   if (const auto* unreadable = runs.measurements.Get<Unreadable>(pair_index)) return unreadable->message;
   const ValuePair& pair = runs.pairing.values[pair_index];
   if (runs.measurements.basis == Detail::kElements) {
-    return Format("the {} names no file for it; dump all inputs and outputs with task \"tensor\"",
-                  pair.target->file.empty() ? "target" : "golden");
+    return Format(
+        "the {} names no file for it; dump all inputs and outputs with task \"tensor\" (tensors=True in Python)",
+        pair.target->file.empty() ? "target" : "golden");
   }
   if (pair.target->HasStatistics() && pair.golden->HasStatistics())
-    return "both sides hold NaN, which hides all else from the statistics; dump with task \"tensor\"";
-  return Format("the {} has no statistics for it; dump with task \"tensor\"",
+    return "both sides hold NaN, which hides all else from the statistics; dump with task \"tensor\" (tensors=True in "
+           "Python)";
+  return Format("the {} has no statistics for it; dump with task \"tensor\" (tensors=True in Python)",
                 pair.target->HasStatistics() ? "golden" : "target");
 }
 

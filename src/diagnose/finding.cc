@@ -8,19 +8,6 @@
 namespace opdiff {
 namespace {
 
-// The innermost frame that is not the framework's own machinery.
-std::optional<Frame> UserFrame(const Run& run, const Operator& op) {
-  if (op.call_site == kNoIndex) return std::nullopt;
-  for (const Frame& frame : run.call_sites[op.call_site]) {
-    const auto within = [&](std::string_view folder) { return Contains(frame.file, folder); };
-    if (!frame.file.empty() && !within("/torch/") && !within("/msprobe/") && !within("/torch_npu/") &&
-        !within("-packages/mindspore/")) {
-      return frame;
-    }
-  }
-  return std::nullopt;
-}
-
 std::string Summary(const Value& value) {
   if (value.IsTensor()) return "a tensor of shape " + ShapeText(value.shape());
   std::string text;
@@ -61,6 +48,18 @@ Pattern FirstPattern(const Difference& difference, Cause cause) {
 }
 
 }  // namespace
+
+std::optional<Frame> UserFrame(const Run& run, const Operator& op) {
+  if (op.call_site == kNoIndex) return std::nullopt;
+  for (const Frame& frame : run.call_sites[op.call_site]) {
+    const auto within = [&](std::string_view folder) { return Contains(frame.file, folder); };
+    if (!frame.file.empty() && !within("/torch/") && !within("/msprobe/") && !within("/torch_npu/") &&
+        !within("-packages/mindspore/")) {
+      return frame;
+    }
+  }
+  return std::nullopt;
+}
 
 std::string Label(const Operator& op, const Value& value) {
   if (op.kind == OpKind::kSaved) return value.slot.empty() ? "tensor" : std::string(value.slot);

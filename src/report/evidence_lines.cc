@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "report/rank_lines.h"
 #include "report/words.h"
+#include "shard/symptoms.h"
 
 namespace opdiff {
 namespace {
@@ -84,7 +85,7 @@ std::string UndumpedAdvice(const Finding& finding) {
   const bool outside = finding.seen_at.empty() && finding.label.starts_with("input");
   const std::string_view remedy =
       !finding.has_calls || finding.from_statistics
-          ? R"(dump at level "mix" with task "tensor" to narrow it down)"
+          ? "dump at level \"mix\" with task \"tensor\" to narrow it down (operators=True and tensors=True in Python)"
           : "look at the views, casts, joins and custom kernels there, which a dump leaves out";
   return Format("the error arises in code that was not dumped, {}; {}",
                 outside ? "just before this operator" : "inside this module", remedy);
@@ -109,14 +110,42 @@ std::string_view GraphAdvice(const Finding& finding) {
                                        : "";
 }
 
-std::string NextStep(const Finding& finding) {
+// Empty unless the ranks of a joined run show what is wrong.
+std::string_view ShardAdvice(const Finding& finding) {
+  const auto shows = [&](std::string_view symptom) { return Contains(finding.shards, symptom); };
+  if (shows(shard::kUnreduced)) return "all-reduce this result over the tensor-parallel ranks before it is used";
+  if (shows(shard::kReducedTwice) || shows(shard::kReducedCopies))
+    return "remove this all-reduce, or check that each rank should have computed only its own term";
+  if (shows(shard::kWrongSum))
+    return "check this all-reduce's operation and group, and that it has ended before its result is used";
+  if (shows(shard::kBiasOnEach)) return "add the bias once: after the all-reduce, or on one rank alone";
+  if (shows(shard::kStrayWeight) && finding.run.step > 0)
+    return "check that the gradients are all-reduced before each optimizer step, and that all ranks start from the "
+           "same weights";
+  return "";
+}
+
+// Rounding spreads over all elements, spares integers, and is expected already where the type is the coarsest.
+bool MayBeRounding(const Finding& finding, const Result& result) {
+  return finding.error < 0.05 && finding.expected_error > 0 && result.precision != DType::kBFloat16 &&
+         (finding.pattern == Pattern::kOther || finding.pattern == Pattern::kPrecision);
+}
+
+std::string NextStep(const Finding& finding, const Result& result) {
+  if (!ShardAdvice(finding).empty()) return std::string(ShardAdvice(finding));
   if (std::string advice = RankAdvice(finding); !advice.empty()) return advice;
   if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
+  const bool computed = finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
+  if (computed && !finding.in_graph && !finding.differences.empty())
+    return "build both models with the same class here, or check that the two are meant to compute the same";
+  if (finding.cause == Cause::kWeight && !finding.in_graph && finding.shards.empty() &&
+      finding.particulars.starts_with("has shape"))
+    return "check that both models have the same configuration; if this is one rank's shard, give all the ranks";
   if (finding.run.step > 0 && finding.cause == Cause::kWeight && !finding.in_graph)
     return "check the optimizer and its settings; if this is the first step compared, how the weight is loaded too";
   if (finding.run.step > 0 && finding.replay && finding.label.starts_with("gradient"))
     return "check that both runs clear their gradients between steps, then this operator's backward kernel";
-  if (finding.cause == Cause::kTensor && finding.error < 0.05)
+  if (finding.cause == Cause::kTensor && MayBeRounding(finding, result))
     return "if the target ran in a narrower type than it is stored in, say so, as in --precision bfloat16; or set a "
            "limit with --rel-l2";
   switch (finding.cause) {
@@ -137,8 +166,9 @@ std::string NextStep(const Finding& finding) {
       return UndumpedAdvice(finding);
     case Cause::kKernel:
       if (finding.communicates) return "compare the other ranks too: the error may come from one of them";
-      return finding.from_statistics ? "statistics cannot show more: dump this operator with task \"tensor\""
-                                     : std::string(KernelAdvice(finding.pattern));
+      return finding.from_statistics
+                 ? "statistics cannot show more: dump this operator with task \"tensor\" (tensors=True in Python)"
+                 : std::string(KernelAdvice(finding.pattern));
     default:
       return "";
   }
@@ -202,7 +232,7 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
   if (const std::optional<Frame>& frame = finding.call_site) {
     lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});
   }
-  if (std::string next = NextStep(finding); !next.empty()) lines.push_back({"next", std::move(next)});
+  if (std::string next = NextStep(finding, result); !next.empty()) lines.push_back({"next", std::move(next)});
   return lines;
 }
 

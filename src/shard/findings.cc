@@ -8,6 +8,7 @@
 #include "match/op_type.h"
 #include "shard/coverage.h"
 #include "shard/culprit.h"
+#include "shard/symptoms.h"
 
 namespace opdiff::shard {
 namespace {
@@ -83,6 +84,11 @@ class Placer {
       finding.pattern = found->pattern;
       finding.particulars = found->particulars;
     }
+    if (finding.cause == Cause::kReplica) {
+      finding.shards = kStrayWeight;
+      finding.pattern = Pattern::kParameter;
+      finding.particulars.clear();
+    }
     if (const Suspect* suspect = SuspectFor(finding)) {
       row = suspect->row;
       Blame(*suspect, finding);
@@ -100,6 +106,8 @@ class Placer {
     finding.seen_at = runs_.target.OperatorOf(ValueOf(finding)).name;
     finding.op = op.name;
     finding.op_type = op.type;
+    finding.call_site = UserFrame(runs_.target, op);
+    finding.differences.clear();
     finding.module = op.kind == OpKind::kModule ? op.stem : "";
     finding.golden_ops = GoldenNames(runs_, runs_.pairing.ops[suspect.row]);
     finding.cause = suspect.of_weight ? Cause::kWeight : Cause::kKernel;

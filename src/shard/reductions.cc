@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "diagnose/rounding.h"
 #include "shard/probe.h"
+#include "shard/symptoms.h"
 
 namespace opdiff::shard {
 namespace {
@@ -110,8 +111,7 @@ class Checker {
     const bool was_whole = input.Alike(Level::kTensor) && input.Alike(Level::kData);
     const bool whole_in_group = input.Alike(Level::kTensor) && side_.grid.tensor > 1 && !output.Alike(Level::kData);
     if (!was_whole && !whole_in_group) return false;
-    const char* words = repeats ? "this all-reduce repeats an earlier one, so it adds up copies of a whole sum"
-                                : "every rank already held the same tensor, so this all-reduce adds up copies of it";
+    const char* words = repeats ? kReducedTwice : kReducedCopies;
     // Counts and flags are equal by chance.
     const bool certain = repeats && input.lead->elements() > 1;
     if (Changes(row)) side_.suspects.push_back({.row = index, .words = words, .error = certain ? 1.0 : 0});
@@ -133,7 +133,7 @@ class Checker {
     // Among more ranks, or across stages, it may have run in groups that we do not know.
     const bool certain = should_add && side_.grid.pipeline == 1 && (one || side_.members() == 2);
     side_.suspects.push_back({.row = index,
-                              .words = "the result of this all-reduce is not the sum of what the ranks put in",
+                              .words = kWrongSum,
                               .rank = one ? output.RankOf(reduction->wrong[0]).number : std::nullopt,
                               .error = certain ? reduction->error : 0});
     if (!should_add || certain) return;

@@ -10,6 +10,7 @@
 #include "shard/bias.h"
 #include "shard/infer.h"
 #include "shard/probe.h"
+#include "shard/symptoms.h"
 
 namespace opdiff::shard {
 namespace {
@@ -130,9 +131,7 @@ class Follower {
     if (first == open_.end()) first = open_.begin();
     // A fault that spoils the sum comes first.
     if (first->cell->error < Noise(*first->cell)) {
-      side_.suspects.push_back(
-          {first->row,
-           "each rank holds only its own term of the sum, and no all-reduce adds them up before they are used"});
+      side_.suspects.push_back({first->row, kUnreduced});
     }
     for (const Open& open : std::span(first, open_.end())) {
       Form& form = open.cell->form;
@@ -165,8 +164,7 @@ void CheckWeights(Side& side) {
   for (size_t index = 0; index < side.rows.size(); ++index) {
     const Row& row = side.rows[index];
     if (AddsBiasOnEachRank(row) && row.op.kind == OpKind::kCall)
-      side.suspects.push_back(
-          {index, Format("each of {} ranks adds the whole bias to its partial sum", side.grid.tensor)});
+      side.suspects.push_back({index, Format("each of {} ranks {}", side.grid.tensor, kBiasOnEach)});
     for (const Cell* cell : row.cells) {
       const bool sliced = cell->form.Is(Level::kTensor, Kind::kSlice) && cell->error < kFits;
       if (sliced && cell->role == Role::kParameter && cell->lead->shape().size() > 1)

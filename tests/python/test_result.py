@@ -162,7 +162,8 @@ def test_a_wrong_option_is_named(options, error, message):
 
 
 def test_advice_names_arguments_and_not_flags():
-    assert 'as in precision="bfloat16"; or set a limit with rel_l2=' in repr(opdiff.compare(X * 1.01, X))
+    rounded = X.astype(np.float16).astype(X.dtype)
+    assert 'as in precision="bfloat16"; or set a limit with rel_l2=' in repr(opdiff.compare(rounded, X))
 
 
 def test_two_models_run_in_this_python(monkeypatch):

@@ -11,8 +11,22 @@ namespace {
 
 using Kind = Difference::Kind;
 
+// The drift of training excuses a weight's distance from the golden, but not that between its copies. Ranks that have
+// parted differ in every weight, which is one fault.
+Assessment JudgeStrayWeight(const Item& item, Ledger& ledger, const Excuses& excuses) {
+  if (ledger.runs().id.step.value_or(0) == 0 && item.kind() == Kind::kNumeric) {
+    const Assessment as_loaded = JudgeWeight(item, ledger, excuses);
+    if (as_loaded.state != State::kRounding) return as_loaded;
+  }
+  const auto is_fault = [](const std::optional<Assessment>& taint) {
+    return taint && taint->state == State::kInherited;
+  };
+  if (is_fault(ledger.taint()) || is_fault(ledger.history().taint)) return ledger.Taint({.state = State::kInherited});
+  return ledger.Report(item, Cause::kReplica, kUnknown);
+}
+
 Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, const Excuses& excuses,
-                 GraphJudge* graph) {
+                 GraphJudge* graph, std::span<const size_t> strays) {
   if (selection.Ignored(ledger.index())) return JudgeIgnored(item, ledger);
   if (item.pair.target == nullptr) return {.state = State::kGoldenOnly};
   if (const auto overflow = graph != nullptr ? graph->JudgeOverflow(item) : std::nullopt) return *overflow;
@@ -29,6 +43,9 @@ Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, c
       (item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric)) {
     return JudgeByTolerance(item, *tolerance, ledger);
   }
+  if ((item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric) &&
+      std::ranges::binary_search(strays, item.index))
+    return JudgeStrayWeight(item, ledger, excuses);
   if (item.kind() == Kind::kIdentical) return {.state = State::kIdentical};
   const bool exactly = tolerance != nullptr && tolerance->exact;
   if (item.kind() == Kind::kScalar) return JudgeScalar(item, exactly, ledger);
@@ -60,7 +77,8 @@ std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs) {
 
 }  // namespace
 
-Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history) {
+Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history,
+                std::span<const size_t> strays) {
   Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()), .evidence = std::move(evidence)};
   Ledger ledger(runs, history, diagnosis);
   const Excuses excuses(ledger);
@@ -74,7 +92,8 @@ Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& se
       GraphJudge* along_edges = graph && pair.target != nullptr ? &*graph : nullptr;
       if (along_edges != nullptr) along_edges->Approach(item);
       const Assessment golden_only{.state = selection.Ignored(op) ? State::kIgnored : State::kGoldenOnly};
-      const Assessment assessment = in_target ? Judge(item, selection, ledger, excuses, along_edges) : golden_only;
+      const Assessment assessment =
+          in_target ? Judge(item, selection, ledger, excuses, along_edges, strays) : golden_only;
       if (along_edges != nullptr) along_edges->Leave(item, assessment);
       ledger.Record(item, assessment);
     }

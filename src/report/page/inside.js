@@ -82,7 +82,7 @@ function showInside(run, tensor, against) {
 
 function whyNoInside(run) {
   if (!run.head.hasElements) {
-    return 'These runs hold no elements to look at. To see inside a tensor, dump both with task "tensor".';
+    return 'These runs hold no elements to look at. To see inside a tensor, dump both with task "tensor" (tensors=True in Python).';
   }
   if (run.insides.size === 0) return "No pair of tensors differs in a way that can be drawn.";
   return "The report keeps pictures of the findings and of the few worst other operators. Choose one above.";
