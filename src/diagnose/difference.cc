@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "diagnose/finite_masks.h"
 #include "diagnose/rounding.h"
 
 namespace opdiff {
@@ -30,7 +31,11 @@ Difference FromStatistics(const Value& target, const Value& golden) {
   const bool masked = t[kMin] && g[kMin] && BothMasks(*t[kMin], *g[kMin]) && !Overflowed(target, golden);
   const double largest = std::max(std::abs(g[kMax].value_or(0)), masked ? 0 : std::abs(g[kMin].value_or(0)));
   const double rms = g[kNorm] ? *g[kNorm] / std::sqrt(static_cast<double>(golden.elements())) : largest;
-  const std::array<double, kStatisticCount> scales = {largest, largest, rms, g[kNorm].value_or(0)};
+  // Of a tensor with a mask such as -1e9, only Max speaks of the scores.
+  const double top = std::abs(g[kMax].value_or(0));
+  const bool swamped =
+      top > 0 && t[kMin] && g[kMin] && SameFiniteMask(*t[kMin], *g[kMin]) && DwarfedByMask(top, *g[kMin]);
+  const std::array<double, kStatisticCount> scales = {swamped ? top : largest, largest, rms, g[kNorm].value_or(0)};
 
   Difference difference{.kind = Kind::kSkipped, .skip = Skip::kNoStatistics};
   for (size_t i = 0; i < kStatisticCount; ++i) {

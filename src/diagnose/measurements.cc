@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "diagnose/finite_masks.h"
 #include "diagnose/rounding.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
@@ -117,6 +118,8 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
           IsFloat(golden_tensor->dtype()) && metrics.golden_magnitude > kLargestFloat16) {
         outcome = Measure(*target_tensor, DeepenedMasks(golden_tensor), options, pool);
       }
+      if (options.skip_masks)
+        outcome = MeasureBesideFiniteMasks(target, golden, pair, std::get<Metrics>(outcome), options, pool);
     } catch (const Error& error) {
       outcome = Unreadable{error.what()};
       if (progress != nullptr) progress->bytes_done += RecordedBytes(pair);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnose/grid.h"
 #include "diagnose/nature.h"
 #include "diagnose/rounding.h"
 #include "match/op_type.h"
@@ -55,15 +56,26 @@ std::vector<Matrix> WeightMatrices(const MeasuredRuns& runs) {
   return matrices;
 }
 
-// Rounding to a grid has a hard bound, half a step, which nearly every matrix comes close to. Other weights, or more
-// training, would not give the same bound in every layer.
-Quantization Recognise(const std::vector<Matrix>& matrices, double run_floor) {
+// Rounding to a grid has a hard bound, half a step, which nearly every matrix comes close to. That names the
+// format, but an optimizer or a cast can give such a bound too, so the elements must show the grid.
+Quantization Recognise(const MeasuredRuns& runs, const std::vector<Matrix>& matrices, double run_floor) {
   for (const Quantization format : {Quantization::kInt8, Quantization::kFloat8, Quantization::kInt4}) {
-    const auto on_grid = static_cast<size_t>(std::count_if(matrices.begin(), matrices.end(), [&](const Matrix& matrix) {
+    const auto bounded = [&](const Matrix& matrix) {
       return matrix.beyond_rounding && matrix.peak > 0.45 * HalfStep(format) &&
              matrix.peak < 1.05 * HalfStep(format) + run_floor;
-    }));
-    if (on_grid >= kFewestLayers && 2 * on_grid > matrices.size()) return format;
+    };
+    const auto enough = [&](size_t count) { return count >= kFewestLayers && 2 * count > matrices.size(); };
+    if (!enough(static_cast<size_t>(std::ranges::count_if(matrices, bounded)))) continue;
+    size_t on_grid = 0;
+    uint64_t merged = 0;
+    for (const Matrix& matrix : matrices) {
+      if (!bounded(matrix)) continue;
+      const GridSigns signs = FindGridSigns(runs, runs.pairing.values[matrix.pair]);
+      if (!signs.KeepsOrder()) continue;
+      ++on_grid;
+      merged += signs.merged;
+    }
+    if (enough(on_grid) && merged >= on_grid) return format;
   }
   return Quantization::kNone;
 }
@@ -138,7 +150,7 @@ void LimitLayers(const MeasuredRuns& runs, Evidence& evidence) {
 void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, Evidence& evidence) {
   if (stated == Quantization::kNone || (!stated && runs.measurements.basis != Detail::kElements)) return;
   const std::vector<Matrix> matrices = WeightMatrices(runs);
-  evidence.quantization = stated ? *stated : Recognise(matrices, Floor(evidence.precision));
+  evidence.quantization = stated ? *stated : Recognise(runs, matrices, Floor(evidence.precision));
   if (evidence.quantization != Quantization::kNone) LimitWeights(matrices, runs.pairing.values.size(), evidence);
   LimitLayers(runs, evidence);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnose/finite_masks.h"
 #include "diagnose/rounding.h"
 #include "match/op_type.h"
 
@@ -21,7 +22,7 @@ constexpr double kNarrow = 1e-4;
 bool IsMask(const Value& value) {
   const double min = value.statistics[kMin].Number().value_or(0);
   const double max = value.statistics[kMax].Number().value_or(0);
-  return value.dtype() == DType::kBool || (min <= kShallowMask && std::abs(max) < -min / 50);
+  return value.dtype() == DType::kBool || (min <= kShallowMask && DwarfedByMask(std::abs(max), min));
 }
 
 }  // namespace

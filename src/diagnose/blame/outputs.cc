@@ -1,4 +1,5 @@
 // Judges what comes out of an operator.
+#include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
@@ -49,6 +50,29 @@ bool StandsAlone(const Ledger& ledger, const Gauge& gauge) {
   return ledger.op().phase == Phase::kForward || (forward != nullptr && forward->pristine && !forward->blamed);
 }
 
+// A replay shows an operator right on its own inputs. That puts its error down to rounding only if they were compared.
+bool HasUncomparedInputs(const Ledger& ledger) {
+  const auto uncompared = [](const ValuePair& pair) {
+    const Value& value = pair.Either();
+    return !pair.Whole() && value.role != Role::kOutput &&
+           (value.IsTensor() || value.scalar.type() == Scalar::Type::kFloat);
+  };
+  return ledger.op().phase == Phase::kForward &&
+         (ledger.pair().reason >= PairReason::kFused || ledger.record().spoiled ||
+          std::ranges::any_of(ledger.runs().pairing.ValuesOf(ledger.pair()), uncompared));
+}
+
+// For an output beyond its limit, of an operator that computes rightly.
+Assessment JudgeAcquitted(const Item& item, const Gauge& gauge, Ledger& ledger) {
+  // What was not compared may magnify rounding, as a softmax of large scores does, but not without bound.
+  constexpr double kMostGrowth = 10;
+  if (gauge.error <= kMostGrowth * gauge.expected || !HasUncomparedInputs(ledger))
+    return ledger.Accept(item, gauge.expected, Reason::kReplayed);
+  const uint32_t parent = ledger.op().parent;
+  const bool has_maker = parent != kNoIndex && ledger.runs().pairing.ops[parent].Whole();
+  return ledger.Report(item, Cause::kUndumpedCode, gauge.expected, has_maker ? parent : SIZE_MAX);
+}
+
 }  // namespace
 
 Assessment JudgeOutput(const Item& item, Ledger& ledger, const Excuses& excuses) {
@@ -79,7 +103,7 @@ Assessment JudgeOutput(const Item& item, Ledger& ledger, const Excuses& excuses)
     ledger.ReportSuspect();
     return {gauge.expected, State::kInherited};
   }
-  if (acquitted && !item.Discrete()) return ledger.Accept(item, gauge.expected, Reason::kReplayed);
+  if (acquitted && !item.Discrete()) return JudgeAcquitted(item, gauge, ledger);
   if (acquitted || (!random && excuses.CloseCall(item)))
     return ledger.Taint({gauge.expected, State::kRounding, Reason::kCloseCall});
   return ledger.Report(item,
