@@ -19,6 +19,7 @@ from opdiff._recorder import backward, collectives, names, spelling, values
 from opdiff._recorder.options import Cover
 from opdiff._recorder.step import Call, Captures, Step
 from opdiff._recorder.tensors import Unobserved
+from opdiff._recorder.unwritten import Unwritten
 
 _FUSED = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder)
 _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
@@ -74,6 +75,7 @@ class Tracer:
         self._stems = names.of_modules(model)
         self._mode = _Mode(self) if operators else None
         self._thread = _Thread()
+        self._unwritten = Unwritten()
 
     def install(self, undo: ExitStack) -> None:
         def replace(owner: Any, name: str, replacement: Any) -> None:
@@ -171,6 +173,11 @@ class Tracer:
 
     def call_function(self, function: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs = spelling.with_lost_keywords(function, caller, args, kwargs)
+        result = self._record_function(function, caller, args, kwargs)
+        self._unwritten.note(getattr(function, "__name__", ""), args, kwargs, result)
+        return result
+
+    def _record_function(self, function: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Any:
         known = names.of_function(function)
         if known is None or (step := self._watching()) is None:
             return function(*args, **kwargs)
@@ -185,7 +192,8 @@ class Tracer:
         if family == "Tensor":
             name = spelling.method_name(name, caller)
         call = step.begin(f"{family}.{name}", self._thread.module)
-        inputs = self._capture_arguments(step, call, slots) if call.forward.wanted else {}
+        fills = self._unwritten.is_filled_by(name, args, kwargs)
+        inputs = self._capture_arguments(step, call, slots[1:] if fills else slots) if call.forward.wanted else {}
         nodes = backward.nodes_of(slots) if call.backward.wanted and torch.is_grad_enabled() else None
         result = function(*args, **kwargs)
         in_place = names.writes_in_place(name, kwargs)
@@ -196,7 +204,8 @@ class Tracer:
         )
         if in_place or any(isinstance(value, torch.Tensor) for _, value in results):
             if call.forward.wanted:
-                step.write(call, "forward", inputs, step.capture(call.name("forward") + ".output", results))
+                outputs = {} if fills else step.capture(call.name("forward") + ".output", results)
+                step.write(call, "forward", inputs, outputs)
             if nodes:
                 backward.watch_call(step, call, results, nodes)
         return result
