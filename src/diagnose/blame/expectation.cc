@@ -42,8 +42,10 @@ double TypicalDrift(const MeasuredRuns& runs) {
   return distances[(distances.size() - 1) / 2];
 }
 
-bool Trains(const Run& run) {
-  return std::any_of(run.ops.begin(), run.ops.end(), [](const Operator& op) { return op.phase != Phase::kForward; });
+// The number of operators if there is none.
+size_t FirstGradient(const Run& run) {
+  const auto first = std::ranges::find_if(run.ops, [](const Operator& op) { return op.phase != Phase::kForward; });
+  return static_cast<size_t>(first - run.ops.begin());
 }
 
 // One element holds most of the error, and is further off than the limit allows even the largest element to be.
@@ -58,19 +60,44 @@ bool IsStray(const ValuePair& pair, const Difference& difference, double expecte
          metrics->max_absolute_error > 30 * expected * GoldenRms(pair, difference);
 }
 
+// A gate that flipped leaves its error in an element or two, and what works element by element hands that on.
+bool ReceivesStray(const MeasuredRuns& runs, size_t op, const Metrics& output) {
+  return std::ranges::any_of(runs.pairing.ValuesOf(runs.pairing.ops[op]), [&](const ValuePair& pair) {
+    const auto* input = runs.measurements.Get<Metrics>(runs.pairing.IndexOf(pair));
+    return input != nullptr && pair.Whole() && pair.target->role == Role::kInput &&
+           input->elements == output.elements && input->max_absolute_error > input->distance / 2 &&
+           3 * input->max_absolute_error * output.golden_norm > output.max_absolute_error * input->golden_norm;
+  });
+}
+
+// Adam moves an element by a whole step however small its gradient, so one whose gradient is within `level` of zero
+// may go the other way. A wrong setting moves them all, and damage moves one further than a step could.
+bool FewStepsFlipped(const Difference& difference, double level) {
+  constexpr double kMostFlips = 8;
+  constexpr double kLongestStep = 0.25;  // Of the largest element.
+  const Metrics* metrics = difference.metrics;
+  if (metrics == nullptr || difference.kind != Difference::Kind::kNumeric) return false;
+  const auto elements = static_cast<double>(metrics->elements);
+  const double flips = std::min({kMostFlips, 3 + level * elements, 1.2 + elements / 32});
+  return level * elements > 1e-2 && metrics->distance <= std::sqrt(flips) * metrics->max_absolute_error &&
+         metrics->max_absolute_error <= kLongestStep * metrics->golden_magnitude;
+}
+
 }  // namespace
 
 Expectation::Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history)
     : runs_(runs),
       evidence_(evidence),
       type_floor_(Floor(evidence.precision)),
-      floor_(type_floor_ + evidence.quantization_noise) {
+      floor_(type_floor_ + evidence.quantization_noise),
+      first_gradient_op_(FirstGradient(runs.target)) {
   const auto is_narrow = [&](const ValuePair& pair) {
     return pair.Either().dtype() == evidence.precision || (pair.Whole() && pair.golden->dtype() == evidence.precision);
   };
   const auto narrow = std::find_if(runs.pairing.values.begin(), runs.pairing.values.end(), is_narrow);
   if (narrow != runs.pairing.values.end() && narrow->target != nullptr) first_narrow_op_ = narrow->target->op;
-  if (runs.id.step > 0 && Trains(runs.target)) {
+  if (runs.id.step > 0 && first_gradient_op_ < runs.target.ops.size()) {
+    earlier_level_ = history.baseline;
     drift_ = TypicalDrift(runs);
     trained_error_ = drift_ > 0 ? kSeveralOperators * std::max(history.baseline, std::sqrt(type_floor_)) : 0;
   }
@@ -80,6 +107,14 @@ double Expectation::Baseline(size_t op, size_t kind) const {
   const auto recent = std::find_if(spikes_.begin(), spikes_.end(),
                                    [&](const Spike& spike) { return spike.op + kSpikeOperators >= op; });
   return std::max(baselines_[kind], recent == spikes_.end() ? 0 : recent->error);
+}
+
+bool Expectation::MayStray(size_t op, const ValuePair& pair, const Difference& difference) const {
+  const Operator& call = runs_.target.ops[op];
+  if (call.phase == Phase::kBackward)
+    return pair.target->role == Role::kOutput && ReceivesStray(runs_, op, *difference.metrics);
+  const bool in_optimizer = op > first_gradient_op_ && call.kind == OpKind::kCall && call.parent == kNoIndex;
+  return in_optimizer && FewStepsFlipped(difference, baseline());
 }
 
 double Expectation::Level() const { return baselines_[0] + floor_; }
@@ -102,7 +137,8 @@ Gauge Expectation::OfActivation(size_t op, const ValuePair& pair, const Differen
   };
   if (by_elements) {
     Gauge gauge{difference.error, limit(allowance.baseline ? *allowance.baseline : Baseline(op, 0))};
-    gauge.stray = jumps == 0 && gauge.Within() && IsStray(pair, difference, gauge.expected);
+    gauge.stray =
+        jumps == 0 && gauge.Within() && IsStray(pair, difference, gauge.expected) && !MayStray(op, pair, difference);
     return gauge;
   }
   // Errors of single elements average out in a mean or a norm, but less so where a few elements carry the tensor.
@@ -130,6 +166,7 @@ Gauge Expectation::OfWeight(const ValuePair& pair, const Difference& difference)
     gauge.expected += distance > 0 && std::isfinite(distance) ? kDriftSpread * drift_ * difference.error / distance : 0;
     if (pair.target->shape().size() < 2) gauge.expected = std::max(gauge.expected, trained_error_);
   }
+  if (FewStepsFlipped(difference, earlier_level_)) return {gauge.error, std::max(gauge.expected, gauge.error)};
   gauge.stray = gauge.Within() && drift_ == 0 && IsStray(pair, difference, gauge.expected);
   return gauge;
 }

@@ -44,14 +44,18 @@ class Expectation {
 
  private:
   double Baseline(size_t op, size_t kind) const;
+  // Whether a flipped gate or optimizer step accounts for an element that is far off.
+  bool MayStray(size_t op, const ValuePair& pair, const Difference& difference) const;
 
   const MeasuredRuns& runs_;
   const Evidence& evidence_;
   double type_floor_;
   double floor_;                // With any quantization noise.
   size_t first_narrow_op_ = 0;  // The first to touch the run's narrowest type.
-  double trained_error_ = 0;    // These two are 0 in the first step.
-  double drift_ = 0;            // The typical distance of a weight from the golden's.
+  size_t first_gradient_op_;
+  double earlier_level_ = 0;  // The baseline of earlier steps. These three are 0 in the first step.
+  double trained_error_ = 0;
+  double drift_ = 0;  // The typical distance of a weight from the golden's.
   // From statistics there are three: for the extremes, the mean and the norm. Otherwise only the first counts.
   std::array<double, 3> baselines_{};
   double forward_level_ = 0;

@@ -1,11 +1,13 @@
 #include "diagnose/pattern/describe.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
 #include "base/format.h"
 #include "diagnose/finding.h"
 #include "diagnose/pattern/shapes.h"
+#include "diagnose/replay/narrowing.h"
 #include "diagnose/replay/replayer.h"
 #include "diagnose/rounding.h"
 #include "opdiff/error.h"
@@ -48,6 +50,7 @@ class Describer {
     if (!found) found = Permuted(*subject, survey);
     if (!found && pair.target->dtype()) found = Narrowed(survey, *pair.target->dtype());
     if (!found && finding.replay) found = NarrowedOperands(*pair.target, *finding.replay);
+    if (!found && finding.replay) found = NarrowedSum(*pair.target, *finding.replay);
     if (!found) found = Region(*subject, survey);
     if (!found) found = Outliers(*subject, survey);
     return found ? *found : Unshaped(*subject, survey);
@@ -118,6 +121,32 @@ class Describer {
       }
     }
     return std::nullopt;
+  }
+
+  // PyTorch's plain CPU convolution adds each sample's share to a gradient of 16 bits.
+  Found NarrowedSum(const Value& output, const Replay& failed) const {
+    const Operator& own = runs_.target.OperatorOf(output);
+    const Operator* forward = replayer_.ForwardOf(own);
+    const replay::Formula* formula = replay::FindFormula(*forward);
+    if (&own == forward || formula == nullptr || !formula->type.starts_with("conv") ||
+        formula->type.starts_with("convtranspose") || output.shape().size() < 3)
+      return std::nullopt;
+    const auto backward = std::ranges::find_if(runs_.target.ops, [&](const Operator& op) {
+      return op.phase == Phase::kBackward && replayer_.ForwardOf(op) == forward;
+    });
+    if (backward == runs_.target.ops.end()) return std::nullopt;
+    uint32_t variants = 1;
+    const auto attempt =
+        replay::Prepare({"", nullptr, replay::NarrowlySummedFilters}, {&runs_.target, forward, &*backward, &output},
+                        {.variant = failed.variant, .whole = true}, variants);
+    const double most_left = std::min(failed.limit, failed.error / 3);
+    const double norm = output.statistics[kNorm].Number().value_or(0);
+    const auto residual = attempt ? Evaluate(*attempt, 2 * most_left * norm) : std::nullopt;
+    if (!residual || residual->error > most_left) return std::nullopt;
+    return Description{Pattern::kPrecision,
+                       Format("lower precision: it is right if the sum over the batch is kept in {}, as PyTorch's "
+                              "plain CPU kernel does",
+                              Name(output.dtype().value_or(DType::kFloat32)))};
   }
 
   const MeasuredRuns& runs_;

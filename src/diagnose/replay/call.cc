@@ -3,16 +3,11 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "diagnose/replay/narrowing.h"
 #include "match/op_type.h"
 
 namespace opdiff::replay {
 namespace {
-
-double RoundMantissa(double x, int bits, bool truncates) {
-  int exponent = 0;
-  const double scaled = std::ldexp(std::frexp(x, &exponent), bits + 1);
-  return std::ldexp(truncates ? std::trunc(scaled) : std::nearbyint(scaled), exponent - bits - 1);
-}
 
 int64_t ToInteger(double number) {
   Require(std::abs(number) < 0x1p40);

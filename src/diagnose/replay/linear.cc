@@ -2,6 +2,7 @@
 #include <map>
 
 #include "diagnose/replay/formula.h"
+#include "diagnose/replay/narrowing.h"
 #include "diagnose/replay/products.h"
 
 namespace opdiff::replay {
@@ -294,6 +295,14 @@ constexpr Formula kFormulas[] = {
 };
 
 }  // namespace
+
+Array NarrowlySummedFilters(Call& call) {
+  Require(call.Wants(kWeight) && call.output().dtype().has_value());
+  const Array x = call.Get(kInput);
+  const Array w = call.Get(kWeight);
+  const Window window = WindowOf(call, x.shape(), w.shape(), call.ForwardShape());
+  return ConvolveBackNarrowly(x, call.Gradient(), window, w.shape(), *call.output().dtype());
+}
 
 std::span<const Formula> LinearFormulas() { return kFormulas; }
 
