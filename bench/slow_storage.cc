@@ -20,8 +20,8 @@ struct Counter {
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming): the C library's name.
-extern "C" __attribute__((visibility("default"))) ssize_t pread(int descriptor, void* out, size_t count, off_t offset) {
+// NOLINTNEXTLINE(readability-identifier-naming): the C library's names.
+extern "C" __attribute__((visibility("default"))) ssize_t pread(int fd, void* buf, size_t nbytes, off_t offset) {
   static const auto kReal = reinterpret_cast<decltype(&pread)>(dlsym(RTLD_NEXT, "pread"));
   const int now = ++counter.in_flight;
   for (int most = counter.most; now > most && !counter.most.compare_exchange_weak(most, now);) {
@@ -29,5 +29,5 @@ extern "C" __attribute__((visibility("default"))) ssize_t pread(int descriptor, 
   const timespec latency{.tv_sec = 0, .tv_nsec = 1'000'000};
   nanosleep(&latency, nullptr);
   --counter.in_flight;
-  return kReal(descriptor, out, count, offset);
+  return kReal(fd, buf, nbytes, offset);
 }

@@ -33,7 +33,7 @@ def _storage_of(value: object) -> StorageWeakRef | None:
 
 def _covers_storage(tensor: torch.Tensor) -> bool:
     with Unobserved():
-        return tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
+        return bool(tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes())
 
 
 def _writes_in_part(name: str, kwargs: dict[str, Any]) -> bool:
