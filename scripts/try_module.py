@@ -14,7 +14,9 @@ def check_files() -> None:
     package = Path(opdiff.__file__).parent
     assert (package / "py.typed").exists()
     assert opdiff.__version__ == metadata.version("opdiff")
-    files = metadata.files("opdiff") or []
+    # From Python 3.12 on, metadata.files leaves out the command of an installation with --target.
+    record = metadata.distribution("opdiff").read_text("RECORD") or ""
+    files = [Path(line.partition(",")[0]) for line in record.splitlines()]
     others = [file.parts[-2:] for file in files if file.parts[0] != "opdiff" and ".dist-info" not in file.parts[0]]
     assert others == [("bin", "opdiff")], others
     for source in package.rglob("*.py"):
