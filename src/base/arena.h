@@ -27,9 +27,13 @@ class Arena {
     return {copy.data(), copy.size()};
   }
 
+  // Keeps alive what `other` handed out.
+  void Adopt(Arena other) { adopted_.push_back(std::move(other)); }
+
   // Invalidates all that was handed out, and keeps the newest block for reuse.
   void Reset() {
     if (blocks_.size() > 1) blocks_.erase(blocks_.begin(), blocks_.end() - 1);
+    adopted_.clear();
     used_bytes_ = 0;
   }
 
@@ -48,6 +52,7 @@ class Arena {
   }
 
   std::vector<std::unique_ptr<std::byte[]>> blocks_;
+  std::vector<Arena> adopted_;
   size_t block_bytes_ = 0;
   size_t used_bytes_ = 0;
 };

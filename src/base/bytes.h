@@ -40,6 +40,8 @@ class ByteSource {
   virtual uint64_t size_bytes() const = 0;
   // Whether reading out of order is costly, as in a compressed stream.
   virtual bool sequential() const { return false; }
+  // All the bytes if they lie in memory, else null.
+  virtual const std::byte* resident() const { return nullptr; }
 
   // Throws unless the range lies within the source.
   void Require(uint64_t offset, uint64_t count) const;
@@ -58,6 +60,7 @@ class MemorySource final : public ByteSource {
 
   const std::string& name() const override { return name_; }
   uint64_t size_bytes() const override { return bytes_.size(); }
+  const std::byte* resident() const override { return reinterpret_cast<const std::byte*>(bytes_.data()); }
 
  private:
   void ReadChecked(uint64_t offset, size_t count, void* out) const override;

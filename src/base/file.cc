@@ -55,9 +55,11 @@ File::File(std::string path) : path_(std::move(path)), descriptor_(OpenForReadin
 
 File::~File() { Release(); }
 
+void File::Recycle::operator()(std::byte* cache) const { delete[] cache; }
+
 void File::CacheIfSmall() {
   if (size_bytes_ > kSmallFileBytes) return;
-  auto cache = std::make_unique_for_overwrite<std::byte[]>(size_bytes_);
+  std::unique_ptr<std::byte, Recycle> cache(new std::byte[size_bytes_]);
   Read(0, size_bytes_, cache.get());
   cache_ = std::move(cache);
 }

@@ -23,6 +23,7 @@ class File final : public ByteSource {
 
   const std::string& name() const override { return path_; }
   uint64_t size_bytes() const override { return size_bytes_; }
+  const std::byte* resident() const override { return cache_.get(); }
 
   // Reads a small file whole, so that parsing it costs no further system call. Not thread-safe.
   void CacheIfSmall();
@@ -31,12 +32,16 @@ class File final : public ByteSource {
   void Release();
 
  private:
+  struct Recycle {
+    void operator()(std::byte* cache) const;
+  };
+
   void ReadChecked(uint64_t offset, size_t count, void* out) const override;
 
   std::string path_;
   uint64_t size_bytes_ = 0;
   int descriptor_ = -1;
-  std::unique_ptr<std::byte[]> cache_;
+  std::unique_ptr<std::byte, Recycle> cache_;
 };
 
 // These follow links, and are false where the path cannot be examined.

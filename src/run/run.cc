@@ -3,6 +3,18 @@
 #include "base/fail.h"
 
 namespace opdiff {
+namespace {
+
+void RequireRoom(const Run& run, size_t ops, size_t values) {
+  if (values >= kNoIndex - run.value_count() || ops >= kNoIndex - run.ops.size()) {
+    Fail("{}: holds over 4 billion values; dump fewer steps or modules", run.origin);
+  }
+}
+
+// Values are const only to those who read the run.
+Value& Own(const Value& value) { return const_cast<Value&>(value); }
+
+}  // namespace
 
 const Value* Operator::Find(Role role, std::string_view slot) const {
   for (const Value& value : values) {
@@ -12,15 +24,32 @@ const Value* Operator::Find(Role role, std::string_view slot) const {
 }
 
 void Run::Add(Operator op, std::span<Value> values) {
-  if (values.size() >= kNoIndex - value_count_ || ops.size() + 1 >= kNoIndex) {
-    Fail("{}: holds over 4 billion values; dump fewer steps or modules", origin);
-  }
+  RequireRoom(*this, 1, values.size());
   for (Value& value : values) {
     value.id = value_count_++;
     value.op = static_cast<uint32_t>(ops.size());
   }
   op.values = arena_.Copy<Value>(values);
   ops.push_back(op);
+}
+
+void Run::Append(Run later) {
+  RequireRoom(*this, later.ops.size(), later.value_count_);
+  std::unordered_map<const Signature*, const Signature*> interned;
+  for (const Signature& each : later.signatures_) {
+    interned[&each] = Intern(each.kind, each.type, each.dtype_name, each.shape);
+  }
+  for (const Operator& op : later.ops) {
+    for (const Value& value : op.values) {
+      Own(value).id += value_count_;
+      Own(value).op = static_cast<uint32_t>(ops.size());
+      Own(value).signature = interned[value.signature];
+    }
+    ops.push_back(op);
+  }
+  for (const auto& [id, transfer] : later.transfers) transfers[value_count_ + id] = transfer;
+  value_count_ += later.value_count_;
+  arena_.Adopt(std::move(later.arena_));
 }
 
 const Signature* Run::Intern(ValueKind kind, std::string_view type, std::string_view dtype_name, const Shape& shape) {
@@ -35,8 +64,7 @@ const Signature* Run::Intern(ValueKind kind, std::string_view type, std::string_
 
 void Run::Reshape(const Value& value, const Shape& shape) {
   const Signature& old = *value.signature;
-  // Values are const only to those who read the run.
-  const_cast<Value&>(value).signature = Intern(old.kind, old.type, old.dtype_name, shape);
+  Own(value).signature = Intern(old.kind, old.type, old.dtype_name, shape);
 }
 
 void Run::AppendName(std::string& out, const Value& value) const {

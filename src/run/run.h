@@ -85,6 +85,8 @@ class Run {
 
   // Appends an operator with a copy of `values`, which it numbers. All texts must be kept already.
   void Add(Operator op, std::span<Value> values);
+  // Appends the operators and transfers of a run that was read apart. They must name no parent, site or producer.
+  void Append(Run later);
   // A copy that lasts as long as the run.
   std::string_view Keep(std::string_view text) { return arena_.Copy(text); }
   // The run's own copy. The shape must be valid.

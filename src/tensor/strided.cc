@@ -20,6 +20,12 @@ class DenseTensor final : public Tensor {
 
   Access access() const override { return source_->sequential() ? Access::kSequential : Access::kRandom; }
 
+  const std::byte* resident() const override {
+    if (source_->resident() == nullptr || big_endian_) return nullptr;
+    const std::byte* const first = source_->resident() + offset_bytes_;
+    return std::bit_cast<uintptr_t>(first) % SizeOf(dtype()) == 0 ? first : nullptr;
+  }
+
   void Read(uint64_t first, size_t count, std::byte* out) const override {
     const size_t element_bytes = SizeOf(dtype());
     source_->Read(offset_bytes_ + first * element_bytes, count * element_bytes, out);

@@ -32,6 +32,8 @@ class Tensor {
   uint64_t elements() const { return elements_; }
   uint64_t size_bytes() const { return elements_ * SizeOf(dtype_); }
   virtual Access access() const { return Access::kRandom; }
+  // All the elements as Read would give them, if they lie so in memory and are aligned. Else null.
+  virtual const std::byte* resident() const { return nullptr; }
 
   // Writes elements [first, first + count), in C order of shape() and little-endian, to `out`. The range must lie in
   // the tensor. Thread-safe. Throws Error if the storage fails.
