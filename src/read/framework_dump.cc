@@ -7,6 +7,7 @@
 #include "formats/tensor_file.h"
 #include "read/dump_context.h"
 #include "read/dump_entry.h"
+#include "read/dump_json.h"
 
 namespace opdiff {
 namespace {
@@ -68,35 +69,17 @@ bool LooksLikeFrameworkDump(const Path& file) {
   }
 }
 
-Run ReadFrameworkDump(const Path& file, const ReadOptions& options, Progress* progress) {
-  Run run;
-  run.origin = file.native();
+Run ReadFrameworkDump(const Path& file, const ReadOptions& options, WorkerPool& pool, Progress* progress) {
   const File source(file);
-  if (progress != nullptr) progress->bytes_known += source.size_bytes();
   if (source.size_bytes() >= 2 && Contains("\xFF\xFE\xFF", source.ReadString(0, 2))) {
-    Fail("{}: is UTF-16 text; save it as UTF-8", run.origin);
+    Fail("{}: is UTF-16 text; save it as UTF-8", file.native());
   }
-
-  EntryReader entries(run);
-  std::string task;
-  bool has_data = false;
-  const auto read_member = [&](const JsonNode& member) {
-    if (member.key == "task") task = member.leaf.text;
-    // Every recorder writes "task" before "data".
-    if (member.key == "task" && has_data) {
-      run.warnings.push_back(
-          Format("{}: its keys were reordered, so the order of execution may be lost and the wrong operator blamed; "
-                 "use the file as it was dumped",
-                 run.origin));
-    }
-    if (member.key == "level") run.saved_by_hand = member.leaf.text == "debug";
-    if (member.key == "data") has_data = true;
-  };
-  const std::optional<JsonFault> fault = ReadJsonMembers(
-      source, {read_member, "data", [&](const JsonNode& entry) { entries.Add(entry.key, entry); }}, progress);
+  DumpJson json = ReadDumpJson(source, pool, progress);
+  Run run = std::move(json.run);
+  const std::optional<JsonFault>& fault = json.fault;
   if (fault && run.ops.empty()) Fail("{}: {}, before any whole record; copy or dump it again", run.origin, fault->what);
-  if (!has_data) Fail("{}: has no \"data\" object, so it is not a dump; give dump.json or its folder", run.origin);
-  if (task == "structure") {
+  if (!json.has_data) Fail("{}: has no \"data\" object, so it is not a dump; give dump.json or its folder", run.origin);
+  if (json.task == "structure") {
     Fail(R"({}: was dumped with task "structure", which records no values; dump with "statistics" or "tensor")",
          run.origin);
   }
@@ -110,8 +93,8 @@ Run ReadFrameworkDump(const Path& file, const ReadOptions& options, Progress* pr
   }
   NoteDamagedEntries(run);
 
-  run.detail = entries.saw_checksum() ? Detail::kChecksums : Detail::kStatistics;
-  if (task == "tensor" || (task.empty() && entries.saw_file())) AttachTensors(file, run);
+  run.detail = json.saw_checksum ? Detail::kChecksums : Detail::kStatistics;
+  if (json.task == "tensor" || (json.task.empty() && json.saw_file)) AttachTensors(file, run);
   if (const auto stacks = FindBeside(file, "stack.json"); stacks && options.call_sites) ReadCallSites(*stacks, run);
   if (const auto parents = FindBeside(file, "construct.json"); parents && options.parents) ReadParents(*parents, run);
   return run;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/progress.h"
+#include "base/worker_pool.h"
 #include "run/run.h"
 
 namespace opdiff {
@@ -20,6 +21,6 @@ std::optional<Path> FindTensorFolder(const Path& file);
 
 // Reads the JSON file of a PyTorch or MindSpore dump, and those beside it. The whole entries before any damage are
 // kept, and the damage becomes a gap. Throws Error if there are none.
-Run ReadFrameworkDump(const Path& file, const ReadOptions& options = {}, Progress* progress = nullptr);
+Run ReadFrameworkDump(const Path& file, const ReadOptions& options, WorkerPool& pool, Progress* progress = nullptr);
 
 }  // namespace opdiff

@@ -145,7 +145,7 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
       is_folder && !files.empty() && IsWeightFile(files[0]) && files[0] == path / files[0].filename();
   std::vector<TensorFile> contents(files.size());
   std::vector<std::string> failures(files.size());
-  pool.ForEach(files.size(), [&](size_t index) {
+  pool.ForEachReading(files.size(), [&](size_t index) {
     try {
       contents[index] = ReadAndRelease(files[index]);
     } catch (const Error& error) {

@@ -191,7 +191,7 @@ Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& opti
   if (source.kind == SourceKind::kInMemory) return source.in_memory();
   if (source.kind == SourceKind::kFrameworkDump) {
     return IsRecordingIndex(place.path) ? ReadRecording(place.path, options, progress)
-                                        : ReadFrameworkDump(place.path, options, progress);
+                                        : ReadFrameworkDump(place.path, options, pool, progress);
   }
   if (source.kind == SourceKind::kHdf5Dump) return ReadHdf5Dump(place.path).run;
   return ReadLooseTensors(place.path, pool);

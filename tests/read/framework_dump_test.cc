@@ -35,7 +35,8 @@ std::vector<std::string> Outline(const Run& run) {
 // A run without operators if the reader refuses the file.
 Run ReadText(const TempFolder& folder, std::string_view json) {
   try {
-    return ReadFrameworkDump(folder.Write("dump.json", json));
+    WorkerPool pool(3);
+    return ReadFrameworkDump(folder.Write("dump.json", json), {}, pool);
   } catch (const Error& error) {
     Run refused;
     refused.gaps.emplace_back(error.what());
