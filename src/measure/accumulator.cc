@@ -26,7 +26,7 @@ bool HeldInFloat64(DType dtype, std::span<const double> values, double squares) 
 
 }  // namespace
 
-void Accumulator::Add(std::byte* target, std::byte* golden, size_t count) {
+void Accumulator::Add(const std::byte* target, const std::byte* golden, size_t count) {
   const bool narrow = IsNarrowFloat(target_dtype_) && IsNarrowFloat(golden_dtype_);
   const bool real = !IsComplex(target_dtype_) && !IsComplex(golden_dtype_);
   const bool added = narrow ? TryKernel(kernel_.float32, target, golden, count)
@@ -40,7 +40,8 @@ bool Accumulator::MayNeedScrub(const Sums<double>& sums) const {
 }
 
 template <typename Real>
-bool Accumulator::TryKernel(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden, size_t count) {
+bool Accumulator::TryKernel(const KernelLoops<Real>& loops, const std::byte* target, const std::byte* golden,
+                            size_t count) {
   Side<Real> t(kernel_, target_dtype_, target, count);
   Side<Real> g(kernel_, golden_dtype_, golden, count);
   const size_t padded = Padded(count);

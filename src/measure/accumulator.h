@@ -15,16 +15,15 @@ class Accumulator {
   Accumulator(const Kernel& kernel, DType target_dtype, DType golden_dtype, bool skip_masks)
       : kernel_(kernel), target_dtype_(target_dtype), golden_dtype_(golden_dtype), skip_masks_(skip_masks) {}
 
-  // Takes at most one batch. Each buffer must be aligned for its dtype and have room for a whole batch; what lies
-  // beyond `count` may be overwritten.
-  void Add(std::byte* target, std::byte* golden, size_t count);
+  // Takes at most one batch. Each buffer must be aligned for its dtype and be readable up to Padded(count).
+  void Add(const std::byte* target, const std::byte* golden, size_t count);
 
   const Totals& totals() const { return totals_; }
 
  private:
   // Adds nothing and returns false if the batch needs the careful path.
   template <typename Real>
-  bool TryKernel(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden, size_t count);
+  bool TryKernel(const KernelLoops<Real>& loops, const std::byte* target, const std::byte* golden, size_t count);
   bool MayNeedScrub(const Sums<double>& sums) const;
 
   const Kernel& kernel_;

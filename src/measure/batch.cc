@@ -28,8 +28,8 @@ const Float8Table& Float8Values(DType dtype) {
 
 }  // namespace
 
-float* Widen(const Kernel& kernel, DType dtype, std::byte* stored, size_t count, float* scratch) {
-  if (dtype == DType::kFloat32) return reinterpret_cast<float*>(stored);
+const float* Widen(const Kernel& kernel, DType dtype, const std::byte* stored, size_t count, float* scratch) {
+  if (dtype == DType::kFloat32) return reinterpret_cast<const float*>(stored);
   if (dtype == DType::kFloat16) {
     kernel.widen_float16(stored, count, scratch);
   } else if (dtype == DType::kBFloat16) {
@@ -42,8 +42,8 @@ float* Widen(const Kernel& kernel, DType dtype, std::byte* stored, size_t count,
   return scratch;
 }
 
-double* Widen(const Kernel& kernel, DType dtype, std::byte* stored, size_t count, double* scratch) {
-  if (dtype == DType::kFloat64) return reinterpret_cast<double*>(stored);
+const double* Widen(const Kernel& kernel, DType dtype, const std::byte* stored, size_t count, double* scratch) {
+  if (dtype == DType::kFloat64) return reinterpret_cast<const double*>(stored);
   if (IsNarrowFloat(dtype)) {
     alignas(64) std::array<float, kBatchElements> narrow;
     kernel.widen_float32(Widen(kernel, dtype, stored, count, narrow.data()), count, scratch);

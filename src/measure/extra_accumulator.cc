@@ -17,7 +17,7 @@ bool HeldInFloat64(DType dtype, const OffsetSums<double>& sums) {
 }  // namespace
 
 template <typename Real>
-ExtraTotals ExtraAccumulator::SumBatch(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden,
+ExtraTotals ExtraAccumulator::SumBatch(const KernelLoops<Real>& loops, const std::byte* target, const std::byte* golden,
                                        size_t count, const MeasureOptions& options) const {
   const auto carefully = [&] { return MeasureExtrasCarefully(target_dtype_, target, golden_dtype_, golden, count); };
   if (IsComplex(target_dtype_) || IsComplex(golden_dtype_)) return carefully();
@@ -39,8 +39,8 @@ ExtraTotals ExtraAccumulator::SumBatch(const KernelLoops<Real>& loops, std::byte
 }
 
 template <typename Real>
-DivergenceSums<double> ExtraAccumulator::SumDivergence(const KernelLoops<Real>& loops, std::byte* target,
-                                                       std::byte* golden, size_t count,
+DivergenceSums<double> ExtraAccumulator::SumDivergence(const KernelLoops<Real>& loops, const std::byte* target,
+                                                       const std::byte* golden, size_t count,
                                                        const ExtraTotals& whole) const {
   Side<Real> t(kernel_, target_dtype_, target, count);
   Side<Real> g(kernel_, golden_dtype_, golden, count);
@@ -53,14 +53,14 @@ DivergenceSums<double> ExtraAccumulator::SumDivergence(const KernelLoops<Real>& 
   return sums;
 }
 
-void ExtraAccumulator::Add(std::byte* target, std::byte* golden, size_t count, const MeasureOptions& options,
-                           ExtraTotals& totals) const {
+void ExtraAccumulator::Add(const std::byte* target, const std::byte* golden, size_t count,
+                           const MeasureOptions& options, ExtraTotals& totals) const {
   totals.Add(IsNarrow() ? SumBatch(kernel_.float32, target, golden, count, options)
                         : SumBatch(kernel_.float64, target, golden, count, options));
 }
 
-void ExtraAccumulator::AddDivergence(std::byte* target, std::byte* golden, size_t count, const ExtraTotals& whole,
-                                     DivergenceSums<long double>& sums) const {
+void ExtraAccumulator::AddDivergence(const std::byte* target, const std::byte* golden, size_t count,
+                                     const ExtraTotals& whole, DivergenceSums<long double>& sums) const {
   sums.Add(IsNarrow() ? SumDivergence(kernel_.float32, target, golden, count, whole)
                       : SumDivergence(kernel_.float64, target, golden, count, whole));
 }

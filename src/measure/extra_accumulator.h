@@ -16,21 +16,21 @@ class ExtraAccumulator {
       : kernel_(kernel), target_dtype_(target_dtype), golden_dtype_(golden_dtype) {}
 
   // The first pass. It may leave out what the options do not need.
-  void Add(std::byte* target, std::byte* golden, size_t count, const MeasureOptions& options,
+  void Add(const std::byte* target, const std::byte* golden, size_t count, const MeasureOptions& options,
            ExtraTotals& totals) const;
   // The second pass, over finite elements. `whole` is of the whole tensors.
-  void AddDivergence(std::byte* target, std::byte* golden, size_t count, const ExtraTotals& whole,
+  void AddDivergence(const std::byte* target, const std::byte* golden, size_t count, const ExtraTotals& whole,
                      DivergenceSums<long double>& sums) const;
 
  private:
   bool IsNarrow() const { return IsNarrowFloat(target_dtype_) && IsNarrowFloat(golden_dtype_); }
 
   template <typename Real>
-  ExtraTotals SumBatch(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden, size_t count,
+  ExtraTotals SumBatch(const KernelLoops<Real>& loops, const std::byte* target, const std::byte* golden, size_t count,
                        const MeasureOptions& options) const;
 
   template <typename Real>
-  DivergenceSums<double> SumDivergence(const KernelLoops<Real>& loops, std::byte* target, std::byte* golden,
+  DivergenceSums<double> SumDivergence(const KernelLoops<Real>& loops, const std::byte* target, const std::byte* golden,
                                        size_t count, const ExtraTotals& whole) const;
 
   const Kernel& kernel_;

@@ -110,12 +110,15 @@ class Measurer {
     for (uint64_t first = segment * kSegmentElements; first < end; first += block_elements) {
       const size_t count = std::min<uint64_t>(block_elements, end - first);
       const size_t place = kept_ ? first : 0;
-      std::byte* const target_block = buffer + place * SizeOf(target_.dtype());
-      std::byte* const golden_block = buffer + room * SizeOf(target_.dtype()) + place * SizeOf(golden_.dtype());
-      if (!(again && kept_)) {
-        target_.Read(first, count, target_block);
-        golden_.Read(first, count, golden_block);
-      }
+      const auto block = [&](const Tensor& tensor, std::byte* side) -> const std::byte* {
+        const size_t element_bytes = SizeOf(tensor.dtype());
+        const std::byte* const resident = count == Padded(count) ? tensor.resident() : nullptr;
+        if (resident != nullptr) return resident + first * element_bytes;
+        if (!(again && kept_)) tensor.Read(first, count, side + place * element_bytes);
+        return side + place * element_bytes;
+      };
+      const std::byte* const target_block = block(target_, buffer);
+      const std::byte* const golden_block = block(golden_, buffer + room * SizeOf(target_.dtype()));
       for (size_t done = 0; done < count; done += kBatchElements) {
         visit(target_block + done * SizeOf(target_.dtype()), golden_block + done * SizeOf(golden_.dtype()),
               std::min(kBatchElements, count - done));
@@ -145,7 +148,7 @@ class Measurer {
     Accumulator accumulator(kernel_, target_.dtype(), golden_.dtype(), options_.skip_masks);
     const ExtraAccumulator extra(kernel_, target_.dtype(), golden_.dtype());
     ExtraTotals extra_totals;
-    ForEachBatch(segment, false, [&](std::byte* target, std::byte* golden, size_t count) {
+    ForEachBatch(segment, false, [&](const std::byte* target, const std::byte* golden, size_t count) {
       accumulator.Add(target, golden, count);
       if (HasExtras()) extra.Add(target, golden, count, options_, extra_totals);
     });
@@ -158,7 +161,7 @@ class Measurer {
     const ExtraAccumulator extra(kernel_, target_.dtype(), golden_.dtype());
     const auto of_segment = [&](uint64_t segment) {
       DivergenceSums<long double> sums;
-      ForEachBatch(segment, true, [&](std::byte* target, std::byte* golden, size_t count) {
+      ForEachBatch(segment, true, [&](const std::byte* target, const std::byte* golden, size_t count) {
         extra.AddDivergence(target, golden, count, first, sums);
       });
       return sums;
