@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <clocale>
 #include <cmath>
 #include <cstdlib>
 #include <memory>
@@ -18,17 +19,47 @@ namespace {
 
 constexpr uint64_t kBufferBytes = 64 << 10;
 
-// RapidJSON's input stream. After the last byte it yields NUL for ever.
+// Bytes [offset, offset + count) of a source, one buffer at a time.
+class Buffers {
+ public:
+  Buffers(const ByteSource& source, uint64_t offset, uint64_t count, Progress* progress)
+      : source_(source),
+        buffer_(std::make_unique_for_overwrite<char[]>(std::min(count, kBufferBytes) + 1)),
+        end_offset_(offset),
+        limit_(offset + count),
+        progress_(progress) {}
+
+  uint64_t end_offset() const { return end_offset_; }
+  bool exhausted() const { return end_offset_ == limit_; }
+
+  // A NUL follows it. It is empty after the last.
+  [[gnu::noinline]] std::string_view Next() {
+    const size_t count = std::min(limit_ - end_offset_, kBufferBytes);
+    if (count > 0) source_.Read(end_offset_, count, buffer_.get());
+    if (progress_ != nullptr) {
+      progress_->bytes_done += count;
+      progress_->ThrowIfInterrupted();
+    }
+    end_offset_ += count;
+    buffer_[count] = '\0';
+    return {buffer_.get(), count};
+  }
+
+ private:
+  const ByteSource& source_;
+  std::unique_ptr<char[]> buffer_;
+  uint64_t end_offset_;
+  uint64_t limit_;
+  Progress* progress_;
+};
+
+// RapidJSON's input stream. After the last byte it yields NUL for ever. It is small, so that RapidJSON can keep a copy
+// in registers while it reads a string or a number.
 class Stream {
  public:
   using Ch = char;
 
-  Stream(const ByteSource& source, uint64_t offset, uint64_t count, Progress* progress)
-      : source_(source),
-        buffer_(std::make_unique_for_overwrite<char[]>(std::min(count, kBufferBytes) + 1)),
-        filled_to_(offset),
-        limit_(offset + count),
-        progress_(progress) {
+  explicit Stream(Buffers& buffers) : buffers_(&buffers) {
     Refill();
     if (std::string_view(next_, end_).starts_with("\xEF\xBB\xBF")) {
       for (int i = 0; i < 3; ++i) Take();
@@ -43,7 +74,7 @@ class Stream {
     }
     return c;
   }
-  size_t Tell() const { return filled_to_ - static_cast<size_t>(end_ - next_); }
+  size_t Tell() const { return buffers_->end_offset() - static_cast<size_t>(end_ - next_); }
 
   // Indentation is a third of a dump. The NUL after the buffer ends the inner loop.
   void SkipSpace() {
@@ -51,7 +82,7 @@ class Stream {
       const char* at = next_;
       while (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t') ++at;
       next_ = at;
-      if (at < end_ || Tell() == limit_) return;
+      if (at < end_ || buffers_->exhausted()) return;
       Refill();
     }
   }
@@ -62,30 +93,36 @@ class Stream {
   static size_t PutEnd(char* /*unused*/) { return 0; }
 
  private:
-  [[gnu::noinline]] void Refill() {
-    const size_t count = std::min(limit_ - filled_to_, kBufferBytes);
-    if (count > 0) source_.Read(filled_to_, count, buffer_.get());
-    if (progress_ != nullptr) {
-      progress_->bytes_done += count;
-      progress_->ThrowIfInterrupted();
-    }
-    filled_to_ += count;
-    buffer_[count] = '\0';
-    next_ = buffer_.get();
-    end_ = next_ + count;
+  void Refill() {
+    const std::string_view bytes = buffers_->Next();
+    next_ = bytes.data();
+    end_ = next_ + bytes.size();
   }
 
-  const ByteSource& source_;
-  std::unique_ptr<char[]> buffer_;
+  Buffers* buffers_;
   const char* next_ = nullptr;
   const char* end_ = nullptr;
-  uint64_t filled_to_;
-  uint64_t limit_;
-  Progress* progress_;
 };
 
 // RapidJSON finds this by argument-dependent lookup.
 void SkipWhitespace(Stream& stream) { stream.SkipSpace(); }
+
+}  // namespace
+}  // namespace opdiff
+
+template <>
+struct rapidjson::StreamTraits<opdiff::Stream> {
+  enum { copyOptimization = 1 };  // NOLINT(readability-identifier-naming): RapidJSON's name.
+};
+
+namespace opdiff {
+namespace {
+
+// Zero, a subnormal or infinity. Plain strtod would follow the locale of a program that embeds us.
+double OutOfRange(std::string_view text) {
+  static const locale_t kPlain = newlocale(LC_NUMERIC_MASK, "C", nullptr);
+  return strtod_l(std::string(text).c_str(), nullptr, kPlain);
+}
 
 JsonLeaf NumberLeaf(std::string_view text) {
   JsonLeaf leaf{.type = JsonType::kInteger, .text = text};
@@ -96,9 +133,7 @@ JsonLeaf NumberLeaf(std::string_view text) {
   }
   leaf.type = end == text.end() ? JsonType::kWideInteger : JsonType::kFloat;
   leaf.integer = 0;
-  if (std::from_chars(text.begin(), text.end(), leaf.real).ec != std::errc()) {
-    leaf.real = std::strtod(std::string(text).c_str(), nullptr);  // Out of range: zero, a subnormal or infinity.
-  }
+  if (std::from_chars(text.begin(), text.end(), leaf.real).ec != std::errc()) leaf.real = OutOfRange(text);
   return leaf;
 }
 
@@ -151,7 +186,8 @@ uint64_t LineOf(const ByteSource& source, uint64_t start, uint64_t offset) {
 std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, uint64_t count, JsonHandler& handler,
                                    Progress* progress) {
   source.Require(offset, count);
-  Stream stream(source, offset, count, progress);
+  Buffers buffers(source, offset, count, progress);
+  Stream stream(buffers);
   Adapter adapter(handler);
   constexpr unsigned kFlags =
       rapidjson::kParseIterativeFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
