@@ -1,13 +1,30 @@
-// A stand-in for network storage, for LD_PRELOAD: each read at an offset takes a millisecond longer.
+// A stand-in for network storage, for LD_PRELOAD: each read at an offset takes a millisecond longer, and all of them
+// share 500 MB/s. It has no cache, so what is read twice costs twice.
 
 #include <dlfcn.h>
 #include <sys/types.h>
 
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
-#include <ctime>
+#include <mutex>
+#include <thread>
 
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kLatency(1);
+constexpr std::chrono::nanoseconds kTimeOfByte(2);
+
+// Queues for the link, and returns when that many bytes will have passed it.
+Clock::time_point Reserve(size_t size_bytes) {
+  static std::mutex mutex;
+  static Clock::time_point free_at;
+  const std::lock_guard lock(mutex);
+  return free_at = std::max(free_at, Clock::now()) + kTimeOfByte * static_cast<int64_t>(size_bytes);
+}
 
 struct Counter {
   std::atomic<int> in_flight = 0;
@@ -26,8 +43,7 @@ extern "C" __attribute__((visibility("default"))) ssize_t pread(int fd, void* bu
   const int now = ++counter.in_flight;
   for (int most = counter.most; now > most && !counter.most.compare_exchange_weak(most, now);) {
   }
-  const timespec latency{.tv_sec = 0, .tv_nsec = 1'000'000};
-  nanosleep(&latency, nullptr);
+  std::this_thread::sleep_until(Reserve(nbytes) + kLatency);
   --counter.in_flight;
   return kReal(fd, buf, nbytes, offset);
 }

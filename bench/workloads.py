@@ -11,6 +11,7 @@ from pathlib import Path
 from random import Random
 
 from bench.dump_writer import DumpWriter
+from bench.shifted_dump import write_shifted
 from bench.stats_dump import write_stats
 
 
@@ -34,8 +35,9 @@ WORKLOADS = {
         Workload("ascend", "GB in all", 0.1, 1),
     )
 }
-# For the benchmarks of scale, which also run it at ten times the size.
+# For the benchmarks of scale, which also run them at ten times the size.
 SINGLE = Workload("single", "GB in one tensor a side", 0.08, 0.8)
+SHIFTED = Workload("shifted", "calls with shifted counters", 10_000, 100_000)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def _write(name: str, size: float, folder: Path) -> str:
         from bench.ascend_dump import write_ascend  # The options are checked before NumPy is installed.
 
         return write_ascend(folder, size)
+    if name == "shifted":
+        return write_shifted(folder, math.ceil(size))
     sides = [DumpWriter(root, "statistics" if name == "stats" else "tensor") for root in roots]
     random = Random("1/0")
     if name == "stats":

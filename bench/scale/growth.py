@@ -4,18 +4,21 @@ import argparse
 from pathlib import Path
 
 from bench.commands import compatible_command, main_command
-from bench.timing import Cost, measure, measure_in_turn, show
-from bench.workloads import SINGLE, WORKLOADS, Pair, prepare
+from bench.timing import CommandError, Cost, measure, measure_in_turn, show
+from bench.workloads import SHIFTED, SINGLE, WORKLOADS, Pair, prepare
 
 
 def _costs(pair: Pair, options: argparse.Namespace, output: Path) -> list[Cost]:
     commands = [compatible_command(pair, options, output), main_command(pair, options)]
     measure(commands[0], 1, output)  # Warms the cache.
-    return measure_in_turn(commands, options.runs, [output], good_statuses=(0, 1))
+    costs = measure_in_turn(commands, options.runs, [output], good_statuses=(0, 1))
+    if pair.planted_operator not in costs[1].log:
+        raise CommandError(f"opdiff did not name {pair.planted_operator}:\n{costs[1].log}")
+    return costs
 
 
 def run(options: argparse.Namespace, output: Path) -> None:
-    for workload in (WORKLOADS["stats"], WORKLOADS["small"], SINGLE):
+    for workload in (WORKLOADS["stats"], SHIFTED, WORKLOADS["small"], SINGLE):
         size = workload.size(options.full)
         print(f"\n{workload.name}: {size:g} {workload.unit}, and ten times that", flush=True)
         before, after = (_costs(prepare(workload, each, options.data), options, output) for each in (size, 10 * size))

@@ -11,6 +11,7 @@ from bench.workloads import WORKLOADS, Pair, prepare
 
 # The disk's own rate is the best that a plain read reaches with any of these numbers of threads.
 _READERS = (2, 8, 32)
+_SLOW_BYTES_PER_SECOND = 500e6  # Of bench/slow_storage.cc.
 
 
 def _evict(files: list[Path]) -> None:
@@ -26,9 +27,7 @@ def _cold(command: Words, files: list[Path], output: Path) -> Cost:
     return measure(command, 1, output, good_statuses=(0, 1))
 
 
-def _time_cold(pair: Pair, options: argparse.Namespace, output: Path) -> None:
-    files = [path for side in (pair.target, pair.golden) for path in side.rglob("*") if path.is_file()]
-    size_bytes = sum(file.stat().st_size for file in files)
+def _time_cold(pair: Pair, files: list[Path], size_bytes: int, options: argparse.Namespace, output: Path) -> None:
     reads = {
         f"{count} plain readers": ["env", f"READERS={count}", *reading_command(pair, options)] for count in _READERS
     }
@@ -48,10 +47,11 @@ def _time_cold(pair: Pair, options: argparse.Namespace, output: Path) -> None:
         print(f"  {label:<26}{rate}; {took}", flush=True)
 
 
-def _time_slow(pair: Pair, options: argparse.Namespace, output: Path) -> None:
+def _time_slow(pair: Pair, size_bytes: int, options: argparse.Namespace, output: Path) -> None:
     preload = f"LD_PRELOAD={(options.helpers / 'libslow_storage.so').absolute()}"
     cost = measure(["env", preload, *compatible_command(pair, options, output)], 1, output)
-    print(f"  with 1 ms added to each read: {cost.seconds:.2f} s; most {cost.log.splitlines()[-1]}", flush=True)
+    share = size_bytes / cost.seconds / _SLOW_BYTES_PER_SECOND
+    print(f"  on slow storage: {share:.0%} of its rate; most {cost.log.splitlines()[-1]}", flush=True)
 
 
 def run(options: argparse.Namespace, output: Path) -> None:
@@ -59,5 +59,7 @@ def run(options: argparse.Namespace, output: Path) -> None:
         size = workload.size(options.full)
         pair = prepare(workload, size, options.data)
         print(f"\n{workload.name}: {size:g} {workload.unit}, cold", flush=True)
-        _time_cold(pair, options, output)
-        _time_slow(pair, options, output)
+        files = [path for side in (pair.target, pair.golden) for path in side.rglob("*") if path.is_file()]
+        size_bytes = sum(file.stat().st_size for file in files)
+        _time_cold(pair, files, size_bytes, options, output)
+        _time_slow(pair, size_bytes, options, output)
