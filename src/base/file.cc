@@ -51,15 +51,14 @@ File::File(std::string path) : path_(std::move(path)), descriptor_(OpenForReadin
     Fail("{}: is not a regular file; give the path of a file on disk", path_);
   }
   size_bytes_ = static_cast<uint64_t>(status.st_size);
+  modified_ns_ = static_cast<uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec;
 }
 
 File::~File() { Release(); }
 
-void File::Recycle::operator()(std::byte* cache) const { delete[] cache; }
-
 void File::CacheIfSmall() {
   if (size_bytes_ > kSmallFileBytes) return;
-  std::unique_ptr<std::byte, Recycle> cache(new std::byte[size_bytes_]);
+  auto cache = std::make_unique_for_overwrite<std::byte[]>(size_bytes_);
   Read(0, size_bytes_, cache.get());
   cache_ = std::move(cache);
 }
@@ -78,6 +77,9 @@ void File::ReadChecked(uint64_t offset, size_t count, void* out) const {
   } else {
     const File reopened(path_);
     ReadFully(reopened.descriptor_, path_, offset, count, out);
+    if (reopened.size_bytes_ != size_bytes_ || reopened.modified_ns_ != modified_ns_) {
+      Fail("{}: changed while it was read; wait until it is written", path_);
+    }
   }
 }
 

@@ -27,21 +27,18 @@ class File final : public ByteSource {
 
   // Reads a small file whole, so that parsing it costs no further system call. Not thread-safe.
   void CacheIfSmall();
-  // Gives up the descriptor and the cache, so that many thousands can be held. Each later read opens the file anew.
-  // Not thread-safe.
+  // Gives up the descriptor and the cache, so that many thousands can be held. Each later read opens the file anew,
+  // and throws if it has changed. Not thread-safe.
   void Release();
 
  private:
-  struct Recycle {
-    void operator()(std::byte* cache) const;
-  };
-
   void ReadChecked(uint64_t offset, size_t count, void* out) const override;
 
   std::string path_;
   uint64_t size_bytes_ = 0;
+  uint64_t modified_ns_ = 0;
   int descriptor_ = -1;
-  std::unique_ptr<std::byte, Recycle> cache_;
+  std::unique_ptr<std::byte[]> cache_;
 };
 
 // These follow links, and are false where the path cannot be examined.

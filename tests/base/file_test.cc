@@ -50,6 +50,15 @@ TEST(File, ReportsAFileThatShrinks) {
   EXPECT_THAT(ErrorText([&] { file.ReadString(0, 6); }), HasSubstr("shrank"));
 }
 
+TEST(File, ReportsAReleasedFileThatWasWrittenAgain) {
+  const TempFolder folder;
+  File file(folder.Write("a", "abcdef"));
+  file.Release();
+  const auto first = std::filesystem::last_write_time(file.name());
+  std::filesystem::last_write_time(folder.Write("a", "uvwxyz"), first + std::chrono::seconds(1));
+  EXPECT_THAT(ErrorText([&] { file.ReadString(0, 6); }), HasSubstr("changed while it was read"));
+}
+
 TEST(File, RefusesWhatIsNoFileWithoutBlocking) {
   const TempFolder folder;
   const Path pipe = folder.path() / "pipe";
