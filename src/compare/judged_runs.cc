@@ -52,16 +52,20 @@ UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
   Skim(history);
   UnitRecord record{.run = runs_.id, .matched = selection_.matched_patterns()};
   Result& share = record.share;
-  if (SameModel(runs_, diagnosis_)) {
+  const bool same_model = SameModel(runs_, diagnosis_);
+  if (same_model) {
     DescribePatterns(runs_, diagnosis_, pool_);
     NoteOtherClasses(runs_, diagnosis_);
     shard::PlaceFindings(runs_, diagnosis_, pool_);
     if (complete) complete(diagnosis_);
-    record.trace = TraceRank(runs_, diagnosis_);
     share.findings = diagnosis_.findings;
-    share.warnings = Doubts(runs_, diagnosis_, settings_);
   }
-  Tally(runs_, diagnosis_, share);
+  // Each walks over all values, and they need nothing of each other.
+  pool_.ForEach(2, [&](size_t walk) {
+    if (walk == 0 && same_model) record.trace = TraceRank(runs_, diagnosis_);
+    if (walk == 1 && same_model) share.warnings = Doubts(runs_, diagnosis_, settings_);
+    if (walk == 1) Tally(runs_, diagnosis_, share);
+  });
   if (inspection_ != nullptr) {
     share.counts.not_compared += inspection_->HiddenValues();
     share.quantized = share.quantized || inspection_->quantized();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hash_index.h"
 #include "base/text.h"
 
 namespace opdiff {
@@ -37,18 +38,6 @@ constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {{"radd", 
                                                                        {"gatherelements", "gather"},
                                                                        {"equal", "eq"}};
 
-struct CallKey {
-  std::string_view stem;
-  int64_t call;
-  bool operator==(const CallKey&) const = default;
-};
-
-struct CallKeyHash {
-  size_t operator()(const CallKey& key) const {
-    return std::hash<std::string_view>()(key.stem) + static_cast<size_t>(key.call);
-  }
-};
-
 }  // namespace
 
 std::string PlainType(std::string_view type) {
@@ -75,17 +64,22 @@ std::vector<uint32_t> ForwardRecords(const Run& run) {
   const auto is_forward = [](const Operator& op) { return op.phase == Phase::kForward; };
   const bool all_forward = std::all_of(run.ops.begin(), run.ops.end(), is_forward);
   std::vector<uint32_t> forward(run.ops.size(), kNoIndex);
-  std::unordered_map<CallKey, uint32_t, CallKeyHash> by_call;
+  HashIndex by_call(all_forward ? 0 : run.ops.size());
+  const auto same_call = [&](const Operator& op) -> uint32_t& {
+    return by_call.Slot(std::hash<std::string_view>()(op.stem) + static_cast<uint64_t>(op.call), [&](uint32_t other) {
+      return run.ops[other].call == op.call && run.ops[other].stem == op.stem;
+    });
+  };
   std::unordered_map<std::string_view, uint32_t> latest;
   for (uint32_t index = 0; index < run.ops.size(); ++index) {
     const Operator& op = run.ops[index];
     if (is_forward(op)) {
       forward[index] = index;
       if (all_forward) continue;
-      by_call[{op.stem, op.call}] = index;
+      same_call(op) = index;
       if (op.kind == OpKind::kModule) latest[op.stem] = index;
     } else if (op.phase == Phase::kBackward) {
-      if (const auto found = by_call.find({op.stem, op.call}); found != by_call.end()) forward[index] = found->second;
+      forward[index] = same_call(op);
     } else if (const auto found = latest.find(op.stem); found != latest.end()) {
       forward[index] = found->second;  // These are not numbered by call.
     }

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/hash_index.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/json_members.h"
@@ -17,12 +18,12 @@ class OperatorIndex {
   explicit OperatorIndex(const Run& run) : run_(run) {}
 
   uint32_t Find(std::string_view name) {
-    if (by_name_.empty()) {
-      by_name_.reserve(run_.ops.size());
-      for (uint32_t index = 0; index < run_.ops.size(); ++index) by_name_.emplace(run_.ops[index].name, index);
+    if (!by_name_) {
+      by_name_.emplace(run_.ops.size());
+      // Backwards, so that the first of two namesakes counts.
+      for (auto index = static_cast<uint32_t>(run_.ops.size()); index-- > 0;) Slot(run_.ops[index].name) = index;
     }
-    const auto found = by_name_.find(name);
-    return found == by_name_.end() ? kNoIndex : found->second;
+    return Slot(name);
   }
 
   uint32_t FindNext(std::string_view name) {
@@ -32,8 +33,14 @@ class OperatorIndex {
   }
 
  private:
+  static_assert(HashIndex::kEmpty == kNoIndex);
+
+  uint32_t& Slot(std::string_view name) {
+    return by_name_->Slot(std::hash<std::string_view>()(name), [&](uint32_t op) { return run_.ops[op].name == name; });
+  }
+
   const Run& run_;
-  std::unordered_map<std::string_view, uint32_t> by_name_;
+  std::optional<HashIndex> by_name_;
   uint32_t next_ = 0;
 };
 

@@ -22,10 +22,7 @@ Scalar Scalar::Text(std::string_view text, Type type) {
   return scalar;
 }
 
-std::optional<double> Scalar::Number() const {
-  if (type_ == Type::kFloat) return real_;
-  if (type_ == Type::kBool || type_ == Type::kInteger) return static_cast<double>(integer_);
-  if (type_ != Type::kWideInteger) return std::nullopt;
+double Scalar::WideNumber() const {
   double value = std::numeric_limits<double>::infinity();
   std::from_chars(text_, text_ + size_, value);
   return value;

@@ -27,7 +27,12 @@ class Scalar {
   // Only for a bool or an integer.
   int64_t integer() const { return integer_; }
   // The value of a bool, an integer or a float.
-  std::optional<double> Number() const;
+  std::optional<double> Number() const {
+    if (type_ == Type::kFloat) return real_;
+    if (type_ == Type::kBool || type_ == Type::kInteger) return static_cast<double>(integer_);
+    if (type_ == Type::kWideInteger) return WideNumber();
+    return std::nullopt;
+  }
 
   // As Python's str().
   void AppendTo(std::string& out) const;
@@ -38,6 +43,8 @@ class Scalar {
 
  private:
   Scalar(Type type, int64_t integer) : type_(type), integer_(integer) {}
+
+  double WideNumber() const;
 
   Type type_ = Type::kNone;
   uint32_t size_ = 0;
