@@ -81,6 +81,24 @@ std::string MakeBytes(DType dtype, int64_t elements, Fill fill, unsigned seed) {
   return bytes;
 }
 
+// Unlike MemorySource, it cannot be measured in place.
+class FileLike final : public ByteSource {
+ public:
+  explicit FileLike(std::string bytes) : memory_("memory", std::move(bytes)) {}
+
+  const std::string& name() const override { return memory_.name(); }
+  uint64_t size_bytes() const override { return memory_.size_bytes(); }
+
+ private:
+  void ReadChecked(uint64_t offset, size_t count, void* out) const override { memory_.Read(offset, count, out); }
+
+  MemorySource memory_;
+};
+
+TensorPtr MakeTensor(DType dtype, Shape shape, std::string bytes) {
+  return MakeStridedTensor(std::make_shared<FileLike>(std::move(bytes)), {dtype, std::move(shape)});
+}
+
 // A raw stream of pieces that each end on a byte, so that only one need be compressed.
 TensorPtr Deflated(DType dtype, int64_t elements, Fill fill) {
   std::string plain = MakeBytes(dtype, kCachedElements, fill, 1);
@@ -105,8 +123,8 @@ TensorPtr MakeTarget(const Case& pair, int64_t elements) {
   const int64_t side = elements == kCachedElements ? 16 : 64;
   const int64_t images = elements / (64 * side * side);
   const auto stored = [&](const Shape& shape) {
-    return MakeMemoryTensor(pair.target, shape,
-                            MakeBytes(pair.target, static_cast<int64_t>(*CountElements(shape)), pair.fill, 1));
+    return MakeTensor(pair.target, shape,
+                      MakeBytes(pair.target, static_cast<int64_t>(*CountElements(shape)), pair.fill, 1));
   };
   switch (pair.storage) {
     case Storage::kTransposed:
@@ -135,7 +153,7 @@ void Report(benchmark::State& state, uint64_t size_bytes) {
 void BM_Measure(benchmark::State& state, const Kernel* kernel, Case pair) {
   const int64_t elements = state.range(0);
   const TensorPtr target = MakeTarget(pair, elements);
-  const TensorPtr golden = MakeMemoryTensor(pair.golden, {elements}, MakeBytes(pair.golden, elements, pair.fill, 2));
+  const TensorPtr golden = MakeTensor(pair.golden, {elements}, MakeBytes(pair.golden, elements, pair.fill, 2));
   const MeasureOptions options{.skip_masks = pair.fill == Fill::kHalfMasked,
                                .error_sums = pair.extras,
                                .moments = pair.extras,
