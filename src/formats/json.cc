@@ -191,8 +191,13 @@ std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, ui
   Adapter adapter(handler);
   constexpr unsigned kFlags =
       rapidjson::kParseIterativeFlag | rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
-  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, adapter);
-  if (!result.IsError()) return std::nullopt;
+  rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, adapter);
+  if (!result.IsError()) {
+    // RapidJSON stops at a zero. More zeros are padding, but anything else would be lost without a word.
+    while (stream.Tell() < offset + count && stream.Peek() == '\0') stream.Take();
+    if (stream.Tell() == offset + count) return std::nullopt;
+    result.Set(rapidjson::kParseErrorDocumentRootNotSingular, stream.Tell());
+  }
   // A crash can also leave a file at full length, with zeros for its unwritten end.
   if (stream.Peek() == '\0') return JsonFault{true, stream.Tell(), Format("truncated at byte {}", stream.Tell())};
   std::string reason = Lowercase(rapidjson::GetParseError_En(result.Code()));

@@ -44,7 +44,7 @@ Parsed Parse(const ByteSource& source, Progress* progress) {
   return parsed;
 }
 
-// Nothing if the file cannot be cut, or has a fault: only a parse from its start tells where that is.
+// Nothing if the file cannot be cut, or has a fault before its end: only a parse from its start tells where that is.
 std::optional<DumpJson> ParseInPieces(const ByteSource& source, WorkerPool& pool, Progress* progress) {
   const std::vector<std::unique_ptr<ByteSource>> sources = CutJson(source, kData);
   if (sources.empty()) return std::nullopt;
@@ -53,6 +53,12 @@ std::optional<DumpJson> ParseInPieces(const ByteSource& source, WorkerPool& pool
   }
   std::vector<Parsed> pieces(sources.size());
   pool.ForEachReading(pieces.size(), [&](size_t index) { pieces[index] = Parse(*sources[index], progress); });
+  std::optional<JsonFault> cut_short;
+  if (std::optional<JsonFault>& fault = pieces.back().json.fault; fault && fault->truncated) {
+    const uint64_t at = source.size_bytes() - (sources.back()->size_bytes() - fault->offset_bytes);
+    cut_short = {true, at, Format("truncated at byte {}", at)};
+    fault.reset();
+  }
   size_t operators = 0;
   for (const Parsed& piece : pieces) {
     if (piece.json.fault || !piece.ends_with_data || (&piece != pieces.data() && piece.members > 1))
@@ -60,6 +66,7 @@ std::optional<DumpJson> ParseInPieces(const ByteSource& source, WorkerPool& pool
     operators += piece.json.run.ops.size();
   }
   DumpJson json = std::move(pieces[0].json);
+  json.fault = std::move(cut_short);
   json.run.ops.reserve(operators);
   for (Parsed& piece : std::span(pieces).subspan(1)) {
     json.run.Append(std::move(piece.json.run));

@@ -71,8 +71,20 @@ TEST(DumpJson, AFaultInAnyPieceIsPlacedInTheWholeFile) {
     const std::vector<std::string> lines = Outline(std::string(whole).replace(at, 1, "?"));
     EXPECT_EQ(lines.size(), record + 1);
     EXPECT_THAT(lines[0], testing::HasSubstr(Format("line {} (byte {})", record + 2, at)));
-    EXPECT_THAT(Outline(whole.substr(0, at))[0], testing::HasSubstr(Format("truncated at byte {}", at)));
+    for (const std::string& zeros : {std::string(), std::string(whole.size() - at, '\0')}) {
+      const std::vector<std::string> cut = Outline(whole.substr(0, at) + zeros);
+      EXPECT_EQ(cut.size(), record + 1);
+      EXPECT_THAT(cut[0], testing::EndsWith(Format("truncated at byte {}", at)));
+    }
   }
+}
+
+TEST(DumpJson, ZerosMayPadTheEndButHideNoRecords) {
+  const std::string padded = Dump(Records("\n  ")) + std::string(100, '\0');
+  EXPECT_EQ(Outline(padded)[0], "tensor true true whole");
+  const std::vector<std::string> lines = Outline(padded + Records("\n  ") + "}}");
+  EXPECT_EQ(lines.size(), 1001);
+  EXPECT_THAT(lines[0], testing::HasSubstr(Format("(byte {})", padded.size())));
 }
 
 }  // namespace
