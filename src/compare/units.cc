@@ -11,16 +11,18 @@ namespace opdiff {
 namespace {
 
 // Of JSON, in the units that are in hand together. They and their rows of the table take about as much memory.
-constexpr uint64_t kBatchBytes = 128 << 20;
+constexpr uint64_t kLeastBatchBytes = 128 << 20;
+// One thread pairs and blames a unit, so many cores need several large units at once.
+constexpr uint64_t kBatchBytesPerThread = 16 << 20;
 // So that few threads idle at the end of a batch.
 constexpr size_t kUnitsPerThread = 4;
 
 using Rank = std::optional<int64_t>;
 
 // Only a framework dump tells the size of its run before it is read. The other kinds use all threads by themselves.
-uint64_t SizeBytes(const Plan& plan, const PlacePair& places) {
+std::optional<uint64_t> SizeBytes(const Plan& plan, const PlacePair& places) {
   if (plan.target.kind != SourceKind::kFrameworkDump || plan.golden.kind != SourceKind::kFrameworkDump)
-    return kBatchBytes;
+    return std::nullopt;
   uint64_t total = 0;
   for (const std::span<const RunPlace> side : {places.TargetPlaces(), places.GoldenPlaces()}) {
     for (const RunPlace& place : side) {
@@ -59,10 +61,11 @@ class Units {
   // How many of the first units may be in hand together.
   size_t BatchSize(std::span<const size_t> units) const {
     const size_t most = std::min(units.size(), pool_.threads() == 1 ? 1 : kUnitsPerThread * pool_.threads());
+    const uint64_t most_bytes = std::max(kLeastBatchBytes, kBatchBytesPerThread * pool_.threads());
     uint64_t total_bytes = 0;
     for (size_t count = 0; count < most; ++count) {
-      total_bytes += SizeBytes(plan_, plan_.pairs[units[count]]);
-      if (total_bytes > kBatchBytes) return std::max<size_t>(count, 1);
+      total_bytes += SizeBytes(plan_, plan_.pairs[units[count]]).value_or(most_bytes);
+      if (total_bytes > most_bytes) return std::max<size_t>(count, 1);
     }
     return most;
   }
