@@ -1,12 +1,14 @@
-// A stand-in for network storage, for LD_PRELOAD: each read at an offset takes a millisecond longer, and all of them
-// share 500 MB/s. It has no cache, so what is read twice costs twice.
+// A stand-in for network storage, for LD_PRELOAD: each open and each read at an offset takes a millisecond longer,
+// and the reads share 500 MB/s. It has no cache, so what is read twice costs twice.
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/types.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdarg>
 #include <cstdio>
 #include <mutex>
 #include <thread>
@@ -46,4 +48,13 @@ extern "C" __attribute__((visibility("default"))) ssize_t pread(int fd, void* bu
   std::this_thread::sleep_until(Reserve(nbytes) + kLatency);
   --counter.in_flight;
   return kReal(fd, buf, nbytes, offset);
+}
+
+extern "C" __attribute__((visibility("default"))) int open(const char* file, int oflag, ...) {
+  va_list more;
+  va_start(more, oflag);
+  const mode_t mode = (oflag & O_CREAT) != 0 ? va_arg(more, mode_t) : 0;
+  va_end(more);
+  std::this_thread::sleep_for(kLatency);
+  return openat(AT_FDCWD, file, oflag, mode);
 }

@@ -2,14 +2,14 @@
 
 import argparse
 import os
-import resource
 import shutil
 import statistics
 import subprocess
+import time
 from pathlib import Path
 
 from bench.commands import Words, compatible_command, main_command, reading_command
-from bench.timing import measure, measure_in_turn
+from bench.timing import CommandError, measure, measure_in_turn
 from bench.workloads import SINGLE, WORKLOADS, prepare
 
 _MANY_THREADS = 192
@@ -20,21 +20,24 @@ def serial_share(gain: float, cores: int) -> float:
     return (1 / gain - 1 / cores) / (1 - 1 / cores)
 
 
-def first_thread_share(command: Words) -> float:
-    """The share of all CPU time that the first thread takes, among many more threads than cores.
+def share_left(command: Words, cores: int) -> float:
+    """The share of one core's time that would be left if each of many threads had a core. The machine must be idle.
 
-    It runs every serial stage, so this bounds the serial share from above. Unlike the gain from two cores, it also
-    shows a stage that has only one thread for each side.
+    It samples how many threads are ready to run, and divides the work of each moment among those. Unlike the gain from
+    two cores, this also shows a stage that has one thread for each side. It knows nothing of memory's bandwidth.
     """
-    process = subprocess.Popen(
-        [*command, "--threads", str(_MANY_THREADS)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # Until it is reaped, its first thread's time stays.
-    first_seconds = int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
-    process.wait()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return first_seconds / (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+    words = [*command, "--threads", str(_MANY_THREADS)]
+    ready = []
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            before = time.perf_counter()
+            time.sleep(0.001)
+            threads = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1  # Without this one.
+            ready.append((max(threads, 1), time.perf_counter() - before))
+    if process.returncode not in (0, 1):
+        raise CommandError(f"{words} exited with {process.returncode}")
+    work = [(threads, seconds * min(threads, cores)) for threads, seconds in ready]
+    return sum(seconds / threads for threads, seconds in work) / sum(seconds for _, seconds in work)
 
 
 def run(options: argparse.Namespace, output: Path) -> None:
@@ -52,10 +55,10 @@ def run(options: argparse.Namespace, output: Path) -> None:
         ):
             confined = [["taskset", "--cpu-list", ",".join(map(str, allowed[:count])), *command] for count in counts]
             seconds = [cost.seconds for cost in measure_in_turn(confined, options.runs, [output], (0, 1))]
-            cells = "".join(f"{time:8.3f} ({seconds[0] / time:5.2f})" for time in seconds)
+            cells = "".join(f"{each:8.3f} ({seconds[0] / each:5.2f})" for each in seconds)
             share = f"  serial {serial_share(seconds[0] / seconds[-1], counts[-1]):.0%}" if len(counts) > 1 else ""
             if command[0] == options.opdiff.absolute():
-                first = statistics.median(first_thread_share(command) for _ in range(options.runs))
-                share += f"; the first of {_MANY_THREADS} threads does {first:.1%}"
+                left = statistics.median(share_left(command, len(allowed)) for _ in range(options.runs))
+                share += f"; {left:.1%} left with {_MANY_THREADS} threads"
                 shutil.rmtree(output, ignore_errors=True)
             print(f"  {label:<24}{cells}{share}", flush=True)
