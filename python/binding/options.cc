@@ -27,10 +27,10 @@ bool ApplyPlain(std::string_view name, const std::string& value, CompareOptions&
   ModelOptions& models = options.models;
   return add("explain", options.settings.explain) || set("data_mapping", mappings.data) ||
          set("cell_mapping", mappings.cell) || set("api_mapping", mappings.api) ||
-         set("layer_mapping", mappings.layer) || set("right_matmul", options.right_matmul) ||
-         set("graph", graphs.target) || set("quant_graph", graphs.quantization) || set("golden_graph", graphs.golden) ||
+         set("layer_mapping", mappings.layer) || set("matmul", options.right_matmul) || set("graph", graphs.target) ||
+         set("quant_graph", graphs.quantization) || set("golden_graph", graphs.golden) ||
          add("input_data", models.input_data) || set("input_shape", models.input_shape) ||
-         set("dym_shape_range", models.shape_range) || set_number("samples", models.samples) ||
+         set("shape_range", models.shape_range) || set_number("samples", models.samples) ||
          set_number("seed", models.seed) || set("target_provider", models.target_provider) ||
          set("golden_provider", models.golden_provider) || set("optimization", models.optimization) ||
          set("extract", models.extract) || set("output_size", models.output_size) ||

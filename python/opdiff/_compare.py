@@ -32,9 +32,9 @@ def compare(target: object, golden: object, **options: Unpack[Options]) -> Resul
       precision: what the target ran in, if it is stored wider. quantized: "int8", "int4", "fp8" or "none".
       rel_l2, rtol, atol, cosine, exact: limits of your own.
       tolerances: limits by pattern, such as {"mlp": {"rel_l2": 0.05}, "ids": "exact"}.
-      settings, data_mapping, cell_mapping, api_mapping, layer_mapping, right_matmul: paths of YAML files.
+      settings, data_mapping, cell_mapping, api_mapping, layer_mapping, matmul: paths of YAML files.
       graph, quant_graph, golden_graph: paths, for Ascend operator dumps.
-      input_data, input_shape, dym_shape_range, samples, seed, target_provider, golden_provider, optimization,
+      input_data, input_shape, shape_range, samples, seed, target_provider, golden_provider, optimization,
       extract, output_size, device: how to run two models.
       threads: all cores by default.
 

@@ -33,13 +33,13 @@ class Options(TypedDict, total=False):
     cell_mapping: PathLike | None
     api_mapping: PathLike | None
     layer_mapping: PathLike | None
-    right_matmul: PathLike | None
+    matmul: PathLike | None
     graph: PathLike | None
     quant_graph: PathLike | None
     golden_graph: PathLike | None
     input_data: PathLike | Iterable[PathLike] | None
     input_shape: str | None
-    dym_shape_range: str | None
+    shape_range: str | None
     samples: int | None
     seed: int | None
     target_provider: str | None
@@ -158,10 +158,10 @@ _READERS: dict[str, _Reader] = {
     "quantized": _text,
     **_LIMITS,
     "tolerances": _tolerances,
-    **dict.fromkeys(["data_mapping", "cell_mapping", "api_mapping", "layer_mapping", "right_matmul"], _path),
+    **dict.fromkeys(["data_mapping", "cell_mapping", "api_mapping", "layer_mapping", "matmul"], _path),
     **dict.fromkeys(["graph", "quant_graph", "golden_graph", "extract"], _path),
     "input_data": _paths,
-    **dict.fromkeys(["input_shape", "dym_shape_range", "output_size"], _text),
+    **dict.fromkeys(["input_shape", "shape_range", "output_size"], _text),
     **dict.fromkeys(["target_provider", "golden_provider", "optimization"], _text),
     "samples": _count(1, 10_000),
     "seed": _count(0, 2**64 - 1),

@@ -118,7 +118,7 @@ void AddMappingOptions(CLI::App& app, CompareOptions& options) {
   add("--cell-mapping", options.mappings.cell, "Modules that were renamed");
   add("--api-mapping", options.mappings.api, "Calls that were renamed, and their arguments");
   add("--layer-mapping", options.mappings.layer, "Children that were renamed, by class");
-  add("--right-matmul", options.right_matmul, "Tensors to multiply by a matrix first");
+  add("--matmul", options.right_matmul, "Tensors to multiply by a matrix first");
 }
 
 void AddGraphOptions(CLI::App& app, GraphPaths& graphs) {
@@ -134,9 +134,9 @@ void AddModelOptions(CLI::App& app, ModelOptions& models) {
   const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
     return app.add_option(flag, value, help)->type_name(type)->allow_extra_args(false)->group("Two models");
   };
-  add("--input-data,--input_data", models.input_data, "FILES", "x.npy,y.bin or all.npz; repeat it for more samples");
-  add("--input-shape,--input_shape", models.input_shape, "SHAPES", "Such as 'ids:1,128;mask:1,128'");
-  add("--dym-shape-range,--dym_shape_range", models.shape_range, "RANGES", "Sweep shapes, such as 'x:1~4,224-256'");
+  add("--input-data", models.input_data, "FILES", "x.npy,y.bin or all.npz; repeat it for more samples");
+  add("--input-shape", models.input_shape, "SHAPES", "Such as 'ids:1,128;mask:1,128'");
+  add("--shape-range", models.shape_range, "RANGES", "Sweep shapes, such as 'x:1~4,224-256'");
   add("--samples", models.samples, "N", "How many random inputs to try (default: 1)")
       ->check(CLI::Range(1, 10'000).description(""));
   add("--seed", models.seed, "N", "For the random inputs (default: 0)");
@@ -147,7 +147,7 @@ void AddModelOptions(CLI::App& app, ModelOptions& models) {
   AddPath(app, "--extract", models.extract, "Save the culprit there as a small model, with its inputs")
       ->type_name("DIR")
       ->group("Two models");
-  add("--output-size,--output_size", models.output_size, "BYTES", "To reserve for each output of a dynamic .om");
+  add("--output-size", models.output_size, "BYTES", "To reserve for each output of a dynamic .om");
   add("--device", models.device, "N", "The Ascend device that runs an .om (default: 0)")
       ->check(CLI::Range(0, 255).description(""));
 }
@@ -221,7 +221,7 @@ int ParseCompare(std::span<const std::string> words) {
   AddOutputOptions(app, arguments.output, arguments.threads);
   app.add_option("--explain", arguments.options.settings.explain,
                  "Show why an operator was passed, blamed or left unpaired")
-      ->type_name("OP")
+      ->type_name("PATTERN")
       ->allow_extra_args(false);
   SettingOptions settings(app);  // NOLINT(misc-const-correctness): parsing writes to it.
   AddMappingOptions(app, arguments.options);

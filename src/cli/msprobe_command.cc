@@ -82,7 +82,7 @@ std::string MainCommand(const msprobe::CompareFlags& flags) {
   add("--cell-mapping", flags.cell_mapping);
   add("--api-mapping", flags.api_mapping);
   add("--layer-mapping", flags.layer_mapping);
-  add("--right-matmul", flags.right_matmul);
+  add("--matmul", flags.right_matmul);
   return command;
 }
 
@@ -121,7 +121,15 @@ int ParseAndPrint(const msaccucmp::ConvertFlags& flags) {
 
 int RunModelsAndPrint(const msprobe::OfflineWords& offline) {
   const auto run = offline.only_dump ? msprobe::OfflineDump : msprobe::CompareOfflineModel;
-  const msaccucmp::Outcome outcome = run(offline.words, ProgressBar().progress());
+  msaccucmp::Outcome outcome;
+  try {
+    outcome = run(offline.words, ProgressBar().progress());
+  } catch (const Error& error) {
+    outcome.failures.emplace_back(error.what());
+  }
+  for (std::vector<std::string>* messages : {&outcome.warnings, &outcome.failures}) {
+    for (std::string& message : *messages) message = msprobe::WithOfflineFlags(std::move(message));
+  }
   return PrintOutcome(outcome);
 }
 

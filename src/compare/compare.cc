@@ -67,7 +67,7 @@ void RefuseIdleOnnxOptions(const CompareOptions& options) {
       {"--golden-graph", !options.graphs.golden.empty()},
       {"--steps", !options.runs.steps.empty()},
       {"--ranks", !options.runs.ranks.empty()},
-      {"--right-matmul", !options.right_matmul.empty()},
+      {"--matmul", !options.right_matmul.empty()},
       {"a mapping", mappings.data || mappings.cell || mappings.api || mappings.layer}};
   for (const auto& [flag, given] : flags) {
     if (given)

@@ -14,4 +14,7 @@ msaccucmp::Outcome CompareOfflineModel(std::span<const std::string> words, Progr
 
 msaccucmp::Outcome OfflineDump(std::span<const std::string> words, Progress* progress);
 
+// The messages about models name the main command's flags, some of which these commands spell otherwise.
+std::string WithOfflineFlags(std::string message);
+
 }  // namespace opdiff::msprobe

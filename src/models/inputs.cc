@@ -47,9 +47,9 @@ void CheckSizes(const ModelInputs& model, const std::vector<Shape>& shapes) {
 }
 
 Samples SamplesFromFiles(const ModelInputs& model, const ModelOptions& options, const PartialShapes& given) {
-  const std::string_view idle = options.samples ? "--samples" : options.seed ? "--seed" : "--dym_shape_range";
+  const std::string_view idle = options.samples ? "--samples" : options.seed ? "--seed" : "--shape-range";
   if (options.samples || options.seed || !options.shape_range.empty()) {
-    Fail("{}: is for random inputs, so it cannot go with --input_data; drop one of the two", idle);
+    Fail("{}: is for random inputs, so it cannot go with --input-data; drop one of the two", idle);
   }
   Samples samples;
   for (const std::string& files : options.input_data) {
@@ -75,7 +75,7 @@ Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, con
   std::optional<std::string> idle_mask;
   for (const NamedShapes& point : points) {
     PartialShapes known = given;
-    Place(point, "--dym_shape_range", model, known);
+    Place(point, "--shape-range", model, known);
     if (free_axes == FreeAxes::kRefuse) RequireShapes(model, known);
     const std::vector<Shape> shapes = ChooseShapes(model, known, chosen);
     CheckSizes(model, shapes);
@@ -142,7 +142,7 @@ std::vector<std::string> NamesOf(const ModelInputs& model) {
 
 Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeAxes free_axes) {
   PartialShapes given(model.specs.size());
-  Place(ParseShapes(options.input_shape), "--input_shape", model, given);
+  Place(ParseShapes(options.input_shape), "--input-shape", model, given);
   Samples samples = options.input_data.empty() ? RandomSamples(model, options, given, free_axes)
                                                : SamplesFromFiles(model, options, given);
   RequireElements(model, samples);

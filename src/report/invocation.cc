@@ -60,7 +60,7 @@ class Options {
     Add("--cell-mapping", options.mappings.cell.value_or("").native());
     Add("--api-mapping", options.mappings.api.value_or("").native());
     Add("--layer-mapping", options.mappings.layer.value_or("").native());
-    Add("--right-matmul", options.right_matmul.native());
+    Add("--matmul", options.right_matmul.native());
     Add("--graph", options.graphs.target.native());
     Add("--quant-graph", options.graphs.quantization.native());
     Add("--golden-graph", options.graphs.golden.native());
@@ -69,7 +69,7 @@ class Options {
   void AddModels(const ModelOptions& models) {
     AddAll("--input-data", models.input_data);
     Add("--input-shape", models.input_shape);
-    Add("--dym-shape-range", models.shape_range);
+    Add("--shape-range", models.shape_range);
     AddNumber("--samples", models.samples);
     AddNumber("--seed", models.seed);
     Add("--target-provider", models.target_provider);

@@ -114,7 +114,7 @@ def test_right_multiplication(opdiff, rows, columns):
     np.save("back.npy", matrix)
     write_pair([module("fc.Rotated", [X], [rotated])], [module("fc.Rotated", [X], [product])])
     assert opdiff.compare().verdict == "different"
-    assert with_file(opdiff, "--right-matmul", LISTING).verdict in ("identical", "rounding")
+    assert with_file(opdiff, "--matmul", LISTING).verdict in ("identical", "rounding")
     row = opdiff.msprobe("target", "golden", "--config", "hints.yaml").row(OUTPUT)
     assert row["Result"] == "pass" and float(row["MaxAbsErr"]) < 1e-6
 
@@ -155,5 +155,5 @@ def test_right_multiplication_that_cannot_be_done(opdiff, old, new, status, phra
     for name, shape in (("back", (8, 8)), ("vector", (8,)), ("narrow", (5, 5))):
         np.save(f"{name}.npy", noise(*shape))
     write_pair([module("fc.Rotated", [X], [X])], [module("fc.Rotated", [X], [X])])
-    outcome = with_file(opdiff, "--right-matmul", LISTING.replace(old, new))
+    outcome = with_file(opdiff, "--matmul", LISTING.replace(old, new))
     assert outcome.status == status and outcome.says("hints.yaml", *phrases), outcome.text

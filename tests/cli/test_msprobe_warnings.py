@@ -98,7 +98,7 @@ def test_a_golden_operator_pairs_once_and_with_the_entry(opdiff):
 @pytest.mark.parametrize(
     ("options", "status", "phrase"),
     [
-        (["--right-matmul", "a.yaml"], 1, "unknown argument"),
+        (["--matmul", "a.yaml"], 1, "unknown argument"),
         (["-cm", "a.yaml", "-cm", "b.yaml"], 1, "-cm is given twice"),
         (["-da", "--xlsx"], 0, "--xlsx has no effect"),
         (["-da", "-tensor_log"], 0, "-tensor_log has no effect"),

@@ -203,6 +203,7 @@ def test_dumping_an_onnx_model(opdiff):
         ([], "--input_shape 'x:1,3,4,6'"),
         (["--input_shape", "x:3,3,4,6"], "batch sizes 1 and 2"),
         (["--dym_shape_range", "x:-1,3,4,6"], "is not a size"),
+        (["--dym_shape_range", "y:1,3,4,6"], "--dym_shape_range: "),
         (["--rank", "256"], "from 0 to 255"),
         (["-ofs", "maybe"], "neither true nor false"),
         (["--fuzzy_match"], "unknown argument"),

@@ -94,7 +94,7 @@ def test_a_golden_om(opdiff):
     ],
 )
 def test_dynamic_models(opdiff, network, build, shape, value):
-    options = ["--input_shape", shape] if shape else []
+    options = ["--input-shape", shape] if shape else []
     assert opdiff.compare(*network.both(**build), *options).verdict == "rounding"
     assert [(call[build["flag"]], call["outputSize"]) for call in calls()] == [(value, "90000000")]
     (finding,) = opdiff.compare(*network.both(**build, faults={"pool": 2}), *options).findings
@@ -104,18 +104,18 @@ def test_dynamic_models(opdiff, network, build, shape, value):
 @pytest.mark.parametrize(
     ("network", "build", "options", "phrase"),
     [
-        (BATCH, BATCHES, ["--dym_shape_range", "x:1~3,3,4,6"], "batch sizes 1, 2 and 4"),
-        (Network((-1, 3, 4, 6), ("x", "z")), BATCHES, ["--input_shape", "x:1,3,4,6;z:2,3,4,6"], "batch sizes"),
-        (IMAGE, {"flag": "dymHW", "gears": [[4, 6], [8, 2]]}, ["--input_shape", "x:2,3,4,2"], "[4, 6] and [8, 2]"),
-        (BATCH, {"flag": "dymShape", "atc": "--input_shape=x:2~8,3,4,6"}, ["--input_shape", "x:9,3,4,6"], "2 to 8"),
-        (BATCH, BATCHES, ["--output_size", "100,100"], "has 1 output"),
-        (BATCH, BATCHES, ["--output_size", "0"], "positive"),
-        (Network(), {}, ["--output_size", "100"], "has no effect"),
-        (Network(), {}, ["--input_shape", "y:1"], "x (float32 [2, 3, 4, 6])"),
-        (Network(), {}, ["--input_data", "quarter.bin"], "takes 576"),
-        (Network(), {}, ["--input_data", "quarter.bin,quarter.bin"], "gives 2 inputs"),
+        (BATCH, BATCHES, ["--shape-range", "x:1~3,3,4,6"], "batch sizes 1, 2 and 4"),
+        (Network((-1, 3, 4, 6), ("x", "z")), BATCHES, ["--input-shape", "x:1,3,4,6;z:2,3,4,6"], "batch sizes"),
+        (IMAGE, {"flag": "dymHW", "gears": [[4, 6], [8, 2]]}, ["--input-shape", "x:2,3,4,2"], "[4, 6] and [8, 2]"),
+        (BATCH, {"flag": "dymShape", "atc": "--input_shape=x:2~8,3,4,6"}, ["--input-shape", "x:9,3,4,6"], "2 to 8"),
+        (BATCH, BATCHES, ["--output-size", "100,100"], "has 1 output"),
+        (BATCH, BATCHES, ["--output-size", "0"], "positive"),
+        (Network(), {}, ["--output-size", "100"], "has no effect"),
+        (Network(), {}, ["--input-shape", "y:1"], "x (float32 [2, 3, 4, 6])"),
+        (Network(), {}, ["--input-data", "quarter.bin"], "takes 576"),
+        (Network(), {}, ["--input-data", "quarter.bin,quarter.bin"], "gives 2 inputs"),
         (Network(), {}, ["--optimization", "basic"], "--optimization has no use"),
-        (Network(), {"aipp": "RGB888_U8"}, ["--input_data", "net.onnx"], "takes 144"),
+        (Network(), {"aipp": "RGB888_U8"}, ["--input-data", "net.onnx"], "takes 144"),
         (Network(), {"aipp": "RAW12"}, [], "input format"),
         (Network(), {"atc": "--input_shape=other:-1,3"}, [], "atc command"),
     ],
@@ -138,7 +138,7 @@ def test_models_that_cannot_go_together(opdiff):
 
 def test_a_sweep_goes_on_past_a_shape_that_fails(opdiff):
     models = BATCH.both(**BATCHES, trouble=[2])
-    outcome = opdiff.compare(*models, "--dym_shape_range", "x:1-2-4,3,4,6", "--output_size", 80)
+    outcome = opdiff.compare(*models, "--shape-range", "x:1-2-4,3,4,6", "--output-size", 80)
     assert outcome.verdict == "incomplete"
     assert outcome.says("load model from file failed", "x:2,3,4,6")
     assert [(call["dymBatch"], call["outputSize"]) for call in calls()] == [("1", "80"), ("2", "80"), ("4", "80")]
@@ -173,7 +173,7 @@ def test_the_golden_is_fed_what_aipp_made(opdiff, network, build):
 def test_aipp_with_files_and_a_golden_om(opdiff):
     np.arange(2 * 4 * 6 * 3, dtype=np.uint8).tofile("pixels.bin")
     target = BATCH.om(aipp="RGB888_U8", **BATCHES)
-    options = ["--input_data", "pixels.bin", "--input_shape", "x:2,3,4,6"]
+    options = ["--input-data", "pixels.bin", "--input-shape", "x:2,3,4,6"]
     for golden in (BATCH.onnx(), Network().om("floats.om"), Network().om("pixels.om", aipp="RGB888_U8")):
         assert opdiff.compare(target, golden, *options).verdict in ("identical", "rounding"), golden
     assert refused(opdiff.compare("floats.om", "pixels.om"), "swap the two models")

@@ -210,7 +210,7 @@ def test_a_model_that_the_runtime_rejects_is_named(opdiff):
 def test_a_shape_that_the_runtime_rejects_is_a_gap_in_a_sweep(opdiff):
     net = Net()
     model = net.model(net.add("Reshape", "pairs", net.input("x", ["n"]), net.constant("shape", [-1, 2], np.int64)))
-    outcome = compare(opdiff, model, model, "--dym-shape-range", "x:3~4")
+    outcome = compare(opdiff, model, model, "--shape-range", "x:3~4")
     assert outcome.verdict == "incomplete" and outcome.says("cannot run it", "x:3") and outcome.counts["compared"] > 0
 
 

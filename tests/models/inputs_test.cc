@@ -165,7 +165,7 @@ TEST(FreeAxes, AreChosenAndSaidOrRefused) {
   EXPECT_THAT(samples.notes, ElementsAre(HasSubstr("batch = 1 and n = 16")));
   EXPECT_THAT(Feeds(One(DType::kFloat32, {"", "3", "", ""}))[0].tensor->shape(), ElementsAre(1, 3, 224, 224));
   EXPECT_THAT(ErrorText([] { MakeSamples(Encoder(), {}, FreeAxes::kRefuse); }),
-              HasSubstr("--input_shape 'input_ids:1,16'"));
+              HasSubstr("--input-shape 'input_ids:1,16'"));
 }
 
 TEST(FreeAxes, FollowASweep) {
@@ -207,7 +207,7 @@ TEST(InputFiles, RawBytesAreJudgedByTheirCount) {
   EXPECT_THAT(First(One(DType::kInt8, {"n", "2"}), {.input_data = {halves}}), ElementsAre(0, 60, 0, -64));
   EXPECT_THAT(Refusal(One(DType::kFloat32, {"4"}), {.input_data = {halves}}),
               AllOf(HasSubstr("has 4 bytes"), HasSubstr("takes 16")));
-  EXPECT_THAT(Refusal(One(DType::kInt8, {"n", "m"}), {.input_data = {halves}}), HasSubstr("--input_shape"));
+  EXPECT_THAT(Refusal(One(DType::kInt8, {"n", "m"}), {.input_data = {halves}}), HasSubstr("--input-shape"));
 }
 
 TEST(AdaptSample, PairsByNameThenOrderAndKeepsValues) {

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "compat/given_flags.h"
+#include "compat/offline_commands.h"
 #include "models/om/model.h"
 
 namespace opdiff::msprobe {
@@ -77,11 +78,23 @@ std::vector<std::string> MainArguments(const OfflineFlags& flags) {
   };
   for (const std::string& files : models.input_data) add("--input-data", files);
   add("--input-shape", models.input_shape);
-  add("--dym-shape-range", models.shape_range);
+  add("--shape-range", models.shape_range);
   add("--output-size", models.output_size);
   add("--device", models.device ? std::to_string(*models.device) : "");
   add("--seed", models.seed ? std::to_string(*models.seed) : "");
   return words;
+}
+
+std::string WithOfflineFlags(std::string message) {
+  constexpr std::pair<std::string_view, std::string_view> kSpellings[] = {{"--input-data", "--input_data"},
+                                                                          {"--input-shape", "--input_shape"},
+                                                                          {"--shape-range", "--dym_shape_range"},
+                                                                          {"--output-size", "--output_size"}};
+  for (const auto& [ours, theirs] : kSpellings) {
+    for (size_t at = message.find(ours); at != std::string::npos; at = message.find(ours, at))
+      message.replace(at, ours.size(), theirs);
+  }
+  return message;
 }
 
 }  // namespace opdiff::msprobe

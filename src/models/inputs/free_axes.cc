@@ -141,7 +141,7 @@ void FailFreeAxes(const ModelInputs& model, const InputSpec& spec) {
   for (size_t axis = 0; axis < spec.axes.size(); ++axis) {
     example.push_back(spec.axes[axis].size >= 0 ? spec.axes[axis].size : UsualSize(spec, axis));
   }
-  Fail("{}: the shape of input {} is not fixed; give it, as in --input_shape '{}'", model.origin, Describe(spec),
+  Fail("{}: the shape of input {} is not fixed; give it, as in --input-shape '{}'", model.origin, Describe(spec),
        ShapesText({{Printable(spec.name, 80), example}}));
 }
 

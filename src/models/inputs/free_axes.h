@@ -15,7 +15,7 @@ using PartialShapes = std::vector<std::optional<Shape>>;
 // its new steps, and the rest get small sizes, which are added to `chosen` as "batch = 1". Throws Error.
 std::vector<Shape> ChooseShapes(const ModelInputs& model, const PartialShapes& known, std::vector<std::string>& chosen);
 
-// Says that this input needs --input_shape.
+// Says that this input needs --input-shape.
 [[noreturn]] void FailFreeAxes(const ModelInputs& model, const InputSpec& spec);
 
 }  // namespace opdiff

@@ -34,7 +34,7 @@ bool IsRaw(const Path& path, const File& file) {
 
 // Returns whether the file names what it holds.
 bool AddStored(const Path& path, std::vector<Stored>& stored) {
-  if (IsFolder(path)) Fail("{}: is a folder; give --input_data its files, with commas between them", path.native());
+  if (IsFolder(path)) Fail("{}: is a folder; give --input-data its files, with commas between them", path.native());
   const auto file = std::make_shared<File>(path.native());
   file->Release();
   if (IsRaw(path, *file)) {
@@ -64,7 +64,7 @@ std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) 
   bool named = false;
   const auto paths = IsFile(files) ? std::vector{files} : ListItems(files, ',');
   for (const std::string_view path : paths) {
-    if (path.empty()) Fail("--input_data: '{}' has an empty file name; put one comma between two files", files);
+    if (path.empty()) Fail("--input-data: '{}' has an empty file name; put one comma between two files", files);
     named = AddStored(path, stored) || named;
   }
   std::vector<Stored> by_name;
@@ -77,12 +77,12 @@ std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) 
     }
   }
   if (stored.size() != model.specs.size()) {
-    Fail("--input_data: '{}' gives {}, but {} takes {}", files, Counted(stored.size(), "input"), model.origin,
+    Fail("--input-data: '{}' gives {}, but {} takes {}", files, Counted(stored.size(), "input"), model.origin,
          Describe(model));
   }
   if (named) return by_name;
   if (by_name.size() == stored.size() && !std::ranges::equal(by_name, stored, {}, &Stored::key, &Stored::key)) {
-    Fail("--input_data: '{}' is named after the inputs but in another order, and the order decides; {} takes {}", files,
+    Fail("--input-data: '{}' is named after the inputs but in another order, and the order decides; {} takes {}", files,
          model.origin, Describe(model));
   }
   return stored;

@@ -159,7 +159,7 @@ std::vector<Feed> RandomFeeds(const ModelInputs& model, const std::vector<Shape>
     const InputSpec& spec = model.specs[input];
     const Shape& shape = shapes[input];
     if (IsComplex(spec.dtype)) {
-      Fail("{}: input {} gets no random values; give them with --input_data", model.origin, Describe(spec));
+      Fail("{}: input {} gets no random values; give them with --input-data", model.origin, Describe(spec));
     }
     Context context = ContextOf(model, shapes, shape);
     context.stream = Bits(Bits(Bits(seed, 0), sample), input);

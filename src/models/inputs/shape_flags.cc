@@ -16,8 +16,8 @@ struct Flag {
   std::string_view form;
   bool ranges;
 };
-constexpr Flag kShapeFlag{"--input_shape", "write it as 'ids:1,128;mask:1,128'", false};
-constexpr Flag kRangeFlag{"--dym_shape_range", "write each size as 8, 1~4, 8~64~8 or the list 224-256", true};
+constexpr Flag kShapeFlag{"--input-shape", "write it as 'ids:1,128;mask:1,128'", false};
+constexpr Flag kRangeFlag{"--shape-range", "write each size as 8, 1~4, 8~64~8 or the list 224-256", true};
 
 struct Entry {
   std::string name;

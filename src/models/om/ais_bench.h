@@ -17,7 +17,7 @@ struct OmRun {
 // Runs a compiled model on an Ascend device through Huawei's ais_bench, with every operator dumped.
 class AisBench {
  public:
-  // The model must outlive it. Throws Error if --output_size does not suit the model.
+  // The model must outlive it. Throws Error if --output-size does not suit the model.
   AisBench(const OmModel& model, const ModelOptions& options);
 
   // Throws Error unless the model was built for the sample's shapes.

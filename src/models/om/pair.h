@@ -78,7 +78,7 @@ class OmPair {
   std::vector<std::string> warnings_;
 };
 
-// Throws Error if --output_size is given though none of the models could use it.
+// Throws Error if --output-size is given though none of the models could use it.
 void RefuseIdleOutputSize(const ModelOptions& options, const OmModel& model, const OmModel* other = nullptr);
 
 void WriteGraphJson(const ascend::CompiledModel& model, const Path& path);
