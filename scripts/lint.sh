@@ -59,6 +59,7 @@ if ((${#scripts[@]} > 0)); then
 fi
 if ((${#cpp[@]} > 0)); then
   configure lint clang-format-14 clang-tidy-14 python3
+  check layers python3 scripts/layers.py
   check clang-format clang-format-14 --dry-run --Werror "${cpp[@]}"
   check clang-tidy python3 scripts/tidy.py build/lint "${cpp[@]}"
 fi
