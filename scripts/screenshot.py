@@ -1,7 +1,4 @@
-"""Regenerates docs/report.png from examples/demo. After ./dev test, run this in the repository's root:
-
-build/venv/test/bin/python -m scripts.screenshot
-"""
+"""Regenerates docs/report.png from examples/demo. ./dev examples --update runs this."""
 
 import argparse
 import subprocess

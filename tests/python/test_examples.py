@@ -1,20 +1,31 @@
-"""Runs the Python examples of the manual. The blocks of one page share their names."""
+"""Runs the Python examples of the manual. The blocks of one page share their names.
 
-import re
+What a block prints must stand after it, in a block fenced as ```text output.
+"""
+
 from pathlib import Path
 
 import pytest
+from manual import PAGES, ROOT, blocks, expect
 
-ROOT = Path(__file__).parents[2]
+# What the blocks import that do not run here, and why. They are still compiled.
+NOT_RUN = {"from msprobe": "Only the benchmarks install msprobe. examples/make_demo.py makes the same calls."}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/recording.md"])
-def test_the_examples_run(page):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.M | re.S))
-    assert blocks
+@pytest.mark.parametrize("page", [page for page in PAGES if "python" in (block.language for block in blocks(page))])
+def test_the_examples_run(page, capsys):
     Path("examples").symlink_to(ROOT / "examples")
     names = {"__name__": "__main__"}
-    for block in blocks:
+    found = blocks(page)
+    for block, following in zip(found, [*found[1:], None], strict=True):
+        if block.language != "python":
+            continue
         # With the page's own line numbers, for a traceback.
-        exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], ROOT / page, "exec"), names)
+        code = compile("\n" * block.line + block.text, ROOT / page, "exec")
+        if not any(words in block.text for words in NOT_RUN):
+            exec(code, names)
+        printed = capsys.readouterr().out
+        if following and following.label == "output":
+            expect(following, printed)
+        else:
+            assert printed == "", block
