@@ -85,7 +85,9 @@ std::array<OffsetSums<double>, 2> SumSpreads(const Real* target, const Real* gol
   return {t.Total(), g.Total()};
 }
 
-// 2 atanh(s) / s, within 1e-12 for |s| <= 0.2.
+inline constexpr double kSeriesReach = 0.2;
+
+// 2 atanh(s) / s, within 1e-12 for |s| <= kSeriesReach.
 template <typename Vector>
 HWY_INLINE Vector AtanhSeries(Vector s) {
   const Tag<double> wide;
@@ -109,6 +111,7 @@ HWY_INLINE Doubles LoadWeights(const Real* values, const UnitScale& scale) {
 // p / (q 2^k) between 2/3 and 3/2, and the rest is 2 atanh(s), with s = (p - q 2^k) / (p + q 2^k).
 //
 // As one loop, each step's chain of dependent operations is longer than a core looks ahead, so it is cut into three.
+// Where the sides are close, as nearly all are, k is 0 and the second is left out.
 template <typename Real>
 DivergenceSums<double> SumDivergence(const Real* target, const Real* golden, size_t count, UnitScale target_scale,
                                      UnitScale golden_scale) {
@@ -124,6 +127,7 @@ DivergenceSums<double> SumDivergence(const Real* target, const Real* golden, siz
   auto weighted_rests = hn::Zero(wide);
   for (size_t first = 0; first < count; first += kStrip) {
     const size_t size = std::min(kStrip, count - first);
+    auto farthest = hn::Zero(wide);
     for (size_t i = 0; i < size; i += hn::Lanes(wide)) {
       const auto p = LoadWeights(target + first + i, target_scale);
       const auto q = LoadWeights(golden + first + i, golden_scale);
@@ -131,8 +135,12 @@ DivergenceSums<double> SumDivergence(const Real* target, const Real* golden, siz
       golden_weight = hn::Add(golden_weight, q);
       hn::Store(p, wide, ps + i);
       hn::Store(q, wide, qs + i);
+      const auto s = hn::Div(hn::Sub(p, q), hn::Add(p, q));
+      farthest = hn::Max(farthest, hn::Abs(s));
+      hn::Store(s, wide, ss + i);
     }
-    for (size_t i = 0; i < size; i += hn::Lanes(wide)) {
+    const bool close = Largest<double>(farthest) <= kSeriesReach;
+    for (size_t i = 0; !close && i < size; i += hn::Lanes(wide)) {
       const auto p = hn::Load(wide, ps + i);
       const auto q = hn::Load(wide, qs + i);
       const auto gap = hn::Sub(hn::BitCast(bits, p), hn::BitCast(bits, q));

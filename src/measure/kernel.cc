@@ -162,6 +162,7 @@ HWY_INLINE hn::Vec<Halves> LoadHalves(const std::byte* stored, size_t index) {
 
 void WidenFloat16(const std::byte* stored, size_t count, float* out) {
   const Tag<float> tag;
+#pragma GCC unroll 4
   for (size_t i = 0; i < count; i += hn::Lanes(tag)) {
     const auto halves = LoadHalves(stored, i);
     auto values = hn::PromoteTo(tag, hn::BitCast(hn::Rebind<hwy::float16_t, Tag<float>>(), halves));
@@ -177,6 +178,7 @@ void WidenFloat16(const std::byte* stored, size_t count, float* out) {
 
 void WidenBFloat16(const std::byte* stored, size_t count, float* out) {
   const Tag<float> tag;
+#pragma GCC unroll 4
   for (size_t i = 0; i < count; i += hn::Lanes(tag)) {
     hn::StoreU(hn::BitCast(tag, hn::ShiftLeft<16>(hn::PromoteTo(Words(), LoadHalves(stored, i)))), tag, out + i);
   }

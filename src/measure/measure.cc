@@ -145,10 +145,18 @@ class Measurer {
   }
 
   FirstTotals FirstPass(uint64_t segment) {
-    Accumulator accumulator(kernel_, target_.dtype(), golden_.dtype(), options_.skip_masks);
-    const ExtraAccumulator extra(kernel_, target_.dtype(), golden_.dtype());
+    // Both accumulators would widen a narrow target, so it is done for them once.
+    const bool widens = HasExtras() && IsNarrowFloat(target_.dtype());
+    const DType target_dtype = widens ? DType::kFloat32 : target_.dtype();
+    Accumulator accumulator(kernel_, target_dtype, golden_.dtype(), options_.skip_masks);
+    const ExtraAccumulator extra(kernel_, target_dtype, golden_.dtype());
     ExtraTotals extra_totals;
     ForEachBatch(segment, false, [&](const std::byte* target, const std::byte* golden, size_t count) {
+      alignas(64) std::array<float, kBatchElements> wide;
+      if (widens) {
+        target =
+            reinterpret_cast<const std::byte*>(Widen(kernel_, target_.dtype(), target, Padded(count), wide.data()));
+      }
       accumulator.Add(target, golden, count);
       if (HasExtras()) extra.Add(target, golden, count, options_, extra_totals);
     });
