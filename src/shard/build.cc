@@ -108,7 +108,7 @@ RankLayout Summarize(const Side& side, bool is_golden) {
   layout.notes.insert(layout.notes.end(), side.notes.begin(), side.notes.end());
   for (const Cell* cell : side.by_value) {
     const Form& form = cell->form;
-    if (!cell->IsTensor() || cell->partner == nullptr || form.placement.local || form.placement.misfit) continue;
+    if (!cell->IsTensor() || cell->partner == nullptr || !form.Placed()) continue;
     layout.sums += form.Has(Kind::kSum) ? 1 : 0;
     layout.slices += form.Divided() && !form.Has(Kind::kSum) ? 1 : 0;
     layout.replicas += !form.Divided() && !form.Has(Kind::kPaired) && side.members() > 1 ? 1 : 0;

@@ -117,10 +117,9 @@ std::optional<Forms> WithSections(const Cell& target, const Cell& golden, Forms 
 }
 
 std::vector<Forms> InSections(const Cell& target, const Cell& golden, const Forms& plain) {
-  const auto slices = [&](Level level) { return plain[0].Is(level, Kind::kSlice) || plain[1].Is(level, Kind::kSlice); };
-  const Level level = slices(Level::kTensor) ? Level::kTensor : Level::kData;
+  const Level level = Either(plain, Level::kTensor, Kind::kSlice) ? Level::kTensor : Level::kData;
   std::vector<Forms> found;
-  if (!slices(level) || plain[0].placement.padded || plain[1].placement.padded) return found;
+  if (!Either(plain, level, Kind::kSlice) || plain[0].placement.padded || plain[1].placement.padded) return found;
   const auto add = [&](const std::vector<int32_t>& sections) {
     if (std::optional<Forms> forms = WithSections(target, golden, plain, level, sections))
       found.push_back(std::move(*forms));

@@ -7,6 +7,10 @@ namespace opdiff::shard {
 // A form for each of two partnered cells: the target's, then the golden's.
 using Forms = std::array<Form, 2>;
 
+inline bool Either(const Forms& forms, Level level, Cut::Kind kind) {
+  return forms[0].Is(level, kind) || forms[1].Is(level, kind);
+}
+
 // The ways to slice two partners, or neither, so that their shapes agree. Failing any, those that need padding cut off.
 std::vector<Forms> FittingShapes(const Cell& target, const Cell& golden);
 

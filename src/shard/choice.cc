@@ -23,8 +23,6 @@ struct Tried {
   double score = std::numeric_limits<double>::infinity();
 };
 
-bool Either(const Forms& forms, Level level, Kind kind) { return forms[0].Is(level, kind) || forms[1].Is(level, kind); }
-
 bool HasSections(const Form& form) {
   return !form.placement.tensor.sections.empty() || !form.placement.data.sections.empty();
 }

@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "shard/assemble.h"
-#include "shard/infer.h"
 
 namespace opdiff::shard {
 namespace {

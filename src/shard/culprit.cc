@@ -130,7 +130,7 @@ pattern::Found PatternOfShare(const Cell& cell, size_t member) {
 
 std::optional<size_t> MemberAtFault(const Row& row, const Cell& cell, WorkerPool& pool) {
   if (cell.side->grid.tensor * cell.side->grid.data == 1) return 0;
-  if (cell.partner == nullptr || cell.form.placement.misfit || cell.form.placement.local) return std::nullopt;
+  if (cell.partner == nullptr || !cell.form.Placed()) return std::nullopt;
   if (!cell.IsTensor() || !cell.partner->IsTensor()) {
     std::vector<double> errors;
     errors.reserve(cell.held.size());

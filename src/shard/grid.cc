@@ -10,6 +10,13 @@
 namespace opdiff::shard {
 namespace {
 
+// A forward operator with a matrix of weights.
+struct Layer {
+  uint32_t op = 0;
+  const Value* weight = nullptr;
+  const Value* input = nullptr;  // May be null.
+};
+
 std::vector<Layer> LayersOfKind(const Run& run, OpKind kind) {
   Natures natures;
   std::vector<Layer> layers;
@@ -25,6 +32,12 @@ std::vector<Layer> LayersOfKind(const Run& run, OpKind kind) {
     if (layer.weight != nullptr) layers.push_back(layer);
   }
   return layers;
+}
+
+// Those that are modules, or if there are none, those that are calls.
+std::vector<Layer> LayersOf(const Run& run) {
+  std::vector<Layer> modules = LayersOfKind(run, OpKind::kModule);
+  return modules.empty() ? LayersOfKind(run, OpKind::kCall) : modules;
 }
 
 // Constant tensors, such as new biases, are equal by chance.
@@ -91,11 +104,6 @@ bool IsWeight(const Nature& nature, const Operator& op, const Value& value) {
   const bool learnt = nature.type == "matmul" && op.phase == Phase::kForward && value.role == Role::kInput &&
                       value.slot == "1" && value.shape().size() == 2 && value.requires_grad != false;
   return value.IsTensor() && (learnt || nature.IsWeight(op, value));
-}
-
-std::vector<Layer> LayersOf(const Run& run) {
-  std::vector<Layer> modules = LayersOfKind(run, OpKind::kModule);
-  return modules.empty() ? LayersOfKind(run, OpKind::kCall) : modules;
 }
 
 std::vector<uint32_t> StartsOfPasses(const Run& run) {

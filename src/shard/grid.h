@@ -11,16 +11,6 @@ namespace opdiff::shard {
 // Also takes the learnt matrix of a plain product for a weight.
 bool IsWeight(const Nature& nature, const Operator& op, const Value& value);
 
-// A forward operator with a matrix of weights.
-struct Layer {
-  uint32_t op = 0;
-  const Value* weight = nullptr;
-  const Value* input = nullptr;  // May be null.
-};
-
-// Those that are modules, or if there are none, those that are calls.
-std::vector<Layer> LayersOf(const Run& run);
-
 // The operators at which a run applies its first layer: one for each micro-batch.
 std::vector<uint32_t> StartsOfPasses(const Run& run);
 

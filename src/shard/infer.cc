@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/fail.h"
-#include "base/text.h"
 #include "diagnose/settings.h"
 #include "shard/choice.h"
 #include "shard/probe.h"
@@ -23,7 +22,7 @@ struct Memory {
 
   explicit Memory(const Side& side) {
     for (const Row& row : side.rows) {
-      if (!row.communicates || !Contains(row.type, "reduce")) continue;
+      if (!row.Reduces()) continue;
       for (const Cell* cell : row.cells) {
         if (cell->IsTensor()) (cell->role == Role::kOutput ? delivered : reduced).insert(cell->Identity());
       }
@@ -232,13 +231,6 @@ class Inference {
 };
 
 }  // namespace
-
-std::string NameOf(const Row& row, const Cell& cell) {
-  // The lead's own name ends with its role and slot.
-  const size_t member = static_cast<size_t>(std::ranges::find(cell.held, cell.lead) - cell.held.begin());
-  const Run& run = cell.RankOf(member).run;
-  return Format("{}{}", row.op.name, run.NameOf(*cell.lead).substr(run.OperatorOf(*cell.lead).name.size()));
-}
 
 std::vector<std::string> InferForms(Side& target, Side& golden, const std::vector<ShardSettings::Rule>& rules) {
   return Inference(target, golden, rules).Run();

@@ -8,7 +8,4 @@ namespace opdiff::shard {
 // tensor. Throws Error if a rule does not fit a tensor's shards.
 std::vector<std::string> InferForms(Side& target, Side& golden, const std::vector<ShardSettings::Rule>& rules);
 
-// "Module.fc.Linear.forward.0.parameters.weight".
-std::string NameOf(const Row& row, const Cell& cell);
-
 }  // namespace opdiff::shard

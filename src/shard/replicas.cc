@@ -36,8 +36,7 @@ bool PickWorst(Cell& cell, WorkerPool& pool) {
 }
 
 bool Comparable(const Cell& cell) {
-  return cell.partner != nullptr && cell.IsTensor() && cell.partner->IsTensor() && !cell.form.placement.local &&
-         !cell.form.placement.misfit;
+  return cell.partner != nullptr && cell.IsTensor() && cell.partner->IsTensor() && cell.form.Placed();
 }
 
 // ShapeOf falls back on other members, so it is asked about those of this pick alone.

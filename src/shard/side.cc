@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/format.h"
 #include "base/text.h"
 #include "diagnose/ranks/print.h"
 
 namespace opdiff::shard {
+namespace {
 
 uint64_t HashOfStatistics(const Value& value) {
   uint64_t hash = Mix(1, value.elements());
@@ -14,6 +16,8 @@ uint64_t HashOfStatistics(const Value& value) {
     hash = Mix(hash, std::bit_cast<uint64_t>(statistic.Number().value_or(0) + 0.0));
   return hash;
 }
+
+}  // namespace
 
 const Rank& Cell::RankOf(size_t member) const { return side->RankOf(stage, member); }
 
@@ -50,6 +54,8 @@ bool Row::Weighted() const {
          std::ranges::any_of(cells, [](const Cell* cell) { return cell->is_weight && cell->lead->shape().size() > 1; });
 }
 
+bool Row::Reduces() const { return communicates && Contains(type, "reduce"); }
+
 const Rank& Side::RankOf(size_t stage, size_t member) const {
   const size_t batch = PlaceOf(member, Level::kData) / passes;
   return ranks[grid.ranks[(stage * grid.data + batch) * grid.tensor + PlaceOf(member, Level::kTensor)]];
@@ -63,6 +69,13 @@ bool Side::ComparedAfter(size_t row) const {
 
 bool InStep(const Side& a, const Side& b, Level level) {
   return a.Width(level) > 1 && a.Width(level) == b.Width(level) && (level == Level::kTensor || a.passes == b.passes);
+}
+
+std::string NameOf(const Row& row, const Cell& cell) {
+  // The lead's own name ends with its role and slot.
+  const size_t member = static_cast<size_t>(std::ranges::find(cell.held, cell.lead) - cell.held.begin());
+  const Run& run = cell.RankOf(member).run;
+  return Format("{}{}", row.op.name, run.NameOf(*cell.lead).substr(run.OperatorOf(*cell.lead).name.size()));
 }
 
 std::string WithoutNumbers(std::string_view name) {

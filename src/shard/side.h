@@ -51,6 +51,8 @@ struct Form {
   bool Is(Level level, Cut::Kind kind) const { return CutAt(placement, level).kind == kind; }
   bool Has(Cut::Kind kind) const { return Is(Level::kTensor, kind) || Is(Level::kData, kind); }
   bool Divided() const { return Has(Cut::Kind::kSlice) || Has(Cut::Kind::kSum); }
+  // Whether it gives a tensor that stands for its partner's.
+  bool Placed() const { return !placement.local && !placement.misfit; }
 };
 
 struct Cell {
@@ -91,6 +93,8 @@ struct Row {
   Cell* Find(Role role, std::string_view slot) const;
   // Whether it is a forward record with a matrix of weights.
   bool Weighted() const;
+  // Whether it is a collective that adds.
+  bool Reduces() const;
 };
 
 // Something wrong that the ranks show among themselves. It explains a finding at or soon after its row.
@@ -132,7 +136,8 @@ struct Side {
 // Whether both sides divide the work at this level among equally many, so that member can be held against member.
 bool InStep(const Side& a, const Side& b, Level level);
 
-uint64_t HashOfStatistics(const Value& value);
+// "Module.fc.Linear.forward.0.parameters.weight".
+std::string NameOf(const Row& row, const Cell& cell);
 
 // "layers.*.mlp" for "layers.3.mlp".
 std::string WithoutNumbers(std::string_view name);

@@ -19,7 +19,7 @@ bool IsShared(const Row& row, const Cell& cell) {
       cell.lead->requires_grad.value_or(cell.role == Role::kParameter || cell.lead->shape().size() > 1);
   const bool divided =
       form.Is(Level::kData, Cut::Kind::kSlice) || (row.type == "matmul" && !form.Is(Level::kData, Cut::Kind::kReplica));
-  return trained && !divided && !form.placement.local && !form.placement.misfit && cell.partner->Alike(Level::kData);
+  return trained && !divided && form.Placed() && cell.partner->Alike(Level::kData);
 }
 
 // The extremes are elements, while a norm is rounded, and summed in the device's own order.

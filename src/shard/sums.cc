@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "diagnose/rounding.h"
 #include "shard/bias.h"
-#include "shard/infer.h"
 #include "shard/probe.h"
 #include "shard/symptoms.h"
 
@@ -44,7 +43,7 @@ class Follower {
     for (size_t index = 0; index < side_.rows.size(); ++index) {
       const Row& row = side_.rows[index];
       if (row.op.phase == Phase::kBackward && std::exchange(forward, false)) EndForward();
-      if (row.communicates && Contains(row.type, "reduce")) Reduce(row, forward);
+      if (row.Reduces()) Reduce(row, forward);
       if (row.partner == nullptr || row.op.phase == Phase::kParameterGradient) continue;
       for (Cell* cell : row.cells) Visit(index, *cell);
     }
@@ -59,7 +58,7 @@ class Follower {
 
   static bool IsCopied(const Cell& cell) {
     return cell.partner != nullptr && cell.IsTensor() && HoldsFloats(*cell.lead) && !cell.is_weight &&
-           cell.form.Is(Level::kTensor, Kind::kReplica) && !cell.form.placement.local && !cell.form.placement.misfit;
+           cell.form.Is(Level::kTensor, Kind::kReplica) && cell.form.Placed();
   }
 
   void Reduce(const Row& row, bool forward) {
