@@ -1,6 +1,7 @@
 #include "compare/conclusion.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/format.h"
 #include "compare/doubts.h"
@@ -52,7 +53,7 @@ void AddExplained(Result& share, Result& result) {
 void Conclusion::Add(UnitRecord record) {
   AddFigures(record, result_);
   AddExplained(record.share, result_);
-  for (Finding& finding : record.share.findings) AddFinding(std::move(finding));
+  std::ranges::move(record.share.findings, std::back_inserter(result_.findings));
   gaps_.AddOfRun(record.run, record.share.gaps);
   for (const std::string& warning : record.share.warnings) {
     if (TellsOfGrowth(warning)) growths_.emplace_back(record.run, warning);
@@ -84,16 +85,6 @@ Result Conclusion::Finish() && {
                     : result_.identical       ? Verdict::kIdentical
                                               : Verdict::kRounding;
   return std::move(result_);
-}
-
-// A node that fails on several samples has one fault.
-void Conclusion::AddFinding(Finding finding) {
-  if (finding.run.inputs.empty()) return result_.findings.push_back(std::move(finding));
-  const auto first = std::ranges::find_if(result_.findings, [&](const Finding& known) {
-    return known.run.inputs != finding.run.inputs && known.op == finding.op;
-  });
-  if (first == result_.findings.end()) return result_.findings.push_back(std::move(finding));
-  first->places.push_back({finding.run, finding.op, finding.tensor});
 }
 
 void Conclusion::SettleFindings() {

@@ -23,7 +23,6 @@ class Conclusion {
   Result Finish() &&;
 
  private:
-  void AddFinding(Finding finding);
   void SettleFindings();
   void NoteUnmatched(std::string_view setting, const std::string& pattern);
   void NoteIdleSettings();

@@ -105,6 +105,22 @@ void Absorb(const Finding& again, Finding& first) {
   for (const Spread& spread : again.others.spread) AddSpread(spread, first.others.spread);
 }
 
+// A node that fails on several samples has one fault, however it looks on each.
+std::vector<Finding> MergeSamples(std::vector<Finding> findings) {
+  std::vector<Finding> merged;
+  std::map<std::string, size_t> by_node;
+  for (Finding& finding : findings) {
+    const bool of_sample = !finding.run.inputs.empty();
+    const size_t first = of_sample ? by_node.try_emplace(finding.op, merged.size()).first->second : merged.size();
+    if (first < merged.size() && merged[first].run.inputs != finding.run.inputs) {
+      Absorb(finding, merged[first]);
+    } else {
+      merged.push_back(std::move(finding));
+    }
+  }
+  return merged;
+}
+
 // A rank that makes the fault itself is not one that it spreads to.
 void TidySpread(Finding& finding) {
   const std::vector<int64_t> own = RanksOf(finding);
@@ -118,6 +134,7 @@ void TidySpread(Finding& finding) {
 }  // namespace
 
 std::vector<Finding> MergeFindings(std::vector<Finding> findings) {
+  findings = MergeSamples(std::move(findings));
   std::map<std::string, Group> groups;
   for (const Finding& finding : findings) groups[Key(finding)].Add(finding);
   std::vector<Finding> merged;
