@@ -71,6 +71,29 @@ uint64_t CountOutside(const MeasuredRuns& runs, const ValuePair& pair, const Met
   }
 }
 
+void CheckTolerances(const MeasuredRuns& runs, const Selection& selection, WorkerPool& pool, Evidence& evidence) {
+  evidence.outside_tolerance.resize(runs.pairing.values.size());
+  pool.ForEach(runs.target.ops.size(), [&](size_t op) {
+    const Tolerance* tolerance = selection.ToleranceOf(op);
+    if (tolerance == nullptr || selection.Ignored(op)) return;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
+      const size_t index = runs.pairing.IndexOf(pair);
+      if (const auto* metrics = runs.measurements.Get<Metrics>(index))
+        evidence.outside_tolerance[index] = CountOutside(runs, pair, *metrics, *tolerance);
+    }
+  });
+}
+
+void ReplayOutputs(const MeasuredRuns& runs, const Selection& selection, WorkerPool& pool, Evidence& evidence) {
+  const Replayer replayer(runs, evidence);
+  evidence.replays.resize(runs.pairing.values.size());
+  pool.ForEach(runs.target.ops.size(), [&](size_t op) {
+    if (selection.ToleranceOf(op) != nullptr || selection.Ignored(op)) return;
+    for (const Value& value : runs.target.ops[op].values)
+      evidence.replays[runs.pairing.IndexOf(value)] = replayer.Check(value);
+  });
+}
+
 void GatherFromGraph(const MeasuredRuns& runs, const Selection& selection, WorkerPool& pool, Evidence& evidence) {
   evidence.gains.resize(runs.target.ops.size());
   std::mutex mutex;
@@ -96,23 +119,10 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
                         WorkerPool& pool) {
   Evidence evidence{.precision = NarrowestFloat(runs.pairing), .stated_floor = Floor(settings.precision)};
   if (evidence.stated_floor > Floor(evidence.precision)) evidence.precision = settings.precision;
-  if (runs.measurements.basis == Detail::kElements) {
-    const Replayer replayer(runs, evidence);
-    evidence.replays.resize(runs.pairing.values.size());
-    if (!settings.tolerances.empty()) evidence.outside_tolerance.resize(runs.pairing.values.size());
-    pool.ForEach(runs.target.ops.size(), [&](size_t op) {
-      const Tolerance* tolerance = selection.ToleranceOf(op);
-      for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
-        if (pair.target == nullptr || selection.Ignored(op)) continue;
-        const size_t index = runs.pairing.IndexOf(pair);
-        if (tolerance == nullptr) {
-          evidence.replays[index] = replayer.Check(*pair.target);
-        } else if (const auto* metrics = runs.measurements.Get<Metrics>(index)) {
-          evidence.outside_tolerance[index] = CountOutside(runs, pair, *metrics, *tolerance);
-        }
-      }
-    });
-  }
+  const bool by_elements = runs.measurements.basis == Detail::kElements;
+  if (by_elements && !settings.tolerances.empty()) CheckTolerances(runs, selection, pool, evidence);
+  // In a graph, an operator's type does not tell what was fused into it.
+  if (by_elements && !runs.target.has_edges) ReplayOutputs(runs, selection, pool, evidence);
   if (runs.target.has_edges) {
     GatherFromGraph(runs, selection, pool, evidence);
     const auto quantizes = [](const Operator& op) { return ResponseOf(op) == Response::kQuantizing; };

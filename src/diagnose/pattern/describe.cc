@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <memory>
 
 #include "base/format.h"
 #include "diagnose/finding.h"
@@ -26,7 +27,9 @@ constexpr size_t kDescribedInAll = 64;
 
 class Describer {
  public:
-  Describer(const MeasuredRuns& runs, const Evidence& evidence) : runs_(runs), replayer_(runs, evidence) {}
+  // Without `replays`, no finding may have one.
+  Describer(const MeasuredRuns& runs, const Evidence& evidence, bool replays)
+      : runs_(runs), replayer_(replays ? std::make_unique<Replayer>(runs, evidence) : nullptr) {}
 
   Found Describe(const Finding& finding) const {
     const ValuePair& pair = runs_.pairing.values[finding.pair];
@@ -73,7 +76,7 @@ class Describer {
     const double rms = norm / std::sqrt(static_cast<double>(pair.target->elements()));
     if (finding.replay && finding.pattern != Pattern::kNonFinite) {
       const std::optional<replay::Attempt> attempt =
-          replayer_.Prepare(*pair.target, {.variant = finding.replay->variant, .whole = true});
+          replayer_->Prepare(*pair.target, {.variant = finding.replay->variant, .whole = true});
       if (attempt && !attempt->partial && Usable(*attempt))
         return Subject{attempt->recorded, attempt->computed, rms, finding.replay->limit};
     }
@@ -97,7 +100,7 @@ class Describer {
 
   // Rounding an operand to b mantissa bits gives an error near 2^-b / 5. Tries the widths around that.
   Found NarrowedOperands(const Value& output, const Replay& failed) const {
-    const Operator& forward = *replayer_.ForwardOf(runs_.target.OperatorOf(output));
+    const Operator& forward = *replayer_->ForwardOf(runs_.target.OperatorOf(output));
     const double norm = output.statistics[kNorm].Number().value_or(0);
     if (!(failed.error > 1e-6 && failed.error < 0.3)) return std::nullopt;
     const int guess = static_cast<int>(std::lround(-std::log2(5 * failed.error)));
@@ -108,7 +111,7 @@ class Describer {
     for (const int bits : {guess, guess + 1, guess + 2, guess - 1, guess + 3}) {
       for (size_t i = 0; bits > 0 && i < 2 * operands.size(); ++i) {
         const Value* operand = operands[i / 2];
-        const auto attempt = replayer_.Prepare(
+        const auto attempt = replayer_->Prepare(
             output, {.variant = failed.variant, .mantissa_bits = bits, .rounded = operand, .truncates = i % 2 == 1});
         const double most_left =
             std::max(std::sqrt(1 - pattern::kExplained) * failed.error, std::min(failed.limit, failed.error / 2));
@@ -126,13 +129,13 @@ class Describer {
   // PyTorch's plain CPU convolution adds each sample's share to a gradient of 16 bits.
   Found NarrowedSum(const Value& output, const Replay& failed) const {
     const Operator& own = runs_.target.OperatorOf(output);
-    const Operator* forward = replayer_.ForwardOf(own);
+    const Operator* forward = replayer_->ForwardOf(own);
     const replay::Formula* formula = replay::FindFormula(*forward);
     if (&own == forward || formula == nullptr || !formula->type.starts_with("conv") ||
         formula->type.starts_with("convtranspose") || output.shape().size() < 3)
       return std::nullopt;
     const auto backward = std::ranges::find_if(runs_.target.ops, [&](const Operator& op) {
-      return op.phase == Phase::kBackward && replayer_.ForwardOf(op) == forward;
+      return op.phase == Phase::kBackward && replayer_->ForwardOf(op) == forward;
     });
     if (backward == runs_.target.ops.end()) return std::nullopt;
     uint32_t variants = 1;
@@ -150,7 +153,7 @@ class Describer {
   }
 
   const MeasuredRuns& runs_;
-  const Replayer replayer_;
+  std::unique_ptr<const Replayer> replayer_;  // Making one goes through both runs.
 };
 
 }  // namespace
@@ -166,7 +169,8 @@ void DescribePatterns(const MeasuredRuns& runs, Diagnosis& diagnosis, WorkerPool
     }
   }
   if (chosen.empty()) return;
-  const Describer describer(runs, diagnosis.evidence);
+  const bool replays = std::ranges::any_of(chosen, [](const Finding* finding) { return finding->replay.has_value(); });
+  const Describer describer(runs, diagnosis.evidence, replays);
   pool.ForEach(chosen.size(), [&](size_t index) {
     Finding& finding = *chosen[index];
     try {

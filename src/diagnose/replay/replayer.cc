@@ -112,7 +112,6 @@ Replayer::Side::Side(const Run& own) : run(own), forward(ForwardRecords(own)), b
 
 std::optional<Records> Replayer::Side::RecordsOf(const Value& output) const {
   const uint32_t own_forward = forward[output.op];
-  // In a graph, an operator's type does not tell what was fused into it.
   if (run.has_edges || own_forward == kNoIndex || run.ops[own_forward].kind == OpKind::kSaved) return std::nullopt;
   if (own_forward == output.op) return Records{&run, &run.ops[own_forward], nullptr, &output};
   const uint32_t own_backward = run.ops[output.op].phase == Phase::kBackward ? output.op : backward[own_forward];
