@@ -93,7 +93,6 @@ void LimitWeights(const std::vector<Matrix>& matrices, size_t pair_count, Eviden
     shares.push_back(matrix.error / predicted(matrix));
     errors.push_back(matrix.error);
   }
-  constexpr double kUsualCrest = 4;
   const double share = shares.empty() ? 1 : Median(shares);
   evidence.quantization_noise = errors.empty() ? predicted({.crest = kUsualCrest}) : Median(errors);
   evidence.weight_limits.resize(pair_count);

@@ -4,6 +4,9 @@
 
 namespace opdiff {
 
+// A tensor's largest magnitude over its root mean square, where that is not known.
+inline constexpr double kUsualCrest = 4;
+
 // Finds out whether the target is quantized on purpose, unless the user has said. If it is, widens the limits of its
 // weights and of its layers' replays to what the format's step explains.
 void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, Evidence& evidence);

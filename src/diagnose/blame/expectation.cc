@@ -12,7 +12,6 @@ namespace {
 // docs/diagnosis.md gives the reason for each of these.
 constexpr double kOneOperator = 3;
 constexpr double kSeveralOperators = 4;
-constexpr double kLongestCreep = 1000;
 constexpr size_t kSpikeOperators = 32;
 constexpr double kWeightRoundings = 1.5;
 constexpr double kDriftSpread = 10;
@@ -121,8 +120,7 @@ double Expectation::Level() const { return baselines_[0] + floor_; }
 
 Gauge Expectation::OfActivation(size_t op, const ValuePair& pair, const Difference& difference,
                                 const Allowance& allowance) const {
-  const bool alone = runs_.target.independent || runs_.golden.independent;
-  const bool own_type = alone || (allowance.untouched && op < first_narrow_op_);
+  const bool own_type = independent() || (allowance.untouched && op < first_narrow_op_);
   const double floor =
       std::max(own_type ? evidence_.quantization_noise + evidence_.stated_floor : floor_, Floor(pair, difference));
   const bool by_elements = difference.metrics != nullptr;
@@ -155,8 +153,7 @@ Gauge Expectation::OfActivation(size_t op, const ValuePair& pair, const Differen
 }
 
 Gauge Expectation::OfWeight(const ValuePair& pair, const Difference& difference) const {
-  const bool alone = runs_.target.independent || runs_.golden.independent;
-  const double floor = std::max(alone ? evidence_.stated_floor : type_floor_, Floor(pair, difference));
+  const double floor = std::max(independent() ? evidence_.stated_floor : type_floor_, Floor(pair, difference));
   // A call's weight may have been computed, and a recorded statistic is itself rounded.
   const bool stored = difference.metrics != nullptr && pair.target->role != Role::kInput;
   Gauge gauge{difference.error, (stored ? kWeightRoundings : kSeveralOperators) * floor};
@@ -172,7 +169,7 @@ Gauge Expectation::OfWeight(const ValuePair& pair, const Difference& difference)
 }
 
 void Expectation::Accept(size_t op, const Difference& difference) {
-  if (runs_.target.independent || runs_.golden.independent || !std::isfinite(difference.error)) return;
+  if (independent() || !std::isfinite(difference.error)) return;
   // Between saved tensors nothing can be replayed, so only the precision bounds how far an error may creep.
   const bool saved = runs_.target.ops[op].kind == OpKind::kSaved;
   const double largest = saved ? std::min(kLargestBaseline / 2, kLongestCreep * floor_) : kLargestBaseline;

@@ -9,6 +9,8 @@ namespace opdiff {
 
 // An accepted error raises what is expected of later tensors only this far.
 inline constexpr double kLargestBaseline = 0.15;
+// Where nothing can be replayed, rounding is believed up to so many floors.
+inline constexpr double kLongestCreep = 1000;
 
 // A difference held against its limit. From statistics, it is the one that comes closest to its own.
 struct Gauge {
@@ -41,6 +43,8 @@ class Expectation {
   // The relative L2 error of the worst tensor so far, plus a rounding.
   double Level() const;
   double baseline() const { return baselines_[0]; }
+  // Whether no tensor was computed from another, as in a checkpoint.
+  bool independent() const { return runs_.target.independent || runs_.golden.independent; }
 
  private:
   double Baseline(size_t op, size_t kind) const;

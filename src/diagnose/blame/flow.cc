@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnose/quantization.h"
+
 namespace opdiff {
 
 void Flow::Join(const Flow& other) {
@@ -49,7 +51,6 @@ double PassedOnError(Response response, const std::vector<Flow>& inputs, double 
 
 double QuantizationNoise(const Flow& input) {
   // A range of 254 steps leaves an error of step / sqrt(12). The scale in use plays no part: a wrong one is a fault.
-  constexpr double kUsualCrest = 4;
   return std::hypot(std::max(input.crest, kUsualCrest), kUsualCrest) / (127 * std::sqrt(12.0));
 }
 

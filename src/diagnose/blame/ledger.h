@@ -57,7 +57,7 @@ class Ledger {
   const Expectation& expectation() const { return expectation_; }
   const Lineage& lineage() const { return lineage_; }
   const History& history() const { return history_; }
-  bool independent() const { return runs_.target.independent || runs_.golden.independent; }
+  bool independent() const { return expectation_.independent(); }
   bool has_calls() const { return has_calls_; }
   bool seen_output() const { return seen_output_; }
   // Whether an operator has made integers from floats that differ.

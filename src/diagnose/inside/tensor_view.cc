@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "diagnose/rounding.h"
 #include "tensor/mask.h"
 
 namespace opdiff::view {
@@ -14,7 +15,6 @@ using replay::Array;
 using replay::kBlock;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kFloat16Lowest = -65504;
 
 struct Block {
   uint64_t first = 0;
@@ -28,7 +28,7 @@ void HideMasks(Block& block) {
   for (size_t i = 0; i < block.count; ++i) {
     const double a = block.actual[i];
     const double r = block.reference[i];
-    if (a <= kPossiblyMask && (BothMasks(a, r) || (a == r && a == kFloat16Lowest))) {
+    if (a <= kPossiblyMask && (BothMasks(a, r) || (a == r && a == -kLargestFloat16))) {
       block.actual[i] = block.reference[i] = std::numeric_limits<double>::quiet_NaN();
     }
   }
