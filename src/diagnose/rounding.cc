@@ -1,6 +1,7 @@
 #include "diagnose/rounding.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace opdiff {
@@ -28,6 +29,21 @@ double Floor(const ValuePair& pair, const Difference& difference) {
   const double rms = GoldenRms(pair, difference);
   const auto of = [&](const Value& value) { return Floor(value.dtype()) + Underflow(value.dtype(), rms); };
   return std::max(of(*pair.target), of(*pair.golden));
+}
+
+bool IsDiscrete(const ValuePair& pair, const Difference& difference) {
+  if (!pair.Whole() || !pair.target->dtype() || !pair.golden->dtype()) return false;
+  const DType target = *pair.target->dtype();
+  const DType golden = *pair.golden->dtype();
+  if (IsExact(target) == IsExact(golden)) return IsExact(target);
+  const double cast = UnitRoundoff(IsExact(target) ? golden : target);
+  if (const Metrics* metrics = difference.metrics)
+    return metrics->max_absolute_error > 0.5 && metrics->max_relative_error > cast;
+  return std::ranges::any_of(std::array{kMax, kMin}, [&](Statistic which) {
+    const std::optional<double> t = pair.target->statistics[which].Number();
+    const std::optional<double> g = pair.golden->statistics[which].Number();
+    return t && g && std::abs(*t - *g) > std::max(0.5, cast * std::abs(*g));
+  });
 }
 
 std::optional<DType> NarrowestFloat(const Pairing& pairing) {

@@ -22,6 +22,10 @@ double Underflow(std::optional<DType> dtype, double rms);
 // Both of the above, for the narrower side.
 double Floor(const ValuePair& pair, const Difference& difference);
 
+// Whether a pair holds whole numbers, so that no error of it is rounding. Integers against floats do where they are
+// further apart than a cast could take them.
+bool IsDiscrete(const ValuePair& pair, const Difference& difference);
+
 // Of both runs. 8-bit floats do not count: they hold single tensors, and no run computes in them throughout.
 std::optional<DType> NarrowestFloat(const Pairing& pairing);
 

@@ -6,6 +6,7 @@
 
 #include "diagnose/finding.h"
 #include "diagnose/ranks/trace.h"
+#include "diagnose/rounding.h"
 #include "match/op_type.h"
 
 namespace opdiff {
@@ -35,10 +36,7 @@ Item::Item(const MeasuredRuns& runs, const ValuePair& values)
       index(runs.pairing.IndexOf(values)),
       difference(DifferenceOf(runs.pairing, runs.measurements, index)) {}
 
-bool Item::Discrete() const {
-  const auto exact = [](const Value* side) { return side != nullptr && side->dtype() && IsExact(*side->dtype()); };
-  return exact(pair.target) && exact(pair.golden);
-}
+bool Item::Discrete() const { return IsDiscrete(pair, difference); }
 
 uint64_t Item::Identity() const {
   const uint64_t error_bits = std::bit_cast<uint32_t>(static_cast<float>(difference.error));
