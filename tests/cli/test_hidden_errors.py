@@ -46,6 +46,19 @@ def test_nor_does_it_in_a_dump(opdiff, task):
     assert opdiff.compare().blamed == ["Torch.foo.0.forward"]
 
 
+@pytest.mark.parametrize("cast", [np.float32, bfloat16])
+@pytest.mark.parametrize(("scores", "depth"), [(1, 1), (1.02, 1), (1.3, 1), (1, 1.05)])
+def test_a_shallow_mask_does_not_swamp_a_replay(opdiff, cast, scores, depth):
+    def run(cast, faults=None):
+        net = Net(cast, faults)
+        net.call("Torch.add", np.add, net.cast(20 * X), net.cast(MASK * -1e4))
+        return net.ops
+
+    write_pair(run(cast, {"Torch.add": lambda y: y * np.where(MASK > 0, depth, scores)}), run(float32))
+    outcome = opdiff.compare()
+    assert (outcome.status, outcome.blamed) == ((0, []) if scores == depth else (1, ["Torch.add.0.forward"]))
+
+
 def test_what_is_taken_for_a_mask_is_still_compared(opdiff):
     target, golden = (np.where(MASK > 0, np.float32(depth), X) for depth in (-10050, -10000))
     assert opdiff.compare(save("target.npy", target), save("golden.npy", golden)).verdict == "different"

@@ -1,8 +1,10 @@
 #include "diagnose/replay/residual.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "diagnose/finite_masks.h"
 #include "opdiff/error.h"
 #include "tensor/mask.h"
 
@@ -24,6 +26,16 @@ struct Sums {
   };
   Suspect largest = {0, 1};
   Suspect most_relative = {0, 1};
+  // Places that may hold a mask of -1e4 count here alone, lest they swamp the scores.
+  double deep_distance = 0;
+  double deep_norm = 0;
+  Suspect largest_deep = {0, 1};
+
+  void AddDeep(double difference, double magnitude) {
+    deep_distance += difference * difference;
+    deep_norm += magnitude * magnitude;
+    if (difference > largest_deep.difference) largest_deep = {difference, magnitude};
+  }
 
   void Add(double* recorded, double* computed, size_t size) {
     double own_distance = 0;
@@ -32,7 +44,9 @@ struct Sums {
     for (size_t i = 0; i < size; ++i) {
       const double difference = recorded[i] - computed[i];
       broken = broken || (!std::isfinite(recorded[i]) && std::abs(computed[i]) < -kPossiblyMask);
-      const bool counts = std::isfinite(difference) && std::max(recorded[i], computed[i]) > kPossiblyMask;
+      const double higher = std::max(recorded[i], computed[i]);
+      const bool counts = std::isfinite(difference) && higher > kShallowMask;
+      if (!counts && std::isfinite(difference) && higher > kPossiblyMask) AddDeep(std::abs(difference), -computed[i]);
       recorded[i] = counts ? std::abs(difference) : 0;
       computed[i] = counts ? std::abs(computed[i]) : 0;
       own_distance += recorded[i] * recorded[i];
@@ -55,11 +69,18 @@ struct Sums {
   }
 
   Residual Finish() const {
-    if (distance == 0 && !broken) return {};
-    if (norm == 0 || broken) return {std::numeric_limits<double>::infinity(), 0, 0};
-    const double rms = std::sqrt(norm / static_cast<double>(count));
-    const auto relative = [&](const Suspect& suspect) { return suspect.difference / (suspect.scale + rms); };
-    return {std::sqrt(distance / norm), std::max(relative(largest), relative(most_relative)), rms};
+    if (distance + deep_distance == 0 && !broken) return {};
+    if (norm + deep_norm == 0 || broken) return {std::numeric_limits<double>::infinity(), 0};
+    const double rest_rms = std::sqrt(norm / static_cast<double>(count));
+    const double rms = std::sqrt((norm + deep_norm) / static_cast<double>(count));
+    const bool masked = deep_norm > 0 && distance > 0 && DwarfedByMask(rest_rms, kShallowMask);
+    const auto relative = [](const Suspect& suspect, double size) {
+      return suspect.difference / (suspect.scale + size);
+    };
+    const double rest_size = masked ? rest_rms : rms;
+    return {std::sqrt(masked ? std::max(distance / norm, deep_distance / deep_norm)
+                             : (distance + deep_distance) / (norm + deep_norm)),
+            std::max({relative(largest, rest_size), relative(most_relative, rest_size), relative(largest_deep, rms)})};
   }
 };
 

@@ -18,11 +18,11 @@ struct Attempt {
 std::optional<Attempt> Prepare(const Formula& formula, const Records& records, const Manner& manner,
                                uint32_t& variants);
 
-// How far a recorded output lies from the computed one. Non-finite and masked places are left out.
+// How far a recorded output lies from the computed one. Non-finite places and deep masks are left out. What may be a
+// shallow mask is judged apart from the rest.
 struct Residual {
   double error = 0;  // Relative L2.
   double worst = 0;  // The largest error of an element, relative to its own size plus that of those around it.
-  double rms = 0;    // Of the computed elements.
 };
 
 // Nothing if the formula cannot be evaluated, or as soon as the L2 distance is certain to pass `give_up`.
