@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/classes.h"
+#include "compare/shared_nan.h"
 #include "diagnose/quantization.h"
 
 namespace opdiff {
@@ -15,13 +16,13 @@ constexpr double kLargeError = 0.3;
 constexpr std::string_view kGrown =
     "rounding has grown past 30% here, step by step, so only replay could still find a fault; for a sharper "
     "answer, compare in a wider type";
-constexpr std::string_view kOfClasses = "; no error shows here, but check that both are meant to compute the same";
 
 enum class Doubt : uint8_t {
   kCloseCall,
   kPassing,
   kAbsorbed,
   kSharedOverflow,
+  kSharedNan,
   kUnused,
   kOtherForm,
   kChecksum,
@@ -53,6 +54,7 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
   if (assessment.reason == Reason::kNoEffect && diagnosis.findings.empty()) return Doubt::kArgument;
   if (assessment.reason == Reason::kAfterIgnored) return Doubt::kAfterIgnored;
   if (assessment.state > State::kRounding || !pair.target->IsTensor()) return std::nullopt;
+  if (SharesNan(runs, diagnosis, index)) return Doubt::kSharedNan;
   if (runs.measurements.basis == Detail::kChecksums && assessment.state == State::kRounding &&
       pair.target->dtype() == pair.golden->dtype()) {
     return Doubt::kChecksum;
@@ -67,20 +69,22 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
                                                                                    : std::nullopt;
 }
 
+std::string AndMore(uint64_t more) { return more > 0 ? Format(" (and {} more)", Grouped(more)) : ""; }
+
 std::string Word(Doubt doubt, const ValuePair& pair) {
   switch (doubt) {
     case Doubt::kCloseCall:
       return "rounding seems to have tipped a discrete choice, such as a route or an index. What follows may differ "
-             "for "
-             "that reason alone, so it is judged only by replay; to rule that out, compute the choice in float32";
+             "for that reason alone, so it is judged only by replay; to rule that out, compute the choice in float32";
     case Doubt::kPassing:
       return "its statistics are beyond what is expected, but the next tensors agree again, so it is taken for "
-             "rounding; "
-             "to be sure, dump that operator with task \"tensor\" (tensors=True in Python)";
+             "rounding; to be sure, dump that operator with task \"tensor\" (tensors=True in Python)";
     case Doubt::kAbsorbed:
       return "it overflows float16; what follows is right all the same, but may not be on other inputs";
     case Doubt::kSharedOverflow:
       return "it is NaN, infinite or at float16's largest value in both runs, so they may agree and both be wrong";
+    case Doubt::kSharedNan:
+      return "it has NaN or infinity in both runs, so they may agree and both be wrong";
     case Doubt::kUnused:
       return "it is NaN or wholly different, but its module's result agrees, so it is taken for memory that nobody has "
              "written";
@@ -94,8 +98,7 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
              "there on with task \"tensor\" (tensors=True in Python); to demand equal bits, add --exact";
     case Doubt::kUnverified:
       return "it does not match our formula for it, but the golden has no such record to check the formula on, and "
-             "what "
-             "follows agrees";
+             "what follows agrees";
     case Doubt::kArgument:
       return Format("is {}, against {} in the golden, with no effect that shows", pair.target->scalar.ToString(),
                     pair.golden->scalar.ToString());
@@ -132,9 +135,8 @@ std::optional<std::string> OtherClassWarning(const MeasuredRuns& runs, const Dia
       found.push_back(&op);
   }
   if (found.empty()) return std::nullopt;
-  return Format("{}{}: {}{}", found[0]->target->name,
-                found.size() > 1 ? Format(" (and {} more)", Grouped(found.size() - 1)) : "", ClassesText(*found[0]),
-                kOfClasses);
+  return Format("{}{}: {}; no error shows here, but check that both are meant to compute the same",
+                found[0]->target->name, AndMore(found.size() - 1), ClassesText(*found[0]));
 }
 
 }  // namespace
@@ -175,8 +177,7 @@ std::vector<std::string> Doubts(const MeasuredRuns& runs, const Diagnosis& diagn
     const ValuePair& pair = runs.pairing.values[where.first];
     const bool one_of_many = runs.id.step > 0 || runs.id.rank > 0;
     warnings.push_back(Format("{}{}{}: {}", one_of_many ? runs.id.ToString() + ", " : "",
-                              runs.target.NameOf(*pair.target),
-                              where.more > 0 ? Format(" (and {} more)", Grouped(where.more)) : "", Word(doubt, pair)));
+                              runs.target.NameOf(*pair.target), AndMore(where.more), Word(doubt, pair)));
   }
   return warnings;
 }

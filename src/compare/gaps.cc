@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "compare/shared_nan.h"
 #include "compare/tally.h"
 #include "match/omissions.h"
 #include "match/op_type.h"
@@ -78,6 +79,16 @@ void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
     if (skipped.count > 1) text += Format(" (and {} not compared)", Counted(skipped.count - 1, "more tensor"));
     result.gaps.push_back(std::move(text));
   }
+}
+
+// A graph has several ends, and some may be blank by design.
+void NoteBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  const std::optional<size_t> start = runs.target.has_edges ? std::nullopt : StartOfBlankEnd(runs, diagnosis);
+  if (!start) return;
+  result.gaps.push_back(
+      Format("{}: from {} on, every result is NaN or infinite in both runs, so no fault can show there; compare runs "
+             "that stay finite",
+             runs.target.origin, runs.target.NameOf(*runs.pairing.values[*start].target)));
 }
 
 // An operator without a partner is vouched for by the paired ones after it. At the end there are none.
@@ -167,6 +178,7 @@ std::string NothingPairs(const Run& target, const Run& golden) {
 void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   const Reach reach = ReachOf(runs, diagnosis);
   NoteSkipped(runs, diagnosis, result);
+  NoteBlankEnd(runs, diagnosis, result);
   if (reach.target == kNoIndex || !SameModel(runs, diagnosis)) {
     result.gaps.push_back(NothingPairs(runs.target, runs.golden));
   } else if (KnowsAllEdges(runs.target)) {
