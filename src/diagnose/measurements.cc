@@ -5,8 +5,7 @@
 #include <numeric>
 
 #include "base/text.h"
-#include "diagnose/finite_masks.h"
-#include "diagnose/rounding.h"
+#include "diagnose/masks.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
 
@@ -29,25 +28,6 @@ class ZeroedTail final : public Tensor {
  private:
   TensorPtr whole_;
   uint64_t kept_;
-};
-
-// A mask of -1e9 is stuck at -65,504 in float16. The kernel knows a mask only by float32's lowest value.
-class DeepenedMasks final : public Tensor {
- public:
-  explicit DeepenedMasks(TensorPtr source) : Tensor(DType::kFloat32, source->shape()), source_(std::move(source)) {}
-
-  Access access() const override { return source_->access(); }
-
-  void Read(uint64_t first, size_t count, std::byte* out) const override {
-    std::vector<float> numbers = ReadNumbers<float>(*source_, first, count);
-    for (float& number : numbers) {
-      if (number < -kLargestFloat16 && !PastFloat16ByChance(number)) number = std::numeric_limits<float>::lowest();
-    }
-    std::memcpy(out, numbers.data(), count * sizeof(float));
-  }
-
- private:
-  TensorPtr source_;
 };
 
 // The tensor that gives the rows of each group, for the operators that write only those rows.
@@ -112,14 +92,10 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
     try {
       const TensorPtr target_tensor = OpenWritten(target, *pair.target);
       const TensorPtr golden_tensor = OpenWritten(golden, *pair.golden);
-      const Metrics& metrics =
-          outcome.emplace<Metrics>(Measure(*target_tensor, *golden_tensor, options, pool, progress));
-      if (options.skip_masks && target.has_edges && target_tensor->dtype() == DType::kFloat16 &&
-          IsFloat(golden_tensor->dtype()) && metrics.golden_magnitude > kLargestFloat16) {
-        outcome = Measure(*target_tensor, DeepenedMasks(golden_tensor), options, pool);
-      }
+      Metrics metrics = Measure(*target_tensor, *golden_tensor, options, pool, progress);
       if (options.skip_masks)
-        outcome = MeasureBesideFiniteMasks(target, golden, pair, std::get<Metrics>(outcome), options, pool);
+        metrics = MeasureBesideFiniteMasks(target, golden, pair, std::move(metrics), options, pool);
+      outcome = std::move(metrics);
     } catch (const Error& error) {
       outcome = Unreadable{error.what()};
       if (progress != nullptr) progress->bytes_done += RecordedBytes(pair);

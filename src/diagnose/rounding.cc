@@ -6,10 +6,6 @@
 
 namespace opdiff {
 
-bool PastFloat16ByChance(double negative) {
-  return negative < -66000 && negative > -1e8 && negative != std::round(negative / 1e5) * 1e5;
-}
-
 double Floor(std::optional<DType> dtype) {
   if (!dtype) return 0;
   return UnitRoundoff(*dtype) * (Info(*dtype).precision_bits > 11 ? 8 : 1);

@@ -9,9 +9,6 @@ namespace opdiff {
 
 inline constexpr double kLargestFloat16 = 65504;
 
-// Masks are filled with float16's lowest value, a round number or far less. Any other number below it was computed.
-bool PastFloat16ByChance(double negative);
-
 // The relative error that any operator in this type may add: one rounding, or 8 for wide types, whose sums are not
 // kept in a still wider one. 0 for integers.
 double Floor(std::optional<DType> dtype);

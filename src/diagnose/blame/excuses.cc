@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "diagnose/finite_masks.h"
+#include "diagnose/masks.h"
 #include "diagnose/rounding.h"
 #include "match/op_type.h"
 
@@ -17,13 +17,6 @@ constexpr size_t kNear = 16;
 constexpr size_t kRecovery = 8;
 // Types with a floor above this are the narrow ones.
 constexpr double kNarrow = 1e-4;
-
-// Large activations reach both ways; a mask, with or without scores added, only downwards.
-bool IsMask(const Value& value) {
-  const double min = value.statistics[kMin].Number().value_or(0);
-  const double max = value.statistics[kMax].Number().value_or(0);
-  return value.dtype() == DType::kBool || (min <= kShallowMask && DwarfedByMask(std::abs(max), min));
-}
 
 }  // namespace
 
@@ -58,7 +51,7 @@ double Excuses::Scale() const {
   if (memo().scale) return *memo().scale;
   double scale = 0;
   for (const ValuePair& other : runs_.pairing.ValuesOf(ledger_.pair())) {
-    if (!other.Whole() || !HoldsFloats(*other.golden) || IsMask(*other.golden)) continue;
+    if (!other.Whole() || !HoldsFloats(*other.golden) || LooksLikeMask(*other.golden)) continue;
     scale = std::max(scale, GoldenRms(other, Item(runs_, other).difference));
   }
   return memo().scale.emplace(scale);
@@ -90,7 +83,7 @@ bool Excuses::OtherForm(const Item& item) const {
                ? Recovers()
                : ledger_.op().phase == Phase::kForward && HealthOf(ledger_.index(), Role::kOutput) == Health::kSound;
   }
-  if (IsMask(item.value()) || IsMask(*item.pair.golden))
+  if (LooksLikeMask(item.value()) || LooksLikeMask(*item.pair.golden))
     return (is_input || item.kind() != Kind::kNonFinite) && Recovers();
   const bool own_result =
       !is_input && pairing < PairReason::kFused && HealthOf(ledger_.index(), Role::kInput) == Health::kSound;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnose/masks.h"
 #include "diagnose/rounding.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "diagnose/finite_masks.h"
+#include "diagnose/masks.h"
 #include "opdiff/error.h"
 #include "tensor/mask.h"
 

@@ -1,9 +1,11 @@
-#include "diagnose/finite_masks.h"
+#include "diagnose/masks.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
+#include "diagnose/rounding.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"
 #include "tensor/mask.h"
@@ -43,7 +45,7 @@ bool LooksMasked(const Tensor& tensor) {
 }
 
 // One side, with the shared masks made deep enough for the kernel to know them.
-TensorPtr Deepened(const TensorPtr& target, const TensorPtr& golden, bool of_target) {
+TensorPtr DeepenedWhereShared(const TensorPtr& target, const TensorPtr& golden, bool of_target) {
   const auto compute = [=](uint64_t first, size_t count, std::byte* out) {
     std::vector<double> t = ReadNumbers<double>(*target, first, count);
     std::vector<double> g = ReadNumbers<double>(*golden, first, count);
@@ -55,24 +57,53 @@ TensorPtr Deepened(const TensorPtr& target, const TensorPtr& golden, bool of_tar
   return Computed(DType::kFloat64, golden->shape(), std::max(target->access(), golden->access()), compute);
 }
 
+// On a device that saturates, a mask of -1e9 is stuck at -65,504. The kernel knows that for one only beside this.
+TensorPtr DeepenedPastFloat16(const TensorPtr& golden) {
+  return Computed(DType::kFloat32, golden->shape(), golden->access(),
+                  [=](uint64_t first, size_t count, std::byte* out) {
+                    std::vector<float> numbers = ReadNumbers<float>(*golden, first, count);
+                    for (float& number : numbers) {
+                      if (number < -kLargestFloat16 && !PastFloat16ByChance(number))
+                        number = std::numeric_limits<float>::lowest();
+                    }
+                    std::memcpy(out, numbers.data(), count * sizeof(float));
+                  });
+}
+
+bool HoldsReals(const Value& value) { return value.dtype() && IsFloat(*value.dtype()) && !IsComplex(*value.dtype()); }
+
 }  // namespace
 
 bool SameFiniteMask(double target, double golden) { return IsRoundDepth(golden) && Near(target, golden); }
 
 bool DwarfedByMask(double magnitude, double depth) { return magnitude < -depth / 50; }
 
-Metrics MeasureBesideFiniteMasks(const Run& target, const Run& golden, const ValuePair& pair, const Metrics& whole,
+bool PastFloat16ByChance(double negative) {
+  return negative < -66000 && negative > -1e8 && negative != std::round(negative / 1e5) * 1e5;
+}
+
+// Large activations reach both ways, and a mask only downwards.
+bool LooksLikeMask(const Value& value) {
+  const double min = value.statistics[kMin].Number().value_or(0);
+  const double max = value.statistics[kMax].Number().value_or(0);
+  return value.dtype() == DType::kBool || (min <= kShallowMask && DwarfedByMask(std::abs(max), min));
+}
+
+Metrics MeasureBesideFiniteMasks(const Run& target, const Run& golden, const ValuePair& pair, Metrics whole,
                                  const MeasureOptions& options, WorkerPool& pool) {
-  if (whole.differing == 0 || std::min(whole.target_magnitude, whole.golden_magnitude) < -kShallowMask) return whole;
-  const auto real = [](const Value* value) {
-    return value->dtype() && IsFloat(*value->dtype()) && !IsComplex(*value->dtype());
-  };
-  if (!real(pair.target) || !real(pair.golden) || !LooksMasked(*OpenWritten(golden, *pair.golden))) return whole;
-  // Each side opens both anew, as a compressed tensor is cheap to read only once, and in order.
-  const auto side = [&](bool of_target) {
-    return Deepened(OpenWritten(target, *pair.target), OpenWritten(golden, *pair.golden), of_target);
-  };
+  if (whole.golden_magnitude < -kShallowMask || !HoldsReals(*pair.target) || !HoldsReals(*pair.golden)) return whole;
+  // Each use opens anew, as a compressed tensor is cheap to read only once, and in order.
+  const auto open_target = [&] { return OpenWritten(target, *pair.target); };
+  const auto open_golden = [&] { return OpenWritten(golden, *pair.golden); };
+  if (target.has_edges && pair.target->dtype() == DType::kFloat16 && whole.golden_magnitude > kLargestFloat16)
+    whole = Measure(*open_target(), *DeepenedPastFloat16(open_golden()), options, pool);
+
+  if (whole.differing == 0 || std::min(whole.target_magnitude, whole.golden_magnitude) < -kShallowMask ||
+      !LooksMasked(*open_golden()))
+    return whole;
+  const auto side = [&](bool of_target) { return DeepenedWhereShared(open_target(), open_golden(), of_target); };
   const Metrics beside = Measure(*side(true), *side(false), options, pool);
+  // The larger error counts, so that data which is taken for a mask hides nothing.
   return beside.RelativeError() > whole.RelativeError() ? beside : whole;
 }
 
