@@ -18,6 +18,14 @@ bool Overflowed(const Value& target, const Value& golden) {
          PastFloat16ByChance(golden.statistics[kMin].Number().value_or(0));
 }
 
+// Any error of integers is a fault, but their mean is a float. Our recorder sums them exactly and gives no norm, and
+// msprobe sums them in float32.
+bool MeanOfSameIntegers(const Value& target, const Value& golden, double error) {
+  const bool one_recorder =
+      target.statistics[kNorm].Number().has_value() == golden.statistics[kNorm].Number().has_value();
+  return !HoldsFloats(target) && !HoldsFloats(golden) && error <= (one_recorder ? 1e-14 : 1e-5);
+}
+
 // Each statistic is set against the size of the tensor's elements, since a mean or a minimum may itself be near zero.
 Difference FromStatistics(const Value& target, const Value& golden) {
   std::array<std::optional<double>, kStatisticCount> t;
@@ -48,9 +56,7 @@ Difference FromStatistics(const Value& target, const Value& golden) {
       continue;
     }
     const double error = std::abs(*t[i] - *g[i]) / (std::isfinite(scales[i]) ? scales[i] : std::abs(*g[i]));
-    // Our recorder sums integers exactly and gives them no norm; msprobe sums them in float32.
-    const double mean_rounding = t[kNorm].has_value() == g[kNorm].has_value() ? 1e-14 : 1e-5;
-    if (i == kMean && !HoldsFloats(target) && !HoldsFloats(golden) && error <= mean_rounding) continue;
+    if (i == kMean && MeanOfSameIntegers(target, golden, error)) continue;
     difference.kind = Kind::kNumeric;
     difference.statistic_errors[i] = static_cast<float>(error);
     difference.error = std::max(difference.error, error);
