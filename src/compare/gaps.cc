@@ -166,6 +166,28 @@ void NoteLooseEnds(const MeasuredRuns& runs, const Diagnosis& diagnosis, const R
 
 }  // namespace
 
+bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  if (runs.target.saved_by_hand || runs.golden.saved_by_hand) return true;
+  // A graph says what pairs, and most of its operators may be constants.
+  if (KnowsAllEdges(runs.target)) return true;
+  double paired = 0;
+  double compared = 0;
+  double sound = 0;
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!op.Whole()) continue;
+    paired += 1;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      const State state = diagnosis.values[runs.pairing.IndexOf(pair)].state;
+      if (state > State::kInherited || !pair.Whole() || !IsFloat(pair.target->dtype().value_or(DType::kBool))) continue;
+      compared += 1;
+      sound += state <= State::kRounding ? 1 : 0;
+    }
+  }
+  const double share = paired / static_cast<double>(std::min(runs.target.ops.size(), runs.golden.ops.size()));
+  // Any two models have some operators alike. Two runs of one model also have some values alike, the weights at least.
+  return share >= 0.9 || (share >= 0.5 ? sound >= 0.15 * compared : sound >= 0.9 * compared && compared > 0);
+}
+
 std::string NothingPairs(const Run& target, const Run& golden) {
   return Format(
       "{}: little or nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are "
@@ -175,11 +197,11 @@ std::string NothingPairs(const Run& target, const Run& golden) {
                        : "dumped at the same level, or map the names to each other with --data-mapping");
 }
 
-void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_model, Result& result) {
   const Reach reach = ReachOf(runs, diagnosis);
   NoteSkipped(runs, diagnosis, result);
   NoteBlankEnd(runs, diagnosis, result);
-  if (reach.target == kNoIndex || !SameModel(runs, diagnosis)) {
+  if (reach.target == kNoIndex || !same_model) {
     result.gaps.push_back(NothingPairs(runs.target, runs.golden));
   } else if (KnowsAllEdges(runs.target)) {
     NoteLooseEnds(runs, diagnosis, runs.target, result);

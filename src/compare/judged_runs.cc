@@ -6,6 +6,7 @@
 #include "compare/classes.h"
 #include "compare/doubts.h"
 #include "compare/explain.h"
+#include "compare/gaps.h"
 #include "compare/tally.h"
 #include "diagnose/blame/blame.h"
 #include "diagnose/pattern/describe.h"
@@ -65,6 +66,7 @@ UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
     if (walk == 0 && same_model) record.trace = TraceRank(runs_, diagnosis_);
     if (walk == 1 && same_model) share.warnings = Doubts(runs_, diagnosis_, settings_);
     if (walk == 1) Tally(runs_, diagnosis_, share);
+    if (walk == 1) NoteGaps(runs_, diagnosis_, same_model, share);
   });
   if (inspection_ != nullptr) {
     share.counts.not_compared += inspection_->HiddenValues();

@@ -4,8 +4,6 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "compare/gaps.h"
-#include "match/op_type.h"
 
 namespace opdiff {
 namespace {
@@ -68,28 +66,6 @@ std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
                 pair.target->HasStatistics() ? "golden" : "target");
 }
 
-bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
-  if (runs.target.saved_by_hand || runs.golden.saved_by_hand) return true;
-  // A graph says what pairs, and most of its operators may be constants.
-  if (KnowsAllEdges(runs.target)) return true;
-  double paired = 0;
-  double compared = 0;
-  double sound = 0;
-  for (const OpPair& op : runs.pairing.ops) {
-    if (!op.Whole()) continue;
-    paired += 1;
-    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-      const State state = diagnosis.values[runs.pairing.IndexOf(pair)].state;
-      if (!WasCompared(state) || !pair.Whole() || !IsFloat(pair.target->dtype().value_or(DType::kBool))) continue;
-      compared += 1;
-      sound += state <= State::kRounding ? 1 : 0;
-    }
-  }
-  const double share = paired / static_cast<double>(std::min(runs.target.ops.size(), runs.golden.ops.size()));
-  // Any two models have some operators alike. Two runs of one model also have some values alike, the weights at least.
-  return share >= 0.9 || (share >= 0.5 ? sound >= 0.15 * compared : sound >= 0.9 * compared && compared > 0);
-}
-
 void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages) {
   for (const std::string& message : more) {
     if (std::find(messages.begin(), messages.end(), message) == messages.end()) messages.push_back(message);
@@ -110,7 +86,6 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   }
 
   CountValues(runs, diagnosis, result);
-  NoteGaps(runs, diagnosis, result);
 }
 
 }  // namespace opdiff

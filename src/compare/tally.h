@@ -5,7 +5,7 @@
 
 namespace opdiff {
 
-// Adds the counts, gaps and warnings of one pair of runs to its share of the result.
+// Adds the counts of one pair of runs, and what reading them had to say, to its share of the result.
 void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result);
 
 // Whether it is an input that was not compared again, as it is just its producer's output.
@@ -13,9 +13,6 @@ inline bool IsEdgeOnly(const ValuePair& pair) { return !pair.Whole() && pair.Eit
 
 // Why a pair of tensors was not compared, with the remedy.
 std::string SkipReason(const MeasuredRuns& runs, size_t pair_index);
-
-// False if so little pairs, or agrees, that any finding would be chance.
-bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis);
 
 // Appends those of `more` that `messages` lacks. Many ranks tend to say the same.
 void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages);
