@@ -161,19 +161,27 @@ bool JoinsRanks(const Plan& plan, const Steps& steps) {
 }
 
 // Some of a sharded run's ranks would pass for a whole run of other shapes.
-void RefuseSomeShards(const Plan& plan, const Ranges& ranks) {
+void RefuseSomeShards(const Source& source, const Ranges& ranks) {
+  Groups dropped = GroupBy(kRanks, source.runs);
+  std::erase_if(dropped, [&](const auto& group) { return Wanted(group.first, ranks); });
+  if (!source.lists_ranks || dropped.empty()) return;
+  Fail(
+      "{}: --ranks leaves out {}, but the two runs are laid out differently, so all their ranks must be joined; "
+      "drop --ranks",
+      source.path.native(), Names(kRanks, dropped));
+}
+
+void KeepRanks(const Ranges& ranks, Plan& plan) {
   if (ranks.empty()) return;
-  for (const Source* source : {&plan.target, &plan.golden}) {
-    Groups dropped = GroupBy(kRanks, source->runs);
-    std::erase_if(dropped, [&](const auto& group) { return Wanted(group.first, ranks); });
-    if (!source->lists_ranks || dropped.empty()) continue;
-    Plan unfiltered = plan;
-    if (!JoinsRanks(plan, PairLevel(kSteps, plan.target.runs, plan.golden.runs, unfiltered))) return;
-    Fail(
-        "{}: --ranks leaves out {}, but the two runs are laid out differently, so all their ranks must be joined; "
-        "drop --ranks",
-        source->path.native(), Names(kRanks, dropped));
+  Plan unfiltered = plan;
+  if (!JoinsRanks(plan, PairLevel(kSteps, plan.target.runs, plan.golden.runs, unfiltered))) {
+    for (Source* source : {&plan.target, &plan.golden}) Keep(kRanks, ranks, *source, plan.gaps);
+    return;
   }
+  RefuseSomeShards(plan.target, ranks);
+  RefuseSomeShards(plan.golden, ranks);
+  // The side with fewer ranks lacks none.
+  Keep(kRanks, ranks, plan.target.runs.size() >= plan.golden.runs.size() ? plan.target : plan.golden, plan.gaps);
 }
 
 void PairRanks(const Steps& steps, Plan& plan) {
@@ -208,9 +216,9 @@ Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::option
   RefuseOtherThanOutputs(plan.target, plan.golden);
   RefuseOtherThanOutputs(plan.golden, plan.target);
   plan.warnings = plan.target.warnings;
+  for (Source* source : {&plan.target, &plan.golden}) Keep(kSteps, filter.steps, *source, plan.gaps);
+  KeepRanks(filter.ranks, plan);
   for (const auto& [level, ranges] : {std::pair(&kSteps, &filter.steps), std::pair(&kRanks, &filter.ranks)}) {
-    if (level == &kRanks) RefuseSomeShards(plan, *ranges);
-    for (Source* source : {&plan.target, &plan.golden}) Keep(*level, *ranges, *source, plan.gaps);
     if (!ranges->empty() && !(plan.target.*level->listed) && !(plan.golden.*level->listed)) {
       plan.warnings.push_back(Format("--{0}s has no effect, as neither path holds {0} folders", level->noun));
     }

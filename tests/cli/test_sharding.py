@@ -35,6 +35,13 @@ def settings(text):
     return "--settings", "settings.yaml"
 
 
+@pytest.mark.parametrize(("target", "golden"), [({"tp": 2}, {}), ({}, {"tp": 2})])
+def test_the_joined_ranks_may_be_listed_but_no_others(opdiff, target, golden):
+    assert compare(opdiff, target, golden, "--ranks", "0,1").verdict in ("identical", "rounding")
+    outcome = opdiff.compare("target", "golden", "--ranks", "0,1,2")
+    assert outcome.verdict == "incomplete" and outcome.says("has no rank 2")
+
+
 @pytest.mark.parametrize(
     ("target", "golden", "level", "task"),
     [
