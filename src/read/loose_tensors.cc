@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
+#include "run/weight_names.h"
 
 namespace opdiff {
 namespace {
@@ -59,9 +60,7 @@ bool MostlyNumbered(const std::vector<LooseValue>& tensors) {
 
 // Numbered names that are not those of weights (layer1, hidden.2) are taken for successive activations.
 bool LooksLikeActivations(const std::vector<LooseValue>& tensors) {
-  const auto is_weight = [](const LooseValue& loose) {
-    return Contains(loose.name, "weight") || Contains(loose.name, "bias");
-  };
+  const auto is_weight = [](const LooseValue& loose) { return NamesWeight(loose.name); };
   return MostlyNumbered(tensors) && std::ranges::none_of(tensors, is_weight);
 }
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/text.h"
 #include "diagnose/blame/judges.h"
 #include "match/op_type.h"
+#include "run/weight_names.h"
 
 namespace opdiff {
 namespace {
@@ -114,8 +114,7 @@ Assessment JudgeOutput(const Item& item, Ledger& ledger, const Excuses& excuses)
 }
 
 Assessment JudgeSaved(const Item& item, Ledger& ledger) {
-  const std::string_view name = ledger.op().name;
-  const bool is_weight = ledger.independent() && (Contains(name, "weight") || Contains(name, "bias"));
+  const bool is_weight = ledger.independent() && NamesWeight(ledger.op().name);
   const Gauge gauge = is_weight ? ledger.expectation().OfWeight(item.pair, item.difference)
                                 : ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference,
                                                                     {.several_operators = !ledger.independent()});
