@@ -17,9 +17,7 @@ constexpr std::string_view kPickleName = "data.pkl";
 ByteRange OpenPickle(const ZipArchive& archive, const ZipMember& member) {
   ByteRange range = archive.Open(member);
   if (!range.source->sequential()) return range;
-  constexpr uint64_t kAlwaysAllowedBytes = 256 << 10;
-  const uint64_t allowed_bytes = std::max(kAlwaysAllowedBytes, kMaxPickleInflation * archive.source().size_bytes());
-  if (range.size_bytes > std::min(allowed_bytes, kMaxHeaderBytes)) {
+  if (range.size_bytes > std::min(kMaxPickleBytes.Of(archive.source().size_bytes()), kMaxHeaderBytes)) {
     Fail("{}: inflates to {} bytes, too many for a pickle; zip it again without compression", range.source->name(),
          range.size_bytes);
   }
