@@ -17,8 +17,7 @@ using Kind = PickleKind;
 // bytes that it makes, against an allowance that grows with the pickle.
 constexpr uint64_t kVisitCost = 16;
 constexpr uint64_t kItemCost = 256;
-constexpr uint64_t kBaseAllowance = 16 << 20;
-constexpr uint64_t kAllowancePerStep = 512;
+constexpr Expansion kAllowance = {16 << 20, 128};
 
 bool IsPlainValue(const PickleValue& call) {
   constexpr std::string_view kBuiltins[] = {"set", "frozenset", "bytes", "bytearray", "complex", "range", "slice"};
@@ -64,7 +63,7 @@ class Walk {
       : pickle_(pickle),
         bytes_(pickle),
         rebuilder_(pickle, storages, bytes_),
-        allowance_(kBaseAllowance + kAllowancePerStep * pickle.steps()) {}
+        allowance_(kAllowance.Of(pickle.steps())) {}
 
   TensorFile Run() {
     Visit(pickle_.root(), 0);

@@ -77,6 +77,22 @@ TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source) {
   FailUnknown(*source);
 }
 
+// Strides of 0, sparse tensors and shared storages let a few bytes stand for hours of reading.
+void SkipExcess(const ByteSource& source, TensorFile& file) {
+  uint64_t allowance = kMaxFileElements.Of(source.size_bytes());
+  for (NamedTensor& named : file.tensors) {
+    const uint64_t elements = named.tensor->elements();
+    if (elements <= allowance) {
+      allowance -= elements;
+      continue;
+    }
+    file.skipped.push_back({named.key, Format("a view or sparse tensor of {} elements, too many for a file of {} bytes",
+                                              Grouped(elements), Grouped(source.size_bytes()))});
+    named.tensor = nullptr;
+  }
+  std::erase_if(file.tensors, [](const NamedTensor& named) { return named.tensor == nullptr; });
+}
+
 [[noreturn]] void FailNoTensor(const ByteSource& source, const std::vector<SkippedItem>& skipped) {
   std::vector<std::string> found;
   found.reserve(skipped.size());
@@ -94,6 +110,7 @@ bool LooksLikeTensorFile(const ByteSource& source) { return Recognise(source) !=
 
 TensorFile ReadTensorFile(const std::shared_ptr<const ByteSource>& source) {
   TensorFile file = ReadByContent(source);
+  SkipExcess(*source, file);
   if (file.tensors.empty()) FailNoTensor(*source, file.skipped);
   return file;
 }

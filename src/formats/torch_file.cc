@@ -1,6 +1,7 @@
 #include "formats/torch_file.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/fail.h"
 #include "base/limits.h"
@@ -53,21 +54,26 @@ std::optional<TensorFile> ReadTorchZip(const ZipArchive& archive) {
     Fail("{}: is a TorchScript program, not saved tensors; save its state_dict() or its outputs with torch.save",
          archive.source().name());
   }
+  // The views of a deflated storage share one source, so that each does not inflate all that lies before it.
+  std::map<const ZipMember*, ByteRange> inflated;
   const auto open = [&](std::string_view key) {
     const ZipMember* storage = find("data/", key);
     if (storage == nullptr) FailMissingStorage(archive.source(), key);
-    return archive.Open(*storage);
+    ByteRange range = archive.Open(*storage);
+    return range.source->sequential() ? inflated.try_emplace(storage, range).first->second : range;
   };
-  return CollectTensors(Pickle(OpenPickle(archive, *member)), {open, IsBigEndian(archive, find("", "byteorder"))});
+  return CollectTensors(Pickle(OpenPickle(archive, *member)),
+                        {open, archive.source().size_bytes(), IsBigEndian(archive, find("", "byteorder"))});
 }
 
 TensorFile ReadTorchPickle(const ByteRange& range) {
   const Pickle first(range);
   if (!IsLegacyMagic(first)) {
-    return CollectTensors(first, {[&](std::string_view key) -> ByteRange { FailMissingStorage(*range.source, key); }});
+    const auto none = [&](std::string_view key) -> ByteRange { FailMissingStorage(*range.source, key); };
+    return CollectTensors(first, {none, range.size_bytes});
   }
   const LegacyTorchFile file(first.Rest());
-  return CollectTensors(file.object(), {[&](std::string_view key) { return file.Storage(key); }});
+  return CollectTensors(file.object(), {[&](std::string_view key) { return file.Storage(key); }, range.size_bytes});
 }
 
 }  // namespace opdiff

@@ -22,6 +22,7 @@ std::optional<StorageId> ParseStorageId(const PickleValue& value);
 // The storages of a .pt file.
 struct Storages {
   std::function<ByteRange(std::string_view key)> open;  // Throws if there is no such key.
+  uint64_t file_bytes = 0;
   bool big_endian = false;
 };
 

@@ -68,6 +68,12 @@ std::optional<SparseLayout> ParseSparseLayout(std::string_view name) {
 
 }  // namespace
 
+TensorRebuilder::TensorRebuilder(const Pickle& pickle, const Storages& storages, PickleBytes& bytes)
+    : source_(*pickle.range().source),
+      storages_(storages),
+      bytes_(bytes),
+      sparse_numbers_left_(kMaxFileSparseNumbers.Of(storages.file_bytes)) {}
+
 void TensorRebuilder::Reject(std::string_view what) const {
   FailDamaged(source_, Format("its pickle describes a tensor with {}", what));
 }
@@ -189,11 +195,8 @@ PickledItem TensorRebuilder::Quantized(const PickleValue& arguments) {
 }
 
 TensorPtr TensorRebuilder::SparsePart(const PickleValue& call) {
-  const ByteRange storage = ReadPart(call).storage.bytes;
-  TensorPtr part = Rebuild(call).value().tensor;
-  // These are read whole, so strides of 0 must not make much out of little.
-  constexpr uint64_t kRepeatedBytes = 1 << 20;
-  return part->size_bytes() <= std::max(storage.size_bytes, kRepeatedBytes) ? part : nullptr;
+  ReadPart(call);  // Rejects anything but a plain tensor.
+  return Rebuild(call).value().tensor;
 }
 
 // The arguments are the layout and (indices, values, size, coalesced) or (starts, indices, values, size).
@@ -208,11 +211,13 @@ PickledItem TensorRebuilder::Sparse(const PickleValue& arguments) {
   if (!shape) Reject("an impossible shape");
   SparseParts parts{*layout, std::move(*shape), compressed ? SparsePart(data[0]) : nullptr, SparsePart(data[first]),
                     SparsePart(data[first + 1])};
-  if ((compressed && !parts.starts) || !parts.indices || !parts.values ||
-      std::max({compressed ? parts.starts->elements() : 0, parts.indices->elements(), parts.values->elements()}) >
-          kMaxSparseNumbers) {
+  const uint64_t starts = compressed ? parts.starts->elements() : 0;
+  const uint64_t numbers = starts + parts.indices->elements() + parts.values->elements();
+  if (std::max({starts, parts.indices->elements(), parts.values->elements()}) > kMaxSparseNumbers ||
+      numbers > sparse_numbers_left_) {
     return PickledItem::Declined("a sparse tensor with too many entries");
   }
+  sparse_numbers_left_ -= numbers;
   if (compressed && parts.starts->shape().size() > 1) return PickledItem::Declined("a batch of sparse matrices");
   parts.distinct = compressed || data[3].integer != 0;
   const DType stored = parts.values->dtype();

@@ -13,8 +13,7 @@ namespace opdiff {
 class TensorRebuilder {
  public:
   // All three must outlive it.
-  TensorRebuilder(const Pickle& pickle, const Storages& storages, PickleBytes& bytes)
-      : source_(*pickle.range().source), storages_(storages), bytes_(bytes) {}
+  TensorRebuilder(const Pickle& pickle, const Storages& storages, PickleBytes& bytes);
 
   // Nothing unless `call` makes a tensor. Throws if its arguments are wrong.
   std::optional<PickledItem> Rebuild(const PickleValue& call);
@@ -51,6 +50,8 @@ class TensorRebuilder {
   const ByteSource& source_;
   const Storages& storages_;
   PickleBytes& bytes_;
+  // Sparse tensors are held in memory once they are read, and any number of them may share their parts.
+  uint64_t sparse_numbers_left_;
   // By where their bytes start, since any number of tensors may share one.
   std::map<std::pair<const ByteSource*, uint64_t>, Storage> embedded_;
 };
