@@ -22,6 +22,16 @@ void ByteCursor::Refill() {
   range_.source->Read(buffer_offset_, filled_, buffer_.data());
 }
 
+uint64_t ByteCursor::Varint() {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64; shift += 7) {
+    const uint8_t byte = Byte();
+    value |= uint64_t{byte & 0x7fU} << shift;
+    if (byte < 0x80) return value;
+  }
+  FailDamaged(*range_.source, Format("a number that does not end, at byte {}", offset()));
+}
+
 void ByteCursor::Read(size_t count, char* out) {
   Require(count);
   for (size_t done = 0; done < count;) {

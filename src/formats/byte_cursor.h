@@ -15,6 +15,7 @@ class ByteCursor {
 
   // In the source, not in the range.
   uint64_t offset() const { return buffer_offset_ + used_; }
+  bool AtEnd() const { return offset() == range_.offset_bytes + range_.size_bytes; }
 
   uint8_t Byte() {
     if (used_ == filled_) Refill();
@@ -27,6 +28,9 @@ class ByteCursor {
     for (size_t i = 0; i < size_bytes; ++i) value |= uint64_t{Byte()} << (8 * i);
     return value;
   }
+
+  // As protobuf writes one.
+  uint64_t Varint();
 
   void Read(size_t count, char* out);
   void Skip(uint64_t count);

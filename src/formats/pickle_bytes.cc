@@ -12,7 +12,7 @@ class Latin1Decoder final : public StreamDecoder {
  public:
   explicit Latin1Decoder(ByteRange text) : text_(std::move(text)) {}
 
-  bool done() const { return cursor_.offset() == text_.offset_bytes + text_.size_bytes; }
+  bool done() const { return cursor_.AtEnd(); }
 
   std::byte NextByte() {
     const uint8_t first = cursor_.Byte();

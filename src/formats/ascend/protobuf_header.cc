@@ -123,7 +123,7 @@ class Version1Reader {
       : range_(WholeOf(file)), cursor_(range_), dump_(dump) {}
 
   void Read() {
-    while (cursor_.offset() < range_.size_bytes) {
+    while (!cursor_.AtEnd()) {
       const Field field = Next();
       if (!field.has_bytes) continue;
       if (HasPayload(field.number)) {
@@ -143,25 +143,15 @@ class Version1Reader {
     uint64_t size_bytes = 0;
   };
 
-  uint64_t Varint() {
-    uint64_t value = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const uint8_t byte = cursor_.Byte();
-      value |= uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) return value;
-    }
-    throw protozero::varint_too_long_exception();
-  }
-
   // Leaves the cursor after a number, or at the start of bytes. A dump has no other kind of field.
   Field Next() {
-    const uint64_t key = Varint();
+    const uint64_t key = cursor_.Varint();
     const auto type = static_cast<pbf_wire_type>(key & 7);
     const bool has_bytes = type == pbf_wire_type::length_delimited;
     if (key < 8 || key > UINT8_MAX || (!has_bytes && type != pbf_wire_type::varint)) {
       throw protozero::invalid_tag_exception();
     }
-    const uint64_t value = Varint();
+    const uint64_t value = cursor_.Varint();
     if (has_bytes && value > UINT64_MAX / 2) throw protozero::invalid_length_exception();
     return {static_cast<uint32_t>(key >> 3), has_bytes, cursor_.offset(), has_bytes ? value : 0};
   }

@@ -29,6 +29,8 @@ OnnxPort ReadPort(const ByteRange& message) {
   Descend(message, {2, 1, 2}, [&](const WireField& shape) {
     port.axes.emplace();
     Descend(shape.content, {1}, [&](const WireField& dimension) {
+      if (port.axes->size() == kMaxAxes)
+        FailDamaged(*message.source, Format("{} has over {} axes", port.name, kMaxAxes));
       OnnxPort::Axis& axis = port.axes->emplace_back();
       ForEachField(dimension.content, [&](const WireField& field) {
         if (field.tag == 1) axis.size = static_cast<int64_t>(field.number);
@@ -39,16 +41,18 @@ OnnxPort ReadPort(const ByteRange& message) {
   return port;
 }
 
-void AppendItems(const WireField& field, std::vector<std::string>& items) {
-  if (field.tag == 4 || field.tag == 9) items.push_back(Format("'{}'", field.Text()));
+void AppendItem(std::string& text, std::string_view item) { text.append(text.empty() ? "" : ", ").append(item); }
+
+void AppendItems(const WireField& field, std::string& text) {
+  if (field.tag == 4 || field.tag == 9) AppendItem(text, Format("'{}'", field.Text()));
   if (field.tag == 3 || field.tag == 8) {
     std::vector<int64_t> integers;
     field.AppendIntegers(integers);
-    for (const int64_t integer : integers) items.push_back(std::to_string(integer));
+    for (const int64_t integer : integers) AppendItem(text, std::to_string(integer));
   } else if (field.tag == 2 || field.tag == 7) {
     const std::string bytes = field.content.source->ReadString(field.content.offset_bytes, field.content.size_bytes);
     for (size_t at = 0; at + sizeof(float) <= bytes.size(); at += sizeof(float))
-      items.push_back(Format("{}", LoadUnaligned<float>(&bytes[at])));
+      AppendItem(text, Format("{}", LoadUnaligned<float>(&bytes[at])));
   }
 }
 
@@ -69,7 +73,10 @@ class Reader {
   }
 
   void AddToGraph(const ByteRange& message, OnnxGraph& graph, size_t depth) {
-    if (depth > kMaxNesting / 4) FailDamaged(*message.source, "graphs that nest too deeply");
+    if (depth > kMaxGraphNesting) {
+      Fail("{}: its branches and loops nest over {} deep, at byte {}; export it with fewer levels", name_,
+           kMaxGraphNesting, message.offset_bytes);
+    }
     ForEachField(message, [&](const WireField& field) {
       if (field.tag == 1) return graph.nodes.push_back(ReadNode(field.content, graph, depth));
       if (field.tag == 5) return graph.weights.push_back(ReadOnnxWeight(field.content, files_));
@@ -107,17 +114,15 @@ class Reader {
   OnnxAttribute ReadAttribute(const ByteRange& message, OnnxNode& node, std::optional<OnnxWeight>& value,
                               size_t depth) {
     OnnxAttribute attribute{.message = message};
-    std::vector<std::string> items;
     bool is_list = false;
     ForEachField(message, [&](const WireField& field) {
       if (field.tag == 1) attribute.name = field.Text();
       if (field.tag == 3) attribute.integer = static_cast<int64_t>(field.number);
-      if (field.tag == 5) items.push_back(TensorText(value.emplace(ReadOnnxWeight(field.content, files_))));
+      if (field.tag == 5) AppendItem(attribute.text, TensorText(value.emplace(ReadOnnxWeight(field.content, files_))));
       if (field.tag == 6) AddSubgraph(field.content, attribute.graphs.emplace_back(), node, depth);
       is_list = is_list || (field.tag >= 7 && field.tag <= 9);
-      AppendItems(field, items);
+      AppendItems(field, attribute.text);
     });
-    for (const std::string& item : items) attribute.text += (attribute.text.empty() ? "" : ", ") + item;
     if (is_list) attribute.text = "[" + attribute.text + "]";
     return attribute;
   }

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/onnx/wire.h"
+#include "formats/stream_source.h"
 
 namespace opdiff {
 namespace {
@@ -70,6 +72,56 @@ class PackedTensor final : public Tensor {
  private:
   int bits_;
   ByteRange bytes_;
+};
+
+// The elements of a weight that spells them as varints, or in several fields, as they would lie in memory.
+class ListDecoder final : public StreamDecoder {
+ public:
+  ListDecoder(ByteRange message, OnnxType type)
+      : message_(std::move(message)), integer_bytes_(std::clamp(type.bits() / 8, 1, 8)) {}
+
+  uint64_t CountRest() {
+    uint64_t size_bytes = 0;
+    while (NextItem()) size_bytes += item_bytes_;
+    return size_bytes;
+  }
+
+  void Next(size_t count, std::byte* out) override {
+    for (size_t i = 0; i < count; ++i, --item_bytes_, item_ >>= 8) {
+      if (item_bytes_ == 0 && !NextItem()) FailDamaged(*message_.source, "a weight changed while it was read");
+      out[i] = static_cast<std::byte>(item_);
+    }
+  }
+
+ private:
+  bool NextItem() {
+    while (!list_cursor_ || list_cursor_->AtEnd()) {
+      if (cursor_.AtEnd()) return false;
+      WireField field = ReadField(message_, cursor_);
+      integers_ = field.tag == kInt32Data || field.tag == kInt64Data || field.tag == kUInt64Data;
+      list_cursor_.reset();
+      if (!integers_ && field.tag != kFloatData && field.tag != kDoubleData) continue;
+      if (!field.delimited) {
+        item_ = field.number;
+        item_bytes_ = integers_ ? integer_bytes_ : std::min<uint64_t>(field.content.size_bytes, sizeof(item_));
+        return true;
+      }
+      list_ = std::move(field.content);
+      list_cursor_.emplace(list_);
+    }
+    item_ = integers_ ? list_cursor_->Varint() : list_cursor_->Byte();
+    item_bytes_ = integers_ ? integer_bytes_ : 1;
+    return true;
+  }
+
+  ByteRange message_;
+  ByteCursor cursor_{message_};
+  size_t integer_bytes_;
+  ByteRange list_;
+  std::optional<ByteCursor> list_cursor_;
+  bool integers_ = false;
+  uint64_t item_ = 0;
+  size_t item_bytes_ = 0;  // Those not yet given out.
 };
 
 ByteRange ExternalRange(const OnnxWeight& weight, std::map<std::string, std::string>& entries, OnnxDataFiles& files) {
@@ -143,6 +195,8 @@ OnnxWeight ReadOnnxWeight(const ByteRange& message, OnnxDataFiles& files) {
       entries[parts[0]] = parts[1];
     }
   });
+  if (weight.shape.size() > kMaxAxes)
+    FailDamaged(*message.source, Format("the weight {} has over {} axes", weight.name, kMaxAxes));
   if (!CountElements(weight.shape))
     FailDamaged(*message.source, Format("the weight {} has the shape {}", weight.name, ShapeText(weight.shape)));
   if (external) weight.data = ExternalRange(weight, entries, files);
@@ -155,18 +209,10 @@ OnnxWeight ReadOnnxWeight(const ByteRange& message, OnnxDataFiles& files) {
 
 ByteRange StoredBytes(const OnnxWeight& weight) {
   if (weight.data) return *weight.data;
-  const size_t item_bytes = std::clamp(weight.type.bits() / 8, 1, 8);
-  std::string bytes;
-  ForEachField(weight.message, [&](const WireField& field) {
-    const ByteRange& content = field.content;
-    if (field.tag == kFloatData || field.tag == kDoubleData)
-      bytes += content.source->ReadString(content.offset_bytes, content.size_bytes);
-    if (field.tag != kInt32Data && field.tag != kInt64Data && field.tag != kUInt64Data) return;
-    std::vector<int64_t> items;
-    field.AppendIntegers(items);
-    for (const int64_t& item : items) bytes.append(reinterpret_cast<const char*>(&item), item_bytes);
-  });
-  return WholeOf(std::make_shared<MemorySource>(weight.message.source->name(), std::move(bytes)));
+  const auto start = [message = weight.message, type = weight.type] {
+    return std::make_unique<ListDecoder>(message, type);
+  };
+  return WholeOf(MakeStreamSource(weight.message.source->name(), start()->CountRest(), start));
 }
 
 TensorPtr OpenOnnxTensor(OnnxType type, const Shape& shape, const ByteRange& bytes) {

@@ -5,22 +5,11 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
-#include "formats/byte_cursor.h"
 
 namespace opdiff {
 namespace {
 
 using WireType = protozero::pbf_wire_type;
-
-uint64_t ReadVarint(ByteCursor& cursor, const ByteSource& source) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const uint8_t byte = cursor.Byte();
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
-  }
-  FailDamaged(source, Format("a number that does not end, at byte {}", cursor.offset()));
-}
 
 }  // namespace
 
@@ -32,33 +21,31 @@ std::string WireField::Text() const {
 
 void WireField::AppendIntegers(std::vector<int64_t>& out) const {
   if (!delimited) return out.push_back(static_cast<int64_t>(number));
-  ByteCursor cursor(content);
-  while (cursor.offset() < content.offset_bytes + content.size_bytes)
-    out.push_back(static_cast<int64_t>(ReadVarint(cursor, *content.source)));
+  for (ByteCursor cursor(content); !cursor.AtEnd();) out.push_back(static_cast<int64_t>(cursor.Varint()));
+}
+
+WireField ReadField(const ByteRange& message, ByteCursor& cursor) {
+  const uint64_t start = cursor.offset();
+  const uint64_t key = cursor.Varint();
+  const auto type = static_cast<WireType>(key & 7);
+  WireField field{.tag = static_cast<uint32_t>(key >> 3), .delimited = type == WireType::length_delimited};
+  const uint64_t size_bytes = field.delimited ? cursor.Varint() : 0;
+  const uint64_t content = cursor.offset();
+  const bool fixed = type == WireType::fixed32 || type == WireType::fixed64;
+  if (field.tag == 0 || !(field.delimited || fixed || type == WireType::varint))
+    FailDamaged(*message.source, Format("no protobuf field at byte {}", start));
+  if (field.delimited) {
+    cursor.Skip(size_bytes);
+  } else {
+    field.number = fixed ? cursor.Little(type == WireType::fixed32 ? 4 : 8) : cursor.Varint();
+  }
+  field.content = {message.source, content, cursor.offset() - content};
+  field.whole = {message.source, start, cursor.offset() - start};
+  return field;
 }
 
 void ForEachField(const ByteRange& message, const std::function<void(const WireField&)>& visit) {
-  const ByteSource& source = *message.source;
-  ByteCursor cursor(message);
-  while (cursor.offset() < message.offset_bytes + message.size_bytes) {
-    const uint64_t start = cursor.offset();
-    const uint64_t key = ReadVarint(cursor, source);
-    const auto type = static_cast<WireType>(key & 7);
-    WireField field{.tag = static_cast<uint32_t>(key >> 3), .delimited = type == WireType::length_delimited};
-    const uint64_t size_bytes = field.delimited ? ReadVarint(cursor, source) : 0;
-    const uint64_t content = cursor.offset();
-    const bool fixed = type == WireType::fixed32 || type == WireType::fixed64;
-    if (field.tag == 0 || !(field.delimited || fixed || type == WireType::varint))
-      FailDamaged(source, Format("no protobuf field at byte {}", start));
-    if (field.delimited) {
-      cursor.Skip(size_bytes);
-    } else {
-      field.number = fixed ? cursor.Little(type == WireType::fixed32 ? 4 : 8) : ReadVarint(cursor, source);
-    }
-    field.content = {message.source, content, cursor.offset() - content};
-    field.whole = {message.source, start, cursor.offset() - start};
-    visit(field);
-  }
+  for (ByteCursor cursor(message); !cursor.AtEnd();) visit(ReadField(message, cursor));
 }
 
 void WireMessage::Append(std::string_view bytes) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/output_file.h"
-#include "formats/byte_range.h"
+#include "formats/byte_cursor.h"
 
 // Protobuf messages that stay in their files, since one field may hold gigabytes.
 namespace opdiff {
@@ -23,7 +23,8 @@ struct WireField {
   void AppendIntegers(std::vector<int64_t>& out) const;
 };
 
-// Throws Error if the message is damaged or cut short.
+// These throw Error if the message is damaged or cut short.
+WireField ReadField(const ByteRange& message, ByteCursor& cursor);
 void ForEachField(const ByteRange& message, const std::function<void(const WireField&)>& visit);
 
 // A message under construction. It refers to ranges, which are read only when it is written.
