@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/table_reader.h"
 #include "formats/unicode.h"
@@ -15,6 +16,8 @@ namespace opdiff {
 namespace {
 
 constexpr size_t kMaxColumns = 16384;
+// A cell holds 32,767 characters, each of which may be escaped in seven.
+constexpr size_t kMaxCellBytes = 256 << 10;
 
 // Gathers the text of a cell or of a shared string. Rich text has several runs; phonetic hints are not part of it.
 class TextGatherer {
@@ -26,6 +29,7 @@ class TextGatherer {
   void Add(std::string_view text) {
     if (gathering_) text_ += text;
   }
+  size_t size_bytes() const { return text_.size(); }
   void Close(std::string_view name) {
     if (name == "rPh") in_hint_ = false;
     gathering_ = false;
@@ -62,7 +66,12 @@ void ReadWithText(const ByteRange& part, TextGatherer& text, const std::function
                        text.Open(element.name);
                        if (open) open(element);
                      },
-                 .text = [&](std::string_view piece) { text.Add(piece); },
+                 .text =
+                     [&](std::string_view piece) {
+                       text.Add(piece);
+                       if (text.size_bytes() > kMaxCellBytes)
+                         FailDamaged(*part.source, "a text is longer than a cell can be");
+                     },
                  .close =
                      [&](std::string_view name) {
                        text.Close(name);
@@ -72,7 +81,8 @@ void ReadWithText(const ByteRange& part, TextGatherer& text, const std::function
 
 class Workbook {
  public:
-  explicit Workbook(const Path& path) : zip_(std::make_shared<File>(path)) {
+  explicit Workbook(const Path& path)
+      : zip_(std::make_shared<File>(path)), allowance_bytes_(kMaxWorkbookBytes.Of(zip_.source().size_bytes())) {
     Path book = "xl/workbook.xml";
     for (const auto& [id, link] : LinksOf("")) {
       if (link.type.ends_with("/officeDocument")) book = link.part;
@@ -86,7 +96,7 @@ class Workbook {
     }
   }
 
-  void ReadSheets(const RowVisitor& visit) const {
+  void ReadSheets(const RowVisitor& visit) {
     for (size_t sheet = 0; sheet < sheets_.size(); ++sheet) ReadSheet(sheet, visit);
   }
 
@@ -96,16 +106,26 @@ class Workbook {
     Path part;
   };
 
-  ByteRange Open(const Path& part) const {
+  [[noreturn]] void FailTooLarge() const {
+    Fail("{}: unpacks to far more than any table of its size does; save it as CSV", zip_.source().name());
+  }
+
+  void Spend(uint64_t size_bytes) {
+    if (size_bytes > allowance_bytes_) FailTooLarge();
+    allowance_bytes_ -= size_bytes;
+  }
+
+  ByteRange Open(const Path& part) {
     const ZipMember* member = zip_.Find(part.native());
     if (member == nullptr) {
       Fail("{}: lacks the part '{}' of a workbook; save it again as XLSX", zip_.source().name(), part.native());
     }
+    Spend(member->size_bytes);
     return zip_.Open(*member);
   }
 
   // By id.
-  std::map<std::string, Link> LinksOf(const Path& part) const {
+  std::map<std::string, Link> LinksOf(const Path& part) {
     std::map<std::string, Link> links;
     const Path folder = part.parent_path();
     ReadXml(Open(folder / "_rels" / (part.filename().native() + ".rels")), {.open = [&](const XmlElement& element) {
@@ -120,6 +140,8 @@ class Workbook {
     TextGatherer text;
     ReadWithText(Open(part), text, nullptr, [&](std::string_view name) {
       if (name == "si") text.MoveTo(shared_.emplace_back());
+      // They differ from each other, so each takes a byte of the file at the least.
+      if (shared_.size() > zip_.source().size_bytes()) FailTooLarge();
     });
   }
 
@@ -145,10 +167,12 @@ class Workbook {
     cell = shared_[index];
   }
 
-  void ReadSheet(size_t sheet, const RowVisitor& visit) const {
+  void ReadSheet(size_t sheet, const RowVisitor& visit) {
     TextGatherer text;
     std::vector<std::string> cells;
     std::string type;
+    std::string cell;
+    size_t width = 0;  // Of this row, up to its last text. The cells after that are empty.
     size_t next_column = 0;
     uint64_t number = 0;
     const auto open = [&](const XmlElement& element) {
@@ -159,21 +183,26 @@ class Workbook {
         const std::optional<int64_t> given = ParseCount(element.Attribute("r"));
         number = given ? static_cast<uint64_t>(*given) : number + 1;
         next_column = 0;
-        for (std::string& cell : cells) cell.clear();
+        for (; width > 0; --width) cells[width - 1].clear();
       }
     };
     ReadWithText(Open(sheets_[sheet]), text, open, [&](std::string_view name) {
       if (name == "c" && next_column > 0) {
-        cells.resize(std::max(cells.size(), next_column));
-        text.MoveTo(cells[next_column - 1]);
-        Resolve(type, number, cells[next_column - 1]);
-      } else if (name == "row" && std::any_of(cells.begin(), cells.end(), [](auto& cell) { return !cell.empty(); })) {
-        visit({cells, sheet, number});
+        text.MoveTo(cell);
+        Resolve(type, number, cell);
+        if (cell.empty()) return;
+        Spend(std::max(width, next_column) - width);  // An address can stand for thousands of empty cells.
+        width = std::max(width, next_column);
+        cells.resize(std::max(cells.size(), width));
+        cells[next_column - 1].swap(cell);
+      } else if (name == "row" && width > 0) {
+        visit({std::span(cells).first(width), sheet, number});
       }
     });
   }
 
   ZipArchive zip_;
+  uint64_t allowance_bytes_;
   std::vector<Path> sheets_;
   std::vector<std::string> shared_;
 };
