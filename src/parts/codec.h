@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <limits>
@@ -95,7 +96,8 @@ class Encoder {
 // Throws Malformed rather than pass the end, or give a value that its type does not have.
 class Decoder {
  public:
-  explicit Decoder(std::string_view bytes) : bytes_(bytes) {}
+  // A byte can stand for a large struct, so lists may take only `allowance_bytes` of memory.
+  Decoder(std::string_view bytes, uint64_t allowance_bytes) : bytes_(bytes), allowance_bytes_(allowance_bytes) {}
 
   bool AtEnd() const { return bytes_.empty(); }
 
@@ -122,8 +124,10 @@ class Decoder {
   void Get(std::string& text) { text = Take(GetCount(bytes_.size())); }
   template <typename Item>
   void Get(std::vector<Item>& items) {
-    for (uint64_t left = GetCount(bytes_.size()); left > 0; --left) Get(items.emplace_back());
-    items.shrink_to_fit();
+    const uint64_t count = GetCount(std::min<uint64_t>(bytes_.size(), allowance_bytes_ / sizeof(Item)));
+    allowance_bytes_ -= count * sizeof(Item);
+    items.resize(count);
+    for (Item& item : items) Get(item);
   }
   template <typename Item>
   void Get(std::optional<Item>& item) {
@@ -155,6 +159,7 @@ class Decoder {
   }
 
   std::string_view bytes_;
+  uint64_t allowance_bytes_;
 };
 
 }  // namespace opdiff::codec

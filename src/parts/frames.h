@@ -41,6 +41,7 @@ class FrameReader {
   const std::string& name() const { return file_.name(); }
   bool AtEnd() const { return offset_ == end_; }
   bool NextIs(FrameKind kind) const { return !AtEnd() && kind_ == kind; }
+  uint64_t next_packed_bytes() const { return packed_bytes_; }
   // These two take the next frame, which must be of that kind.
   std::string Read(FrameKind kind);
   void Skip(FrameKind kind);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "parts/saved.h"
 
 namespace opdiff {
@@ -55,7 +56,8 @@ void PartWriter::AddRecord(const UnitRecord& record) { frames_.Add(FrameKind::kR
 
 template <typename Struct>
 Struct PartReader::Read(FrameKind kind) {
-  std::optional<Struct> value = Decode<Struct>(frames_.Read(kind));
+  const uint64_t allowance_bytes = kMaxFrameBytes.Of(frames_.next_packed_bytes());
+  std::optional<Struct> value = Decode<Struct>(frames_.Read(kind), allowance_bytes);
   if (!value || !IsSound(*value)) frames_.FailAsDamaged();
   return std::move(*value);
 }

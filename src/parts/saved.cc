@@ -79,9 +79,9 @@ std::string Encode(const Struct& value) {
 }
 
 template <typename Struct>
-std::optional<Struct> Decode(std::string_view bytes) {
+std::optional<Struct> Decode(std::string_view bytes, uint64_t allowance_bytes) {
   Struct value;
-  codec::Decoder decoder(bytes);
+  codec::Decoder decoder(bytes, allowance_bytes);
   try {
     decoder.Get(value);
   } catch (const codec::Malformed&) {
@@ -94,8 +94,8 @@ template std::string Encode(const Job&);
 template std::string Encode(const PartHead&);
 template std::string Encode(const RunPage&);
 template std::string Encode(const UnitRecord&);
-template std::optional<PartHead> Decode(std::string_view);
-template std::optional<RunPage> Decode(std::string_view);
-template std::optional<UnitRecord> Decode(std::string_view);
+template std::optional<PartHead> Decode(std::string_view, uint64_t);
+template std::optional<RunPage> Decode(std::string_view, uint64_t);
+template std::optional<UnitRecord> Decode(std::string_view, uint64_t);
 
 }  // namespace opdiff

@@ -13,8 +13,8 @@ namespace opdiff {
 template <typename Struct>
 std::string Encode(const Struct& value);
 
-// Nothing unless `bytes` are just one such struct.
+// Nothing unless `bytes` are just one such struct, whose lists take at most `allowance_bytes` of memory.
 template <typename Struct>
-std::optional<Struct> Decode(std::string_view bytes);
+std::optional<Struct> Decode(std::string_view bytes, uint64_t allowance_bytes);
 
 }  // namespace opdiff
