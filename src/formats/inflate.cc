@@ -8,12 +8,10 @@
 
 #include "base/format.h"
 #include "formats/stream_source.h"
+#include "formats/zlib_stream.h"
 
 namespace opdiff {
 namespace {
-
-// Two bits can stand for 258 bytes, and no fewer can.
-constexpr uint64_t kMaxDeflateRatio = 1032;
 
 class Inflater final : public StreamDecoder {
  public:

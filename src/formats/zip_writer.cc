@@ -7,6 +7,8 @@
 #include <memory>
 #include <new>
 
+#include "formats/zlib_stream.h"
+
 namespace opdiff {
 namespace {
 
@@ -28,18 +30,13 @@ std::string Packed(Fields... fields) {
 uint16_t U16(uint64_t value) { return static_cast<uint16_t>(std::min(value, kWide16)); }
 uint32_t U32(uint64_t value) { return static_cast<uint32_t>(std::min(value, kWide32)); }
 
-uint32_t Crc(uint32_t before, std::string_view bytes) {
-  if (bytes.empty()) return before;
-  return static_cast<uint32_t>(crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
 }  // namespace
 
 void DeflatedPiece::Assign(std::string_view plain) {
   constexpr size_t kStepBytes = 1 << 20;
   bytes.clear();
   plain_bytes = plain.size();
-  crc = Crc(0, plain);
+  crc = Crc32(plain);
   if (plain.empty()) return;
   z_stream stream{};
   if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, -MAX_WBITS, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
@@ -110,7 +107,7 @@ void ZipWriter::Append(const DeflatedPiece& piece) {
 void ZipWriter::Append(std::string_view plain) {
   if (!member_.deflated) {
     Write(plain);
-    member_.crc = Crc(member_.crc, plain);
+    member_.crc = Crc32(plain, member_.crc);
     member_.stored_bytes = member_.plain_bytes += plain.size();
     return;
   }

@@ -7,9 +7,6 @@
 namespace opdiff {
 namespace {
 
-// Deflate packs no better.
-constexpr uint64_t kBestRatio = 1032;
-
 const Bytef* BytesOf(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
 
 }  // namespace
@@ -26,7 +23,7 @@ std::string Deflated(std::string_view bytes) {
 }
 
 std::optional<std::string> Inflated(std::string_view packed, uint64_t size_bytes) {
-  if (size_bytes / kBestRatio > packed.size()) return std::nullopt;
+  if (size_bytes / kMaxDeflateRatio > packed.size()) return std::nullopt;
   std::string bytes(size_bytes, '\0');
   uLongf size = size_bytes;
   uLong used = packed.size();

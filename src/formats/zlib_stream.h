@@ -8,6 +8,9 @@
 // Whole zlib streams in memory.
 namespace opdiff {
 
+// Two bits can stand for 258 bytes, and no fewer can.
+inline constexpr uint64_t kMaxDeflateRatio = 1032;
+
 // At the fastest level.
 std::string Deflated(std::string_view bytes);
 

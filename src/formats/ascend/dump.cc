@@ -135,8 +135,7 @@ void SetLayout(DumpTensor& tensor, uint64_t format) {
 }
 
 void CheckItemCount(const ByteSource& file, size_t count) {
-  constexpr size_t kMaxItems = 1 << 16;
-  if (count >= kMaxItems) FailDamaged(file, Format("its header lists more than {} tensors", kMaxItems));
+  if (count >= kMaxDumpTensors) FailDamaged(file, Format("its header lists more than {} tensors", kMaxDumpTensors));
 }
 
 TensorPtr DumpTensor::Open() const {

@@ -17,7 +17,6 @@ using protozero::pbf_wire_type;
 constexpr uint64_t kHeaderBytes = 256;
 constexpr uint32_t kMostPartitions = 256;
 constexpr uint64_t kMostGraphBytes = uint64_t{2} << 30;  // Protobuf's own limit.
-constexpr uint64_t kMostExpansion = 256;                 // Of a graph's size, by its compressed texts.
 
 constexpr uint32_t Nested(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::length_delimited); }
 constexpr uint32_t Varint(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::varint); }
@@ -40,7 +39,7 @@ class ModelDefParser {
   explicit ModelDefParser(const std::string& file) : file_(file) {}
 
   CompiledModel Parse(const std::string& bytes) {
-    most_expanded_bytes_ = std::min(kMostGraphBytes, kMostExpansion * bytes.size());
+    most_expanded_bytes_ = std::min(kMostGraphBytes, kMaxRepeatedBytes.Of(bytes.size()));
     CompiledModel model;
     std::vector<pbf_reader> graphs;
     for (pbf_reader message(bytes); message.next();) {
