@@ -5,6 +5,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "The flags of a release 
 project(opdiff VERSION 0.1.0 LANGUAGES NONE)
 
 option(OPDIFF_TESTS "Build the tests" OFF)
+option(OPDIFF_FUZZERS "Build the libFuzzer programs, as the fuzz preset does" OFF)
 option(OPDIFF_BENCHMARKS "Build the benchmark programs" OFF)
 option(OPDIFF_PYTHON_MODULE "Build the Python module, with the nanobind of Python_EXECUTABLE" OFF)
 option(OPDIFF_WERROR "Treat warnings as errors" OFF)
@@ -71,6 +72,10 @@ endif()
 if(OPDIFF_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(OPDIFF_FUZZERS)
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(OPDIFF_BENCHMARKS)

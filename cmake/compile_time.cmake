@@ -12,7 +12,8 @@ else()
   endif()
 endif()
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>) # For ccache.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess> # Both are for ccache.
+                      "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endif()
 
 # Compiles the standard headers that most sources use, and any further ones, for opdiff_use_precompiled.

@@ -51,6 +51,7 @@ configure() {
   case $preset in
     release | python) packages+=("${format_packages[@]}") ;;
     test | asan) packages+=("${format_packages[@]}" "${tests[@]}") ;;
+    fuzz) packages+=("${format_packages[@]}" clang-14 libclang-rt-14-dev llvm-14) ;;
     bench) packages+=("${format_packages[@]}" libbenchmark-dev) ;;
     lint) packages+=("${format_packages[@]}" "${tests[@]}" libbenchmark-dev) ;;
     aarch64) packages+=(g++-aarch64-linux-gnu qemu-user googletest) ;;

@@ -23,20 +23,31 @@ set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 opdiff_precompile(tests gmock/gmock.h)
 target_link_libraries(opdiff_precompiled_tests PRIVATE ${test_libraries})
 
+function(opdiff_test name layer)
+  add_executable(${name}_test ${ARGN})
+  target_include_directories(${name}_test PRIVATE .)
+  target_link_libraries(${name}_test PRIVATE opdiff_${layer} ${test_libraries})
+  opdiff_use_precompiled(${name}_test tests)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()
+
 # One program for each layer that has tests. Each links that layer alone.
 foreach(layer ${layers})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
-    add_executable(${layer}_test ${sources})
-    target_include_directories(${layer}_test PRIVATE .)
-    target_link_libraries(${layer}_test PRIVATE opdiff_${layer} ${test_libraries})
-    opdiff_use_precompiled(${layer}_test tests)
-    add_test(NAME ${layer} COMMAND ${layer}_test)
+    opdiff_test(${layer} ${layer} ${sources})
   endif()
 endforeach()
 
 if(NOT OPDIFF_KERNEL_ONLY)
-  set_tests_properties(api PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}) # It reads examples/demo.
+  file(GLOB targets CONFIGURE_DEPENDS fuzz/targets/*.cc)
+  opdiff_test(fuzz parts fuzz/replay_test.cc fuzz/target.cc ${targets})
+  # Only the fuzz preset links this. The target gives clang-tidy its flags.
+  add_library(fuzz_driver OBJECT EXCLUDE_FROM_ALL fuzz/libfuzzer.cc)
+  target_include_directories(fuzz_driver PRIVATE .)
+  target_link_libraries(fuzz_driver PRIVATE opdiff_formats)
+
+  set_tests_properties(api fuzz PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}) # They read files of the project.
   add_test(NAME install WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND bash tests/api/install_test.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
                    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS})

@@ -1,0 +1,25 @@
+// A .pt file in either container, or a pickle. A pickle that names storages is given some, as a zip file would.
+#include "formats/pickle_walk.h"
+#include "fuzz/target.h"
+
+namespace opdiff::fuzz {
+namespace {
+
+void Parse(std::string_view input) {
+  const std::vector<std::string_view> pieces = Pieces(input);
+  if (pieces.size() == 1) return SampleTensorFile(input);
+  const auto range = [](std::string_view bytes) {
+    return WholeOf(std::make_shared<MemorySource>("pickle", std::string(bytes)));
+  };
+  const auto open = [&](std::string_view key) {
+    const size_t index = key.size() == 1 ? static_cast<uint8_t>(key[0] - '0') + 1 : pieces.size();
+    static const ByteRange kFiller = range(Filler());
+    return index < pieces.size() ? range(pieces[index]) : kFiller;
+  };
+  Sample(CollectTensors(Pickle(range(pieces[0])), {open, input.size()}));
+}
+
+const bool kRegistered = Register("pickle", {Parse});
+
+}  // namespace
+}  // namespace opdiff::fuzz
