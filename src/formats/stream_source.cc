@@ -22,9 +22,7 @@ constexpr Expansion kMaxPassedBytes = {64 << 20, 2};
 // A whole stream in a temporary file.
 class Spool {
  public:
-  Spool(StreamDecoder& decoder, uint64_t size_bytes) : file_(Write(decoder, size_bytes, folder_.path() / "stream")) {
-    file_.Release();
-  }
+  Spool(StreamDecoder& decoder, uint64_t size_bytes) : file_(Write(decoder, size_bytes, folder_.path() / "stream")) {}
 
   const File& file() const { return file_; }
 

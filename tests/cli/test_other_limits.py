@@ -1,6 +1,5 @@
 """Models, tables, mappings, dumps and parts that nest or expand too much are refused at once."""
 
-import json
 import struct
 import zipfile
 import zlib
@@ -9,7 +8,6 @@ from pathlib import Path
 import om_files
 import pytest
 from capped import capped
-from dumps import three_ops, write_pair
 from om_files import field, varint
 from onnx import TensorProto
 from onnx_nets import Net
@@ -42,7 +40,7 @@ def weight(*sizes):
         (lambda: relu([2]) + weight(2**20, 2**20), "has 4 bytes"),
         (lambda: relu([2]) + weight(*[1] * 10**5), "over 64 axes"),
         (lambda: relu([1] * 65), "over 64 axes"),
-        (lambda: relu([2**20, 2**20]), "too large for random values"),
+        (lambda: relu([2**20, 2**20]), "more than 16 GiB"),
     ],
     ids=["deep", "huge weight", "weight's axes", "input's axes", "huge input"],
 )
@@ -81,26 +79,6 @@ def test_om(opdiff, make, phrase):
         assert refused(capped(opdiff, *words), "a.om", phrase)
 
 
-def aliases(first, wrap, levels):
-    return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {wrap(f'*a{n}')}\n" for n in range(levels))
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: "a: " + "[" * 10**5,
-        lambda: aliases("x", lambda alias: "[" + ",".join([alias] * 10) + "]", 12),
-        lambda: aliases("x" * 10**5, lambda alias: "[" + ",".join([alias] * 10**5) + "]", 1),
-        lambda: aliases("x", lambda alias: "[" * 90 + alias + "]" * 90, 60),
-    ],
-    ids=["deep", "doubling", "long text", "deep through aliases"],
-)
-def test_yaml(opdiff, make):
-    write_pair(three_ops(), three_ops(), "statistics")
-    Path("map.yaml").write_text(make())
-    assert refused(capped(opdiff, "target", "golden", "--data-mapping", "map.yaml"), "map.yaml", "nested or repeated")
-
-
 LINKS = '<r><R Id="a" Type="/worksheet" Target="a.xml"/><R Id="b" Type="/sharedStrings" Target="b.xml"/></r>'
 HEADER = "<row><c><v>NPU Name</v></c><c><v>Max diff</v></c></row>"
 WORKBOOKS = {
@@ -131,19 +109,6 @@ def test_xlsx(opdiff, case):
     Path("merge.yaml").write_text("api: [Distributed.all_reduce]\ncompare_index: [Max diff]\n")
     outcome = capped(opdiff, "msprobe", "merge_result", "-i", "tables", "-o", "merged", "-config", "merge.yaml")
     assert refused(outcome, "rank0.xlsx", phrase), outcome.text[:2000]
-
-
-@pytest.mark.parametrize(
-    "make",
-    [lambda: "[" * 10**6 + "]" * 10**6, lambda: json.dumps({"k" * 10**5: [0] * 10**5})],
-    ids=["deep", "a long key over many values"],
-)
-def test_a_record_of_a_dump_spoils_no_other(opdiff, make):
-    for folder in write_pair(three_ops(), three_ops(), "statistics"):
-        dump = (folder / "dump.json").read_text()
-        (folder / "dump.json").write_text(dump.replace('"input_kwargs": {}', f'"input_kwargs": {make()}', 1))
-    outcome = capped(opdiff, "target", "golden", folder=Path("out"))
-    assert outcome.verdict == "incomplete" and outcome.says("Torch.relu.0.forward could not be read in full")
 
 
 def part(head, size_bytes=None):

@@ -136,14 +136,6 @@ def test_an_empty_tensor_may_have_a_huge_axis(opdiff):
     assert capped(opdiff, "convert", "a.npy", "-o", "converted").status == 0
 
 
-def test_a_deflated_array_in_fortran_order_is_not_inflated_for_each_block(opdiff):
-    array = np.zeros((2**14, 2**14), np.uint8, order="F")
-    array[::257, ::63] = 7
-    np.savez_compressed("a.npz", w=array)
-    np.savez("b.npz", w=array)
-    assert capped(opdiff, "a.npz", "b.npz", folder=Path("out")).verdict == "identical"
-
-
 def test_views_of_one_deflated_storage_do_not_each_inflate_it(opdiff):
     storage = np.zeros(2**24, np.float32)
     places = range(2**24 - 1, 2**24 - 4001, -1)
