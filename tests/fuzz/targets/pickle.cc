@@ -1,4 +1,5 @@
-// A .pt file in either container, or a pickle. A pickle that names storages is given some, as a zip file would.
+// A .pt file in either container, or a pickle. Further pieces are its storages 0, 1 and so on.
+#include "base/text.h"
 #include "formats/pickle_walk.h"
 #include "fuzz/target.h"
 
@@ -12,7 +13,7 @@ void Parse(std::string_view input) {
     return WholeOf(std::make_shared<MemorySource>("pickle", std::string(bytes)));
   };
   const auto open = [&](std::string_view key) {
-    const size_t index = key.size() == 1 ? static_cast<uint8_t>(key[0] - '0') + 1 : pieces.size();
+    const size_t index = static_cast<size_t>(ParseCount(key).value_or(INT64_MAX)) + 1;
     static const ByteRange kFiller = range(Filler());
     return index < pieces.size() ? range(pieces[index]) : kFiller;
   };
