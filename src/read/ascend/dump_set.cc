@@ -99,14 +99,6 @@ void WarnOfOlderFiles(const std::string& origin, const std::vector<DumpEntry>& e
              origin, Listed(names)));
 }
 
-// The device leaves the scope of an FFTS+ subgraph out of a key.
-std::string_view WithoutSliceScope(std::string_view name) {
-  constexpr std::string_view kMark = "sgt_graph_";
-  const size_t at = name.rfind(kMark);
-  const size_t end = at == name.npos ? at : name.find('_', at + kMark.size());
-  return end == name.npos ? name : name.substr(end + 1);
-}
-
 }  // namespace
 
 const Item* Record::Find(Role role, int64_t index) const {
@@ -185,7 +177,7 @@ const Record* DumpSet::Find(std::string_view op_name) const {
   const std::string key = FileSpelling(op_name);
   auto found = by_key_.find(std::string(op_name));
   if (found == by_key_.end()) found = by_key_.find(key);
-  if (found == by_key_.end()) found = by_key_.find(std::string(WithoutSliceScope(key)));
+  if (found == by_key_.end()) found = by_key_.find(WithoutSubgraph(key));
   return found == by_key_.end() ? nullptr : &records_[found->second];
 }
 

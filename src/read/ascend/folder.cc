@@ -38,17 +38,6 @@ std::string_view KindText(DumpKind kind) {
   return kTexts[static_cast<size_t>(kind)];
 }
 
-// A subgraph that was cut out for slicing puts its own name before its operators'.
-std::string WithoutSubgraph(std::string name) {
-  constexpr std::string_view kMark = "sgt_graph_";
-  if (!Contains(name, "_sgt_graph")) return name;
-  for (size_t at = name.rfind(kMark); at != std::string::npos && at > 0; at = name.rfind(kMark, at - 1)) {
-    const size_t end = name.find_first_not_of("0123456789", at + kMark.size());
-    if (end != std::string::npos && end > at + kMark.size() && name[end] == '_') return name.substr(end + 1);
-  }
-  return name;
-}
-
 // Nothing for a slice that has no key under these rules.
 std::optional<std::string> KeyOf(const DumpName& name, SliceKeys keys) {
   if (name.kind != DumpKind::kDevice) return Format("{}.{}", name.name, name.index);
@@ -119,6 +108,16 @@ std::vector<DumpFile> ListFiles(const Path& folder, std::vector<std::string>& wa
 }
 
 }  // namespace
+
+std::string WithoutSubgraph(std::string name) {
+  constexpr std::string_view kMark = "sgt_graph_";
+  if (!Contains(name, "_sgt_graph")) return name;
+  for (size_t at = name.rfind(kMark); at != std::string::npos && at > 0; at = name.rfind(kMark, at - 1)) {
+    const size_t end = name.find_first_not_of("0123456789", at + kMark.size());
+    if (end != std::string::npos && end > at + kMark.size() && name[end] == '_') return name.substr(end + 1);
+  }
+  return name;
+}
 
 const DumpEntry* DumpFolder::Find(std::string_view key) const {
   const auto found = positions.find(key);

@@ -48,6 +48,9 @@ struct DumpFolder {
   const DumpEntry* Find(std::string_view key) const;
 };
 
+// A subgraph that was cut out for slicing puts its own name before its operators'. An entry's key lacks that.
+std::string WithoutSubgraph(std::string name);
+
 // Reads only names and mapping.csv. Throws Error if the folder has no dump, or dumps of two kinds.
 DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys);
 
