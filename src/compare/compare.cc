@@ -9,6 +9,7 @@
 #include "compare/judged_runs.h"
 #include "compare/om_models.h"
 #include "compare/units.h"
+#include "models/sample_loop.h"
 
 namespace opdiff {
 namespace {
@@ -90,21 +91,13 @@ Result CompareOnnxModels(const CompareOptions& options, ModelComparison comparis
   RequireTwoOnnxModels(options);
   RefuseIdleOnnxOptions(options);
   OnnxPair pair(options.target, options.golden, options.models, options.settings, pool);
-  const std::vector<Sample>& samples = pair.samples().items;
-  if (progress != nullptr) progress->runs_total = samples.size();
-  std::vector<std::string> rejections;
-  for (const Sample& sample : samples) {
-    try {
-      pair.Run(sample, [&](const MeasuredRuns& runs, const Inspection& inspection, const Completer& complete) {
-        comparison.Add(runs, &inspection, complete);
-      });
-    } catch (const Rejected& rejected) {
-      rejections.emplace_back(rejected.what());
-      if (rejections.size() == samples.size()) throw Error(rejections[0]);
-      comparison.Add(RecordOfMessages({Format("{} (on {})", rejected.what(), sample.label)}));
-    }
-    if (progress != nullptr) ++progress->runs_done;
-  }
+  const auto run = [&](const Sample& sample) {
+    pair.Run(sample, [&](const MeasuredRuns& runs, const Inspection& inspection, const Completer& complete) {
+      comparison.Add(runs, &inspection, complete);
+    });
+  };
+  ForEachSample(pair.samples(), progress, run,
+                [&](const std::string& gap) { comparison.Add(RecordOfMessages({gap})); });
   return std::move(comparison).Finish(pair.quality(), pair.gaps(), pair.warnings());
 }
 

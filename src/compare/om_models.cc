@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "models/blank_outputs.h"
 #include "models/om/pair.h"
+#include "models/sample_loop.h"
 
 namespace opdiff {
 namespace {
@@ -163,21 +164,11 @@ OmOutcome MeasureOmModels(const CompareOptions& options, Stages stages, WorkerPo
                           const std::function<void(const MeasuredRuns&)>& visit) {
   OmComparison comparison(options, std::move(stages), pool, progress);
   RefuseIdleOptions(options);
-  const std::vector<Sample>& samples = comparison.samples().items;
-  if (progress != nullptr) progress->runs_total = samples.size();
-  size_t failures = 0;
-  for (const Sample& sample : samples) {
+  const auto run = [&](const Sample& sample) {
     const ScratchFolder scratch;
-    std::optional<MeasuredRuns> runs;
-    try {
-      runs = comparison.Measure(sample, scratch.path());
-    } catch (const Error& error) {
-      if (++failures == samples.size()) throw;
-      comparison.AddGap(Format("{} (on {})", error.what(), sample.label));
-    }
-    if (runs) visit(*runs);
-    if (progress != nullptr) ++progress->runs_done;
-  }
+    visit(RejectingOnError([&] { return comparison.Measure(sample, scratch.path()); }));
+  };
+  ForEachSample(comparison.samples(), progress, run, [&](const std::string& gap) { comparison.AddGap(gap); });
   return std::move(comparison).Finish();
 }
 

@@ -5,19 +5,16 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "tensor/decode.h"
+#include "tensor/blocks.h"
 
 namespace opdiff {
 namespace {
 
 bool HoldsFinite(const Tensor& tensor) {
-  constexpr uint64_t kBlockElements = 1 << 12;
   if (!IsFloat(tensor.dtype())) return tensor.elements() > 0;
-  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
-    const auto numbers = ReadNumbers<double>(tensor, first, std::min(kBlockElements, tensor.elements() - first));
-    if (std::ranges::any_of(numbers, [](double number) { return std::isfinite(number); })) return true;
-  }
-  return false;
+  return AnyBlock<double>(tensor, [](uint64_t, const std::vector<double>& numbers) {
+    return std::ranges::any_of(numbers, [](double number) { return std::isfinite(number); });
+  });
 }
 
 }  // namespace

@@ -131,14 +131,13 @@ void Merge(const InputSpec& other, InputSpec& spec) {
   }
 }
 
-std::vector<std::string> NamesOf(const ModelInputs& model) {
-  std::vector<std::string> names;
-  names.reserve(model.specs.size());
-  for (const InputSpec& spec : model.specs) names.push_back(spec.name);
-  return names;
-}
-
 }  // namespace
+
+std::vector<InputAxis> AxesOf(const Shape& shape) {
+  std::vector<InputAxis> axes;
+  for (const int64_t size : shape) axes.push_back({.size = size});
+  return axes;
+}
 
 Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeAxes free_axes) {
   PartialShapes given(model.specs.size());
@@ -171,7 +170,7 @@ std::vector<std::optional<size_t>> PairInputs(const std::vector<std::string>& na
 ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other) {
   ModelInputs merged = model;
   merged.sums_mask = model.sums_mask || other.sums_mask;
-  const auto partners = PairInputs(NamesOf(other), model);
+  const auto partners = PairInputs(NamesOf(other.specs), model);
   for (size_t input = 0; input < partners.size(); ++input) {
     if (partners[input]) Merge(other.specs[*partners[input]], merged.specs[input]);
   }
@@ -179,9 +178,7 @@ ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other) {
 }
 
 Sample AdaptSample(const Sample& sample, const ModelInputs& other) {
-  std::vector<std::string> names;
-  names.reserve(sample.feeds.size());
-  for (const Feed& feed : sample.feeds) names.push_back(feed.name);
+  const std::vector<std::string> names = NamesOf(sample.feeds);
   Sample adapted{.label = sample.label, .shapes = sample.shapes};
   const auto partners = PairInputs(names, other);
   for (size_t input = 0; input < partners.size(); ++input) {

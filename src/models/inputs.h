@@ -16,6 +16,9 @@ struct InputAxis {
   int64_t usual = 0;   // If positive, the size that a free axis gets when the user gives none.
 };
 
+// Negative sizes are free.
+std::vector<InputAxis> AxesOf(const Shape& shape);
+
 // An input that the user may feed. Leave out those that have a default, such as ONNX inputs with an initializer.
 struct InputSpec {
   std::string name;
@@ -49,6 +52,15 @@ struct Samples {
   std::optional<uint64_t> seed;    // Set if any value is random.
   std::vector<std::string> notes;  // What we chose for the user, as sentences.
 };
+
+// Of inputs, feeds, ports or nodes.
+template <typename Named>
+std::vector<std::string> NamesOf(const std::vector<Named>& items) {
+  std::vector<std::string> names;
+  names.reserve(items.size());
+  for (const Named& item : items) names.push_back(item.name);
+  return names;
+}
 
 // What to do about a free axis whose size neither a flag nor a file gives.
 enum class FreeAxes : uint8_t { kChoose, kRefuse };

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "models/onnx/views.h"
+#include "models/value_range.h"
+#include "tensor/blocks.h"
 
 namespace opdiff {
 namespace {
@@ -18,7 +19,7 @@ uint64_t CountAgreeingRows(const Tensor& target, const Tensor& golden) {
   uint64_t agreeing = 0;
   double largest[2] = {};
   uint64_t places[2] = {};
-  ForEachBlock(target, [&](uint64_t first, const std::vector<double>& ours) {
+  ForEachBlock<double>(target, [&](uint64_t first, const std::vector<double>& ours) {
     const std::vector<double> theirs = ReadNumbers<double>(golden, first, ours.size());
     for (size_t i = 0; i < ours.size(); ++i) {
       const uint64_t column = (first + i) % length;
@@ -41,7 +42,7 @@ OutputQuality MeasureOutput(std::string name, const TensorPtr& target, const Ten
   if (target->elements() != golden->elements()) return quality;
   const bool real = !IsComplex(target->dtype()) && !IsComplex(golden->dtype());
   const Metrics metrics =
-      MeasureBesideMasks(target, golden, real && !quality.exact && SpreadOf(*golden).has_masks, pool);
+      MeasureBesideMasks(target, golden, real && !quality.exact && RangeOf(*golden).has_masks, pool);
   if (metrics.nonfinite_mismatches == 0) quality.error = metrics.RelativeError();
   if (quality.exact) {
     quality.rows = metrics.elements;

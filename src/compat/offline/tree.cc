@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/output_file.h"
 #include "models/inputs/shape_flags.h"
+#include "models/sample_loop.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -35,17 +36,10 @@ void OfflineTree::ForEach(const Samples& samples, const std::function<void(const
                           msaccucmp::Outcome& outcome, Progress* progress) const {
   for (const std::string& note : samples.notes) outcome.lines.push_back(Format("Note: {}.", note));
   if (samples.seed) outcome.lines.push_back(Format("The inputs are random, from --seed {}.", *samples.seed));
-  if (progress != nullptr) progress->runs_total = samples.items.size();
-  size_t failures = 0;
-  for (const Sample& sample : samples.items) {
-    try {
-      run(sample, sample.shapes.empty() ? root_ : root_ / ShapeName(sample, kMaxFolderBytes));
-    } catch (const Error& error) {
-      if (++failures == samples.items.size()) throw;
-      outcome.failures.push_back(Format("{} (on {})", error.what(), sample.shapes));
-    }
-    if (progress != nullptr) ++progress->runs_done;
-  }
+  const auto in_folder = [&](const Sample& sample) {
+    RejectingOnError([&] { run(sample, sample.shapes.empty() ? root_ : root_ / ShapeName(sample, kMaxFolderBytes)); });
+  };
+  ForEachSample(samples, progress, in_folder, [&](const std::string& reason) { outcome.failures.push_back(reason); });
 }
 
 std::string ShapeName(const Sample& sample, size_t max_bytes) {
@@ -71,9 +65,7 @@ void WriteExposedIn(const Path& folder, const OnnxModel& model) {
 
 void DumpOnnx(const OnnxModel& model, const Sample& sample, Optimization level, OnnxRuntime& runtime,
               const Path& dumps) {
-  std::vector<std::string> names;
-  for (const OnnxNode& node : model.graph.nodes) names.push_back(node.name);
-  const TwinNames twins(std::move(names));
+  const TwinNames twins(NamesOf(model.graph.nodes));
   OnnxDumps files(dumps, twins);
   files.AddOutputs(model, sample, level, runtime);
   files.AddNodeInputs(model, sample);

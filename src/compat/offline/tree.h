@@ -19,8 +19,7 @@ class OfflineTree {
   const Path& root() const { return root_; }
   const std::string& time() const { return time_.text(); }
 
-  // Calls `run` with each sample and its folder. An Error of the first ends the command; those of later ones become
-  // failures, since a model may take some shapes and not others.
+  // Calls `run` with each sample and its folder. An Error becomes a failure, unless all samples have one.
   void ForEach(const Samples& samples, const std::function<void(const Sample&, const Path&)>& run,
                msaccucmp::Outcome& outcome, Progress* progress) const;
 

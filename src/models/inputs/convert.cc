@@ -6,12 +6,11 @@
 #include <cmath>
 #include <cstring>
 
-#include "tensor/decode.h"
+#include "tensor/blocks.h"
+#include "tensor/derived.h"
 
 namespace opdiff {
 namespace {
-
-constexpr size_t kBlockElements = 1 << 14;
 
 // An IEEE format of 16 bits, whose significand has `precision` bits with the hidden one.
 uint16_t EncodeHalf(double number, int precision) {
@@ -65,24 +64,6 @@ uint64_t EncodeOne(DType dtype, const DTypeInfo& info, long double number) {
                                          : EncodeInteger(info, number);
 }
 
-class ConvertedTensor final : public Tensor {
- public:
-  ConvertedTensor(TensorPtr source, DType dtype, const Shape& shape)
-      : Tensor(dtype, shape), source_(std::move(source)) {}
-
-  Access access() const override { return source_->access(); }
-  void Read(uint64_t first, size_t count, std::byte* out) const override {
-    if (dtype() == source_->dtype()) return source_->Read(first, count, out);
-    for (size_t done = 0; done < count; done += kBlockElements) {
-      Encode(dtype(), ReadNumbers<long double>(*source_, first + done, std::min(kBlockElements, count - done)),
-             out + done * SizeOf(dtype()));
-    }
-  }
-
- private:
-  TensorPtr source_;
-};
-
 }  // namespace
 
 void Encode(DType dtype, std::span<const long double> numbers, std::byte* out) {
@@ -97,22 +78,29 @@ void Encode(DType dtype, std::span<const long double> numbers, std::byte* out) {
 
 TensorPtr Converted(const TensorPtr& tensor, DType dtype, const Shape& shape) {
   if (tensor->dtype() == dtype && tensor->shape() == shape) return tensor;
-  return std::make_shared<ConvertedTensor>(tensor, dtype, shape);
+  return Computed(dtype, shape, tensor->access(), [tensor, dtype](uint64_t first, size_t count, std::byte* out) {
+    constexpr size_t kBlockElements = 1 << 14;
+    if (dtype == tensor->dtype()) return tensor->Read(first, count, out);
+    for (size_t done = 0; done < count; done += kBlockElements) {
+      Encode(dtype, ReadNumbers<long double>(*tensor, first + done, std::min(kBlockElements, count - done)),
+             out + done * SizeOf(dtype));
+    }
+  });
 }
 
 std::optional<long double> FirstLoss(const Tensor& tensor, DType dtype) {
-  std::vector<std::byte> stored(kBlockElements * SizeOf(dtype));
-  std::vector<long double> after(kBlockElements);
-  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
-    const auto before =
-        ReadNumbers<long double>(tensor, first, std::min<uint64_t>(kBlockElements, tensor.elements() - first));
+  std::optional<long double> lost;
+  AnyBlock<long double>(tensor, [&](uint64_t, const std::vector<long double>& before) {
+    std::vector<std::byte> stored(before.size() * SizeOf(dtype));
+    std::vector<long double> after(before.size());
     Encode(dtype, before, stored.data());
     Decode(dtype, stored.data(), before.size(), after.data());
-    for (size_t i = 0; i < before.size(); ++i) {
-      if (before[i] != after[i] && !(std::isnan(before[i]) && std::isnan(after[i]))) return before[i];
+    for (size_t i = 0; i < before.size() && !lost; ++i) {
+      if (before[i] != after[i] && !(std::isnan(before[i]) && std::isnan(after[i]))) lost = before[i];
     }
-  }
-  return std::nullopt;
+    return lost.has_value();
+  });
+  return lost;
 }
 
 }  // namespace opdiff

@@ -10,7 +10,7 @@
 #include "models/inputs/convert.h"
 #include "models/inputs/meaning.h"
 #include "models/inputs/shape_flags.h"
-#include "tensor/decode.h"
+#include "tensor/blocks.h"
 #include "tensor/strided.h"
 
 namespace opdiff {
@@ -91,8 +91,7 @@ std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) 
 InputSpec WithShape(InputSpec spec, const std::optional<Shape>& shape) {
   if (!shape) return spec;
   spec.any_rank = false;
-  spec.axes.clear();
-  for (const int64_t size : *shape) spec.axes.push_back({.size = size});
+  spec.axes = AxesOf(*shape);
   return spec;
 }
 
@@ -135,13 +134,11 @@ std::string_view RemedyForShape(const Shape& shape, const InputSpec& spec) {
 
 // NaN spreads, and both sides would agree on it. It may be meant, though, as for the missing values of a table.
 void NoteNans(const Tensor& tensor, const std::string& origin, std::vector<std::string>& notes) {
-  constexpr uint64_t kBlockElements = 1 << 14;
   if (!IsFloat(tensor.dtype())) return;
   uint64_t nans = 0;
-  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
-    const auto numbers = ReadNumbers<float>(tensor, first, std::min(kBlockElements, tensor.elements() - first));
+  ForEachBlock<float>(tensor, [&](uint64_t, const std::vector<float>& numbers) {
     nans += std::ranges::count_if(numbers, [](float number) { return std::isnan(number); });
-  }
+  });
   if (nans == 0) return;
   if (nans == tensor.elements()) Fail("{}: holds only NaN, on which any two models agree; give real inputs", origin);
   notes.push_back(Format("{} is NaN in {}; no fault can show where that spreads.", origin, Counted(nans, "element")));

@@ -33,6 +33,9 @@ size_t StepsAxis(const InputSpec& spec, const ModelInputs& model) {
   return spec.axes.size() == 3 && spec.axes[1].size >= 0 && spec.axes[2].size < 0 ? 2 : 1;
 }
 
+// Whether a decoder's input describes its encoder's sequence, which does not grow.
+bool IsOfEncoder(const InputSpec& spec) { return Contains(spec.name, "encoder") || Contains(spec.name, "cross"); }
+
 }  // namespace
 
 Meaning MeaningOf(const InputSpec& spec) {
@@ -53,8 +56,6 @@ bool IsSwitch(const InputSpec& spec) {
   return spec.dtype == DType::kBool && shape && CountElements(*shape) == 1 && MeaningOf(spec) == Meaning::kData &&
          !Contains(spec.name, "cache");
 }
-
-bool IsOfEncoder(const InputSpec& spec) { return Contains(spec.name, "encoder") || Contains(spec.name, "cross"); }
 
 SequenceAxes FindSequenceAxes(const ModelInputs& model) {
   SequenceAxes axes;

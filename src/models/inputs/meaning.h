@@ -23,9 +23,6 @@ Meaning MeaningOf(const InputSpec& spec);
 // Whether it is one bool, which picks a branch. Not so one that says if there is a cache: that has one valid value.
 bool IsSwitch(const InputSpec& spec);
 
-// Whether a decoder's input describes its encoder's sequence, which does not grow.
-bool IsOfEncoder(const InputSpec& spec);
-
 // The axis of an input.
 struct AxisPlace {
   size_t input = 0;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "models/inputs/convert.h"
 #include "models/inputs/meaning.h"
+#include "tensor/derived.h"
 
 namespace opdiff {
 namespace {
@@ -18,24 +19,17 @@ constexpr uint64_t kSafeIntegers = 3;
 
 using Formula = std::function<long double(uint64_t element)>;
 
-class FormulaTensor final : public Tensor {
- public:
-  FormulaTensor(DType dtype, const Shape& shape, Formula formula)
-      : Tensor(dtype, shape), formula_(std::move(formula)) {}
-
-  void Read(uint64_t first, size_t count, std::byte* out) const override {
+TensorPtr FromFormula(DType dtype, const Shape& shape, const Formula& formula) {
+  return Computed(dtype, shape, Access::kRandom, [dtype, formula](uint64_t first, size_t count, std::byte* out) {
     constexpr size_t kBlockElements = 1 << 12;
     std::vector<long double> numbers;
     for (size_t done = 0; done < count; done += numbers.size()) {
       numbers.resize(std::min(kBlockElements, count - done));
-      for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = formula_(first + done + i);
-      Encode(dtype(), numbers, out + done * SizeOf(dtype()));
+      for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = formula(first + done + i);
+      Encode(dtype, numbers, out + done * SizeOf(dtype));
     }
-  }
-
- private:
-  Formula formula_;
-};
+  });
+}
 
 // Output number `index` of SplitMix64, which needs none of those before it.
 uint64_t Bits(uint64_t stream, uint64_t index) {
@@ -164,7 +158,7 @@ std::vector<Feed> RandomFeeds(const ModelInputs& model, const std::vector<Shape>
     Context context = ContextOf(model, shapes, shape);
     context.stream = Bits(Bits(Bits(seed, 0), sample), input);
     context.sample = sample;
-    feeds.push_back({spec.name, std::make_shared<FormulaTensor>(spec.dtype, shape, FormulaFor(spec, shape, context))});
+    feeds.push_back({spec.name, FromFormula(spec.dtype, shape, FormulaFor(spec, shape, context))});
   }
   return feeds;
 }

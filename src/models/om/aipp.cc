@@ -68,9 +68,7 @@ void RestoreShape(const GraphOp& op, InputSpec& spec) {
   const ascend::Attribute* shape =
       op.output_descriptors.empty() ? nullptr : op.output_descriptors[0].attributes.Find("origin_shape");
   spec.dtype = DType::kUInt8;
-  if (shape == nullptr || shape->integers.size() != 4) return;
-  spec.axes.clear();
-  for (const int64_t size : shape->integers) spec.axes.push_back({.size = size});
+  if (shape != nullptr && shape->integers.size() == 4) spec.axes = AxesOf(shape->integers);
 }
 
 void RequireImage(const InputSpec& spec) {

@@ -166,7 +166,7 @@ OmRun AisBench::Run(const Sample& sample, const std::vector<Path>& inputs, const
   // CANN leaves logs and reports in its working folder.
   Process runner(command, root);
   if (const std::string ending = runner.Wait(); !ending.empty()) FailRunner(model_, python, ending, runner.LastWords());
-  OmRun run{.dumps = folder};
+  OmRun run;
   FindLeaves(folder, 0, run.leaves);
   if (run.leaves.empty()) {
     Fail(

@@ -9,8 +9,7 @@ namespace opdiff {
 
 // What one inference left.
 struct OmRun {
-  Path dumps;                 // The root of the dump tree.
-  std::vector<Path> leaves;   // Its folders that hold dumps.
+  std::vector<Path> leaves;   // The folders that hold its dumps.
   std::vector<Path> outputs;  // output_<i>.npy, by number.
 };
 

@@ -29,8 +29,7 @@ InputSpec SpecOf(const ascend::GraphOp& op, const OmModel& model) {
         model.path.native(), Printable(op.name, 80), descriptors.empty() ? "" : Printable(descriptors[0].dtype, 40));
   }
   InputSpec spec{.name = op.name, .dtype = *dtype, .any_rank = descriptors[0].shape == Shape{-2}};
-  if (spec.any_rank) return spec;
-  for (const int64_t size : descriptors[0].shape) spec.axes.push_back({.size = size});
+  if (!spec.any_rank) spec.axes = AxesOf(descriptors[0].shape);
   return spec;
 }
 

@@ -106,8 +106,7 @@ OmRun OmPair::RunOm(const AisBench& runner, const Sample& sample, const std::vec
 
 void OmPair::RunOnnx(const Sample& sample, const OmRun& run, const Path& folder, PairDumps& result) {
   OnnxDumps dumps(folder, twins_);
-  std::vector<std::string> names;
-  for (const InputSpec& spec : target_.inputs.specs) names.push_back(spec.name);
+  const std::vector<std::string> names = NamesOf(target_.inputs.specs);
   const auto partners = PairInputs(names, onnx_inputs_);
   for (size_t input = 0; input < partners.size(); ++input) {
     if (target_.AippOf(*partners[input]) == nullptr)
@@ -116,8 +115,7 @@ void OmPair::RunOnnx(const Sample& sample, const OmRun& run, const Path& folder,
   dumps.AddOutputs(*golden_onnx_, sample, style_.golden_optimization, *runtime_);
   if (style_.complete) dumps.AddNodeInputs(*golden_onnx_, sample);
   dumps.Commit();
-  std::vector<std::string> theirs;
-  for (const OnnxPort& port : golden_onnx_->graph.outputs) theirs.push_back(port.name);
+  std::vector<std::string> theirs = NamesOf(golden_onnx_->graph.outputs);
   for (size_t output = 0; output < run.outputs.size(); ++output) {
     const OnnxPort* port = PartnerOfOutput(target_, output, golden_onnx_->graph);
     if (port == nullptr) continue;

@@ -11,8 +11,7 @@ namespace opdiff {
 namespace {
 
 void TakePixels(const Shape& shape, InputSpec& spec) {
-  spec = {.name = spec.name, .dtype = DType::kUInt8};
-  for (const int64_t size : shape) spec.axes.push_back({.size = size});
+  spec = {.name = spec.name, .dtype = DType::kUInt8, .axes = AxesOf(shape)};
 }
 
 // `inputs`, where those with AIPP take the pixels for the shapes that `sample` has.
@@ -58,9 +57,7 @@ Samples MakeOmSamples(const OmModel& model, const ModelInputs& inputs, const Mod
 
 Sample GoldenSample(const OmModel& target, const Sample& sample, const OmRun& run, const ModelInputs& golden,
                     const OmModel* golden_om) {
-  std::vector<std::string> names;
-  for (const Feed& feed : sample.feeds) names.push_back(feed.name);
-  const auto partners = PairInputs(names, golden);
+  const auto partners = PairInputs(NamesOf(sample.feeds), golden);
   Sample processed = sample;
   ModelInputs wanted = golden;
   for (size_t input = 0; input < partners.size(); ++input) {

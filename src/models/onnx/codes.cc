@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "match/graph_match.h"
-#include "models/onnx/views.h"
+#include "models/mapped.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
@@ -84,7 +84,7 @@ TensorPtr DecodedBlocks(const CodedWeight& weight, bool steps) {
   const ByteRange codes = StoredBytes(*weight.codes);
   const std::vector<double> scales = NumbersOf(*weight.scales);
   const std::vector<double> zeros = weight.zeros == nullptr ? std::vector<double>() : NumbersOf(*weight.zeros);
-  return Computed({rows, columns}, [=, bits = weight.bits](uint64_t first, std::span<double> out) {
+  return Filled({rows, columns}, [=, bits = weight.bits](uint64_t first, std::span<double> out) {
     const uint64_t first_byte = first / columns * bits / 8;
     const uint64_t bytes = ((first + out.size() - 1) / columns * bits) / 8 + 1 - first_byte;
     const auto lane = [&](unsigned byte, uint64_t bit) { return (byte >> (bit % 8)) & ((1U << bits) - 1); };

@@ -1,6 +1,7 @@
 #include "models/onnx/differences.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "base/format.h"
@@ -57,6 +58,8 @@ void CompareEpsilon(const OnnxNode& own, const OnnxGraph& golden, const std::vec
                     std::vector<std::string>& differing) {
   const OnnxAttribute* epsilon = own.Find("epsilon");
   if (epsilon == nullptr) return;
+  double ours = 0;
+  std::from_chars(epsilon->text.data(), epsilon->text.data() + epsilon->text.size(), ours);
   for (const OnnxNode* root : others) {
     const OnnxNode* sum = root->type == "Sqrt" ? golden.Producer(root->inputs[0]) : nullptr;
     if (sum == nullptr || sum->type != "Add") continue;
@@ -64,7 +67,7 @@ void CompareEpsilon(const OnnxNode& own, const OnnxGraph& golden, const std::vec
       const OnnxWeight* weight = golden.Weight(input);
       if (weight == nullptr || weight->elements() != 1) continue;
       const double theirs = ReadNumbers<double>(*OpenWeight(*weight), 0, 1)[0];
-      if (std::abs(std::strtod(epsilon->text.c_str(), nullptr) - theirs) <= 0.01 * std::abs(theirs)) continue;
+      if (std::abs(ours - theirs) <= 0.01 * std::abs(theirs)) continue;
       differing.push_back(
           Format("epsilon of {} is {}, against {:.6g} in the golden's {}", own.name, epsilon->text, theirs, sum->name));
     }

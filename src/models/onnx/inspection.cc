@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "diagnose/finding.h"
 #include "models/onnx/differences.h"
-#include "models/onnx/views.h"
+#include "models/value_range.h"
 
 namespace opdiff {
 
@@ -102,10 +102,10 @@ void Inspection::Explain(Finding& finding, WorkerPool& pool) const {
   }
   if (const auto replayed = replays_.find(tensor); replayed != replays_.end() && replayed->second.bad_grid) {
     const Grid& grid = *target_.GridOfNumbers(tensor);
-    const ValueRange spread = SpreadOf(*graphs_.golden().Numbers(graphs_.partners().at(tensor)));
+    const ValueRange range = RangeOf(*graphs_.golden().Numbers(graphs_.partners().at(tensor)));
     differences.weights.push_back(
         Format("scale {} is {:.4g}, which covers {:.4g} to {:.4g}, while the golden's values run from {:.4g} to {:.4g}",
-               grid.scale, grid.step, grid.Lowest(), grid.Highest(), spread.lowest, spread.highest));
+               grid.scale, grid.step, grid.Lowest(), grid.Highest(), range.lowest, range.highest));
   }
   for (const std::vector<std::string>* sentences : {&differences.arguments, &differences.weights, &differences.others})
     finding.differences.insert(finding.differences.end(), sentences->begin(), sentences->end());

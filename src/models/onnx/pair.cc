@@ -22,7 +22,7 @@ bool MultipliesCodes(std::string_view type) {
          (type.starts_with('Q') || Contains(type, "Integer") || Contains(type, "Quantize"));
 }
 
-std::vector<std::string> NamesOf(const std::vector<OnnxPort>& ports) {
+std::vector<std::string> DistinctNames(const std::vector<OnnxPort>& ports) {
   std::vector<std::string> names;
   for (const OnnxPort& port : ports) {
     if (std::ranges::find(names, port.name) == names.end()) names.push_back(port.name);
@@ -83,11 +83,11 @@ std::vector<std::string> OnnxPair::gaps() const { return blank_.WithGap(gaps_, g
 std::vector<std::string> OnnxPair::warnings() const { return blank_.WithWarning(warnings_, golden_.path); }
 
 void OnnxPair::PairPorts() {
-  const std::vector<std::string> inputs = NamesOf(target_.graph.inputs);
+  const std::vector<std::string> inputs = DistinctNames(target_.graph.inputs);
   const std::vector<std::optional<size_t>> fed_by = PairInputs(inputs, golden_inputs_);
   for (size_t i = 0; i < fed_by.size(); ++i) certain_[inputs[fed_by[i].value()]] = golden_inputs_.specs[i].name;
-  std::vector<std::string> ours = NamesOf(target_.graph.outputs);
-  std::vector<std::string> theirs = NamesOf(golden_.graph.outputs);
+  std::vector<std::string> ours = DistinctNames(target_.graph.outputs);
+  std::vector<std::string> theirs = DistinctNames(golden_.graph.outputs);
   std::erase_if(ours, [&](const std::string& name) {
     if (std::erase(theirs, name) == 0) return false;
     certain_.try_emplace(name, name);
@@ -152,8 +152,8 @@ std::unique_ptr<Inspection> OnnxPair::Refine(std::unique_ptr<Inspection> optimiz
 
 void OnnxPair::NoteUnpairedOutputs(const PairedGraphs& graphs) {
   std::vector<std::string> ours;
-  std::vector<std::string> theirs = NamesOf(golden_.graph.outputs);
-  for (const std::string& name : NamesOf(target_.graph.outputs)) {
+  std::vector<std::string> theirs = DistinctNames(golden_.graph.outputs);
+  for (const std::string& name : DistinctNames(target_.graph.outputs)) {
     const auto partner = graphs.partners().find(name);
     partner == graphs.partners().end() ? ours.push_back(name) : void(std::erase(theirs, partner->second));
   }
@@ -167,8 +167,8 @@ void OnnxPair::NoteUnpairedOutputs(const PairedGraphs& graphs) {
 
 // Outputs that were renamed pair by their values, but a caller can only go by their places.
 void OnnxPair::NoteSwappedOutputs(const PairedGraphs& graphs) {
-  const std::vector<std::string> ours = NamesOf(target_.graph.outputs);
-  const std::vector<std::string> theirs = NamesOf(golden_.graph.outputs);
+  const std::vector<std::string> ours = DistinctNames(target_.graph.outputs);
+  const std::vector<std::string> theirs = DistinctNames(golden_.graph.outputs);
   for (size_t place = 0; ours.size() == theirs.size() && place < ours.size(); ++place) {
     const auto partner = graphs.partners().find(ours[place]);
     if (partner == graphs.partners().end() || partner->second == ours[place] || partner->second == theirs[place])
@@ -214,7 +214,7 @@ void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
       return;
     }
     target_runtime_.Load(target_, level_);
-    untouched = target_runtime_.Run(inputs, NamesOf(target_.graph.outputs));
+    untouched = target_runtime_.Run(inputs, DistinctNames(target_.graph.outputs));
     Optimize();
     target.emplace(RecordOptimized(inputs));
   });

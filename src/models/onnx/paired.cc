@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "models/onnx/views.h"
+#include "tensor/decode.h"
 #include "tensor/mask.h"
 
 namespace opdiff {

@@ -4,7 +4,8 @@
 
 #include "diagnose/rounding.h"
 #include "models/inputs/convert.h"
-#include "models/onnx/views.h"
+#include "models/mapped.h"
+#include "models/value_range.h"
 
 namespace opdiff {
 namespace {

@@ -87,6 +87,14 @@ Replayed Judge(const Trial& trial, const Siblings& siblings) {
   return replayed;
 }
 
+// Sets the limits. Quantized regions are also measured against their siblings.
+Replays JudgeTrials(const Trials& trials) {
+  const Siblings siblings(trials);
+  Replays replays;
+  for (const auto& [tensor, trial] : trials) replays[tensor] = Judge(trial, siblings);
+  return replays;
+}
+
 // If a region does far better on the target's own inputs than on the golden's, those that differ are not wrong, but in
 // another form: scaled for the sake of quantization, or in another layout.
 std::vector<std::string> OtherForms(const PairedGraphs& graphs, const std::vector<OnnxRegion>& regions,
@@ -129,13 +137,6 @@ std::vector<OnnxRegion> RegionsToTry(const PairedGraphs& graphs) {
 }
 
 }  // namespace
-
-Replays JudgeTrials(const Trials& trials) {
-  const Siblings siblings(trials);
-  Replays replays;
-  for (const auto& [tensor, trial] : trials) replays[tensor] = Judge(trial, siblings);
-  return replays;
-}
 
 Replays ReplayRegions(PairedGraphs& graphs, const Settings& settings, OnnxRuntime& runtime, WorkerPool& pool) {
   constexpr int kMostRounds = 16;

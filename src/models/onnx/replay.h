@@ -13,9 +13,6 @@ struct Replayed {
 // By the target's tensor.
 using Replays = std::map<std::string, Replayed>;
 
-// Sets the limits. Quantized regions are also measured against their siblings.
-Replays JudgeTrials(const Trials& trials);
-
 // Runs each region of the target that differs on the golden's inputs. Pairs that turn out to hold the same thing in
 // other forms are given up, and the regions around them run as one.
 Replays ReplayRegions(PairedGraphs& graphs, const Settings& settings, OnnxRuntime& runtime, WorkerPool& pool);

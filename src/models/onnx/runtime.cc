@@ -45,11 +45,7 @@ StoredValue ParseValue(const std::string* words, const std::shared_ptr<const Byt
     value.other = value.type.number == 0 ? words[1] : Format("a tensor of ONNX type {}", value.type.number);
     return value;
   }
-  for (std::string_view rest = words[1]; !rest.empty();) {
-    const size_t end = std::min(rest.find(' '), rest.size());
-    value.shape.push_back(static_cast<int64_t>(count(rest.substr(0, end))));
-    rest.remove_prefix(std::min(end + 1, rest.size()));
-  }
+  for (const std::string_view size : ListItems(words[1], ' ')) value.shape.push_back(static_cast<int64_t>(count(size)));
   if (!CountElements(value.shape)) value.other = "a tensor of shape " + ShapeText(value.shape);
   return value;
 }

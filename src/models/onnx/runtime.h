@@ -7,7 +7,7 @@
 #include "base/python.h"
 #include "base/scratch_folder.h"
 #include "formats/onnx/region.h"
-#include "opdiff/error.h"
+#include "models/rejected.h"
 
 namespace opdiff {
 
@@ -17,12 +17,6 @@ enum class Optimization : uint8_t { kNone, kBasic, kExtended, kAll };
 // Throws Error unless the text is one of the names.
 Optimization ParseOptimization(std::string_view text);
 std::string_view Name(Optimization level);
-
-// The runtime would not load or run a model. It goes on serving.
-class Rejected : public Error {
- public:
-  using Error::Error;
-};
 
 // A value in a scratch file, which is removed with the last value that lies in it.
 struct StoredValue {

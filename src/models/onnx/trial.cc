@@ -6,7 +6,9 @@
 
 #include "base/format.h"
 #include "diagnose/rounding.h"
-#include "models/onnx/views.h"
+#include "models/mapped.h"
+#include "models/onnx/noise.h"
+#include "models/value_range.h"
 
 namespace opdiff {
 namespace {
@@ -113,9 +115,9 @@ class Trier {
 
   TensorPtr Golden(const std::string& tensor) const { return graphs_.golden().Numbers(graphs_.partners().at(tensor)); }
 
-  const ValueRange& GoldenSpread(const std::string& tensor) {
-    const auto [found, is_new] = spreads_.try_emplace(tensor);
-    if (is_new) found->second = SpreadOf(*Golden(tensor));
+  const ValueRange& GoldenRange(const std::string& tensor) {
+    const auto [found, is_new] = ranges_.try_emplace(tensor);
+    if (is_new) found->second = RangeOf(*Golden(tensor));
     return found->second;
   }
 
@@ -126,7 +128,7 @@ class Trier {
     if (!SameSqueezed(own->shape(), golden->shape()) || IsComplex(own->dtype()) != IsComplex(golden->dtype()))
       return false;
     // That overflow is the fault of whatever made the input.
-    return own->dtype() != DType::kFloat16 || GoldenSpread(input).Magnitude() <= kLargestFloat16;
+    return own->dtype() != DType::kFloat16 || GoldenRange(input).Magnitude() <= kLargestFloat16;
   }
 
   // Probes come in pairs of opposite noise, so that one of the two tips a close call.
@@ -146,8 +148,8 @@ class Trier {
   // Of the codes that an input is rounded to; 0 if it is not.
   double StepOf(const std::string& input) {
     if (const Grid* grid = formats_.bits > 0 ? target_.GridOfCodes(input) : nullptr) return grid->step;
-    const ValueRange& spread = GoldenSpread(input);
-    return formats_.rounds_inside && !spread.has_masks ? (spread.highest - spread.lowest) / 255 : 0;
+    const ValueRange& range = GoldenRange(input);
+    return formats_.rounds_inside && !range.has_masks ? (range.highest - range.lowest) / 255 : 0;
   }
 
   // A fault can itself make a region touchy. Only as much noise is excused as the golden's region makes too.
@@ -212,17 +214,17 @@ class Trier {
   std::pair<double, double> Apart(const std::string& output, const TensorPtr& a, const TensorPtr& b) {
     const bool exact = IsExact(a->dtype());
     if (!SameSqueezed(a->shape(), b->shape())) return {kInfinity, 0};
-    const ValueRange& spread = GoldenSpread(output);
-    const Metrics metrics = MeasureBesideMasks(a, b, spread.has_masks && !exact, pool_);
+    const ValueRange& range = GoldenRange(output);
+    const Metrics metrics = MeasureBesideMasks(a, b, range.has_masks && !exact, pool_);
     if (metrics.nonfinite_mismatches > 0) return {kInfinity, 0};
     if (metrics.differing == 0) return {0, 0};
     if (exact) return {static_cast<double>(metrics.differing) / static_cast<double>(metrics.elements), 0};
-    return {metrics.distance / Norm(output), metrics.max_absolute_error / (spread.norm > 0 ? spread.Magnitude() : 1)};
+    return {metrics.distance / Norm(output), metrics.max_absolute_error / (range.norm > 0 ? range.Magnitude() : 1)};
   }
 
   // An error in what should be all zero is taken as it stands.
   double Norm(const std::string& tensor) {
-    const double norm = GoldenSpread(tensor).norm;
+    const double norm = GoldenRange(tensor).norm;
     return norm > 0 ? norm : std::sqrt(static_cast<double>(std::max<uint64_t>(Golden(tensor)->elements(), 1)));
   }
 
@@ -230,7 +232,7 @@ class Trier {
     const auto beyond = [&](uint64_t, double number) {
       return number - std::clamp(number, grid.Lowest(), grid.Highest());
     };
-    return SpreadOf(*Mapped(Golden(tensor), beyond)).norm / Norm(tensor);
+    return RangeOf(*Mapped(Golden(tensor), beyond)).norm / Norm(tensor);
   }
 
   void NoteGrids(const std::string& output, Trial& trial) {
@@ -245,13 +247,13 @@ class Trier {
           target_.graph().Producer(input) == nullptr && graphs_.partners().at(input) == graphs_.partners().at(output);
     }
     if (grid == nullptr) return;
-    const ValueRange& spread = GoldenSpread(output);
+    const ValueRange& range = GoldenRange(output);
     trial.grid_noise = grid->step * std::sqrt(static_cast<double>(trial.elements) / 12) / Norm(output);
-    trial.grid_worst = grid->step / (spread.norm > 0 ? spread.Magnitude() : 1);
+    trial.grid_worst = grid->step / (range.norm > 0 ? range.Magnitude() : 1);
     trial.clipped = Clipped(output, *grid);
     const bool fixed_range = trial.kind == "Softmax" || trial.kind == "Sigmoid" || trial.kind == "Tanh";
-    if (own_choice && !fixed_range && spread.norm > 0)
-      trial.coarseness = (grid->Highest() - grid->Lowest()) / (spread.highest - spread.lowest);
+    if (own_choice && !fixed_range && range.norm > 0)
+      trial.coarseness = (grid->Highest() - grid->Lowest()) / (range.highest - range.lowest);
   }
 
   Trial Begin(const std::string& output, const TensorPtr& result) {
@@ -280,7 +282,7 @@ class Trier {
   OnnxRuntime& runtime_;
   WorkerPool& pool_;
   Formats formats_;
-  std::map<std::string, ValueRange> spreads_;
+  std::map<std::string, ValueRange> ranges_;
   bool loaded_ = false;
 };
 

@@ -5,8 +5,10 @@
 
 #include "base/format.h"
 #include "diagnose/rounding.h"
+#include "models/mapped.h"
 #include "models/onnx/differences.h"
-#include "models/onnx/views.h"
+#include "models/value_range.h"
+#include "tensor/blocks.h"
 
 namespace opdiff {
 namespace {
@@ -29,7 +31,7 @@ std::vector<Weight> WeightsOf(const OnnxGraph& graph, const OnnxRegion& region) 
   for (const CodedWeight& coded : CodedWeights(graph, region.nodes)) {
     seen.insert({coded.codes, coded.scales, coded.zeros});
     if (const TensorPtr numbers = Decoded(coded)) {
-      const double step_norm = SpreadOf(*Decoded(coded, /*steps=*/true)).norm;
+      const double step_norm = RangeOf(*Decoded(coded, /*steps=*/true)).norm;
       weights.push_back({coded.codes->name, "", numbers, coded, step_norm * (numbers->elements() < 64 ? 0.55 : 0.4)});
     }
   }
@@ -42,7 +44,7 @@ std::vector<Weight> WeightsOf(const OnnxGraph& graph, const OnnxRegion& region) 
       if (weight->type.dtype() == DType::kInt32 && FamilyOf(node->type) != node->type) continue;
       const TensorPtr numbers = OpenWeight(*weight);
       weights.push_back({weight->name, OnlyRecodes(node->type) && input == 0 ? "" : std::string(FamilyOf(node->type)),
-                         numbers, std::nullopt, 2 * Floor(numbers->dtype()) * SpreadOf(*numbers).norm});
+                         numbers, std::nullopt, 2 * Floor(numbers->dtype()) * RangeOf(*numbers).norm});
     }
   }
   return weights;
@@ -54,7 +56,7 @@ TensorPtr Transposed(const TensorPtr& tensor) {
   const auto numbers = std::make_shared<std::vector<float>>(ReadNumbers<float>(*tensor, 0, tensor->elements()));
   const uint64_t rows = tensor->shape()[0];
   const uint64_t columns = tensor->shape()[1];
-  return Computed({tensor->shape()[1], tensor->shape()[0]}, [=](uint64_t first, std::span<double> out) {
+  return Filled({tensor->shape()[1], tensor->shape()[0]}, [=](uint64_t first, std::span<double> out) {
     for (uint64_t at = first; at < first + out.size(); ++at)
       out[at - first] = (*numbers)[at % rows * columns + at / rows];
   });
@@ -73,7 +75,7 @@ std::string WorstElement(const Tensor& own, const Tensor& other) {
   double worst = -1;
   uint64_t place = 0;
   double values[2] = {};
-  ForEachBlock(own, [&](uint64_t first, const std::vector<double>& ours) {
+  ForEachBlock<double>(own, [&](uint64_t first, const std::vector<double>& ours) {
     const std::vector<double> theirs = ReadNumbers<double>(other, first, ours.size());
     for (size_t i = 0; i < ours.size(); ++i) {
       const double off = ours[i] == theirs[i] ? 0 : std::abs(ours[i] - theirs[i]);
@@ -95,7 +97,7 @@ class WeightPair {
     if (shape.size() == 2 && shape != own.numbers->shape() && own.numbers->shape() == Shape{shape[1], shape[0]})
       theirs_ = Transposed(theirs_);
     if (theirs_ != nullptr && theirs_->elements() == own.numbers->elements())
-      metrics_ = MeasureBesideMasks(own.numbers, theirs_, SpreadOf(*theirs_).has_masks, pool);
+      metrics_ = MeasureBesideMasks(own.numbers, theirs_, RangeOf(*theirs_).has_masks, pool);
   }
 
   const Weight& own() const { return own_; }
