@@ -43,7 +43,7 @@ void ApplyOption(const std::string& name, const std::string& value, CompareOptio
   if (name == "settings") return ApplySettingsFile(value, options);
   if (ApplyPlain(name, value, options)) return;
   try {
-    name == "tolerances" ? ApplyTolerance(value, name, options) : ApplySetting(name, value, name, options);
+    name == "tolerance" ? ApplyTolerance(value, name, options) : ApplySetting(name, value, name, options);
   } catch (const Error& error) {
     throw nb::value_error(Printable(error.what()).c_str());
   }

@@ -1,8 +1,8 @@
 """Compare two runs of a neural network, and name the operator that introduces the error."""
 
+import typing as _typing
 from importlib import import_module as _import_module
 from importlib.machinery import PathFinder as _PathFinder
-from typing import TYPE_CHECKING
 
 from opdiff import _core
 from opdiff._compare import assert_close, compare
@@ -10,13 +10,13 @@ from opdiff._core import Error
 from opdiff._load import load
 from opdiff._result import Result
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from opdiff._recorder import Recording, compare_models, record
 
 __all__ = ["Error", "Recording", "Result", "assert_close", "compare", "compare_models", "load", "record"]
 __version__: str = _core.version
 
-if not TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
     # These need PyTorch, which is optional and takes seconds to import.
     _RECORDER = ("Recording", "compare_models", "record")
     if _PathFinder.find_spec("torch") is None:
@@ -28,4 +28,4 @@ if not TYPE_CHECKING:
         raise AttributeError(f"module 'opdiff' has no attribute {name!r}")
 
     def __dir__():
-        return sorted({*globals(), *__all__} - {"TYPE_CHECKING"})
+        return sorted({*globals(), *__all__})

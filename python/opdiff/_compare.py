@@ -31,7 +31,7 @@ def compare(target: object, golden: object, **options: Unpack[Options]) -> Resul
       steps, ranks: an int, a list of them, or a str such as "0,2-5".
       precision: what the target ran in, if it is stored wider. quantized: "int8", "int4", "fp8" or "none".
       rel_l2, rtol, atol, cosine, exact: limits of your own.
-      tolerances: limits by pattern, such as {"mlp": {"rel_l2": 0.05}, "ids": "exact"}.
+      tolerance: limits by pattern, such as {"mlp": {"rel_l2": 0.05}, "ids": "exact"}.
       settings, data_mapping, cell_mapping, api_mapping, layer_mapping, matmul: paths of YAML files.
       graph, quant_graph, golden_graph: paths, for Ascend operator dumps.
       input_data, input_shape, shape_range, samples, seed, target_provider, golden_provider, optimization,

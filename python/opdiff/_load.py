@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdiff import _core
-from opdiff._options import whole_number
+from opdiff._checks import whole_number
 from opdiff._text import PathLike, decode, encode_path
 
 if TYPE_CHECKING:

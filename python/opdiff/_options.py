@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from opdiff import _core
+from opdiff._checks import filled_text, flag, patterns, several, whole_number
 from opdiff._text import PATH_TYPES, PathLike, encode, encode_path, wrong_type
 
 
@@ -27,7 +28,7 @@ class Options(TypedDict, total=False):
     rtol: float | None
     atol: float | None
     cosine: float | None
-    tolerances: Mapping[str, Mapping[str, float] | str] | None
+    tolerance: Mapping[str, Mapping[str, float] | str] | None
     settings: PathLike | None
     data_mapping: PathLike | None
     cell_mapping: PathLike | None
@@ -56,26 +57,11 @@ _Reader = Callable[[str, Any], list[bytes]]
 
 
 def _text(name: str, value: object) -> list[bytes]:
-    if not isinstance(value, str):
-        raise wrong_type(name, value, "a str")
-    if not value or "\0" in value:
-        raise ValueError(f"{name}: is empty, or holds a null byte; give a text, or None")
-    return [encode(value)]
-
-
-def _several(name: str, value: object, accepted: str) -> list[Any]:
-    if not isinstance(value, Iterable) or isinstance(value, (bytes, Mapping)):
-        raise wrong_type(name, value, accepted)
-    items = list(value)
-    # An empty list of what to compare would otherwise mean everything.
-    if not items and name not in ("ignore", "explain"):
-        raise ValueError(f"{name}: is empty; give {accepted}, or None")
-    return items
+    return [encode(filled_text(name, value))]
 
 
 def _patterns(name: str, value: object) -> list[bytes]:
-    items = [value] if isinstance(value, str) else _several(name, value, "a pattern, or a list of them")
-    return [_text(name, item)[0] for item in items]
+    return [encode(pattern) for pattern in patterns(name, value)]
 
 
 def _path(name: str, value: object) -> list[bytes]:
@@ -83,16 +69,8 @@ def _path(name: str, value: object) -> list[bytes]:
 
 
 def _paths(name: str, value: object) -> list[bytes]:
-    items = [value] if isinstance(value, PATH_TYPES) else _several(name, value, "a path, or a list of one a sample")
+    items = [value] if isinstance(value, PATH_TYPES) else several(name, value, "a path, or a list of one a sample")
     return [encode_path(name, item) for item in items]
-
-
-def whole_number(name: str, value: object, least: int = 0, most: int = 2**63 - 1) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise wrong_type(name, value, "an int")
-    if not least <= int(value) <= most:
-        raise ValueError(f"{name}: is {value}; give a number from {least} to {most}")
-    return int(value)
 
 
 def _count(least: int, most: int) -> _Reader:
@@ -105,7 +83,7 @@ def _ranges(name: str, value: object) -> list[bytes]:
     if isinstance(value, range) and value.step == 1 and value:
         return [b"%d-%d" % (whole_number(name, value[0]), whole_number(name, value[-1]))]
     accepted = 'an int, a list of them, or a str such as "0,2-5"'
-    items = [value] if isinstance(value, numbers.Integral) else _several(name, value, accepted)
+    items = [value] if isinstance(value, numbers.Integral) else several(name, value, accepted)
     return [b",".join(b"%d" % whole_number(name, item) for item in items)]
 
 
@@ -116,9 +94,7 @@ def _limit(name: str, value: object) -> list[bytes]:
 
 
 def _flag(name: str, value: object) -> list[bytes]:
-    if not isinstance(value, (bool, np.bool_)):
-        raise wrong_type(name, value, "True or False")
-    return [b"true" if value else b"false"]
+    return [b"true" if flag(name, value) else b"false"]
 
 
 def _precision(name: str, value: object) -> list[bytes]:
@@ -131,7 +107,7 @@ def _precision(name: str, value: object) -> list[bytes]:
     return _text(name, value)
 
 
-def _tolerances(name: str, value: object) -> list[bytes]:
+def _tolerance(name: str, value: object) -> list[bytes]:
     accepted = 'a dict from patterns to limits, such as {"mlp": {"rel_l2": 0.05}, "ids": "exact"}'
     if not isinstance(value, Mapping):
         raise wrong_type(name, value, accepted)
@@ -157,7 +133,7 @@ _READERS: dict[str, _Reader] = {
     "precision": _precision,
     "quantized": _text,
     **_LIMITS,
-    "tolerances": _tolerances,
+    "tolerance": _tolerance,
     **dict.fromkeys(["data_mapping", "cell_mapping", "api_mapping", "layer_mapping", "matmul"], _path),
     **dict.fromkeys(["graph", "quant_graph", "golden_graph", "extract"], _path),
     "input_data": _paths,
@@ -188,10 +164,10 @@ _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9_-]*)(?![\w/]|\.\w)(?: (bfloat16|
 def in_python_terms(message: str) -> str:
     """The core's advice names the command's flags."""
 
-    def argument(flag: re.Match[str]) -> str:
-        name, value = flag[1].replace("-", "_"), flag[2]
+    def argument(found: re.Match[str]) -> str:
+        name, value = found[1].replace("-", "_"), found[2]
         if name not in _READERS:
-            return flag[0]
+            return found[0]
         if value is None:
             return "exact=True" if name == "exact" else f"{name}="
         return f"{name}={value}" if value == "DIR" or value.isdigit() else f'{name}="{value}"'

@@ -28,6 +28,7 @@ def test_a_wrong_weight_is_named(tmp_path, monkeypatch):
     assert blamed(result) == ["Functional.linear.2.forward"]
     assert not list(tmp_path.iterdir())
     assert opdiff.compare_models(target, Net(), TOKENS, ignore="layers.1").verdict != "different"
+    assert opdiff.compare_models(target, Net(), TOKENS, ignore=iter(["layers.1"])).verdict != "different"
 
 
 def test_a_wrong_gradient_is_named():

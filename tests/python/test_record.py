@@ -225,7 +225,7 @@ def test_options_leave_things_out():
 @pytest.mark.parametrize("pattern", ["layers.1", "layers.?.up", "ers.1", "Block", "linear.2", "*.backward", "up*grad"])
 def test_patterns_choose_what_the_commands_do(pattern):
     everything = record_net("all", tensors=False)
-    left = set(record_net("exclude", tensors=False, exclude=pattern))
+    left = set(record_net("ignore", tensors=False, ignore=pattern))
     rows = opdiff.compare("all", "all", ignore=pattern).table
     assert left == {op for op, state in zip(rows["op"], rows["state"], strict=True) if state != "ignored"}
     if left != set(everything):

@@ -246,11 +246,12 @@ def test_another_programs_files_are_never_replaced(name):
         ({"path": ""}, ValueError, "folder"),
         ({"path": __file__}, ValueError, "folder"),
         ({"tensors": "statistics"}, TypeError, "True or False"),
-        ({"steps": "0"}, TypeError, "list or range"),
-        ({"steps": []}, ValueError, "at least one"),
-        ({"ranks": -1}, ValueError, "below 0"),
-        ({"include": [nn.Linear]}, TypeError, "pattern"),
-        ({"exclude": ""}, ValueError, "empty pattern"),
+        ({"steps": "0"}, TypeError, "steps: is of type str; give an int"),
+        ({"steps": []}, ValueError, "steps: is empty"),
+        ({"ranks": -1}, ValueError, "ranks: is -1; give a number from 0"),
+        ({"include": [nn.Linear]}, TypeError, "include: is of type type; give a str"),
+        ({"include": []}, ValueError, "include: is empty"),
+        ({"ignore": ""}, ValueError, "ignore: is empty"),
     ],
 )
 def test_a_wrong_argument_says_what_is_accepted(arguments, error, words):

@@ -110,8 +110,8 @@ def test_bad_files_raise_one_error():
         ({"rtol": 1, "atol": 1e-3}, "--rtol 1 --atol 1e-3", "rounding"),
         ({"settings": "loose.yaml"}, "--settings loose.yaml", "rounding"),
         ({"rel_l2": 0.5, "settings": "loose.yaml"}, "--settings loose.yaml --rel-l2 0.5", "different"),
-        ({"cosine": 0.9, "tolerances": {"mul": "exact"}}, "--cosine 0.9 --tolerance mul:exact", "different"),
-        ({"tolerances": {"*": {"rel_l2": 2, "cosine": 0.5}}}, "--tolerance *:rel_l2=2,cosine=0.5", "rounding"),
+        ({"cosine": 0.9, "tolerance": {"mul": "exact"}}, "--cosine 0.9 --tolerance mul:exact", "different"),
+        ({"tolerance": {"*": {"rel_l2": 2, "cosine": 0.5}}}, "--tolerance *:rel_l2=2,cosine=0.5", "rounding"),
         ({"precision": np.float16, "quantized": "none"}, "--precision float16 --quantized none", "different"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -128,7 +128,7 @@ def test_options_are_the_flags(dumps, command, options, flags, verdict):
 def test_every_flag_is_a_typed_and_documented_option(command):
     flags = {flag.replace("-", "_") for flag in re.findall(r"^  (?:-\w,)?--([\w-]+)", command("--help").stdout, re.M)}
     of_the_command_alone = {"help", "version", "output", "part", "ray_tasks", "node_local", "ray"}
-    assert {"tolerances" if flag == "tolerance" else flag for flag in flags - of_the_command_alone} == set(_READERS)
+    assert flags - of_the_command_alone == set(_READERS)
     assert set(Options.__annotations__) == set(_READERS)
     manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
     assert [name for name in _READERS if f"`{name}`" not in manual or name not in inspect.getdoc(opdiff.compare)] == []
@@ -149,8 +149,8 @@ def test_every_flag_is_a_typed_and_documented_option(command):
         ({"steps": "3-1"}, ValueError, "steps: '3-1' is not a number or a rising range"),
         ({"ranks": 1.5}, TypeError, "ranks: is of type float; give an int, a list"),
         ({"threads": 0}, ValueError, "threads: is 0; give a number from 1 to 4096"),
-        ({"tolerances": {"a": 0.1}}, TypeError, "tolerances['a']: is of type float; give a dict"),
-        ({"tolerances": {"a": {"l2": 1}}}, ValueError, "give one or more of exact, rel_l2"),
+        ({"tolerance": {"a": 0.1}}, TypeError, "tolerance['a']: is of type float; give a dict"),
+        ({"tolerance": {"a": {"l2": 1}}}, ValueError, "give one or more of exact, rel_l2"),
         ({"graph": 3}, TypeError, "graph: is of type int; give a path"),
         ({"seed": 3}, opdiff.Error, "is not a model, so there is nothing to run; drop the options for two models"),
     ],

@@ -14,17 +14,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-import opdiff
+from opdiff._checks import flag
+from opdiff._compare import compare
+from opdiff._options import Options, read_options
 from opdiff._recorder import values
-from opdiff._recorder.options import flag
 from opdiff._recorder.recording import record, require_module
 from opdiff._recorder.tensors import Unobserved
+from opdiff._result import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from opdiff import Result
-    from opdiff._options import Options
 
 
 def _weights(model: torch.nn.Module) -> Iterator[torch.Tensor]:
@@ -103,8 +102,6 @@ def compare_models(
     Each gets its own copy of the inputs, on its device and in its type of float, and the same random numbers.
     `backward` adds a backward pass. `operators` and `tensors` are as for `record`, and `options` as for `compare`.
     """
-    from opdiff._options import Options, read_options  # Here, as recording alone needs no compiled module.
-
     require_module("target", target)
     require_module("golden", golden)
     flag("backward", backward)
@@ -112,7 +109,9 @@ def compare_models(
         raise TypeError(f"kwargs must be a dict of the models' keyword arguments, not {type(kwargs).__name__}")
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"{unknown[0]} is no option of compare; give the models' keyword arguments as kwargs={{...}}")
-    read_options(options)  # Before the models run.
+    # They are read twice, the first time so that a mistake shows before the models run.
+    kept: Any = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    read_options(kept)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
         for side, model in ("target", target), ("golden", golden):
             recording = record(model, Path(scratch, side), operators=operators, tensors=tensors, backward=backward)
@@ -123,4 +122,4 @@ def compare_models(
                     if backward:
                         _run_backward(result)
                 del result
-        return opdiff.compare(Path(scratch, "target"), Path(scratch, "golden"), **options)
+        return compare(Path(scratch, "target"), Path(scratch, "golden"), **kept)

@@ -12,8 +12,9 @@ from typing import ClassVar
 
 import torch
 
+from opdiff._checks import flag
 from opdiff._recorder import folder
-from opdiff._recorder.options import Options, flag, numbers, patterns
+from opdiff._recorder.options import Options, any_pattern, numbers
 from opdiff._recorder.step import Step
 from opdiff._recorder.store import Store
 from opdiff._recorder.tracer import Tracer
@@ -22,6 +23,7 @@ from opdiff._recorder.tracer import Tracer
 class Recording:
     """What `record` returns. `path` is its folder."""
 
+    __module__ = "opdiff"
     _current: ClassVar[Recording | None] = None
 
     def __init__(self, model: torch.nn.Module, path: Path, options: Options) -> None:
@@ -111,7 +113,7 @@ def record(
     steps: int | Iterable[int] | None = None,
     ranks: int | Iterable[int] | None = None,
     include: str | Iterable[str] | None = None,
-    exclude: str | Iterable[str] | None = None,
+    ignore: str | Iterable[str] | None = None,
     overwrite: bool = False,
 ) -> Recording:
     """Records what runs in a `with` block into the folder `path`.
@@ -122,7 +124,7 @@ def record(
     parameters: parameters, their gradients, and buffers.
     call_sites: the Python stack of each call.
     steps, ranks: which to record; all by default. `Recording.step` ends a step.
-    include, exclude: patterns of names, such as "layers.*.mlp". One that matches a module covers all within it.
+    include, ignore: patterns of names, such as "layers.*.mlp". One that matches a module covers all within it.
     overwrite: replace an earlier recording in the folder, where otherwise FileExistsError is raised.
     """
     require_module("model", model)
@@ -140,8 +142,8 @@ def record(
         call_sites=flag("call_sites", call_sites),
         steps=numbers("steps", steps),
         ranks=numbers("ranks", ranks),
-        include=patterns("include", include),
-        exclude=patterns("exclude", exclude),
+        include=any_pattern("include", include),
+        ignore=any_pattern("ignore", ignore),
         overwrite=flag("overwrite", overwrite),
     )
     return Recording(model, Path(path).absolute(), options)

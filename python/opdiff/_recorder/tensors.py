@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import math
-import sys
 from typing import Any
 
 import torch
 
-# The compiled module is faster, where there is one.
-_summarize_floats = getattr(sys.modules.get("opdiff._core"), "summarize_floats", None)
+from opdiff import _core
+
+# Faster than PyTorch, but only for float32 on the CPU.
+_summarize_floats: Any = _core.summarize_floats
 
 _MOST_DENSE_ELEMENTS = 1 << 26
 _CACHED_ELEMENTS = 1 << 17
