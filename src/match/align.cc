@@ -22,6 +22,8 @@ std::vector<uint32_t> Select(const Run& run, Predicate wanted) {
 
 bool IsForwardModule(const Operator& op) { return op.kind == OpKind::kModule && op.phase == Phase::kForward; }
 
+bool PairsByName(const Run& target, const Run& golden) { return target.saved_by_hand || golden.saved_by_hand; }
+
 // Most pairs of runs hold the same records in the same order.
 bool SameRecords(const Run& target, const Run& golden) {
   return std::equal(target.ops.begin(), target.ops.end(), golden.ops.begin(), golden.ops.end(),
@@ -150,13 +152,16 @@ void FindSwappedOperands(Alignment& alignment) {
 }  // namespace
 
 Pairing Align(const Run& target, const Run& golden, std::span<const Partner> hints) {
-  const bool by_name = target.saved_by_hand || golden.saved_by_hand;
-  if (by_name && hints.empty()) return PairSavedTensors(target, golden);
+  if (PairsByName(target, golden) && hints.empty()) return PairSavedTensors(target, golden);
+  return PairValues(target, golden, AlignOperators(target, golden, hints));
+}
+
+std::vector<Partner> AlignOperators(const Run& target, const Run& golden, std::span<const Partner> hints) {
   Alignment alignment(target, golden);
   for (uint32_t index = 0; index < hints.size(); ++index) {
     if (hints[index].golden != kNoIndex) alignment.Pair(index, hints[index].golden, PairReason::kMapping);
   }
-  if (by_name) {
+  if (PairsByName(target, golden)) {
     for (const OpPair& op : PairSavedTensors(target, golden).ops) {
       if (op.Whole())
         alignment.Pair(static_cast<uint32_t>(op.target - target.ops.data()),
@@ -174,7 +179,7 @@ Pairing Align(const Run& target, const Run& golden, std::span<const Partner> hin
     PairBackward(Phase::kParameterGradient, target_forward, golden_forward, alignment);
   }
   FindSwappedOperands(alignment);
-  return PairValues(target, golden, alignment.partners);
+  return std::move(alignment.partners);
 }
 
 }  // namespace opdiff

@@ -37,20 +37,17 @@ void UnlinkUnlike(const Run& target, const Run& golden, std::span<const Partner>
 }
 
 // Two calls in different places with results of different sizes share their number by chance.
-Pairing WithoutNamesakes(const Run& target, const Run& golden, const Keys& places, const Pairing& pairing) {
+Pairing WithoutNamesakes(const Run& target, const Run& golden, const Keys& places, std::vector<Partner> partners) {
   const auto size = [](const Operator& op) {
     const Value* output = FirstTensor(op, Role::kOutput);
     return output == nullptr ? 0 : output->elements();
   };
-  std::vector<Partner> partners(target.ops.size());
   for (size_t index = 0; index < partners.size(); ++index) {
-    const OpPair& op = pairing.ops[index];
-    if (!op.Whole()) continue;
-    const auto partner = static_cast<uint32_t>(op.golden - golden.ops.data());
-    const bool namesakes = op.reason == PairReason::kName && op.target->kind == OpKind::kCall &&
-                           places.target[index].name != places.golden[partner].name &&
-                           size(*op.target) != size(*op.golden);
-    if (!namesakes) partners[index] = {partner, op.reason, op.first_golden};
+    Partner& partner = partners[index];
+    const Operator& op = target.ops[index];
+    if (partner.reason != PairReason::kName || op.kind != OpKind::kCall) continue;
+    const bool same_place = places.target[index].name == places.golden[partner.golden].name;
+    if (!same_place && size(op) != size(golden.ops[partner.golden])) partner = {};
   }
   return PairValues(target, golden, partners);
 }
@@ -97,8 +94,8 @@ Pairing AlignWithHints(const Run& target, const Run& golden, Mappings& mappings)
     for (OpKey& key : places.target) key.from_file = key.from_file || (target.has_parents && golden.has_parents);
     PairByKeys(target, golden, places, KeyRule::kAsHints, hints);
   }
-  Pairing pairing = Align(target, golden, hints);
-  if (mappings.layer) pairing = WithoutNamesakes(target, golden, places, pairing);
+  Pairing pairing = mappings.layer ? WithoutNamesakes(target, golden, places, AlignOperators(target, golden, hints))
+                                   : Align(target, golden, hints);
   std::vector<ValuePair> links = SynonymLinks(pairing);
   if (mappings.api) std::ranges::copy(ApiLinks(pairing, names.api_entries, *mappings.api), std::back_inserter(links));
   links.insert(links.end(), unlinked.begin(), unlinked.end());

@@ -205,3 +205,14 @@ def test_mixed_graph_and_pynative_folders(opdiff):
     table = opdiff.msprobe()
     assert (table.status, len(table.tables)) == (1, 1) and table.says("golden/graph", "no such")
     assert opdiff.compare("target/pynative", "golden").verdict == "identical"
+
+
+def test_a_layer_mapping_leaves_swapped_operands_paired(opdiff):
+    def model(path, *operands):
+        layer = module(f"{path}.Mlp", [a], [a * b])
+        return [call("Torch.mul", operands, [a * b], parent=layer.name), layer]
+
+    a, b = noise(4, 8), 5 * noise(4, 8, seed=1)
+    write_pair(model("mlp", a, b), model("ffn", b, a))
+    Path("layers.yaml").write_text("TopLayer:\n  mlp: ffn\n")
+    assert opdiff.compare("target", "golden", "--layer-mapping", "layers.yaml").verdict == "identical"
