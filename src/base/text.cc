@@ -22,7 +22,10 @@ std::string_view TakeNumber(std::string_view& text) {
   return number;
 }
 
+// It must be whole. The marks of direction count too: they make a terminal show a name backwards.
 bool IsControl(std::string_view character) {
+  if (character >= "\xe2\x80\xa8" && character <= "\xe2\x80\xae") return true;
+  if (character >= "\xe2\x81\xa6" && character <= "\xe2\x81\xa9") return true;
   const auto first = static_cast<uint8_t>(character[0]);
   return first < 0x20 || first == 0x7f || (first == 0xc2 && static_cast<uint8_t>(character[1]) < 0xa0);
 }
@@ -126,7 +129,7 @@ std::string Printable(std::string_view text, size_t max_characters) {
   while (!text.empty()) {
     starts.push_back(safe.size());
     const size_t length = Utf8Length(text);
-    if (length == 0 || IsControl(text)) {
+    if (length == 0 || IsControl(text.substr(0, length))) {
       safe += Format("\\x{:02x}", static_cast<uint8_t>(text[0]));
       text.remove_prefix(1);
     } else {

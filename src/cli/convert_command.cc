@@ -1,6 +1,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/file_name.h"
 #include "base/output_file.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -32,10 +33,7 @@ class ReopenedTensor final : public Tensor {
 // A key as a file name that stays in its folder, is not hidden, and is not yet taken.
 std::string FileStem(std::string key, std::set<std::string>& taken) {
   constexpr size_t kLongestStemBytes = 230;
-  for (char& c : key) {
-    if (c == '/' || static_cast<uint8_t>(c) < 0x20) c = '_';
-  }
-  if (key.starts_with('.')) key.insert(key.begin(), '_');
+  key = AsFileName(std::move(key));
   size_t length = std::min(key.size(), kLongestStemBytes);
   while (length < key.size() && length > 1 && (key[length] & 0xc0) == 0x80) --length;
   key.resize(length);

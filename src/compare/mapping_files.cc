@@ -48,7 +48,7 @@ class Reader {
   MappingFile Data() && {
     for (const YamlNode& node : Members(root_, "TARGET ROW: GOLDEN ROW")) {
       MappingEntry& entry = file_.entries.emplace_back(Entry(node, "TARGET ROW: GOLDEN ROW"));
-      if (entry.golden == "N/A") entry.golden.clear();
+      if (Keyword(entry.golden) == "n/a") entry.golden.clear();
     }
     return std::move(file_);
   }
@@ -113,9 +113,9 @@ class Reader {
     constexpr std::string_view kForm = "- ms_api: NAME, and pt_api: NAME below it";
     ApiObject object;
     for (const YamlNode& member : Members(node, kForm)) {
-      ApiObject::Half& half = member.key.starts_with("ms_") ? object.target : object.golden;
-      const bool has_side = member.key.starts_with("ms_") || member.key.starts_with("pt_");
-      const std::string name = has_side ? member.key.substr(3) : "";
+      const std::string key = Keyword(member.key);
+      ApiObject::Half& half = key.starts_with("ms_") ? object.target : object.golden;
+      const std::string name = key.starts_with("ms_") || key.starts_with("pt_") ? key.substr(3) : "";
       const auto* const list = std::ranges::find(kListNames, name, &ListName::name);
       if (name == "api") {
         if (member.kind != Kind::kScalar) Misshapen(member, kForm);

@@ -49,9 +49,10 @@ struct TensorMap {
 };
 
 TensorMap Classify(const Path& path, std::string_view section_name, const YamlNode& node) {
+  const std::string key = Keyword(node.key);
   for (const Section& section : kSections) {
-    if (section.name != section_name || !node.key.starts_with(section.prefix)) continue;
-    const std::string rest = node.key.substr(section.prefix.size());
+    if (section.name != section_name || !key.starts_with(section.prefix)) continue;
+    const std::string rest = key.substr(section.prefix.size());
     if (rest == "target_tensor_map" || rest == "golden_tensor_map") {
       return {&node, rest == "target_tensor_map", section.place};
     }
@@ -62,9 +63,10 @@ TensorMap Classify(const Path& path, std::string_view section_name, const YamlNo
 std::vector<TensorMap> FindTensorMaps(const Path& path, const YamlNode& root) {
   std::vector<TensorMap> maps;
   for (const YamlNode& member : Members(path, root)) {
-    if (std::ranges::count(kSections, std::string_view(member.key), &Section::name) > 0) {
-      for (const YamlNode& node : Members(path, member)) maps.push_back(Classify(path, member.key, node));
-    } else if (member.key != "mode" || member.text != "right_matmul") {
+    const std::string key = Keyword(member.key);
+    if (std::ranges::count(kSections, std::string_view(key), &Section::name) > 0) {
+      for (const YamlNode& node : Members(path, member)) maps.push_back(Classify(path, key, node));
+    } else if (key != "mode" || Keyword(member.text) != "right_matmul") {
       // The layout without sections knows only this kind.
       maps.push_back(Classify(path, "right_matmul", member));
     }

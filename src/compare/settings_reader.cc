@@ -13,13 +13,6 @@
 namespace opdiff {
 namespace {
 
-// People write rel-l2 as on the command line, and Rtol.
-std::string PlainName(std::string_view name) {
-  std::string plain = Lowercase(Trimmed(name));
-  std::replace(plain.begin(), plain.end(), '-', '_');
-  return plain;
-}
-
 Ranges ParseRanges(std::string_view text, const std::string& where) {
   Ranges ranges;
   for (const std::string_view part : SplitTrimmed(text, ',')) {
@@ -100,18 +93,18 @@ void ApplyToleranceMap(const Path& path, const YamlNode& map, CompareOptions& op
   if (map.kind != YamlNode::Kind::kMap)
     Fail("{}: tolerances must map patterns to limits, as in  mlp: {{rel_l2: 0.05}}", Where(path, map));
   for (const YamlNode& rule : map.children) {
-    if (rule.kind == YamlNode::Kind::kScalar && PlainName(rule.text) == "exact") {
+    if (rule.kind == YamlNode::Kind::kScalar && Keyword(rule.text) == "exact") {
       SetLimit(rule.key, "exact", "true", Where(path, rule), options.settings.tolerances);
     } else if (rule.kind != YamlNode::Kind::kMap || rule.children.empty()) {
       Fail("{}: {} needs named limits, as in  {}: {{rel_l2: 0.05}}", Where(path, rule), rule.key, rule.key);
     }
-    for (const YamlNode& limit : rule.children)
-      SetLimit(rule.key, PlainName(limit.key), limit.text, Where(path, limit), options.settings.tolerances);
+    for (const YamlNode& limit : KeywordMembers(path, rule))
+      SetLimit(rule.key, limit.key, limit.text, Where(path, limit), options.settings.tolerances);
   }
 }
 
 void ApplyMember(const Path& path, const YamlNode& member, CompareOptions& options) {
-  const std::string name = PlainName(member.key);
+  const std::string& name = member.key;
   if (name == "tolerances")
     return member.kind == YamlNode::Kind::kNull ? void() : ApplyToleranceMap(path, member, options);
   if (name == "layouts") return ReadLayouts(path, member, options.settings.sharding);
@@ -160,7 +153,7 @@ void ApplyTolerance(const std::string& text, const std::string& where, CompareOp
   const std::string pattern(colon == std::string::npos ? "" : Trimmed(std::string_view(text).substr(0, colon)));
   for (const std::string_view limit : SplitTrimmed(std::string_view(text).substr(colon + 1), ',')) {
     const std::vector<std::string_view> sides = SplitTrimmed(limit, '=');
-    const std::string name = PlainName(sides[0]);
+    const std::string name = Keyword(sides[0]);
     if (!IsLimit(name) || (sides.size() != 2 && name != "exact"))
       Fail(
           "{}: '{}' is not of the form PATTERN:NAME=LIMIT, such as mlp:rel_l2=0.05, with rel_l2, rtol, atol, cosine or "
@@ -173,7 +166,7 @@ void ApplyTolerance(const std::string& text, const std::string& where, CompareOp
 void ApplySettingsFile(const Path& path, CompareOptions& options) {
   const YamlNode root = ReadYaml(path);
   if (root.kind == YamlNode::Kind::kList) Fail("{}: is a list; write the settings as NAME: VALUE", Where(path, root));
-  for (const YamlNode& member : root.children) ApplyMember(path, member, options);
+  for (const YamlNode& member : KeywordMembers(path, root)) ApplyMember(path, member, options);
 }
 
 }  // namespace opdiff

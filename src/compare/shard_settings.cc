@@ -28,7 +28,7 @@ int32_t PositiveCount(const Path& path, const YamlNode& node, std::string_view o
 ShardSettings::Widths ReadWidths(const Path& path, const YamlNode& side) {
   if (side.kind != Kind::kMap) Refuse(path, side, Format("write the widths as  {}: {{tp: 2, dp: 4}}", side.key));
   ShardSettings::Widths widths;
-  for (const YamlNode& width : side.children) {
+  for (const YamlNode& width : KeywordMembers(path, side)) {
     const auto* name = std::ranges::find(kParallelismNames, width.key);
     if (name == kParallelismNames.end()) Refuse(path, width, Format("'{}' is not one of tp, pp and dp", width.key));
     const int32_t ranks = PositiveCount(path, width, width.key);
@@ -46,13 +46,14 @@ int32_t ReadAxis(const Path& path, const YamlNode& node) {
 }
 
 Cut ReadCut(const Path& path, const YamlNode& rule) {
-  if (rule.kind == Kind::kScalar && rule.text == "replica") return {};
-  if (rule.kind == Kind::kScalar && rule.text == "sum") return {.kind = Cut::Kind::kSum};
-  if (rule.kind != Kind::kMap || std::ranges::count(rule.children, "axis", &YamlNode::key) == 0)
+  if (rule.kind == Kind::kScalar && Keyword(rule.text) == "replica") return {};
+  if (rule.kind == Kind::kScalar && Keyword(rule.text) == "sum") return {.kind = Cut::Kind::kSum};
+  const std::vector<YamlNode> members = KeywordMembers(path, rule);
+  if (rule.kind != Kind::kMap || std::ranges::count(members, "axis", &YamlNode::key) == 0)
     Refuse(path, rule,
            Format("{} must be replica, sum, or a slice such as {{axis: 0, sections: [4, 1, 1]}}", rule.key));
   Cut cut{.kind = Cut::Kind::kSlice};
-  for (const YamlNode& member : rule.children) {
+  for (const YamlNode& member : members) {
     if (member.key == "axis") {
       cut.axis = ReadAxis(path, member);
     } else if (member.key == "sections" && member.kind == Kind::kList) {
@@ -74,7 +75,7 @@ Cut ReadCut(const Path& path, const YamlNode& rule) {
 void ReadLayouts(const Path& path, const YamlNode& map, ShardSettings& settings) {
   if (map.kind != Kind::kMap && map.kind != Kind::kNull)
     Refuse(path, map, "layouts must map target or golden to its widths, as in  target: {tp: 2, dp: 4}");
-  for (const YamlNode& side : map.children) {
+  for (const YamlNode& side : KeywordMembers(path, map)) {
     if (side.key != "target" && side.key != "golden")
       Refuse(path, side, Format("'{}' is neither target nor golden", side.key));
     (side.key == "target" ? settings.target : settings.golden) = ReadWidths(path, side);

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/output_file.h"
+#include "base/text.h"
 #include "compare/gaps.h"
 #include "compare/mapping_files.h"
 #include "compare/right_matmul.h"
@@ -132,7 +133,22 @@ class Comparison {
       AddMessages(run->warnings, outcome_.warnings);
       AddMessages(run->gaps, outcome_.failures);
     }
+    WarnOfEarlyEnd(runs);
     return runs;
+  }
+
+  // The table shows this only in its last rows.
+  void WarnOfEarlyEnd(const MeasuredRuns& runs) {
+    const std::vector<Operator>& golden = runs.golden.ops;
+    const Operator* reached = nullptr;
+    for (const OpPair& op : runs.pairing.ops) {
+      if (op.Whole() && (reached == nullptr || op.golden > reached)) reached = op.golden;
+    }
+    if (reached == nullptr || reached == &golden.back() || !runs.pairing.ops[runs.target.ops.size() - 1].Whole())
+      return;
+    outcome_.warnings.push_back(Format("{}: ends at {}, but {} goes on with {}; check that both ran to the end",
+                                       runs.target.origin, runs.target.ops.back().name, runs.golden.origin,
+                                       Counted(static_cast<uint64_t>(&golden.back() - reached), "more operator")));
   }
 
   void ReadStackFile(Run& target) {

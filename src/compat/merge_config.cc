@@ -28,7 +28,7 @@ std::vector<YamlNode> Names(const Path& path, const YamlNode& member) {
 MergeConfig ReadMergeConfig(const Path& path) {
   const YamlNode root = ReadYaml(path);
   MergeConfig config;
-  for (const YamlNode& member : root.children) {
+  for (const YamlNode& member : KeywordMembers(path, root)) {
     if (root.kind != YamlNode::Kind::kMap) break;
     if (member.key != "api" && member.key != "compare_index") {
       Fail("{}: line {}: unknown key '{}'; the keys are api and compare_index", path.native(), member.line, member.key);

@@ -6,8 +6,9 @@
 #include "base/text.h"
 #include "compat/cells.h"
 #include "compat/columns.h"
-#include "formats/csv.h"
+
 #include "formats/table_reader.h"
+#include "formats/unicode.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -44,14 +45,6 @@ std::optional<TableName> ParseName(const Path& path) {
   return parsed;
 }
 
-// The apostrophe that keeps a text of our CSV from being a formula survives being saved as XLSX.
-std::string_view TextAt(const TableRow& row, size_t place) { return CsvRows::WithoutGuard(Trimmed(row.cell(place))); }
-
-bool IsUtf8(std::string_view text) {
-  for (size_t length = 0; !text.empty() && (length = Utf8Length(text)) > 0;) text.remove_prefix(length);
-  return text.empty();
-}
-
 // Reads one file. Each sheet has its own header, where a person may have moved columns or put notes above.
 class PartReader {
  public:
@@ -59,8 +52,7 @@ class PartReader {
       : path_(path), wanted_(wanted), table_(table) {}
 
   void Read() {
-    const auto read = Lowercase(path_.extension().native()) == ".csv" ? ReadCsv : ReadXlsx;
-    read(path_, [&](const TableRow& row) { row.sheet == sheet_ ? TakeRow(row) : TryHeader(row); });
+    ReadTable(path_, [&](const TableRow& row) { row.sheet == sheet_ ? TakeRow(row) : TryHeader(row); });
     if (!sheet_) {
       Fail("{}: has no column NPU Name, so it is not a table of msprobe compare; write it again", path_.native());
     }
@@ -91,18 +83,18 @@ class PartReader {
   }
 
   void TakeRow(const TableRow& row) {
-    const std::string_view name = TextAt(row, name_place_);
+    const std::string_view name = row.Text(name_place_);
     has_rows_ = true;
     if (!IsUtf8(name)) {
       Fail("{}: row {} is not UTF-8; save the table as XLSX or as CSV UTF-8", path_.native(), row.number);
     }
     if (name == kAbsent || name.empty() || !wanted_(name)) return;
-    if (path_.extension() == ".csv" && !Trimmed(row.cell(width_)).empty()) {
+    if (Lowercase(path_.extension().native()) == ".csv" && !row.Text(width_).empty()) {
       Fail("{}: row {} has more cells than the header; quote any cell that holds a comma", path_.native(), row.number);
     }
     const auto [entry, is_new] = table_.rows.try_emplace(std::string(name));
     if (!is_new) return;
-    for (const size_t place : places_) entry->second.emplace_back(TextAt(row, place));
+    for (const size_t place : places_) entry->second.emplace_back(row.Text(place));
   }
 
   const Path& path_;

@@ -50,9 +50,9 @@ std::string_view CsvRows::WithoutGuard(std::string_view cell) {
   return cell.starts_with('\'') && LooksLikeFormula(cell.substr(1)) ? cell.substr(1) : cell;
 }
 
-void CsvFile::Write(const CsvRows& rows) {
-  ascii_ = ascii_ && IsAscii(rows.bytes());
-  file_.Write(rows.bytes());
+void CsvFile::Write(std::string_view rows) {
+  ascii_ = ascii_ && IsAscii(rows);
+  file_.Write(rows);
 }
 
 void CsvFile::WriteAll(size_t count, WorkerPool& pool, const std::function<void(size_t, size_t, CsvRows&)>& format) {

@@ -47,7 +47,9 @@ class CsvFile {
 
   const Path& path() const { return file_.path(); }
 
-  void Write(const CsvRows& rows);
+  void Write(const CsvRows& rows) { Write(rows.bytes()); }
+  // Whole rows, of cells from CsvRows::Encode.
+  void Write(std::string_view rows);
   // Writes the rows of items [0, count) in order. `format` adds those of items [first, end), on any thread.
   void WriteAll(size_t count, WorkerPool& pool, const std::function<void(size_t first, size_t end, CsvRows&)>& format);
   // Without this, no file is left.

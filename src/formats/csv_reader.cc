@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "base/fail.h"
@@ -9,12 +11,38 @@
 namespace opdiff {
 namespace {
 
+// How many of the first rows it parts into one and the same number of cells, and that number less one.
+std::pair<size_t, size_t> Regularity(std::string_view text, char separator) {
+  constexpr size_t kRowsTried = 50;
+  std::map<size_t, size_t> rows_by_count;
+  size_t rows = 0;
+  size_t count = 0;
+  bool quoted = false;
+  for (size_t at = 0; at <= text.size() && rows < kRowsTried; ++at) {
+    const char c = at < text.size() ? text[at] : '\n';
+    quoted = quoted != (c == '"');
+    if (quoted) continue;
+    if (c == separator) ++count;
+    if ((c != '\n' && c != '\r') || count == 0) continue;
+    ++rows_by_count[std::exchange(count, 0)];
+    ++rows;
+  }
+  std::pair<size_t, size_t> best;
+  for (const auto& [separators, alike] : rows_by_count) best = std::max(best, {alike, separators});
+  return best;
+}
+
+// A title above the table, a shape or a decimal number may hold a comma that parts nothing.
+char SeparatorOf(std::string_view text) {
+  return std::ranges::max({',', ';', '\t'}, {}, [&](char separator) { return Regularity(text, separator); });
+}
+
 class CsvParser {
  public:
   CsvParser(const Path& path, const RowVisitor& visit) : path_(path), visit_(visit) {}
 
   void Take(std::string_view text) {
-    if (separator_ == 0) ChooseSeparator(text);
+    if (separator_ == 0) separator_ = SeparatorOf(text);
     for (const char c : text) {
       if (c == '"' && (quoted_ || previous_ == '"' || IsBlank(cells_[count_]))) {
         if (!quoted_ && previous_ == '"') cells_[count_] += c;
@@ -43,11 +71,6 @@ class CsvParser {
 
  private:
   static bool IsBlank(std::string_view text) { return text.find_first_not_of(' ') == std::string_view::npos; }
-
-  void ChooseSeparator(std::string_view text) {
-    const size_t found = text.find_first_of(",;\t");
-    separator_ = found == std::string_view::npos ? ',' : text[found];
-  }
 
   void EndCell() {
     std::string& cell = cells_[count_];

@@ -13,6 +13,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "formats/unicode.h"
 
 namespace opdiff {
 namespace {
@@ -181,11 +182,16 @@ uint64_t LineOf(const ByteSource& source, uint64_t start, uint64_t offset) {
   return line;
 }
 
-}  // namespace
+// The code of a character beyond ASCII that a terminal would obey. All have two or three bytes.
+std::optional<uint32_t> WideControl(std::string_view character) {
+  if ((character[0] != '\xC2' && character[0] != '\xE2') || Printable(character) == character) return std::nullopt;
+  uint32_t code = 2;  // What either first byte holds.
+  for (const char c : character.substr(1)) code = code << 6 | (static_cast<uint8_t>(c) & 0x3FU);
+  return code;
+}
 
-std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, uint64_t count, JsonHandler& handler,
-                                   Progress* progress) {
-  source.Require(offset, count);
+std::optional<JsonFault> ParseUtf8Json(const ByteSource& source, uint64_t offset, uint64_t count, JsonHandler& handler,
+                                       Progress* progress) {
   Buffers buffers(source, offset, count, progress);
   Stream stream(buffers);
   Adapter adapter(handler);
@@ -206,6 +212,22 @@ std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, ui
   return JsonFault{false, at, Format("invalid JSON at line {} (byte {}): {}", LineOf(source, offset, at), at, reason)};
 }
 
+std::optional<JsonFault> ParseWideJson(const ByteSource& source, JsonHandler& handler, Progress* progress) {
+  const MemorySource text(source.name(), ReadWholeText(source));
+  std::optional<JsonFault> fault = ParseUtf8Json(text, 0, text.size_bytes(), handler, progress);
+  if (fault) fault->what += " (with its UTF-16 counted as UTF-8)";
+  return fault;
+}
+
+}  // namespace
+
+std::optional<JsonFault> ParseJson(const ByteSource& source, uint64_t offset, uint64_t count, JsonHandler& handler,
+                                   Progress* progress) {
+  source.Require(offset, count);
+  if (count == source.size_bytes() && IsWideText(source)) return ParseWideJson(source, handler, progress);
+  return ParseUtf8Json(source, offset, count, handler, progress);
+}
+
 void AppendJsonString(std::string& out, std::string_view text) {
   // Without an early exit the compiler vectorizes this, and nearly every text is plain.
   uint8_t special = 0;
@@ -223,6 +245,8 @@ void AppendJsonString(std::string& out, std::string_view text) {
       out += "\\n";
     } else if (static_cast<uint8_t>(first) < 0x20) {
       out += Format("\\u{:04x}", static_cast<int>(first));
+    } else if (const std::optional<uint32_t> control = WideControl(text.substr(0, length))) {
+      out += Format("\\u{:04x}", *control);
     } else {
       out += text.substr(0, length);
     }

@@ -16,13 +16,17 @@ struct TableRow {
   size_t sheet = 0;                    // From 0.
   uint64_t number = 0;                 // From 1, as a spreadsheet shows it.
 
-  std::string_view cell(size_t index) const { return index < cells.size() ? cells[index] : std::string_view(); }
+  // Without spaces at its ends, or the apostrophe that kept it from being a formula. Empty past the last cell.
+  std::string_view Text(size_t index) const;
 };
 
 // The row is valid only during the call. Rows without any text are left out.
 using RowVisitor = std::function<void(const TableRow&)>;
 
-// Streams UTF-8 or UTF-16 with any line ends. The first line shows whether commas, semicolons or tabs part the cells.
+// Reads CSV or XLSX, whichever the content is.
+void ReadTable(const Path& path, const RowVisitor& visit);
+
+// Streams UTF-8 or UTF-16 with any line ends. The first lines show whether commas, semicolons or tabs part the cells.
 // Throws Error if the file ends within a row.
 void ReadCsv(const Path& path, const RowVisitor& visit);
 

@@ -2,12 +2,14 @@
 
 #include <yaml.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/unicode.h"
 
 namespace opdiff {
 namespace {
@@ -15,17 +17,49 @@ namespace {
 // Aliases can make a few lines stand for billions of values.
 constexpr size_t kMaxNodes = 4'000'000;
 
+constexpr std::string_view kNotUtf8 = "\xEF\xBF\xBD";
+
+// Mends what people cannot see. Lines end with a line feed. Before a line's first quote, the spaces of web pages and
+// of Chinese keyboards become plain ones. A byte that is not UTF-8 becomes kNotUtf8, which harms no comment.
+std::string Tidied(std::string_view text) {
+  std::string tidy;
+  bool quoted = false;
+  while (!text.empty()) {
+    const size_t length = text.starts_with("\r\n") ? 2 : Utf8Length(text);
+    const std::string_view character = text.substr(0, length);
+    text.remove_prefix(std::max<size_t>(length, 1));
+    // Text in another encoding may happen to spell a control character, which YAML forbids even in a comment.
+    if (length == 0 || (length == 2 && character >= "\xC2\x80" && character < "\xC2\xA0")) {
+      tidy += kNotUtf8;
+    } else if (character[0] == '\r' || character[0] == '\n') {
+      tidy += '\n';
+      quoted = false;
+    } else {
+      quoted = quoted || character == "\"" || character == "'";
+      tidy += !quoted && (character == "\xC2\xA0" || character == "\xE3\x80\x80") ? " " : character;
+    }
+  }
+  return tidy;
+}
+
 std::string_view LineOf(std::string_view text, size_t line) {
   for (; line > 1 && Contains(text, "\n"); --line) text.remove_prefix(text.find('\n') + 1);
-  return text.substr(0, text.find_first_of("\r\n"));
+  return text.substr(0, text.find('\n'));
+}
+
+void NoteKey(const std::string& path, const std::string& key, size_t line, std::map<std::string, size_t>& lines) {
+  if (const auto [first, is_new] = lines.emplace(key, line); !is_new) {
+    Fail("{}: lines {} and {} both have the key {}; keep one", path, first->second, line, key);
+  }
+}
+
+bool SpellsNull(std::string_view text) {
+  return text.empty() || text == "~" || text == "null" || text == "Null" || text == "NULL";
 }
 
 class Loader {
  public:
-  explicit Loader(const Path& path) : path_(path.native()) {
-    const File file(path_);
-    if (file.size_bytes() > kMaxHeaderBytes) Fail("{}: is too large for a YAML file; check the path", path_);
-    text_ = file.ReadString(0, file.size_bytes());
+  explicit Loader(const Path& path) : path_(path.native()), text_(Tidied(ReadWholeText(File(path_)))) {
     if (yaml_parser_initialize(&parser_) == 0) throw std::bad_alloc();
     yaml_parser_set_input_string(&parser_, reinterpret_cast<const unsigned char*>(text_.data()), text_.size());
   }
@@ -82,8 +116,11 @@ class Loader {
   Event Next() {
     Event event(new yaml_event_t{});
     if (yaml_parser_parse(&parser_, event.get()) != 0) return event;
-    if (parser_.error == YAML_READER_ERROR)
-      Fail("{}: is not UTF-8 text at byte {}; save it as UTF-8", path_, parser_.problem_offset);
+    if (parser_.error == YAML_READER_ERROR) {
+      const std::string_view before = std::string_view(text_).substr(0, parser_.problem_offset);
+      Fail("{}: line {}: holds a control character; remove it, or check that this is the YAML file", path_,
+           std::ranges::count(before, '\n') + 1);
+    }
     FailAt(parser_.problem_mark.line + 1, parser_.problem != nullptr ? parser_.problem : "it is not valid YAML");
   }
 
@@ -93,9 +130,7 @@ class Loader {
 
   void AddMember(YamlNode key, std::map<std::string, size_t>& lines, YamlNode& map, size_t depth) {
     if (!key.children.empty()) FailAt(key.line, "a key must be plain text");
-    if (const auto [first, is_new] = lines.emplace(key.text, key.line); !is_new) {
-      Fail("{}: lines {} and {} both have the key {}; keep one", path_, first->second, key.line, key.text);
-    }
+    NoteKey(path_, key.text, key.line, lines);
     YamlNode& member = map.children.emplace_back(Build(Next(), depth + 1));
     member.key = std::move(key.text);
     member.line = key.line;
@@ -116,8 +151,9 @@ class Loader {
     if (event->type == YAML_SCALAR_EVENT) {
       anchor = Text(event->data.scalar.anchor);
       node.text.assign(Text(event->data.scalar.value), event->data.scalar.length);
-      const bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
-                           (node.text.empty() || node.text == "~" || node.text == "null");
+      if (Contains(node.text, kNotUtf8))
+        Fail("{}: line {}: is not UTF-8 text; save the file as UTF-8", path_, node.line);
+      const bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && SpellsNull(node.text);
       node.kind = is_null ? YamlNode::Kind::kNull : YamlNode::Kind::kScalar;
     } else {
       const bool is_map = event->type == YAML_MAPPING_START_EVENT;
@@ -144,5 +180,21 @@ class Loader {
 }  // namespace
 
 YamlNode ReadYaml(const Path& path) { return Loader(path).Load(); }
+
+std::string Keyword(std::string_view typed) {
+  std::string word = Lowercase(Trimmed(typed));
+  std::ranges::replace(word, '-', '_');
+  return word;
+}
+
+std::vector<YamlNode> KeywordMembers(const Path& path, const YamlNode& map) {
+  std::vector<YamlNode> members = map.children;
+  std::map<std::string, size_t> lines;
+  for (YamlNode& member : members) {
+    member.key = Keyword(member.key);
+    if (map.kind == YamlNode::Kind::kMap) NoteKey(path.native(), member.key, member.line, lines);
+  }
+  return members;
+}
 
 }  // namespace opdiff

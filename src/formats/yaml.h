@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -21,5 +22,10 @@ struct YamlNode {
 // Reads a small file that a person typed: UTF-8 or UTF-16, with any line ends. A file of only comments is kNull.
 // Throws Error with the line and the fix for a syntax error, a key given twice, or `a:b` where `a: b` was meant.
 YamlNode ReadYaml(const Path& path);
+
+// One spelling of a word of ours, however it was typed: " Rel-L2" is "rel_l2". Not for the user's own names.
+std::string Keyword(std::string_view typed);
+// The members of a map whose keys are such words, with those in the one spelling. Throws Error if one is there twice.
+std::vector<YamlNode> KeywordMembers(const Path& path, const YamlNode& map);
 
 }  // namespace opdiff

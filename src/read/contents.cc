@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "formats/unicode.h"
 #include "read/ascend/dump_set.h"
 #include "read/ascend/view.h"
 
@@ -76,11 +77,9 @@ Contents OfDumps(const RunPlace& place, const ascend::DumpSet& dumps) {
 
 // A framework's dump is JSON too, and begins with its task.
 bool LooksLikeGraphJson(const File& file) {
-  constexpr uint64_t kHeadBytes = 4 << 10;
-  const std::string head = file.ReadString(0, std::min(file.size_bytes(), kHeadBytes));
-  const size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-  return first < head.size() && head[first] == '{' && (Contains(head, "\"graph\"") || Contains(head, "\"attr\"")) &&
-         !Contains(head, "\"task\"") && !Contains(head, "\"dump_data_dir\"");
+  const std::string head = JsonObjectHead(file);
+  return (Contains(head, "\"graph\"") || Contains(head, "\"attr\"")) && !Contains(head, "\"task\"") &&
+         !Contains(head, "\"dump_data_dir\"");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/unicode.h"
 
 namespace opdiff {
 namespace {
@@ -134,6 +135,13 @@ Operator ParseEntryName(std::string_view name) {
 }
 
 void NoteDamagedEntries(Run& run) {
+  const auto garbled = std::ranges::find_if(run.ops, [](const Operator& op) { return !IsUtf8(op.name); });
+  if (garbled != run.ops.end()) {
+    run.warnings.push_back(
+        Format("{}: the name {} is not UTF-8, so it may find neither its partner nor its files; "
+               "save the file as UTF-8",
+               run.origin, garbled->name));
+  }
   std::vector<std::string> names;
   for (const Operator& op : run.ops) {
     if (op.damaged) names.emplace_back(op.name);

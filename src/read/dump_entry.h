@@ -44,7 +44,7 @@ class EntryReader {
   bool saw_file_ = false;
 };
 
-// Makes a gap of the operators that could not be read in full.
+// Makes a gap of the operators that could not be read in full, and warns of names in another encoding.
 void NoteDamagedEntries(Run& run);
 
 // Fills in all that the name of an entry tells. The result points into `name`.

@@ -1,10 +1,10 @@
 #include "read/framework_dump.h"
 
-#include <algorithm>
-
 #include "base/fail.h"
+#include "base/file_name.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
+#include "formats/unicode.h"
 #include "read/dump_context.h"
 #include "read/dump_entry.h"
 #include "read/dump_json.h"
@@ -23,8 +23,8 @@ std::optional<Path> FindBeside(const Path& file, std::string_view name) {
 }
 
 TensorPtr OpenDumpedTensor(const std::string& folder, const Value& value) {
-  if (value.file.starts_with("../") || Contains(value.file, "/../") || Contains(value.file, {"\0", 1})) {
-    Fail("{}: the data_name {} leads out of this folder; dump again", folder, value.file);
+  if (!StaysInFolder(value.file)) {
+    Fail("{}: the data_name {} leads out of this folder; dump again", folder, Printable(value.file));
   }
   const auto file = std::make_shared<File>(std::string(folder).append(1, '/').append(value.file));
   file->CacheIfSmall();
@@ -59,22 +59,15 @@ std::optional<Path> FindTensorFolder(const Path& file) { return FindBeside(file,
 
 bool LooksLikeFrameworkDump(const Path& file) {
   try {
-    const File opened(file);
-    const std::string head = opened.ReadString(0, std::min<uint64_t>(opened.size_bytes(), 4096));
-    const size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-    return first != std::string::npos && head[first] == '{' &&
-           (Contains(head, "\"task\"") || (Contains(head, "\"data\"") && Contains(head, "\"dump_data_dir\"")));
+    const std::string head = JsonObjectHead(File(file));
+    return Contains(head, "\"task\"") || (Contains(head, "\"data\"") && Contains(head, "\"dump_data_dir\""));
   } catch (const Error&) {
     return false;
   }
 }
 
 Run ReadFrameworkDump(const Path& file, const ReadOptions& options, WorkerPool& pool, Progress* progress) {
-  const File source(file);
-  if (source.size_bytes() >= 2 && Contains("\xFF\xFE\xFF", source.ReadString(0, 2))) {
-    Fail("{}: is UTF-16 text; save it as UTF-8", file.native());
-  }
-  DumpJson json = ReadDumpJson(source, pool, progress);
+  DumpJson json = ReadDumpJson(File(file), pool, progress);
   Run run = std::move(json.run);
   const std::optional<JsonFault>& fault = json.fault;
   if (fault && run.ops.empty()) Fail("{}: {}, before any whole record; copy or dump it again", run.origin, fault->what);

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
+#include "formats/unicode.h"
 #include "read/ascend/tree.h"
 #include "read/hdf5_dump.h"
 #include "read/loose_tensors.h"
@@ -29,6 +30,16 @@ RunId IdFromPath(const Path& path, bool is_file) {
   return {step ? step : NumberAfter("step", folder.parent_path()), NumberAfter("rank", folder)};
 }
 
+bool IsRenamedDumpFile(const Path& file) {
+  return Lowercase(file.extension().native()) == ".json" && (LooksLikeFrameworkDump(file) || IsRecordingIndex(file));
+}
+
+// A link whose folder is gone stands for a run that was lost.
+bool IsOrWasFolder(const Path& path) {
+  std::error_code ignored;
+  return IsFolder(path) || (std::filesystem::is_symlink(path, ignored) && !std::filesystem::exists(path, ignored));
+}
+
 // The JSON file of the dump in a folder, even where it was renamed or lost.
 std::optional<Path> FindDumpFile(const Path& folder) {
   for (const std::string_view name : {std::string_view("dump.json"), std::string_view("debug.json"), kRecordingIndex}) {
@@ -38,7 +49,7 @@ std::optional<Path> FindDumpFile(const Path& folder) {
   bool has_recorded_tensors = false;
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    if (it->path().extension() == ".json" && LooksLikeFrameworkDump(it->path())) renamed.push_back(it->path());
+    if (IsRenamedDumpFile(it->path())) renamed.push_back(it->path());
     has_recorded_tensors = has_recorded_tensors || IsRecordedTensorFile(it->path().filename().native());
   }
   std::sort(renamed.begin(), renamed.end());
@@ -58,7 +69,7 @@ class DumpFinder {
 
   void AddSteps(const Path& root) {
     for (const auto& [step, folder] : Numbered("step", root)) {
-      if (!AddRanks(folder, step)) AddRun(folder, {step, std::nullopt});
+      if (!IsFolder(folder) || !AddRanks(folder, step)) AddRun(folder, {step, std::nullopt});
     }
   }
 
@@ -89,7 +100,7 @@ class DumpFinder {
     std::map<int64_t, Path> folders;
     for (const Path& entry : ListFolder(parent)) {
       const std::string name = entry.filename();
-      if (!name.starts_with(prefix) || name == prefix || !IsFolder(entry)) continue;
+      if (!name.starts_with(prefix) || name == prefix || !IsOrWasFolder(entry)) continue;
       const std::optional<int64_t> number = NumberAfter(prefix, entry);
       if (!number) {
         source_.warnings.push_back(
@@ -112,9 +123,7 @@ Source FindInFile(const Path& path) {
   if (!LooksLikeTensorFile(file)) {
     if (std::optional<Source> dump = ascend::FindDumpFile(path)) return std::move(*dump);
   }
-  const std::string head = file.ReadString(0, std::min<uint64_t>(file.size_bytes(), 256));
-  const size_t first = head.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-  const bool json = Lowercase(path.extension().native()) == ".json" || (first < head.size() && head[first] == '{');
+  const bool json = Lowercase(path.extension().native()) == ".json" || !JsonObjectHead(file).empty();
   // Anything else goes to the tensor reader, which can best say what is wrong with it.
   if (!json || LooksLikeTensorFile(file)) return {path, SourceKind::kTensorFile, {{{}, path}}};
   return {path, SourceKind::kFrameworkDump, {{IdFromPath(path, true), path}}};
@@ -154,6 +163,8 @@ Source FindRuns(const Path& path) {
   if (path.empty()) Fail("a path is empty; check the variable that should hold it");
   std::error_code ignored;
   if (std::filesystem::status(path, ignored).type() == std::filesystem::file_type::not_found) {
+    const Path link = std::filesystem::read_symlink(path, ignored);
+    if (!link.empty()) Fail("{}: is a link to {}, which is missing; mend the link", path.native(), link.native());
     Fail("{}: no such file or folder; check the path", path.native());
   }
   return IsFolder(path) ? FindInFolder(path) : FindInFile(path);

@@ -73,7 +73,7 @@ class Screen {
   }
 
   void AddBlock(const std::string& op, const RunId& id, std::vector<EvidenceLine> lines) {
-    const std::string run = id.ToString();
+    const std::string run = Printable(id.ToString(), kNameCharacters);
     text_ += Format("\n  {}{}\n", Paint(kBold, Printable(op, kNameCharacters)),
                     run.empty() ? "" : "    " + Paint(kDim, run));
     size_t width = 0;

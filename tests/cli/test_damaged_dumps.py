@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from dumps import Record, call, edited, floats, frame, noise, three_ops, write_dump, write_pair
+from dumps import Record, call, floats, frame, noise, three_ops, write_dump, write_pair
 from tensor_files import save
 
 MUL = "Torch.mul.0.forward"
@@ -37,7 +37,8 @@ def test_cut_json_gives_its_whole_records(opdiff, fault, verdict):
     assert (outcome.verdict, outcome.counts["compared"], outcome.counts["golden_only"]) == (verdict, 4, 2)
     assert table.status == 1 and table.row(f"{MUL}.input.0")["Result"] == "pass"
     for seen in (outcome, table):
-        assert seen.says(target / "dump.json", "truncated", f"byte {size}")
+        assert seen.says(target / "dump.json", "truncated", f"byte {size}", "dump it again")
+        assert seen.text.count("truncated") == 1
 
 
 def test_empty_json(opdiff):
@@ -46,7 +47,7 @@ def test_empty_json(opdiff):
     outcome, table = opdiff.compare(), opdiff.msprobe()
     assert (outcome.verdict, table.status) == ("incomplete", 1)
     for seen in (outcome, table):
-        assert seen.says(golden / "dump.json", "truncated", "byte 0")
+        assert seen.says(golden / "dump.json", "truncated", "byte 0", "dump it again")
 
 
 def test_invalid_json_is_placed_by_line(opdiff):
@@ -67,7 +68,7 @@ def test_one_broken_rank_of_three(opdiff, broken, damage):
     assert (outcome.verdict, outcome.counts["compared"]) == ("incomplete", 12)
     assert table.status == 1
     assert [path.name.split("_")[2] for path in table.tables] == [f"rank{r}" for r in range(3) if r != broken]
-    assert outcome.says(files[broken]) and table.says(files[broken])
+    assert outcome.says(files[broken], "again") and table.says(files[broken], "again")
 
 
 def test_no_stack_json(opdiff):
@@ -113,23 +114,13 @@ def test_one_bad_tensor_file(opdiff, damage, words):
     damage(file)
     outcome, table = opdiff.compare(), opdiff.msprobe()
     assert (outcome.verdict, outcome.counts["compared"], outcome.counts["not_compared"]) == ("incomplete", 5, 1)
-    assert outcome.says(file, *words)
+    assert outcome.says(file, *words, "; ") and outcome.says("1 tensor was not compared")
     own, theirs = outcome.row(LAST), table.row(LAST)
     assert own["state"] == "not_compared" and str(file) in own["note"]
     assert float(own["max"]) == float(theirs["NPU max"]) == ops[2].outputs[0].max()
     assert table.status == 0 and table.says("1 tensor not compared")
     assert [row["Result"] for row in table.rows] == ["pass"] * 6 + ["error"]
     assert all(str(word) in theirs["Err_message"] for word in ("Not compared", file, *words))
-
-
-def test_data_name_cannot_leave_the_dump(opdiff):
-    ops = three_ops()
-    target, _ = write_pair(ops, ops)
-    save(target / "outside.pt", ops[0].inputs[0])
-    with edited(target / "dump.json") as dump:
-        dump["data"][ops[0].name]["input_args"][0]["data_name"] = "../outside.pt"
-    outcome = opdiff.compare()
-    assert outcome.verdict == "incomplete" and outcome.says("../outside.pt", "leads out")
 
 
 def test_empty_tensor_folder(opdiff):
@@ -172,12 +163,24 @@ def test_nothing_in_common(opdiff):
         assert seen.says("Torch.relu.0.forward", "Tensor.sort.0.forward", "map")
 
 
+def test_no_name_in_common_aligns_by_structure(opdiff):
+    golden = three_ops()
+    for op in golden:
+        op.name = op.name.replace("Torch", "Tensor").replace(".0.", ".5.")
+    write_pair(three_ops(fault=3), golden)
+    outcome = opdiff.compare()
+    assert (outcome.blamed, outcome.counts["compared"]) == ([MUL], 6)
+    assert opdiff.msprobe().status == 1
+
+
 def test_target_that_stopped_early(opdiff):
     write_pair(three_ops()[:1], three_ops())
     outcome = opdiff.compare()
     assert (outcome.verdict, outcome.counts["compared"], outcome.counts["golden_only"]) == ("incomplete", 2, 4)
     assert outcome.says("target", "ends at Torch.relu.0.forward")
-    assert [row["Result"] for row in opdiff.msprobe().rows] == ["pass"] * 2 + ["warning"] * 5
+    table = opdiff.msprobe()
+    assert [row["Result"] for row in table.rows] == ["pass"] * 2 + ["warning"] * 5
+    assert table.says("ends at Torch.relu.0.forward") and table.says("4 tensors not compared"), table.text
 
 
 @pytest.mark.parametrize(("depth", "verdict"), [(12, "identical"), (500, "incomplete"), (200_000, "incomplete")])

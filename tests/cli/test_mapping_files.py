@@ -68,7 +68,8 @@ def test_an_entry_without_effect_gets_a_warning(opdiff, flag, text, phrases):
 
 @pytest.mark.parametrize("text", ["\ufeffmlp: ffn\r\n", "mlp:\tffn\n", "'mlp': \"ffn\"  # renamed"])
 def test_harmless_spellings(opdiff, text):
-    table, _ = run_both(opdiff, "-cm", text)
+    table, main = run_both(opdiff, "-cm", text)
+    assert (main.verdict, main.summary["warnings"]) == ("identical", [])
     assert (table.stderr, {row["Result"] for row in table.rows}) == ("", {"pass"})
 
 

@@ -105,7 +105,7 @@ def test_tensors_without_their_index_are_not_loose_tensors(opdiff):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version":1', '"version":2', "pip install -U opdiff"),
+        ('"version":1', '"version":2', "a later release of opdiff"),
         ('"version":1,', "", "no format version"),
         ('"error":null', '"error":"KeyError: 3"', "ended with KeyError: 3"),
         ('"file":"', '"file":"../../../golden/step0/rank0/', "could not be read in full"),

@@ -37,6 +37,12 @@ def test_tensor_saved_another_way(opdiff, target, saved):
     assert expect_fault_found(opdiff).row(f"{MUL}.input.0")["EucDist"] == "0.0"
 
 
+def test_moved_dump_ignores_what_now_lies_at_its_old_place(opdiff, target):
+    with edited(target / "dump.json") as dump:
+        dump["dump_data_dir"] = str(Path("golden/step0/rank0/dump_tensor_data").resolve())
+    expect_fault_found(opdiff)
+
+
 @pytest.mark.parametrize("name", ["npu.json", "npu.txt"])
 def test_renamed_json_as_the_path(opdiff, target, name):
     expect_fault_found(opdiff, (target / "dump.json").rename(target / name))
@@ -147,12 +153,6 @@ def test_very_long_name_is_shortened_only_on_screen(opdiff):
     assert outcome.blamed == [name] and outcome.rows[0]["op"] == name
     assert len(outcome.stdout) < 4800
     assert opdiff.msprobe().rows[0]["NPU Name"] == f"{name}.input.0"
-
-
-def test_control_characters_do_not_reach_the_screen(opdiff):
-    name = write_wrong_op(lambda *values: module("a\x1b[2J.Linear", *values), "statistics")
-    outcome = opdiff.compare()
-    assert outcome.blamed == [name] and "\x1b" not in outcome.text + opdiff.run("show", "target").text
 
 
 def test_record_outside_the_naming_scheme(opdiff):

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/file_name.h"
 #include "base/format.h"
 #include "formats/csv.h"
 #include "formats/table_reader.h"
@@ -46,7 +47,8 @@ std::string Uuid3(const std::string& name) {
 
 }  // namespace
 
-Path FileNames::PathOf(const std::string& name) {
+Path FileNames::PathOf(const std::string& text) {
+  const std::string name = AsFileName(text);
   constexpr size_t kTooLongBytes = 255;
   if (name.size() < kTooLongBytes) return folder_ / name;
   const std::string short_name = Uuid3(name) + Path(name).extension().native();
@@ -59,7 +61,7 @@ void FileNames::WriteTable(const std::string& table_name) const {
   if (real_names_.empty()) return;
   std::map<std::string, std::string> names = real_names_;
   const Path path = folder_ / table_name;
-  if (IsFile(path)) ReadCsv(path, [&](const TableRow& row) { names.emplace(row.cell(0), row.cell(1)); });
+  if (IsFile(path)) ReadTable(path, [&](const TableRow& row) { names.emplace(row.Text(0), row.Text(1)); });
   CsvRows rows;
   for (const auto& [short_name, name] : names) {
     rows.Text(short_name);

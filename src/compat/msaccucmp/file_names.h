@@ -14,7 +14,7 @@ class FileNames {
  public:
   explicit FileNames(Path folder) : folder_(std::move(folder)) {}
 
-  Path PathOf(const std::string& name);
+  Path PathOf(const std::string& text);
   // Adds the shortened names, if there are any, to the table of this name in the folder.
   void WriteTable(const std::string& table_name) const;
   bool shortened() const { return !real_names_.empty(); }

@@ -1,7 +1,5 @@
 #include "compat/msaccucmp/result_csv.h"
 
-#include "formats/csv.h"
-
 namespace opdiff::msaccucmp {
 namespace {
 

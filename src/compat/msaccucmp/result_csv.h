@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "base/output_file.h"
 #include "compat/msaccucmp/metric_columns.h"
 #include "compat/msaccucmp/outcome.h"
+#include "formats/csv.h"
 
 namespace opdiff::msaccucmp {
 
@@ -26,7 +26,7 @@ class ResultCsv {
  private:
   void Write(const std::vector<std::string>& cells);
 
-  OutputFile file_;
+  CsvFile file_;
   std::string pending_;
   TableSummary summary_;
 };

@@ -72,9 +72,7 @@ ElementPair Arrange(const PairedDumps& dumps, const RowPlan& row) {
 }
 
 std::string StemOf(const SingleOp& choice) {
-  std::string name = choice.name;
-  std::ranges::replace(name, '/', '_');
-  return Format("{}_{}_{}", name, choice.tensor.input ? "input" : "output", choice.tensor.index);
+  return Format("{}_{}_{}", choice.name, choice.tensor.input ? "input" : "output", choice.tensor.index);
 }
 
 std::string Summary(const RowPlan& row, const ElementPair& pair, const ErrorRanges& ranges) {

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/fail.h"
+#include "base/file_name.h"
 #include "base/text.h"
 #include "formats/ascend/dump_header.h"
 #include "formats/byte_range.h"
@@ -74,7 +75,7 @@ Path LinkedFile(const std::string& path, std::string link) {
     folder = found == entries.end() ? Path() : *found;
   }
   Path linked = folder / (link.starts_with("in") ? "before" : "after") / link;
-  if (folder.empty() || Contains(link, "/") || !IsFile(linked)) {
+  if (folder.empty() || !StaysInFolder(link) || !IsFile(linked)) {
     Fail("{}: its data was stored once, as {}, which is not there; keep the folders of the dump together", path,
          Printable(whole, 100));
   }

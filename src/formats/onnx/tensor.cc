@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/file_name.h"
 #include "base/text.h"
 #include "formats/onnx/wire.h"
 #include "formats/stream_source.h"
@@ -156,9 +157,9 @@ int OnnxType::bits() const {
 std::shared_ptr<const ByteSource> OnnxDataFiles::Open(const std::string& location) {
   if (const auto found = opened_.find(location); found != opened_.end()) return found->second;
   const Path relative = Path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+  if (!StaysInFolder(relative.native())) {
     Fail("{}: names external data '{}', which is not inside its folder; save the model again with its data beside it",
-         model_.native(), location);
+         model_.native(), Printable(location));
   }
   const Path path = model_.parent_path() / relative;
   if (!IsFile(path)) Fail("{}: keeps weights in {}, which is missing; copy it too", model_.native(), path.native());

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/fail.h"
+#include "base/file_name.h"
 #include "base/output_file.h"
 #include "formats/csv.h"
 #include "formats/npy_writer.h"
@@ -41,9 +42,8 @@ OnnxDumps::OnnxDumps(Path folder, const TwinNames& twins)
 
 // The times only count up: they give the reader the order of the nodes.
 Path OnnxDumps::NewFile(const std::string& op, size_t index) {
-  std::string name = Format("{}.{}.{:016}.npy", ascend::FileSpelling(op), index, ++microseconds_);
-  std::ranges::replace(name, '\0', '_');
-  if (name.size() <= kMaxNameBytes) return folder_ / name;
+  const std::string name = Format("{}.{}.{:016}.npy", ascend::FileSpelling(op), index, ++microseconds_);
+  if (name.size() <= kMaxNameBytes && AsFileName(name) == name) return folder_ / name;
   const std::string number = Format("{}.npy", microseconds_);
   long_names_ += Format("{},{}\n", number, CsvRows::Encode(name));
   return folder_ / number;

@@ -6,16 +6,11 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "formats/ascend/graph_dtype.h"
 #include "read/ascend/run_builder.h"
 
 namespace opdiff::ascend {
 namespace {
-
-std::string DTypeOfGraph(std::string_view name) {
-  if (name == "DT_FLOAT") return "float32";
-  if (name == "DT_DOUBLE") return "float64";
-  return name == "DT_BF16" ? "bfloat16" : Lowercase(name.substr(name.find('_') + 1));
-}
 
 // What cannot be read takes its partner's shape, so that the cause is told and no difference of size.
 Shape ShapeOfUnreadable(const Shape& partner) { return CountElements(partner).value_or(0) > 0 ? partner : Shape{1}; }
@@ -202,7 +197,7 @@ class Assembler {
     }
     const auto producer = output_ids_.find({value.producer, value.producer_output});
     if (producer != output_ids_.end()) details.producer = producer->second;
-    const std::string dtype = DTypeOfGraph(value.graph_dtype);
+    const std::string dtype = value.graph_dtype.empty() ? "" : PlainDTypeName(value.graph_dtype);
     details.dtype = dtype;
     runs_.partners.push_back(partner != nullptr ? partner->id : kNoIndex);
     const uint32_t id = target_.AddValue(std::move(view), details);

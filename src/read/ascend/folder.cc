@@ -19,8 +19,7 @@ RealNames ReadRealNames(const Path& folder, std::vector<std::string>& warnings) 
   RealNames names;
   if (!IsFile(folder / kMappingFile)) return names;
   try {
-    ReadCsv(folder / kMappingFile,
-            [&](const TableRow& row) { names[std::string(Trimmed(row.cell(0)))] = Trimmed(row.cell(1)); });
+    ReadTable(folder / kMappingFile, [&](const TableRow& row) { names[std::string(row.Text(0))] = row.Text(1); });
   } catch (const Error& error) {
     warnings.emplace_back(error.what());
   }

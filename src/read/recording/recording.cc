@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "formats/unicode.h"
 #include "read/dump_context.h"
 #include "read/dump_entry.h"
 #include "read/recording/stored_tensors.h"
@@ -13,7 +14,6 @@
 namespace opdiff {
 namespace {
 
-constexpr std::string_view kIndexStart = R"({"format":"opdiff recording",)";
 constexpr int64_t kNewestVersion = 1;
 
 std::optional<int64_t> IntegerIn(const JsonNode& object, std::string_view key) {
@@ -49,7 +49,7 @@ class IndexReader {
   void ReadMember(const JsonNode& member) {
     if (member.key == "version" && member.Is(JsonType::kInteger)) version_ = member.leaf.integer;
     if (version_ > kNewestVersion) {
-      Fail("{}: is a recording of format {}, and this opdiff reads up to {}; upgrade it: pip install -U opdiff",
+      Fail("{}: is a recording of format {}, and this opdiff reads up to {}; use a later release of opdiff",
            run_.origin, version_, kNewestVersion);
     }
     if (member.key == "records" && version_ < 1) {
@@ -144,9 +144,11 @@ class IndexReader {
 
 bool IsRecordingIndex(const Path& file) {
   if (file.filename() == kRecordingIndex) return true;
-  if (!IsFile(file)) return false;
-  const File opened(file);
-  return opened.ReadString(0, std::min<uint64_t>(opened.size_bytes(), kIndexStart.size())) == kIndexStart;
+  try {
+    return Contains(JsonObjectHead(File(file)), "\"opdiff recording\"");
+  } catch (const Error&) {
+    return false;  // Whoever reads it meets the same fault, and reports it.
+  }
 }
 
 bool IsRecordedTensorFile(std::string_view name) {

@@ -8,11 +8,20 @@
 namespace opdiff {
 namespace {
 
-// From ROOT/step3/rank1/recording.json to ROOT/step0/rank1.
-Path FolderOfStep(const Path& index, int64_t step) {
+// The index, its folder or neither may be a link, and the other files may lie at either end of that.
+Path FindStored(const Path& index, std::optional<int64_t> step, std::string_view file) {
   std::error_code ignored;
-  const Path own = std::filesystem::canonical(index, ignored).parent_path();
-  return own.parent_path().parent_path() / Format("step{}", step) / own.filename();
+  const Path given = std::filesystem::absolute(index, ignored).lexically_normal().parent_path();
+  const auto in_step = [&](const Path& own) {
+    // From ROOT/step3/rank1 to ROOT/step0/rank1.
+    return (step ? own.parent_path().parent_path() / Format("step{}", *step) / own.filename() : own) / file;
+  };
+  const Path first = in_step(step ? given : index.parent_path());
+  for (const Path& path : {first, in_step(std::filesystem::canonical(given, ignored)),
+                           in_step(std::filesystem::canonical(index, ignored).parent_path())}) {
+    if (IsFile(path)) return path;
+  }
+  return first;
 }
 
 }  // namespace
@@ -21,7 +30,7 @@ bool StoredTensors::Add(uint32_t value_id, std::optional<int64_t> step, std::str
   if (!IsRecordedTensorFile(file) || step.value_or(0) < 0) return false;
   const auto [found, is_new] = files_.try_emplace({step, std::string(file)});
   if (is_new) {
-    found->second.path = (step ? FolderOfStep(index_, *step) : index_.parent_path()) / file;
+    found->second.path = FindStored(index_, step, file);
     found->second.step = step;
   }
   places_.resize(std::max<size_t>(places_.size(), size_t{value_id} + 1));
