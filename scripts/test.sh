@@ -3,14 +3,15 @@ source scripts/common.sh
 
 case "$*" in
   "") preset=test folder=build/release ;;
-  asan | aarch64) preset=$1 folder=build/$1 ;;
+  asan | tsan | aarch64) preset=$1 folder=build/$1 ;;
   wheel | git) exec bash scripts/test_install.sh "$1" ;;
-  *) fail "there is no test run '$*'; choose asan, aarch64, wheel, git or none" ;;
+  *) fail "there is no test run '$*'; choose asan, tsan, aarch64, wheel, git or none" ;;
 esac
 
 # By default a sanitizer exits with 1, which a test would take for the verdict "different".
 export ASAN_OPTIONS=abort_on_error=1:${ASAN_OPTIONS:-}
 export UBSAN_OPTIONS=abort_on_error=1:print_stacktrace=1:${UBSAN_OPTIONS:-}
+export TSAN_OPTIONS=halt_on_error=1:${TSAN_OPTIONS:-}
 
 build "$preset" all
 status=0
@@ -21,8 +22,13 @@ awk '/^[0-9]+\/[0-9]+ Test: / { program = $3 }
   "$folder/Testing/Temporary/LastTest.log"
 
 export OPDIFF=$PWD/$folder/opdiff
-pytest() { "build/venv/$1/bin/python" -m pytest --numprocesses auto --maxprocesses 8 "$2"; }
-if [[ $preset != aarch64 ]]; then
+pytest() { "build/venv/$1/bin/python" -m pytest --numprocesses auto --maxprocesses 8 "${@:2}"; }
+if [[ $preset == tsan ]]; then
+  # The inputs of the other tests are too small for a second thread to get any work.
+  need_packages util-linux
+  need_venv test
+  pytest test tests/cli/test_{threads,mishaps}.py -k "threads or interruption or full_disk" || status=1
+elif [[ $preset != aarch64 ]]; then
   need_packages chromium fonts-dejavu-core util-linux
   need_venv test
   pytest test tests/cli || status=1

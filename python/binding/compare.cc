@@ -9,6 +9,7 @@
 #include <deque>
 
 #include "base/output_file.h"
+#include "base/output_folder.h"
 #include "base/scratch_folder.h"
 #include "binding/options.h"
 #include "binding/values.h"
@@ -87,14 +88,16 @@ nb::tuple CompareSides(const Side& target, const Side& golden, const Options& gi
   return nb::make_tuple(std::string(Name(result.verdict)), ToBytes(RenderScreen(result, {})), warnings, by_name);
 }
 
-// No file replaces an older one before all are written.
 void SaveFiles(const nb::bytes& folder, const std::vector<std::pair<std::string, nb::bytes>>& files) {
   const Path path = ToText(folder);
   const nb::gil_scoped_release released;
-  CheckOutputFolder(path);
+  const OutputFolder held(path);
   std::deque<OutputFile> drafts;
   for (const auto& [name, bytes] : files) drafts.emplace_back(path / name).Write({bytes.c_str(), bytes.size()});
-  for (OutputFile& draft : drafts) draft.Commit();
+  std::vector<OutputFile*> together;
+  together.reserve(drafts.size());
+  for (OutputFile& draft : drafts) together.push_back(&draft);
+  OutputFile::CommitTogether(together);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/python.h"
+#include "base/shortage.h"
 #include "binding/binding.h"
 #include "formats/csv.h"
 #include "opdiff/error.h"
@@ -13,14 +14,19 @@
 namespace opdiff::python {
 namespace {
 
+void Raise(void* type, const char* what) {
+  const nb::object text =
+      nb::steal(PyUnicode_DecodeUTF8(what, static_cast<Py_ssize_t>(std::strlen(what)), "surrogateescape"));
+  if (text.is_valid()) PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+}
+
 void RaiseError(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const char* what = error.what();
-    const nb::object text =
-        nb::steal(PyUnicode_DecodeUTF8(what, static_cast<Py_ssize_t>(std::strlen(what)), "surrogateescape"));
-    if (text.is_valid()) PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+    Raise(type, error.what());
+  } catch (const Shortage& shortage) {
+    Raise(type, shortage.what());
   }
 }
 

@@ -1,6 +1,7 @@
 #include "opdiff/compare.h"
 
 #include "base/fail.h"
+#include "base/shortage.h"
 #include "compare/settings_reader.h"
 #include "report/evidence_lines.h"
 #include "report/report_files.h"
@@ -44,25 +45,32 @@ Comparison Publish(const Result& result) {
                                    .target_only = result.counts.target_only,
                                    .golden_only = result.counts.golden_only,
                                    .ignored = result.counts.ignored},
-                        .warnings = result.gaps,
+                        .warnings = GapsAndWarnings(result),
                         .screen = RenderScreen(result, {}),
                         .summary_json = RenderSummary(result)};
   for (const Finding& finding : result.findings) comparison.findings.push_back(Publish(finding, result));
-  comparison.warnings.insert(comparison.warnings.end(), result.warnings.begin(), result.warnings.end());
   return comparison;
 }
 
-}  // namespace
-
-Comparison ComparePaths(const Path& target, const Path& golden, const Comparison::Options& options) {
+Comparison CompareAndPublish(const Path& target, const Path& golden, const Comparison::Options& options) {
   if (options.threads < 0 || static_cast<size_t>(options.threads) > kMaxThreads) {
     Fail("threads: {} is out of range; give 1 to {}, or 0 for all cores", options.threads, kMaxThreads);
   }
   CompareOptions compare{.target = target, .golden = golden};
   if (!options.settings.empty()) ApplySettingsFile(options.settings, compare);
   WorkerPool pool(options.threads);
-  return Publish(
-      CompareAndReport(compare, options.output.empty() ? std::nullopt : std::optional(options.output), pool));
+  const std::optional<Path> output = options.output.empty() ? std::nullopt : std::optional(options.output);
+  return Publish(CompareAndReport(compare, output, pool));
+}
+
+}  // namespace
+
+Comparison ComparePaths(const Path& target, const Path& golden, const Comparison::Options& options) {
+  try {
+    return CompareAndPublish(target, golden, options);
+  } catch (const Shortage& shortage) {
+    throw Error(shortage.what());
+  }
 }
 
 }  // namespace opdiff

@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "base/fail.h"
+#include "base/shortage.h"
 #include "base/text.h"
 
 namespace opdiff {
@@ -22,6 +23,7 @@ int OpenForReading(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor >= 0) return descriptor;
   const int reason = errno;
+  ThrowIfShortage(reason, path, "opened");
   if (reason == ENOENT) Fail("{}: the file is missing; check the path, or copy it again", path);
   Fail("{}: cannot be opened: {}; check the path and its permissions", path, SystemReason(reason));
 }
@@ -99,6 +101,7 @@ std::vector<Path> ListFolder(const Path& folder) {
   for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
     if (!it->path().filename().native().starts_with('.')) entries.push_back(it->path());
   }
+  ThrowIfShortage(error.value(), folder.native(), "listed");
   if (error) Fail("{}: cannot be listed: {}; check its permissions", folder.native(), error.message());
   std::sort(entries.begin(), entries.end(),
             [](const Path& a, const Path& b) { return NaturalLess(a.native(), b.native()); });

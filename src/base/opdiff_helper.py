@@ -5,15 +5,20 @@ A message is a count, then that many texts, each after its length. Counts and le
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 CHANNEL = 3
+SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE)
 
 
 class Refusal(Exception):
-    """Bad input. Its text is the whole message for the user: the file, what was found, and the remedy."""
+    """Bad input. Its text is the whole message for the user: the file, what was found, and the remedy.
+
+    Raised from an OSError that means a full disk or too many open files, it ends the whole command.
+    """
 
 
 def serve(*functions: Callable[..., Iterable[str] | None]) -> None:
@@ -35,6 +40,16 @@ def start(script: str) -> None:
         _answer(fail)
 
 
+def _failure(error: Exception) -> list[str]:
+    cause = error.__cause__
+    if isinstance(error, Refusal):
+        short = isinstance(cause, OSError) and cause.errno in SHORTAGES
+        return ["short" if short else "refused", str(error)]
+    if isinstance(error, ImportError):
+        return ["missing", f"cannot import {error.name}" if error.name else str(error)]
+    return ["failed", f"{type(error).__name__}: {error}"]
+
+
 def _answer(respond: Callable[[Sequence[str]], Sequence[str]]) -> None:
     with open(CHANNEL, "rb", closefd=False) as incoming, open(CHANNEL, "wb", closefd=False) as outgoing:
 
@@ -44,12 +59,8 @@ def _answer(respond: Callable[[Sequence[str]], Sequence[str]]) -> None:
         while request := [os.fsdecode(incoming.read(count())) for _ in range(count())]:
             try:
                 reply = respond(request)
-            except Refusal as error:
-                reply = ["refused", str(error)]
-            except ImportError as error:
-                reply = ["missing", f"cannot import {error.name}" if error.name else str(error)]
             except Exception as error:
-                reply = ["failed", f"{type(error).__name__}: {error}"]
+                reply = _failure(error)
             outgoing.write(len(reply).to_bytes(8, "little"))
             for text in reply:
                 encoded = text.encode("utf-8", "surrogateescape")

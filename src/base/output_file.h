@@ -1,14 +1,21 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/file.h"
 
 namespace opdiff {
 
+// Throws a Shortage or an Error, as the errno value deserves.
+[[noreturn]] void FailToWrite(const Path& path, int error_number);
+
 // Throws unless `folder` is a writable folder, or could be created as one. Changes nothing.
 void CheckOutputFolder(const Path& folder);
+// With those above it.
+void CreateFolders(const Path& folder);
 
 // A file that appears under its name only once it is whole. Without Commit(), nothing is left.
 class OutputFile {
@@ -25,12 +32,20 @@ class OutputFile {
   void Write(std::string_view bytes);
   // Replaces bytes that were written. Later writes go on at the end.
   void Overwrite(uint64_t offset_bytes, std::string_view bytes);
+  // Replaces all that was written with what `edit` writes to the copy.
+  void Rewrite(const std::function<void(const ByteSource& written, OutputFile& copy)>& edit);
   // Puts `bytes` before all that was written. This copies the file.
   void Prepend(std::string_view bytes);
   // Replaces any file of that name.
   void Commit();
+  // No older file goes before all these are whole, and none stays beside a new one. The last to appear is the last
+  // here.
+  static void CommitTogether(const std::vector<OutputFile*>& files);
 
  private:
+  void Close();
+  void Rename();
+
   Path path_;
   Path draft_;
   int descriptor_ = -1;

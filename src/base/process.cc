@@ -1,11 +1,9 @@
 #include "base/process.h"
 
 #include <fcntl.h>
-#include <linux/memfd.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,20 +15,29 @@
 #include <mutex>
 
 #include "base/fail.h"
+#include "base/shortage.h"
 
 namespace opdiff {
 namespace {
 
 constexpr int kPatienceMilliseconds = 200;
+constexpr size_t kTailBytes = 4096;
+constexpr size_t kPipeBytes = 1 << 20;  // With 64 KB pages.
 
 struct Registry {
   std::mutex mutex;
   std::map<pid_t, std::thread::id> children;  // With the thread that started each.
 };
 
+// Never destroyed, since a signal may come while the program exits.
 Registry& Live() {
-  static Registry registry;
+  static Registry& registry = *new Registry;
   return registry;
+}
+
+void Close(int& descriptor) {
+  if (descriptor >= 0) close(descriptor);
+  descriptor = -1;
 }
 
 // Between fork and exec, so it may call only what is safe in a signal handler.
@@ -40,6 +47,7 @@ Registry& Live() {
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_DFL);  // We ignore them.
   // Either may have a number that is about to be replaced.
   channel = fcntl(channel, F_DUPFD_CLOEXEC, Process::kChannel + 1);
   printed = fcntl(printed, F_DUPFD_CLOEXEC, Process::kChannel + 1);
@@ -57,22 +65,25 @@ Process::Process(const std::vector<std::string>& command, const Path& folder) {
   std::vector<std::string> words = command;
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  int ends[2] = {-1, -1};
+  int channel[2] = {-1, -1};
+  int printed[2] = {-1, -1};
   const pid_t parent = getpid();
   const std::lock_guard lock(Live().mutex);
-  // glibc has no wrapper for this before 2.27.
-  printed_ = static_cast<int>(syscall(SYS_memfd_create, "printed", MFD_CLOEXEC));
-  if (printed_ >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) id_ = fork();
-  if (id_ == 0) BecomeChild(arguments.data(), folder.c_str(), ends[1], printed_, parent);
+  if (pipe2(printed, O_CLOEXEC) == 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) == 0) id_ = fork();
+  if (id_ == 0) BecomeChild(arguments.data(), folder.c_str(), channel[1], printed[1], parent);
   const int error_number = errno;
-  channel_ = ends[0];
-  if (ends[1] >= 0) close(ends[1]);
+  channel_ = channel[0];
+  printed_ = printed[0];
+  Close(channel[1]);
+  Close(printed[1]);
   if (id_ < 0) {
-    Close();
-    if (printed_ >= 0) close(printed_);
-    Fail("{}: cannot be started ({}); check the limits on processes and open files", command[0],
+    Close(channel_);
+    Close(printed_);
+    ThrowIfShortage(error_number, command[0], "started");
+    Fail("{}: cannot be started ({}); check the limits on processes and memory", command[0],
          SystemReason(error_number));
   }
+  fcntl(printed_, F_SETFL, O_NONBLOCK);
   setpgid(id_, id_);
   Live().children.emplace(id_, std::this_thread::get_id());
 }
@@ -80,43 +91,60 @@ Process::Process(const std::vector<std::string>& command, const Path& folder) {
 Process::~Process() {
   if (id_ > 0) kill(-id_, SIGKILL);
   Wait();
-  close(printed_);
 }
 
-void Process::Close() {
-  if (channel_ >= 0) close(channel_);
-  channel_ = -1;
+bool Process::HasEnded() const {
+  siginfo_t info{};
+  return waitid(P_PID, static_cast<id_t>(id_), &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
-bool Process::Send(std::string_view bytes) const {
+// False if there was nothing.
+bool Process::TakePrinted() {
+  char piece[kTailBytes];
+  const ssize_t got = printed_ < 0 ? -1 : read(printed_, piece, sizeof(piece));
+  if (got == 0) Close(printed_);
+  if (got <= 0) return false;
+  tail_.append(piece, static_cast<size_t>(got));
+  if (tail_.size() > kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
+  return true;
+}
+
+// False if the child has ended first: a child of its own may keep the channel open. With the channel closed, it also
+// returns once nothing more can be printed.
+bool Process::AwaitChannel(int16_t events) {
+  while (channel_ >= 0 || printed_ >= 0) {
+    const bool ended = HasEnded();
+    pollfd both[] = {{channel_, events, 0}, {printed_, POLLIN, 0}};
+    poll(both, 2, ended ? 0 : kPatienceMilliseconds);
+    if (both[1].revents != 0) TakePrinted();
+    if (both[0].revents != 0) return true;
+    if (ended) break;
+  }
+  return false;
+}
+
+bool Process::Send(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t sent = send(channel_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) return false;
+    const ssize_t sent = send(channel_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent < 0 && (errno != EAGAIN || !AwaitChannel(POLLOUT))) return false;
     bytes.remove_prefix(static_cast<size_t>(std::max<ssize_t>(sent, 0)));
   }
   return true;
 }
 
-bool Process::Receive(size_t count, void* out) const {
+bool Process::Receive(size_t count, void* out) {
   for (size_t done = 0; done < count;) {
-    // A child of its own may hold the channel open after it has died.
-    pollfd readable{channel_, POLLIN, 0};
-    if (channel_ >= 0 && poll(&readable, 1, kPatienceMilliseconds) == 0) {
-      siginfo_t info{};
-      if (waitid(P_PID, static_cast<id_t>(id_), &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0)
-        return false;
-      continue;
-    }
-    const ssize_t got = recv(channel_, static_cast<char*>(out) + done, count - done, 0);
-    if (got == 0 || (got < 0 && errno != EINTR)) return false;
+    const ssize_t got = recv(channel_, static_cast<char*>(out) + done, count - done, MSG_DONTWAIT);
+    if (got == 0 || (got < 0 && (errno != EAGAIN || !AwaitChannel(POLLIN)))) return false;
     done += static_cast<size_t>(std::max<ssize_t>(got, 0));
   }
   return true;
 }
 
 std::string Process::Wait() {
-  Close();
+  Close(channel_);
   if (id_ < 0) return ending_;
+  AwaitChannel(0);
   // Until it is reaped, no other process can get its number, so its group can safely be ended.
   siginfo_t info{};
   while (waitid(P_PID, static_cast<id_t>(id_), &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
@@ -126,6 +154,10 @@ std::string Process::Wait() {
   waitpid(id_, nullptr, 0);
   Live().children.erase(id_);
   id_ = -1;
+  // No more than a pipe holds, as one that has left the group may go on printing.
+  for (size_t taken = 0; taken < kPipeBytes && TakePrinted(); taken += kTailBytes) {
+  }
+  Close(printed_);
   if (info.si_status != 0) {
     ending_ =
         Format("{} {}", info.si_code == CLD_EXITED ? "exited with status" : "was killed by signal", info.si_status);
@@ -134,10 +166,7 @@ std::string Process::Wait() {
 }
 
 std::string Process::LastWords(size_t lines) const {
-  constexpr off_t kTailBytes = 4096;
-  std::string tail(kTailBytes, '\0');
-  const off_t start = std::max<off_t>(0, lseek(printed_, 0, SEEK_END) - kTailBytes);
-  tail.resize(static_cast<size_t>(std::max<ssize_t>(0, pread(printed_, tail.data(), tail.size(), start))));
+  std::string tail = tail_;
   std::string words;
   for (; lines > 0; --lines) {
     tail.erase(tail.find_last_not_of(" \t\r\n") + 1);

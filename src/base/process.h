@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -25,12 +26,12 @@ class Process {
   ~Process();
 
   // These two are false once the child has closed its channel.
-  bool Send(std::string_view bytes) const;
-  bool Receive(size_t count, void* out) const;
+  bool Send(std::string_view bytes);
+  bool Receive(size_t count, void* out);
 
   // Closes the channel and waits. Empty for status 0; otherwise "exited with status 1" or "was killed by signal 9".
   std::string Wait();
-  // The last lines that it printed.
+  // The last lines that it printed. Ask after Wait.
   std::string LastWords(size_t lines = 3) const;
 
   // For a program that is about to end without unwinding.
@@ -39,11 +40,14 @@ class Process {
   static void KillStartedBy(std::thread::id thread);
 
  private:
-  void Close();
+  bool HasEnded() const;
+  bool AwaitChannel(int16_t events);
+  bool TakePrinted();
 
   pid_t id_ = -1;
   int channel_ = -1;
-  int printed_ = -1;
+  int printed_ = -1;  // A pipe, which is emptied whenever we wait for the child.
+  std::string tail_;  // Of what came through it.
   std::string ending_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/shortage.h"
 
 namespace opdiff {
 namespace {
@@ -73,6 +74,7 @@ std::vector<std::string> PythonHelper::Call(const std::vector<std::string>& requ
   if (outcome == "done") return reply;
   const std::string reason = reply.empty() ? outcome : reply[0];
   if (outcome == "refused") throw Error(reason);
+  if (outcome == "short") throw Shortage(reason);
   if (outcome == "missing") {
     Fail("{0}: {1}, which {2} needs; run {0} -m pip install {3}, or set OPDIFF_PYTHON to a Python that has it",
          python_.native(), reason, job_, packages_);

@@ -14,9 +14,6 @@ class ScratchFolder {
 
   const Path& path() const { return path_; }
 
-  // For a program that is about to end without unwinding.
-  static void RemoveAll();
-
  private:
   Path path_;
 };

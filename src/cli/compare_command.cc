@@ -2,7 +2,8 @@
 
 #include <cstdio>
 
-#include "base/fail.h"
+#include "base/format.h"
+#include "base/output_folder.h"
 #include "base/scratch_folder.h"
 #include "base/shell_word.h"
 #include "base/text.h"
@@ -10,6 +11,7 @@
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
 #include "parts/merge.h"
+#include "parts/resume.h"
 #include "report/report_files.h"
 #include "report/screen.h"
 
@@ -45,38 +47,23 @@ int RunCompare(const CompareArguments& arguments) {
 
 int RunPart(const CompareArguments& arguments, PartNumber number, bool node_local) {
   WorkerPool pool(arguments.threads);
-  CheckOutputFolder(*arguments.output);
-  const Path path = *arguments.output / number.FileName();
-  const bool was_there = IsFile(path);
-  std::optional<Division> division;
-  try {
-    division.emplace(arguments.options, "--part", node_local, pool);
-  } catch (const Error& error) {
-    // Nothing else tells the merge that this node's part is of an earlier job.
-    if (!node_local || !was_there) throw;
-    const Path aside = Path(path).concat(".old");
-    std::error_code ignored;
-    std::filesystem::rename(path, aside, ignored);
-    Fail("{}. The part from before is now {}, so that no merge takes it", error.what(), aside.native());
-  }
-  const PartHead head = division->HeadOf(number);
-  const bool finished = KeepIfFinished(path, head);
-  if (!finished) division->Measure(head, path, ProgressBar().progress());
-  Print(Format("Part {} {} {}, with {}{}.\nThis is no verdict. When all parts are there, run: opdiff merge {}\n",
-               number.ToString(), finished ? "was already finished, in" : "is saved in", Printable(path.native()),
-               Counted(head.units.size(), "run"),
-               was_there && !finished ? "; the file that was there was damaged, or of other options or inputs" : "",
-               Printable(ShellWord(arguments.output->native()))));
+  const SavedPart part =
+      SavePart(arguments.options, number, node_local, *arguments.output, pool, ProgressBar().progress());
+  Print(Format(
+      "Part {} {} {}, with {}{}.\nThis is no verdict. When all parts are there, run: opdiff merge {}\n",
+      number.ToString(), part.earlier == Earlier::kFinished ? "was already finished, in" : "is saved in",
+      Printable(part.path.native()), Counted(part.runs, "run"),
+      part.earlier == Earlier::kStale ? "; the file that was there was damaged, or of other options or inputs" : "",
+      ShellWord(arguments.output->native())));
   return kExitSaved;
 }
 
 int RunOnRay(const CompareArguments& arguments, const RayOptions& ray) {
   WorkerPool pool(arguments.threads);
-  if (arguments.output) CheckOutputFolder(*arguments.output / "parts");
-  const Division division(arguments.options, "--ray", false, pool);
   const ScratchFolder scratch;
-  const RayOutcome outcome =
-      MeasureOnRay(division, ray, arguments.output.value_or(scratch.path()) / "parts", ShowPartsDone);
+  const OutputFolder parts(arguments.output.value_or(scratch.path()) / "parts");
+  const Division division(arguments.options, "--ray", false, pool);
+  const RayOutcome outcome = MeasureOnRay(division, ray, parts.path(), ShowPartsDone);
   const Result result = MergeParts(outcome.parts, arguments.output, pool, ProgressBar().progress(), outcome.gaps);
   return PrintVerdict(result, arguments.output);
 }

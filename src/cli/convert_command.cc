@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/file_name.h"
 #include "base/output_file.h"
+#include "base/output_folder.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
@@ -167,6 +168,10 @@ int RunConvert(const ConvertArguments& arguments) {
   if (const auto model = ReadIfCompiledModel(arguments.path)) return ConvertGraph(*model, arguments);
   const Source source = FindRuns(arguments.path);
   PrintWarnings(source.warnings);
+  // It waits, since many files may be converted into one folder at once.
+  const OutputFolder folder(arguments.output, [&] {
+    PrintError(Format("{}: waiting for another opdiff that is writing there", arguments.output.native()));
+  });
   WorkerPool pool(0);
   Converter converter(arguments, source);
   VisitContents(source, pool, [&](const Contents& contents) { converter.Add(contents); });

@@ -1,25 +1,20 @@
-#include <new>
 #include <string>
 #include <vector>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "cli/commands.h"
-#include "cli/interrupt.h"
+#include "cli/start_up.h"
 #include "cli/terminal.h"
 
 int main(int argc, char** argv) {
   try {
-    opdiff::CleanUpWhenInterrupted();
+    opdiff::StartUp();
     std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
     // A link with one of these names stands in for that tool.
     const std::string name = argc > 0 ? opdiff::Path(argv[0]).filename() : "";
     if (name == "msprobe") words.insert(words.begin(), name);
     if (name == "msaccucmp" || name == "msaccucmp.py") words.insert(words.begin(), "msaccucmp");
-    return opdiff::RunOpdiff(words);
-  } catch (const opdiff::Error& error) {
-    opdiff::PrintError(error.what());
-  } catch (const std::bad_alloc&) {
-    opdiff::PrintError("out of memory; compare one rank at a time, or dump fewer modules");
+    return opdiff::ReportingFailure(opdiff::kExitTrouble, [&] { return opdiff::RunOpdiff(words); });
   } catch (const std::exception& error) {
     opdiff::PrintError(opdiff::Format("internal error: {}; please report it", error.what()));
   }

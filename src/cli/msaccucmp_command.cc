@@ -62,7 +62,7 @@ int CompareAndPrint(const msaccucmp::CompareFlags& flags) { return RunAndPrint(m
 
 int RunMsaccucmp(std::span<const std::string> words) {
   using namespace msaccucmp;
-  try {
+  return ReportingFailure(kExitFailed, [&] {
     const Command command = ParseFlags(words);
     if (const auto* flags = std::get_if<CompareFlags>(&command)) return CompareAndPrint(*flags);
     if (const auto* flags = std::get_if<ConvertFlags>(&command)) return RunAndPrint(Convert, *flags);
@@ -70,10 +70,7 @@ int RunMsaccucmp(std::span<const std::string> words) {
     if (const auto* flags = std::get_if<FileCompareFlags>(&command)) return RunAndPrint(FileCompare, *flags);
     Print(Help());
     return kExitRan;
-  } catch (const Error& error) {
-    PrintError(error.what());
-    return kExitFailed;
-  }
+  });
 }
 
 }  // namespace opdiff

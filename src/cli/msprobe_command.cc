@@ -136,7 +136,7 @@ int RunModelsAndPrint(const msprobe::OfflineWords& offline) {
 }  // namespace
 
 int RunMsprobe(std::span<const std::string> words) {
-  try {
+  return ReportingFailure(kExitFailed, [&] {
     const auto flags = msprobe::ParseFlags(words);
     if (const auto* compare = std::get_if<msprobe::CompareFlags>(&flags)) return CompareAndPrint(*compare);
     if (const auto* merge = std::get_if<msprobe::MergeFlags>(&flags)) return MergeAndPrint(*merge);
@@ -145,10 +145,7 @@ int RunMsprobe(std::span<const std::string> words) {
     if (const auto* offline = std::get_if<msprobe::OfflineWords>(&flags)) return RunModelsAndPrint(*offline);
     Print(msprobe::Help());
     return kExitRan;
-  } catch (const Error& error) {
-    PrintError(error.what());
-    return kExitFailed;
-  }
+  });
 }
 
 }  // namespace opdiff

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,9 @@ void Print(std::string_view text);
 void PrintError(std::string_view message);
 void PrintErrors(const std::vector<std::string>& messages);
 void PrintWarnings(const std::vector<std::string>& messages);
+
+// The exit status of `command`; or, if its input or the machine fails it, `status` after a message.
+int ReportingFailure(int status, const std::function<int()>& command);
 
 // Whether a descriptor is a terminal that can move its cursor.
 bool IsLiveTerminal(int descriptor);

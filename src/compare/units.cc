@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compare/judged_runs.h"
+#include "compare/read_watch.h"
 #include "opdiff/error.h"
 
 namespace opdiff {
@@ -110,7 +111,13 @@ class Units {
   }
 
   void Judge(Work& work, Chain& chain, bool in_turn) const {
+    std::optional<ReadWatch> watch(std::in_place, *work.runs);
     JudgedRuns judged(*work.runs, settings_, pool_);
+    if (const std::optional<std::string>& failure = watch->failure()) {
+      work.record = RecordOfMessages({*failure + " (it could be read a moment earlier, so its run is not judged)"});
+      return;
+    }
+    watch.reset();
     if (chain.units[chain.known] != work.unit && judged.NeedsHistory()) CatchUp(chain, work.unit);
     History unknown;
     work.record = judged.Judge(chain.units[chain.known] == work.unit ? chain.history : unknown);

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/fail.h"
+#include "base/format.h"
+#include "base/output_file.h"
+#include "base/temporaries.h"
 #include "base/text.h"
 
 namespace opdiff::msprobe {
@@ -23,32 +25,39 @@ bool AnyNameHas(const std::vector<Path>& paths, std::string_view text) {
   return std::ranges::any_of(paths, [&](const Path& path) { return Contains(path.filename().native(), text); });
 }
 
-[[noreturn]] void FailToWrite(const Path& folder, const std::string& reason) {
-  Fail("{}: cannot be written: {}; make room, or choose another folder with -o", folder.native(), reason);
+// False if another has the marker.
+bool Claim(const Path& marker) {
+  Temporaries temporaries;
+  const int descriptor = open(marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0 && errno == EEXIST) return false;
+  if (descriptor < 0) FailToWrite(marker.parent_path(), errno);
+  close(descriptor);
+  temporaries.Add(marker);
+  return true;
 }
 
 }  // namespace
 
 ReservedTimestamp::ReservedTimestamp(const Path& folder, std::time_t earliest) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) FailToWrite(folder, error.message());
+  CreateFolders(folder);
   std::vector<Path> present;
   for (std::time_t time = earliest;; ++time) {
     text_ = Timestamp(time);
     if (AnyNameHas(present, text_)) continue;
     marker_ = folder / Format(".opdiff-{}.lock", text_);
-    const int descriptor = open(marker_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0 && errno == EEXIST) continue;
-    if (descriptor < 0) FailToWrite(folder, SystemReason(errno));
-    close(descriptor);
+    if (!Claim(marker_)) continue;
     // Listed only now, because the marker's last holder may have just finished.
-    present = ListFolder(folder);
+    try {
+      present = ListFolder(folder);
+    } catch (...) {
+      Temporaries().Remove(marker_);
+      throw;
+    }
     if (!AnyNameHas(present, text_)) return;
-    unlink(marker_.c_str());
+    Temporaries().Remove(marker_);
   }
 }
 
-ReservedTimestamp::~ReservedTimestamp() { unlink(marker_.c_str()); }
+ReservedTimestamp::~ReservedTimestamp() { Temporaries().Remove(marker_); }
 
 }  // namespace opdiff::msprobe

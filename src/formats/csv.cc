@@ -63,9 +63,9 @@ void CsvFile::WriteAll(size_t count, WorkerPool& pool, const std::function<void(
   WriteInPieces<CsvRows>(count, pool, make, [&](const CsvRows& rows) { Write(rows); });
 }
 
-void CsvFile::Commit() {
+OutputFile& CsvFile::Finish() {
   if (!ascii_) file_.Prepend("\xEF\xBB\xBF");
-  file_.Commit();
+  return file_;
 }
 
 }  // namespace opdiff

@@ -53,7 +53,9 @@ class CsvFile {
   // Writes the rows of items [0, count) in order. `format` adds those of items [first, end), on any thread.
   void WriteAll(size_t count, WorkerPool& pool, const std::function<void(size_t first, size_t end, CsvRows&)>& format);
   // Without this, no file is left.
-  void Commit();
+  void Commit() { Finish().Commit(); }
+  // For one who commits it together with others.
+  OutputFile& Finish();
 
  private:
   OutputFile file_;

@@ -6,7 +6,6 @@
 #include "opdiff/version.h"
 #include "parts/digests.h"
 #include "parts/part_file.h"
-#include "parts/saved.h"
 
 namespace opdiff {
 namespace {
@@ -79,14 +78,6 @@ Job JobOf(const CompareOptions& options, const HintFiles& hints, bool node_local
           .ranks = options.runs.ranks};
 }
 
-bool IsFinished(const Path& path, const PartHead& head) {
-  try {
-    return Encode(PartReader(path).head()) == Encode(head);
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 Division::Division(const CompareOptions& options, std::string_view flag, bool node_local, WorkerPool& pool)
@@ -146,13 +137,6 @@ void Division::Measure(const PartHead& head, const Path& path, Progress* progres
   const UnitOutlets outlets{ObserveFor(writer, pool_), [&](const UnitRecord& record) { writer.AddRecord(record); }};
   CompareUnits(plan_, units, options_.settings, hints_, outlets, pool_, progress);
   writer.Commit();
-}
-
-bool KeepIfFinished(const Path& path, const PartHead& head) {
-  if (IsFinished(path, head)) return true;
-  std::error_code ignored;
-  if (IsFile(path)) std::filesystem::remove(path, ignored);
-  return false;
 }
 
 }  // namespace opdiff

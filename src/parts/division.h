@@ -28,8 +28,4 @@ class Division {
   PartHead common_;
 };
 
-// Whether the file is whole, and was made from what `head` was. If not, it is removed, so that no merge takes it for
-// the new part, should that fail.
-bool KeepIfFinished(const Path& path, const PartHead& head);
-
 }  // namespace opdiff

@@ -7,6 +7,7 @@
 #include "base/scratch_folder.h"
 #include "base/text.h"
 #include "parts/part_file.h"
+#include "parts/resume.h"
 #include "parts/saved.h"
 
 namespace opdiff {
@@ -66,7 +67,8 @@ RayOutcome MeasureOnRay(const Division& division, const RayOptions& options, con
       options.parts > 0 ? options.parts : static_cast<uint32_t>(std::min(division.rank_count(), kMostUsualParts));
   std::vector<PartNumber> waiting;
   for (PartNumber number{0, count}; number.index < count; ++number.index) {
-    if (!KeepIfFinished(folder / number.FileName(), division.HeadOf(number))) waiting.push_back(number);
+    if (KeepIfFinished(folder / number.FileName(), division.HeadOf(number)) != Earlier::kFinished)
+      waiting.push_back(number);
   }
   const Job job = division.HeadOf({0, count}).job;
   std::vector<std::string> failures(count);

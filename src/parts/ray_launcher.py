@@ -125,8 +125,8 @@ class Launcher:
             with contextlib.suppress(OSError):
                 draft.unlink()
             raise Refusal(
-                f"{path}: cannot be written: {error.strerror}; make room, or choose another folder with -o"
-            ) from None
+                f"{path}: cannot be written: {error.strerror}; make room, or choose another folder"
+            ) from error
         return [number, ""]
 
     def stop(self) -> None:

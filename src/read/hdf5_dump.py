@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -70,8 +71,12 @@ def copy_out(file: str, path: str, copy: str) -> None:
     if dataset.external or dataset.is_virtual or not is_whole(dataset):
         raise opdiff_helper.Refusal(f"{file}: does not hold all the elements of {path}; dump it again")
     try:
+        # A full disk would kill us while we write through a mapping, so the room is taken first.
         with open(copy, "wb") as out:
-            out.truncate(dataset.nbytes)
+            os.posix_fallocate(out.fileno(), 0, dataset.nbytes)
+    except OSError as error:
+        raise opdiff_helper.Refusal(f"{copy}: {error.strerror}; set TMPDIR to a folder with more room") from error
+    try:
         for part in dataset.iter_chunks() if dataset.chunks else [...]:
             np.memmap(copy, dataset.dtype, "r+", shape=dataset.shape or (1,))[part] = dataset[part]
     except OSError as error:

@@ -4,9 +4,9 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "report/next_step.h"
 #include "report/rank_lines.h"
 #include "report/words.h"
-#include "shard/symptoms.h"
 
 namespace opdiff {
 namespace {
@@ -30,41 +30,15 @@ std::string AgainstGolden(const Finding& finding) {
 }
 
 std::string AgainstReplay(const Replay& replay) {
-  if (replay.on_golden_inputs) {
-    if (!std::isfinite(replay.error))
-      return "on the golden's own inputs, its result is not finite, or has another shape";
-    const bool one_element = replay.Failed() && replay.error <= replay.limit;
-    return Format("on the golden's own inputs {} is {} off; its precision allows {}",
-                  one_element ? "one element" : "it", ErrorText(one_element ? replay.worst : replay.error),
-                  ErrorText(one_element ? replay.worst_limit : replay.limit));
-  }
+  if (replay.on_golden_inputs && !std::isfinite(replay.error))
+    return "on the golden's own inputs, its result is not finite, or has another shape";
   if (std::isinf(replay.error)) return "it is not finite, or not zero, where a float64 replay of its own inputs is";
   const bool one_element = replay.Failed() && replay.error <= replay.limit;
-  return Format("{} is {} off a float64 replay of its own inputs; rounding allows {}",
-                one_element ? "one element" : "it", ErrorText(one_element ? replay.worst : replay.error),
-                ErrorText(one_element ? replay.worst_limit : replay.limit));
-}
-
-std::string_view KernelAdvice(Pattern pattern) {
-  switch (pattern) {
-    case Pattern::kNonFinite:
-      return "look for an overflow or a division by zero in this operator; try it in float32";
-    case Pattern::kScale:
-      return "look for a wrong constant in this operator, such as a scale, a count or an epsilon";
-    case Pattern::kOffset:
-      return "look for a wrong bias, zero point or mean in this operator";
-    case Pattern::kTranspose:
-    case Pattern::kPermutation:
-      return "check the memory layout that this kernel assumes, and whether its inputs are contiguous";
-    case Pattern::kRegion:
-      return "check how this kernel handles its last tile, its padding and its mask";
-    case Pattern::kOutliers:
-      return "run it again: if the bad elements move, suspect a race or failing memory";
-    case Pattern::kPrecision:
-      return "turn off the faster, narrower mode of this kernel (TF32, HF32, a 16-bit accumulator)";
-    default:
-      return "run this operator alone on its dumped inputs, and check its formula and settings against the golden's";
-  }
+  const std::string off = one_element ? Format("one element is {} off", ErrorText(replay.worst))
+                                      : Format("it is {} off", ErrorText(replay.error));
+  const std::string allowed = ErrorText(one_element ? replay.worst_limit : replay.limit);
+  return replay.on_golden_inputs ? Format("on the golden's own inputs {}; its precision allows {}", off, allowed)
+                                 : Format("{} a float64 replay of its own inputs; rounding allows {}", off, allowed);
 }
 
 std::string Places(const Finding& finding) {
@@ -79,99 +53,6 @@ std::string Places(const Finding& finding) {
     names.push_back(same_run ? name : Format("{} ({})", name, place.run.ToString()));
   }
   return names.empty() ? "" : Listed(names, 3);
-}
-
-std::string UndumpedAdvice(const Finding& finding) {
-  const bool outside = finding.seen_at.empty() && finding.label.starts_with("input");
-  const std::string_view remedy =
-      !finding.has_calls || finding.from_statistics
-          ? "dump at level \"mix\" with task \"tensor\" to narrow it down (operators=True and tensors=True in Python)"
-          : "look at the views, casts, joins and custom kernels there, which a dump leaves out";
-  return Format("the error arises in code that was not dumped, {}; {}",
-                outside ? "just before this operator" : "inside this module", remedy);
-}
-
-// Empty where the advice is the same as for a framework's run.
-std::string_view GraphAdvice(const Finding& finding) {
-  if (finding.overflows)
-    return "keep this operator and those that read its output in float32, or scale its inputs down";
-  if (!finding.differences.empty())
-    return "find the step of the conversion that changed this, or leave this node out of it";
-  if (finding.cause == Cause::kUndumpedCode)
-    return "the tensor was right when it was made, so something wrote over it; build the model with memory reuse off";
-  if (finding.cause == Cause::kRandomness)
-    return "this is randomness, not a fault: feed both sides the same numbers as an input";
-  if (finding.cause != Cause::kKernel || finding.pattern != Pattern::kOther) return "";
-  if (finding.replay)
-    return "save this node and its inputs with --extract DIR, and try it on another provider or with --optimization "
-           "none";
-  return finding.golden_ops.size() > 1 ? "build the model with fusion off: if the error goes, the fusion is at fault; "
-                                         "if not, it shows which part is"
-                                       : "";
-}
-
-// Empty unless the ranks of a joined run show what is wrong.
-std::string_view ShardAdvice(const Finding& finding) {
-  const auto shows = [&](std::string_view symptom) { return Contains(finding.shards, symptom); };
-  if (shows(shard::kUnreduced)) return "all-reduce this result over the tensor-parallel ranks before it is used";
-  if (shows(shard::kReducedTwice) || shows(shard::kReducedCopies))
-    return "remove this all-reduce, or check that each rank should have computed only its own term";
-  if (shows(shard::kWrongSum))
-    return "check this all-reduce's operation and group, and that it has ended before its result is used";
-  if (shows(shard::kBiasOnEach)) return "add the bias once: after the all-reduce, or on one rank alone";
-  if (shows(shard::kStrayWeight) && finding.run.step > 0)
-    return "check that the gradients are all-reduced before each optimizer step, and that all ranks start from the "
-           "same weights";
-  return "";
-}
-
-// Rounding spreads over all elements, spares integers, and is expected already where the type is the coarsest.
-bool MayBeRounding(const Finding& finding, const Result& result) {
-  return finding.error < 0.05 && finding.expected_error > 0 && result.precision != DType::kBFloat16 &&
-         (finding.pattern == Pattern::kOther || finding.pattern == Pattern::kPrecision);
-}
-
-std::string NextStep(const Finding& finding, const Result& result) {
-  if (!ShardAdvice(finding).empty()) return std::string(ShardAdvice(finding));
-  if (std::string advice = RankAdvice(finding); !advice.empty()) return advice;
-  if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
-  const bool computed = finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
-  if (computed && !finding.in_graph && !finding.differences.empty())
-    return "build both models with the same class here, or check that the two are meant to compute the same";
-  if (finding.cause == Cause::kWeight && !finding.in_graph && finding.shards.empty() &&
-      finding.particulars.starts_with("has shape"))
-    return "check that both models have the same configuration; if this is one rank's shard, give all the ranks";
-  if (finding.run.step > 0 && finding.cause == Cause::kWeight && !finding.in_graph)
-    return "check the optimizer and its settings; if this is the first step compared, how the weight is loaded too";
-  if (finding.run.step > 0 && finding.replay && finding.label.starts_with("gradient"))
-    return "check that both runs clear their gradients between steps, then this operator's backward kernel";
-  if (finding.cause == Cause::kTensor && MayBeRounding(finding, result))
-    return "if the target ran in a narrower type than it is stored in, say so, as in --precision bfloat16; or set a "
-           "limit with --rel-l2";
-  switch (finding.cause) {
-    case Cause::kInputData:
-      return "the runs were not fed the same data: check the loader, the preprocessing and the seed";
-    case Cause::kWeight:
-      return finding.places.size() > 4
-                 ? "check that both runs load the same checkpoint; if the target is quantized, say so with --quantized"
-                 : "check how this weight is converted and loaded";
-    case Cause::kArgument:
-      return "give both runs the same setting";
-    case Cause::kRandomness:
-      return "this is randomness, not a fault of the kernel: turn off dropout and sampling (model.eval()), or fix the "
-             "seed and draw on the CPU";
-    case Cause::kShape:
-      return "check that both runs have the same batch, sequence length and configuration";
-    case Cause::kUndumpedCode:
-      return UndumpedAdvice(finding);
-    case Cause::kKernel:
-      if (finding.communicates) return "compare the other ranks too: the error may come from one of them";
-      return finding.from_statistics
-                 ? "statistics cannot show more: dump this operator with task \"tensor\" (tensors=True in Python)"
-                 : std::string(KernelAdvice(finding.pattern));
-    default:
-      return "";
-  }
 }
 
 std::string_view HowPaired(PairReason reason) {

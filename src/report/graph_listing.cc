@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "formats/json.h"
+#include "report/json_text.h"
 
 namespace opdiff {
 namespace {
@@ -50,27 +50,20 @@ std::string OpLines(const GraphOp& op) {
   return text;
 }
 
-void AppendTexts(std::string& json, const std::vector<std::string>& texts) {
-  json += '[';
-  for (size_t i = 0; i < texts.size(); ++i) AppendJsonString(json += i > 0 ? ", " : "", texts[i]);
-  json += ']';
+Json OutputJson(const TensorDescriptor& output) {
+  return Json::Object({{"dtype", DTypeName(output)},
+                       {"shape", Json::Each(LogicalShape(output))},
+                       {"layout", output.layout},
+                       {"stored_shape", Json::Each(output.shape)}});
 }
 
-void AppendOp(std::string& json, const std::string& graph, const GraphOp& op) {
-  AppendJsonString(json += "{\"graph\": ", graph);
-  AppendJsonString(json += ", \"name\": ", op.name);
-  AppendJsonString(json += ", \"type\": ", op.type);
-  AppendTexts(json += ", \"originals\": ", Originals(op));
-  AppendTexts(json += ", \"inputs\": ", op.inputs);
-  json += ", \"outputs\": [";
-  for (const TensorDescriptor& output : op.output_descriptors) {
-    AppendJsonString(json += json.back() == '[' ? "{\"dtype\": " : ", {\"dtype\": ", DTypeName(output));
-    AppendShape(json += ", \"shape\": ", LogicalShape(output));
-    AppendJsonString(json += ", \"layout\": ", output.layout);
-    AppendShape(json += ", \"stored_shape\": ", output.shape);
-    json += '}';
-  }
-  json += "]}";
+Json OpJson(const std::string& graph, const GraphOp& op) {
+  return Json::Object({{"graph", graph},
+                       {"name", op.name},
+                       {"type", op.type},
+                       {"originals", Json::Each(Originals(op))},
+                       {"inputs", Json::Each(op.inputs)},
+                       {"outputs", Json::Each(op.output_descriptors, OutputJson)}});
 }
 
 }  // namespace
@@ -86,11 +79,11 @@ std::string GraphListing(const ascend::CompiledModel& model) {
 }
 
 std::string GraphListingJson(const ascend::CompiledModel& model) {
-  std::string json = "{\"operators\": [";
+  Json operators = Json::List();
   for (const ascend::Graph& graph : model.graphs) {
-    for (const GraphOp& op : graph.ops) AppendOp(json += json.back() == '[' ? "\n  " : ",\n  ", graph.name, op);
+    for (const GraphOp& op : graph.ops) operators.Append(OpJson(graph.name, op));
   }
-  return json + "\n]}\n";
+  return Json::Object({{"operators", operators}}).Spaced(2) + "\n";
 }
 
 }  // namespace opdiff

@@ -2,7 +2,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "formats/json.h"
 
 namespace opdiff {
 namespace {
@@ -38,13 +37,17 @@ std::vector<std::string> LayoutLines(const std::vector<RankLayout>& layouts) {
   return lines;
 }
 
-std::string LayoutJson(const RankLayout& layout) {
-  std::string notes;
-  for (const std::string& note : layout.notes) notes.append(notes.empty() ? "" : ", ").append(JsonString(note));
-  return Format(R"({{"side": "{}", "tp": {}, "pp": {}, "dp": {}, "micro_batches": {}, "stated": {}, )"
-                R"("replicas": {}, "slices": {}, "sums": {}, "notes": [{}]}})",
-                SideName(layout), layout.tensor, layout.pipeline, layout.data, layout.micro_batches, layout.stated,
-                layout.replicas, layout.slices, layout.sums, notes);
+Json LayoutJson(const RankLayout& layout) {
+  return Json::Object({{"side", SideName(layout)},
+                       {"tp", layout.tensor},
+                       {"pp", layout.pipeline},
+                       {"dp", layout.data},
+                       {"micro_batches", layout.micro_batches},
+                       {"stated", layout.stated},
+                       {"replicas", layout.replicas},
+                       {"slices", layout.slices},
+                       {"sums", layout.sums},
+                       {"notes", Json::Each(layout.notes)}});
 }
 
 }  // namespace opdiff

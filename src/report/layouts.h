@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "report/json_text.h"
 #include "run/sharding.h"
 
 namespace opdiff {
@@ -10,7 +11,7 @@ namespace opdiff {
 // For each side that was joined, a line with its widths and counts, and then its notes.
 std::vector<std::string> LayoutLines(const std::vector<RankLayout>& layouts);
 
-// One object of `layouts` in summary.json, on one line.
-std::string LayoutJson(const RankLayout& layout);
+// One object of `layouts` in summary.json.
+Json LayoutJson(const RankLayout& layout);
 
 }  // namespace opdiff

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "diagnose/difference.h"
 #include "formats/json.h"
+#include "report/json_text.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
@@ -66,20 +67,19 @@ std::string ListingLine(const ListedTensor& listed, size_t key_width, const Tens
 
 void WriteListingJson(const ListedTensor& listed, const RunId& run, const Tensor* values, const TextSink& sink) {
   constexpr uint64_t kBlockElements = 16 << 10;
-  std::string json = "{\"key\": ";
-  AppendJsonString(json, listed.key);
-  AppendJsonString(json += ", \"dtype\": ", listed.dtype);
-  AppendShape(json += ", \"shape\": ", listed.shape);
+  Json head = Json::Object({{"key", listed.key}, {"dtype", listed.dtype}, {"shape", Json::Each(listed.shape)}});
   if (!listed.layout.empty()) {
-    AppendJsonString(json += ", \"layout\": ", listed.layout);
-    AppendShape(json += ", \"stored_shape\": ", listed.stored_shape);
+    head.Add("layout", listed.layout);
+    head.Add("stored_shape", Json::Each(listed.stored_shape));
   }
-  if (run.step) json += Format(", \"step\": {}", *run.step);
-  if (run.rank) json += Format(", \"rank\": {}", *run.rank);
+  if (run.step) head.Add("step", run.step);
+  if (run.rank) head.Add("rank", run.rank);
   for (size_t i = 0; i < kStatisticCount; ++i) {
-    if (!listed.statistics[i]) continue;
-    AppendJsonNumber(json += Format(", \"{}\": ", Lowercase(Name(static_cast<Statistic>(i)))), *listed.statistics[i]);
+    if (listed.statistics[i]) head.Add(Lowercase(Name(static_cast<Statistic>(i))), listed.statistics[i]);
   }
+  // The object stays open for the values, which are streamed.
+  std::string json = head.Spaced(0);
+  json.pop_back();
   if (values != nullptr) {
     json += ", \"values\": [";
     for (uint64_t first = 0; first < values->elements(); first += kBlockElements) {

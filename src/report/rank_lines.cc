@@ -69,18 +69,4 @@ void AddRankLines(const Finding& finding, std::vector<EvidenceLine>& lines) {
   }
 }
 
-std::string RankAdvice(const Finding& finding) {
-  const OtherRanks& others = finding.others;
-  if (!others.unseen.empty() && finding.cause != Cause::kWeight)
-    return Format("compare {} too", RanksText(others.unseen));
-  const bool delivered = finding.cause == Cause::kReplica || (finding.cause == Cause::kKernel && !others.sound.empty());
-  if (finding.communicates && delivered)
-    return "check the call's operation and group, that it has ended before its result is used, and the links between "
-           "the devices";
-  if (finding.cause != Cause::kReplica) return "";
-  return finding.pattern == Pattern::kParameter
-             ? "check that all ranks load or receive this weight alike, and apply the same update to it"
-             : "check that this gradient is reduced over all ranks, and not changed afterwards";
-}
-
 }  // namespace opdiff

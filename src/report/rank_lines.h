@@ -13,7 +13,4 @@ std::string RanksText(const std::vector<int64_t>& ranks);
 
 void AddRankLines(const Finding& finding, std::vector<EvidenceLine>& lines);
 
-// What to do next. Empty where other ranks do not change that.
-std::string RankAdvice(const Finding& finding);
-
 }  // namespace opdiff

@@ -1,5 +1,6 @@
 #include "report/report_files.h"
 
+#include "base/fail.h"
 #include "report/summary.h"
 
 namespace opdiff {
@@ -9,26 +10,35 @@ constexpr const char* kSummary = "summary.json";
 constexpr const char* kTable = "tensors.csv";
 constexpr const char* kReport = "report.html";
 
-}  // namespace
-
-ReportFiles::ReportFiles(const Path& folder) : folder_(folder), table_(folder / kTable), report_(folder / kReport) {
-  CheckOutputFolder(folder);
+void RefuseToReplace(const Path& input, const Path& folder) {
+  for (const char* name : {kSummary, kTable, kReport}) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(input, folder / name, absent))
+      Fail("{}: is an input, and would be replaced; choose another folder with -o", input.native());
+  }
 }
 
+}  // namespace
+
+ReportFiles::ReportFiles(const Path& folder) : folder_(folder), table_(folder / kTable), report_(folder / kReport) {}
+
 void ReportFiles::Commit(const Result& result, const Invocation& invocation) {
-  OutputFile summary(folder_ / kSummary);
+  OutputFile summary(folder_.path() / kSummary);
   summary.Write(RenderSummary(result));
-  table_.Commit(result.revisions);
-  report_.Commit(result, invocation);
-  summary.Commit();
+  // Whoever finds the summary finds the other two.
+  OutputFile::CommitTogether({&table_.Finish(result.revisions), &report_.Finish(result, invocation), &summary});
 }
 
 Result CompareAndReport(const CompareOptions& options, const std::optional<Path>& output, WorkerPool& pool,
                         Progress* progress) {
   if (!output) return Compare(options, pool, {}, progress);
+  const Invocation invocation = InvocationOf(options);
+  RefuseToReplace(options.target, *output);
+  RefuseToReplace(options.golden, *output);
+  for (const std::vector<std::string>& option : invocation.options) RefuseToReplace(option.back(), *output);
   ReportFiles files(*output);
   Result result = Compare(options, pool, ObserveFor(files, pool), progress);
-  files.Commit(result, InvocationOf(options));
+  files.Commit(result, invocation);
   return result;
 }
 

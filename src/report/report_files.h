@@ -2,14 +2,15 @@
 
 #include <optional>
 
+#include "base/output_folder.h"
 #include "report/run_shares.h"
 
 namespace opdiff {
 
-// summary.json, tensors.csv and report.html in one folder. Without Commit(), none is left.
+// summary.json, tensors.csv and report.html in one folder. Without Commit(), the folder stays as it was.
 class ReportFiles final : public ShareSink {
  public:
-  // Throws Error if the folder cannot be written.
+  // Throws Error if the folder cannot be written, or another command is writing there.
   explicit ReportFiles(const Path& folder);
 
   bool HasRoomFor(const std::vector<std::string>& blamed) const override { return report_.HasRoomFor(blamed); }
@@ -18,7 +19,7 @@ class ReportFiles final : public ShareSink {
   void Commit(const Result& result, const Invocation& invocation);
 
  private:
-  Path folder_;
+  OutputFolder folder_;
   TensorTable table_;
   HtmlReport report_;
 };

@@ -1,11 +1,8 @@
 #include "report/summary.h"
 
-#include <algorithm>
-
-#include "base/format.h"
 #include "diagnose/ranks/spread.h"
-#include "formats/json.h"
 #include "report/evidence_lines.h"
+#include "report/json_text.h"
 #include "report/layouts.h"
 #include "report/words.h"
 
@@ -15,126 +12,80 @@ namespace {
 constexpr int kFormat = 1;
 constexpr std::string_view kBases[] = {"statistics", "checksums", "elements"};
 
-std::string Number(double number) {
-  std::string json;
-  AppendJsonNumber(json, number);
+Json SpreadJson(const Spread& spread) {
+  return Json::Object({{"ranks", Json::Each(spread.ranks)},
+                       {"step", spread.step},
+                       {"through", spread.through},
+                       {"recorded", spread.recorded}});
+}
+
+Json PlaceJson(const Place& place) {
+  Json json =
+      Json::Object({{"op", place.op}, {"tensor", place.tensor}, {"step", place.run.step}, {"rank", place.run.rank}});
+  if (!place.run.inputs.empty()) json.Add("sample", place.run.inputs);
   return json;
 }
 
-std::string Number(std::optional<int64_t> number) { return number ? std::to_string(*number) : "null"; }
-
-// One item to a line.
-std::string List(const std::vector<std::string>& items, std::string_view indent) {
-  std::string json = "[";
-  for (const std::string& item : items) json += Format("{}\n{}  {}", json.size() > 1 ? "," : "", indent, item);
-  return items.empty() ? "[]" : Format("{}\n{}]", json, indent);
+Json FindingJson(const Finding& finding, const Result& result) {
+  return Json::Object({{"op", finding.op},
+                       {"golden_ops", Json::Each(finding.golden_ops)},
+                       {"tensor", finding.tensor},
+                       {"step", finding.run.step},
+                       {"rank", finding.run.rank},
+                       {"pattern", Name(finding.pattern)},
+                       {"error", finding.error},
+                       {"expected_error", finding.expected_error},
+                       {"explanation", Explanation(finding, result)},
+                       {"cause", Name(finding.cause)},
+                       {"sample", finding.run.inputs.empty() ? Json() : Json(finding.run.inputs)},
+                       {"own_error", finding.replay ? Json(finding.replay->error) : Json()},
+                       {"differences", Json::Each(finding.differences)},
+                       {"places", Json::Each(finding.places, PlaceJson)},
+                       {"ranks", Json::Each(RanksOf(finding))},
+                       {"reaches", Json::Each(finding.others.spread, SpreadJson)},
+                       {"ranks_not_compared", Json::Each(finding.others.unseen)}});
 }
 
-std::string Texts(std::vector<std::string> texts, std::string_view indent) {
-  for (std::string& text : texts) text = JsonString(text);
-  return List(texts, indent);
+Json OutputJson(const OutputQuality& output) {
+  return Json::Object({{"name", output.name}, {"error", output.error}, {"top1_agreement", output.Top1()}});
 }
 
-using Members = std::vector<std::pair<std::string_view, std::string>>;
-
-std::string Object(const Members& members, std::string_view indent) {
-  std::string json = "{";
-  for (const auto& [key, value] : members)
-    json += Format("{}\n{}  \"{}\": {}", json.size() > 1 ? "," : "", indent, key, value);
-  return Format("{}\n{}}}", json, indent);
-}
-
-// On one line.
-std::string Numbers(const std::vector<int64_t>& numbers) {
-  std::string json;
-  for (const int64_t number : numbers) json += Format("{}{}", json.empty() ? "" : ", ", number);
-  return Format("[{}]", json);
-}
-
-std::string SpreadJson(const Finding& finding) {
-  std::vector<std::string> ways;
-  ways.reserve(finding.others.spread.size());
-  for (const Spread& spread : finding.others.spread) {
-    ways.push_back(Format(R"({{"ranks": {}, "step": {}, "through": {}, "recorded": {}}})", Numbers(spread.ranks),
-                          Number(spread.step), JsonString(spread.through), spread.recorded ? "true" : "false"));
-  }
-  return List(ways, "      ");
-}
-
-std::string FindingJson(const Finding& finding, const Result& result) {
-  std::vector<std::string> places;
-  places.reserve(finding.places.size());
-  for (const Place& place : finding.places) {
-    places.push_back(Format(R"({{"op": {}, "tensor": {}, "step": {}, "rank": {}{}}})", JsonString(place.op),
-                            JsonString(place.tensor), Number(place.run.step), Number(place.run.rank),
-                            place.run.inputs.empty() ? "" : R"(, "sample": )" + JsonString(place.run.inputs)));
-  }
-  return Object({{"op", JsonString(finding.op)},
-                 {"golden_ops", Texts(finding.golden_ops, "      ")},
-                 {"tensor", JsonString(finding.tensor)},
-                 {"step", Number(finding.run.step)},
-                 {"rank", Number(finding.run.rank)},
-                 {"pattern", JsonString(Name(finding.pattern))},
-                 {"error", Number(finding.error)},
-                 {"expected_error", Number(finding.expected_error)},
-                 {"explanation", JsonString(Explanation(finding, result))},
-                 {"cause", JsonString(Name(finding.cause))},
-                 {"sample", finding.run.inputs.empty() ? "null" : JsonString(finding.run.inputs)},
-                 {"own_error", finding.replay ? Number(finding.replay->error) : "null"},
-                 {"differences", Texts(finding.differences, "      ")},
-                 {"places", List(places, "      ")},
-                 {"ranks", Numbers(RanksOf(finding))},
-                 {"reaches", SpreadJson(finding)},
-                 {"ranks_not_compared", Numbers(finding.others.unseen)}},
-                "    ");
-}
-
-void AddModels(const ModelQuality& models, Members& members) {
-  std::vector<std::string> outputs;
-  outputs.reserve(models.outputs.size());
-  for (const OutputQuality& output : models.outputs) {
-    outputs.push_back(Format(R"({{"name": {}, "error": {}, "top1_agreement": {}}})", JsonString(output.name),
-                             Number(output.error), output.Top1() ? Number(*output.Top1()) : "null"));
-  }
-  std::vector<std::string> costs;
-  costs.reserve(models.costliest.size());
-  for (const LayerCost& cost : models.costliest) {
-    costs.push_back(Format(R"({{"golden_op": {}, "precision": {}, "own_error": {}}})", JsonString(cost.op),
-                           JsonString(cost.precision), Number(cost.error)));
-  }
-  members.insert(members.end(), {{"outputs", List(outputs, "  ")},
-                                 {"costliest", List(costs, "  ")},
-                                 {"seed", models.seed ? std::to_string(*models.seed) : "null"},
-                                 {"notes", Texts(models.notes, "  ")}});
+Json CostJson(const LayerCost& cost) {
+  return Json::Object({{"golden_op", cost.op}, {"precision", cost.precision}, {"own_error", cost.error}});
 }
 
 }  // namespace
 
+Json CountsJson(const Counts& counts) {
+  return Json::Object({{"compared", counts.compared},
+                       {"not_compared", counts.not_compared},
+                       {"target_only", counts.target_only},
+                       {"golden_only", counts.golden_only},
+                       {"ignored", counts.ignored}});
+}
+
 std::string RenderSummary(const Result& result) {
-  std::vector<std::string> findings;
-  findings.reserve(result.findings.size());
-  for (const Finding& finding : result.findings) findings.push_back(FindingJson(finding, result));
-  std::vector<std::string> warnings = result.gaps;
-  warnings.insert(warnings.end(), result.warnings.begin(), result.warnings.end());
-  const Counts& counts = result.counts;
-  const std::string counts_json = Object({{"compared", std::to_string(counts.compared)},
-                                          {"not_compared", std::to_string(counts.not_compared)},
-                                          {"target_only", std::to_string(counts.target_only)},
-                                          {"golden_only", std::to_string(counts.golden_only)},
-                                          {"ignored", std::to_string(counts.ignored)}},
-                                         "  ");
-  Members members = {{"format", std::to_string(kFormat)},
-                     {"verdict", JsonString(Name(result.verdict))},
-                     {"counts", counts_json},
-                     {"findings", List(findings, "  ")},
-                     {"warnings", Texts(warnings, "  ")},
-                     {"gaps", Texts(result.gaps, "  ")},
-                     {"basis", JsonString(kBases[static_cast<size_t>(result.basis)])}};
-  AddModels(result.models, members);
-  std::vector<std::string> layouts(result.layouts.size());
-  std::ranges::transform(result.layouts, layouts.begin(), LayoutJson);
-  members.emplace_back("layouts", List(layouts, "  "));
-  return Object(members, "") + "\n";
+  constexpr size_t kLevels = 4;  // Down to the lists of a finding.
+  const auto finding = [&](const Finding& one) { return FindingJson(one, result); };
+  const Json summary = Json::Object({{"format", kFormat},
+                                     {"verdict", Name(result.verdict)},
+                                     {"counts", CountsJson(result.counts)},
+                                     {"findings", Json::Each(result.findings, finding)},
+                                     {"warnings", Json::Each(GapsAndWarnings(result))},
+                                     {"gaps", Json::Each(result.gaps)},
+                                     {"basis", kBases[static_cast<size_t>(result.basis)]},
+                                     {"outputs", Json::Each(result.models.outputs, OutputJson)},
+                                     {"costliest", Json::Each(result.models.costliest, CostJson)},
+                                     {"seed", result.models.seed},
+                                     {"notes", Json::Each(result.models.notes)},
+                                     {"layouts", Json::Each(result.layouts, LayoutJson)}});
+  return summary.Spaced(kLevels) + "\n";
+}
+
+std::vector<std::string> GapsAndWarnings(const Result& result) {
+  std::vector<std::string> texts = result.gaps;
+  texts.insert(texts.end(), result.warnings.begin(), result.warnings.end());
+  return texts;
 }
 
 }  // namespace opdiff

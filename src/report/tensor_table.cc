@@ -105,42 +105,38 @@ std::string Revised(std::string_view rows, const NewStates& states) {
 
 }  // namespace
 
-CsvFile& TensorTable::Open() {
-  if (!file_) {
-    CsvRows header;
-    header.Plain(kHeader);
-    header.EndRow();
-    file_.emplace(path_).Write(header);
-  }
-  return *file_;
+TensorTable::TensorTable(Path path) : file_(std::move(path)) {
+  CsvRows header;
+  header.Plain(kHeader);
+  header.EndRow();
+  file_.Write(header);
 }
 
 void TensorTable::Add(const TableRows& rows) {
-  Open().Write(rows.csv);
+  file_.Write(rows.csv);
   pieces_.push_back({rows.run.step, rows.run.rank, size_bytes_, rows.csv.bytes().size()});
   size_bytes_ += rows.csv.bytes().size();
 }
 
-void TensorTable::Commit(const std::vector<Revision>& revisions) {
-  Open().Commit();
-  if (!revisions.empty()) Revise(revisions);
+OutputFile& TensorTable::Finish(const std::vector<Revision>& revisions) {
+  OutputFile& file = file_.Finish();
+  // It takes a copy of the file, which only a fault on one of several ranks asks for.
+  if (!revisions.empty())
+    file.Rewrite([&](const ByteSource& written, OutputFile& copy) { Revise(revisions, written, copy); });
+  return file;
 }
 
-// It takes a copy of the file, which only a fault on one of several ranks asks for.
-void TensorTable::Revise(const std::vector<Revision>& revisions) const {
+void TensorTable::Revise(const std::vector<Revision>& revisions, const ByteSource& written, OutputFile& copy) const {
   std::map<std::pair<std::optional<int64_t>, std::optional<int64_t>>, NewStates> by_run;
   for (const Revision& revision : revisions)
     by_run[{revision.run.step, revision.run.rank}][CsvRows::Encode(revision.tensor)] = revision.state;
-  const File written(path_);
   const uint64_t header_bytes = written.size_bytes() - size_bytes_;
-  OutputFile copy(path_);
   copy.Write(written.ReadString(0, header_bytes));
   for (const Piece& piece : pieces_) {
     const std::string rows = written.ReadString(header_bytes + piece.offset_bytes, piece.size_bytes);
     const auto states = by_run.find({piece.step, piece.rank});
     states == by_run.end() ? copy.Write(rows) : copy.Write(Revised(rows, states->second));
   }
-  copy.Commit();
 }
 
 void MakeTableRows(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,

@@ -20,11 +20,11 @@ void MakeTableRows(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerP
 // tensors.csv, written as the runs go by.
 class TensorTable {
  public:
-  explicit TensorTable(Path path) : path_(std::move(path)) {}
+  explicit TensorTable(Path path);
 
   void Add(const TableRows& rows);
-  // Also gives the values that other ranks explain, or show to be wrong, their new state.
-  void Commit(const std::vector<Revision>& revisions);
+  // Also gives the values that other ranks explain, or show to be wrong, their new state. The file is left to commit.
+  OutputFile& Finish(const std::vector<Revision>& revisions);
 
  private:
   // Where the rows of one Add lie.
@@ -35,12 +35,9 @@ class TensorTable {
     uint64_t size_bytes = 0;
   };
 
-  void Revise(const std::vector<Revision>& revisions) const;
-  // Late, so that a comparison that cannot start leaves no folder behind.
-  CsvFile& Open();
+  void Revise(const std::vector<Revision>& revisions, const ByteSource& written, OutputFile& copy) const;
 
-  Path path_;
-  std::optional<CsvFile> file_;
+  CsvFile file_;
   std::vector<Piece> pieces_;
   uint64_t size_bytes_ = 0;  // Of the rows.
 };

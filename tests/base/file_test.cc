@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/output_file.h"
+#include "base/output_folder.h"
 #include "support/error_text.h"
 #include "support/temp_folder.h"
 
@@ -101,6 +102,21 @@ TEST(OutputFile, LeavesNothingWithoutCommit) {
   const TempFolder folder;
   OutputFile(folder.path() / "new" / "a").Write("draft");
   EXPECT_TRUE(std::filesystem::is_empty(folder.path() / "new"));
+}
+
+TEST(OutputFolder, HasOneHolderAndRemovesOnlyWhatItCreatedInVain) {
+  const TempFolder folder;
+  const Path path = folder.path() / "a" / "b";
+  {
+    const OutputFolder held(path);
+    EXPECT_THAT(ErrorText([&] { const OutputFolder rival(path / "."); }), HasSubstr("another opdiff is writing"));
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+  {
+    const OutputFolder held(path);
+    OutputFile(path / "result").Commit();
+  }
+  EXPECT_TRUE(IsFile(path / "result"));
 }
 
 TEST(CheckOutputFolder, RefusesAFileAndCreatesNothing) {

@@ -27,8 +27,11 @@ def die():
     print("last words", flush=True)
     if os.fork() == 0: __import__("time").sleep(600)
     os._exit(3)
+def chatter():
+    for _ in range(1000): print("x" * 100_000)
+    return [str(os.fstat(1).st_size)]
 def own_id(): return [str(os.getpid())]
-opdiff_helper.serve(reverse, refuse, divide, need, die, own_id)
+opdiff_helper.serve(reverse, refuse, divide, need, die, chatter, own_id)
 )";
 
 TEST(PythonHelper, CarriesAnyBytesBothWays) {
@@ -56,6 +59,21 @@ TEST(PythonHelper, ReportsItsDeath) {
   PythonHelper helper(kScript, "testing", "pytest");
   EXPECT_THAT(ErrorText([&] { helper.Call({"die"}); }), AllOf(HasSubstr("status 3"), HasSubstr("last words")));
   EXPECT_THAT(ErrorText([&] { helper.Call({"reverse"}); }), HasSubstr("status 3"));
+}
+
+TEST(PythonHelper, KeepsOnlyTheEndOfWhatItPrints) {
+  PythonHelper helper(kScript, "testing", "pytest");
+  EXPECT_THAT(helper.Call({"chatter"}), ElementsAre("0"));
+  const std::string message = ErrorText([&] { helper.Call({"die"}); });
+  EXPECT_THAT(message, HasSubstr("xxx | last words"));
+  EXPECT_LT(message.size(), 5000U);
+}
+
+TEST(Process, MayPrintMoreThanAPipeHoldsWhileWeSendAndWait) {
+  Process process({FindProgram("sh"), "-c", "seq 100000; head -c 4000000 <&3 | wc -c; seq 100000; echo end"});
+  EXPECT_TRUE(process.Send(std::string(4000000, 'x')));
+  EXPECT_EQ(process.Wait(), "");
+  EXPECT_EQ(process.LastWords(2), "100000 | end");
 }
 
 TEST(PythonHelper, EndsWithItsOwner) {

@@ -123,3 +123,11 @@ def opdiff(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPDIFF_PYTHON", sys.executable)
     return Program(path)
+
+
+@pytest.fixture(scope="session")
+def file_calls(tmp_path_factory):
+    """The library with which mishaps.Job steps in."""
+    path = tmp_path_factory.mktemp("stand_in") / "file_calls.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", path, Path(__file__).parent / "stand_in/file_calls.c"], check=True)
+    return path

@@ -80,6 +80,9 @@ std::string ExtractRegion(const PairedGraphs& graphs, const std::string& tensor,
   own_layout.ports[tensor] = PortOf(tensor, target.Stored(tensor));
   golden_layout.ports[golden_tensor] = PortOf(golden_tensor, golden.Stored(golden_tensor));
 
+  // Should writing fail, no model of an earlier command may stay beside the new inputs.
+  std::error_code absent;
+  for (const char* name : {"target.onnx", "golden.onnx"}) std::filesystem::remove(folder / name, absent);
   std::string files;
   for (size_t i = 0; i < ours.inputs.size(); ++i) {
     const std::string& input = ours.inputs[i];

@@ -6,13 +6,11 @@
 #include "opdiff/version.h"
 #include "report/html/operator_blocks.h"
 #include "report/html/packing.h"
+#include "report/html/page_data.h"
 #include "report/html/page_source.h"
-#include "report/html/parts.h"
 
 namespace opdiff {
 namespace {
-
-using html::Json;
 
 // The sizes of the file from which a run gets a line in the list of runs, and no more.
 constexpr uint64_t kCleanBytes = 10'000'000;      // For a run without a finding.
@@ -61,10 +59,7 @@ void PageBudget::Spend(const RunPage& page) {
   shown_.insert(page.blamed.begin(), page.blamed.end());
 }
 
-void HtmlReport::Write(std::string_view text) {
-  if (!file_) file_.emplace(path_).Write(html::AssemblePage().before_data);
-  file_->Write(text);
-}
+HtmlReport::HtmlReport(Path path) : file_(std::move(path)) { file_.Write(html::AssemblePage().before_data); }
 
 void HtmlReport::Add(const RunPage& page) {
   const size_t number = run_count_++;
@@ -72,20 +67,20 @@ void HtmlReport::Add(const RunPage& page) {
   runs_.Append(Json::Object({{"name", page.name}, {"kept", kept}}));
   if (!kept) return;
   budget_.Spend(page);
-  Write(html::Block(Format("head-{}", number), page.head));
-  for (const std::string& block : page.operators) Write(html::Block(Format("operators-{}", number), block));
+  file_.Write(html::Block(Format("head-{}", number), page.head));
+  for (const std::string& block : page.operators) file_.Write(html::Block(Format("operators-{}", number), block));
 }
 
-void HtmlReport::Commit(const Result& result, const Invocation& invocation) {
+OutputFile& HtmlReport::Finish(const Result& result, const Invocation& invocation) {
   const auto words = [](const std::vector<std::string>& option) { return Json::Each(option); };
-  Write(html::Block("report", html::Pack(Json::Object({{"version", Version()},
-                                                       {"target", invocation.target},
-                                                       {"golden", invocation.golden},
-                                                       {"options", Json::Each(invocation.options, words)},
-                                                       {"runs", runs_},
-                                                       {"result", html::ResultJson(result)}}))));
-  Write(html::AssemblePage().after_data);
-  file_->Commit();
+  file_.Write(html::Block("report", html::Pack(Json::Object({{"version", Version()},
+                                                             {"target", invocation.target},
+                                                             {"golden", invocation.golden},
+                                                             {"options", Json::Each(invocation.options, words)},
+                                                             {"runs", runs_},
+                                                             {"result", html::ResultJson(result)}}))));
+  file_.Write(html::AssemblePage().after_data);
+  return file_;
 }
 
 }  // namespace opdiff

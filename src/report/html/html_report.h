@@ -1,12 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <set>
 #include <string>
 
 #include "base/output_file.h"
-#include "report/html/json_text.h"
 #include "report/invocation.h"
+#include "report/json_text.h"
 
 namespace opdiff {
 
@@ -45,22 +44,19 @@ class PageBudget {
 // report.html, written as the runs go by.
 class HtmlReport {
  public:
-  explicit HtmlReport(Path path) : path_(std::move(path)) {}
+  explicit HtmlReport(Path path);
 
   // Otherwise Add only lists the run.
   bool HasRoomFor(const std::vector<std::string>& blamed) const { return budget_.HasRoomFor(blamed); }
   void Add(const RunPage& page);
-  void Commit(const Result& result, const Invocation& invocation);
+  // The file is left to commit.
+  OutputFile& Finish(const Result& result, const Invocation& invocation);
 
  private:
-  // Opens the file late, so that a comparison that cannot start leaves no folder behind.
-  void Write(std::string_view text);
-
-  Path path_;
-  std::optional<OutputFile> file_;
+  OutputFile file_;
   PageBudget budget_;
   size_t run_count_ = 0;
-  html::Json runs_ = html::Json::List();
+  Json runs_ = Json::List();
 };
 
 }  // namespace opdiff

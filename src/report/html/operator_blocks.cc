@@ -4,7 +4,7 @@
 #include "diagnose/finding.h"
 #include "report/evidence_lines.h"
 #include "report/html/packing.h"
-#include "report/html/parts.h"
+#include "report/html/page_data.h"
 #include "report/words.h"
 
 namespace opdiff::html {

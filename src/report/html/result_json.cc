@@ -1,8 +1,9 @@
 #include <cmath>
 
 #include "report/evidence_lines.h"
-#include "report/html/parts.h"
+#include "report/html/page_data.h"
 #include "report/layouts.h"
+#include "report/summary.h"
 #include "report/words.h"
 
 namespace opdiff::html {
@@ -32,23 +33,19 @@ Json FindingJson(const Finding& finding, const Result& result) {
                        {"label", finding.label},
                        {"goldenOps", Json::Each(finding.golden_ops)},
                        {"cause", Name(finding.cause)},
-                       {"pattern", Name(finding.pattern)},
                        {"lines", LinesJson(FindingLines(finding, result))},
                        {"places", Json::Each(First(finding.places), place)},
                        {"placeCount", finding.places.size()}});
 }
 
-Json CountsJson(const Result& result) {
-  const Counts& counts = result.counts;
-  return Json::Object({{"compared", counts.compared},
-                       {"not_compared", counts.not_compared},
-                       {"target_only", counts.target_only},
-                       {"golden_only", counts.golden_only},
-                       {"ignored", counts.ignored},
-                       {"inheriting", result.findings.empty() ? 0 : result.inheriting},
-                       {"findings", result.findings.size()},
-                       {"gaps", result.gaps.size()},
-                       {"warnings", result.warnings.size()}});
+// The lists may be cut, so their sizes are here too.
+Json AllCountsJson(const Result& result) {
+  Json counts = CountsJson(result.counts);
+  counts.Add("inheriting", result.findings.empty() ? 0 : result.inheriting);
+  counts.Add("findings", result.findings.size());
+  counts.Add("gaps", result.gaps.size());
+  counts.Add("warnings", result.warnings.size());
+  return counts;
 }
 
 Json ModelsJson(const ModelQuality& models) {
@@ -69,8 +66,6 @@ Json ModelsJson(const ModelQuality& models) {
                        {"notes", Json::Each(First(models.notes))}});
 }
 
-Json NumberJson(std::optional<int64_t> number) { return number ? Json(*number) : Json(); }
-
 // A cell's state is a letter, and its error is in hundredths of a decade, which keeps a thousand rows small.
 Json MapRowJson(const RankMap::Row& row) {
   constexpr std::string_view kLetters = "erfinnnn";
@@ -84,8 +79,8 @@ Json MapRowJson(const RankMap::Row& row) {
     return Json::Object({{"op", one.op}, {"name", one.name}, {"from", one.from < 0 ? Json() : Json(one.from)}});
   };
   return Json::Object({{"run", row.run.ToString()},
-                       {"step", NumberJson(row.run.step)},
-                       {"rank", NumberJson(row.run.rank)},
+                       {"step", row.run.step},
+                       {"rank", row.run.rank},
                        {"ops", row.ops},
                        {"states", states},
                        {"errors", Json::Each(row.cells, error)},
@@ -115,7 +110,7 @@ Json ResultJson(const Result& result) {
                        {"statisticsAlone", result.basis == Detail::kStatistics},
                        {"largestError", result.largest_error},
                        {"largestErrorTensor", result.largest_error_tensor},
-                       {"counts", CountsJson(result)},
+                       {"counts", AllCountsJson(result)},
                        {"models", ModelsJson(result.models)},
                        {"findings", Json::Each(First(result.findings), finding)},
                        {"layouts", Json::Each(LayoutLines(result.layouts))},

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "diagnose/finding.h"
-#include "report/html/parts.h"
+#include "report/html/page_data.h"
 
 namespace opdiff::html {
 namespace {

@@ -2,13 +2,14 @@
 
 #include <concepts>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-namespace opdiff::html {
+namespace opdiff {
 
-// A JSON value as compact text. Numbers that are not finite are strings, as in summary.json.
+// A JSON value as compact text. It is strict, so numbers that are not finite are strings.
 class Json {
  public:
   // NOLINTBEGIN(google-explicit-constructor): members are written as {"key", value}.
@@ -20,6 +21,8 @@ class Json {
   Json(bool flag) : text_(flag ? "true" : "false") {}
   template <std::integral Integer>
   Json(Integer number) : text_(std::to_string(number)) {}
+  template <typename Value>
+  Json(const std::optional<Value>& value) : Json(value ? Json(*value) : Json()) {}
   // NOLINTEND(google-explicit-constructor)
 
   static Json Object(std::initializer_list<std::pair<std::string_view, Json>> members);
@@ -38,11 +41,15 @@ class Json {
 
   // To a list.
   void Append(const Json& item);
+  // To an object.
+  void Add(std::string_view key, const Json& value);
 
   const std::string& text() const { return text_; }
+  // For people. The outermost `levels` of nesting have a line for each item, but for lists of numbers.
+  std::string Spaced(size_t levels) const;
 
  private:
   std::string text_;
 };
 
-}  // namespace opdiff::html
+}  // namespace opdiff

@@ -2,7 +2,7 @@
 
 #include "compare/compare.h"
 #include "diagnose/inside/gather.h"
-#include "report/html/json_text.h"
+#include "report/json_text.h"
 
 // The parts of the page's data that are plain JSON.
 namespace opdiff::html {
