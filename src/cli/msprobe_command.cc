@@ -7,10 +7,10 @@
 #include "cli/compat_outcome.h"
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
-#include "compat/compare_dumps.h"
-#include "compat/merge.h"
 #include "compat/msaccucmp/commands.h"
-#include "compat/offline_commands.h"
+#include "compat/msprobe/compare_dumps.h"
+#include "compat/msprobe/merge.h"
+#include "compat/offline/commands.h"
 
 namespace opdiff {
 namespace {

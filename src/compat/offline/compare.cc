@@ -3,11 +3,11 @@
 #include "base/format.h"
 #include "compare/plan.h"
 #include "compare/tally.h"
+#include "compat/offline/commands.h"
 #include "compat/offline/flags.h"
 #include "compat/offline/onnx_rows.h"
 #include "compat/offline/table.h"
 #include "compat/offline/tree.h"
-#include "compat/offline_commands.h"
 #include "models/onnx/pair.h"
 
 namespace opdiff::msprobe {

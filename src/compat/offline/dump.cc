@@ -1,6 +1,6 @@
+#include "compat/offline/commands.h"
 #include "compat/offline/flags.h"
 #include "compat/offline/tree.h"
-#include "compat/offline_commands.h"
 #include "models/om/samples.h"
 
 namespace opdiff::msprobe {

@@ -3,7 +3,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "compat/given_flags.h"
-#include "compat/offline_commands.h"
+#include "compat/offline/commands.h"
 #include "models/om/model.h"
 
 namespace opdiff::msprobe {

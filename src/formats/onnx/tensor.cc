@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/limits.h"
 #include "base/file_name.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/onnx/wire.h"
 #include "formats/stream_source.h"

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "compat/msprobe/flags.h"
+#include "formats/cell_rows.h"
+#include "measure/metrics.h"
+#include "run/run.h"
+
+// The text of msprobe's cells.
+namespace opdiff::msprobe {
+
+inline constexpr std::string_view kAbsent = "N/A";
+
+// How msprobe describes one side of a row.
+class Side {
+ public:
+  // Null for a side that has no such row.
+  explicit Side(const Value* value);
+
+  std::string_view dtype() const { return dtype_; }
+  const Scalar& statistic(size_t index) const { return statistics_[index]; }
+  std::string_view RequiresGrad() const;
+  std::string Checksum() const;
+  bool HasNonFiniteExtreme() const;
+
+  // It may lie in `scratch`.
+  std::string_view Name(const Run& run, Edition edition, std::string& scratch) const;
+  void WriteShape(std::string& scratch, CellRows& rows) const;
+  void WriteStatistics(Edition edition, CellRows& rows) const;
+
+ private:
+  const Value* value_;
+  std::string_view dtype_ = kAbsent;
+  std::array<Scalar, kStatisticCount> statistics_;
+  bool checksum_is_text_ = false;
+};
+
+// The "diff" and "RelativeErr" cells of one statistic.
+struct StatisticDiff {
+  std::string_view word = kAbsent;  // Stands in both cells, unless it is empty.
+  double diff = 0;
+  std::optional<double> percent;  // Nothing where the golden is 0, which prints as "inf".
+  bool numeric = false;           // Both cells are numbers.
+
+  static StatisticDiff Of(const Scalar& target, const Scalar& golden);
+  bool IsInfinite() const { return word.empty() ? !percent : word.ends_with("inf"); }
+  void WriteDiff(Edition edition, CellRows& rows) const;
+  void WriteRelativeError(Edition edition, std::string& scratch, CellRows& rows) const;
+};
+
+// The six cells of tensor mode, rounded as they are printed.
+struct MetricCells {
+  enum Column : uint8_t { kCosine, kDistance, kMaxAbsolute, kMaxRelative, kThousandth, kFiveThousandths, kCount };
+
+  std::string_view word = "unsupported";  // Stands in each cell that has no number.
+  std::array<std::optional<double>, kCount> numbers;
+
+  static MetricCells Of(const Metrics& metrics, const Value& target, const Value& golden);
+  void Write(Edition edition, CellRows& rows) const;
+};
+
+}  // namespace opdiff::msprobe
