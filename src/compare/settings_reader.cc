@@ -91,7 +91,7 @@ std::string Where(const Path& path, const YamlNode& node) { return Format("{}: l
 
 void ApplyToleranceMap(const Path& path, const YamlNode& map, CompareOptions& options) {
   if (map.kind != YamlNode::Kind::kMap)
-    Fail("{}: tolerances must map patterns to limits, as in  mlp: {{rel_l2: 0.05}}", Where(path, map));
+    Fail("{}: tolerance must map patterns to limits, as in  mlp: {{rel_l2: 0.05}}", Where(path, map));
   for (const YamlNode& rule : map.children) {
     if (rule.kind == YamlNode::Kind::kScalar && Keyword(rule.text) == "exact") {
       SetLimit(rule.key, "exact", "true", Where(path, rule), options.settings.tolerances);
@@ -105,7 +105,7 @@ void ApplyToleranceMap(const Path& path, const YamlNode& map, CompareOptions& op
 
 void ApplyMember(const Path& path, const YamlNode& member, CompareOptions& options) {
   const std::string& name = member.key;
-  if (name == "tolerances")
+  if (name == "tolerance")
     return member.kind == YamlNode::Kind::kNull ? void() : ApplyToleranceMap(path, member, options);
   if (name == "layouts") return ReadLayouts(path, member, options.settings.sharding);
   if (name == "shards") return ReadShardRules(path, member, options.settings.sharding);
@@ -143,7 +143,7 @@ void ApplySetting(std::string_view name, const std::string& value, const std::st
   } else {
     Fail(
         "{}: '{}' is no setting; use steps, ranks, include, ignore, precision, quantized, exact, rel_l2, rtol, atol, "
-        "cosine, tolerances, layouts or shards",
+        "cosine, tolerance, layouts or shards",
         where, name);
   }
 }

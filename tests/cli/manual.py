@@ -56,7 +56,7 @@ def interface_options(where):
     """The names of the flags that docs/interface.md also promises in "Python", or in "Settings"."""
     index = ["Flags", "Python", "Settings"].index(where)
     flags = [flag for row in rows("docs/interface.md", "The main command") if row[index] for flag in names(row[0])]
-    return {"tolerances" if flag == "--tolerance" else flag[2:].replace("-", "_") for flag in flags}
+    return {flag[2:].replace("-", "_") for flag in flags}
 
 
 def timeless(text):

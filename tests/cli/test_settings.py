@@ -131,7 +131,7 @@ def test_a_run_in_which_nothing_is_judged_does_not_pass(opdiff):
         ("steps: [0]\nranks: 0\nRel-L2: 50%", "--rel-l2 0.5"),
         ("exact: yes", "--exact"),
         ("quantized: int8", "--quantized int8"),
-        ("tolerances:\n  act: {rtol: 1, atol: 1}\n  fc: exact", "--tolerance act:rtol=1,atol=1 --tolerance fc:exact"),
+        ("tolerance:\n  act: {rtol: 1, atol: 1}\n  fc: exact", "--tolerance act:rtol=1,atol=1 --tolerance fc:exact"),
     ],
 )
 def test_a_file_does_what_the_options_do(opdiff, two_faults, text, options):
@@ -154,9 +154,9 @@ def test_an_option_overrides_the_file(opdiff, two_faults):
         ("exact: maybe", "neither true nor false"),
         ("quantized: int3", "not one of int8, int4, fp8 and none"),
         ("ignore: {act: 1}", "takes a value or a list"),
-        ("tolerances: {act: 0.05}", "act needs named limits"),
-        ("tolerances: {act: {l2: 0.05}}", "'l2' is not one of rel_l2"),
-        ("tolerances: {act: {exact: true, atol: 1}}", "exact leaves no room"),
+        ("tolerance: {act: 0.05}", "act needs named limits"),
+        ("tolerance: {act: {l2: 0.05}}", "'l2' is not one of rel_l2"),
+        ("tolerance: {act: {exact: true, atol: 1}}", "exact leaves no room"),
     ],
 )
 def test_a_mistake_in_the_file_is_named_with_its_line(opdiff, text, complaint):

@@ -10,7 +10,7 @@ rel_l2: 20%
 cosine: 0.9
 rtol: 0.5
 atol: 0.5
-tolerances:
+tolerance:
   "*.mlp_norm": {rel_l2: 0.01, cosine: 0.999}
   embed: exact
 layouts:
