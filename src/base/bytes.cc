@@ -1,5 +1,7 @@
 #include "base/bytes.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 
 namespace opdiff {
@@ -22,6 +24,8 @@ std::string ByteSource::ReadString(uint64_t offset, uint64_t count) const {
   Read(offset, count, bytes.data());
   return bytes;
 }
+
+std::string ByteSource::FirstBytes(uint64_t count) const { return ReadString(0, std::min(count, size_bytes())); }
 
 void MemorySource::ReadChecked(uint64_t offset, size_t count, void* out) const {
   std::memcpy(out, bytes_.data() + offset, count);

@@ -49,6 +49,8 @@ class ByteSource {
   void Read(uint64_t offset, size_t count, void* out) const;
   // Checks the range before it allocates.
   std::string ReadString(uint64_t offset, uint64_t count) const;
+  // So many, or all if there are fewer.
+  std::string FirstBytes(uint64_t count) const;
 
  private:
   virtual void ReadChecked(uint64_t offset, size_t count, void* out) const = 0;

@@ -95,6 +95,11 @@ bool IsFile(const Path& path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
+std::string AbsolutePath(std::string_view path) {
+  std::error_code ignored;
+  return std::filesystem::absolute(path, ignored).lexically_normal();
+}
+
 std::vector<Path> ListFolder(const Path& folder) {
   std::vector<Path> entries;
   std::error_code error;

@@ -45,6 +45,9 @@ class File final : public ByteSource {
 bool IsFolder(const Path& path);
 bool IsFile(const Path& path);
 
+// Without following links.
+std::string AbsolutePath(std::string_view path);
+
 // The entries of a folder in natural order, without hidden ones.
 std::vector<Path> ListFolder(const Path& folder);
 

@@ -14,8 +14,10 @@
 #include <map>
 #include <mutex>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/shortage.h"
+#include "base/text.h"
 
 namespace opdiff {
 namespace {
@@ -194,10 +196,8 @@ void Process::KillStartedBy(std::thread::id thread) {
 Path FindProgram(const std::string& name) {
   const auto usable = [](const Path& path) { return IsFile(path) && access(path.c_str(), X_OK) == 0; };
   if (name.find('/') != std::string::npos) return usable(name) ? std::filesystem::absolute(name) : Path();
-  const char* variable = std::getenv("PATH");  // NOLINT(concurrency-mt-unsafe): nothing sets the environment.
-  for (std::string_view rest = variable != nullptr ? variable : ""; !rest.empty();) {
-    const std::string_view folder = rest.substr(0, rest.find(':'));
-    rest.remove_prefix(std::min(rest.size(), folder.size() + 1));
+  const std::string folders = Environment("PATH");
+  for (const std::string_view folder : Split(folders, ':')) {
     if (!folder.empty() && usable(Path(folder) / name)) return std::filesystem::absolute(Path(folder) / name);
   }
   return {};

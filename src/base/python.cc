@@ -11,6 +11,7 @@ namespace opdiff {
 namespace {
 
 constexpr std::string_view kHelperModule =
+#include "base/environment.h"
 #include "embedded/base/opdiff_helper.py.inc"
     ;
 
@@ -33,8 +34,8 @@ Path& OwnPython() {
 void SetOwnPython(const Path& python) { OwnPython() = python; }
 
 Path FindPython(std::string_view job, std::string_view packages) {
-  const char* chosen = std::getenv("OPDIFF_PYTHON");  // NOLINT(concurrency-mt-unsafe): nothing sets the environment.
-  if (chosen != nullptr && *chosen != '\0') {
+  const std::string chosen = Environment("OPDIFF_PYTHON");
+  if (!chosen.empty()) {
     Path python = FindProgram(chosen);
     if (python.empty()) {
       Fail("{}: OPDIFF_PYTHON names this, which is not a program; {} needs it to be a Python with {}", chosen, job,

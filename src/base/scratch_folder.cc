@@ -3,14 +3,15 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/temporaries.h"
 
 namespace opdiff {
 
 ScratchFolder::ScratchFolder() {
-  const char* chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): nothing sets the environment.
-  const Path parent = std::filesystem::absolute(chosen != nullptr && *chosen != '\0' ? chosen : "/tmp");
+  const std::string chosen = Environment("TMPDIR");
+  const Path parent = std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
   std::string name = parent / "opdiff-XXXXXX";
   Temporaries temporaries;
   if (mkdtemp(name.data()) == nullptr) {

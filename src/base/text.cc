@@ -58,6 +58,13 @@ std::optional<int64_t> ParseCount(std::string_view digits) {
   return value;
 }
 
+std::optional<double> ParseReal(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
 std::string Lowercase(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {
@@ -161,6 +168,12 @@ std::string Listed(const std::vector<std::string>& items, size_t max_items) {
   }
   if (shown < items.size()) list += Format(" and {} more", Grouped(items.size() - shown));
   return list;
+}
+
+void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages) {
+  for (const std::string& message : more) {
+    if (std::find(messages.begin(), messages.end(), message) == messages.end()) messages.push_back(message);
+  }
 }
 
 }  // namespace opdiff

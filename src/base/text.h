@@ -13,6 +13,8 @@ bool NaturalLess(std::string_view a, std::string_view b);
 
 // The value of a text that is all decimal digits.
 std::optional<int64_t> ParseCount(std::string_view digits);
+// Of one that is all one number, such as -1e-3 or nan, whatever the locale.
+std::optional<double> ParseReal(std::string_view text);
 
 inline bool Contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
@@ -45,5 +47,8 @@ std::string Grouped(uint64_t count);
 std::string Counted(uint64_t count, std::string_view noun);
 // "a, b and c", or "a, b and 7 more" beyond `max_items`.
 std::string Listed(const std::vector<std::string>& items, size_t max_items = 4);
+
+// Appends those of `more` that are not there yet.
+void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages);
 
 }  // namespace opdiff

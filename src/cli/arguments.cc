@@ -6,6 +6,7 @@
 #include "cli/ray_words.h"
 #include "cli/terminal.h"
 #include "compare/settings_reader.h"
+#include "models/inputs/shape_flags.h"
 #include "opdiff/version.h"
 
 namespace opdiff {
@@ -138,7 +139,7 @@ void AddModelOptions(CLI::App& app, ModelOptions& models) {
   add("--input-shape", models.input_shape, "SHAPES", "Such as 'ids:1,128;mask:1,128'");
   add("--shape-range", models.shape_range, "RANGES", "Sweep shapes, such as 'x:1~4,224-256'");
   add("--samples", models.samples, "N", "How many random inputs to try (default: 1)")
-      ->check(CLI::Range(1, 10'000).description(""));
+      ->check(CLI::Range(size_t{1}, kMaxSamples).description(""));
   add("--seed", models.seed, "N", "For the random inputs (default: 0)");
   add("--target-provider", models.target_provider, "NAME",
       "ONNX Runtime's execution provider, such as cuda (default: cpu)");

@@ -9,6 +9,7 @@
 #include "cli/terminal.h"
 #include "formats/npy_writer.h"
 #include "formats/safetensors_writer.h"
+#include "models/om/pair.h"
 #include "read/contents.h"
 #include "tensor/derived.h"
 
@@ -153,9 +154,7 @@ int ConvertGraph(const ascend::CompiledModel& model, const ConvertArguments& arg
   const Path path = arguments.output / arguments.path.filename().replace_extension(".json");
   std::error_code ignored;
   if (std::filesystem::equivalent(path, arguments.path, ignored)) FailReplacing(path);
-  OutputFile file(path);
-  file.Write(CompiledModelJson(model));
-  file.Commit();
+  WriteGraphJson(model, path);
   Print(Format("Wrote the graph to {}\n", Printable(path.native())));
   return kExitSame;
 }

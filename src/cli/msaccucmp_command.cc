@@ -33,6 +33,12 @@ int RunAndPrint(msaccucmp::Outcome (*command)(const Flags&, WorkerPool&, Progres
 
 std::string PathLine(const Path& path) { return Printable(path.native()) + '\n'; }
 
+void PrintMainCommand(const std::vector<std::string>& words) {
+  std::string command = "opdiff";
+  for (const std::string& word : words) (command += ' ') += ShellWord(word);
+  Print(Format("To name the faulty operator, run: {}\n", command));
+}
+
 int PrintOutcome(const msaccucmp::Outcome& outcome) {
   PrintWarnings(outcome.warnings);
   std::vector<std::string> failures = outcome.failures;
@@ -49,11 +55,7 @@ int PrintOutcome(const msaccucmp::Outcome& outcome) {
   for (size_t i = 0; i < shown; ++i) Print(PathLine(outcome.files[i]));
   if (shown < outcome.files.size()) Print(Format("and {}\n", Counted(outcome.files.size() - shown, "more file")));
   for (const std::string& line : outcome.lines) Print(Printable(line) + '\n');
-  if (!outcome.main_command.empty()) {
-    std::string command = "opdiff";
-    for (const std::string& word : outcome.main_command) (command += ' ') += ShellWord(word);
-    Print(Format("To name the faulty operator, run: {}\n", command));
-  }
+  if (!outcome.main_command.empty()) PrintMainCommand(outcome.main_command);
   PrintErrors(failures);
   return failures.empty() ? kExitRan : kExitFailed;
 }

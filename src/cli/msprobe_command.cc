@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/shell_word.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/compat_outcome.h"
@@ -73,10 +72,10 @@ std::string Describe(const msprobe::Analysis& analysis) {
   return text;
 }
 
-std::string MainCommand(const msprobe::CompareFlags& flags) {
-  std::string command = Format("opdiff {} {}", ShellWord(flags.target.native()), ShellWord(flags.golden.native()));
-  const auto add = [&](std::string_view option, const std::optional<Path>& file) {
-    if (file && !file->empty()) command += Format(" {} {}", option, ShellWord(file->native()));
+std::vector<std::string> MainCommand(const msprobe::CompareFlags& flags) {
+  std::vector<std::string> command = {flags.target, flags.golden};
+  const auto add = [&](const std::string& option, const std::optional<Path>& file) {
+    if (file && !file->empty()) command.insert(command.end(), {option, file->native()});
   };
   add("--data-mapping", flags.data_mapping);
   add("--cell-mapping", flags.cell_mapping);
@@ -94,9 +93,7 @@ int CompareAndPrint(const msprobe::CompareFlags& flags) {
   for (const Path& path : outcome.data_mappings) Print(PathLine(path));
   for (const msprobe::TableOutputs& table : outcome.tables) Print(Describe(table));
   for (const msprobe::Analysis& analysis : outcome.analyses) Print(Describe(analysis));
-  if (!outcome.tables.empty() || !outcome.analyses.empty()) {
-    Print(Format("To name the faulty operator, run: {}\n", MainCommand(flags)));
-  }
+  if (!outcome.tables.empty() || !outcome.analyses.empty()) PrintMainCommand(MainCommand(flags));
   PrintErrors(outcome.failures);
   return outcome.failures.empty() ? kExitRan : kExitFailed;
 }

@@ -11,8 +11,7 @@ bool OfOtherClasses(const OpPair& op) {
     return false;
   // A prefix such as Leaky or Log makes another function, so only these are passed over.
   const auto essence = [](std::string_view type) {
-    std::string plain = PlainType(type);
-    if (plain.ends_with("activation")) plain.resize(plain.size() - std::string_view("activation").size());
+    std::string plain = PlainClass(type);
     for (const char* layer : {"linear", "embedding", "rmsnorm", "layernorm", "attention", "mlp"}) {
       if (plain.ends_with(layer)) return std::string(layer);
     }

@@ -1,6 +1,6 @@
 #include "compare/hint_files.h"
 
-#include "compare/tally.h"
+#include "base/text.h"
 #include "match/hints.h"
 
 namespace opdiff {

@@ -51,7 +51,7 @@ void WarnOfOtherNumber(const Level& level, const Groups& target, const Groups& g
   const std::string warning =
       Format("the target's {} is compared with the golden's {}; if that is meant, give both {} folders",
              Names(level, target), Names(level, golden), level.noun);
-  if (std::ranges::find(plan.warnings, warning) == plan.warnings.end()) plan.warnings.push_back(warning);
+  AddMessages({warning}, plan.warnings);
 }
 
 std::vector<std::pair<Places, Places>> PairLevel(const Level& level, const Places& target_places,
@@ -81,15 +81,11 @@ bool Within(Number number, const Ranges::value_type& range) {
   return number.value_or(0) >= range.first && number.value_or(0) <= range.second;
 }
 
-bool Wanted(Number number, const Ranges& ranges) {
-  return std::ranges::any_of(ranges, [&](const auto& range) { return Within(number, range); });
-}
-
 // Drops the runs that were not asked for. A path that chooses its own step or rank is left alone.
 void Keep(const Level& level, const Ranges& ranges, Source& source, std::vector<std::string>& gaps) {
   if (ranges.empty() || !(source.*level.listed)) return;
   const Groups present = GroupBy(level, source.runs);
-  std::erase_if(source.runs, [&](const RunPlace& place) { return !Wanted(place.id.*level.number, ranges); });
+  std::erase_if(source.runs, [&](const RunPlace& place) { return !IsAmong(place.id.*level.number, ranges); });
   for (const auto& range : ranges) {
     if (std::any_of(present.begin(), present.end(), [&](const auto& group) { return Within(group.first, range); }))
       continue;
@@ -163,7 +159,7 @@ bool JoinsRanks(const Plan& plan, const Steps& steps) {
 // Some of a sharded run's ranks would pass for a whole run of other shapes.
 void RefuseSomeShards(const Source& source, const Ranges& ranks) {
   Groups dropped = GroupBy(kRanks, source.runs);
-  std::erase_if(dropped, [&](const auto& group) { return Wanted(group.first, ranks); });
+  std::erase_if(dropped, [&](const auto& group) { return IsAmong(group.first, ranks); });
   if (!source.lists_ranks || dropped.empty()) return;
   Fail(
       "{}: --ranks leaves out {}, but the two runs are laid out differently, so all their ranks must be joined; "
@@ -244,6 +240,10 @@ Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::option
         Format("{}: is both the target and the golden; check the two paths", plan.target.path.native()));
   }
   return plan;
+}
+
+bool IsAmong(std::optional<int64_t> number, const Ranges& ranges) {
+  return std::ranges::any_of(ranges, [&](const auto& range) { return Within(number, range); });
 }
 
 }  // namespace opdiff

@@ -24,6 +24,9 @@ struct PlacePair {
   std::span<const RunPlace> GoldenPlaces() const { return Joins() ? golden_ranks : std::span(&golden, 1); }
 };
 
+// A step or rank without a number counts as 0.
+bool IsAmong(std::optional<int64_t> number, const Ranges& ranges);
+
 // Which run is compared with which.
 struct Plan {
   Source target;

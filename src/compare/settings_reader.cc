@@ -1,7 +1,6 @@
 #include "compare/settings_reader.h"
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 
 #include "base/fail.h"
@@ -30,10 +29,8 @@ double ParseLimit(std::string_view text, double largest, const std::string& wher
   std::string_view digits = Trimmed(text);
   const bool percent = digits.ends_with('%');
   digits = Trimmed(digits.substr(0, digits.size() - (percent ? 1 : 0)));
-  double number = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  if (percent) number /= 100;
-  if (error != std::errc() || end != digits.end() || !(number >= 0 && number <= largest)) {
+  const double number = ParseReal(digits).value_or(-1) / (percent ? 100 : 1);
+  if (!(number >= 0 && number <= largest)) {
     Fail("{}: '{}' is not a number {}; write it as {}", where, text, largest == 1 ? "from 0 to 1" : "of 0 or more",
          largest == 1 ? "0.999" : "0.01, 1e-2 or 1%");
   }

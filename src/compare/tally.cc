@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "base/text.h"
 
 namespace opdiff {
 namespace {
@@ -64,12 +65,6 @@ std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
            "Python)";
   return Format("the {} has no statistics for it; dump with task \"tensor\" (tensors=True in Python)",
                 pair.target->HasStatistics() ? "golden" : "target");
-}
-
-void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages) {
-  for (const std::string& message : more) {
-    if (std::find(messages.begin(), messages.end(), message) == messages.end()) messages.push_back(message);
-  }
 }
 
 void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {

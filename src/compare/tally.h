@@ -14,7 +14,4 @@ inline bool IsEdgeOnly(const ValuePair& pair) { return !pair.Whole() && pair.Eit
 // Why a pair of tensors was not compared, with the remedy.
 std::string SkipReason(const MeasuredRuns& runs, size_t pair_index);
 
-// Appends those of `more` that `messages` lacks. Many ranks tend to say the same.
-void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages);
-
 }  // namespace opdiff

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/worker_pool.h"
 
-namespace opdiff::msprobe {
+namespace opdiff {
 namespace {
 
 std::string NameIn(const std::string& word) { return word.starts_with('-') ? word.substr(0, word.find('=')) : word; }
@@ -106,4 +106,4 @@ void Given::Refuse(std::initializer_list<std::string_view> names, std::string_vi
   }
 }
 
-}  // namespace opdiff::msprobe
+}  // namespace opdiff

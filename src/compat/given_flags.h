@@ -10,7 +10,7 @@
 #include <vector>
 
 // Command lines as Python's argparse reads them, which CLI11 cannot: it refuses names such as -tp.
-namespace opdiff::msprobe {
+namespace opdiff {
 
 enum class Takes : uint8_t {
   kNothing,
@@ -73,4 +73,4 @@ class Given {
   std::map<std::string_view, std::string> values_;
 };
 
-}  // namespace opdiff::msprobe
+}  // namespace opdiff

@@ -11,7 +11,7 @@
 #include "base/temporaries.h"
 #include "base/text.h"
 
-namespace opdiff::msprobe {
+namespace opdiff {
 namespace {
 
 std::string Timestamp(std::time_t time) {
@@ -60,4 +60,4 @@ ReservedTimestamp::ReservedTimestamp(const Path& folder, std::time_t earliest) {
 
 ReservedTimestamp::~ReservedTimestamp() { Temporaries().Remove(marker_); }
 
-}  // namespace opdiff::msprobe
+}  // namespace opdiff

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 
-namespace opdiff::msprobe {
+namespace opdiff {
 
 // A local time, as the names of msprobe's files have it, that no file in a folder has yet. While this object lives, no
 // other process gets the same one, so commands that share a folder never replace each other's files.
@@ -24,4 +24,4 @@ class ReservedTimestamp {
   Path marker_;
 };
 
-}  // namespace opdiff::msprobe
+}  // namespace opdiff

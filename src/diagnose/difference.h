@@ -32,6 +32,7 @@ struct Difference {
   const Metrics* metrics = nullptr;
 
   Statistic WorstStatistic() const;
+  bool HasError() const { return kind == Kind::kIdentical || kind == Kind::kNumeric || kind == Kind::kNonFinite; }
   // Whether the records lack what a comparison needs. Statistics that are NaN on both sides are there, and agree.
   bool Lacking() const { return kind == Kind::kSkipped && skip != Skip::kAllNan; }
 };

@@ -12,6 +12,7 @@
 #include "diagnose/replay/replayer.h"
 #include "diagnose/rounding.h"
 #include "opdiff/error.h"
+#include "tensor/blocks.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
@@ -25,9 +26,8 @@ uint64_t CountOtherBits(const Tensor& target, const Tensor& golden) {
   std::vector<std::byte> a(std::min(kBlockElements, target.elements()) * size);
   std::vector<std::byte> b(a.size());
   uint64_t differing = 0;
-  for (uint64_t first = 0; first < target.elements(); first += kBlockElements) {
-    const size_t count = std::min(kBlockElements, target.elements() - first);
-    target.Read(first, count, a.data());
+  ForEachBlock<double>(target, [&](uint64_t first, const std::vector<double>& t) {
+    const size_t count = t.size() / (IsComplex(target.dtype()) ? 2 : 1);
     golden.Read(first, count, b.data());
     if (std::memcmp(a.data(), b.data(), count * size) == 0) continue;
     for (size_t i = 0; i < count; ++i) differing += std::memcmp(&a[i * size], &b[i * size], size) != 0 ? 1 : 0;
@@ -53,7 +53,7 @@ uint64_t CountNotClose(const Tensor& target, const Tensor& golden, double rtol, 
           modulus(part(target, t, i, 0) - part(golden, g, i, 0), part(target, t, i, 1) - part(golden, g, i, 1));
       outside += distance > atol + rtol * modulus(part(golden, g, i, 0), part(golden, g, i, 1)) ? 1 : 0;
     }
-  }
+  });
   return outside;
 }
 

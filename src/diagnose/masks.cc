@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "diagnose/rounding.h"
+#include "tensor/blocks.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"
 #include "tensor/mask.h"
@@ -24,13 +25,11 @@ bool IsRoundDepth(double number) {
 
 // Data has numbers of every size up to its largest. A masked tensor has round depths, and far above them the rest.
 bool LooksMasked(const Tensor& tensor) {
-  constexpr uint64_t kBlockElements = 16 << 10;
   double depth = kSurelyMask;
   double last = 0;
   double rest = 0;
-  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
-    for (const double number :
-         ReadNumbers<double>(tensor, first, std::min(kBlockElements, tensor.elements() - first))) {
+  const bool refuted = AnyBlock<double>(tensor, [&](uint64_t, const std::vector<double>& numbers) {
+    for (const double number : numbers) {
       if (!std::isfinite(number) || number <= kSurelyMask || number == last) continue;
       if (IsRoundDepth(number)) {
         depth = std::max(depth, number);
@@ -39,9 +38,9 @@ bool LooksMasked(const Tensor& tensor) {
         rest = std::max(rest, std::abs(number));
       }
     }
-    if (depth > kSurelyMask && !DwarfedByMask(rest, depth)) return false;
-  }
-  return depth > kSurelyMask;
+    return depth > kSurelyMask && !DwarfedByMask(rest, depth);
+  });
+  return !refuted && depth > kSurelyMask;
 }
 
 // One side, with the shared masks made deep enough for the kernel to know them.

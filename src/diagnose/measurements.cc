@@ -37,8 +37,8 @@ const Value* GroupSizes(const Operator& op) {
   if (Contains(op.type, "npu_grouped_matmul")) sizes = op.Find(Role::kInput, "group_list");
   if (Contains(op.type, "npu_dequant_swiglu_quant")) sizes = op.Find(Role::kInput, "group_index");
   constexpr uint64_t kMaxGroups = 1 << 20;
-  const bool usable = sizes != nullptr && !sizes->file.empty() && sizes->dtype() && IsExact(*sizes->dtype()) &&
-                      sizes->elements() <= kMaxGroups;
+  const bool usable =
+      sizes != nullptr && !sizes->file.empty() && HoldsIntegers(*sizes) && sizes->elements() <= kMaxGroups;
   return usable ? sizes : nullptr;
 }
 

@@ -32,7 +32,7 @@ class Inflater final : public StreamDecoder {
       const int status = inflate(&stream_, Z_NO_FLUSH);
       if (status != Z_OK && (status != Z_STREAM_END || stream_.avail_out > 0)) Reject("is invalid or ends early");
     }
-    crc_ = crc32(crc_, reinterpret_cast<const Bytef*>(out), static_cast<uInt>(count));
+    crc_ = Crc32({reinterpret_cast<const char*>(out), count}, crc_);
     left_bytes_ -= count;
     if (left_bytes_ == 0 && expected_crc_ != 0 && crc_ != expected_crc_) Reject("fails its checksum");
   }
@@ -55,7 +55,7 @@ class Inflater final : public StreamDecoder {
   z_stream stream_{};
   uint64_t taken_bytes_ = 0;
   uint64_t left_bytes_;
-  uLong crc_ = 0;
+  uint32_t crc_ = 0;
   uint32_t expected_crc_;
 };
 

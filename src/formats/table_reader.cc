@@ -1,7 +1,5 @@
 #include "formats/table_reader.h"
 
-#include <algorithm>
-
 #include "base/fail.h"
 #include "base/text.h"
 #include "formats/csv.h"
@@ -14,7 +12,7 @@ std::string_view TableRow::Text(size_t index) const {
 
 void ReadTable(const Path& path, const RowVisitor& visit) {
   const File file(path);
-  const std::string start = file.ReadString(0, std::min<uint64_t>(file.size_bytes(), 4));
+  const std::string start = file.FirstBytes(4);
   if (start == "\xD0\xCF\x11\xE0") {
     Fail("{}: is a workbook with a password, or of Excel 97-2003; save it as plain XLSX or as CSV", path.native());
   }

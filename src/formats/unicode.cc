@@ -11,10 +11,6 @@ namespace {
 
 enum class Encoding : uint8_t { kUtf8, kMarkedUtf8, kUtf16Little, kUtf16Big, kOtherWide };
 
-std::string FirstBytes(const ByteSource& source, uint64_t count) {
-  return source.ReadString(0, std::min(count, source.size_bytes()));
-}
-
 Encoding EncodingOf(std::string_view start) {
   using namespace std::string_view_literals;
   if (start.starts_with("\xEF\xBB\xBF")) return Encoding::kMarkedUtf8;
@@ -69,11 +65,11 @@ bool IsUtf8(std::string_view text) {
   return true;
 }
 
-bool IsWideText(const ByteSource& source) { return EncodingOf(FirstBytes(source, 4)) >= Encoding::kUtf16Little; }
+bool IsWideText(const ByteSource& source) { return EncodingOf(source.FirstBytes(4)) >= Encoding::kUtf16Little; }
 
 void ReadText(const ByteSource& source, const std::function<void(std::string_view)>& take) {
   constexpr uint64_t kPieceBytes = 1 << 20;
-  const Encoding encoding = EncodingOf(FirstBytes(source, 4));
+  const Encoding encoding = EncodingOf(source.FirstBytes(4));
   if (encoding == Encoding::kOtherWide) {
     Fail("{}: starts as UTF-32 does, or UTF-16 without a byte-order mark; save it as UTF-8", source.name());
   }
@@ -98,7 +94,7 @@ std::string ReadWholeText(const ByteSource& source) {
 
 std::string JsonObjectHead(const ByteSource& source) {
   constexpr uint64_t kHeadBytes = 4 << 10;
-  std::string head = FirstBytes(source, kHeadBytes);
+  std::string head = source.FirstBytes(kHeadBytes);
   if (EncodingOf(head) >= Encoding::kUtf16Little) std::erase(head, '\0');
   const size_t first = head.find_first_not_of("\xEF\xBB\xBF\xFE\xFF \t\r\n");
   return first < head.size() && head[first] == '{' ? head.substr(first) : "";

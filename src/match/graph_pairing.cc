@@ -6,8 +6,6 @@
 namespace opdiff {
 namespace {
 
-bool HoldsIntegers(const Value& value) { return value.dtype() && IsExact(*value.dtype()); }
-
 class Counterparts {
  public:
   Counterparts(const Run& golden, const GraphPartners& partners)

@@ -43,7 +43,7 @@ Traits TraitsOf(const Operator& op, PlainTypes& types) {
           .parameter_shapes = parameter_shapes,
           .name = Hash(op.name),
           .is_module = op.kind == OpKind::kModule,
-          .takes_indices = input != nullptr && input->dtype() && IsExact(*input->dtype()),
+          .takes_indices = input != nullptr && HoldsIntegers(*input),
           .output = FingerprintOf(output),
           .input = FingerprintOf(input),
           .operand = FingerprintOf(operand)};

@@ -86,9 +86,7 @@ void MappingFile::AddWarnings(std::vector<std::string>& warnings) const {
                             Counted(count - kMaxSearches, "more line")));
 }
 
-void Mappings::Warn(const std::string& warning) {
-  if (std::ranges::find(warnings, warning) == warnings.end()) warnings.push_back(warning);
-}
+void Mappings::Warn(const std::string& warning) { AddMessages({warning}, warnings); }
 
 std::vector<std::string> Mappings::AllWarnings() const {
   std::vector<std::string> all = warnings;

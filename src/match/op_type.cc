@@ -49,6 +49,19 @@ std::string PlainType(std::string_view type) {
   return plain;
 }
 
+std::string PlainClass(std::string_view type) {
+  constexpr std::string_view kSuffix = "activation";
+  std::string plain = PlainType(type);
+  if (plain.ends_with(kSuffix)) plain.resize(plain.size() - kSuffix.size());
+  return plain;
+}
+
+uint32_t RootOf(const Run& run) {
+  uint32_t root = 0;
+  while (run.ops[root].parent != kNoIndex) root = run.ops[root].parent;
+  return root;
+}
+
 const Value* FirstTensor(const Operator& op, Role role) {
   for (const Value& value : op.values) {
     if (value.role == role && value.IsTensor()) return &value;

@@ -12,7 +12,10 @@ namespace opdiff {
 // LayerNorm and the call layer_norm are both "layernorm".
 std::string PlainType(std::string_view type);
 
-// The same, computed once for each type. The types must outlive it.
+// The same for a module, whose class may be called GELUActivation.
+std::string PlainClass(std::string_view type);
+
+// PlainType, computed once for each type. The types must outlive it.
 class PlainTypes {
  public:
   const std::string& Of(const Operator& op) {
@@ -30,6 +33,9 @@ const Value* FirstTensor(const Operator& op, Role role);
 
 // Whether any operator is known to lie in a module.
 bool HasModuleTree(const Run& run);
+
+// The outermost module around the first operator, or that operator. The run must not be empty.
+uint32_t RootOf(const Run& run);
 
 // Whether its edges come from a model's graph, and so are all there. Those found from addresses are not.
 inline bool KnowsAllEdges(const Run& run) {

@@ -112,11 +112,8 @@ void Division::PlanForNode(const Sides& sides) {
         options_.target.native(), options_.golden.native());
   }
   const Ranges& ranks = options_.runs.ranks;
-  std::erase_if(plan_.pairs, [&](const PlacePair& pair) {
-    const int64_t rank = *pair.target.id.rank;
-    return !ranks.empty() &&
-           std::ranges::none_of(ranks, [&](const auto& range) { return rank >= range.first && rank <= range.second; });
-  });
+  std::erase_if(plan_.pairs,
+                [&](const PlacePair& pair) { return !ranks.empty() && !IsAmong(pair.target.id.rank, ranks); });
 }
 
 PartHead Division::HeadOf(PartNumber number) const {

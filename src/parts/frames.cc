@@ -67,7 +67,7 @@ FrameReader::FrameReader(const Path& path) : file_(path) {
 
 void FrameReader::CheckWhole() const {
   const uint64_t size_bytes = file_.size_bytes();
-  const std::string start = file_.ReadString(0, std::min(size_bytes, kStartBytes));
+  const std::string start = file_.FirstBytes(kStartBytes);
   if (!kMagic.starts_with(std::string_view(start).substr(0, kMagic.size())))
     Fail("{}: is not a part; give the files that --part wrote, or their folder", name());
   const uint32_t format = start.size() == kStartBytes ? LoadUnaligned<uint32_t>(&start[kMagic.size()]) : kFormat;

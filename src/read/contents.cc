@@ -31,7 +31,7 @@ Contents OfRun(const RunPlace& place, const Run& run) {
       if (!value.IsTensor()) continue;
       ListedTensor& listed = contents.tensors.emplace_back();
       listed.key = run.NameOf(value);
-      listed.dtype = value.dtype() ? Name(*value.dtype()) : value.signature->dtype_name;
+      listed.dtype = value.DTypeName();
       listed.shape = value.shape();
       for (size_t i = 0; i < kStatisticCount; ++i) listed.statistics[i] = value.statistics[i].Number();
       if (run.open && !value.file.empty()) listed.open = [&run, &value] { return run.open(value); };

@@ -1,7 +1,6 @@
 #include "read/dump_entry.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/format.h"
@@ -92,9 +91,8 @@ std::optional<Statistic> ParseStatistic(std::string_view key) {
 // Some versions write a non-finite statistic as a string, and scripts that rewrite a dump do so with any number.
 Scalar NumberFromText(const Scalar& scalar) {
   if (scalar.type() != Scalar::Type::kText) return scalar;
-  double number = 0;
-  const auto [end, error] = std::from_chars(scalar.text().begin(), scalar.text().end(), number);
-  return error == std::errc() && end == scalar.text().end() ? Scalar::Float(number) : scalar;
+  const std::optional<double> number = ParseReal(scalar.text());
+  return number ? Scalar::Float(*number) : scalar;
 }
 
 // -1 unless the node holds a whole number, such as 8, 8.0 or "8".

@@ -41,7 +41,7 @@ bool IsOrWasFolder(const Path& path) {
 }
 
 // The JSON file of the dump in a folder, even where it was renamed or lost.
-std::optional<Path> FindDumpFile(const Path& folder) {
+std::optional<Path> FindDumpJson(const Path& folder) {
   for (const std::string_view name : {std::string_view("dump.json"), std::string_view("debug.json"), kRecordingIndex}) {
     if (IsFile(folder / name)) return folder / name;
   }
@@ -91,7 +91,7 @@ class DumpFinder {
 
  private:
   void AddRun(const Path& folder, const RunId& id) {
-    const std::optional<Path> file = FindDumpFile(folder);
+    const std::optional<Path> file = FindDumpJson(folder);
     found_ = found_ || file.has_value();
     source_.runs.push_back({id, file.value_or(folder / "dump.json")});
   }
@@ -131,7 +131,7 @@ Source FindInFile(const Path& path) {
 
 Source FindInFolder(const Path& path) {
   const RunId id = IdFromPath(path, false);
-  if (const std::optional<Path> file = FindDumpFile(path)) return {path, SourceKind::kFrameworkDump, {{id, *file}}};
+  if (const std::optional<Path> file = FindDumpJson(path)) return {path, SourceKind::kFrameworkDump, {{id, *file}}};
   Source source{.path = path, .lists_ranks = true};
   DumpFinder finder(source);
   if (!finder.AddRanks(path, id.step)) {

@@ -1,6 +1,7 @@
 #include "report/invocation.h"
 
 #include "base/format.h"
+#include "diagnose/quantization.h"
 
 namespace opdiff {
 namespace {
@@ -43,14 +44,13 @@ class Options {
   }
 
   void AddSettings(const Settings& settings) {
-    constexpr std::string_view kQuantizations[] = {"none", "int8", "int4", "fp8"};
     // Parts are told apart by their options, so a new setting must not compile until it is listed here.
     const auto& [include, ignore, tolerances, quantized, precision, explain, sharding] = settings;
     AddAll("--include", include);
     AddAll("--ignore", ignore);
     AddAll("--explain", explain);
     if (precision) Add("--precision", Name(*precision));
-    if (quantized) Add("--quantized", kQuantizations[static_cast<size_t>(*quantized)]);
+    if (quantized) Add("--quantized", Name(*quantized));
     for (const Tolerance& tolerance : tolerances) AddTolerance(tolerance);
     Add("--settings", sharding.ToString());
   }

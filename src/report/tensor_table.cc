@@ -22,10 +22,7 @@ constexpr size_t kStateColumn = 6;
 void NumberOrBlank(double number, CsvRows& out) { std::isnan(number) ? out.Plain("") : out.Number(number); }
 
 void WriteMeasures(const Difference& difference, const Assessment& assessment, const Replay* replay, CsvRows& out) {
-  using Kind = Difference::Kind;
-  const bool has_error =
-      difference.kind == Kind::kIdentical || difference.kind == Kind::kNumeric || difference.kind == Kind::kNonFinite;
-  NumberOrBlank(has_error ? difference.error : kUnknown, out);
+  NumberOrBlank(difference.HasError() ? difference.error : kUnknown, out);
   NumberOrBlank(assessment.expected_error, out);
   NumberOrBlank(replay != nullptr ? replay->error : kUnknown, out);
   const Metrics* metrics = difference.metrics;
@@ -37,7 +34,7 @@ void WriteMeasures(const Difference& difference, const Assessment& assessment, c
 void WriteDescriptions(const ValuePair& pair, std::string& scratch, CsvRows& out) {
   const auto sides = {pair.target, pair.golden};
   for (const Value* value : sides) {
-    out.Text(value == nullptr ? "" : value->dtype() ? Name(*value->dtype()) : value->signature->dtype_name);
+    out.Text(value == nullptr ? "" : value->DTypeName());
   }
   for (const Value* value : sides) {
     scratch.clear();

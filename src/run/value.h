@@ -54,12 +54,15 @@ struct Value {
   const Shape& shape() const { return signature->shape; }
   uint64_t elements() const { return signature->elements; }
   std::optional<DType> dtype() const { return signature->dtype; }
+  // Our name for it, or else the recorded one.
+  std::string_view DTypeName() const { return signature->dtype ? Name(*signature->dtype) : signature->dtype_name; }
   bool HasStatistics() const {
     return !(statistics[kMax].IsNone() && statistics[kMin].IsNone() && statistics[kMean].IsNone() &&
              statistics[kNorm].IsNone());
   }
 };
 
+inline bool HoldsIntegers(const Value& value) { return value.dtype() && IsExact(*value.dtype()); }
 inline bool HoldsFloats(const Value& value) { return value.dtype() && !IsExact(*value.dtype()); }
 
 }  // namespace opdiff

@@ -10,6 +10,7 @@
 #include "opdiff/error.h"
 #include "shard/assemble.h"
 #include "shard/replicas.h"
+#include "tensor/blocks.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"
 #include "tensor/mask.h"
@@ -21,7 +22,6 @@ using Kind = Cut::Kind;
 
 constexpr double kStandsOut = 2;
 constexpr double kEndless = std::numeric_limits<double>::infinity();
-constexpr size_t kBlockElements = 64 << 10;
 
 // `errors` is by member. The micro-batches of a rank do not count against each other.
 std::optional<size_t> OddOne(const Cell& cell, const std::vector<double>& errors) {
@@ -51,9 +51,8 @@ void AddShares(const Cell& cell, const Form& form, std::vector<pattern::Moments>
   const TensorPtr other = Assembled(*cell.partner, PartnerFor(cell, form.pick));
   const TensorPtr owners = Owners(cell, form);
   if (own->elements() != other->elements() || IsComplex(own->dtype()) || IsComplex(other->dtype())) return;
-  for (uint64_t first = 0; first < own->elements(); first += kBlockElements) {
-    const size_t count = std::min<uint64_t>(kBlockElements, own->elements() - first);
-    const std::vector<double> a = ReadNumbers<double>(*own, first, count);
+  ForEachBlock<double>(*own, [&](uint64_t first, const std::vector<double>& a) {
+    const size_t count = a.size();
     const std::vector<double> b = ReadNumbers<double>(*other, first, count);
     const std::vector<double> owner = ReadNumbers<double>(*owners, first, count);
     for (size_t i = 0; i < count; ++i) {
@@ -61,7 +60,7 @@ void AddShares(const Cell& cell, const Form& form, std::vector<pattern::Moments>
       if (BothMasks(a[i], b[i]) || (!std::isfinite(b[i]) && alike)) continue;
       shares[static_cast<size_t>(owner[i])].Add(a[i] - b[i], b[i]);
     }
-  }
+  });
 }
 
 std::optional<size_t> ByPartner(const Cell& cell, WorkerPool& pool) {

@@ -43,6 +43,12 @@ bool SameSqueezed(const Shape& a, const Shape& b) {
   return left == right;
 }
 
+std::string JoinedAxes(const Shape& shape, std::string_view separator) {
+  std::string text;
+  for (size_t i = 0; i < shape.size(); ++i) AppendInteger(text.append(i > 0 ? separator : ""), shape[i]);
+  return text;
+}
+
 void AppendShape(std::string& out, const Shape& shape) {
   out += '[';
   for (size_t axis = 0; axis < shape.size(); ++axis) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace opdiff {
@@ -19,6 +20,8 @@ std::vector<int64_t> ColumnMajorStrides(const Shape& shape);
 // Whether two shapes are equal once their axes of size 1 are dropped.
 bool SameSqueezed(const Shape& a, const Shape& b);
 
+// "2x3", for the separator "x".
+std::string JoinedAxes(const Shape& shape, std::string_view separator);
 // "[2, 3]".
 void AppendShape(std::string& out, const Shape& shape);
 std::string ShapeText(const Shape& shape);

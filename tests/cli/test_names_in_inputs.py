@@ -151,7 +151,7 @@ def test_a_swept_input_in_a_findings_title(opdiff):
 
     onnx.save(model("Relu"), "target.onnx")
     onnx.save(model("Neg"), "golden.onnx")
-    run_all(opdiff, [1, "target.onnx", "golden.onnx", "--dym-shape-range", "x\x07:2~3,8", "-o", OUT])
+    run_all(opdiff, [1, "target.onnx", "golden.onnx", "--shape-range", "x\x07:2~3,8", "-o", OUT])
 
 
 def test_hdf5_paths(opdiff):

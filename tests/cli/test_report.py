@@ -180,7 +180,7 @@ def test_dark_and_narrow(region_fault, browse):
 
 def test_it_says_how_it_was_made(opdiff, browse):
     write_pair(three_ops(), three_ops())
-    Path("settings.yaml").write_text("ignore: [tanh]\ntolerances:\n  mul: {cosine: 0.99}\n")
+    Path("settings.yaml").write_text("ignore: [tanh]\ntolerance:\n  mul: {cosine: 0.99}\n")
     page = browse(opdiff.compare("target", "golden", "--ranks", "0", "--rel-l2", "1%", "--settings", "settings.yaml"))
     about = facts(page, "#about")
     assert opdiff.run("--version").stdout.startswith(about["made by"])

@@ -54,7 +54,7 @@ def test_mapping(opdiff, encode):
 @typed
 def test_settings(opdiff, encode):
     write_pair(three_ops(fault=3), three_ops())
-    Path("settings.yaml").write_bytes(encode("Ranks: 0\nTOLERANCES:\n  Torch:\n    Rel-L2: 500 %\n"))
+    Path("settings.yaml").write_bytes(encode("Ranks: 0\nTOLERANCE:\n  Torch:\n    Rel-L2: 500 %\n"))
     assert opdiff.compare("target", "golden", "--settings", "settings.yaml").verdict == "rounding"
 
 

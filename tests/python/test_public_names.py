@@ -23,12 +23,18 @@ def test_names_arguments_and_members():
     for name in opdiff.__all__:
         if inspect.isfunction(function := getattr(opdiff, name)):
             assert [word for word in inspect.signature(function).parameters if word != "options"] == listed[name]
+    assert {kind.__module__ for kind in (opdiff.Error, opdiff.Recording, opdiff.Result)} == {"opdiff"}
     assert public(opdiff.compare(1, 1)) == set(listed["Result"])
     assert public(opdiff.record(torch.nn.ReLU(), "run")) == set(listed["Recording"])
 
 
 def test_options():
     assert interface_options("Python") == Options.__annotations__.keys()
+
+
+def test_recording_and_comparing_choose_with_the_same_words():
+    shared = inspect.signature(opdiff.record).parameters.keys() & Options.__annotations__.keys()
+    assert shared == {"include", "ignore", "steps", "ranks"}
 
 
 def test_the_version_of_a_recording():

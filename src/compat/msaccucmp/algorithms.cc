@@ -36,7 +36,7 @@ std::vector<Algorithm> Choose(const Given& given, std::vector<Algorithm> known) 
   const std::string text = given.Find("--algorithm").value_or("all");
   if (Lowercase(text) == "all") return known;
   std::vector<Algorithm> chosen;
-  for (const std::string& word : Parts(text, ',')) {
+  for (const std::string_view word : SplitTrimmed(text, ',')) {
     const int64_t number = ParseCount(word).value_or(INT64_MAX);
     const Algorithm* algorithm = number < std::ssize(kTitles) ? &known[number] : Named(known, word);
     if (algorithm == nullptr) {
@@ -52,7 +52,7 @@ std::vector<Algorithm> Choose(const Given& given, std::vector<Algorithm> known) 
 
 // "Name:key=value,key=value;Other:key=value".
 void AddOptions(const Given& given, const std::string& text, std::vector<Algorithm>& chosen) {
-  for (const std::string& entry : Parts(text, ';')) {
+  for (const std::string_view entry : SplitTrimmed(text, ';')) {
     if (entry.empty()) continue;
     const size_t colon = std::min(entry.find(':'), entry.size());
     Algorithm* algorithm = Named(chosen, entry.substr(0, colon));
@@ -60,7 +60,7 @@ void AddOptions(const Given& given, const std::string& text, std::vector<Algorit
       Fail("{}: -a names {}, which is no script that -c and -alg chose; the built-in metrics take no options",
            given.command(), entry.substr(0, colon));
     }
-    for (const std::string& option : Parts(entry.substr(std::min(colon + 1, entry.size())), ',')) {
+    for (const std::string_view option : SplitTrimmed(entry.substr(std::min(colon + 1, entry.size())), ',')) {
       const size_t equals = option.find('=');
       if (equals == 0 || equals == std::string::npos) {
         Fail("{}: -a has '{}' for an option; write \"Name:key=value,key=value;Other:key=value\"", given.command(),

@@ -57,7 +57,7 @@ Outcome FileCompare(const FileCompareFlags& flags, WorkerPool& pool, Progress* p
     return algorithm.metric == Metric::kDivergence || algorithm.metric == Metric::kDeviation;
   });
   Outcome outcome = MeasureArrays(flags.target, flags.golden, MetricColumns(algorithms), pool, progress);
-  const msprobe::ReservedTimestamp time(flags.output, std::time(nullptr));
+  const ReservedTimestamp time(flags.output, std::time(nullptr));
   OutputFile file(flags.output / Format("file_result_{}.txt", time.text()));
   for (const std::string& line : outcome.lines) file.Write(line + '\n');
   file.Commit();

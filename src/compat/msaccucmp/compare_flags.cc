@@ -11,8 +11,8 @@ namespace opdiff::msaccucmp {
 namespace {
 
 IdRange RangeOf(const Given& given, const std::string& text) {
-  const std::vector<std::string> parts = Parts(text, ',');
-  const auto number = [](const std::string& part) { return part.empty() ? 1 : ParseCount(part).value_or(0); };
+  const std::vector<std::string_view> parts = SplitTrimmed(text, ',');
+  const auto number = [](std::string_view part) { return part.empty() ? 1 : ParseCount(part).value_or(0); };
   if (parts.size() == 3) {
     IdRange range{.start = number(parts[0]), .step = number(parts[2])};
     if (!parts[1].empty() && parts[1] != "-1") range.end = number(parts[1]);
@@ -24,7 +24,7 @@ IdRange RangeOf(const Given& given, const std::string& text) {
 
 std::vector<int64_t> SelectionOf(const Given& given, const std::string& text) {
   std::set<int64_t> ids;
-  for (const std::string& part : Parts(text, ',')) {
+  for (const std::string_view part : SplitTrimmed(text, ',')) {
     const std::optional<int64_t> id = ParseCount(part);
     if (!id) Fail("{}: -s {} is no list of operators' ids; give numbers, such as 2,5,9", given.command(), text);
     ids.insert(*id);
@@ -82,17 +82,6 @@ void CheckScripts(const Given& given, const CompareFlags& flags, Inputs inputs) 
 }
 
 }  // namespace
-
-std::vector<std::string> Parts(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  for (size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
-    end = std::min(text.find(separator, start), text.size());
-    std::string& part = parts.emplace_back(text.substr(start, end - start));
-    part.erase(part.find_last_not_of(' ') + 1);
-    part.erase(0, part.find_first_not_of(' '));
-  }
-  return parts;
-}
 
 Inputs InputsOf(const Path& target, const Path& golden) {
   if (target.extension() != golden.extension() || IsFolder(target) || IsFolder(golden)) return Inputs::kFolders;

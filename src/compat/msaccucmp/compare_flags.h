@@ -6,8 +6,6 @@
 // The parts of the parser. Each throws Error for a mistake.
 namespace opdiff::msaccucmp {
 
-using msprobe::Given;
-
 CompareFlags CompareFlagsOf(const Given& given);
 
 // The three rule files. msprobe's flags for them have the same long names.
@@ -18,9 +16,6 @@ std::vector<Algorithm> AlgorithmsOf(const Given& given);
 
 // From -i or -o.
 std::optional<TensorChoice> TensorChoiceOf(const Given& given);
-
-// The parts between separators, without the spaces around them. An empty text has one.
-std::vector<std::string> Parts(std::string_view text, char separator);
 
 enum class Inputs : uint8_t { kFolders, kArrays, kHdf5 };
 

@@ -89,14 +89,13 @@ class FolderComparison {
                      path(source.golden_item)}));
     }
     outcome_.tables.push_back(csv.Commit());
-    outcome_.tables.back().measured = false;
   }
 
   MetricColumns columns_;
   WorkerPool& pool_;
   Progress* progress_;
   Outcome& outcome_;
-  std::optional<msprobe::ReservedTimestamp> time_;
+  std::optional<ReservedTimestamp> time_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "compat/msaccucmp/compare_files.h"
+#include "compat/msaccucmp/dump_cells.h"
 #include "compat/msaccucmp/result_csv.h"
 #include "compat/timestamp.h"
 #include "diagnose/measurements.h"
@@ -68,7 +69,7 @@ class Comparison {
   Outcome Write(const Path& folder, bool filter) const {
     Outcome outcome{.warnings = target_.run.gaps, .main_command = {target_.run.origin, golden_.run.origin}};
     outcome.warnings.insert(outcome.warnings.end(), golden_.run.gaps.begin(), golden_.run.gaps.end());
-    const msprobe::ReservedTimestamp time(folder, std::time(nullptr));
+    const ReservedTimestamp time(folder, std::time(nullptr));
     const std::vector<Row> rows = Rows();
     ResultCsv table(folder / Format("result_{}.csv", time.text()), Titles());
     for (const Row& row : rows) row.AddTo(table);
@@ -107,8 +108,7 @@ class Comparison {
       return row;
     }
     row.dtype = pair.target->signature->dtype_name;
-    row.shape = ShapeText(pair.target->shape());
-    std::erase(row.shape, ' ');
+    row.shape = ShapeCell(pair.target->shape());
     row.metrics = CellsOf(pair);
     return row;
   }

@@ -5,7 +5,6 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"
-#include "compat/msaccucmp/metric_cell.h"
 #include "compat/msaccucmp/unpacker.h"
 #include "read/ascend/dump_name.h"
 
@@ -49,10 +48,7 @@ std::vector<Path> FilesIn(const Path& folder, bool with_atb, Outcome& outcome) {
 std::vector<Path> ListedFiles(const std::string& list) {
   std::vector<Path> files;
   std::set<Path> names;
-  for (size_t start = 0; start < list.size();) {
-    const size_t end = std::min(list.find(',', start), list.size());
-    const Path path = list.substr(start, end - start);
-    start = end + 1;
+  for (const Path path : Split(list, ',')) {
     if (path.empty() || std::ranges::find(files, path) != files.end()) continue;
     if (!names.insert(path.filename()).second) {
       Fail(

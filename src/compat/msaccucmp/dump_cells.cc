@@ -67,12 +67,6 @@ std::string NoGolden(const PairedDumps& dumps, const RowPlan& row, const ValueSo
 
 }  // namespace
 
-std::string JoinedAxes(const Shape& shape, std::string_view separator) {
-  std::string text;
-  for (size_t i = 0; i < shape.size(); ++i) AppendInteger(text.append(i > 0 ? separator : ""), shape[i]);
-  return text;
-}
-
 std::string TupleText(const Shape& shape) { return "(" + JoinedAxes(shape, ", ") + ")"; }
 
 std::string ShapeCell(const Shape& shape) { return "[" + JoinedAxes(shape, ",") + "]"; }

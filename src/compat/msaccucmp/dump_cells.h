@@ -7,7 +7,6 @@
 // How msaccucmp spells what it says of a dumped tensor.
 namespace opdiff::msaccucmp {
 
-std::string JoinedAxes(const Shape& shape, std::string_view separator);
 // "(2, 6)" and "[2,6]".
 std::string TupleText(const Shape& shape);
 std::string ShapeCell(const Shape& shape);

@@ -123,10 +123,10 @@ PairedDumps PairDumps(const RunPlace& target, const RunPlace& golden, const Comp
   if (flags.separate_slices && flags.graphs.Any()) {
     Fail("-ffts has no effect with a graph, where an operator's slices are always joined; leave it out");
   }
-  const ascend::ReadOptions options{.graphs = flags.graphs,
-                                    .literal = true,
-                                    .join_named_slices = !flags.separate_slices,
-                                    .converters = LoadCustomConverters(flags.custom_scripts)};
+  const ascend::PairingOptions options{.graphs = flags.graphs,
+                                       .literal = true,
+                                       .join_named_slices = !flags.separate_slices,
+                                       .converters = LoadCustomConverters(flags.custom_scripts)};
   PairedDumps dumps{ascend::ReadDumpRuns(target, golden, options, pool)};
   const ascend::DumpRuns& runs = dumps.runs;
   RequireGraphs(runs, flags.graphs);

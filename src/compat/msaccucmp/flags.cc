@@ -9,12 +9,10 @@
 namespace opdiff::msaccucmp {
 namespace {
 
-using msprobe::Takes;
-
 // The commands that have a flag, as bits.
 enum Syntax : uint8_t { kCompare = 1, kConvert = 2, kOverflow = 4, kFileCompare = 8, kAll = 15 };
 
-constexpr msprobe::Flag kFlags[] = {
+constexpr Flag kFlags[] = {
     {"-out", "--output", Takes::kValue, kAll},
     {"", "--threads", Takes::kValue, kAll},
     {"-m", "--my_dump_path", Takes::kValue, kCompare | kFileCompare},
@@ -58,7 +56,7 @@ FileType TypeOf(const Given& given) {
 
 Shape ShapeOf(const Given& given, const std::string& text) {
   Shape shape;
-  for (const std::string& part : Parts(text, ',')) shape.push_back(ParseCount(part).value_or(0));
+  for (const std::string_view part : SplitTrimmed(text, ',')) shape.push_back(ParseCount(part).value_or(0));
   if (CountElements(shape).value_or(0) == 0) {
     Fail("{}: -s {} is no shape; give sizes of 1 or more, such as 1,3,224,224", given.command(), text);
   }
@@ -93,7 +91,7 @@ FileCompareFlags FileCompareFlagsOf(const Given& given) {
 }
 
 // argparse reads -n5 as -n 5. Only a number is taken so, or a misspelt -outt would be -o.
-std::vector<std::string> WithNumbersApart(std::span<const std::string> arguments, const msprobe::FlagSet& flags) {
+std::vector<std::string> WithNumbersApart(std::span<const std::string> arguments, const FlagSet& flags) {
   std::vector<std::string> words(arguments.begin(), arguments.end());
   for (std::string& word : words) {
     if (word.find_first_of("0123456789") == 2 && flags.Find(word.substr(0, 2)) != nullptr)
@@ -105,11 +103,11 @@ std::vector<std::string> WithNumbersApart(std::span<const std::string> arguments
 }  // namespace
 
 Command ParseFlags(std::span<const std::string> arguments) {
-  if (msprobe::AsksForHelp(arguments)) return {};
+  if (AsksForHelp(arguments)) return {};
   if (arguments.empty()) Fail("msaccucmp: a command is missing; try: msaccucmp compare -m TARGET -g GOLDEN -out DIR");
   const std::string& command = arguments[0];
   const auto given = [&](Syntax syntax) {
-    const msprobe::FlagSet known{kFlags, syntax};
+    const FlagSet known{kFlags, syntax};
     Given flags("msaccucmp " + command, known, WithNumbersApart(arguments.subspan(1), known));
     // Each file says which version it is, so the number is only checked.
     flags.Number("--version", 1, 2);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/file.h"
 #include "base/format.h"
 
 namespace opdiff::msaccucmp {
@@ -102,11 +103,6 @@ void AskFor(Metric metric, MeasureOptions& options) {
   } else if (metric != Metric::kCosine) {
     options.error_sums = true;
   }
-}
-
-std::string AbsolutePath(std::string_view path) {
-  std::error_code ignored;
-  return std::filesystem::absolute(path, ignored).lexically_normal();
 }
 
 }  // namespace opdiff::msaccucmp

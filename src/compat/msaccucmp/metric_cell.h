@@ -19,6 +19,4 @@ void AskFor(Metric metric, MeasureOptions& options);
 // See MetricCells::cosine.
 std::string JudgedCosine(const Metrics& metrics);
 
-std::string AbsolutePath(std::string_view path);
-
 }  // namespace opdiff::msaccucmp

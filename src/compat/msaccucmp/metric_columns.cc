@@ -1,17 +1,17 @@
 #include "compat/msaccucmp/metric_columns.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "compat/msaccucmp/custom_algorithms.h"
 #include "compat/msaccucmp/metric_cell.h"
+#include "diagnose/rounding.h"
 
 namespace opdiff::msaccucmp {
 namespace {
 
 constexpr double kLowCosine = 0.99;
-constexpr double kLargestFloat16 = 65504;
 
 Cell BuiltInCell(const Algorithm& algorithm, const MeasuredPair& pair) {
   if (!pair.only_cosine || algorithm.metric == Metric::kCosine) return MetricCell(*algorithm.metric, pair);
@@ -24,11 +24,7 @@ bool IsScalar(const Shape& shape) {
   return std::ranges::all_of(shape, [](int64_t size) { return size == 1; });
 }
 
-bool IsLowCosine(std::string_view cell) {
-  double cosine = 1;
-  std::from_chars(cell.begin(), cell.end(), cosine);
-  return cell == "nan" || cosine < kLowCosine;
-}
+bool IsLowCosine(std::string_view cell) { return cell == "nan" || ParseReal(cell).value_or(1) < kLowCosine; }
 
 MetricColumns::MetricColumns(std::vector<Algorithm> algorithms, uint64_t max_elements)
     : algorithms_(std::move(algorithms)), options_{.max_elements = max_elements == 0 ? UINT64_MAX : max_elements} {

@@ -16,24 +16,23 @@ namespace opdiff::msaccucmp {
 namespace {
 
 using ascend::DumpFile;
-using ascend::UnitRecord;
+using ascend::OverflowUnit;
 
 std::string TensorLines(const UnpackedTensor& unpacked) {
   const TensorPtr tensor = ReadTensorFile(unpacked.path).tensors[0].tensor;
-  const std::string list = ShapeText(tensor->shape());
   return Format(" {}\n -[Format: {}] [Shape: ({}{})] [Dtype: {}] {}\n", unpacked.path.filename().native(),
-                LayoutName(unpacked.layout), list.substr(1, list.size() - 2), tensor->shape().size() == 1 ? "," : "",
+                LayoutName(unpacked.layout), JoinedAxes(tensor->shape(), ", "), tensor->shape().size() == 1 ? "," : "",
                 Name(tensor->dtype()), StatisticsText(*tensor));
 }
 
-std::string StatusLine(const UnitRecord& unit) {
+std::string StatusLine(const OverflowUnit& unit) {
   std::string status;
   for (const uint64_t value : unit.status().values) status += Format("{}{}", status.empty() ? "" : ", ", value);
   return Format(" [{}][TaskId:{}][StreamId:{}][Status:{}]\n", unit.name, unit.Get("task_id"), unit.Get("stream_id"),
                 unit.status().values.size() == 1 ? status : "[" + status + "]");
 }
 
-bool RanOn(const ascend::DumpName& name, const UnitRecord& unit) {
+bool RanOn(const ascend::DumpName& name, const OverflowUnit& unit) {
   const auto same = [&](std::string_view field, std::optional<int64_t> named) {
     return !named || unit.Get(field) == static_cast<uint64_t>(*named);
   };
@@ -84,7 +83,7 @@ class Analysis {
   std::string Block(const DumpFile& record) {
     std::string statuses;
     const DumpFile* culprit = nullptr;
-    for (const UnitRecord& unit : OverflowedUnits(record)) {
+    for (const OverflowUnit& unit : OverflowedUnits(record)) {
       statuses += StatusLine(unit);
       if (culprit == nullptr) culprit = FindCulprit(record, unit);
     }
@@ -100,19 +99,19 @@ class Analysis {
     return text;
   }
 
-  std::vector<UnitRecord> OverflowedUnits(const DumpFile& record) {
-    std::vector<UnitRecord> units;
+  std::vector<OverflowUnit> OverflowedUnits(const DumpFile& record) {
+    std::vector<OverflowUnit> units;
     if (!done_.emplace_back(unpacker_.Unpack(record.path)).failures.empty()) return units;
     const ascend::Dump dump = ascend::ReadDump(record.path);
     for (size_t i = 0; i < dump.outputs.size(); ++i) {
-      for (UnitRecord& unit : ascend::ReadOverflowRecord(dump, i).units) {
+      for (OverflowUnit& unit : ascend::ReadOverflowRecord(dump, i).units) {
         if (unit.overflowed()) units.push_back(std::move(unit));
       }
     }
     return units;
   }
 
-  const DumpFile* FindCulprit(const DumpFile& record, const UnitRecord& unit) const {
+  const DumpFile* FindCulprit(const DumpFile& record, const OverflowUnit& unit) const {
     const auto found = std::ranges::find_if(files_, [&](const DumpFile& file) {
       return RanOn(file.name, unit) && !IsOverflowRecord(file.real_name) &&
              file.path.parent_path() == record.path.parent_path();
@@ -121,7 +120,7 @@ class Analysis {
   }
 
   void Finish(const std::string& text, size_t records) {
-    const msprobe::ReservedTimestamp time(flags_.output, std::time(nullptr));
+    const ReservedTimestamp time(flags_.output, std::time(nullptr));
     OutputFile summary(flags_.output / Format("overflow_summary_{}.txt", time.text()));
     summary.Write(text);
     summary.Commit();

@@ -24,7 +24,7 @@ std::string Member(std::string_view key, const Value& value) {
 
 std::string Hex(uint64_t value) { return Format("\"{:#x}\"", value); }
 
-std::string UnitJson(const ascend::UnitRecord& unit) {
+std::string UnitJson(const ascend::OverflowUnit& unit) {
   Items members;
   for (const ascend::RecordField& field : unit.fields) {
     Items values;
@@ -38,7 +38,7 @@ std::string UnitJson(const ascend::UnitRecord& unit) {
 
 std::string RecordJson(const ascend::OverflowRecord& record) {
   if (const auto& header = record.header) {
-    const ascend::UnitRecord& unit = record.units[0];
+    const ascend::OverflowUnit& unit = record.units[0];
     const Items list = {Member("valid", header->valid), Member("acc_type", '"' + unit.name + '"'),
                         Member("rsv", header->reserved), Member("data_len", header->size_bytes),
                         Member("data", UnitJson(unit))};
@@ -46,7 +46,7 @@ std::string RecordJson(const ascend::OverflowRecord& record) {
                         Member("acc_list", Block("{}", list))});
   }
   Items units;
-  for (const ascend::UnitRecord& unit : record.units) units.push_back(Member(unit.name, UnitJson(unit)));
+  for (const ascend::OverflowUnit& unit : record.units) units.push_back(Member(unit.name, UnitJson(unit)));
   return Block("{}", units);
 }
 

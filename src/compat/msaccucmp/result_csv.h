@@ -10,7 +10,7 @@
 namespace opdiff::msaccucmp {
 
 // A table in msaccucmp's dialect: CRLF, and quotes only where needed. A cell that a spreadsheet would run gets an
-// apostrophe. Take the time in its name from a msprobe::ReservedTimestamp that outlives it.
+// apostrophe. Take the time in its name from a ReservedTimestamp that outlives it.
 class ResultCsv {
  public:
   ResultCsv(Path path, const std::vector<std::string>& titles);

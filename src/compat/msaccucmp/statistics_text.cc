@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "tensor/blocks.h"
 #include "tensor/decode.h"
 
 namespace opdiff::msaccucmp {
@@ -40,19 +41,17 @@ std::string NumberText(long double number, DType dtype) {
 }  // namespace
 
 std::string StatisticsText(const Tensor& tensor) {
-  constexpr uint64_t kBlockElements = 16 << 10;
   if (tensor.elements() == 0) return "[Max: nan] [Min: nan] [Mean: nan]";
   long double most = -INFINITY;
   long double least = INFINITY;
   long double sum = 0;
-  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
-    const auto numbers = ReadNumbers<long double>(tensor, first, std::min(kBlockElements, tensor.elements() - first));
+  ForEachBlock<long double>(tensor, [&](uint64_t, const std::vector<long double>& numbers) {
     for (size_t i = 0; i < numbers.size(); i += IsComplex(tensor.dtype()) ? 2 : 1) {
       if (numbers[i] > most || std::isnan(numbers[i])) most = numbers[i];
       if (numbers[i] < least || std::isnan(numbers[i])) least = numbers[i];
       sum += numbers[i];
     }
-  }
+  });
   const DType dtype = Info(tensor.dtype()).part;
   return Format("[Max: {}] [Min: {}] [Mean: {}]", NumberText(most, dtype), NumberText(least, dtype),
                 NumberText(sum / tensor.elements(), IsExact(dtype) ? DType::kFloat64 : dtype));

@@ -37,9 +37,7 @@ void WriteNumber(double number, Edition edition, CellRows& rows) {
 std::optional<double> CellNumber(const Scalar& scalar) {
   if (scalar.type() == Scalar::Type::kBool) return std::nullopt;
   if (scalar.type() != Scalar::Type::kText) return scalar.Number();
-  double number = 0;
-  const auto [end, error] = std::from_chars(scalar.text().begin(), scalar.text().end(), number);
-  return error == std::errc() && end == scalar.text().end() ? std::optional(number) : std::nullopt;
+  return ParseReal(scalar.text());
 }
 
 bool MentionsDevice(const Scalar& scalar) {

@@ -10,7 +10,6 @@
 #include "compare/gaps.h"
 #include "compare/mapping_files.h"
 #include "compare/right_matmul.h"
-#include "compare/tally.h"
 #include "compat/msprobe/pair_rows.h"
 #include "compat/timestamp.h"
 #include "read/dump_context.h"

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "compat/given_flags.h"
@@ -85,11 +86,6 @@ Given CompareWords(std::span<const std::string> words, Syntax syntax) {
     }
   };
   return {"msprobe compare", FlagsOf(syntax), words, explain};
-}
-
-std::string Environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
 }
 
 bool XlsxByDefault() {

@@ -1,7 +1,6 @@
 #include "compat/msprobe/merge.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <mutex>
 #include <set>
@@ -87,9 +86,8 @@ std::vector<std::string> SheetTitles(const Path& config_path, const MergeConfig&
 }
 
 std::optional<double> FiniteNumber(std::string_view text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() && std::isfinite(number) ? std::optional(number) : std::nullopt;
+  const std::optional<double> number = ParseReal(text);
+  return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
 // One column of one rank's table.

@@ -1,8 +1,8 @@
 #include <optional>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "compare/plan.h"
-#include "compare/tally.h"
 #include "compat/offline/commands.h"
 #include "compat/offline/flags.h"
 #include "compat/offline/onnx_rows.h"

@@ -1,7 +1,6 @@
 #include "compat/offline/table.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -23,11 +22,7 @@ constexpr std::pair<Metric, double> kUpperLimits[] = {
     {Metric::kDivergence, 0.005}, {Metric::kRootMeanSquareError, 1}, {Metric::kMeanRelativeError, 1}};
 
 // NaN unless the whole cell is a number.
-double NumberIn(std::string_view cell) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), number);
-  return error == std::errc() && end == cell.data() + cell.size() ? number : NAN;
-}
+double NumberIn(std::string_view cell) { return ParseReal(cell).value_or(NAN); }
 
 bool IsInserted(const DumpRow& row) { return row.ground_truth == "*"; }
 

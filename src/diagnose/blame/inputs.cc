@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "diagnose/blame/judges.h"
+#include "match/op_type.h"
 
 namespace opdiff {
 namespace {
@@ -42,9 +43,7 @@ Origin OriginOf(const Item& item, const Ledger& ledger) {
   for (uint32_t above = ledger.op().parent; above != kNoIndex; outermost = above, above = ops[above].parent) {
     if (runs.pairing.ops[above].Whole() && !Receives(runs, above, item)) return {above, !ledger.seen_output()};
   }
-  uint32_t root = 0;
-  while (ops[root].parent != kNoIndex) root = ops[root].parent;
-  return {SIZE_MAX, !ledger.seen_output() || item.Discrete() || outermost == root};
+  return {SIZE_MAX, !ledger.seen_output() || item.Discrete() || outermost == RootOf(runs.target)};
 }
 
 // What went wrong in an earlier step is in this step's weights, and in any input that it generated.

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "diagnose/finding.h"
-#include "diagnose/ranks/trace.h"
 #include "diagnose/rounding.h"
 #include "match/op_type.h"
 
@@ -13,6 +12,15 @@ namespace opdiff {
 namespace {
 
 using Kind = Difference::Kind;
+
+// What another rank delivers brings that rank's rounding, of which one run knows nothing. Such a finding is left for
+// BlameAcrossRanks to settle; meanwhile its value passes, and what follows is judged against it.
+bool MayBringRounding(const Finding& finding, const Evidence& evidence) {
+  // Where communications are not recorded, a later stage of a pipeline shows only as a rank with inexact inputs.
+  const bool enters = finding.cause == Cause::kInputData && finding.run.rank > 0;
+  return finding.run.rank && (finding.communicates || enters) && !finding.replay &&
+         finding.error <= std::min(kLargestBaseline, kLongestCreep * Floor(evidence.precision));
+}
 
 }  // namespace
 

@@ -56,9 +56,7 @@ const Holder& Favourite(std::span<const Holder> holders) {
   return *favourite;
 }
 
-bool IsSpoiled(const Holder& holder) {
-  return holder.replica->state == State::kFaulty || holder.replica->state == State::kInherited;
-}
+bool IsSpoiled(const Holder& holder) { return opdiff::IsSpoiled(holder.replica->state); }
 
 Claim* ClaimOn(const Holder& holder) {
   std::vector<Claim>& claims = holder.member->claims;

@@ -5,7 +5,6 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "diagnose/blame/expectation.h"
 #include "diagnose/ranks/print.h"
 #include "diagnose/ranks/replica_notes.h"
 #include "diagnose/rounding.h"
@@ -17,8 +16,6 @@ namespace {
 constexpr size_t kCells = 128;
 // A fault leaves its rank at the next collective, or as a result. Of each sort so many sightings are kept.
 constexpr size_t kSightingsKept = 1024;
-
-bool IsSpoiled(State state) { return state == State::kFaulty || state == State::kInherited; }
 
 class Tracer {
  public:
@@ -55,8 +52,7 @@ class Tracer {
   // The first that the whole model is given, or failing that any operator.
   void NoteData() {
     const std::vector<Operator>& ops = runs_.target.ops;
-    uint32_t root = 0;
-    while (ops[root].parent != kNoIndex) root = ops[root].parent;
+    const uint32_t root = RootOf(runs_.target);
     for (size_t at = FirstTensor(ops[root], Role::kInput) != nullptr ? root : 0; at < ops.size(); ++at) {
       const Value* input = FirstTensor(ops[at], Role::kInput);
       if (input == nullptr) continue;
@@ -174,13 +170,6 @@ RankTrace TraceRank(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   RankTrace trace{.run = runs.id};
   if (runs.id.rank && !runs.target.sharding && !runs.target.ops.empty()) Tracer(runs, diagnosis, trace).Walk();
   return trace;
-}
-
-bool MayBringRounding(const Finding& finding, const Evidence& evidence) {
-  // Where communications are not recorded, a later stage of a pipeline shows only as a rank with inexact inputs.
-  const bool enters = finding.cause == Cause::kInputData && finding.run.rank > 0;
-  return finding.run.rank && (finding.communicates || enters) && !finding.replay &&
-         finding.error <= std::min(kLargestBaseline, kLongestCreep * Floor(evidence.precision));
 }
 
 }  // namespace opdiff

@@ -95,8 +95,4 @@ struct RankTrace {
 
 RankTrace TraceRank(const MeasuredRuns& runs, const Diagnosis& diagnosis);
 
-// What another rank delivers brings that rank's rounding, of which one run knows nothing. Such a finding is left for
-// BlameAcrossRanks to settle; meanwhile its value passes, and what follows is judged against it.
-bool MayBringRounding(const Finding& finding, const Evidence& evidence);
-
 }  // namespace opdiff

@@ -5,10 +5,8 @@
 namespace opdiff::replay {
 
 const Formula* FindFormula(const Operator& op) {
-  constexpr std::string_view kSuffix = "activation";
-  std::string type = PlainType(op.type);
   const bool is_module = op.kind == OpKind::kModule;
-  if (is_module && type.ends_with(kSuffix)) type.resize(type.size() - kSuffix.size());
+  const std::string type = is_module ? PlainClass(op.type) : PlainType(op.type);
   const Formula* best = nullptr;
   for (const auto& table : {ActivationFormulas(), ArithmeticFormulas(), AttentionFormulas(), LinearFormulas(),
                             NormFormulas(), SelectionFormulas()}) {

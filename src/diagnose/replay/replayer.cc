@@ -134,7 +134,7 @@ const Operator* Replayer::ForwardOf(const Operator& op) const {
 bool Replayer::WorthReplaying(const Records& records) const {
   const Value& output = *records.output;
   if (records.backward != nullptr) return true;
-  const bool holds_indices = output.dtype() && IsExact(*output.dtype());
+  const bool holds_indices = HoldsIntegers(output);
   if (&output != FirstTensor(*records.forward, Role::kOutput) && !holds_indices) return false;
   const Operator* golden = runs_.pairing.ops[output.op].golden;
   return !WrapsOneCall(runs_.target, *records.forward) || golden == nullptr || !WrapsOneCall(runs_.golden, *golden);

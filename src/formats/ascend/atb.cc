@@ -24,7 +24,7 @@ struct AtbFile {
 };
 
 AtbFile ReadFields(std::shared_ptr<const ByteSource> source) {
-  const std::string head = source->ReadString(0, std::min(source->size_bytes(), kMostHeaderBytes));
+  const std::string head = source->FirstBytes(kMostHeaderBytes);
   AtbFile file{std::move(source)};
   for (size_t start = 0, end = 0; (end = head.find('\n', start)) != std::string::npos; start = end + 1) {
     const std::string line = head.substr(start, end - start);

@@ -255,7 +255,7 @@ std::optional<std::vector<Extent>> FindGraphs(const ByteSource& file, uint32_t m
 }
 
 std::vector<Extent> ReadTables(const ByteSource& file) {
-  const std::string header = file.ReadString(0, std::min(kHeaderBytes, file.size_bytes()));
+  const std::string header = file.FirstBytes(kHeaderBytes);
   if (header.starts_with("PICO")) {
     Fail("{}: is a PICO model for a camera chip, which we do not read; give an .om that atc built", file.name());
   }
@@ -279,7 +279,7 @@ std::vector<Extent> ReadTables(const ByteSource& file) {
 }  // namespace
 
 bool LooksLikeOm(const ByteSource& source) {
-  const std::string magic = source.ReadString(0, std::min<uint64_t>(4, source.size_bytes()));
+  const std::string magic = source.FirstBytes(4);
   return magic == "IMOD" || magic == "PICO";
 }
 

@@ -32,7 +32,7 @@ class RecordReader {
   using Names = std::initializer_list<std::string_view>;
 
   // Each field is a u64. A '#' marks an address.
-  void Add(UnitRecord& unit, Names names) {
+  void Add(OverflowUnit& unit, Names names) {
     for (const std::string_view name : names) {
       const bool is_address = name.starts_with('#');
       unit.fields.push_back({std::string(name.substr(is_address ? 1 : 0)), {Next()}, is_address});
@@ -46,8 +46,8 @@ class RecordReader {
     return value;
   }
 
-  UnitRecord Older(std::string name, uint64_t task_offset_bytes, uint64_t status_offset_bytes, Names status) {
-    UnitRecord unit{std::move(name)};
+  OverflowUnit Older(std::string name, uint64_t task_offset_bytes, uint64_t status_offset_bytes, Names status) {
+    OverflowUnit unit{std::move(name)};
     offset_bytes_ = task_offset_bytes;
     Add(unit, {"model_id", "stream_id", "task_id", "task_type", "#pc_start", "#para_base"});
     offset_bytes_ = status_offset_bytes;
@@ -55,12 +55,12 @@ class RecordReader {
     return unit;
   }
 
-  UnitRecord Newer(const OverflowRecord::Header& header) {
+  OverflowUnit Newer(const OverflowRecord::Header& header) {
     constexpr std::string_view kUnits[] = {"AIC", "AIV", "AICPU", "SDMA"};
     if (header.unit_type >= std::size(kUnits)) {
       Fail("{}: is a record of the unknown unit {}; check that the file is whole", source_.name(), header.unit_type);
     }
-    UnitRecord unit{std::string(kUnits[header.unit_type])};
+    OverflowUnit unit{std::string(kUnits[header.unit_type])};
     offset_bytes_ = sizeof(header);
     Add(unit, {"model_id", "stream_id", "task_id", "task_type", "context_id"});
     if (unit.name == "AICPU") {
@@ -80,12 +80,12 @@ class RecordReader {
 
 }  // namespace
 
-uint64_t UnitRecord::Get(std::string_view field) const {
+uint64_t OverflowUnit::Get(std::string_view field) const {
   const auto found = std::ranges::find(fields, field, &RecordField::name);
   return found == fields.end() ? 0 : found->values[0];
 }
 
-bool UnitRecord::overflowed() const {
+bool OverflowUnit::overflowed() const {
   return std::ranges::any_of(status().values, [](uint64_t value) { return value != 0; });
 }
 

@@ -14,7 +14,7 @@ struct RecordField {
   bool is_address = false;
 };
 
-struct UnitRecord {
+struct OverflowUnit {
   std::string name;  // Such as "AI Core" or "AIV".
   std::vector<RecordField> fields;
 
@@ -32,7 +32,7 @@ struct OverflowRecord {
   };
 
   std::optional<Header> header;
-  std::vector<UnitRecord> units;
+  std::vector<OverflowUnit> units;
 };
 
 // Throws Error if the output holds no such record.

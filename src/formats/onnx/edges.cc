@@ -1,11 +1,11 @@
 #include "formats/onnx/edges.h"
 
 #include <algorithm>
-#include <queue>
 #include <set>
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/graph_order.h"
 
 namespace opdiff {
 namespace {
@@ -36,30 +36,20 @@ void IndexProducers(OnnxGraph& graph, const std::string& file) {
 
 void SortNodes(OnnxGraph& graph, const std::string& file) {
   std::vector<std::vector<uint32_t>> readers(graph.nodes.size());
-  std::vector<size_t> awaited(graph.nodes.size());
-  std::priority_queue<uint32_t, std::vector<uint32_t>, std::greater<>> ready;
   for (uint32_t i = 0; i < graph.nodes.size(); ++i) {
     for (const std::string& tensor : graph.nodes[i].Reads()) {
       const auto producer = graph.producers.find(tensor);
-      if (producer == graph.producers.end()) continue;
-      readers[producer->second].push_back(i);
-      ++awaited[i];
+      if (producer != graph.producers.end()) readers[producer->second].push_back(i);
     }
-    if (awaited[i] == 0) ready.push(i);
+  }
+  const GraphOrder order = ProducersFirst(readers);
+  if (order.loop) {
+    Fail("{}: its graph has a cycle, at or before the node {}; export the model again", file,
+         graph.nodes[*order.loop].name);
   }
   std::vector<OnnxNode> sorted;
-  while (!ready.empty()) {
-    const uint32_t next = ready.top();
-    ready.pop();
-    sorted.push_back(std::move(graph.nodes[next]));
-    for (const uint32_t reader : readers[next]) {
-      if (--awaited[reader] == 0) ready.push(reader);
-    }
-  }
-  for (size_t i = 0; i < awaited.size(); ++i) {
-    if (awaited[i] > 0)
-      Fail("{}: its graph has a cycle, at or before the node {}; export the model again", file, graph.nodes[i].name);
-  }
+  sorted.reserve(order.nodes.size());
+  for (const uint32_t node : order.nodes) sorted.push_back(std::move(graph.nodes[node]));
   graph.nodes = std::move(sorted);
 }
 

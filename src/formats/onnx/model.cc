@@ -180,7 +180,7 @@ bool OnnxGraph::IsConstant(const std::string& tensor) const {
 bool LooksLikeOnnx(const Path& path) {
   if (!IsFile(path)) return false;
   const File file(path.native());
-  const std::string start = file.ReadString(0, std::min<uint64_t>(file.size_bytes(), 8));
+  const std::string start = file.FirstBytes(8);
   // The IR version, then another field of a ModelProto. Formats that start with a 64-bit length have zeros instead.
   const bool by_content = start.size() == 8 && start[0] == 0x08 && start[1] > 0 && start[1] < 64 &&
                           Contains("\x12\x1a\x22\x28\x32\x3a\x42\x72", start.substr(2, 1)) &&
@@ -190,7 +190,7 @@ bool LooksLikeOnnx(const Path& path) {
 
 OnnxModel ReadOnnx(const Path& path) {
   OnnxModel model{.path = path, .bytes = WholeOf(std::make_shared<File>(path.native()))};
-  if (model.bytes.source->ReadString(0, std::min<uint64_t>(model.bytes.size_bytes, 12)) == "version http")
+  if (model.bytes.source->FirstBytes(12) == "version http")
     Fail("{}: is a Git LFS pointer, not the model; run git lfs pull", path.native());
   Reader reader(path);
   ForEachField(model.bytes, [&](const WireField& field) {

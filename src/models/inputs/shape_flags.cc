@@ -112,11 +112,7 @@ std::string ShapesText(const NamedShapes& shapes) {
   std::string text;
   for (const auto& [name, shape] : shapes) {
     if (!text.empty()) text += ';';
-    text += name + ':';
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (axis > 0) text += ',';
-      AppendInteger(text, shape[axis]);
-    }
+    text += name + ':' + JoinedAxes(shape, ",");
   }
   return text;
 }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/python.h"
 #include "base/text.h"
@@ -70,9 +71,9 @@ std::string TimeName() {
 
 // Empty if CANN is in none of its usual places.
 Path FindCann() {
-  const char* chosen = std::getenv("ASCEND_TOOLKIT_HOME");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
-  for (const char* folder : {chosen, "/usr/local/Ascend/ascend-toolkit/latest", "/usr/local/Ascend/cann"}) {
-    if (folder != nullptr && IsFolder(folder)) return folder;
+  const std::string chosen = Environment("ASCEND_TOOLKIT_HOME");
+  for (const char* folder : {chosen.c_str(), "/usr/local/Ascend/ascend-toolkit/latest", "/usr/local/Ascend/cann"}) {
+    if (IsFolder(folder)) return folder;
   }
   return {};
 }

@@ -84,15 +84,13 @@ void ParseGears(std::string_view text, OmModel& model) {
   }
 }
 
-std::string Commas(const Shape& sizes) { return ShapesText({{"", sizes}}).substr(1); }
-
 const Shape& FindGear(const OmModel& model, const Shape& sizes, const std::string& shapes) {
   std::vector<std::string> listed;
   for (const Shape& gear : model.gears) {
     size_t same = 0;
     while (same < sizes.size() && sizes[same] == SizeInGear(gear, same)) ++same;
     if (same == sizes.size()) return gear;
-    listed.push_back(gear.size() == 1 ? Commas(gear) : ShapeText(gear));
+    listed.push_back(gear.size() == 1 ? JoinedAxes(gear, ",") : ShapeText(gear));
   }
   const std::string_view kind = model.dynamism == Dynamism::kBatch       ? "batch sizes"
                                 : model.dynamism == Dynamism::kImageSize ? "image sizes"
@@ -141,7 +139,7 @@ std::vector<std::string> ShapeArguments(const OmModel& model, const std::vector<
   if (model.dynamism == Dynamism::kShape) return {"--dymShape", text};
   const Shape& gear = FindGear(model, sizes, text);
   if (model.dynamism == Dynamism::kDims) return {"--dymDims", text};
-  return {model.dynamism == Dynamism::kBatch ? "--dymBatch" : "--dymHW", Commas(gear)};
+  return {model.dynamism == Dynamism::kBatch ? "--dymBatch" : "--dymHW", JoinedAxes(gear, ",")};
 }
 
 }  // namespace opdiff

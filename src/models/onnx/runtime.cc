@@ -31,12 +31,6 @@ std::shared_ptr<const ByteSource> Adopt(const Path& path) {
           }};
 }
 
-std::string ShapeWords(const Shape& shape) {
-  std::string words;
-  for (const int64_t size : shape) words += Format("{} ", size);
-  return words;
-}
-
 // From the four words that the helper says of it.
 StoredValue ParseValue(const std::string* words, const std::shared_ptr<const ByteSource>& file) {
   const auto count = [](std::string_view word) { return static_cast<uint64_t>(ParseCount(word).value_or(0)); };
@@ -130,7 +124,7 @@ StoredValues OnnxRuntime::Run(const StoredValues& inputs, const std::vector<std:
   std::vector<std::string> request = {"run", results, std::to_string(outputs.size())};
   request.insert(request.end(), outputs.begin(), outputs.end());
   for (const auto& [name, value] : inputs) {
-    request.insert(request.end(), {name, std::to_string(value.type.number), ShapeWords(value.shape),
+    request.insert(request.end(), {name, std::to_string(value.type.number), JoinedAxes(value.shape, " "),
                                    value.bytes.source->name(), std::to_string(value.bytes.offset_bytes)});
   }
   const std::vector<std::string> reply = Ask(request, "run");

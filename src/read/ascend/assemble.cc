@@ -28,7 +28,7 @@ bool IsPartial(const DumpTensor& tensor, const View& view) {
 
 class Assembler {
  public:
-  Assembler(const Draft& draft, const ReadOptions& options, DumpRuns& runs)
+  Assembler(const Draft& draft, const PairingOptions& options, DumpRuns& runs)
       : draft_(draft),
         options_(options),
         runs_(runs),
@@ -221,7 +221,7 @@ class Assembler {
   }
 
   const Draft& draft_;
-  const ReadOptions& options_;
+  const PairingOptions& options_;
   DumpRuns& runs_;
   const DumpSet& dumps_;  // The golden's.
   RunBuilder target_;
@@ -235,7 +235,7 @@ class Assembler {
 
 }  // namespace
 
-void AssembleRuns(const Draft& draft, const ReadOptions& options, DumpRuns& runs) {
+void AssembleRuns(const Draft& draft, const PairingOptions& options, DumpRuns& runs) {
   Assembler(draft, options, runs).Assemble();
 }
 

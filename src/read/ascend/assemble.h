@@ -6,7 +6,7 @@
 namespace opdiff::ascend {
 
 // Makes the two runs, `partners` and `sources`. The dumps and the rules must be in `runs` already.
-void AssembleRuns(const Draft& draft, const ReadOptions& options, DumpRuns& runs);
+void AssembleRuns(const Draft& draft, const PairingOptions& options, DumpRuns& runs);
 
 // Says which operators of the graph have no dump or no golden, and whether the model's outputs are compared.
 void NoteCoverage(const Draft& draft, DumpRuns& runs);

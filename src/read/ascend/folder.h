@@ -57,10 +57,10 @@ DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys);
 // The files whose names are those of dumps, in natural order. The others are told of in `warnings`.
 std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings);
 
-// A folder some levels down that holds dumps or a model's outputs, to suggest in a message. Never throws.
+// A folder some levels down that holds dumps or a model's outputs, to suggest in a message. Throws no Error.
 std::optional<Path> FindDumpsBelow(const Path& folder);
 
-// The commonest kind among the files that are named as dumps with a timestamp of 16 digits. Never throws.
+// The commonest kind among the files that are named as dumps with a timestamp of 16 digits. Throws no Error.
 std::optional<DumpKind> RecogniseDumpFolder(const Path& folder);
 
 // Reads the entry's headers; thread-safe. An .npy file gives one output, in ND. Slices are joined lazily: an output

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <queue>
 #include <unordered_map>
 
+#include "base/graph_order.h"
 #include "base/text.h"
 #include "read/ascend/rule_steps.h"
 
@@ -15,32 +15,14 @@ using Words = std::initializer_list<std::string_view>;
 
 bool IsOneOf(std::string_view word, Words words) { return std::ranges::find(words, word) != words.end(); }
 
-std::vector<uint32_t> ProducersFirst(const std::vector<RuleOp>& ops) {
+std::vector<uint32_t> OrderOf(const std::vector<RuleOp>& ops) {
   std::vector<std::vector<uint32_t>> readers(ops.size());
-  std::vector<size_t> waiting(ops.size());
-  std::priority_queue<uint32_t, std::vector<uint32_t>, std::greater<>> ready;
   for (uint32_t i = 0; i < ops.size(); ++i) {
     for (const Edge& edge : ops[i].inputs) {
-      if (edge.op == kNoIndex) continue;
-      readers[edge.op].push_back(i);
-      ++waiting[i];
-    }
-    if (waiting[i] == 0) ready.push(i);
-  }
-  std::vector<uint32_t> order;
-  for (uint32_t first_left = 0; order.size() < ops.size();) {
-    if (ready.empty()) {  // All that is left waits for a loop: enter it at its first operator.
-      while (waiting[first_left] == 0) ++first_left;
-      waiting[first_left] = 0;
-      ready.push(first_left);
-    }
-    order.push_back(ready.top());
-    ready.pop();
-    for (const uint32_t reader : readers[order.back()]) {
-      if (waiting[reader] > 0 && --waiting[reader] == 0) ready.push(reader);
+      if (edge.op != kNoIndex) readers[edge.op].push_back(i);
     }
   }
-  return order;
+  return ProducersFirst(readers).nodes;
 }
 
 void FillOrigins(Rules& rules) {
@@ -198,7 +180,7 @@ Rules MakeRules(const CompiledModel& model, std::optional<int64_t> batch) {
   std::iota(all.begin(), all.end(), 0);
   FormGroups(all, rules);
   FillOrigins(rules);
-  rules.order = ProducersFirst(rules.ops);
+  rules.order = OrderOf(rules.ops);
   TraceCopies(rules);
   MarkQuantized(rules);
   return rules;

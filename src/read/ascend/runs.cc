@@ -32,7 +32,7 @@ void CheckCombination(const DumpSet& target, const DumpSet& golden, const GraphP
   }
 }
 
-Rules ReadRules(const DumpSet& target, const DumpSet& golden, const ReadOptions& options) {
+Rules ReadRules(const DumpSet& target, const DumpSet& golden, const PairingOptions& options) {
   const GraphPaths& graphs = options.graphs;
   const auto read = [](const Path& file, const DumpSet& dumps) {
     return MakeRules(ReadCompiledModel(file), dumps.Batch());
@@ -92,7 +92,7 @@ void NoteMissingGraphs(DumpRuns& runs) {
 
 }  // namespace
 
-DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const ReadOptions& options, WorkerPool& pool) {
+DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const PairingOptions& options, WorkerPool& pool) {
   const SliceKeys keys = options.graphs.Any()        ? SliceKeys::kForGraph
                          : options.join_named_slices ? SliceKeys::kWithoutGraph
                                                      : SliceKeys::kOneByOne;

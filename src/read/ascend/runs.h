@@ -13,7 +13,7 @@
 // Makes Runs of operator dumps. Both sides are read together, since each may say what is padding in the other.
 namespace opdiff::ascend {
 
-struct ReadOptions {
+struct PairingOptions {
   GraphPaths graphs;
   // Pairs each dumped tensor just as the graphs say, even codes and slices, and infers nothing more.
   bool literal = false;
@@ -46,6 +46,6 @@ struct DumpRuns {
 };
 
 // Throws Error if a side cannot be read at all, or if the graphs do not go with such dumps.
-DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const ReadOptions& options, WorkerPool& pool);
+DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const PairingOptions& options, WorkerPool& pool);
 
 }  // namespace opdiff::ascend

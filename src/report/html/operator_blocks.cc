@@ -90,7 +90,7 @@ class Writer {
     if (!value->IsTensor()) return Text(value->scalar.ToString());
     uint32_t& item = forms_[value->signature];
     if (item == 0) {
-      const std::string type(value->dtype() ? Name(*value->dtype()) : value->signature->dtype_name);
+      const std::string type(value->DTypeName());
       item = Text(type + " " + ShapeText(value->shape()));
     }
     return item;
@@ -116,12 +116,10 @@ class Writer {
   }
 
   void AddMeasures(size_t index) {
-    using Kind = Difference::Kind;
     const Difference difference = DifferenceOf(runs_.pairing, runs_.measurements, index);
-    const bool measured = difference.kind >= Kind::kIdentical && difference.kind <= Kind::kNonFinite;
     const Replay* replay = diagnosis_.evidence.ReplayOf(index);
     const Metrics* metrics = difference.metrics;
-    tensors_.Real("error", measured ? difference.error : kUnknown);
+    tensors_.Real("error", difference.HasError() ? difference.error : kUnknown);
     tensors_.Real("expected", diagnosis_.values[index].expected_error);
     tensors_.Real("own", replay != nullptr ? replay->error : kUnknown);
     tensors_.Real("ownLimit", replay != nullptr ? replay->limit : kUnknown);
