@@ -66,13 +66,34 @@ class _Tensors(Mapping[str, "NDArray[Any]"]):
         self._source = source
         self._prefixes = prefixes
         self._kept: dict[str, _Run] = {}
+        self._failures: dict[str, str] = {}
+        self._warned: set[str] = set()
         # So that a path with nothing to give fails at once.
-        self._run(next(iter(prefixes)))
+        if not any(self._try(prefix) for prefix in prefixes):
+            raise _core.Error(next(iter(self._failures.values())))
+        for prefix in self._failures:
+            self._run(prefix)
 
-    def _run(self, prefix: str) -> _Run:
+    def _run(self, prefix: str) -> _Run | None:
+        """A run that cannot be read gets one warning, and stops no other."""
+        run = self._try(prefix)
+        if run is None and prefix not in self._warned:
+            self._warned.add(prefix)
+            warnings.warn(self._failures[prefix], stacklevel=2)
+        return run
+
+    def _names(self, prefix: str) -> dict[str, int]:
+        run = self._run(prefix)
+        return run.indices if run else {}
+
+    def _try(self, prefix: str) -> _Run | None:
         run = self._kept.get(prefix)
-        if run is None:
-            run = self._read(prefix)
+        if run is None and prefix not in self._failures:
+            try:
+                run = self._read(prefix)
+            except _core.Error as error:
+                self._failures[prefix] = str(error)
+                return None
             self._kept = dict([*self._kept.items(), (prefix, run)][-_RUNS_KEPT:])
         return run
 
@@ -106,8 +127,7 @@ class _Tensors(Mapping[str, "NDArray[Any]"]):
         parts = name.split("/", 2)
         for depth in reversed(range(len(parts))):
             prefix = "".join(part + "/" for part in parts[:depth])
-            if prefix in self._prefixes:
-                run = self._run(prefix)
+            if prefix in self._prefixes and (run := self._run(prefix)):
                 index = run.indices.get(name[len(prefix) :])
                 if index is not None:
                     return run.contents, index
@@ -123,10 +143,10 @@ class _Tensors(Mapping[str, "NDArray[Any]"]):
         return self._find(name) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return (prefix + name for prefix in self._prefixes for name in self._run(prefix).indices)
+        return (prefix + name for prefix in self._prefixes for name in self._names(prefix))
 
     def __len__(self) -> int:
-        return sum(len(self._run(prefix).indices) for prefix in self._prefixes)
+        return sum(len(self._names(prefix)) for prefix in self._prefixes)
 
     def __repr__(self) -> str:
         count, noun = (len(self._prefixes), "run") if len(self._prefixes) > 1 else (len(self), "tensor")

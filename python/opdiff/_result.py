@@ -76,7 +76,9 @@ class Result:
 
     def save(self, folder: PathLike) -> None:
         """Writes summary.json, tensors.csv and report.html, as the command's -o does."""
-        _core.save(encode_path("folder", folder), list(self._files.items()))
+        # The summary comes last, so that whoever finds it finds the other two.
+        files = sorted(self._files.items(), key=lambda file: file[0] == "summary.json")
+        _core.save(encode_path("folder", folder), files)
 
     def __bool__(self) -> bool:
         return self._verdict in PASSING

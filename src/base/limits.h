@@ -15,6 +15,7 @@ inline constexpr size_t kMaxPickleTextBytes = size_t{8} << 10;
 inline constexpr uint64_t kMaxSparseNumbers = uint64_t{1} << 26;
 inline constexpr size_t kMaxGraphNesting = 25;
 inline constexpr size_t kMaxDumpTensors = size_t{1} << 16;
+inline constexpr size_t kMaxSlotBytes = size_t{1} << 10;
 inline constexpr size_t kMaxYamlValues = 4'000'000;
 
 // How much an input may stand for: a fixed amount, and more for each byte that it has.

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/shortage.h"
@@ -11,7 +12,6 @@ namespace opdiff {
 namespace {
 
 constexpr std::string_view kHelperModule =
-#include "base/environment.h"
 #include "embedded/base/opdiff_helper.py.inc"
     ;
 

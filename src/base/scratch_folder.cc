@@ -5,6 +5,7 @@
 
 #include "base/environment.h"
 #include "base/fail.h"
+#include "base/shortage.h"
 #include "base/temporaries.h"
 
 namespace opdiff {
@@ -15,8 +16,12 @@ ScratchFolder::ScratchFolder() {
   std::string name = parent / "opdiff-XXXXXX";
   Temporaries temporaries;
   if (mkdtemp(name.data()) == nullptr) {
-    Fail("{}: cannot make a temporary folder there ({}); set TMPDIR to a folder with room", parent.native(),
-         SystemReason(errno));
+    const int reason = errno;
+    const std::string message =
+        Format("{}: cannot make a temporary folder there ({}); set TMPDIR to a folder with room", parent.native(),
+               SystemReason(reason));
+    if (reason == ENOSPC || reason == EDQUOT) throw Shortage(message);
+    throw Error(message);
   }
   path_ = name;
   temporaries.Add(path_);

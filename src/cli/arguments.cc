@@ -145,7 +145,7 @@ void AddModelOptions(CLI::App& app, ModelOptions& models) {
       "ONNX Runtime's execution provider, such as cuda (default: cpu)");
   add("--golden-provider", models.golden_provider, "NAME", "The same for the golden");
   add("--optimization", models.optimization, "LEVEL", "Of an ONNX target: none, basic, extended or all");
-  AddPath(app, "--extract", models.extract, "Save the culprit there as a small model, with its inputs")
+  AddFile(app, "--extract", models.extract, "Save the culprit there as a small model, with its inputs")
       ->type_name("DIR")
       ->group("Two models");
   add("--output-size", models.output_size, "BYTES", "To reserve for each output of a dynamic .om");

@@ -60,6 +60,7 @@ int RunPart(const CompareArguments& arguments, PartNumber number, bool node_loca
 
 int RunOnRay(const CompareArguments& arguments, const RayOptions& ray) {
   WorkerPool pool(arguments.threads);
+  if (arguments.output) CheckReportFolder(arguments.options, *arguments.output);
   const ScratchFolder scratch;
   const OutputFolder parts(arguments.output.value_or(scratch.path()) / "parts");
   const Division division(arguments.options, "--ray", false, pool);

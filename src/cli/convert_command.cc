@@ -73,9 +73,8 @@ class Converter {
           widened_.insert("hifloat8 as float32");
         }
         gathered.push_back({key, std::move(kept)});
-      } else if (const DType dtype = WriteNpy(*tensor, Destination(folder / (FileStem(key, taken) + ".npy")));
-                 dtype != tensor->dtype()) {
-        widened_.insert(Format("{} as {}", Name(tensor->dtype()), Name(dtype)));
+      } else if (!WriteArray(*tensor, Destination(folder / (FileStem(key, taken) + ".npy")))) {
+        continue;
       }
       ++written_;
     }
@@ -99,6 +98,18 @@ class Converter {
   }
 
  private:
+  // Damage may show only as the elements are read.
+  bool WriteArray(const Tensor& tensor, const Path& path) {
+    try {
+      const DType dtype = WriteNpy(tensor, path);
+      if (dtype != tensor.dtype()) widened_.insert(Format("{} as {}", Name(tensor.dtype()), Name(dtype)));
+      return true;
+    } catch (const Error& error) {
+      Report(error.what());
+      return false;
+    }
+  }
+
   void Report(std::string_view failure) {
     PrintError(failure);
     failed_ = true;

@@ -45,13 +45,19 @@ Reach ReachOf(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   for (const OpPair& op : runs.pairing.ops) {
     if (!op.Whole() && !in_both[static_cast<size_t>(op.Either().kind)]) continue;
     if (!op.Whole() && (op.target != nullptr ? of_golden : of_target).Cover(op.Either())) continue;
+    // A pair that was guessed from statistics, and whose results then differ, is no pair.
+    bool refuted = false;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       if (!pair.HasTensor()) continue;
-      const State state = diagnosis.values[runs.pairing.IndexOf(pair)].state;
-      if (state == State::kTargetOnly) reach.target_unpaired = pair.target->op;
-      if (state == State::kGoldenOnly) reach.golden_unpaired = std::max(reach.golden_unpaired, pair.golden->op);
+      const Assessment& assessment = diagnosis.values[runs.pairing.IndexOf(pair)];
+      const bool refutes = op.reason == PairReason::kValues && assessment.reason == Reason::kOtherForm &&
+                           pair.Whole() && pair.target->role == Role::kOutput;
+      refuted = refuted || refutes;
+      if (refutes || assessment.state == State::kTargetOnly) reach.target_unpaired = pair.target->op;
+      if (refutes || assessment.state == State::kGoldenOnly)
+        reach.golden_unpaired = std::max(reach.golden_unpaired, pair.golden->op);
     }
-    if (op.Whole()) {
+    if (op.Whole() && !refuted) {
       reach.target = static_cast<uint32_t>(op.target - runs.target.ops.data());
       reach.golden = std::max(reach.golden, static_cast<uint32_t>(op.golden - runs.golden.ops.data()));
     }

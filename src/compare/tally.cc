@@ -55,6 +55,10 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
 std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
   if (const auto* unreadable = runs.measurements.Get<Unreadable>(pair_index)) return unreadable->message;
   const ValuePair& pair = runs.pairing.values[pair_index];
+  if (pair.other_layout) {
+    return "its elements are in another order than the golden's, and its statistics are NaN or missing; compare runs "
+           "that stay finite, or leave it out with --ignore";
+  }
   if (runs.measurements.basis == Detail::kElements) {
     return Format(
         "the {} names no file for it; dump all inputs and outputs with task \"tensor\" (tensors=True in Python)",

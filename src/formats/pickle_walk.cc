@@ -102,7 +102,31 @@ class Walk {
     auto item = rebuilder_.Rebuild(value);
     if (!item) item = RebuildArray(value, bytes_);
     if (item) return Add(std::move(*item));
-    if (!IsPlainValue(value)) Add(PickledItem::Declined(DescribeObject(value)), RebuildsTensor(value));
+    if (!IsPlainValue(value)) Add(PickledItem::Declined(DescribeObject(value)), HoldsData(value));
+  }
+
+  // Whether a tensor or an array is anywhere in it, as in a named tuple or a whole module.
+  bool HoldsData(const PickleValue& object) {
+    searched_.resize(pickle_.steps());
+    std::vector<const PickleValue*> found = {&object};
+    for (size_t next = 0; next < found.size(); ++next) {
+      const PickleValue& value = *found[next];
+      if (value.kind == Kind::kPersistentId ||
+          (value.kind == Kind::kCall && (RebuildsTensor(value) || MakesArray(value)))) {
+        for (const PickleValue* each : found) searched_[each->id] = false;
+        return true;
+      }
+      Charge(kVisitCost * (1 + value.items.size()));
+      const auto add = [&](const PickleValue* part) {
+        if (part == nullptr || searched_[part->id]) return;
+        searched_[part->id] = true;
+        found.push_back(part);
+      };
+      add(value.arguments);
+      add(value.state);
+      std::ranges::for_each(value.items, add);
+    }
+    return false;
   }
 
   void Enter(const PickleValue& container, size_t depth) {
@@ -144,6 +168,7 @@ class Walk {
   uint64_t allowance_;
   // By id: containers that are being walked, which cuts cycles, and those found to hold nothing of interest.
   std::vector<bool> closed_;
+  std::vector<bool> searched_;  // By id: what HoldsData has found to hold none.
   std::string key_;
   TensorFile file_;
 };

@@ -64,6 +64,10 @@ PickledItem Rebuild(const ArrayParts& parts, PickleBytes& bytes) {
 
 }  // namespace
 
+bool MakesArray(const PickleValue& call) {
+  return CallsNumpyCore(call, "multiarray._reconstruct") || CallsNumpyCore(call, "numeric._frombuffer");
+}
+
 std::optional<PickledItem> RebuildArray(const PickleValue& call, PickleBytes& bytes) {
   if (CallsNumpyCore(call, "multiarray._reconstruct")) {
     return Rebuild({call.state_item(1), call.state_item(2), call.state_item(4), call.state_item(3).integer != 0},

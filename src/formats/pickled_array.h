@@ -7,6 +7,7 @@
 
 namespace opdiff {
 
+bool MakesArray(const PickleValue& call);
 // Nothing unless `call` makes a NumPy array.
 std::optional<PickledItem> RebuildArray(const PickleValue& call, PickleBytes& bytes);
 

@@ -33,12 +33,7 @@ class Spool {
     for (uint64_t done = 0; done < size_bytes; done += piece.size()) {
       piece.resize(std::min<uint64_t>(kStreamPieceBytes, size_bytes - done));
       decoder.Next(piece.size(), reinterpret_cast<std::byte*>(piece.data()));
-      try {
-        out.Write(piece);
-      } catch (const Error&) {
-        Fail("{}: has no room to unpack {} bytes; set TMPDIR to a folder with room", path.parent_path().native(),
-             size_bytes);
-      }
+      out.Write(piece);
     }
     out.Commit();
     return path;

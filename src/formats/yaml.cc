@@ -14,9 +14,6 @@
 namespace opdiff {
 namespace {
 
-// Aliases can make a few lines stand for billions of values.
-constexpr size_t kMaxNodes = 4'000'000;
-
 constexpr std::string_view kNotUtf8 = "\xEF\xBF\xBD";
 
 // Mends what people cannot see. Lines end with a line feed. Before a line's first quote, the spaces of web pages and
@@ -56,6 +53,22 @@ void NoteKey(const std::string& path, const std::string& key, size_t line, std::
 bool SpellsNull(std::string_view text) {
   return text.empty() || text == "~" || text == "null" || text == "Null" || text == "NULL";
 }
+
+size_t Depth(const YamlNode& node) {
+  size_t depth = 0;
+  for (const YamlNode& child : node.children) depth = std::max(depth, Depth(child) + 1);
+  return depth;
+}
+
+struct Size {
+  uint64_t values = 0;
+  uint64_t text_bytes = 0;
+};
+
+struct Anchor {
+  YamlNode node;
+  Size size;
+};
 
 class Loader {
  public:
@@ -136,21 +149,29 @@ class Loader {
     member.line = key.line;
   }
 
+  // Aliases can make a few lines stand for billions of values.
+  void Count(Size more, size_t depth, size_t line) {
+    built_.values += more.values;
+    built_.text_bytes += more.text_bytes;
+    if (depth > kMaxNesting || built_.values > kMaxYamlValues || built_.text_bytes > kMaxRepeatedBytes.Of(text_.size()))
+      Fail("{}: line {}: is nested or repeated too much; simplify it", path_, line);
+  }
+
   YamlNode Build(const Event& event, size_t depth) {
     YamlNode node{.line = event->start_mark.line + 1};
-    const size_t nodes_before = nodes_++;
-    if (depth > kMaxNesting || nodes_ > kMaxNodes)
-      Fail("{}: line {}: is nested or repeated too much; simplify it", path_, node.line);
+    const Size before = built_;
+    Count({.values = 1}, depth, node.line);
     std::string anchor;
     if (event->type == YAML_ALIAS_EVENT) {
       const auto found = anchors_.find(Text(event->data.alias.anchor));
       if (found == anchors_.end()) FailAt(node.line, "an alias has no anchor");
-      nodes_ += found->second.second;
-      return found->second.first;
+      Count(found->second.size, depth + Depth(found->second.node), node.line);
+      return found->second.node;
     }
     if (event->type == YAML_SCALAR_EVENT) {
       anchor = Text(event->data.scalar.anchor);
       node.text.assign(Text(event->data.scalar.value), event->data.scalar.length);
+      Count({.text_bytes = node.text.size()}, depth, node.line);
       if (Contains(node.text, kNotUtf8))
         Fail("{}: line {}: is not UTF-8 text; save the file as UTF-8", path_, node.line);
       const bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && SpellsNull(node.text);
@@ -166,15 +187,18 @@ class Loader {
                : node.children.push_back(Build(next, depth + 1));
       }
     }
-    if (!anchor.empty()) anchors_[anchor] = {node, nodes_ - nodes_before};
+    if (anchor.empty()) return node;
+    const Size size{built_.values - before.values, built_.text_bytes - before.text_bytes};
+    Count({.text_bytes = size.text_bytes + size.values * sizeof(YamlNode)}, depth, node.line);  // For the copy.
+    anchors_[anchor] = {node, size};
     return node;
   }
 
   std::string path_;
   std::string text_;
   yaml_parser_t parser_{};
-  std::map<std::string, std::pair<YamlNode, size_t>> anchors_;  // Each with its number of nodes.
-  size_t nodes_ = 0;
+  std::map<std::string, Anchor> anchors_;
+  Size built_;
 };
 
 }  // namespace

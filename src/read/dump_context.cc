@@ -139,7 +139,10 @@ void ReadParents(const std::string& path, Run& run) {
   });
   if (whole) return CutEndlessChains(run);
   run.has_parents = false;
-  for (Operator& op : run.ops) op.parent = kNoIndex;
+  for (Operator& op : run.ops) {
+    op.parent = kNoIndex;
+    op.parent_name = {};
+  }
 }
 
 }  // namespace opdiff

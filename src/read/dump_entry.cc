@@ -169,7 +169,7 @@ void EntryReader::Add(std::string_view name, const JsonNode& entry) {
 }
 
 void EntryReader::Descend(const JsonNode& node, Role role) {
-  if (node.kind == JsonNode::Kind::kTooDeep) {
+  if (node.kind == JsonNode::Kind::kTooDeep || slot_.size() > kMaxSlotBytes) {
     op_.damaged = true;
     return;
   }

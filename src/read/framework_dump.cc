@@ -60,7 +60,8 @@ std::optional<Path> FindTensorFolder(const Path& file) { return FindBeside(file,
 bool LooksLikeFrameworkDump(const Path& file) {
   try {
     const std::string head = JsonObjectHead(File(file));
-    return Contains(head, "\"task\"") || (Contains(head, "\"data\"") && Contains(head, "\"dump_data_dir\""));
+    return Contains(head, "\"dump_data_dir\"") ||
+           (Contains(head, "\"task\"") && Contains(head, "\"level\"") && Contains(head, "\"data\""));
   } catch (const Error&) {
     return false;
   }

@@ -1,6 +1,7 @@
 #include "read/loose_tensors.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/fail.h"
@@ -28,6 +29,7 @@ bool IsTensorFile(const Path& path) {
 
 // The 4 of "NAME-00001-of-00004.SUFFIX".
 std::optional<int64_t> ShardCount(const Path& path) {
+  if (path.extension() == ".npy" || path.extension() == ".npz") return std::nullopt;  // A batch, say.
   const std::string stem = path.stem();
   const size_t of = stem.rfind("-of-");
   return of == std::string::npos ? std::nullopt : ParseCount(stem.substr(of + 4));
@@ -49,6 +51,18 @@ void Collect(const Path& folder, std::set<Path>& above, std::vector<Path>& files
     }
   }
   above.erase(place);
+}
+
+std::vector<Path> AllTensorFiles(const Path& folder) {
+  std::set<Path> above;
+  std::vector<Path> files;
+  Collect(folder, above, files);
+  return files;
+}
+
+bool IsCheckpoint(const Path& folder, const std::vector<Path>& files) {
+  return std::ranges::any_of(files,
+                             [&](const Path& file) { return IsWeightFile(file) && file == folder / file.filename(); });
 }
 
 bool MostlyNumbered(const std::vector<LooseValue>& tensors) {
@@ -86,14 +100,24 @@ void NoteWhatWasLeftOut(const Path& file, const TensorFile& content, Run& run) {
   }
 }
 
+// A model's parts may have folders of their own. A trainer's earlier checkpoints are no part of it.
+bool IsPartOfCheckpoint(const Path& file, const Path& folder) {
+  return IsWeightFile(file) && !file.lexically_relative(folder).parent_path().native().starts_with("checkpoint");
+}
+
 void CheckCheckpoint(const Path& folder, const std::vector<Path>& weights, Run& run) {
   // If both sides lack the same shard, no unpaired tensor would tell.
-  if (const int64_t shards = ShardCount(weights.front()).value_or(0); std::ssize(weights) < shards) {
-    run.gaps.push_back(Format("{}: has only {} of the {} shards; copy the others", run.origin, weights.size(), shards));
+  std::map<Path, std::vector<Path>> by_folder;
+  for (const Path& file : weights) by_folder[file.parent_path()].push_back(file);
+  for (const auto& [place, files] : by_folder) {
+    if (const int64_t shards = ShardCount(files.front()).value_or(0); std::ssize(files) < shards) {
+      run.gaps.push_back(
+          Format("{}: has only {} of the {} shards; copy the others", place.native(), files.size(), shards));
+    }
   }
   std::vector<std::string> others;
-  for (const Path& entry : ListFolder(folder)) {
-    if (!IsWeightFile(entry) && IsTensorFile(entry)) others.push_back(entry.filename());
+  for (const Path& file : AllTensorFiles(folder)) {
+    if (!IsPartOfCheckpoint(file, folder)) others.push_back(file.lexically_relative(folder));
   }
   if (others.empty()) return;
   run.warnings.push_back(Format("{}: is a checkpoint, so only its weights are compared, not {}; give those by name",
@@ -125,23 +149,24 @@ void AddOperators(std::vector<LooseValue> values, Run& run) {
 }  // namespace
 
 std::vector<Path> FindTensorFiles(const Path& folder) {
-  std::vector<Path> weights = ListFolder(folder);
-  std::erase_if(weights, [](const Path& path) { return !IsWeightFile(path) || !IsTensorFile(path); });
+  std::vector<Path> files = AllTensorFiles(folder);
+  if (!IsCheckpoint(folder, files)) return files;
+  std::erase_if(files, [&](const Path& file) { return !IsPartOfCheckpoint(file, folder); });
   // A model's folder often has its weights in both formats.
-  const auto is_safetensors = [](const Path& path) { return path.extension() == ".safetensors"; };
-  if (std::any_of(weights.begin(), weights.end(), is_safetensors)) std::erase_if(weights, std::not_fn(is_safetensors));
-  if (!weights.empty()) return weights;
-  std::set<Path> above;
-  std::vector<Path> files;
-  Collect(folder, above, files);
+  std::set<Path> with_safetensors;
+  for (const Path& file : files) {
+    if (file.extension() == ".safetensors") with_safetensors.insert(file.parent_path());
+  }
+  std::erase_if(files, [&](const Path& file) {
+    return file.extension() != ".safetensors" && with_safetensors.contains(file.parent_path());
+  });
   return files;
 }
 
 Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
   const bool is_folder = IsFolder(path);
   const std::vector<Path> files = is_folder ? FindTensorFiles(path) : std::vector<Path>{path};
-  const bool checkpoint =
-      is_folder && !files.empty() && IsWeightFile(files[0]) && files[0] == path / files[0].filename();
+  const bool checkpoint = is_folder && IsCheckpoint(path, files);
   std::vector<TensorFile> contents(files.size());
   std::vector<std::string> failures(files.size());
   pool.ForEachReading(files.size(), [&](size_t index) {
@@ -158,7 +183,8 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
   for (size_t index = 0; index < files.size(); ++index) {
     if (!failures[index].empty()) run.gaps.push_back(failures[index]);
     NoteWhatWasLeftOut(files[index], contents[index], run);
-    const std::string stem = is_folder && !checkpoint ? files[index].lexically_relative(path).replace_extension() : "";
+    Path relative = is_folder ? files[index].lexically_relative(path) : Path();
+    const std::string stem = checkpoint ? relative.parent_path() : relative.replace_extension();
     for (const NamedTensor& named : contents[index].tensors) {
       const std::string name = stem + (stem.empty() || named.key.empty() ? "" : ".") + named.key;
       tensors.push_back({.name = name.empty() ? "tensor" : name,

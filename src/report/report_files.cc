@@ -29,16 +29,20 @@ void ReportFiles::Commit(const Result& result, const Invocation& invocation) {
   OutputFile::CommitTogether({&table_.Finish(result.revisions), &report_.Finish(result, invocation), &summary});
 }
 
+void CheckReportFolder(const CompareOptions& options, const Path& folder) {
+  CheckOutputFolder(folder);
+  RefuseToReplace(options.target, folder);
+  RefuseToReplace(options.golden, folder);
+  for (const std::vector<std::string>& option : InvocationOf(options).options) RefuseToReplace(option.back(), folder);
+}
+
 Result CompareAndReport(const CompareOptions& options, const std::optional<Path>& output, WorkerPool& pool,
                         Progress* progress) {
   if (!output) return Compare(options, pool, {}, progress);
-  const Invocation invocation = InvocationOf(options);
-  RefuseToReplace(options.target, *output);
-  RefuseToReplace(options.golden, *output);
-  for (const std::vector<std::string>& option : invocation.options) RefuseToReplace(option.back(), *output);
+  CheckReportFolder(options, *output);
   ReportFiles files(*output);
   Result result = Compare(options, pool, ObserveFor(files, pool), progress);
-  files.Commit(result, invocation);
+  files.Commit(result, InvocationOf(options));
   return result;
 }
 

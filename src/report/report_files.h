@@ -24,6 +24,9 @@ class ReportFiles final : public ShareSink {
   HtmlReport report_;
 };
 
+// Throws Error if the three files cannot be written there, or one would replace an input.
+void CheckReportFolder(const CompareOptions& options, const Path& folder);
+
 // The main job: compares, and writes the three files into `output`, if that is given.
 Result CompareAndReport(const CompareOptions& options, const std::optional<Path>& output, WorkerPool& pool,
                         Progress* progress = nullptr);

@@ -105,7 +105,8 @@ class Contest {
     for (size_t side = 0; side < 2; ++side) {
       const LateBias& bias = clues_.bias[side];
       if (bias.cell == nullptr || !forms[side].Is(Level::kTensor, Kind::kSum)) continue;
-      if (ShapeOf(*cells_[side], forms[side]).value().back() != bias.cell->lead->shape()[0]) continue;
+      const Shape shape = ShapeOf(*cells_[side], forms[side]).value();
+      if (shape.empty() || shape.back() != bias.cell->lead->shape()[0]) continue;
       Forms biased = forms;
       biased[side].placement.with_bias = true;
       biased[side].bias = bias.cell;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 namespace opdiff {
 
 // Attention masks hold their dtype's lowest value. bfloat16's and float32's pass the first, and float16's the second.
@@ -11,6 +9,8 @@ inline constexpr double kPossiblyMask = -3e4;
 inline constexpr double kShallowMask = -9.9e3;
 
 // Whether two numbers are the same entry of a mask, in two dtypes.
-inline bool BothMasks(double a, double b) { return std::min(a, b) <= kSurelyMask && std::max(a, b) <= kPossiblyMask; }
+inline bool BothMasks(double a, double b) {
+  return (a <= kSurelyMask && b <= kPossiblyMask) || (b <= kSurelyMask && a <= kPossiblyMask);
+}
 
 }  // namespace opdiff

@@ -35,6 +35,14 @@ def test_headers_tell_apart_operators_that_files_spell_alike(opdiff, options):
     assert_gap(opdiff.compare("golden", "target", *options), "lacks 1 operator that golden has: a/b")
 
 
+def test_the_compatible_table_tells_them_apart_too(opdiff):
+    namesakes(Net(golden=None))
+    namesakes(Net("golden", None))
+    remove("golden/Exp.*")
+    outcome = opdiff.run("msaccucmp", "compare", "-m", "target", "-g", "golden", "-out", "out", folder=Path("out"))
+    assert [row["NPUDump"] for row in outcome.rows if row["GroundTruth"] == "*"] == ["a/b"]
+
+
 def test_a_golden_that_may_be_either_operators(opdiff):
     namesakes(Net())
     outcome = opdiff.compare("target", "golden", *GRAPH)

@@ -49,6 +49,16 @@ def test_dump_keeps_its_steps_and_ranks_and_survives_a_missing_file(opdiff):
     expect_arrays(outcome.folder, outputs | {f"step0/rank0/{relu.name}.input.0": relu.inputs[0]})
 
 
+def test_damage_deep_in_one_array_stops_no_other(opdiff):
+    np.savez_compressed("a.npz", big=np.random.default_rng(0).random(500_000), small=np.ones(2))
+    data = bytearray(Path("a.npz").read_bytes())
+    data[len(data) // 2] ^= 0xFF
+    Path("a.npz").write_bytes(data)
+    outcome = opdiff.convert("a.npz")
+    assert outcome.status == 2 and outcome.says("a.npz", "big") and outcome.says("Wrote 1 tensor")
+    assert [path.name for path in outcome.folder.iterdir()] == ["small.npy"]
+
+
 def test_statistics_dump_is_refused(opdiff):
     outcome = opdiff.convert(write_dump("dump", three_ops(), "statistics"))
     assert outcome.status == 2 and outcome.says("statistics", '"tensor"') and not outcome.folder.exists()

@@ -103,3 +103,18 @@ def test_an_error_of_half_a_step_is_no_grid(opdiff, change):
 )
 def test_a_grid_is_found_however_its_scales_are_shared(opdiff, change):
     assert compare_changed(opdiff, change) == ("rounding", True)
+
+
+def test_a_guessed_pair_that_differs_vouches_for_nothing(opdiff):
+    first = call("Torch.sin", [X], [np.sin(X)])
+    summed = np.cumsum(np.sin(X), 0)
+    write_pair(
+        [first, call("NPU.npu_scan", [np.sin(X)], [summed[::-1].copy()])],
+        [first, call("Torch.cumsum", [np.sin(X)], [summed])],
+    )
+    assert opdiff.compare().status != 0
+
+
+def test_a_masked_row_does_not_agree_with_nan(opdiff):
+    write_pair(*([call("Torch.f", [X], [np.full_like(X, value)])] for value in (-np.inf, np.nan)), "statistics")
+    assert opdiff.compare().status != 0

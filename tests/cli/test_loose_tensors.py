@@ -94,6 +94,44 @@ def test_other_object_only_warns(opdiff):
     assert outcome.verdict == "identical" and outcome.says("argparse.Namespace")
 
 
+def test_an_object_that_holds_an_array_is_not_a_pass(opdiff):
+    content = {"x": X, "out": pickle.dumps(argparse.Namespace(inner=[{"logits": X}]), 2)[2:-1]}
+    outcome = opdiff.compare(save("target.pt", content), save("golden.pt", content))
+    assert outcome.verdict == "incomplete" and outcome.says("cannot read out", "argparse.Namespace")
+
+
+def test_the_weights_in_a_checkpoints_subfolder_are_compared(opdiff):
+    for side, factor in ("target", 2), ("golden", 1):
+        for folder, value in (".", X), ("2_Dense", X * factor), ("checkpoint-500", X * factor):
+            Path(side, folder).mkdir(exist_ok=True)
+            save(Path(side, folder, "model.safetensors"), {"weight": value})
+    outcome = opdiff.compare()
+    assert (outcome.blamed, outcome.counts["compared"]) == (["2_Dense.weight"], 2)
+    assert outcome.says("not checkpoint-500/model.safetensors")
+
+
+def test_other_files_make_a_folder_neither_a_checkpoint_nor_a_dump(opdiff):
+    for side, factor in ("target", 2), ("golden", 1):
+        Path(side).mkdir()
+        Path(side, "args.json").write_text('{"task": "sst2", "data": "glue"}')
+        for name, value in ("batch-1-of-2", X), ("batch-2-of-2", X), ("logits", X * factor):
+            np.save(f"{side}/{name}.npy", value)
+    assert opdiff.compare().blamed == ["logits"]
+
+
+@pytest.mark.parametrize("last", [np.full_like(X, np.nan), X[:1]], ids=["NaN", "size"])
+def test_an_ignored_tensor_accounts_only_for_its_own_kind_of_error(opdiff, last):
+    def write(folder, *values):
+        Path(folder).mkdir()
+        for number, value in enumerate(values):
+            np.save(f"{folder}/{number}.npy", value)
+        return folder
+
+    write("golden", X, X, X)
+    assert opdiff.compare(write("finite", X, X * 9, last), "golden", "--ignore", "1").blamed == ["2"]
+    assert opdiff.compare(write("alike", X, last, last), "golden", "--ignore", "1").blamed == []
+
+
 def test_tensor_folder_of_a_dump_is_refused_only_for_comparing(opdiff):
     ranks = write_pair(*[[call("Torch.f", [X], [X])]] * 2)
     target, golden = (f"{rank}/dump_tensor_data/" for rank in ranks)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ascend_nets import GRAPH, Net, chain
 from conftest import STATUSES
 from dumps import call, noise, write_pair
 from jobs import OUTPUTS
@@ -126,7 +127,8 @@ def check_noticed(job, outcome, path):
     if (outcome.status, files) == (job.sound.status, job.files) and (files or outcome.stdout == job.sound.stdout):
         return
     assert path.name in outcome.text or any(path.name.encode() in data for data in files.values()), (path, outcome)
-    assert outcome.status != 0 or job.sound.status == 0, (path, outcome)
+    judges_nothing = job.words[0] in ("msprobe", "msaccucmp") or "--part" in job.words
+    assert outcome.status != 0 or judges_nothing or path.name in ("stack.json", "construct.json"), (path, outcome)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -135,6 +137,17 @@ def test_an_unreadable_file(job, name):
     for path in (paths[number] for number in spread(len(paths), MOMENTS[name])):
         locked = ["sh", "-c", 'chmod 0 "$0"; "$@"; status=$?; chmod 644 "$0"; exit $status', path, *AS_A_USER]
         check_noticed(job, job.run(prefix=locked), path)
+
+
+def test_an_unreadable_device_of_an_ascend_dump(opdiff):
+    for device in 0, 1:
+        chain(Net(f"target/2024/{device}/net/1/0"))
+    Path("target/2024/1").chmod(0)
+    done = subprocess.run(
+        [*AS_A_USER, opdiff.path, "target", "golden", *GRAPH], capture_output=True, text=True, check=False
+    )
+    Path("target/2024/1").chmod(0o755)
+    assert done.returncode == 2 and "target/2024/1: cannot be listed" in done.stderr
 
 
 def run_while_shrinking(job, number):

@@ -271,6 +271,14 @@ def test_extracting_never_replaces_the_models(opdiff):
     assert refused(outcome, "--extract would replace it") and onnx.load("golden.onnx") == mlp()
 
 
+def test_extracting_never_replaces_a_link_to_a_model(opdiff):
+    onnx.save(doubled(mlp()), "half.onnx")
+    onnx.save(mlp(), "full.onnx")
+    Path("target.onnx").symlink_to("half.onnx")
+    assert refused(opdiff.run("target.onnx", "full.onnx", "--extract", "."), "--extract would replace it")
+    assert opdiff.run("target.onnx", "full.onnx", "--extract", "").says("--extract", "the path is empty")
+
+
 def test_extracting_never_replaces_the_inputs(opdiff):
     Path("bug").mkdir()
     np.save("bug/input_0.npy", np.ones((8, 64), np.float32))

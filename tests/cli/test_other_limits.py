@@ -8,6 +8,7 @@ from pathlib import Path
 import om_files
 import pytest
 from capped import capped
+from dumps import three_ops, write_pair
 from om_files import field, varint
 from onnx import TensorProto
 from onnx_nets import Net
@@ -109,6 +110,53 @@ def test_xlsx(opdiff, case):
     Path("merge.yaml").write_text("api: [Distributed.all_reduce]\ncompare_index: [Max diff]\n")
     outcome = capped(opdiff, "msprobe", "merge_result", "-i", "tables", "-o", "merged", "-config", "merge.yaml")
     assert refused(outcome, "rank0.xlsx", phrase), outcome.text[:2000]
+
+
+def doubling(levels):
+    return "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, levels))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: "[" * 10**5,
+        lambda: doubling(60),
+        lambda: f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 10**5}]",
+        lambda: "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 10**4)),
+        lambda: "".join(f"&a{n} [" for n in range(90)) + "x, " * 10**6 + "]" * 90,
+    ],
+    ids=["deep", "doubling", "long text", "deep by aliases", "anchors in anchors"],
+)
+def test_yaml(opdiff, make):
+    write_pair(three_ops(), three_ops())
+    Path("a.yaml").write_text(make())
+    outcome = capped(opdiff, "target", "golden", "--data-mapping", "a.yaml")
+    assert refused(outcome, "a.yaml: line", "nested or repeated too much"), outcome.text[:2000]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: "[" * 10**6 + "]" * 10**6, lambda: f'{{"{"k" * 10**6}": [{"null," * 10**5}null]}}'],
+    ids=["deep", "long key"],
+)
+def test_a_record_of_a_dump(opdiff, make):
+    target, _ = write_pair(three_ops(), three_ops())
+    text = (target / "dump.json").read_text()
+    (target / "dump.json").write_text(text.replace('"input_kwargs": {}', f'"input_kwargs": {{"a": {make()}}}', 1))
+    outcome = capped(opdiff, "target", "golden")
+    assert outcome.status == 2 and outcome.says("dump.json", "Torch.relu.0.forward"), outcome.text[:2000]
+
+
+def test_a_deep_graph(opdiff):
+    Path("graph.json").write_text('{"graph": ' + "[" * 10**6 + "]" * 10**6 + "}")
+    assert refused(capped(opdiff, "show", "graph.json"), "graph.json", "; ")
+
+
+def test_a_huge_header(opdiff):
+    with open("a.safetensors", "wb") as file:
+        file.write(struct.pack("<Q", 2**28 + 8) + b"{")
+        file.truncate(2**28 + 16)
+    assert refused(capped(opdiff, "show", "a.safetensors"), "a.safetensors", "header")
 
 
 def part(head, size_bytes=None):

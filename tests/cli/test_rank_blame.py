@@ -86,6 +86,12 @@ def test_a_stage_starts_with_the_rounding_of_those_before_it(opdiff, recorded):
     assert alone.verdict == "different" and alone.says("rank 0 was not compared")
 
 
+def test_the_rounding_that_a_stage_receives_excuses_no_limit_of_the_user(opdiff):
+    write_runs(pipeline, 2, cast=bfloat16, depth=60, upwards=True)
+    outcome = opdiff.compare("target", "golden", "--tolerance", "recv:rel_l2=1e-4")
+    assert culprits(outcome) == [("Distributed.recv.0.forward", [1])] and outcome.says("above the limit")
+
+
 def test_rank_0_is_taken_for_a_first_stage_until_another_vouches_for_it(opdiff):
     write_runs(pipeline, 2, cast=bfloat16, recorded=False, depth=60)
     outcome = opdiff.compare()

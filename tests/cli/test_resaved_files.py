@@ -162,7 +162,9 @@ def test_a_graph(opdiff, encode):
 def test_mapping_csv(opdiff, text, encoding):
     file = chain(pool={"error": 0.5}).file("pool")
     file.rename("target/7")
-    Path("target/mapping.csv").write_bytes(text.format(file.name).encode(encoding))
+    Path("target/Mapping.CSV" if encoding == "gbk" else "target/mapping.csv").write_bytes(
+        text.format(file.name).encode(encoding)
+    )
     outcome = opdiff.compare("target", "golden", *GRAPH)
     assert (outcome.blamed, outcome.summary["gaps"]) == (["pool"], [])
     assert "pool:output:0" in {row["TensorIndex"] for row in msaccucmp(opdiff).rows}

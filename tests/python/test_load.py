@@ -62,6 +62,16 @@ def test_steps_and_ranks():
         opdiff.load("dump", step=9)
 
 
+@pytest.mark.parametrize("broken", [0, 2])
+def test_a_broken_rank_stops_no_other(broken):
+    folders = [write_dump("dump", three_ops(), rank=rank) for rank in range(3)]
+    (folders[broken] / "dump.json").write_text("")
+    with pytest.warns(UserWarning, match=f"rank{broken}/dump.json") as caught:
+        tensors = opdiff.load("dump")
+        assert len(tensors) == len(list(tensors)) == 2 * 6
+    assert len(caught) == 1
+
+
 def test_an_ascend_dump_is_given_in_its_logical_layout():
     image = np.arange(60).reshape(1, 4, 3, 5)
     ascend_files.write_dump(Path("op"), "net/conv", [], [ascend_files.Tensor(image, fmt="NC1HWC0", origin="NHWC")])

@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "base/output_file.h"
+#include "base/output_folder.h"
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"
 #include "compat/msaccucmp/unpacker.h"
@@ -72,6 +73,7 @@ void ListFailures(const std::vector<Unpacked>& done, const Path& folder, Outcome
     text += '\n';
   }
   if (text.empty()) return;
+  const OutputFolder held(folder, [] {});  // Other commands may be adding to the list too.
   OutputFile list(folder / kFailureList);
   if (IsFile(list.path())) {
     const File earlier(list.path());

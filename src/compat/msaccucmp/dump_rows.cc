@@ -88,7 +88,8 @@ class NamePlanner {
 
   void AddTarget(size_t index, const ascend::Record& target) {
     const bool two_files = runs_.target_dumps->is_one_file() && goldens_.is_one_file();
-    const ascend::Record* golden = two_files ? &goldens_.records().front() : goldens_.FindInAnyBatch(target.key);
+    const ascend::Record* golden =
+        two_files ? &goldens_.records().front() : goldens_.FindSame(target, *runs_.target_dumps);
     const std::string& name = NameOf(target);
     const RowPlan row{.index = index,
                       .op_type = target.renamed ? std::string(kNotComputed) : target.type,

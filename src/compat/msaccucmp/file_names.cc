@@ -6,6 +6,7 @@
 
 #include "base/file_name.h"
 #include "base/format.h"
+#include "base/output_folder.h"
 #include "formats/csv.h"
 #include "formats/table_reader.h"
 
@@ -59,6 +60,7 @@ Path FileNames::PathOf(const std::string& text) {
 
 void FileNames::WriteTable(const std::string& table_name) const {
   if (real_names_.empty()) return;
+  const OutputFolder held(folder_, [] {});  // Other commands may be adding to the table too.
   std::map<std::string, std::string> names = real_names_;
   const Path path = folder_ / table_name;
   if (IsFile(path)) ReadTable(path, [&](const TableRow& row) { names.emplace(row.Text(0), row.Text(1)); });

@@ -65,10 +65,12 @@ class TableWriter {
       file.WriteAll(part.op_count, pool_, Counting(part));
     }
     std::vector<Path> paths;
+    std::vector<OutputFile*> whole;
     for (CsvFile& file : files) {
-      file.Commit();
+      whole.push_back(&file.Finish());
       paths.push_back(file.path());
     }
+    OutputFile::CommitTogether(whole);
     return paths;
   }
 

@@ -18,8 +18,8 @@ using Kind = Difference::Kind;
 bool MayBringRounding(const Finding& finding, const Evidence& evidence) {
   // Where communications are not recorded, a later stage of a pipeline shows only as a rank with inexact inputs.
   const bool enters = finding.cause == Cause::kInputData && finding.run.rank > 0;
-  return finding.run.rank && (finding.communicates || enters) && !finding.replay &&
-         finding.error <= std::min(kLargestBaseline, kLongestCreep * Floor(evidence.precision));
+  return finding.run.rank && (finding.communicates || enters) && finding.cause != Cause::kTolerance &&
+         !finding.replay && finding.error <= std::min(kLargestBaseline, kLongestCreep * Floor(evidence.precision));
 }
 
 }  // namespace
@@ -88,6 +88,7 @@ void Ledger::Record(const Item& item, const Assessment& assessment) {
   const bool sound =
       IsSound(assessment) || (assessment.reason == Reason::kByUser && item.difference.error <= expectation_.Level() &&
                               item.kind() <= Kind::kNumeric);
+  if (assessment.reason == Reason::kByUser) ignored_kinds_.set(static_cast<size_t>(item.kind()));
   const bool usual = sound && item.difference.error <= expectation_.Level();
   if (!sound || (assessment.reason != Reason::kNone && assessment.state != State::kIgnored))
     notable_[item.Identity()] = assessment;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -63,6 +64,8 @@ class Ledger {
   // Whether an operator has made integers from floats that differ.
   bool seen_choice() const { return seen_choice_; }
 
+  // Whether the user has ignored a value that differs in this way.
+  bool WasIgnored(Difference::Kind kind) const { return ignored_kinds_[static_cast<size_t>(kind)]; }
   bool Blamed(size_t op) const { return records_[op].blamed; }
 
   // Of the operator in hand.
@@ -107,6 +110,7 @@ class Ledger {
   std::vector<uint32_t> forward_;
   std::unordered_map<uint64_t, Assessment> notable_;  // By Item::Identity.
   std::optional<Assessment> taint_;
+  std::bitset<8> ignored_kinds_;
   size_t op_ = 0;
   const Nature* nature_ = nullptr;
   const ValuePair* suspect_ = nullptr;

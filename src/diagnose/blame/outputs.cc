@@ -119,8 +119,10 @@ Assessment JudgeSaved(const Item& item, Ledger& ledger) {
                                 : ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference,
                                                                     {.several_operators = !ledger.independent()});
   if (item.Gradual() && gauge.Within()) return ledger.Accept(item, gauge.expected);
-  return ledger.taint() ? Expecting(*ledger.taint(), gauge.expected)
-                        : ledger.Report(item, Cause::kTensor, gauge.expected);
+  // An ignored tensor accounts for NaN, or for another size, only if it has that too.
+  const bool inherits = ledger.taint() && (ledger.taint()->state == State::kInherited ||
+                                           item.kind() == Difference::Kind::kNumeric || ledger.WasIgnored(item.kind()));
+  return inherits ? Expecting(*ledger.taint(), gauge.expected) : ledger.Report(item, Cause::kTensor, gauge.expected);
 }
 
 Assessment JudgeUnpaired(const Item& item, Ledger& ledger, const Excuses& excuses) {

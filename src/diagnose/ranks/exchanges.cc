@@ -119,7 +119,9 @@ class Linker {
         continue;
       if (!spoiled.sources.empty()) spoiled.sinks.push_back(sink);
       if (sink.claim == nullptr || sound.empty()) continue;
-      if (sink.claim->finding->error <= kGrowth * worst->exchange->sent_error) rounded.sinks.push_back(sink);
+      const Finding& claimed = *sink.claim->finding;
+      if (claimed.cause != Cause::kTolerance && claimed.error <= kGrowth * worst->exchange->sent_error)
+        rounded.sinks.push_back(sink);
       if (spoiled.sources.empty()) NoteSound(sound, *sink.claim->finding);
     }
     if (!spoiled.sinks.empty()) links.push_back(std::move(spoiled));

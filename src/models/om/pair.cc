@@ -50,7 +50,7 @@ OmPair::OmPair(const Path& target, const Path& golden, const ModelOptions& optio
     : style_(style), target_(ReadTarget(target, golden)), target_runner_(target_, options) {
   if (IsOmFile(golden)) {
     golden_runner_.emplace(golden_om_.emplace(ReadOm(golden)), options);
-  } else if (LooksLikeOnnx(golden) || !std::filesystem::exists(golden)) {
+  } else if (std::error_code ignored; LooksLikeOnnx(golden) || !std::filesystem::exists(golden, ignored)) {
     onnx_inputs_ = InputsOf(golden_onnx_.emplace(ReadOnnx(golden)));
   } else {
     Fail(
@@ -119,9 +119,10 @@ void OmPair::RunOnnx(const Sample& sample, const OmRun& run, const Path& folder,
   for (size_t output = 0; output < run.outputs.size(); ++output) {
     const OnnxPort* port = PartnerOfOutput(target_, output, golden_onnx_->graph);
     if (port == nullptr) continue;
-    std::erase(theirs, port->name);
     const Path file = dumps.FileOf(port->name);
-    if (!file.empty()) result.outputs.push_back({port->name, run.outputs[output], file});
+    if (file.empty()) continue;
+    std::erase(theirs, port->name);
+    result.outputs.push_back({port->name, run.outputs[output], file});
   }
   // An output that only the .om has is an operator's, and is compared as that.
   if (theirs.empty()) return;

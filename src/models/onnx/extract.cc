@@ -31,11 +31,13 @@ void CheckExtractFolder(const Path& target, const Path& golden, const ModelOptio
   }
   for (const Path& input : inputs) {
     std::error_code absent;
-    const std::string name = std::filesystem::canonical(input, absent).filename();
-    const bool ours =
-        name == "target.onnx" || name == "golden.onnx" || (name.starts_with("input_") && name.ends_with(".npy"));
-    if (ours && std::filesystem::equivalent(input, options.extract / name, absent))
-      Fail("{}: is one of the inputs, and --extract would replace it; give another folder", input.native());
+    // Either a link or what it points to may have one of our names.
+    for (const std::string name : {input.filename(), std::filesystem::canonical(input, absent).filename()}) {
+      const bool ours =
+          name == "target.onnx" || name == "golden.onnx" || (name.starts_with("input_") && name.ends_with(".npy"));
+      if (ours && std::filesystem::equivalent(input, options.extract / name, absent))
+        Fail("{}: is one of the inputs, and --extract would replace it; give another folder", input.native());
+    }
   }
 }
 
@@ -97,7 +99,12 @@ std::string ExtractRegion(const PairedGraphs& graphs, const std::string& tensor,
     files += (files.empty() ? " --input-data " : ",") + ShellWord(file.native());
   }
   WriteRegion(target.model(), ours, own_layout, folder / "target.onnx");
-  WriteRegion(golden.model(), theirs, golden_layout, folder / "golden.onnx");
+  try {
+    WriteRegion(golden.model(), theirs, golden_layout, folder / "golden.onnx");
+  } catch (...) {
+    std::filesystem::remove(folder / "target.onnx", absent);
+    throw;
+  }
   return Format("opdiff {} {}{}", ShellWord((folder / "target.onnx").native()),
                 ShellWord((folder / "golden.onnx").native()), files);
 }

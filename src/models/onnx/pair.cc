@@ -85,7 +85,9 @@ std::vector<std::string> OnnxPair::warnings() const { return blank_.WithWarning(
 void OnnxPair::PairPorts() {
   const std::vector<std::string> inputs = DistinctNames(target_.graph.inputs);
   const std::vector<std::optional<size_t>> fed_by = PairInputs(inputs, golden_inputs_);
-  for (size_t i = 0; i < fed_by.size(); ++i) certain_[inputs[fed_by[i].value()]] = golden_inputs_.specs[i].name;
+  for (size_t i = 0; i < fed_by.size(); ++i) {
+    if (fed_by[i]) certain_[inputs[*fed_by[i]]] = golden_inputs_.specs[i].name;
+  }
   std::vector<std::string> ours = DistinctNames(target_.graph.outputs);
   std::vector<std::string> theirs = DistinctNames(golden_.graph.outputs);
   std::erase_if(ours, [&](const std::string& name) {
@@ -195,7 +197,7 @@ void OnnxPair::Complete(const Inspection& inspection, const std::vector<OutputGa
       quality_.notes.push_back(Format("{} was saved with its inputs; to see its fault alone, run {}", first.op,
                                       ExtractRegion(inspection.graphs(), tensor, options_.extract)));
     } catch (const Error& error) {
-      warnings_.push_back(Format("--extract saved nothing: {}", error.what()));
+      warnings_.push_back(Format("--extract saved no model: {}", error.what()));
     }
   }
   const std::optional<std::string> gap = JudgeGaps(gaps, level_, inspection, diagnosis);

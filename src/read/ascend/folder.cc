@@ -10,16 +10,16 @@
 namespace opdiff::ascend {
 namespace {
 
-constexpr std::string_view kMappingFile = "mapping.csv";
+bool IsMappingFile(const Path& path) { return Lowercase(path.filename().native()) == "mapping.csv"; }
 
 using RealNames = std::map<std::string, std::string, std::less<>>;
 
 // The rows before a fault still count.
-RealNames ReadRealNames(const Path& folder, std::vector<std::string>& warnings) {
+RealNames ReadRealNames(const Path& file, std::vector<std::string>& warnings) {
   RealNames names;
-  if (!IsFile(folder / kMappingFile)) return names;
+  if (!IsFile(file)) return names;
   try {
-    ReadTable(folder / kMappingFile, [&](const TableRow& row) { names[std::string(row.Text(0))] = row.Text(1); });
+    ReadTable(file, [&](const TableRow& row) { names[std::string(row.Text(0))] = row.Text(1); });
   } catch (const Error& error) {
     warnings.emplace_back(error.what());
   }
@@ -81,25 +81,28 @@ void WarnOfSkipped(const Path& folder, const std::vector<std::string>& names, st
 
 std::vector<DumpFile> ListFiles(const Path& folder, std::vector<std::string>& warnings,
                                 std::vector<std::string>& losses) {
-  const RealNames real_names = ReadRealNames(folder, warnings);
+  const std::vector<Path> paths = ListFolder(folder);
+  const auto mapping = std::ranges::find_if(paths, IsMappingFile);
+  const RealNames real_names = mapping == paths.end() ? RealNames() : ReadRealNames(*mapping, warnings);
   std::vector<DumpFile> files;
   std::vector<std::string> unlisted;
   std::vector<std::string> misnamed;
-  for (const Path& path : ListFolder(folder)) {
+  for (const Path& path : paths) {
     const std::string own_name = path.filename().native();
     const bool renamed = IsNumber(own_name);
     const auto real = renamed ? real_names.find(own_name) : real_names.end();
     const std::string& real_name = real == real_names.end() ? own_name : real->second;
     if (std::optional<DumpName> name = ParseDumpName(real_name)) {
       files.push_back({path, std::move(*name), renamed, real_name});
-    } else if (own_name != kMappingFile && !IsFolder(path)) {
+    } else if (!IsMappingFile(path) && !IsFolder(path)) {
       (renamed && real == real_names.end() ? unlisted : misnamed).push_back(Printable(own_name, 100));
     }
   }
   WarnOfSkipped(folder, unlisted, "with a number for a name that mapping.csv does not list", warnings);
   if (!unlisted.empty()) {
-    warnings.back() += IsFile(folder / kMappingFile) ? "; copy mapping.csv again, as a spreadsheet rounds its numbers"
-                                                     : "; copy the mapping.csv that was dumped with them";
+    warnings.back() += mapping != paths.end() && IsFile(*mapping)
+                           ? "; copy mapping.csv again, as a spreadsheet rounds its numbers"
+                           : "; copy the mapping.csv that was dumped with them";
     losses.push_back(warnings.back());
   }
   WarnOfSkipped(folder, misnamed, "not named as dumps are", warnings);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "read/ascend/folder.h"
 
@@ -37,7 +38,8 @@ struct Leaf {
 };
 
 // Only a model's folder has no number for a name, so no other tree is searched far.
-void FindLeaves(const Path& folder, size_t depth, bool below_model, std::vector<Leaf>& leaves) {
+void FindLeaves(const Path& folder, size_t depth, bool below_model, std::vector<Leaf>& leaves,
+                std::vector<std::string>& unlisted) {
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
     const bool numbered = NumberOf(it->path()).has_value();
@@ -45,8 +47,12 @@ void FindLeaves(const Path& folder, size_t depth, bool below_model, std::vector<
     if ((below_model && !numbered) || !it->is_directory(ignored)) continue;
     if (numbered && RecogniseDumpFolder(it->path()) == DumpKind::kDevice) leaves.push_back({it->path(), depth + 1});
     if (numbered && std::filesystem::is_empty(it->path(), ignored)) leaves.push_back({it->path(), depth + 1, true});
-    if (depth + 1 < kRootDepth) FindLeaves(it->path(), depth + 1, below_model || !numbered, leaves);
+    if (depth + 1 < kRootDepth) FindLeaves(it->path(), depth + 1, below_model || !numbered, leaves, unlisted);
   }
+  ThrowIfShortage(error.value(), folder.native(), "listed");
+  // It may hide a device or an iteration, and nothing else would tell if both sides hide it.
+  if (error && depth > 0 && (below_model || NumberOf(folder)))
+    unlisted.push_back(Format("{}: cannot be listed: {}; check its permissions", folder.native(), error.message()));
 }
 
 // Keeps an empty folder only where it is all that a device has, so that the device is missed.
@@ -107,9 +113,11 @@ std::optional<Source> FindDumpRuns(const Path& folder) {
     return Source{folder, SourceKind::kAscendDump, {{IdOf(folder), folder}}};
   }
   std::vector<Leaf> leaves;
-  FindLeaves(folder, 0, false, leaves);
+  std::vector<std::string> unlisted;
+  FindLeaves(folder, 0, false, leaves, unlisted);
   DropEmpty(leaves);
   if (leaves.empty()) return std::nullopt;
+  if (!unlisted.empty()) throw Error(std::ranges::min(unlisted));
   std::ranges::sort(leaves, {}, &Leaf::path);
   Source source{.path = folder, .kind = SourceKind::kAscendDump, .lists_steps = true};
   DropSingleCalls(leaves, source);
