@@ -24,9 +24,6 @@ struct PlacePair {
   std::span<const RunPlace> GoldenPlaces() const { return Joins() ? golden_ranks : std::span(&golden, 1); }
 };
 
-// A step or rank without a number counts as 0.
-bool IsAmong(std::optional<int64_t> number, const Ranges& ranges);
-
 // Which run is compared with which.
 struct Plan {
   Source target;
@@ -39,6 +36,9 @@ struct Plan {
 
 // Inclusive ranges of numbers. Empty means all.
 using Ranges = std::vector<std::pair<int64_t, int64_t>>;
+
+// A step or rank without a number counts as 0.
+bool IsAmong(std::optional<int64_t> number, const Ranges& ranges);
 
 struct RunFilter {
   Ranges steps;

@@ -26,8 +26,9 @@ uint64_t CountOtherBits(const Tensor& target, const Tensor& golden) {
   std::vector<std::byte> a(std::min(kBlockElements, target.elements()) * size);
   std::vector<std::byte> b(a.size());
   uint64_t differing = 0;
-  ForEachBlock<double>(target, [&](uint64_t first, const std::vector<double>& t) {
-    const size_t count = t.size() / (IsComplex(target.dtype()) ? 2 : 1);
+  for (uint64_t first = 0; first < target.elements(); first += kBlockElements) {
+    const size_t count = std::min(kBlockElements, target.elements() - first);
+    target.Read(first, count, a.data());
     golden.Read(first, count, b.data());
     if (std::memcmp(a.data(), b.data(), count * size) == 0) continue;
     for (size_t i = 0; i < count; ++i) differing += std::memcmp(&a[i * size], &b[i * size], size) != 0 ? 1 : 0;
@@ -43,9 +44,8 @@ uint64_t CountNotClose(const Tensor& target, const Tensor& golden, double rtol, 
     return imaginary == 0 ? std::abs(real) : std::hypot(real, imaginary);
   };
   uint64_t outside = 0;
-  for (uint64_t first = 0; first < target.elements(); first += kBlockElements) {
-    const size_t count = std::min(kBlockElements, target.elements() - first);
-    const std::vector<double> t = ReadNumbers<double>(target, first, count);
+  ForEachBlock<double>(target, [&](uint64_t first, const std::vector<double>& t) {
+    const size_t count = t.size() / (IsComplex(target.dtype()) ? 2 : 1);
     const std::vector<double> g = ReadNumbers<double>(golden, first, count);
     for (size_t i = 0; i < count; ++i) {
       if (BothMasks(part(target, t, i, 0), part(golden, g, i, 0))) continue;
