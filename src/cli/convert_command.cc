@@ -73,7 +73,7 @@ class Converter {
           widened_.insert("hifloat8 as float32");
         }
         gathered.push_back({key, std::move(kept)});
-      } else if (!WriteArray(*tensor, Destination(folder / (FileStem(key, taken) + ".npy")))) {
+      } else if (!WriteArray(key, *tensor, Destination(folder / (FileStem(key, taken) + ".npy")))) {
         continue;
       }
       ++written_;
@@ -99,13 +99,13 @@ class Converter {
 
  private:
   // Damage may show only as the elements are read.
-  bool WriteArray(const Tensor& tensor, const Path& path) {
+  bool WriteArray(const std::string& key, const Tensor& tensor, const Path& path) {
     try {
       const DType dtype = WriteNpy(tensor, path);
       if (dtype != tensor.dtype()) widened_.insert(Format("{} as {}", Name(tensor.dtype()), Name(dtype)));
       return true;
     } catch (const Error& error) {
-      Report(error.what());
+      Report(Format("{} ({} was not written)", error.what(), Printable(key, 100)));
       return false;
     }
   }

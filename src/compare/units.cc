@@ -111,17 +111,20 @@ class Units {
   }
 
   void Judge(Work& work, Chain& chain, bool in_turn) const {
-    std::optional<ReadWatch> watch(std::in_place, *work.runs);
+    ReadWatch watch(*work.runs);
     JudgedRuns judged(*work.runs, settings_, pool_);
-    if (const std::optional<std::string>& failure = watch->failure()) {
+    if (const std::optional<std::string>& failure = watch.failure()) {
       work.record = RecordOfMessages({*failure + " (it could be read a moment earlier, so its run is not judged)"});
       return;
     }
-    watch.reset();
     if (chain.units[chain.known] != work.unit && judged.NeedsHistory()) CatchUp(chain, work.unit);
     History unknown;
     work.record = judged.Judge(chain.units[chain.known] == work.unit ? chain.history : unknown);
     if (outlets_.observer) work.handover = outlets_.observer(*work.runs, judged.diagnosis(), in_turn);
+    if (const std::optional<std::string>& failure = watch.failure()) {
+      work.record.share.warnings.push_back(
+          *failure + " (it was compared and judged before that, but its pattern or picture may be missing)");
+    }
   }
 
   void CatchUp(Chain& chain, size_t unit) const {

@@ -54,6 +54,11 @@ TensorFile ReadNpy(const ByteRange& range) {
       source.ReadString(kTarMagicOffset, kTarMagic.size()) == kTarMagic) {
     Fail("{}: is a tar archive; unpack it or, if an early PyTorch wrote it, load it and save it again", source.name());
   }
+  if (const std::string first = source.FirstBytes(9);
+      first.size() == 9 && first[8] == '{' && source.name().ends_with(".safetensors")) {
+    Fail("{}: claims a header of over {} MiB; copy it again, or save it in shards", source.name(),
+         kMaxHeaderBytes >> 20);
+  }
   Fail("{}: does not start as a .pt, .npy, .npz or safetensors file does; check the path", source.name());
 }
 

@@ -129,7 +129,6 @@ class Placer {
 
   void AddFinding(const Suspect& suspect) {
     const size_t index = runs_.pairing.IndexOf(*FirstTensor(runs_.target.ops[suspect.row], Role::kOutput));
-    if (diagnosis_.values[index].reason == Reason::kByUser) return;
     std::vector<Finding>& findings = diagnosis_.findings;
     const auto later = std::ranges::find_if(findings, [&](const Finding& other) { return other.pair > index; });
     Finding& finding =

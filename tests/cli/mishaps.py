@@ -92,7 +92,7 @@ WRITING = [name for name, (_, words) in COMMANDS.items() if words.endswith(" out
 def contents(folder):
     """Hidden files too. The times in msprobe's names are masked."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {re.sub(r"\d{14}", "TIME", str(path)): path.read_bytes() for path in files}
+    return {re.sub(r"\d{14,}", "TIME", str(path)): path.read_bytes() for path in files}
 
 
 def spread(count, most):

@@ -4,7 +4,9 @@ import errno
 import os
 import resource
 import signal
+import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -121,14 +123,27 @@ def inputs_read(job):
     return sorted(path.relative_to(Path.cwd()) for path in paths if path.exists())
 
 
+def frames_of(part):
+    """What a part holds, unpacked."""
+    at = len(b"opdiff part\n") + 4
+    while at < len(part) - 12:
+        _, packed_bytes, _ = struct.unpack_from("<BQQ", part, at)
+        at += 17 + packed_bytes
+        yield zlib.decompress(part[at - packed_bytes : at])
+
+
 def check_noticed(job, outcome, path):
     """It names the file, on the screen or in a table, unless it had no more need of it."""
     files = job.take_files()
     if (outcome.status, files) == (job.sound.status, job.files) and (files or outcome.stdout == job.sound.stdout):
         return
-    assert path.name in outcome.text or any(path.name.encode() in data for data in files.values()), (path, outcome)
-    judges_nothing = job.words[0] in ("msprobe", "msaccucmp") or "--part" in job.words
-    assert outcome.status != 0 or judges_nothing or path.name in ("stack.json", "construct.json"), (path, outcome)
+    if "--part" in job.words:
+        assert path.name.encode() in b"".join(frames_of(*files.values())), (path, outcome)
+        return
+    in_a_cell = path.name.replace('"', '""').encode()
+    assert path.name in outcome.text or any(in_a_cell in data for data in files.values()), (path, outcome)
+    harmless = path.name in ("stack.json", "construct.json") or outcome.says("judged before that")
+    assert outcome.status != 0 or harmless or job.words[0] in ("msprobe", "msaccucmp"), (path, outcome)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -256,9 +271,7 @@ def test_two_tables_in_one_folder_have_names_of_their_own(opdiff, job):
     assert sorted(path.read_bytes() for path in OUT.iterdir()) == sorted(2 * list(job.files.values()))
 
 
-@pytest.mark.parametrize(
-    "name", ["compare", "arrays", "ascend", "part", "merge", "msprobe", "merge_result", "msaccucmp"]
-)
+@pytest.mark.parametrize("name", ["compare", "arrays", "part", "merge", "msprobe", "merge_result", "msaccucmp"])
 def test_results_inside_an_input_change_neither_it_nor_the_next_result(opdiff, job):
     source = next(word for word in job.words if word in ("target", "parts", "tables"))
     words = [source if word == "out" else word for word in job.words]

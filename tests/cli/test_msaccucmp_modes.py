@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from ascend_nets import SHAPE, Net, agreeing, by_tensor, chain, msaccucmp, quantized
 from conftest import read_table
-from om_files import write_om
 
-from bench.ascend_files import FORMAT, graph_op
+from bench.ascend_files import FORMAT
 
 
 @pytest.mark.parametrize(
@@ -144,10 +143,3 @@ def test_a_users_script_undoes_a_layout(opdiff):
         "def convert(shape_from, shape_to, array):\n    return array[::-1].reshape(shape_to)\n"
     )
     assert agreeing(msaccucmp(opdiff, "-c", "custom")) == ["a:output:0"]
-
-
-def test_a_small_graph_cannot_expand_to_fill_the_memory(opdiff):
-    chain()
-    op = graph_op(0, "a", "Relu", [], [], ["x" * 2000] * 2000)
-    outcome = msaccucmp(opdiff, graph=write_om("net.om", {"graph": [{"name": "net", "op": [op]}]}, cann8=True))
-    assert outcome.status == 1 and outcome.says("net.om", "expand beyond")

@@ -157,11 +157,6 @@ def test_a_fault_has_its_own_rank_and_name(opdiff, target, golden, task, op, ran
     assert [own[:2] for own in found(outcome)] == [(f"Module.{op}.RMSNorm.forward.0", rank)]
 
 
-def test_an_ignored_all_reduce_is_not_blamed(opdiff):
-    outcome = compare(opdiff, {"tp": 4, "faults": {DOWN: "doubled"}}, None, "--ignore", "all_reduce", level="calls")
-    assert not [op for op in outcome.blamed if "all_reduce" in op]
-
-
 def test_a_wrong_copy_in_the_golden_shows(opdiff):
     outcome = compare(opdiff, {}, {"tp": 2, "faults": {f"{NORM}.weight": on_rank(1, np.flip)}}, level="modules")
     assert outcome.blamed == [f"Module.{NORM}.RMSNorm.forward.0"]

@@ -94,7 +94,7 @@ REFUSED = {
     "deep pickle": (lambda: pt(ONE + b"\x85" * 10**6), "nested over 100 deep"),
     "pickle that holds itself": (lambda: pt(b"]q\0h\0a"), "holds no readable tensor"),
     "doubling pickle": (lambda: pt(DOUBLINGS), "repeat each other too often"),
-    "long pickle": (lambda: pt(ONE + b"q\0" + b"h\00" * 2**23), "over 16777216 opcodes"),
+    "long pickle": (lambda: pt(ONE + b"q\0" + b"h\0" * 2**24), "over 16777216 opcodes"),
     "deflated pickle": (lambda: pt(b"]" * 10**7, method=zipfile.ZIP_DEFLATED), "too many for a pickle"),
     "huge Ascend tensor": (lambda: ascend_dump([2**20, 2**20]), "truncated"),
     "many Ascend tensors": (lambda: with_length(field(1, "2.0") + b"\x1a\0" * 10**6), "more than 65536 tensors"),
