@@ -34,7 +34,8 @@ std::pair<size_t, size_t> Regularity(std::string_view text, char separator) {
 
 // A title above the table, a shape or a decimal number may hold a comma that parts nothing.
 char SeparatorOf(std::string_view text) {
-  return std::ranges::max({',', ';', '\t'}, {}, [&](char separator) { return Regularity(text, separator); });
+  constexpr std::string_view kSeparators = ",;\t";
+  return *std::ranges::max_element(kSeparators, {}, [&](char separator) { return Regularity(text, separator); });
 }
 
 class CsvParser {
