@@ -9,7 +9,7 @@ while (($# > 0)); do
     seconds=$2
     shift
   else
-    [[ -f tests/fuzz/targets/$1.cc ]] || fail "there is no fuzz target '$1'; choose from" $(ls tests/fuzz/inputs)
+    [[ -f tests/fuzz/targets/$1.cc ]] || fail "there is no fuzz target '$1'; choose from $(cd tests/fuzz/inputs && echo *)"
     targets+=("$1")
   fi
   shift
