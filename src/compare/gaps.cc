@@ -134,9 +134,9 @@ void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, R
       if (!pair.Whole() && own != nullptr && own->IsTensor() && !ignored) names.push_back(run->NameOf(*own));
     }
     if (names.empty()) continue;
-    result.gaps.push_back(Format("{}: has {} that the {} lacks: {}; save the same tensors under the same names",
-                                 run->origin, Counted(names.size(), "tensor"),
-                                 run == &runs.target ? "golden" : "target", Listed(names)));
+    result.gaps.push_back(
+        Format("{}: has {} that the {} lacks: {}; save the same tensors, or map their names with --cell-mapping",
+               run->origin, Counted(names.size(), "tensor"), run == &runs.target ? "golden" : "target", Listed(names)));
   }
 }
 

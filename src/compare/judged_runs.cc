@@ -7,6 +7,7 @@
 #include "compare/doubts.h"
 #include "compare/explain.h"
 #include "compare/gaps.h"
+#include "compare/lone_calls.h"
 #include "compare/tally.h"
 #include "diagnose/blame/blame.h"
 #include "diagnose/pattern/describe.h"
@@ -57,6 +58,7 @@ UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
   if (same_model) {
     DescribePatterns(runs_, diagnosis_, pool_);
     NoteOtherClasses(runs_, diagnosis_);
+    NoteLoneCalls(runs_, diagnosis_);
     shard::PlaceFindings(runs_, diagnosis_, pool_);
     if (complete) complete(diagnosis_);
     share.findings = diagnosis_.findings;

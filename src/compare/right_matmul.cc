@@ -162,15 +162,17 @@ void RightMatmul::Apply(Listing& listing, Run& run) {
   for (size_t index = 0; index < listing.file.entries.size(); ++index)
     listed.emplace(listing.file.entries[index].target, index);
   std::unordered_map<uint32_t, Factor> factors;
-  std::vector<std::string_view> files;
+  std::vector<std::string> files;
   std::string scratch;
   for (const Operator& op : run.ops) {
     for (const Value& value : op.values) {
       if (value.file.empty()) continue;
-      files.push_back(value.file);
+      files.push_back(value.file.ends_with(".safetensors") ? run.NameOf(value) : std::string(value.file));
       auto found = listed.find(value.file);
       if (found == listed.end()) found = listed.find(RowName(run, value, scratch));
       if (found == listed.end()) found = listed.find(run.NameOf(value));
+      // A recording keeps many tensors in a file, so this is the name that a dump would give it.
+      if (found == listed.end()) found = listed.find(run.NameOf(value) + ".pt");
       if (found == listed.end()) continue;
       MappingEntry& entry = listing.file.entries[found->second];
       const MatrixPtr& matrix = listing.matrices[found->second];
@@ -189,7 +191,7 @@ void RightMatmul::Apply(Listing& listing, Run& run) {
   }
   for (MappingEntry& entry : listing.file.entries) {
     listing.file.Miss(entry, listing.of_target ? "target" : "golden", entry.target, [&](const NameVisitor& visit) {
-      for (const std::string_view file : files) visit(file);
+      for (const std::string& file : files) visit(file);
     });
   }
   run.open = [open = std::move(run.open), factors = std::move(factors)](const Value& value) {

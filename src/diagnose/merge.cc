@@ -35,7 +35,8 @@ std::string Key(const Finding& finding) {
     case Cause::kUndumpedCode:
       return Format("kernel {}", PlainType(finding.op_type));
     case Cause::kArgument:
-      return Format("argument {} {} {}", finding.op_type, finding.label, finding.particulars);
+      return Format("argument {} {} {}", finding.op_type, finding.label,
+                    finding.in_graph || finding.differences.empty() ? finding.particulars : finding.differences[0]);
     case Cause::kRandomness:
       return "randomness";
     case Cause::kWeight:

@@ -26,6 +26,9 @@ MappingEntry* Lookup(const EntryIndex& index, std::string_view name) {
 // "mlp.act.SiLU" of "Module.mlp.act.SiLU".
 std::string_view AfterFamily(std::string_view stem) { return stem.substr(stem.find('.') + 1); }
 
+// What a cell mapping rewrites.
+std::string_view CellName(const Operator& op) { return op.kind == OpKind::kSaved ? op.stem : AfterFamily(op.stem); }
+
 class Renamer {
  public:
   Renamer(const Run& target, const Run& golden, Mappings& mappings)
@@ -39,7 +42,7 @@ class Renamer {
   NameKeys Rename() {
     NameKeys result;
     for (const Operator& op : golden_.ops) {
-      result.keys.golden.push_back({.name = golden_stems_.Add(WithFamily(op, AfterFamily(op.stem))), .call = op.call});
+      result.keys.golden.push_back({.name = golden_stems_.Add(WithFamily(op, CellName(op))), .call = op.call});
     }
     std::unordered_map<std::string_view, Renamed> by_stem;
     for (const Operator& op : target_.ops) {
@@ -64,13 +67,13 @@ class Renamer {
   // The stem that `op` would have with another `rest`. A cell mapping calls every module "Module". Valid until the
   // next call.
   std::string_view WithFamily(const Operator& op, std::string_view rest) {
-    if (!mappings_.cell || op.kind == OpKind::kSaved || !Contains(op.stem, ".")) return op.stem;
+    if (op.kind == OpKind::kSaved) return rest;
+    if (!mappings_.cell || !Contains(op.stem, ".")) return op.stem;
     stem_ = op.kind == OpKind::kModule ? "Module" : op.path;
     return stem_.append(1, '.').append(rest);
   }
 
   Renamed RenameStem(const Operator& op) {
-    if (op.kind == OpKind::kSaved) return {{golden_stems_.Find(op.stem)}};
     if (op.kind == OpKind::kCall) {
       MappingEntry* entry = Lookup(apis_, op.stem);
       // msprobe knows Primitive.norm.RmsNorm as Primitive.norm.
@@ -86,7 +89,7 @@ class Renamer {
 
   OpKey RenameCell(const Operator& op) {
     if (!mappings_.cell) return {golden_stems_.Find(op.stem)};
-    std::string name(AfterFamily(op.stem));
+    std::string name(CellName(op));
     std::vector<MappingEntry*> applied;
     if (MappingEntry* whole = Lookup(cells_, name)) {
       name = whole->golden;
@@ -168,7 +171,7 @@ class Renamer {
     // An entry may be a whole name, a path or one part of it.
     const auto cell_names = [&](const NameVisitor& visit) {
       for (const Operator& op : target_.ops) {
-        visit(AfterFamily(op.stem));
+        visit(CellName(op));
         if (op.kind != OpKind::kModule) continue;
         for (const std::string_view part : {op.path, op.path.substr(op.path.rfind('.') + 1), op.type}) visit(part);
       }

@@ -103,7 +103,7 @@ std::string NextStep(const Finding& finding, const Result& result) {
   if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
   const bool computed = finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
   if (computed && !finding.in_graph && !finding.differences.empty())
-    return "build both models with the same class here, or check that the two are meant to compute the same";
+    return "build both models with the same class and calls here, or check that the two are meant to compute the same";
   if (finding.cause == Cause::kWeight && !finding.in_graph && finding.shards.empty() &&
       finding.particulars.starts_with("has shape"))
     return "check that both models have the same configuration; if this is one rank's shard, give all the ranks";
@@ -132,6 +132,8 @@ std::string NextStep(const Finding& finding, const Result& result) {
       return UndumpedAdvice(finding);
     case Cause::kKernel:
       if (finding.communicates) return "compare the other ranks too: the error may come from one of them";
+      if (finding.particulars.ends_with("every element is zero"))
+        return "check that this kernel writes its output, and that the tensor's file was copied to its end";
       return finding.from_statistics
                  ? "statistics cannot show more: dump this operator with task \"tensor\" (tensors=True in Python)"
                  : std::string(KernelAdvice(finding.pattern));

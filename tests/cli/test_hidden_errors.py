@@ -118,3 +118,39 @@ def test_a_guessed_pair_that_differs_vouches_for_nothing(opdiff):
 def test_a_masked_row_does_not_agree_with_nan(opdiff):
     write_pair(*([call("Torch.f", [X], [np.full_like(X, value)])] for value in (-np.inf, np.nan)), "statistics")
     assert opdiff.compare().status != 0
+
+
+def added(factor, **kwargs):
+    y = X + np.float32(factor) * Y
+    return [call("Torch.add", [X, Y], [y], kwargs=kwargs), call("Torch.tanh", [y], [np.tanh(y)])]
+
+
+@pytest.mark.parametrize(
+    ("sides", "words"),
+    [(("target", "golden"), "is 2, against its default"), (("golden", "target"), "is left at its default, against 2")],
+)
+def test_a_replay_clears_no_argument_that_one_side_lacks(opdiff, sides, words):
+    write_pair(added(2, alpha=2), added(1))
+    outcome = opdiff.compare(*sides)
+    assert [(finding["op"], finding["cause"]) for finding in outcome.findings] == [("Torch.add.0.forward", "argument")]
+    assert outcome.says("input alpha", words)
+
+
+def test_a_default_that_one_side_spells_out_is_no_fault(opdiff):
+    write_pair(added(1, alpha=1), added(1))
+    assert opdiff.compare().verdict == "identical"
+
+
+def test_calls_that_one_side_lacks_are_named(opdiff):
+    def block(api, function):
+        y = function(np.sin(X))
+        ops = [call("Torch.sin", [X], [np.sin(X)]), call(api, [np.sin(X)], [y]), call("Torch.cos", [y], [np.cos(y)])]
+        for op in ops:
+            op.parent = ATTENTION
+        return [*ops, module("attention.Attention", [X], [np.cos(y)])]
+
+    write_pair(block("Torch.relu", lambda x: np.maximum(x, 0)), block("Torch.tanh", np.tanh))
+    outcome = opdiff.compare()
+    assert outcome.says("only the target calls Torch.relu.0.forward") and outcome.says(
+        "only the golden calls Torch.tanh.0"
+    )

@@ -181,3 +181,9 @@ def test_a_mistake_in_an_option_is_named(opdiff, options, complaint):
     outcome = compare(opdiff, options)
     assert outcome.status == 2
     assert complaint in outcome.stderr
+
+
+def test_what_inherits_from_an_ignored_operator_misses_no_limit(opdiff):
+    write_pair(three_ops(fault=3), three_ops())
+    assert opdiff.compare("target", "golden", "--ignore", "mul", "--rel-l2", "5%").verdict == "rounding"
+    assert opdiff.compare("target", "golden", "--ignore", "relu", "--rel-l2", "5%").blamed == ["Torch.mul.0.forward"]

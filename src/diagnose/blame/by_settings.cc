@@ -76,11 +76,14 @@ Assessment JudgeByTolerance(const Item& item, const Tolerance& tolerance, Ledger
   const double expected = tolerance.exact ? 0 : tolerance.relative_l2.value_or(kUnknown);
   if (!miss && item.kind() == Difference::Kind::kIdentical) return {expected, State::kIdentical};
   if (!miss) return ledger.Accept(item, expected, Reason::kTolerance);
-  // A miss is never excused, but it can be the consequence of an earlier finding.
+  // A miss is never excused, but it can be the consequence of an earlier finding, or of an ignored operator.
   const std::optional<Assessment> seen = ledger.SeenBefore(item, expected);
   const bool after_finding = ledger.taint() && ledger.taint()->state == State::kInherited;
   const bool is_weight = ledger.nature().IsWeight(ledger.op(), item.value());
   if (after_finding && (!is_weight || (seen && seen->state == State::kInherited))) return {expected, State::kInherited};
+  if (const auto excused = is_weight ? std::nullopt : ledger.FromTaint(item, expected);
+      excused && excused->reason == Reason::kAfterIgnored)
+    return *excused;
   const Assessment assessment = ledger.Report(item, Cause::kTolerance, expected);
   if (assessment.state == State::kFaulty) ledger.last_finding().particulars = *miss;
   return assessment;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "diagnose/blame/judges.h"
+#include "diagnose/blame/lone_arguments.h"
 #include "match/op_type.h"
 #include "run/weight_names.h"
 
@@ -66,6 +67,15 @@ bool HasUncomparedInputs(const Ledger& ledger) {
 Assessment JudgeAcquitted(const Item& item, const Gauge& gauge, Ledger& ledger) {
   // What was not compared may magnify rounding, as a softmax of large scores does, but not without bound.
   constexpr double kMostGrowth = 10;
+  // An argument that one side leaves out may only spell its default, so the inputs' error gets a margin.
+  constexpr double kArgumentMargin = 3;
+  if (ledger.record().input_error == 0 || gauge.error > kArgumentMargin * gauge.expected) {
+    if (std::vector<std::string> lone = LoneArguments(ledger.runs().pairing, ledger.pair()); !lone.empty()) {
+      const Assessment assessment = ledger.Report(item, Cause::kArgument, gauge.expected);
+      if (assessment.state == State::kFaulty) ledger.last_finding().differences = std::move(lone);
+      return assessment;
+    }
+  }
   if (gauge.error <= kMostGrowth * gauge.expected || !HasUncomparedInputs(ledger))
     return ledger.Accept(item, gauge.expected, Reason::kReplayed);
   const uint32_t parent = ledger.op().parent;
