@@ -4,12 +4,14 @@ A pass is remembered under a hash of the source, every header it reads, its flag
 of clang-tidy. The clone's own path is left out, so a fresh clone gains from the runs of another.
 
 Most of a source's time goes into the standard library's headers. So where many are due, they are joined into batches,
-which takes a fraction of the time. A batch that fails is halved, until each source that fails stands alone.
+which takes a fraction of the time. Where a batch fails, the sources that it names are checked alone.
 """
 
 import argparse
+import bisect
 import functools
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -93,7 +95,7 @@ def declared_names(text: str) -> frozenset[str]:
 @functools.cache
 def private_names(source: Source) -> frozenset[str]:
     unnamed = re.findall(r"^namespace \{$(.*?)^\}  // namespace$", source.path.read_text(), re.M | re.S)
-    return declared_names("".join(unnamed))
+    return declared_names("".join(unnamed)) | {"main"} & declared_names(source.path.read_text())
 
 
 @functools.cache
@@ -132,7 +134,7 @@ def batches(sources: list[Source]) -> list[list[Source]]:
 
 def run_tidy(batch: list[Source]) -> subprocess.CompletedProcess[str]:
     first = batch[0]
-    with tempfile.NamedTemporaryFile("w", suffix=".cc", dir=first.build_folder) as joined:
+    with tempfile.NamedTemporaryFile("w", prefix="joined-", suffix=".cc", dir=first.build_folder) as joined:
         command = [CLANG_TIDY, "--quiet", "-p", str(first.build_folder), str(first.path)]
         if len(batch) > 1:
             # As text and not by #include, since some checks look only at the main file.
@@ -144,6 +146,12 @@ def run_tidy(batch: list[Source]) -> subprocess.CompletedProcess[str]:
         return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
 
 
+def named_in(output: str, batch: list[Source]) -> set[Source]:
+    ends = list(itertools.accumulate(source.path.read_text().count("\n") for source in batch))
+    lines = re.findall(r"joined-\w+\.cc:(\d+):", output)
+    return {batch[min(bisect.bisect_left(ends, int(line)), len(batch) - 1)] for line in lines}
+
+
 def check(batch: list[Source]) -> int:
     """Returns how many fail."""
     result = run_tidy(batch)
@@ -152,7 +160,10 @@ def check(batch: list[Source]) -> int:
             cache_entry(source).touch()
         return 0
     if len(batch) > 1:
-        return check(batch[: len(batch) // 2]) + check(batch[len(batch) // 2 :])
+        named = named_in(result.stdout, batch)
+        rest = [source for source in batch if source not in named]
+        groups = [rest, *([source] for source in named)] if named else [rest[::2], rest[1::2]]
+        return sum(check(group) for group in groups if group)
     print(result.stdout or result.stderr, end="", flush=True)
     return 1
 

@@ -93,7 +93,7 @@ ErrorSums<long double> ErrorsOf(const Number& t, const Number& g) {
   return {absolute, ratio, static_cast<double>(ratio)};
 }
 
-Spread SpreadOf(const Chunk& chunk, size_t count) {
+Scatter ScatterOf(const Chunk& chunk, size_t count) {
   const auto first = static_cast<double>(chunk[0].real);
   OffsetSums<long double> sums{.origin = OriginOf(chunk[0].real), .least = first, .greatest = first};
   for (size_t i = 0; i < count; ++i) {
@@ -138,8 +138,8 @@ ExtraTotals MeasureExtrasCarefully(DType target_dtype, const std::byte* target, 
     const Chunk target_chunk(target_dtype, target, first, size);
     const Chunk golden_chunk(golden_dtype, golden, first, size);
     for (size_t i = 0; i < size; ++i) totals.errors.Add(ErrorsOf(target_chunk[i], golden_chunk[i]));
-    totals.target.Add(SpreadOf(target_chunk, size));
-    totals.golden.Add(SpreadOf(golden_chunk, size));
+    totals.target.Add(ScatterOf(target_chunk, size));
+    totals.golden.Add(ScatterOf(golden_chunk, size));
   }
   return totals;
 }

@@ -5,7 +5,7 @@
 namespace opdiff {
 
 // The pairwise update of Chan, Golub and LeVeque.
-void Spread::Add(const Spread& other) {
+void Scatter::Add(const Scatter& other) {
   if (other.count_ == 0) return;
   if (count_ == 0) {
     *this = other;
@@ -20,14 +20,14 @@ void Spread::Add(const Spread& other) {
   greatest_ = std::max(greatest_, other.greatest_);
 }
 
-Moments Spread::ToMoments() const {
+Moments Scatter::ToMoments() const {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   if (count_ == 0) return {kNan, kNan};
   return {static_cast<double>(mean_),
           IsFinite() ? static_cast<double>(std::sqrt(std::max(0.0L, squares_) / count_)) : kNan};
 }
 
-UnitScale Spread::Scale() const {
+UnitScale Scatter::Scale() const {
   if (least_ == greatest_) return {.least = least_};
   const double power = std::ldexp(1.0, std::clamp(-std::ilogb(std::max(-least_, greatest_)), -1000, 1000));
   return {power, least_ * power, 1 / (greatest_ * power - least_ * power)};

@@ -49,18 +49,18 @@ struct UnitScale {
 };
 
 // Of one side.
-class Spread {
+class Scatter {
  public:
-  Spread() = default;
+  Scatter() = default;
   template <typename Real>
-  Spread(const OffsetSums<Real>& sums, uint64_t count)
+  Scatter(const OffsetSums<Real>& sums, uint64_t count)
       : count_(count),
         mean_(sums.origin + static_cast<long double>(sums.sum) / count),
         squares_(sums.squares - static_cast<long double>(sums.sum) * sums.sum / count),
         least_(sums.least),
         greatest_(sums.greatest) {}
 
-  void Add(const Spread& other);
+  void Add(const Scatter& other);
 
   bool IsFinite() const { return std::isfinite(mean_); }
   double least() const { return least_; }
@@ -77,8 +77,8 @@ class Spread {
 
 struct ExtraTotals {
   ErrorSums<long double> errors;
-  Spread target;
-  Spread golden;
+  Scatter target;
+  Scatter golden;
 
   void Add(const ExtraTotals& other);
 };

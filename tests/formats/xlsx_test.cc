@@ -29,8 +29,8 @@ TEST(Xlsx, ReadsBackAnyText) {
   std::vector<std::string> found;
   ReadXlsx(folder.path() / "book.xlsx", [&](const TableRow& row) {
     if (row.number == 1) return;
-    found.emplace_back(row.cell(0));
-    EXPECT_EQ(row.cell(1), "_x005F_ shared");
+    found.emplace_back(row.cells[0]);
+    EXPECT_EQ(row.cells[1], "_x005F_ shared");
   });
   EXPECT_EQ(found, texts);
 }

@@ -118,7 +118,7 @@ TensorPtr Array::ToTensor() const { return MakeMemoryTensor(dtype, {static_cast<
 
 Array MakeArray(DType dtype, const Values& values) {
   Array array{dtype};
-  for (const Value& value : values) {
+  for (const Element& value : values) {
     const long double real = Store(Info(dtype).part, value.real(), array.bytes);
     array.values.emplace_back(real, IsComplex(dtype) ? Store(Info(dtype).part, value.imag(), array.bytes) : 0);
   }
@@ -136,7 +136,7 @@ Array EveryPattern(DType dtype) {
 Values RandomValues(size_t count, long double magnitude, uint64_t seed) {
   std::mt19937_64 engine(seed);
   Values values(count);
-  for (Value& value : values) value = Value{Uniform(engine), Uniform(engine)} * magnitude;
+  for (Element& value : values) value = Element{Uniform(engine), Uniform(engine)} * magnitude;
   return values;
 }
 

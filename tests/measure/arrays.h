@@ -9,8 +9,8 @@
 
 namespace opdiff {
 
-using Value = std::complex<long double>;
-using Values = std::vector<Value>;
+using Element = std::complex<long double>;
+using Values = std::vector<Element>;
 
 // Stored elements and what they mean, worked out without the decoders under test.
 struct Array {

@@ -13,41 +13,41 @@ namespace opdiff {
 namespace {
 
 // "finite", "nan", or the signs of the infinite parts.
-std::string Kind(const Value& value) {
+std::string Kind(const Element& value) {
   if (std::isnan(value.real()) || std::isnan(value.imag())) return "nan";
   if (std::isfinite(value.real()) && std::isfinite(value.imag())) return "finite";
   const auto sign = [](long double part) { return std::isfinite(part) ? '0' : part > 0 ? '+' : '-'; };
   return {sign(value.real()), sign(value.imag())};
 }
 
-bool IsMask(const Value& t, const Value& g) {
+bool IsMask(const Element& t, const Element& g) {
   if (t.imag() != 0 || g.imag() != 0 || std::isnan(t.real()) || std::isnan(g.real())) return false;
   return std::min(t.real(), g.real()) <= -1.5e38 && std::max(t.real(), g.real()) <= -3e4;
 }
 
-long double Square(const Value& value) { return value.real() * value.real() + value.imag() * value.imag(); }
+long double Square(const Element& value) { return value.real() * value.real() + value.imag() * value.imag(); }
 
-double FiniteModulus(const Value& value) {
+double FiniteModulus(const Element& value) {
   return std::isfinite(Square(value)) ? static_cast<double>(std::sqrt(Square(value))) : 0;
 }
 
 template <typename Real>
-void AddRelativeError(const Value& target, const Value& golden, Metrics& metrics) {
+void AddRelativeError(const Element& target, const Element& golden, Metrics& metrics) {
   auto t = static_cast<Real>(target.real());
   auto g = static_cast<Real>(golden.real());
-  const bool fits = Value(t) == target && Value(g) == golden;
-  const Real epsilon = golden == Value() ? std::numeric_limits<Real>::epsilon() : 0;
+  const bool fits = Element(t) == target && Element(g) == golden;
+  const Real epsilon = golden == Element() ? std::numeric_limits<Real>::epsilon() : 0;
   t += epsilon;
   g += epsilon;
   const Real error = fits ? std::abs((t - g) / g)
-                          : static_cast<Real>(std::sqrt(Square(target - golden) / Square(golden + Value(epsilon))));
+                          : static_cast<Real>(std::sqrt(Square(target - golden) / Square(golden + Element(epsilon))));
   metrics.max_relative_error = std::max<double>(metrics.max_relative_error, error);
   if (error < static_cast<Real>(0.001)) ++metrics.within_thousandth;
   if (error < static_cast<Real>(0.005)) ++metrics.within_five_thousandths;
 }
 
 // Counts the place, if it is one that the other metrics take as zero.
-bool LeaveOut(const Value& t, const Value& g, bool skip_masks, Metrics& metrics) {
+bool LeaveOut(const Element& t, const Element& g, bool skip_masks, Metrics& metrics) {
   if (skip_masks && IsMask(t, g)) {
     ++metrics.masked;
     return true;
@@ -67,8 +67,8 @@ Metrics Oracle(const Array& target, const Array& golden, bool skip_masks) {
   Metrics metrics{.elements = target.values.size()};
   long double dot = 0, target_squares = 0, golden_squares = 0, difference_squares = 0, max_square = 0;
   for (size_t i = 0; i < target.values.size(); ++i) {
-    Value t = target.values[i];
-    Value g = golden.values[i];
+    Element t = target.values[i];
+    Element g = golden.values[i];
     if (!skip_masks || !IsMask(t, g)) {
       metrics.target_magnitude = std::max(metrics.target_magnitude, FiniteModulus(t));
       metrics.golden_magnitude = std::max(metrics.golden_magnitude, FiniteModulus(g));
@@ -94,15 +94,15 @@ Moments MomentsOf(const Values& values) {
   // Taken from the first element, so that 64-bit integers keep their last digits.
   const long double origin = !values.empty() && std::isfinite(values[0].real()) ? values[0].real() : 0;
   long double mean = 0, squares = 0;
-  for (const Value& value : values) mean += value.real() - origin;
+  for (const Element& value : values) mean += value.real() - origin;
   mean /= values.size();
-  for (const Value& value : values) squares += (value.real() - origin - mean) * (value.real() - origin - mean);
+  for (const Element& value : values) squares += (value.real() - origin - mean) * (value.real() - origin - mean);
   return {static_cast<double>(origin + mean), static_cast<double>(std::sqrt(squares / values.size()))};
 }
 
 std::vector<long double> Distribution(const Values& values) {
   std::vector<long double> weights;
-  for (const Value& value : values) weights.push_back(static_cast<double>(value.real()));
+  for (const Element& value : values) weights.push_back(static_cast<double>(value.real()));
   const auto [least, greatest] = std::ranges::minmax(weights);
   long double sum = 0;
   for (long double& weight : weights) {

@@ -110,8 +110,8 @@ TEST(Masks, EveryPairOfValuesAroundTheLimits) {
   }
   for (const DType dtype : {kFloat32, kFloat64, kComplex128}) {
     uint64_t masked = 0;
-    for (const Value& t : edges) {
-      for (const Value& g : edges) {
+    for (const Element& t : edges) {
+      for (const Element& g : edges) {
         masked += CheckAgainstOracle(MakeArray(dtype, {1, t}), MakeArray(dtype, {2, g}), true).masked;
       }
     }
