@@ -28,7 +28,12 @@ if [[ $preset == tsan ]]; then
   need_packages util-linux
   need_venv test
   pytest test tests/cli/test_{threads,mishaps}.py -k "threads or interruption or full_disk" || status=1
-elif [[ $preset != aarch64 ]]; then
+elif [[ $preset == asan ]]; then
+  # The browser's tests spend their time on the page's scripts. Most others write the page too.
+  need_packages util-linux
+  need_venv test
+  pytest test tests/cli --ignore-glob '*/test_report*.py' || status=1
+elif [[ $preset == test ]]; then
   need_packages chromium fonts-dejavu-core util-linux
   need_venv test
   pytest test tests/cli || status=1
