@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "formats/ascend/field_keys.h"
 #include "formats/ascend/graph_readers.h"
 
 namespace opdiff::ascend {
@@ -17,9 +18,6 @@ using protozero::pbf_wire_type;
 constexpr uint64_t kHeaderBytes = 256;
 constexpr uint32_t kMostPartitions = 256;
 constexpr uint64_t kMostGraphBytes = uint64_t{2} << 30;  // Protobuf's own limit.
-
-constexpr uint32_t Nested(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::length_delimited); }
-constexpr uint32_t Varint(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::varint); }
 
 // Repeated numbers may be packed or not.
 void AppendIntegers(pbf_reader& message, std::vector<int64_t>& out) {

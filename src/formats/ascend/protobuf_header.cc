@@ -10,6 +10,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/ascend/dump_header.h"
+#include "formats/ascend/field_keys.h"
 #include "formats/byte_cursor.h"
 
 namespace opdiff::ascend {
@@ -25,9 +26,6 @@ constexpr uint32_t kOpName = 6;
 constexpr uint32_t kAttributes = 7;
 constexpr uint32_t kWorkspaces = 8;
 
-constexpr uint32_t Number(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::varint); }
-constexpr uint32_t Bytes(uint32_t field) { return protozero::tag_and_type(field, pbf_wire_type::length_delimited); }
-
 // One axis beyond the limit is kept, so that the shape is refused.
 Shape ReadShape(pbf_reader message) {
   Shape shape;
@@ -35,9 +33,9 @@ Shape ReadShape(pbf_reader message) {
     if (shape.size() <= kMaxAxes) shape.push_back(size);
   };
   while (message.next()) {
-    if (message.tag_and_type() == Number(1)) {
+    if (message.tag_and_type() == Varint(1)) {
       add(message.get_int64());
-    } else if (message.tag_and_type() == Bytes(1)) {
+    } else if (message.tag_and_type() == Nested(1)) {
       for (const int64_t size : message.get_packed_int64()) add(size);
     } else {
       message.skip();
@@ -54,19 +52,19 @@ DumpTensor ReadTensor(pbf_reader message, uint32_t data) {
   uint64_t format = 0;
   while (message.next()) {
     const uint32_t key = message.tag_and_type();
-    if (key == Number(1)) {
+    if (key == Varint(1)) {
       dtype = message.get_int64();
-    } else if (key == Number(2)) {
+    } else if (key == Varint(2)) {
       format = message.get_uint64();
-    } else if (key == Bytes(3)) {
+    } else if (key == Nested(3)) {
       tensor.shape = ReadShape(message.get_message());
-    } else if (key == Number(data + 1)) {
+    } else if (key == Varint(data + 1)) {
       tensor.payload.size_bytes = message.get_uint64();
-    } else if (key == Bytes(data + 2)) {
+    } else if (key == Nested(data + 2)) {
       tensor.original_shape = ReadShape(message.get_message());
-    } else if (key == Number(data + 3)) {
+    } else if (key == Varint(data + 3)) {
       tensor.groups = static_cast<uint32_t>(std::max(message.get_int32(), 0));
-    } else if (key == Number(data + 4)) {
+    } else if (key == Varint(data + 4)) {
       tensor.address = message.get_uint64();
     } else {
       message.skip();
@@ -86,7 +84,7 @@ Payload ReadSize(pbf_reader message) {
 DumpAttribute ReadAttribute(pbf_reader message) {
   DumpAttribute attribute;
   while (message.next()) {
-    if (message.tag_and_type() == Bytes(1) || message.tag_and_type() == Bytes(2)) {
+    if (message.tag_and_type() == Nested(1) || message.tag_and_type() == Nested(2)) {
       std::string& text = message.tag() == 1 ? attribute.name : attribute.value;
       text = message.get_string();
     } else {
