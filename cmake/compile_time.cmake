@@ -6,7 +6,8 @@ else()
   find_program(OPDIFF_CCACHE ccache)
   if(OPDIFF_CCACHE)
     # With relative paths in its keys, ccache serves a clone in any folder, and a wheel from the program's objects.
-    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+    # Python sets a locale for the wheel's build where there is none.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime,locale
                                     CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
                                     CCACHE_DEPEND=1 CCACHE_INODECACHE=1 ${OPDIFF_CCACHE})
   endif()
