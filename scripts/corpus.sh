@@ -12,20 +12,35 @@ need_packages python3
 build release opdiff
 need_venv test
 export OPDIFF_PYTHON=$PWD/build/venv/test/bin/python
-status=0
 suite() { python3 "$checker" "$@" --opdiff build/release/opdiff || status=1; }
 
-suite tensor-files
-suite framework --allow tests/msprobe-differences.txt
-suite ascend --allow tests/msprobe-differences.txt
-suite onnx
-for model in ../shared/corpus/om-real/*.om; do
-  if quietly build/release/opdiff show "$model"; then echo "${model##*/}: read"; else status=1; fi
-done
-suite faults
-suite faults-hard
-suite faults-hard --case '^(ranks|sharded)/'
-for faults in ../shared/corpus/faults{,-hard}; do
-  python3 scripts/cut_down.py build/release/opdiff "$faults/cases.json" "$faults/faults.tar.xz" || status=1
-done
+answers() {
+  suite tensor-files
+  suite framework --allow tests/msprobe-differences.txt
+  suite ascend --allow tests/msprobe-differences.txt
+  suite onnx
+  for model in ../shared/corpus/om-real/*.om; do
+    if quietly build/release/opdiff show "$model"; then echo "${model##*/}: read"; else status=1; fi
+  done
+  suite faults
+}
+
+hard_faults() {
+  suite faults-hard
+  suite faults-hard --case '^(ranks|sharded)/'
+  for faults in ../shared/corpus/faults{,-hard}; do
+    python3 scripts/cut_down.py build/release/opdiff "$faults/cases.json" "$faults/faults.tar.xz" || status=1
+  done
+}
+
+# Each half keeps about one core busy.
+status=0 log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+(
+  hard_faults
+  exit "$status"
+) &>"$log" &
+answers
+wait $! || status=1
+cat "$log"
 exit "$status"

@@ -3,9 +3,9 @@ source scripts/common.sh
 
 case "$*" in
   "") preset=test folder=build/release ;;
-  asan | tsan | aarch64) preset=$1 folder=build/$1 ;;
+  asan | "asan all" | tsan | aarch64) preset=$1 folder=build/$1 ;;
   wheel | git) exec bash scripts/test_install.sh "$1" ;;
-  *) fail "there is no test run '$*'; choose asan, tsan, aarch64, wheel, git or none" ;;
+  *) fail "there is no test run '$*'; choose asan, asan all, tsan, aarch64, wheel, git or none" ;;
 esac
 
 # By default a sanitizer exits with 1, which a test would take for the verdict "different".
@@ -29,10 +29,14 @@ if [[ $preset == tsan ]]; then
   need_venv test
   pytest test tests/cli/test_{threads,mishaps}.py -k "threads or interruption or full_disk" || status=1
 elif [[ $preset == asan ]]; then
-  # The browser's tests spend their time on the page's scripts. Most others write the page too.
+  # These start the program most often, or wait on Python or the browser. Without them, CI keeps to its time.
+  slow=('report*' manual mishaps names_in_inputs resaved_files om_models onnx_conversions)
+  if [[ ${2:-} == all ]]; then slow=('report*'); fi
+  say "left out under the sanitizers: ${slow[*]}"
   need_packages util-linux
   need_venv test
-  pytest test tests/cli --ignore-glob '*/test_report*.py' || status=1
+  globs=("${slow[@]/#/--ignore-glob=*/test_}")
+  pytest test tests/cli "${globs[@]/%/.py}" || status=1
 elif [[ $preset == test ]]; then
   need_packages chromium fonts-dejavu-core util-linux
   need_venv test
