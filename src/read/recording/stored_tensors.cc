@@ -16,7 +16,7 @@ Path FindStored(const Path& index, std::optional<int64_t> step, std::string_view
     // From ROOT/step3/rank1 to ROOT/step0/rank1.
     return (step ? own.parent_path().parent_path() / Format("step{}", *step) / own.filename() : own) / file;
   };
-  const Path first = in_step(step ? given : index.parent_path());
+  Path first = in_step(step ? given : index.parent_path());
   for (const Path& path : {first, in_step(std::filesystem::canonical(given, ignored)),
                            in_step(std::filesystem::canonical(index, ignored).parent_path())}) {
     if (IsFile(path)) return path;
