@@ -135,8 +135,9 @@ void AddModelOptions(CLI::App& app, ModelOptions& models) {
   const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
     return app.add_option(flag, value, help)->type_name(type)->allow_extra_args(false)->group("Two models");
   };
-  add("--input-data", models.input_data, "FILES", "x.npy,y.bin or all.npz; repeat it for more samples");
-  add("--input-shape", models.input_shape, "SHAPES", "Such as 'ids:1,128;mask:1,128'");
+  // These two are also spelt as msprobe spells them.
+  add("--input-data,--input_data", models.input_data, "FILES", "x.npy,y.bin or all.npz; repeat it for more samples");
+  add("--input-shape,--input_shape", models.input_shape, "SHAPES", "Such as 'ids:1,128;mask:1,128'");
   add("--shape-range", models.shape_range, "RANGES", "Sweep shapes, such as 'x:1~4,224-256'");
   add("--samples", models.samples, "N", "How many random inputs to try (default: 1)")
       ->check(CLI::Range(size_t{1}, kMaxSamples).description(""));
