@@ -23,10 +23,13 @@ bool IsSound(const RunPage&) { return true; }
 bool IsSound(const UnitRecord& record) {
   if (!record.trace) return true;
   const RankTrace& trace = *record.trace;
-  return (trace.ops == 0 || !trace.cells.empty()) &&
-         std::ranges::all_of(trace.exchanges,
-                             [&](const Exchange& one) { return one.channel < trace.channels.size(); }) &&
-         std::ranges::all_of(trace.symptoms, [&](const Symptom& one) { return one.op < trace.ops; });
+  const auto at_operators = [&](const auto& items) {
+    return std::ranges::all_of(items, [&](const auto& item) { return item.op < trace.ops; });
+  };
+  const auto has_channel = [&](const Exchange& one) { return one.channel < trace.channels.size(); };
+  return (trace.ops == 0 || !trace.cells.empty()) && std::ranges::all_of(trace.exchanges, has_channel) &&
+         at_operators(trace.exchanges) && at_operators(trace.symptoms) && at_operators(trace.sightings) &&
+         at_operators(trace.replicas);
 }
 
 }  // namespace
