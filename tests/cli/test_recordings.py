@@ -90,6 +90,24 @@ def test_a_tensor_file_that_is_cut_or_lost_never_passes(opdiff):
     assert f"lacks {file.name} beside it" in flat(opdiff.compare())
 
 
+def test_a_cut_file_that_two_steps_share_is_named_one_way(opdiff):
+    (file,) = INDEX.parent.glob("*.safetensors")
+    file.write_bytes(file.read_bytes()[:7])
+    outcome = opdiff.compare()
+    assert {gap.split(": ")[0] for gap in outcome.summary["gaps"]} == {str(file)}
+    assert str(Path.cwd()) not in json.dumps(outcome.rows)
+
+
+@pytest.mark.parametrize("suffix", ["", ".pt"])
+def test_a_matrix_is_applied_to_a_recorded_tensor(opdiff, suffix):
+    name = "Module.Sequential.forward.0.output.0"
+    np.save("double.npy", 2 * np.eye(2, dtype=np.float32))
+    Path("matmul.yaml").write_text(f"right_matmul:\n  target_tensor_map:\n    double.npy: [{name}{suffix}]\n")
+    outcome = opdiff.compare("target/step1", "golden/step1", "--matmul", "matmul.yaml")
+    assert outcome.verdict == "different" and outcome.summary["warnings"] == []
+    assert [finding["tensor"] for finding in outcome.findings] == [name]
+
+
 def test_a_step_alone_says_what_it_lacks(opdiff):
     shutil.rmtree("target/step0")
     outcome = opdiff.compare("target/step1", "golden/step1")

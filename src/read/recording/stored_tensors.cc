@@ -16,7 +16,11 @@ Path FindStored(const Path& index, std::optional<int64_t> step, std::string_view
     // From ROOT/step3/rank1 to ROOT/step0/rank1.
     return (step ? own.parent_path().parent_path() / Format("step{}", *step) / own.filename() : own) / file;
   };
-  Path first = in_step(step ? given : index.parent_path());
+  // Where it can, a message spells the file as the user did, and so the same way from every step.
+  const Path spelt = index.parent_path();
+  const bool shows_step =
+      spelt.filename().native().starts_with("rank") && spelt.parent_path().filename().native().starts_with("step");
+  Path first = in_step(!step || shows_step ? spelt : given);
   for (const Path& path : {first, in_step(std::filesystem::canonical(given, ignored)),
                            in_step(std::filesystem::canonical(index, ignored).parent_path())}) {
     if (IsFile(path)) return path;
