@@ -19,6 +19,7 @@ from ascend_nets import chain
 from conftest import Outcome
 from dumps import noise
 from jobs import write_reduced
+from om_models import Network
 from onnx_nets import mlp, with_attribute
 
 PATIENCE_SECONDS = 120
@@ -55,6 +56,11 @@ def write_ascend(opdiff):
     chain()
 
 
+def write_recordings(opdiff):
+    for side in "target", "golden":
+        shutil.copytree(Path(__file__).parents[1] / "data/recording", side)
+
+
 def write_hdf5(opdiff):
     for name, device in ("t.h5", hdf5.NPU), ("g.h5", hdf5.GPU):
         hdf5.write(name, device, {"/Neg/1/output/y": {"data": noise(64, 64), "compression": "gzip"}})
@@ -66,11 +72,16 @@ def write_models(opdiff):
     onnx.save(with_attribute(golden, "act0", "alpha", 0.5), "target.onnx")
 
 
+def write_om(opdiff):
+    Network().both()
+
+
 COMMANDS = {
     "screen": (write_dumps, "target golden"),
     "compare": (write_dumps, "target golden -o out"),
     "arrays": (write_arrays, "target golden -o out"),
     "ascend": (write_ascend, "target golden --graph graph.json -o out"),
+    "recordings": (write_recordings, "target golden -o out"),
     "part": (write_dumps, "target golden --part 0/2 -o out"),
     "merge": (write_parts, "merge parts -o out"),
     "show": (write_arrays, "show target --values"),
@@ -83,8 +94,10 @@ COMMANDS = {
     "unpack": (write_ascend, "msaccucmp convert -d target -out out"),
     "hdf5": (write_hdf5, "t.h5 g.h5 -o out"),
     "models": (write_models, "target.onnx golden.onnx -o out"),
+    "extract": (write_models, "target.onnx golden.onnx --extract out"),
+    "om": (write_om, "net.om net.onnx -o out"),
 }
-WITH_PYTHON = ["hdf5", "models"]
+WITH_PYTHON = ["hdf5", "models", "extract", "om"]
 WITHOUT_PYTHON = [name for name in COMMANDS if name not in WITH_PYTHON]
 WRITING = [name for name, (_, words) in COMMANDS.items() if words.endswith(" out") or " -o " in words]
 
@@ -196,7 +209,7 @@ class Job:
                 channel.send(bytes([(answer(process, kind, path) or 0) if path.is_relative_to(Path.cwd()) else 0]))
 
     def _inputs(self):
-        return {name: data for name, data in contents(".").items() if not name.startswith("out/")}
+        return {name: data for name, data in contents(".").items() if not name.startswith("out/") and name != "net.calls"}
 
     def _check_tidy(self, session, outcome):
         assert outcome.status in (0, 1, 2, -signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP), outcome

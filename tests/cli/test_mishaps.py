@@ -16,6 +16,7 @@ from conftest import STATUSES
 from dumps import call, noise, write_pair
 from jobs import OUTPUTS
 from mishaps import COMMANDS, HANG, OUT, WITH_PYTHON, WRITING, Job, at, contents, spread, write_hdf5
+from om_models import stand_in  # noqa: F401
 
 # How many moments of each command are tried. Those that start Python take far longer.
 MOMENTS = {name: 3 if name in WITH_PYTHON else 8 for name in COMMANDS}
@@ -244,6 +245,15 @@ def test_a_second_comparison_into_one_folder_is_refused(opdiff, job):
 
     for kind, number in ("write", 0), ("rename", 2):
         check_unharmed(job, job.run(at(kind, number, rival)))
+
+
+@pytest.mark.parametrize("name", ["part"])
+def test_one_part_made_twice_at_once_is_whole(opdiff, job):
+    def rival(*_):
+        assert opdiff.run(*job.words).status == 0
+
+    for kind in "write", "rename":
+        check_unharmed(job, job.run(at(kind, 0, rival)))
 
 
 @pytest.mark.parametrize("name", ["convert"])
