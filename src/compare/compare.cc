@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "compare/conclusion.h"
+#include "compare/idle_options.h"
 #include "compare/judged_runs.h"
 #include "compare/om_models.h"
 #include "compare/units.h"
@@ -58,24 +59,6 @@ class ModelComparison {
   std::map<std::optional<int64_t>, History> histories_;  // By rank.
 };
 
-void RefuseIdleOnnxOptions(const CompareOptions& options) {
-  const MappingPaths& mappings = options.mappings;
-  const std::pair<std::string_view, bool> flags[] = {
-      {"--output-size", !options.models.output_size.empty()},
-      {"--device", options.models.device.has_value()},
-      {"--graph", !options.graphs.target.empty()},
-      {"--quant-graph", !options.graphs.quantization.empty()},
-      {"--golden-graph", !options.graphs.golden.empty()},
-      {"--steps", !options.runs.steps.empty()},
-      {"--ranks", !options.runs.ranks.empty()},
-      {"--matmul", !options.right_matmul.empty()},
-      {"a mapping", mappings.data || mappings.cell || mappings.api || mappings.layer}};
-  for (const auto& [flag, given] : flags) {
-    if (given)
-      Fail("{}: is compared with another ONNX model, so {} has no use; leave it out", options.target.native(), flag);
-  }
-}
-
 void RequireTwoOnnxModels(const CompareOptions& options) {
   for (const auto& [side, other] :
        {std::pair(&options.target, &options.golden), std::pair(&options.golden, &options.target)}) {
@@ -89,7 +72,7 @@ void RequireTwoOnnxModels(const CompareOptions& options) {
 Result CompareOnnxModels(const CompareOptions& options, ModelComparison comparison, WorkerPool& pool,
                          Progress* progress) {
   RequireTwoOnnxModels(options);
-  RefuseIdleOnnxOptions(options);
+  RefuseIdleOptions(options, ModelKind::kOnnx);
   OnnxPair pair(options.target, options.golden, options.models, options.settings, pool);
   const auto run = [&](const Sample& sample) {
     pair.Run(sample, [&](const MeasuredRuns& runs, const Inspection& inspection, const Completer& complete) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compare/compare.h"
-#include "compare/record.h"
+#include "compare/hint_use.h"
 #include "compare/right_matmul.h"
 
 namespace opdiff {

@@ -6,30 +6,13 @@
 #include "base/fail.h"
 #include "base/scratch_folder.h"
 #include "base/text.h"
+#include "compare/idle_options.h"
 #include "models/blank_outputs.h"
 #include "models/om/pair.h"
 #include "models/sample_loop.h"
 
 namespace opdiff {
 namespace {
-
-void RefuseIdleOptions(const CompareOptions& options) {
-  const ModelOptions& models = options.models;
-  const MappingPaths& mappings = options.mappings;
-  const std::pair<std::string_view, bool> flags[] = {
-      {"--target-provider", !models.target_provider.empty()},
-      {"--golden-provider", !models.golden_provider.empty() && IsOmFile(options.golden)},
-      {"--optimization", !models.optimization.empty()},
-      {"--extract", !models.extract.empty()},
-      {"--graph", !options.graphs.target.empty()},
-      {"--golden-graph", !options.graphs.golden.empty()},
-      {"--steps", !options.runs.steps.empty()},
-      {"--ranks", !options.runs.ranks.empty()},
-      {"a mapping", mappings.data || mappings.cell || mappings.api || mappings.layer}};
-  for (const auto& [flag, given] : flags) {
-    if (given) Fail("{}: is run as an .om, so {} has no use; leave it out", options.target.native(), flag);
-  }
-}
 
 void RestoreNames(MeasuredRuns& runs) {
   const auto restore = [](std::string_view& name) { name = TwinNames::Unmarked(name); };
@@ -163,7 +146,7 @@ bool HasOmSide(const CompareOptions& options) { return IsOmFile(options.target) 
 OmOutcome MeasureOmModels(const CompareOptions& options, Stages stages, WorkerPool& pool, Progress* progress,
                           const std::function<void(const MeasuredRuns&)>& visit) {
   OmComparison comparison(options, std::move(stages), pool, progress);
-  RefuseIdleOptions(options);
+  RefuseIdleOptions(options, ModelKind::kOm);
   const auto run = [&](const Sample& sample) {
     const ScratchFolder scratch;
     visit(RejectingOnError([&] { return comparison.Measure(sample, scratch.path()); }));

@@ -3,30 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "compare/hint_use.h"
 #include "compare/result.h"
 
 namespace opdiff {
-
-// What runs made of the files that give hints. An entry is a mistake only if no run of all uses it.
-struct HintUse {
-  struct Entry {
-    uint64_t line = 0;
-    bool used = false;
-    std::string complaint;
-  };
-  struct Listing {
-    std::string path;
-    std::vector<Entry> entries;
-  };
-
-  std::vector<std::string> warnings;
-  std::vector<Listing> listings;
-
-  // `later` is of the same files.
-  void Add(const HintUse& later);
-  // Those above, and one for each entry that matched nothing.
-  std::vector<std::string> AllWarnings() const;
-};
 
 // All that one unit of work gives to the result: a pair of runs, a sample of two models, or the plan. Plain data.
 struct UnitRecord {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "compare/hint_files.h"
+#include "compare/record.h"
 
 namespace opdiff {
 

@@ -126,4 +126,8 @@ bool IsDevice(const Value& value) {
   return device == "cpu" || device == "cuda" || device == "npu" || device == "Ascend" || device == "xpu";
 }
 
+bool IsPlacement(const Value& value) {
+  return IsDevice(value) || value.signature->type == "torch.dtype" || ParseDType(value.scalar.text());
+}
+
 }  // namespace opdiff

@@ -44,5 +44,7 @@ std::string_view Name(Statistic statistic);
 
 // Whether an argument names a device, and so is meant to differ.
 bool IsDevice(const Value& value);
+// Whether it names a device or a dtype: where and how a call computes, not what.
+bool IsPlacement(const Value& value);
 
 }  // namespace opdiff

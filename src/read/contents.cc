@@ -63,7 +63,6 @@ void AddDumped(const ascend::DumpTensor& tensor, std::string key, Contents& cont
 
 Contents OfDumps(const RunPlace& place, const ascend::DumpSet& dumps) {
   Contents contents{.place = place, .warnings = dumps.warnings(), .failures = dumps.losses()};
-  for (const std::string& loss : dumps.losses()) std::erase(contents.warnings, loss);
   for (const ascend::Record& record : dumps.records()) {
     if (!record.problem.empty()) contents.failures.push_back(record.problem);
     const std::string& name = record.name.empty() ? record.key : record.name;

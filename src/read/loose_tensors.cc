@@ -53,16 +53,40 @@ void Collect(const Path& folder, std::set<Path>& above, std::vector<Path>& files
   above.erase(place);
 }
 
-std::vector<Path> AllTensorFiles(const Path& folder) {
-  std::set<Path> above;
-  std::vector<Path> files;
-  Collect(folder, above, files);
-  return files;
+// A model's parts may have folders of their own. A trainer's earlier checkpoints are no part of it.
+bool IsPartOfCheckpoint(const Path& file, const Path& folder) {
+  return IsWeightFile(file) && !file.lexically_relative(folder).parent_path().native().starts_with("checkpoint");
 }
 
-bool IsCheckpoint(const Path& folder, const std::vector<Path>& files) {
-  return std::ranges::any_of(files,
-                             [&](const Path& file) { return IsWeightFile(file) && file == folder / file.filename(); });
+struct TensorFiles {
+  std::vector<Path> files;
+  bool checkpoint = false;
+  std::vector<std::string> left_out;  // Of a checkpoint: the files that are not its weights.
+};
+
+TensorFiles ListTensorFiles(const Path& folder) {
+  std::set<Path> above;
+  std::vector<Path> all;
+  Collect(folder, above, all);
+  const auto marks_checkpoint = [&](const Path& file) {
+    return IsWeightFile(file) && file == folder / file.filename();
+  };
+  if (std::ranges::none_of(all, marks_checkpoint)) return {.files = std::move(all)};
+  TensorFiles found{.checkpoint = true};
+  std::set<Path> with_safetensors;
+  for (const Path& file : all) {
+    if (!IsPartOfCheckpoint(file, folder)) {
+      found.left_out.push_back(file.lexically_relative(folder));
+      continue;
+    }
+    found.files.push_back(file);
+    if (file.extension() == ".safetensors") with_safetensors.insert(file.parent_path());
+  }
+  // A model's folder often has its weights in both formats.
+  std::erase_if(found.files, [&](const Path& file) {
+    return file.extension() != ".safetensors" && with_safetensors.contains(file.parent_path());
+  });
+  return found;
 }
 
 bool MostlyNumbered(const std::vector<LooseValue>& tensors) {
@@ -100,28 +124,19 @@ void NoteWhatWasLeftOut(const Path& file, const TensorFile& content, Run& run) {
   }
 }
 
-// A model's parts may have folders of their own. A trainer's earlier checkpoints are no part of it.
-bool IsPartOfCheckpoint(const Path& file, const Path& folder) {
-  return IsWeightFile(file) && !file.lexically_relative(folder).parent_path().native().starts_with("checkpoint");
-}
-
-void CheckCheckpoint(const Path& folder, const std::vector<Path>& weights, Run& run) {
+void CheckCheckpoint(const TensorFiles& found, Run& run) {
   // If both sides lack the same shard, no unpaired tensor would tell.
   std::map<Path, std::vector<Path>> by_folder;
-  for (const Path& file : weights) by_folder[file.parent_path()].push_back(file);
+  for (const Path& file : found.files) by_folder[file.parent_path()].push_back(file);
   for (const auto& [place, files] : by_folder) {
     if (const int64_t shards = ShardCount(files.front()).value_or(0); std::ssize(files) < shards) {
       run.gaps.push_back(
           Format("{}: has only {} of the {} shards; copy the others", place.native(), files.size(), shards));
     }
   }
-  std::vector<std::string> others;
-  for (const Path& file : AllTensorFiles(folder)) {
-    if (!IsPartOfCheckpoint(file, folder)) others.push_back(file.lexically_relative(folder));
-  }
-  if (others.empty()) return;
+  if (found.left_out.empty()) return;
   run.warnings.push_back(Format("{}: is a checkpoint, so only its weights are compared, not {}; give those by name",
-                                run.origin, Listed(others)));
+                                run.origin, Listed(found.left_out)));
 }
 
 void AddOperators(std::vector<LooseValue> values, Run& run) {
@@ -148,25 +163,12 @@ void AddOperators(std::vector<LooseValue> values, Run& run) {
 
 }  // namespace
 
-std::vector<Path> FindTensorFiles(const Path& folder) {
-  std::vector<Path> files = AllTensorFiles(folder);
-  if (!IsCheckpoint(folder, files)) return files;
-  std::erase_if(files, [&](const Path& file) { return !IsPartOfCheckpoint(file, folder); });
-  // A model's folder often has its weights in both formats.
-  std::set<Path> with_safetensors;
-  for (const Path& file : files) {
-    if (file.extension() == ".safetensors") with_safetensors.insert(file.parent_path());
-  }
-  std::erase_if(files, [&](const Path& file) {
-    return file.extension() != ".safetensors" && with_safetensors.contains(file.parent_path());
-  });
-  return files;
-}
+std::vector<Path> FindTensorFiles(const Path& folder) { return ListTensorFiles(folder).files; }
 
 Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
   const bool is_folder = IsFolder(path);
-  const std::vector<Path> files = is_folder ? FindTensorFiles(path) : std::vector<Path>{path};
-  const bool checkpoint = is_folder && IsCheckpoint(path, files);
+  const TensorFiles found = is_folder ? ListTensorFiles(path) : TensorFiles{.files = {path}};
+  const std::vector<Path>& files = found.files;
   std::vector<TensorFile> contents(files.size());
   std::vector<std::string> failures(files.size());
   pool.ForEachReading(files.size(), [&](size_t index) {
@@ -184,7 +186,7 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
     if (!failures[index].empty()) run.gaps.push_back(failures[index]);
     NoteWhatWasLeftOut(files[index], contents[index], run);
     Path relative = is_folder ? files[index].lexically_relative(path) : Path();
-    const std::string stem = checkpoint ? relative.parent_path() : relative.replace_extension();
+    const std::string stem = found.checkpoint ? relative.parent_path() : relative.replace_extension();
     for (const NamedTensor& named : contents[index].tensors) {
       const std::string name = stem + (stem.empty() || named.key.empty() ? "" : ".") + named.key;
       tensors.push_back({.name = name.empty() ? "tensor" : name,
@@ -195,8 +197,8 @@ Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
     }
   }
   if (tensors.empty()) throw Error(run.gaps.empty() ? run.origin + ": holds no tensor" : run.gaps.front());
-  if (checkpoint) CheckCheckpoint(path, files, run);
-  run.independent = checkpoint || (!is_folder && !LooksLikeActivations(tensors));
+  if (found.checkpoint) CheckCheckpoint(found, run);
+  run.independent = found.checkpoint || (!is_folder && !LooksLikeActivations(tensors));
   if (!run.independent && tensors.size() > 1 && !MostlyNumbered(tensors)) {
     // Without the path, so that two such folders give one warning.
     run.warnings.emplace_back(

@@ -24,7 +24,6 @@ enum class Layout : uint8_t {
   kDhwcn = 31,
   kNdc1hwc0 = 32,
   kDhwnc = 36,
-  kReserved = 40,
 };
 
 // "NC1HWC0"; "layout 77" for a number without a name.

@@ -83,8 +83,4 @@ TensorPtr MakeStridedTensor(std::shared_ptr<const ByteSource> source, StridedLay
   return Gathered(std::move(gathering));
 }
 
-TensorPtr MakeMemoryTensor(DType dtype, Shape shape, std::string bytes) {
-  return MakeStridedTensor(std::make_shared<MemorySource>("memory", std::move(bytes)), {dtype, std::move(shape)});
-}
-
 }  // namespace opdiff

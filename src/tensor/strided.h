@@ -24,7 +24,4 @@ uint64_t SpanBytes(const StridedLayout& layout, const std::string& source_name);
 // Throws, naming the source, unless every element lies within it.
 TensorPtr MakeStridedTensor(std::shared_ptr<const ByteSource> source, StridedLayout layout);
 
-// A tensor in memory, from its bytes in C order.
-TensorPtr MakeMemoryTensor(DType dtype, Shape shape, std::string bytes);
-
 }  // namespace opdiff

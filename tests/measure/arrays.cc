@@ -5,7 +5,7 @@
 #include <map>
 #include <random>
 
-#include "tensor/strided.h"
+#include "support/tensor_values.h"
 
 namespace opdiff {
 namespace {

@@ -8,6 +8,11 @@
 
 namespace opdiff {
 
+// From its bytes in C order.
+inline TensorPtr MakeMemoryTensor(DType dtype, Shape shape, std::string bytes) {
+  return MakeStridedTensor(std::make_shared<MemorySource>("memory", std::move(bytes)), {dtype, std::move(shape)});
+}
+
 template <typename T>
 std::string RawBytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};

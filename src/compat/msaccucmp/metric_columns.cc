@@ -11,8 +11,6 @@
 namespace opdiff::msaccucmp {
 namespace {
 
-constexpr double kLowCosine = 0.99;
-
 Cell BuiltInCell(const Algorithm& algorithm, const MeasuredPair& pair) {
   if (!pair.only_cosine || algorithm.metric == Metric::kCosine) return MetricCell(*algorithm.metric, pair);
   return {std::string(kNotComputed), Format("Algorithm {} does not support Boolean types.", algorithm.title)};

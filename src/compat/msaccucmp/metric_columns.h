@@ -38,7 +38,9 @@ struct MetricCells {
 // Whether every axis has size 1.
 bool IsScalar(const Shape& shape);
 
-// Whether the cell is a number under 0.99, or "nan".
+inline constexpr double kLowCosine = 0.99;
+
+// Whether the cell is a number under kLowCosine, or "nan".
 bool IsLowCosine(std::string_view cell);
 
 class CustomAlgorithms;

@@ -44,8 +44,7 @@ bool RanOn(const ascend::DumpName& name, const OverflowUnit& unit) {
 
 // A device's dumps at any depth. Links to folders are not followed.
 void FindDumps(const Path& folder, std::vector<DumpFile>& files) {
-  std::vector<std::string> ignored;
-  for (DumpFile& file : ascend::ListDumpFiles(folder, ignored)) {
+  for (DumpFile& file : ascend::ListDumpFiles(folder)) {
     if (file.name.kind == ascend::DumpKind::kDevice) files.push_back(std::move(file));
   }
   for (const Path& entry : ListFolder(folder)) {

@@ -69,10 +69,9 @@ class OfflineComparison {
  private:
   // The table has a row only for what the .om computes, so it can be clean although an output is wrong or missing.
   void NoteOutputs(const PairDumps& dumps) {
-    constexpr double kMostError = 0.05;  // As for IsPrecisionError.
     AddMessages(dumps.gaps, outcome_.warnings);
     for (const OutputFiles& output : dumps.outputs) {
-      if (MeasureOutput(output.name, output.OpenTarget(), output.OpenGolden(), pool_).error <= kMostError) continue;
+      if (MeasureOutput(output.name, output.OpenTarget(), output.OpenGolden(), pool_).error <= kMostDistance) continue;
       AddMessages({Format("{}: its output {} is more than 5% off the golden's", flags_.target.native(), output.name)},
                   outcome_.warnings);
     }

@@ -16,8 +16,6 @@ namespace {
 using msaccucmp::DumpRow;
 using msaccucmp::Metric;
 
-constexpr double kLeastCosine = 0.99;
-constexpr double kMostDistance = 0.05;
 constexpr std::pair<Metric, double> kUpperLimits[] = {
     {Metric::kDivergence, 0.005}, {Metric::kRootMeanSquareError, 1}, {Metric::kMeanRelativeError, 1}};
 
@@ -44,7 +42,7 @@ bool IsPrecisionError(const DumpRow& row) {
     return true;
   }
   const auto value = [&](Metric metric) { return NumberIn(row.metrics.cells[static_cast<size_t>(metric)]); };
-  return value(Metric::kCosine) < kLeastCosine ||
+  return value(Metric::kCosine) < msaccucmp::kLowCosine ||
          std::ranges::any_of(kUpperLimits, [&](const auto& limit) { return value(limit.first) > limit.second; });
 }
 

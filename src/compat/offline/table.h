@@ -10,6 +10,9 @@
 
 namespace opdiff::msprobe {
 
+// The relative distance beyond which a row, or a model's output, is in error.
+inline constexpr double kMostDistance = 0.05;
+
 // msaccucmp's table, followed by IsNpuOps, IsOutputNode and IsPrecisionError.
 class OfflineTable {
  public:

@@ -11,11 +11,8 @@ namespace {
 using Kind = Difference::Kind;
 
 bool MeantToDiffer(const Value& target, const Value& golden) {
-  const auto places = [](const Value& value) {
-    return IsDevice(value) || value.signature->type == "torch.dtype" || ParseDType(value.scalar.text());
-  };
   const auto masks = [](const Value& value) { return value.scalar.Number().value_or(0) <= kShallowMask; };
-  return places(target) || places(golden) || (masks(target) && masks(golden));
+  return IsPlacement(target) || IsPlacement(golden) || (masks(target) && masks(golden));
 }
 
 // A float with few digits was typed by someone. One with many may come from the data, and carry its error.

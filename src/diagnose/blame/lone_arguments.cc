@@ -12,8 +12,7 @@ namespace {
 
 bool IsSetting(const Value& value) {
   return value.role == Role::kInput && value.signature->kind == ValueKind::kOther && !value.scalar.IsNone() &&
-         value.scalar.Number() != 0.0 && value.slot != "inplace" && !IsDevice(value) &&
-         !ParseDType(value.scalar.text());
+         value.scalar.Number() != 0.0 && value.slot != "inplace" && !IsPlacement(value);
 }
 
 }  // namespace

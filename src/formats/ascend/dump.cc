@@ -9,7 +9,6 @@
 #include "formats/ascend/dump_header.h"
 #include "formats/byte_range.h"
 #include "tensor/derived.h"
-#include "tensor/views.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -141,22 +140,6 @@ void CheckItemCount(const ByteSource& file, size_t count) {
 TensorPtr DumpTensor::Open() const {
   if (!problem.empty()) throw Error(problem);
   return open(true);
-}
-
-TensorPtr DumpTensor::OpenLogical() const {
-  TensorPtr stored = Open();
-  if (IsPlain(layout)) {
-    const bool reshapes = !original_shape.empty() && CountElements(original_shape) == stored->elements();
-    // A permuted tensor has the same count, and must keep the shape in which it lies.
-    return reshapes && (layout == Layout::kNd || SameSqueezed(shape, original_shape)) ? Reshaped(stored, original_shape)
-                                                                                      : stored;
-  }
-  if (original_shape.empty() || is_slice) {
-    Fail("{}: is stored as {} {}, and {}, so its padding cannot be told from its values; {}", name, LayoutName(layout),
-         ShapeText(shape), is_slice ? "is only a slice" : "the header gives no logical shape",
-         is_slice ? "look at the output of its producer" : "give the shape, or the graph");
-  }
-  return ConvertLayout(stored, {layout, groups, Layout::kNd, original_shape}, name);
 }
 
 Dump ReadDump(const Path& path) {

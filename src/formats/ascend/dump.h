@@ -35,8 +35,6 @@ struct DumpTensor {
 
   // As stored, with its padding. Throws Error: `problem`, or what has befallen the file since.
   TensorPtr Open() const;
-  // In `original_shape`, without padding. A plain layout is never permuted. Throws Error.
-  TensorPtr OpenLogical() const;
 };
 
 enum class DumpVariant : uint8_t { kVersion2, kVersion1, kNano, kNpy };

@@ -177,6 +177,21 @@ bool OnnxGraph::IsConstant(const std::string& tensor) const {
   return producer != nullptr ? producer->constant : Weight(tensor) != nullptr;
 }
 
+std::vector<std::pair<const OnnxGraph*, const OnnxNode*>> WithInnerNodes(const OnnxGraph& graph,
+                                                                         const std::vector<const OnnxNode*>& nodes) {
+  std::vector<std::pair<const OnnxGraph*, const OnnxNode*>> all;
+  all.reserve(nodes.size());
+  for (const OnnxNode* node : nodes) all.emplace_back(&graph, node);
+  for (size_t next = 0; next < all.size(); ++next) {
+    for (const OnnxAttribute& attribute : all[next].second->attributes) {
+      for (const OnnxGraph& inner : attribute.graphs) {
+        for (const OnnxNode& node : inner.nodes) all.emplace_back(&inner, &node);
+      }
+    }
+  }
+  return all;
+}
+
 bool LooksLikeOnnx(const Path& path) {
   if (!IsFile(path)) return false;
   const File file(path.native());

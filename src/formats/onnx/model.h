@@ -64,6 +64,10 @@ struct OnnxGraph {
   bool IsConstant(const std::string& tensor) const;
 };
 
+// The nodes, then those in their branches and bodies, with the graph that each lies in.
+std::vector<std::pair<const OnnxGraph*, const OnnxNode*>> WithInnerNodes(const OnnxGraph& graph,
+                                                                         const std::vector<const OnnxNode*>& nodes);
+
 // Holds the graph, and where the weights lie.
 struct OnnxModel {
   Path path;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "models/inputs/shape_flags.h"
 #include "read/ascend/folder.h"
+#include "read/ascend/view.h"
 #include "tensor/views.h"
 
 namespace opdiff {
@@ -138,7 +139,16 @@ TensorPtr ReadAippOutput(const OmModel& model, const Aipp& aipp, const std::vect
                          const InputSpec& wanted) {
   const ascend::DumpTensor output = FindOutput(model, aipp, folders);
   const Shape& stored = output.shape;
-  if (stored.size() != 5 || stored[1] != 1) return output.OpenLogical();
+  if (stored.size() != 5 || stored[1] != 1) {
+    const ascend::View view = ascend::LogicalView(output, {});
+    if (view.tiled) {
+      Fail(
+          "{}: is stored as {} {} without a logical shape, so the image cannot be told from its padding; convert the "
+          "model without AIPP",
+          output.name, LayoutName(output.layout), ShapeText(stored));
+    }
+    return view.Open();
+  }
   const bool last = ChannelsLast(wanted);
   int64_t channels = wanted.axes.size() == 4 ? wanted.axes[last ? 3 : 1].size : -1;
   if (channels < 0) channels = aipp.pixels == Aipp::Pixels::kGrey ? 1 : 3;

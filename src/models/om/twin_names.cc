@@ -53,8 +53,7 @@ ascend::CompiledModel TwinNames::Marked(ascend::CompiledModel model) const {
 
 void TwinNames::MarkDumps(const Path& folder) const {
   if (empty()) return;
-  std::vector<std::string> ignored;
-  for (const ascend::DumpFile& file : ascend::ListDumpFiles(folder, ignored)) {
+  for (const ascend::DumpFile& file : ascend::ListDumpFiles(folder)) {
     if (file.renamed || !ascend::LooksLikeDump(file.path)) continue;
     const auto found = marked_.find(ascend::ReadDump(file.path).op_name);
     if (found == marked_.end()) continue;

@@ -195,19 +195,4 @@ bool QuantizesOnTheFly(const OnnxNode& node) {
          (node.Integer("accuracy_level", 0) == kInt8Arithmetic && node.Integer("bits", 4) == 8);
 }
 
-std::vector<std::pair<const OnnxGraph*, const OnnxNode*>> WithInnerNodes(const OnnxGraph& graph,
-                                                                         const std::vector<const OnnxNode*>& nodes) {
-  std::vector<std::pair<const OnnxGraph*, const OnnxNode*>> all;
-  all.reserve(nodes.size());
-  for (const OnnxNode* node : nodes) all.emplace_back(&graph, node);
-  for (size_t next = 0; next < all.size(); ++next) {
-    for (const OnnxAttribute& attribute : all[next].second->attributes) {
-      for (const OnnxGraph& inner : attribute.graphs) {
-        for (const OnnxNode& node : inner.nodes) all.emplace_back(&inner, &node);
-      }
-    }
-  }
-  return all;
-}
-
 }  // namespace opdiff

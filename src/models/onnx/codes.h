@@ -44,8 +44,4 @@ TensorPtr Decoded(const CodedWeight& weight, bool steps = false);
 // Whether the node rounds its input to codes whose scale it finds as it runs.
 bool QuantizesOnTheFly(const OnnxNode& node);
 
-// The nodes, then those in their branches and bodies, with the graph that each lies in.
-std::vector<std::pair<const OnnxGraph*, const OnnxNode*>> WithInnerNodes(const OnnxGraph& graph,
-                                                                         const std::vector<const OnnxNode*>& nodes);
-
 }  // namespace opdiff

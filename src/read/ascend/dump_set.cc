@@ -149,11 +149,10 @@ std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys key
     }
   }
   if (!repeated.empty()) {
-    warnings_.push_back(
+    losses_.push_back(
         Format("{}: several of its folders hold {}, so only the latest is compared; if they are those of "
                "different models, give one model's folder",
                origin_, Listed(repeated)));
-    losses_.push_back(warnings_.back());
   }
   WarnOfOlderFiles(origin_, latest, warnings_);
   return latest;

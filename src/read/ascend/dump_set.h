@@ -47,7 +47,7 @@ class DumpSet {
   // By timestamp.
   const std::vector<Record>& records() const { return records_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
-  // Those of the warnings that tell of dumps which were left out.
+  // These tell of dumps that were left out.
   const std::vector<std::string>& losses() const { return losses_; }
   // Which copy of a graph with dynamic batches ran last.
   std::optional<int64_t> Batch() const;

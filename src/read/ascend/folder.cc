@@ -98,12 +98,11 @@ std::vector<DumpFile> ListFiles(const Path& folder, std::vector<std::string>& wa
       (renamed && real == real_names.end() ? unlisted : misnamed).push_back(Printable(own_name, 100));
     }
   }
-  WarnOfSkipped(folder, unlisted, "with a number for a name that mapping.csv does not list", warnings);
+  WarnOfSkipped(folder, unlisted, "with a number for a name that mapping.csv does not list", losses);
   if (!unlisted.empty()) {
-    warnings.back() += mapping != paths.end() && IsFile(*mapping)
-                           ? "; copy mapping.csv again, as a spreadsheet rounds its numbers"
-                           : "; copy the mapping.csv that was dumped with them";
-    losses.push_back(warnings.back());
+    losses.back() += mapping != paths.end() && IsFile(*mapping)
+                         ? "; copy mapping.csv again, as a spreadsheet rounds its numbers"
+                         : "; copy the mapping.csv that was dumped with them";
   }
   WarnOfSkipped(folder, misnamed, "not named as dumps are", warnings);
   return files;
@@ -126,9 +125,9 @@ const DumpEntry* DumpFolder::Find(std::string_view key) const {
   return found == positions.end() ? nullptr : &entries[found->second];
 }
 
-std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings) {
-  std::vector<std::string> losses;
-  return ListFiles(folder, warnings, losses);
+std::vector<DumpFile> ListDumpFiles(const Path& folder) {
+  std::vector<std::string> ignored;
+  return ListFiles(folder, ignored, ignored);
 }
 
 DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys) {
@@ -136,11 +135,11 @@ DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys) {
   std::vector<DumpFile> files = ListFiles(folder, index.warnings, index.losses);
   if (files.empty()) {
     const std::optional<Path> below = FindDumpsBelow(folder);
+    const std::vector<std::string>& reasons = index.losses.empty() ? index.warnings : index.losses;
     Fail(
         "{}: holds no file named as a dump is, such as Conv2D.conv1.3.2.<timestamp> or conv1.0.<timestamp>.npy{}; "
         "give the folder that holds the files themselves{}",
-        folder.native(), index.warnings.empty() ? "" : " (" + index.warnings[0] + ")",
-        below ? ", such as " + below->native() : "");
+        folder.native(), reasons.empty() ? "" : " (" + reasons[0] + ")", below ? ", such as " + below->native() : "");
   }
   index.kind = files[0].name.kind;
   std::map<std::string, std::vector<DumpFile>> by_key;
@@ -156,8 +155,7 @@ DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys) {
       keyless.push_back(Printable(file.real_name, 100));
     }
   }
-  WarnOfSkipped(folder, keyless, "of slices that only a graph can join", index.warnings);
-  if (!keyless.empty()) index.losses.push_back(index.warnings.back());
+  WarnOfSkipped(folder, keyless, "of slices that only a graph can join", index.losses);
   for (auto& [key, fellows] : by_key) index.entries.push_back(MakeEntry(key, std::move(fellows), keys));
   std::stable_sort(index.entries.begin(), index.entries.end(),
                    [](const DumpEntry& a, const DumpEntry& b) { return a.timestamp < b.timestamp; });
@@ -183,9 +181,8 @@ std::optional<Path> FindDumpsBelow(const Path& folder) {
 
 std::optional<DumpKind> RecogniseDumpFolder(const Path& folder) {
   try {
-    std::vector<std::string> ignored;
     std::array<size_t, 4> counts{};
-    for (const DumpFile& file : ListDumpFiles(folder, ignored)) {
+    for (const DumpFile& file : ListDumpFiles(folder)) {
       if (file.name.timestamp != 0) ++counts[static_cast<size_t>(file.name.kind)];
     }
     const auto* most = std::max_element(counts.begin(), counts.end());

@@ -41,7 +41,7 @@ struct DumpFolder {
   DumpKind kind = DumpKind::kDevice;
   std::vector<DumpEntry> entries;  // By timestamp, then by key.
   std::vector<std::string> warnings;
-  std::vector<std::string> losses;  // Those of the warnings that tell of dumps which were left out.
+  std::vector<std::string> losses;  // These tell of dumps that were left out.
   std::map<std::string, size_t, std::less<>> positions;
 
   // Null if there is none.
@@ -54,8 +54,8 @@ std::string WithoutSubgraph(std::string name);
 // Reads only names and mapping.csv. Throws Error if the folder has no dump, or dumps of two kinds.
 DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys);
 
-// The files whose names are those of dumps, in natural order. The others are told of in `warnings`.
-std::vector<DumpFile> ListDumpFiles(const Path& folder, std::vector<std::string>& warnings);
+// The files whose names are those of dumps, in natural order.
+std::vector<DumpFile> ListDumpFiles(const Path& folder);
 
 // A folder some levels down that holds dumps or a model's outputs, to suggest in a message. Throws no Error.
 std::optional<Path> FindDumpsBelow(const Path& folder);

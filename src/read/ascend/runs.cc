@@ -67,11 +67,8 @@ void RefuseFusedWithoutGraph(const DumpSet& target, const DumpSet& golden) {
       Listed(names));
 }
 
-void NoteLosses(const DumpSet& dumps, Run& run) {
-  for (const std::string& loss : dumps.losses()) {
-    std::erase(run.warnings, loss);
-    run.gaps.push_back(loss);
-  }
+void NoteLosses(const DumpSet& dumps, const PairingOptions& options, Run& run) {
+  std::ranges::copy(dumps.losses(), std::back_inserter(options.literal ? run.warnings : run.gaps));
 }
 
 void NoteMissingGraphs(DumpRuns& runs) {
@@ -113,11 +110,11 @@ DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const Pair
   for (uint32_t i = 0; i < draft.ops.size(); ++i) runs.op_places[runs.rules ? draft.ops[i].rule : i] = i;
   AssembleRuns(draft, options, runs);
   runs.lacks_quantization_graph = runs.rules && LacksQuantizationGraph(*runs.rules, golden_dumps, options.graphs);
+  NoteLosses(target_dumps, options, runs.target);
+  NoteLosses(golden_dumps, options, runs.golden);
   if (options.literal) return runs;
   if (runs.rules) NoteCoverage(draft, runs);
   if (runs.same_operators && golden_dumps.is_device()) NoteOneSided(runs);
-  NoteLosses(target_dumps, runs.target);
-  NoteLosses(golden_dumps, runs.golden);
   NoteMissingGraphs(runs);
   return runs;
 }

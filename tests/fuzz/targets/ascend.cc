@@ -3,6 +3,7 @@
 #include "formats/ascend/atb.h"
 #include "formats/ascend/overflow_record.h"
 #include "fuzz/target.h"
+#include "read/ascend/view.h"
 #include "read/contents.h"
 
 namespace opdiff::fuzz {
@@ -17,7 +18,7 @@ void ParseOne(const Path& path) {
   const ascend::Dump dump = ascend::ReadDump(path);
   for (const auto* tensors : {&dump.inputs, &dump.outputs}) {
     for (size_t i = 0; i < std::min<size_t>(tensors->size(), 8); ++i) {
-      if ((*tensors)[i].problem.empty()) Attempt([&] { Sample(*(*tensors)[i].OpenLogical()); });
+      if ((*tensors)[i].problem.empty()) Attempt([&] { Sample(*ascend::LogicalView((*tensors)[i], {}).Open()); });
     }
   }
   if (!dump.outputs.empty() && dump.outputs[0].dtype_name == "undefined") ascend::ReadOverflowRecord(dump, 0);
