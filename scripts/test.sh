@@ -29,7 +29,7 @@ if [[ $preset == tsan ]]; then
   need_venv test
   pytest test tests/cli/test_{threads,mishaps}.py -k "threads or interruption or full_disk" || status=1
 elif [[ $preset == asan ]]; then
-  # These start the program most often, or wait on Python or the browser. Without them, CI keeps to its time.
+  # These start the program most often, or wait on Python or the browser, and so would take most of the time.
   slow=('report*' manual mishaps names_in_inputs resaved_files om_models onnx_conversions)
   if [[ ${2:-} == all ]]; then slow=('report*'); fi
   say "left out under the sanitizers: ${slow[*]}"
