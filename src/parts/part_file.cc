@@ -26,8 +26,10 @@ bool IsSound(const UnitRecord& record) {
   const auto at_operators = [&](const auto& items) {
     return std::ranges::all_of(items, [&](const auto& item) { return item.op < trace.ops; });
   };
-  const auto has_channel = [&](const Exchange& one) { return one.channel < trace.channels.size(); };
-  return (trace.ops == 0 || !trace.cells.empty()) && std::ranges::all_of(trace.exchanges, has_channel) &&
+  const auto is_known = [&](const Exchange& one) {
+    return one.channel < trace.channels.size() && one.name != kNoIndex;
+  };
+  return (trace.ops == 0 || !trace.cells.empty()) && std::ranges::all_of(trace.exchanges, is_known) &&
          at_operators(trace.exchanges) && at_operators(trace.symptoms) && at_operators(trace.sightings) &&
          at_operators(trace.replicas);
 }

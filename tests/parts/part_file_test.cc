@@ -31,7 +31,7 @@ TEST(PartFile, IsDamagedIfItsTracePointsPastItsOwnLists) {
                         .replicas = {{.op = 1}},
                         .cells = {{}}};
   EXPECT_EQ(ErrorOf(sound), "no error");
-  std::vector<RankTrace> spoiled(7, sound);
+  std::vector<RankTrace> spoiled(8, sound);
   spoiled[0].exchanges[0].op = 2;
   spoiled[1].symptoms[0].op = 2;
   spoiled[2].sightings[0].op = 2;
@@ -39,6 +39,7 @@ TEST(PartFile, IsDamagedIfItsTracePointsPastItsOwnLists) {
   spoiled[4].exchanges[0].channel = 1;
   spoiled[5].cells.clear();
   spoiled[6].ops = 0;
+  spoiled[7].exchanges[0].name = kNoIndex;
   for (const RankTrace& trace : spoiled) EXPECT_THAT(ErrorOf(trace), HasSubstr("part.opdiff: is damaged"));
 }
 
