@@ -159,12 +159,8 @@ void RightMatmul::Apply(Run& target, Run& golden) {
 
 void RightMatmul::Apply(Listing& listing, Run& run) {
   std::unordered_map<std::string_view, size_t> listed;
-  for (size_t index = 0; index < listing.file.entries.size(); ++index) {
-    const std::string_view name = listing.file.entries[index].target;
-    listed[name] = index;
-    // A dump names a file after its tensor. A recording has only the tensor's name.
-    if (name.ends_with(".pt")) listed.emplace(name.substr(0, name.size() - 3), index);
-  }
+  for (size_t index = 0; index < listing.file.entries.size(); ++index)
+    listed.emplace(listing.file.entries[index].target, index);
   std::unordered_map<uint32_t, Factor> factors;
   std::vector<std::string> files;
   std::string scratch;
@@ -175,6 +171,8 @@ void RightMatmul::Apply(Listing& listing, Run& run) {
       auto found = listed.find(value.file);
       if (found == listed.end()) found = listed.find(RowName(run, value, scratch));
       if (found == listed.end()) found = listed.find(run.NameOf(value));
+      // A recording keeps many tensors in a file, so this is the name that a dump would give it.
+      if (found == listed.end()) found = listed.find(run.NameOf(value) + ".pt");
       if (found == listed.end()) continue;
       MappingEntry& entry = listing.file.entries[found->second];
       const MatrixPtr& matrix = listing.matrices[found->second];

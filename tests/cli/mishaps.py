@@ -209,7 +209,8 @@ class Job:
                 channel.send(bytes([(answer(process, kind, path) or 0) if path.is_relative_to(Path.cwd()) else 0]))
 
     def _inputs(self):
-        return {name: data for name, data in contents(".").items() if not name.startswith("out/") and name != "net.calls"}
+        written = ("out/", "net.calls")  # The second is the log of the stand-in for ais_bench.
+        return {name: data for name, data in contents(".").items() if not name.startswith(written)}
 
     def _check_tidy(self, session, outcome):
         assert outcome.status in (0, 1, 2, -signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP), outcome

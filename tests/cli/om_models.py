@@ -44,6 +44,7 @@ class Network:
     inputs: tuple = ("x",)
     tails: int = 0
     names: dict = field(default_factory=dict)  # Other names for the nodes.
+    aipp_layout: str = "NC1HWC0"
 
     def name(self, node):
         return self.names.get(node, node)
@@ -98,7 +99,7 @@ class Network:
             parent = {"_parent_node_index": {"i": index + 1}} if suffix else {}
             op(name, "Data", [], (n, h, w, 3) if aipp else shape, "u8" if aipp else dtype, index={"i": index}, **parent)
             if aipp:
-                op(f"{name}_5d", "Aipp", [name], shape, "f16", "NC1HWC0", **aipp)
+                op(f"{name}_5d", "Aipp", [name], shape, "f16", self.aipp_layout, **aipp)
             else:
                 op(f"{name}_half", "Cast", [name], shape)
                 op(f"{name}_5d", "TransData", [f"{name}_half"], shape, "f16", "NC1HWC0")

@@ -157,6 +157,8 @@ def test_inputs_from_an_npz_go_by_name(opdiff):
     ("network", "build"),
     [
         (Network(), {"aipp": "RGB888_U8"}),
+        (Network(aipp_layout="NCHW"), {"aipp": "RGB888_U8"}),
+        (Network(aipp_layout="FRACTAL_NZ"), {"aipp": "RGB888_U8"}),
         (Network(inputs=("z", "x")), {"aipp": "YUV420SP_U8", "aipp_as_text": True}),
         (BATCH, {"aipp": "RGB888_U8", **BATCHES}),
         (IMAGE, {"aipp": "YUV420SP_U8", "flag": "dymHW", "gears": [[4, 6], [8, 2]]}),

@@ -124,8 +124,7 @@ TEST(DumpFolder, SlicesShareAKeyByEachRule) {
   }
   EXPECT_THAT(Keys(folder, SliceKeys::kForGraph), ElementsAre("a*2", "b_c*1", "d*1", "m_sgt_graph_2_e*1"));
   EXPECT_THAT(Keys(folder, SliceKeys::kWithoutGraph), ElementsAre("a*2", "d*1", "e*1"));
-  EXPECT_THAT(IndexDumpFolder(folder.path(), SliceKeys::kWithoutGraph).warnings,
-              ElementsAre(HasSubstr("b_lxslice0_c")));
+  EXPECT_THAT(IndexDumpFolder(folder.path(), SliceKeys::kWithoutGraph).losses, ElementsAre(HasSubstr("b_lxslice0_c")));
   EXPECT_THAT(Keys(folder, SliceKeys::kOneByOne),
               testing::AllOf(testing::SizeIs(5), testing::Contains("a_lxslice1*1")));
 }

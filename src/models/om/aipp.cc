@@ -147,7 +147,9 @@ TensorPtr ReadAippOutput(const OmModel& model, const Aipp& aipp, const std::vect
           "model without AIPP",
           output.name, LayoutName(output.layout), ShapeText(stored));
     }
-    return view.Open();
+    const bool flat = output.original_shape.size() == 4 && view.shape.size() != 4 &&
+                      CountElements(output.original_shape) == CountElements(view.shape);
+    return flat ? Reshaped(view.Open(), output.original_shape) : view.Open();
   }
   const bool last = ChannelsLast(wanted);
   int64_t channels = wanted.axes.size() == 4 ? wanted.axes[last ? 3 : 1].size : -1;
