@@ -1,5 +1,7 @@
 """Dumps of several steps and ranks, and what a comparison of them leaves behind."""
 
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +54,13 @@ def write_reduced(root, gain, task="tensor"):
 
 def outputs(folder):
     return {name: Path(folder, name).read_bytes() for name in OUTPUTS}
+
+
+def frames_of(part):
+    """The kind and the unpacked content of each."""
+    frames, offset = [], 16
+    while offset < len(part) - 12:
+        kind, packed, _ = struct.unpack_from("<BQQ", part, offset)
+        frames.append((kind, zlib.decompress(part[offset + 17 : offset + 17 + packed])))
+        offset += 17 + packed
+    return frames

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from jobs import write_job, write_ranks
+from jobs import frames_of, write_job, write_ranks
 
 FIRST, LAST = Path("parts/part-0-of-3.opdiff"), Path("parts/part-2-of-3.opdiff")
 
@@ -24,15 +24,6 @@ def sealed(body):
     """`body` with the size and the checksum that a sound part ends with."""
     body += struct.pack("<Q", len(body) + 12)
     return body + struct.pack("<I", zlib.crc32(body))
-
-
-def frames_of(part):
-    frames, offset = [], 16
-    while offset < len(part) - 12:
-        kind, packed, _ = struct.unpack_from("<BQQ", part, offset)
-        frames.append((kind, zlib.decompress(part[offset + 17 : offset + 17 + packed])))
-        offset += 17 + packed
-    return frames
 
 
 def part_of(frames):

@@ -4,9 +4,7 @@ import errno
 import os
 import resource
 import signal
-import struct
 import subprocess
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,7 @@ import pytest
 from ascend_nets import GRAPH, Net, chain
 from conftest import STATUSES
 from dumps import call, noise, write_pair
-from jobs import OUTPUTS
+from jobs import OUTPUTS, frames_of
 from mishaps import COMMANDS, HANG, OUT, WITH_PYTHON, WRITING, Job, at, contents, spread, write_hdf5
 from om_models import stand_in  # noqa: F401
 
@@ -124,22 +122,13 @@ def inputs_read(job):
     return sorted(path.relative_to(Path.cwd()) for path in paths if path.exists())
 
 
-def frames_of(part):
-    """What a part holds, unpacked."""
-    at = len(b"opdiff part\n") + 4
-    while at < len(part) - 12:
-        _, packed_bytes, _ = struct.unpack_from("<BQQ", part, at)
-        at += 17 + packed_bytes
-        yield zlib.decompress(part[at - packed_bytes : at])
-
-
 def check_noticed(job, outcome, path):
     """It names the file, on the screen or in a table, unless it had no more need of it."""
     files = job.take_files()
     if (outcome.status, files) == (job.sound.status, job.files) and (files or outcome.stdout == job.sound.stdout):
         return
     if "--part" in job.words:
-        assert path.name.encode() in b"".join(frames_of(*files.values())), (path, outcome)
+        assert path.name.encode() in b"".join(plain for _, plain in frames_of(*files.values())), (path, outcome)
         return
     in_a_cell = path.name.replace('"', '""').encode()
     assert path.name in outcome.text or any(in_a_cell in data for data in files.values()), (path, outcome)
