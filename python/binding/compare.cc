@@ -14,7 +14,7 @@
 #include "binding/options.h"
 #include "binding/values.h"
 #include "opdiff/error.h"
-#include "read/loose_tensors.h"
+#include "read/loose_run.h"
 #include "report/report_files.h"
 #include "report/screen.h"
 #include "report/words.h"
@@ -23,8 +23,9 @@ namespace opdiff::python {
 namespace {
 
 using NamedValues = std::vector<std::pair<nb::bytes, const HeldValue*>>;
-// A path; or the name for messages, the values, whether they are known to be a checkpoint, and warnings.
-using Side = std::tuple<nb::bytes, NamedValues, bool, std::vector<nb::bytes>>;
+// A path; or the name for messages, the values, whether they are known to be a checkpoint, whether they are in the
+// order in which they were saved, and warnings.
+using Side = std::tuple<nb::bytes, NamedValues, bool, bool, std::vector<nb::bytes>>;
 using Options = std::vector<std::pair<std::string, nb::bytes>>;
 
 // Less is measured sooner than threads are started.
@@ -37,18 +38,24 @@ bool IsSmall(const Side& side) {
 }
 
 void SetSide(const Side& side, Caller& caller, Path& path, std::optional<Source>& in_memory) {
-  const auto& [label, named, checkpoint, warnings] = side;
+  const auto& [label, named, checkpoint, ordered, warnings] = side;
   path = ToText(label);
   if (named.empty()) return;
   std::vector<LooseValue> values;
   for (const auto& [name, held] : named) {
-    values.push_back({.name = ToText(name), .dtype_name = held->dtype_name, .shape = held->shape, .text = held->text});
+    values.push_back({.name = ToText(name),
+                      .dtype_name = held->dtype_name,
+                      .shape = held->shape,
+                      .text = held->text,
+                      .storage = held->storage,
+                      .sort = held->sort,
+                      .sequence = ordered ? 0 : kNoIndex});
     if (held->open) values.back().open = [&caller, value = held] { return value->open(caller); };
   }
   in_memory = Source{.path = path, .kind = SourceKind::kInMemory, .runs = {{}}};
   for (const nb::bytes& warning : warnings) in_memory->warnings.push_back(ToText(warning));
   in_memory->in_memory = [path, values = std::move(values), known = checkpoint] {
-    return MakeLooseRun(path, values, known);
+    return MakeLooseRun(path, values, {.checkpoint = known});
   };
 }
 

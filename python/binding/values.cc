@@ -110,10 +110,11 @@ HeldValue View(nb::object owner, uintptr_t address, const std::string& dtype, co
                const std::vector<int64_t>& strides, bool big_endian) {
   const StridedLayout layout{CheckedDType(dtype, shape), shape, strides, 0, big_endian};
   const uint64_t span_bytes = SpanBytes(layout, "an array");
-  return {std::move(owner), dtype, shape, [=](Caller& caller) {
-            return MakeStridedTensor(std::make_shared<BorrowedBytes>(AtAddress(address), span_bytes, caller.progress()),
-                                     layout);
-          }};
+  const auto open = [=](Caller& caller) {
+    return MakeStridedTensor(std::make_shared<BorrowedBytes>(AtAddress(address), span_bytes, caller.progress()),
+                             layout);
+  };
+  return {std::move(owner), dtype, shape, open, "", Format("{} {}", address, ShapeText(strides))};
 }
 
 HeldValue Fetched(const nb::object& fetch, const std::string& dtype, const Shape& shape) {
@@ -150,7 +151,12 @@ void DefineValues(nb::module_& module) {
   module.def("fetched", Fetched);
   module.def("sparse", Sparse);
   module.def("unreadable", Unreadable);
-  module.def("other", [](const nb::bytes& text) { return HeldValue{.text = ToText(text)}; });
+  module.def("numbers", [](HeldValue value) {
+    value.sort = Sort::kNumbers;
+    return value;
+  });
+  module.def("string", [](const nb::bytes& text) { return HeldValue{.text = ToText(text), .sort = Sort::kString}; });
+  module.def("other", [](const nb::bytes& text) { return HeldValue{.text = ToText(text), .sort = Sort::kOther}; });
 }
 
 }  // namespace opdiff::python

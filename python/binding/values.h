@@ -5,7 +5,7 @@
 
 #include "binding/binding.h"
 #include "binding/caller.h"
-#include "tensor/tensor.h"
+#include "formats/tensor_file.h"
 
 namespace opdiff::python {
 
@@ -15,7 +15,9 @@ struct HeldValue {
   std::string dtype_name;
   Shape shape;
   std::function<TensorPtr(Caller&)> open;  // It needs no GIL, nor does copying it.
-  std::string text;
+  std::string text;                        // These three are as in NamedTensor.
+  std::string storage;
+  Sort sort = Sort::kTensor;
 };
 
 }  // namespace opdiff::python

@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from opdiff import _core
 from opdiff._tensors import hold, is_number, is_tensor
 from opdiff._text import PATH_TYPES, encode, encode_path, wrong_type
 
-Side = tuple[bytes, list[tuple[bytes, _core.Value]], bool, list[bytes]]
+Side = tuple[bytes, list[tuple[bytes, _core.Value]], bool, bool, list[bytes]]
 
-_ACCEPTED = "a path, a NumPy array, a torch tensor, a number, or dicts, lists and tuples of those tensors"
+_ACCEPTED = "a path, a NumPy array or the like, a torch tensor, a number, or dicts, lists and tuples of those tensors"
 _DEEPEST = 100
 # Two runs are meant to differ in these.
 _PLACES = {"torch.device", "torch.dtype"}
@@ -37,7 +37,10 @@ class _Side:
         self.argument = argument
         self.path = encode_path(argument, given) if isinstance(given, PATH_TYPES) else None
         self.leaves: dict[str, object] = {}
+        self._numbers: set[str] = set()
         self._is_state_dict = isinstance(given, Mapping) and hasattr(given, "_metadata")
+        # A class declares its fields in any order: a ModelOutput has its logits before its hidden states.
+        self._is_ordered = not dataclasses.is_dataclass(given) and not hasattr(given, "_fields")
         self._fields = fields
         if self.path is None:
             if not is_tensor(given) and self._children(given) is None:
@@ -58,8 +61,9 @@ class _Side:
         return None
 
     def _add(self, keys: tuple[str, ...], value: object, above: tuple[int, ...]) -> None:
-        if isinstance(value, (list, tuple)) and not (self._fields and hasattr(value, "_fields")):
-            value = _as_array(value)
+        is_list = isinstance(value, (list, tuple)) and not (self._fields and hasattr(value, "_fields"))
+        if is_list:
+            value = _as_array(cast("list[Any]", value))
         children = None if is_tensor(value) else self._children(value)
         if children is not None:
             if id(value) in above or len(above) == _DEEPEST:
@@ -74,30 +78,39 @@ class _Side:
         if name in self.leaves:
             raise ValueError(f"{self.argument}: has two values that are both named {name!r}; give them other keys")
         self.leaves[name] = value
+        if is_list or is_number(value):
+            self._numbers.add(name)
 
     def _name(self, name: str) -> str:
         return self.argument if name in ("", "tensor") else f"{self.argument}: {name}"
 
     def against(self, other: _Side) -> Side:
         if self.path is not None:
-            return self.path, [], False, []
+            return self.path, [], False, False, []
         values: list[tuple[bytes, _core.Value]] = []
         warnings: list[str] = []
         for name, leaf in self.leaves.items():
-            value = hold(self._name(name), leaf) if is_tensor(leaf) else self._other_value(name, other, warnings)
+            value = self._tensor_value(name) if is_tensor(leaf) else self._other_value(name, other, warnings)
             if value is not None:
                 values.append((encode(name), value))
         if not values:
             raise ValueError(f"{self.argument}: holds no tensor; give {_ACCEPTED}")
-        return encode(self.argument), values, self._is_state_dict, [encode(warning) for warning in warnings]
+        return encode(self.argument), values, self._is_state_dict, self._is_ordered, list(map(encode, warnings))
+
+    def _tensor_value(self, name: str) -> _core.Value:
+        value = hold(self._name(name), self.leaves[name])
+        return _core.numbers(value) if name in self._numbers else value
 
     def _other_value(self, name: str, other: _Side, warnings: list[str]) -> _core.Value | None:
         """What the core must know of a leaf that is no tensor. Nothing if it is settled here."""
         leaf = self.leaves[name]
         if other.path is not None:
-            if leaf is not None and not isinstance(leaf, list):
-                warnings.append(f"{self._name(name)}: is not compared, as only tensors are read from a file")
-            return None
+            if _is_place(leaf) or (isinstance(leaf, list) and not leaf):
+                return None
+            if isinstance(leaf, bytes):
+                return _core.numbers(hold(name, np.frombuffer(leaf, np.uint8)))
+            if leaf is None or isinstance(leaf, str):
+                return _core.other(b"None") if leaf is None else _core.string(encode(leaf))
         if name in other.leaves:
             partner = other.leaves[name]
             equal = False if is_tensor(partner) else _equal(leaf, partner)

@@ -26,7 +26,9 @@ def is_number(value: object) -> bool:
 
 
 def is_tensor(value: object) -> bool:
-    return isinstance(value, np.ndarray) or is_torch(value) or is_number(value)
+    if isinstance(value, np.generic):
+        return is_number(value)
+    return is_number(value) or hasattr(type(value), "__array__") or hasattr(type(value), "__dlpack__")
 
 
 def hold(name: str, tensor: Any) -> _core.Value:
@@ -51,10 +53,22 @@ def _stretch(tensor: Any, first: int, count: int) -> Any:
     return sys.modules["torch"].cat(parts) if is_torch(tensor) else np.concatenate(parts)
 
 
+def _as_numpy(given: Any) -> Any:
+    """CuPy and its like refuse to leave their device unasked, and DLPack alone does not know bfloat16 in NumPy."""
+    if hasattr(given, "__cuda_array_interface__") and hasattr(given, "get"):
+        return given.get()
+    if hasattr(given, "__dlpack__") and not hasattr(given, "__array__"):
+        try:
+            return np.from_dlpack(given)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"cannot be read through DLPack ({error}); give it on the CPU, as float32") from None
+    return np.asarray(given)
+
+
 def _hold_array(given: Any) -> _core.Value:
     if isinstance(given, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError("is a masked array; give a plain one, such as its filled(0)")
-    array = np.asarray(given).view()  # Its own shape and strides, which no other thread can change.
+    array = _as_numpy(given).view()  # Its own shape and strides, which no other thread can change.
     name, size = _dtype_name(array.dtype), array.itemsize
     if size == 0 or all(stride >= 0 and stride % size == 0 for stride in array.strides):
         strides = [stride // max(size, 1) for stride in array.strides]

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "compare/loose_gaps.h"
 #include "compare/shared_nan.h"
 #include "compare/tally.h"
 #include "match/omissions.h"
@@ -121,22 +122,6 @@ void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, con
     return result.gaps.push_back(
         Format("{}: lacks the last operator's result {}; check that both runs return the same things", lacks.origin,
                has.NameOf(pair.Either())));
-  }
-}
-
-// Nothing vouches for a saved tensor that has no partner.
-void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
-  for (const Run* run : {&runs.target, &runs.golden}) {
-    std::vector<std::string> names;
-    for (const ValuePair& pair : runs.pairing.values) {
-      const Value* own = run == &runs.target ? pair.target : pair.golden;
-      const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
-      if (!pair.Whole() && own != nullptr && own->IsTensor() && !ignored) names.push_back(run->NameOf(*own));
-    }
-    if (names.empty()) continue;
-    result.gaps.push_back(
-        Format("{}: has {} that the {} lacks: {}; save the same tensors, or map their names with --cell-mapping",
-               run->origin, Counted(names.size(), "tensor"), run == &runs.target ? "golden" : "target", Listed(names)));
   }
 }
 

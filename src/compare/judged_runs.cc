@@ -8,6 +8,7 @@
 #include "compare/explain.h"
 #include "compare/gaps.h"
 #include "compare/lone_calls.h"
+#include "compare/loose_gaps.h"
 #include "compare/tally.h"
 #include "diagnose/blame/blame.h"
 #include "diagnose/pattern/describe.h"
@@ -70,6 +71,7 @@ UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {
     if (walk == 1) Tally(runs_, diagnosis_, share);
     if (walk == 1) NoteGaps(runs_, diagnosis_, same_model, share);
   });
+  NoteUnreadFiles(runs_, settings_, share, record.matched);
   if (inspection_ != nullptr) {
     share.counts.not_compared += inspection_->HiddenValues();
     share.quantized = share.quantized || inspection_->quantized();

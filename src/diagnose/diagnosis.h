@@ -95,6 +95,7 @@ struct Finding {
   bool has_calls = false;     // The dump records calls, and not only modules.
   std::vector<Place> places;  // Where the same fault recurs.
   OtherRanks others;
+  std::optional<std::string> module_path;  // Of the innermost module that `op` is or lies in.
 
   // Into the Pairing. Afterwards it still orders the findings of a step.
   uint32_t pair = 0;

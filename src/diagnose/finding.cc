@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "run/entry_name.h"
 
 namespace opdiff {
 namespace {
@@ -105,6 +106,7 @@ Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_inde
           .from_statistics = has_error && runs.measurements.basis != Detail::kElements,
           .in_graph = runs.target.has_edges,
           .call_site = UserFrame(runs.target, holder),
+          .module_path = ModulePath(runs.target, *op.target),
           .pair = static_cast<uint32_t>(pair_index)};
 }
 

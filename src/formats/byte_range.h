@@ -16,6 +16,10 @@ struct ByteRange {
 };
 
 ByteRange WholeOf(std::shared_ptr<const ByteSource> source);
+// The range without its first bytes, which must lie in it.
+inline ByteRange After(const ByteRange& range, uint64_t skipped_bytes) {
+  return {range.source, range.offset_bytes + skipped_bytes, range.size_bytes - skipped_bytes};
+}
 
 // The layout's offset counts from the start of the range. Throws unless every element lies within the range.
 TensorPtr MakeTensorIn(const ByteRange& range, StridedLayout layout);

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "formats/numpy_dtype.h"
+#include "formats/torch_file.h"
 
 namespace opdiff {
 namespace {
@@ -46,7 +47,7 @@ class HeaderParser {
     const bool big_endian = descr->starts_with('>');
     if (descr->find_first_of("<>|=") == 0) descr->remove_prefix(1);
     const auto dtype = ParseNumpyCode(*descr);
-    if (!dtype) return {.content = DescribeNumpyArray(*descr)};
+    if (!dtype) return {.content = DescribeNumpyArray(*descr), .holds_objects = descr->starts_with('O')};
     StridedLayout layout{.dtype = *dtype, .shape = std::move(*shape), .big_endian = big_endian};
     if (*fortran_order) layout.strides = ColumnMajorStrides(layout.shape);
     return {std::move(layout)};
@@ -98,6 +99,22 @@ class HeaderParser {
   uint64_t end_offset_;
 };
 
+// False if the pickle holds nothing that is wanted.
+bool AddObjects(const ByteRange& pickle, const std::string& key, Depth depth, TensorFile& file) {
+  TensorFile objects = ReadTorchPickle(pickle, depth);
+  if (objects.tensors.empty()) return false;
+  const auto full_key = [&](const std::string& inner) {
+    return key + (key.empty() || inner.empty() ? "" : ".") + inner;
+  };
+  for (NamedTensor& named : objects.tensors) {
+    named.key = full_key(named.key);
+    if (!named.storage.empty()) named.storage = full_key(named.storage);
+    file.tensors.push_back(std::move(named));
+  }
+  for (SkippedItem& item : objects.skipped) file.skipped.push_back({full_key(item.key), item.reason, item.is_data});
+  return true;
+}
+
 }  // namespace
 
 NpyHeader ReadNpyHeader(const ByteRange& npy) {
@@ -119,11 +136,13 @@ NpyHeader ReadNpyHeader(const ByteRange& npy) {
   }
   NpyHeader header =
       HeaderParser(source, start.substr(text_offset, text_bytes), npy.offset_bytes + text_offset).Parse();
-  if (header.layout) header.layout->offset_bytes = text_offset + text_bytes;
+  header.size_bytes = text_offset + text_bytes;
+  if (header.layout) header.layout->offset_bytes = header.size_bytes;
   return header;
 }
 
-void AddNpyArray(const ByteRange& npy, NpyHeader header, std::string key, TensorFile& file) {
+void AddNpyArray(const ByteRange& npy, NpyHeader header, std::string key, Depth depth, TensorFile& file) {
+  if (header.holds_objects && AddObjects(After(npy, header.size_bytes), key, depth, file)) return;
   if (!header.layout) {
     file.skipped.push_back({std::move(key), std::move(header.content)});
     return;
@@ -132,6 +151,7 @@ void AddNpyArray(const ByteRange& npy, NpyHeader header, std::string key, Tensor
     file.notes.emplace_back("NumPy dtype V2 is taken to be bfloat16, as ml_dtypes and JAX write it");
   }
   file.tensors.push_back({std::move(key), MakeTensorIn(npy, std::move(*header.layout))});
+  file.SkipRest(After(npy, header.size_bytes + file.tensors.back().tensor->size_bytes()));
 }
 
 }  // namespace opdiff

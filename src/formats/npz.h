@@ -6,6 +6,6 @@
 namespace opdiff {
 
 // Each member KEY.npy is an array. Other files are skipped.
-TensorFile ReadNpz(const ZipArchive& archive);
+TensorFile ReadNpz(const ZipArchive& archive, Depth depth);
 
 }  // namespace opdiff

@@ -245,6 +245,7 @@ class Pickle::Machine {
     PickleValue& container = *Top(count + 1)[0];
     if (container.kind != kind && container.kind != Kind::kCall) Reject("adds items to what cannot hold them");
     if (kind == Kind::kDict && count % 2 != 0) Reject("has a key without a value");
+    container.keyed = kind == Kind::kDict;
     MoveInto(container, count);
   }
 
@@ -299,9 +300,7 @@ const PickleValue& PickleValue::state_item(size_t index) const { return state !=
 
 Pickle::Pickle(ByteRange range) : range_(std::move(range)) { Machine(*this).Run(); }
 
-ByteRange Pickle::Rest() const {
-  return {range_.source, range_.offset_bytes + size_bytes_, range_.size_bytes - size_bytes_};
-}
+ByteRange Pickle::Rest() const { return After(range_, size_bytes_); }
 
 std::optional<std::vector<int64_t>> AsIntegers(const PickleValue& value) {
   const PickleValue& list = value.Is(Kind::kCall, "torch.Size") ? value.argument(0) : value;

@@ -40,7 +40,8 @@ struct PickleValue {
   bool Is(PickleKind wanted, std::string_view wanted_text) const { return kind == wanted && text == wanted_text; }
 
   PickleKind kind = PickleKind::kNone;
-  uint32_t id = 0;  // Below Pickle::steps(), and unique.
+  bool keyed = false;  // Its items were given as those of a dict.
+  uint32_t id = 0;     // Below Pickle::steps(), and unique.
   int64_t integer = 0;
   double real = 0;
   std::string_view text;  // Empty for strings and bytes beyond kMaxPickleTextBytes: those stay in the source.

@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/pickled_array.h"
+#include "formats/pickled_numbers.h"
 #include "formats/torch_tensor.h"
 
 namespace opdiff {
@@ -16,18 +17,34 @@ using Kind = PickleKind;
 // Containers that share each other describe exponentially many keys in a few bytes. The walk is charged roughly the
 // bytes that it makes, against an allowance that grows with the pickle.
 constexpr uint64_t kVisitCost = 16;
+constexpr uint64_t kNumberCost = 64;
 constexpr uint64_t kItemCost = 256;
 constexpr Expansion kAllowance = {16 << 20, 128};
 
+// The "set" of builtins.set. Empty for a call of anything else.
+std::string_view BuiltinOf(const PickleValue& call) {
+  const bool builtin = call.text.starts_with("builtins.") || call.text.starts_with("__builtin__.");
+  return builtin ? call.text.substr(call.text.find('.') + 1) : "";
+}
+
+// Devices, layouts and dtypes say where and how a run computed, so two runs are meant to differ in them.
+bool IsPlacement(const PickleValue& value) {
+  if (value.kind == Kind::kGlobal) return ParseDType(value.text).has_value();
+  return value.kind == Kind::kCall && (value.text == "torch.device" || value.text == "numpy.dtype" ||
+                                       value.text == "torch.serialization._get_layout");
+}
+
 bool IsPlainValue(const PickleValue& call) {
   constexpr std::string_view kBuiltins[] = {"set", "frozenset", "bytes", "bytearray", "complex", "range", "slice"};
-  constexpr std::string_view kOthers[] = {"torch.Size", "torch.device", "torch.serialization._get_layout",
-                                          "_codecs.encode"};
-  if (call.text.starts_with("builtins.") || call.text.starts_with("__builtin__.")) {
-    return std::ranges::count(kBuiltins, call.text.substr(call.text.find('.') + 1)) > 0;
-  }
-  return std::ranges::count(kOthers, call.text) > 0 || IsPlainNumpyValue(call);
+  return std::ranges::count(kBuiltins, BuiltinOf(call)) > 0 || call.text == "torch.Size" ||
+         call.text == "_codecs.encode" || IsPlacement(call) || MakesNumpyScalar(call);
 }
+
+bool IsDict(const PickleValue& call) {
+  return call.text == "collections.OrderedDict" || call.text == "collections.defaultdict";
+}
+
+bool IsStruct(const PickleValue& call) { return call.text.starts_with("torch.return_types."); }
 
 bool RebuildsTensor(const PickleValue& call) {
   return call.text.starts_with("torch._tensor._rebuild") || call.text.starts_with("torch._utils._rebuild") ||
@@ -59,8 +76,9 @@ void AppendKey(std::string& out, const PickleValue& key, size_t place) {
 
 class Walk {
  public:
-  Walk(const Pickle& pickle, const Storages& storages)
+  Walk(const Pickle& pickle, const Storages& storages, Depth depth)
       : pickle_(pickle),
+        everything_(depth == Depth::kEverything),
         bytes_(pickle),
         rebuilder_(pickle, storages, bytes_),
         allowance_(kAllowance.Of(pickle.steps())) {}
@@ -91,18 +109,66 @@ class Walk {
   void Visit(const PickleValue& value, size_t depth) {
     Charge(kVisitCost);
     if (value.kind == Kind::kPersistentId) return Add(PickledItem::Declined("a storage without a tensor"));
-    if (value.kind == Kind::kTuple || value.kind == Kind::kList || value.kind == Kind::kDict) {
+    if (everything_ && AddPlainValue(value)) return;
+    if (value.kind == Kind::kTuple || value.kind == Kind::kList || value.kind == Kind::kDict ||
+        value.kind == Kind::kSet) {
       return Enter(value, depth);
     }
     if (value.kind != Kind::kCall) return;
-    if (value.text == "collections.OrderedDict" || value.text == "collections.defaultdict" ||
-        value.text.starts_with("torch.return_types.")) {
-      return Enter(value, depth);
-    }
+    if (IsDict(value) || IsStruct(value) || ObjectsOfArray(value) != nullptr) return Enter(value, depth);
     auto item = rebuilder_.Rebuild(value);
     if (!item) item = RebuildArray(value, bytes_);
-    if (item) return Add(std::move(*item));
-    if (!IsPlainValue(value)) Add(PickledItem::Declined(DescribeObject(value)), HoldsData(value));
+    if (item) {
+      const bool shareable = everything_ && item->tensor;
+      Add(std::move(*item));
+      if (shareable) file_.tensors.back().storage = StorageOf(value);
+      return;
+    }
+    if (!everything_ && IsPlainValue(value)) return;
+    const bool holds_data = HoldsData(value);
+    if (everything_ && !holds_data) return Enter(value, depth);
+    Add(PickledItem::Declined(DescribeObject(value)), holds_data);
+  }
+
+  // False if `value` is a tensor, or has members that must be visited one by one.
+  bool AddPlainValue(const PickleValue& value) {
+    if (IsPlacement(value)) return true;
+    TensorPtr tensor = MakesNumpyScalar(value) ? RebuildScalar(value, bytes_).tensor : nullptr;
+    if (const auto bytes = bytes_.Open(value))
+      tensor = MakeTensorIn(*bytes, {DType::kUInt8, {static_cast<int64_t>(bytes->size_bytes)}});
+    const PickleValue& numbers = value.Is(Kind::kCall, "torch.Size") ? value.argument(0) : value;
+    if (!tensor) tensor = AsArrayOfNumbers(numbers, bytes_, [&] { Charge(kNumberCost); });
+    std::optional<std::string> text = tensor ? "" : TextOf(value);
+    if (!text) return false;
+    Charge(kItemCost + key_.size());
+    const Sort sort = tensor ? Sort::kNumbers : value.kind == Kind::kString ? Sort::kString : Sort::kOther;
+    file_.tensors.push_back({.key = key_, .tensor = std::move(tensor), .text = std::move(*text), .sort = sort});
+    return true;
+  }
+
+  std::optional<std::string> TextOf(const PickleValue& value) {
+    if (value.kind == Kind::kNone) return "None";
+    if (value.kind == Kind::kGlobal) return std::string(value.text);
+    if (value.kind == Kind::kSet) return TextOfSet(value);
+    if (value.kind == Kind::kCall && BuiltinOf(value).ends_with("set")) return TextOfSet(value.argument(0));
+    if (value.kind != Kind::kString && value.kind != Kind::kBigInteger) return std::nullopt;
+    Charge(value.size_bytes);
+    const std::string text = value.size_bytes > kMaxPickleTextBytes
+                                 ? pickle_.range().source->ReadString(value.offset_bytes, value.size_bytes)
+                                 : std::string(value.text);
+    return value.kind == Kind::kString ? text : "the long integer " + Printable(text);
+  }
+
+  // The order of a set's items changes from one process to the next.
+  std::optional<std::string> TextOfSet(const PickleValue& set) {
+    std::vector<std::string> items;
+    for (const PickleValue* item : set.items) {
+      if (item->kind == Kind::kTuple || item->kind == Kind::kCall || item->kind == Kind::kSet) return std::nullopt;
+      Charge(kNumberCost + item->text.size());
+      AppendKey(items.emplace_back(), *item, 0);
+    }
+    std::ranges::sort(items);
+    return "the set of " + Listed(items, items.size());
   }
 
   // Whether a tensor or an array is anywhere in it, as in a named tuple or a whole module.
@@ -140,29 +206,44 @@ class Walk {
   }
 
   void VisitChildren(const PickleValue& container, size_t depth) {
-    const bool is_struct = container.kind == Kind::kCall && container.text.starts_with("torch.");
-    if (is_struct || container.kind == Kind::kTuple || container.kind == Kind::kList) {
-      const PickleValue& list = is_struct ? container.argument(0) : container;
-      for (size_t i = 0; i < list.items.size(); ++i) {
-        VisitChild({.kind = Kind::kInteger, .integer = static_cast<int64_t>(i)}, i, list[i], depth);
-      }
+    if (container.kind != Kind::kCall) return VisitItems(container, depth);
+    if (IsStruct(container)) return VisitItems(container.argument(0), depth);
+    if (const PickleValue* objects = ObjectsOfArray(container)) {
+      // np.save wraps a dict in an array without axes, which adds nothing to its keys.
+      return container.state_item(1).items.empty() ? Visit((*objects)[0], depth + 1) : VisitItems(*objects, depth);
+    }
+    if (IsDict(container)) {
+      // Python 2 passes an OrderedDict its items as a list of pairs.
+      const PickleValue& pairs = container.argument(0);
+      for (size_t i = 0; i < pairs.items.size(); ++i) VisitChild(pairs[i][0], i, pairs[i][1], depth);
+    } else {
+      // A named tuple's members are its arguments, and a dataclass's are its state.
+      VisitItems(*container.arguments, depth);
+      if (container.state != nullptr) Visit(*container.state, depth + 1);
+    }
+    VisitItems(container, depth);
+  }
+
+  void VisitItems(const PickleValue& container, size_t depth) {
+    if (container.keyed) {
+      for (size_t i = 0; i < container.items.size(); i += 2) VisitChild(container[i], i / 2, container[i + 1], depth);
       return;
     }
-    // Python 2 passes an OrderedDict its items as a list of pairs.
-    const PickleValue& pairs = container.argument(0);
-    for (size_t i = 0; i < pairs.items.size(); ++i) VisitChild(pairs[i][0], i, pairs[i][1], depth);
-    for (size_t i = 0; i < container.items.size(); i += 2) VisitChild(container[i], i / 2, container[i + 1], depth);
+    for (size_t i = 0; i < container.items.size(); ++i)
+      VisitChild({.kind = Kind::kInteger, .integer = static_cast<int64_t>(i)}, i, container[i], depth);
   }
 
   void VisitChild(const PickleValue& key, size_t place, const PickleValue& child, size_t depth) {
     const size_t parent_bytes = key_.size();
-    if (depth > 0) key_ += '.';
+    if (key_parts_++ > 0) key_ += '.';
     AppendKey(key_, key, place);
     Visit(child, depth + 1);
     key_.resize(parent_bytes);
+    --key_parts_;
   }
 
   const Pickle& pickle_;
+  bool everything_;
   PickleBytes bytes_;
   TensorRebuilder rebuilder_;
   uint64_t allowance_;
@@ -170,11 +251,14 @@ class Walk {
   std::vector<bool> closed_;
   std::vector<bool> searched_;  // By id: what HoldsData has found to hold none.
   std::string key_;
+  size_t key_parts_ = 0;
   TensorFile file_;
 };
 
 }  // namespace
 
-TensorFile CollectTensors(const Pickle& pickle, const Storages& storages) { return Walk(pickle, storages).Run(); }
+TensorFile CollectTensors(const Pickle& pickle, const Storages& storages, Depth depth) {
+  return Walk(pickle, storages, depth).Run();
+}
 
 }  // namespace opdiff

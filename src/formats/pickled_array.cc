@@ -79,8 +79,18 @@ std::optional<PickledItem> RebuildArray(const PickleValue& call, PickleBytes& by
   return Rebuild({call.argument(2), call.argument(1), call.argument(0), order == "F", axes}, bytes);
 }
 
-bool IsPlainNumpyValue(const PickleValue& call) {
-  return call.text == "numpy.dtype" || CallsNumpyCore(call, "multiarray.scalar");
+const PickleValue* ObjectsOfArray(const PickleValue& call) {
+  const bool of_objects =
+      CallsNumpyCore(call, "multiarray._reconstruct") && call.state_item(2).argument(0).text.starts_with('O');
+  return of_objects && call.state_item(4).kind == PickleKind::kList ? &call.state_item(4) : nullptr;
+}
+
+bool MakesNumpyScalar(const PickleValue& call) {
+  return call.kind == PickleKind::kCall && CallsNumpyCore(call, "multiarray.scalar");
+}
+
+PickledItem RebuildScalar(const PickleValue& call, PickleBytes& bytes) {
+  return Rebuild({PickleValue{.kind = PickleKind::kTuple}, call.argument(0), call.argument(1), false}, bytes);
 }
 
 }  // namespace opdiff

@@ -39,12 +39,16 @@ constexpr NamedDType kNames[] = {
 struct Header {
   std::vector<std::pair<std::string, StridedLayout>> tensors;
   std::vector<SkippedItem> skipped;
+  std::vector<std::pair<std::string, std::string>> metadata;
+  uint64_t end_offset = 0;  // Of the last tensor, in the file.
 };
 
 // Depth 1 is the header, 2 a tensor's entry, and 3 one of its two lists.
 class HeaderReader final : public JsonHandler {
  public:
-  HeaderReader(const ByteSource& source, uint64_t data_offset) : source_(source), data_offset_(data_offset) {}
+  HeaderReader(const ByteSource& source, uint64_t data_offset) : source_(source), data_offset_(data_offset) {
+    header_.end_offset = data_offset;
+  }
 
   Header TakeHeader() { return std::move(header_); }
 
@@ -56,7 +60,10 @@ class HeaderReader final : public JsonHandler {
   }
 
   void Leaf(const JsonLeaf& leaf) override {
-    if (entry_.key == kSafetensorsMetadataKey) return;
+    if (entry_.key == kSafetensorsMetadataKey) {
+      if (depth_ == 2 && leaf.type == JsonType::kString) header_.metadata.emplace_back(field_, leaf.text);
+      return;
+    }
     if (depth_ <= 1) Reject("is not an object");
     if (depth_ == 2 && field_ == "dtype") entry_.dtype = leaf.text;
     auto* list = List();
@@ -93,13 +100,14 @@ class HeaderReader final : public JsonHandler {
     if (entry_.dtype.empty() || !entry_.shape || !entry_.offsets || entry_.offsets->size() != 2) {
       Reject("lacks its dtype, shape or data_offsets");
     }
+    const auto begin = static_cast<uint64_t>(entry_.offsets->front());
+    const auto end = static_cast<uint64_t>(entry_.offsets->back());
+    header_.end_offset = std::max(header_.end_offset, data_offset_ + end);
     const auto* known = std::ranges::find(kNames, entry_.dtype, &NamedDType::first);
     if (known == std::end(kNames)) {
       header_.skipped.push_back({entry_.key, "a tensor of the unsupported type " + Printable(entry_.dtype, 100)});
       return;
     }
-    const auto begin = static_cast<uint64_t>(entry_.offsets->front());
-    const auto end = static_cast<uint64_t>(entry_.offsets->back());
     StridedLayout layout{.dtype = known->second, .shape = *entry_.shape, .offset_bytes = data_offset_ + begin};
     if (end < begin || end - begin != SpanBytes(layout, source_.name())) {
       Reject(Format("has bytes {} to {}, which do not fit shape {}", begin, end, ShapeText(layout.shape)));
@@ -131,13 +139,28 @@ Header ReadHeader(const ByteSource& source) {
   return reader.TakeHeader();
 }
 
+// The package's save_model stores tied weights once, and maps each name that it dropped to the one that it kept.
+void AddTiedNames(const Header& header, TensorFile& file) {
+  if (header.metadata.empty()) return;
+  std::unordered_map<std::string_view, size_t> by_key;
+  for (const auto& [key, layout] : header.tensors) by_key.emplace(key, by_key.size());
+  for (const auto& [dropped, kept] : header.metadata) {
+    const auto found = by_key.find(kept);
+    if (found == by_key.end() || by_key.contains(dropped) || !Contains(dropped, ".")) continue;
+    file.tensors[found->second].storage = kept;
+    file.tensors.push_back({.key = dropped, .tensor = file.tensors[found->second].tensor, .storage = kept});
+  }
+}
+
 }  // namespace
 
-TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source) {
+TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source, Depth depth) {
   Header header = ReadHeader(*source);
-  TensorFile file{.skipped = std::move(header.skipped)};
+  TensorFile file{.skipped = std::move(header.skipped), .keeps_order = false};
   for (auto& [key, layout] : header.tensors)
-    file.tensors.push_back({std::move(key), MakeStridedTensor(source, std::move(layout))});
+    file.tensors.push_back({key, MakeStridedTensor(source, std::move(layout))});
+  if (depth == Depth::kEverything) AddTiedNames(header, file);
+  file.SkipRest(After(WholeOf(source), std::min(header.end_offset, source->size_bytes())));
   return file;
 }
 

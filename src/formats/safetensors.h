@@ -14,7 +14,7 @@ namespace opdiff {
 // {"dtype", "shape", "data_offsets"}, with offsets counted from its own end. This one key is not a tensor:
 inline constexpr std::string_view kSafetensorsMetadataKey = "__metadata__";
 
-TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source);
+TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source, Depth depth);
 
 // Where the header puts each tensor of a type that we know. The file may end before that.
 std::unordered_map<std::string, StridedLayout> ReadSafetensorsLayouts(const ByteSource& source);

@@ -34,15 +34,17 @@ Content Recognise(const ByteSource& source) {
   return Content::kUnknown;
 }
 
-TensorFile ReadZip(const std::shared_ptr<const ByteSource>& source) {
+TensorFile ReadZip(const std::shared_ptr<const ByteSource>& source, Depth depth) {
   const ZipArchive archive(source);
-  auto file = ReadTorchZip(archive);
-  return file ? std::move(*file) : ReadNpz(archive);
+  std::optional<TensorFile> torch = ReadTorchZip(archive, depth);
+  TensorFile file = torch ? std::move(*torch) : ReadNpz(archive, depth);
+  file.SkipRest(archive.rest());
+  return file;
 }
 
-TensorFile ReadNpy(const ByteRange& range) {
+TensorFile ReadNpy(const ByteRange& range, Depth depth) {
   TensorFile file;
-  AddNpyArray(range, ReadNpyHeader(range), "", file);
+  AddNpyArray(range, ReadNpyHeader(range), "", depth, file);
   return file;
 }
 
@@ -62,16 +64,16 @@ TensorFile ReadNpy(const ByteRange& range) {
   Fail("{}: does not start as a .pt, .npy, .npz or safetensors file does; check the path", source.name());
 }
 
-TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source) {
+TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source, Depth depth) {
   switch (Recognise(*source)) {
     case Content::kNpy:
-      return ReadNpy(WholeOf(source));
+      return ReadNpy(WholeOf(source), depth);
     case Content::kZip:
-      return ReadZip(source);
+      return ReadZip(source, depth);
     case Content::kPickle:
-      return ReadTorchPickle(WholeOf(source));
+      return ReadTorchPickle(WholeOf(source), depth);
     case Content::kSafetensors:
-      return ReadSafetensors(source);
+      return ReadSafetensors(source, depth);
     case Content::kAtb:
       return {.tensors = {{"", ascend::ReadAtbTensor(source)}}};
     case Content::kLfsPointer:
@@ -85,17 +87,16 @@ TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source) {
 // Strides of 0, sparse tensors and shared storages let a few bytes stand for hours of reading.
 void SkipExcess(const ByteSource& source, TensorFile& file) {
   uint64_t allowance = kMaxFileElements.Of(source.size_bytes());
-  for (NamedTensor& named : file.tensors) {
-    const uint64_t elements = named.tensor->elements();
+  std::erase_if(file.tensors, [&](const NamedTensor& named) {
+    const uint64_t elements = named.tensor ? named.tensor->elements() : 0;
     if (elements <= allowance) {
       allowance -= elements;
-      continue;
+      return false;
     }
     file.skipped.push_back({named.key, Format("a view or sparse tensor of {} elements, too many for a file of {} bytes",
                                               Grouped(elements), Grouped(source.size_bytes()))});
-    named.tensor = nullptr;
-  }
-  std::erase_if(file.tensors, [](const NamedTensor& named) { return named.tensor == nullptr; });
+    return true;
+  });
 }
 
 [[noreturn]] void FailNoTensor(const ByteSource& source, const std::vector<SkippedItem>& skipped) {
@@ -111,10 +112,20 @@ void SkipExcess(const ByteSource& source, TensorFile& file) {
 
 }  // namespace
 
+void TensorFile::SkipRest(const ByteRange& rest) {
+  constexpr uint64_t kMostPaddingBytes = 64 << 10;
+  if (rest.size_bytes == 0) return;
+  if (rest.size_bytes <= kMostPaddingBytes &&
+      rest.source->ReadString(rest.offset_bytes, rest.size_bytes).find_first_not_of('\0') == std::string::npos)
+    return;
+  skipped.push_back({Format("the data from byte {}", rest.offset_bytes),
+                     "something else was written after the first save; give each save its own file"});
+}
+
 bool LooksLikeTensorFile(const ByteSource& source) { return Recognise(source) != Content::kUnknown; }
 
-TensorFile ReadTensorFile(const std::shared_ptr<const ByteSource>& source) {
-  TensorFile file = ReadByContent(source);
+TensorFile ReadTensorFile(const std::shared_ptr<const ByteSource>& source, Depth depth) {
+  TensorFile file = ReadByContent(source, depth);
   SkipExcess(*source, file);
   if (file.tensors.empty()) FailNoTensor(*source, file.skipped);
   return file;

@@ -14,18 +14,6 @@ namespace {
 
 constexpr std::string_view kPickleName = "data.pkl";
 
-// A pickle's values take memory, so a deflated one may not be much larger than its file.
-ByteRange OpenPickle(const ZipArchive& archive, const ZipMember& member) {
-  ByteRange range = archive.Open(member);
-  if (!range.source->sequential()) return range;
-  if (range.size_bytes > std::min(kMaxPickleBytes.Of(archive.source().size_bytes()), kMaxHeaderBytes)) {
-    Fail("{}: inflates to {} bytes, too many for a pickle; zip it again without compression", range.source->name(),
-         range.size_bytes);
-  }
-  // Arrays inside the pickle are read later, and in any order.
-  return WholeOf(std::make_shared<MemorySource>(range.source->name(), range.source->ReadString(0, range.size_bytes)));
-}
-
 bool IsBigEndian(const ZipArchive& archive, const ZipMember* record) {
   if (record == nullptr) return false;
   const ByteRange range = archive.Open(*record);
@@ -38,11 +26,26 @@ bool IsBigEndian(const ZipArchive& archive, const ZipMember* record) {
 
 }  // namespace
 
-std::optional<TensorFile> ReadTorchZip(const ZipArchive& archive) {
-  const auto member = std::ranges::find_if(archive.members(), [](const ZipMember& candidate) {
+// A pickle's values take memory, so a deflated one may not be much larger than its file.
+ByteRange OpenPickle(const ZipArchive& archive, const ZipMember& member) {
+  ByteRange range = archive.Open(member);
+  if (!range.source->sequential()) return range;
+  if (range.size_bytes > std::min(kMaxPickleBytes.Of(archive.source().size_bytes()), kMaxHeaderBytes)) {
+    Fail("{}: inflates to {} bytes, too many for a pickle; zip it again without compression", range.source->name(),
+         range.size_bytes);
+  }
+  // Arrays inside the pickle are read later, and in any order.
+  return WholeOf(std::make_shared<MemorySource>(range.source->name(), range.source->ReadString(0, range.size_bytes)));
+}
+
+std::optional<TensorFile> ReadTorchZip(const ZipArchive& archive, Depth depth) {
+  const auto is_pickle = [](const ZipMember& candidate) {
     return candidate.name.substr(candidate.name.find('/') + 1) == kPickleName;
-  });
+  };
+  const auto member = std::ranges::find_if(archive.members(), is_pickle);
   if (member == archive.members().end()) return std::nullopt;
+  if (std::any_of(member + 1, archive.members().end(), is_pickle))
+    Fail("{}: holds several saved files in one archive; save each to a file of its own", archive.source().name());
 
   const size_t top_bytes = member->name.size() - kPickleName.size();
   std::string name;
@@ -63,17 +66,22 @@ std::optional<TensorFile> ReadTorchZip(const ZipArchive& archive) {
     return range.source->sequential() ? inflated.try_emplace(storage, range).first->second : range;
   };
   return CollectTensors(Pickle(OpenPickle(archive, *member)),
-                        {open, archive.source().size_bytes(), IsBigEndian(archive, find("", "byteorder"))});
+                        {open, archive.source().size_bytes(), IsBigEndian(archive, find("", "byteorder"))}, depth);
 }
 
-TensorFile ReadTorchPickle(const ByteRange& range) {
+TensorFile ReadTorchPickle(const ByteRange& range, Depth depth) {
   const Pickle first(range);
   if (!IsLegacyMagic(first)) {
     const auto none = [&](std::string_view key) -> ByteRange { FailMissingStorage(*range.source, key); };
-    return CollectTensors(first, {none, range.size_bytes});
+    TensorFile file = CollectTensors(first, {none, range.size_bytes}, depth);
+    file.SkipRest(first.Rest());
+    return file;
   }
-  const LegacyTorchFile file(first.Rest());
-  return CollectTensors(file.object(), {[&](std::string_view key) { return file.Storage(key); }, range.size_bytes});
+  const LegacyTorchFile legacy(first.Rest());
+  const auto open = [&](std::string_view key) { return legacy.Storage(key); };
+  TensorFile file = CollectTensors(legacy.object(), {open, range.size_bytes}, depth);
+  file.SkipRest(legacy.rest());
+  return file;
 }
 
 }  // namespace opdiff

@@ -39,6 +39,7 @@ LegacyTorchFile::LegacyTorchFile(const ByteRange& after_magic) : object_(SkipPic
     storages_[id.key] = {data.source, cursor.offset(), size_bytes};
     cursor.Skip(size_bytes);
   }
+  rest_ = After(data, cursor.offset() - data.offset_bytes);
 }
 
 ByteRange LegacyTorchFile::Storage(std::string_view key) const {

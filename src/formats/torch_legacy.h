@@ -18,11 +18,14 @@ class LegacyTorchFile {
   explicit LegacyTorchFile(const ByteRange& after_magic);
 
   const Pickle& object() const { return object_; }
+  // What follows the last storage.
+  const ByteRange& rest() const { return rest_; }
   // Throws if there is no such key.
   ByteRange Storage(std::string_view key) const;
 
  private:
   Pickle object_;
+  ByteRange rest_;
   std::map<std::string_view, ByteRange> storages_;
 };
 

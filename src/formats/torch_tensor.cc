@@ -5,6 +5,7 @@
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/pickled_array.h"
 #include "formats/torch_legacy.h"
 #include "tensor/derived.h"
 #include "tensor/sparse.h"
@@ -30,14 +31,16 @@ struct Call {
   const PickleValue* arguments;
 };
 
-// Parameters and subclasses wrap a plain tensor. Their classes and attributes do not change its values.
+// Parameters, subclasses and the tensors of devices without storages (XLA, MTIA) wrap a plain tensor. Their classes and
+// attributes do not change its values.
 Call Unwrap(Call call) {
   for (size_t depth = 0; depth < kMaxNesting; ++depth) {
     const PickleValue& first = (*call.arguments)[0];
     if (call.function == "torch._tensor._rebuild_from_type_v2" || call.function == "torch._tensor._rebuild_from_type") {
       call = {first.text, &(*call.arguments)[2]};
     } else if (first.kind == Kind::kCall && (call.function.starts_with("torch._utils._rebuild_parameter") ||
-                                             call.function == "torch.nn.parameter.Parameter")) {
+                                             call.function == "torch.nn.parameter.Parameter" ||
+                                             call.function == "torch._utils._rebuild_device_tensor_from_cpu_tensor")) {
       call = {first.text, first.arguments};
     } else {
       break;
@@ -57,6 +60,20 @@ template <typename T>
 TensorPtr Constant(DType dtype, T value, const Shape& shape) {
   auto bytes = std::make_shared<MemorySource>("memory", std::string(reinterpret_cast<char*>(&value), sizeof(T)));
   return MakeStridedTensor(std::move(bytes), {dtype, shape, std::vector<int64_t>(shape.size(), 0)});
+}
+
+// Earlier versions saved such a device's tensor as (array, dtype, ...). NumPy has no bfloat16, so they widened that.
+std::optional<PickledItem> FromNumpy(const PickleValue& arguments, PickleBytes& bytes) {
+  std::optional<PickledItem> item = RebuildArray(arguments[0], bytes);
+  if (!item || !item->tensor || item->tensor->dtype() != DType::kFloat32 ||
+      ParseDType(arguments[1].text) != DType::kBFloat16)
+    return item;
+  const auto upper_halves = [wide = item->tensor](uint64_t first, size_t count, std::byte* out) {
+    std::vector<std::byte> floats(4 * count);
+    wide->Read(first, count, floats.data());
+    for (size_t i = 0; i < count; ++i) std::memcpy(out + 2 * i, &floats[4 * i + 2], 2);
+  };
+  return PickledItem{Computed(DType::kBFloat16, item->tensor->shape(), item->tensor->access(), upper_halves)};
 }
 
 std::optional<SparseLayout> ParseSparseLayout(std::string_view name) {
@@ -87,6 +104,7 @@ std::optional<PickledItem> TensorRebuilder::Rebuild(const PickleValue& call) {
     return Strided(arguments, nullptr, arguments[6]);
   }
   if (function == kRebuildV3) return Strided(arguments, &arguments[6], arguments[7]);
+  if (function == "torch._utils._rebuild_device_tensor_from_numpy") return FromNumpy(arguments, bytes_);
   if (function == "torch._utils._rebuild_qtensor") return Quantized(arguments);
   if (function == "torch._utils._rebuild_sparse_tensor") return Sparse(arguments);
   for (const auto& [declined, reason] : kDeclined) {
@@ -94,6 +112,14 @@ std::optional<PickledItem> TensorRebuilder::Rebuild(const PickleValue& call) {
   }
   if (Contains(function, "HiFloat8Tensor")) return PickledItem::Declined("a HiFloat8 tensor");
   return std::nullopt;
+}
+
+std::string StorageOf(const PickleValue& call) {
+  const auto [function, arguments] = Unwrap({call.text, call.arguments});
+  const auto id = function == kRebuildV2 || function == kRebuildV3 ? ParseStorageId((*arguments)[0]) : std::nullopt;
+  if (!id) return Format("object {}", call.id);
+  return Format("{} {} {}", Excerpt(id->key), (*arguments)[1].integer,
+                ShapeText(AsIntegers((*arguments)[3]).value_or(Shape())));
 }
 
 TensorRebuilder::Storage TensorRebuilder::OpenStorage(const PickleValue& value) {

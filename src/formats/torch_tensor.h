@@ -9,6 +9,9 @@
 
 namespace opdiff {
 
+// A text that is equal for the tensors and arrays of one pickle that start at one element and have the same strides.
+std::string StorageOf(const PickleValue& call);
+
 // Makes lazy tensors from the calls by which PyTorch would rebuild them.
 class TensorRebuilder {
  public:

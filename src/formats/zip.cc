@@ -60,7 +60,8 @@ uint64_t FindEndRecord(const ByteSource& source) {
        source.size_bytes());
 }
 
-std::string ReadDirectory(const ByteSource& source) {
+std::string ReadDirectory(const std::shared_ptr<const ByteSource>& whole, ByteRange& rest) {
+  const ByteSource& source = *whole;
   const uint64_t end_offset = FindEndRecord(source);
   const auto end = EndRecord::At(source, end_offset);
   uint64_t size_bytes = end.Get<uint32_t, 12>();
@@ -73,6 +74,17 @@ std::string ReadDirectory(const ByteSource& source) {
     offset = end64.Get<uint64_t, 48>();
   }
   if (size_bytes > kMaxHeaderBytes) FailDamaged(source, Format("the zip directory claims {} bytes", size_bytes));
+  // An archive counts from its own start, so the last of several describes bytes of the first.
+  const uint64_t zip64_bytes = Zip64EndRecord::kBytes + Zip64Locator::kBytes;
+  if (offset < end_offset && offset + size_bytes + zip64_bytes < end_offset) {
+    Fail(
+        "{}: holds several archives end to end, as saving twice to one open file makes them, or a distributed "
+        "checkpoint; save each to a file of its own",
+        source.name());
+  }
+  const uint64_t archive_bytes =
+      std::min(source.size_bytes(), end_offset + EndRecord::kBytes + end.Get<uint16_t, 20>());
+  rest = {whole, archive_bytes, source.size_bytes() - archive_bytes};
   return source.ReadString(offset, size_bytes);
 }
 
@@ -116,7 +128,7 @@ std::optional<ZipMember> TakeEntry(std::string_view& directory) {
 }  // namespace
 
 ZipArchive::ZipArchive(std::shared_ptr<const ByteSource> source)
-    : source_(std::move(source)), directory_(ReadDirectory(*source_)) {
+    : source_(std::move(source)), directory_(ReadDirectory(source_, rest_)) {
   members_.reserve(directory_.size() / DirectoryEntry::kBytes);
   // Members that share their bytes would let a small file cost as much as a huge one.
   uint64_t unclaimed_bytes = source_->size_bytes();

@@ -31,6 +31,8 @@ class ZipArchive {
   const ByteSource& source() const { return *source_; }
   // In the order of the directory.
   const std::vector<ZipMember>& members() const { return members_; }
+  // What follows the archive in its source.
+  const ByteRange& rest() const { return rest_; }
   // Null if there is none.
   const ZipMember* Find(std::string_view name) const;
 
@@ -40,6 +42,7 @@ class ZipArchive {
 
  private:
   std::shared_ptr<const ByteSource> source_;
+  ByteRange rest_;
   std::string directory_;
   std::vector<ZipMember> members_;
   std::vector<const ZipMember*> by_name_;

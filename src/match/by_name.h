@@ -8,8 +8,8 @@ namespace opdiff {
 // shifts their call numbers.
 Pairing PairByName(const Run& target, const Run& golden);
 
-// The same for tensors saved by hand. If no name pairs, one side may drop a prefix that all its names share, such as
-// a wrapper's "module." or the stem of a folder's only file.
+// The same for tensors saved by hand. Those that are left pair without the names of wrappers, such as _orig_mod. If
+// still no tensor pairs, one side may drop a prefix that all its tensors share, such as "state_dict.".
 Pairing PairSavedTensors(const Run& target, const Run& golden);
 
 }  // namespace opdiff

@@ -10,7 +10,7 @@ namespace opdiff {
 namespace {
 
 constexpr std::string_view kMagic = "opdiff part\n";
-constexpr uint32_t kFormat = 1;
+constexpr uint32_t kFormat = 2;
 constexpr uint64_t kStartBytes = kMagic.size() + sizeof(kFormat);
 constexpr uint64_t kFrameHeaderBytes = 1 + 8 + 8;  // The kind, the packed size and the plain size.
 constexpr uint64_t kTrailerBytes = 8 + 4;          // The file's size, and the CRC-32 of all before that CRC.

@@ -45,7 +45,7 @@ OPDIFF_SAVED(Place, (run, op, tensor));
 OPDIFF_SAVED(Finding,
              (run, op, op_type, module, golden_ops, tensor, label, seen_at, cause, pattern, particulars, shards,
               differences, unchecked, error, expected_error, input_error, inputs_inherit, replay, from_statistics,
-              communicates, in_graph, overflows, call_site, has_calls, places, pair),
+              communicates, in_graph, overflows, call_site, has_calls, places, pair, module_path),
              others);
 OPDIFF_SAVED(Counts, (compared, not_compared, ignored, target_only, golden_only));
 OPDIFF_SAVED(Assessment, (expected_error, state, reason));
@@ -61,7 +61,7 @@ OPDIFF_SAVED(Channel, (api, route, group, peer));
 OPDIFF_SAVED(Exchange, (op, name, channel, sent_error, sent));
 OPDIFF_SAVED(Symptom, (print, pair, op, output, floats, provisional));
 OPDIFF_SAVED(Sighting, (print, op, error, output, leaves, state));
-OPDIFF_SAVED(Replica, (key, op, pair, name, checksum, norm, high, low, error, rounding, kind, state));
+OPDIFF_SAVED(Replica, (key, op, pair, name, checksum, norm, high, low, error, rounding, kind, state, module));
 OPDIFF_SAVED(Cell, (error, state));
 OPDIFF_SAVED(RankTrace, (run, ops, from_statistics, program, data, weights, names, channels, exchanges, symptoms,
                          sightings, replicas, cells));

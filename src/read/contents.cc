@@ -7,6 +7,7 @@
 #include "formats/unicode.h"
 #include "read/ascend/dump_set.h"
 #include "read/ascend/view.h"
+#include "read/loose_tensors.h"
 
 namespace opdiff {
 namespace {
@@ -92,7 +93,9 @@ Contents ReadContents(const Source& source, const RunPlace& place, WorkerPool& p
     contents.owner = dumps;
   } else {
     const auto run =
-        std::make_shared<Run>(ReadRun(source, place, {.call_sites = false, .parents = false}, pool, progress));
+        std::make_shared<Run>(source.kind == SourceKind::kTensorFolder
+                                  ? ReadLooseTensors(place.path, Depth::kTensors, pool)
+                                  : ReadRun(source, place, {.call_sites = false, .parents = false}, pool, progress));
     contents = OfRun(place, *run);
     contents.owner = run;
   }

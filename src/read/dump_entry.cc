@@ -22,21 +22,6 @@ constexpr Field kFields[] = {{"input_args", Role::kInput},
                              {"parameters", Role::kParameter},
                              {"output", Role::kOutput}};
 
-// Removes the last dot-separated part from `text`, and returns it.
-std::string_view TakeLast(std::string_view& text) {
-  const size_t dot = text.rfind('.');
-  const std::string_view last = text.substr(dot + 1);
-  text = text.substr(0, dot == std::string_view::npos ? 0 : dot);
-  return last;
-}
-
-std::optional<Phase> ParsePhase(std::string_view word) {
-  if (word == "forward") return Phase::kForward;
-  if (word == "backward") return Phase::kBackward;
-  if (word == "parameters_grad") return Phase::kParameterGradient;
-  return std::nullopt;
-}
-
 void AppendRepr(std::string& out, const JsonNode& node);
 
 Scalar LeafScalar(const JsonLeaf& leaf) {
@@ -104,33 +89,6 @@ int64_t AxisLength(const JsonNode& axis) {
 }
 
 }  // namespace
-
-Operator ParseEntryName(std::string_view name) {
-  Operator op{.name = name, .stem = name, .type = name, .kind = OpKind::kSaved};
-  std::string_view stem = name;
-  const std::string_view last = TakeLast(stem);
-  std::optional<Phase> phase = ParsePhase(last);
-  std::optional<int64_t> call = 0;
-  if (phase != Phase::kParameterGradient) {  // Older versions do not number these.
-    const std::string_view before = TakeLast(stem);
-    call = ParseCount(phase || last == "debug" ? before : last);
-    if (!phase) phase = ParsePhase(before);
-  }
-  if (!call || stem.empty() || (!phase && last != "debug")) return op;
-  op.stem = op.type = stem;
-  op.call = *call;
-  if (!phase) {
-    op.phase = stem.ends_with("_grad") ? Phase::kBackward : Phase::kForward;
-    return op;
-  }
-  op.phase = *phase;
-  const std::string_view family = stem.substr(0, stem.find('.'));
-  std::string_view rest = stem.substr(std::min(family.size() + 1, stem.size()));
-  op.kind = family == "Module" || family == "Cell" ? OpKind::kModule : OpKind::kCall;
-  op.type = op.kind == OpKind::kModule ? TakeLast(rest) : rest;
-  op.path = op.kind == OpKind::kModule ? rest : family;
-  return op;
-}
 
 void NoteDamagedEntries(Run& run) {
   const auto garbled = std::ranges::find_if(run.ops, [](const Operator& op) { return !IsUtf8(op.name); });

@@ -5,15 +5,13 @@
 #include <vector>
 
 #include "formats/json_members.h"
-#include "run/run.h"
+#include "run/entry_name.h"
 
 namespace opdiff {
 
 // Turns the entries of a framework dump's "data" object into operators.
 //
-// An entry's name is <Kind>.<api>.<n>.<phase> for a call, Module.<path>.<Class>.<phase>.<n> for a module (MindSpore
-// writes Cell), or <name>.<n>.debug for a value saved by hand. Its fields hold lists and objects of any depth, whose
-// leaves are null or objects with a "type".
+// An entry's fields hold lists and objects of any depth, whose leaves are null or objects with a "type".
 class EntryReader {
  public:
   // Reads further members of a leaf, for a value that has its id and role. False if they are damaged.
@@ -46,8 +44,5 @@ class EntryReader {
 
 // Makes a gap of the operators that could not be read in full, and warns of names in another encoding.
 void NoteDamagedEntries(Run& run);
-
-// Fills in all that the name of an entry tells. The result points into `name`.
-Operator ParseEntryName(std::string_view name);
 
 }  // namespace opdiff

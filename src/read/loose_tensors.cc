@@ -1,220 +1,160 @@
 #include "read/loose_tensors.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/tensor_file.h"
-#include "run/weight_names.h"
+#include "read/loose_run.h"
+#include "read/side_files.h"
+#include "read/tensor_folder.h"
 
 namespace opdiff {
 namespace {
 
-bool IsTensorFile(const Path& path) {
-  const std::string suffix = Lowercase(path.extension().native());
-  // A file with one of these names counts even if it is damaged, so that it is reported.
-  for (const std::string_view known : {".pt", ".pth", ".npy", ".npz", ".safetensors"}) {
-    if (suffix == known) return true;
+using Member = TensorFolder::Member;
+
+class LooseReader {
+ public:
+  LooseReader(const Path& path, Depth depth)
+      : origin_(path),
+        depth_(depth),
+        of_folder_(IsFolder(path) || IsCheckpointIndex(path)),
+        found_(of_folder_ ? ListTensorFolder(path) : TensorFolder{.members = {{path}}}),
+        gaps_(found_.gaps),
+        saved_{.checkpoint = found_.checkpoint, .untied = found_.untied} {
+    if (depth == Depth::kEverything || !found_.checkpoint) return;
+    std::erase_if(found_.members, [&](const Member& member) {
+      if (!member.weights) found_.left_out.push_back(NameOf(member.path));
+      return !member.weights;
+    });
   }
-  try {
-    // Any zip file looks like a tensor file, so the suffix must not speak against it.
-    const bool open_suffix = suffix.empty() || suffix == ".bin" || suffix == ".ckpt" || suffix == ".tensor";
-    return open_suffix && LooksLikeTensorFile(File(path));
-  } catch (const Error&) {
-    return false;
+
+  Run Read(WorkerPool& pool) {
+    std::vector<TensorFile> contents(found_.members.size());
+    std::vector<std::string> failures(contents.size());
+    pool.ForEachReading(contents.size(), [&](size_t index) {
+      try {
+        const auto file = std::make_shared<File>(found_.members[index].path);
+        contents[index] = ReadTensorFile(file, depth_);
+        file->Release();
+      } catch (const Error& error) {
+        failures[index] = error.what();
+      }
+    });
+    for (size_t index = 0; index < contents.size(); ++index) {
+      if (failures[index].empty()) {
+        AddFile(index, contents[index]);
+      } else if (depth_ == Depth::kEverything && of_folder_) {
+        saved_.unread.push_back({NameOf(found_.members[index].path), failures[index]});
+      } else {
+        gaps_.push_back(failures[index]);
+      }
+    }
+    NoteOtherFiles();
+    if (std::ranges::none_of(values_, [](const LooseValue& loose) { return loose.open != nullptr; })) {
+      if (!gaps_.empty()) throw Error(gaps_.front());
+      if (!saved_.unread.empty()) throw Error(saved_.unread.front().gap);
+      Fail("{}: holds no readable tensor; save plain tensors or arrays of numbers", origin_.native());
+    }
+    Run run = MakeLooseRun(origin_, std::move(values_), std::move(saved_), of_folder_);
+    run.gaps = std::move(gaps_);
+    run.warnings = std::move(warnings_);
+    return run;
   }
-}
 
-// The 4 of "NAME-00001-of-00004.SUFFIX".
-std::optional<int64_t> ShardCount(const Path& path) {
-  if (path.extension() == ".npy" || path.extension() == ".npz") return std::nullopt;  // A batch, say.
-  const std::string stem = path.stem();
-  const size_t of = stem.rfind("-of-");
-  return of == std::string::npos ? std::nullopt : ParseCount(stem.substr(of + 4));
-}
+ private:
+  std::string NameOf(const Path& file) const { return file.lexically_relative(found_.root); }
 
-bool IsWeightFile(const Path& path) {
-  return ShardCount(path) || path.filename() == "model.safetensors" || path.filename() == "pytorch_model.bin";
-}
-
-void Collect(const Path& folder, std::set<Path>& above, std::vector<Path>& files) {
-  std::error_code ignored;
-  const auto [place, is_new] = above.insert(std::filesystem::canonical(folder, ignored));
-  if (!is_new) return;  // A link back to an enclosing folder.
-  for (const Path& entry : ListFolder(folder)) {
-    if (IsFolder(entry)) {
-      Collect(entry, above, files);
-    } else if (IsTensorFile(entry)) {
-      files.push_back(entry);
+  void AddFile(size_t number, TensorFile& content) {
+    const Member& member = found_.members[number];
+    if (member.index != SIZE_MAX) FollowIndex(member, content);
+    NoteSkipped(member.path, content);
+    for (NamedTensor& named : content.tensors) {
+      const std::string name = member.prefix + (member.prefix.empty() || named.key.empty() ? "" : ".") + named.key;
+      const bool ordered = content.keeps_order && content.tensors.size() > 1;
+      LooseValue& loose = values_.emplace_back(
+          LooseValue{.name = name.empty() ? "tensor" : name,
+                     .text = std::move(named.text),
+                     .storage = named.storage.empty() ? "" : Format("{} {}", number, named.storage),
+                     .sort = named.sort,
+                     .file = member.path.filename(),
+                     .sequence = ordered ? static_cast<uint32_t>(number) : kNoIndex});
+      if (!named.tensor) continue;
+      loose.dtype_name = Name(named.tensor->dtype());
+      loose.shape = named.tensor->shape();
+      loose.open = [tensor = named.tensor] { return tensor; };
     }
   }
-  above.erase(place);
-}
 
-// A model's parts may have folders of their own. A trainer's earlier checkpoints are no part of it.
-bool IsPartOfCheckpoint(const Path& file, const Path& folder) {
-  return IsWeightFile(file) && !file.lexically_relative(folder).parent_path().native().starts_with("checkpoint");
-}
+  // A weight that the index places in another file is a stale copy. One that it does not mention is loaded all the
+  // same.
+  void FollowIndex(const Member& member, TensorFile& content) {
+    const TensorFolder::Index& index = found_.indices[member.index];
+    std::set<std::string> held;
+    for (const NamedTensor& named : content.tensors) held.insert(named.key);
+    for (const SkippedItem& item : content.skipped) held.insert(item.key);
+    std::vector<std::string> lacking;
+    for (const auto& [key, file] : index.file_by_key) {
+      if (file.native() == member.path.native() && !held.contains(key)) lacking.push_back(key);
+    }
+    if (!lacking.empty()) {
+      gaps_.push_back(Format("{}: lacks {}, which {} places in it; copy or save the checkpoint again",
+                             member.path.native(), Listed(lacking), index.path.filename().native()));
+    }
+    std::erase_if(content.tensors, [&](const NamedTensor& named) {
+      const auto placed = index.file_by_key.find(named.key);
+      return placed != index.file_by_key.end() && placed->second != member.path;
+    });
+  }
 
-struct TensorFiles {
-  std::vector<Path> files;
-  bool checkpoint = false;
-  std::vector<std::string> left_out;  // Of a checkpoint: the files that are not its weights.
+  void NoteSkipped(const Path& file, const TensorFile& content) {
+    AddMessages(content.notes, warnings_);
+    std::vector<std::string> data;
+    std::vector<std::string> others;
+    for (const SkippedItem& item : content.skipped) {
+      const bool counts = item.is_data || (depth_ == Depth::kEverything && !NamesNoResults(item.key));
+      (counts ? data : others).push_back(Format("{} ({})", item.key, item.reason));
+    }
+    if (!others.empty()) warnings_.push_back(Format("{}: not read as tensors: {}", file.native(), Listed(others)));
+    // If both sides hold it, no unpaired tensor would tell.
+    if (!data.empty()) {
+      gaps_.push_back(
+          Format("{}: cannot read {}; save plain tensors or arrays of a common dtype", file.native(), Listed(data)));
+    }
+  }
+
+  void NoteOtherFiles() {
+    std::vector<std::string> names;
+    for (const Path& file : found_.others) {
+      if (!CouldHoldResults(file, found_.checkpoint)) continue;
+      const std::string& name = names.emplace_back(NameOf(file));
+      const std::string_view remedy =
+          file.extension() == ".distcp"
+              ? "is part of a distributed checkpoint, which opdiff does not read; convert it with dcp_to_torch_save"
+              : "could hold results, but is no .pt, .npy, .npz or safetensors file; save it as one, or leave it out "
+                "with --ignore";
+      saved_.unread.push_back({name, Format("{}: {}", file.native(), remedy)});
+    }
+    if (depth_ == Depth::kTensors && !names.empty())
+      warnings_.push_back(Format("{}: not read as tensors: {}", origin_.native(), Listed(names)));
+    if (found_.left_out.empty()) return;
+    warnings_.push_back(Format("{}: is read as the checkpoint that a loader would take, so not {}; give those by name",
+                               origin_.native(), Listed(found_.left_out)));
+  }
+
+  Path origin_;
+  Depth depth_;
+  bool of_folder_;
+  TensorFolder found_;
+  std::vector<std::string> gaps_;
+  std::vector<std::string> warnings_;
+  SavedTensors saved_;
+  std::vector<LooseValue> values_;
 };
-
-TensorFiles ListTensorFiles(const Path& folder) {
-  std::set<Path> above;
-  std::vector<Path> all;
-  Collect(folder, above, all);
-  const auto marks_checkpoint = [&](const Path& file) {
-    return IsWeightFile(file) && file == folder / file.filename();
-  };
-  if (std::ranges::none_of(all, marks_checkpoint)) return {.files = std::move(all)};
-  TensorFiles found{.checkpoint = true};
-  std::set<Path> with_safetensors;
-  for (const Path& file : all) {
-    if (!IsPartOfCheckpoint(file, folder)) {
-      found.left_out.push_back(file.lexically_relative(folder));
-      continue;
-    }
-    found.files.push_back(file);
-    if (file.extension() == ".safetensors") with_safetensors.insert(file.parent_path());
-  }
-  // A model's folder often has its weights in both formats.
-  std::erase_if(found.files, [&](const Path& file) {
-    return file.extension() != ".safetensors" && with_safetensors.contains(file.parent_path());
-  });
-  return found;
-}
-
-bool MostlyNumbered(const std::vector<LooseValue>& tensors) {
-  const auto numbered = [](const LooseValue& loose) {
-    return loose.name.find_first_of("0123456789") != std::string::npos;
-  };
-  return 2 * std::ranges::count_if(tensors, numbered) > std::ssize(tensors);
-}
-
-// Numbered names that are not those of weights (layer1, hidden.2) are taken for successive activations.
-bool LooksLikeActivations(const std::vector<LooseValue>& tensors) {
-  const auto is_weight = [](const LooseValue& loose) { return NamesWeight(loose.name); };
-  return MostlyNumbered(tensors) && std::ranges::none_of(tensors, is_weight);
-}
-
-TensorFile ReadAndRelease(const Path& path) {
-  const auto file = std::make_shared<File>(path);
-  TensorFile content = ReadTensorFile(file);
-  file->Release();
-  return content;
-}
-
-void NoteWhatWasLeftOut(const Path& file, const TensorFile& content, Run& run) {
-  for (const std::string& note : content.notes) run.warnings.push_back(note);
-  std::vector<std::string> data;
-  std::vector<std::string> others;
-  for (const SkippedItem& item : content.skipped) {
-    (item.is_data ? data : others).push_back(Format("{} ({})", item.key, item.reason));
-  }
-  if (!others.empty()) run.warnings.push_back(Format("{}: not read as tensors: {}", file.native(), Listed(others)));
-  // If both sides hold it, no unpaired tensor would tell.
-  if (!data.empty()) {
-    run.gaps.push_back(
-        Format("{}: cannot read {}; save plain tensors or arrays of a common dtype", file.native(), Listed(data)));
-  }
-}
-
-void CheckCheckpoint(const TensorFiles& found, Run& run) {
-  // If both sides lack the same shard, no unpaired tensor would tell.
-  std::map<Path, std::vector<Path>> by_folder;
-  for (const Path& file : found.files) by_folder[file.parent_path()].push_back(file);
-  for (const auto& [place, files] : by_folder) {
-    if (const int64_t shards = ShardCount(files.front()).value_or(0); std::ssize(files) < shards) {
-      run.gaps.push_back(
-          Format("{}: has only {} of the {} shards; copy the others", place.native(), files.size(), shards));
-    }
-  }
-  if (found.left_out.empty()) return;
-  run.warnings.push_back(Format("{}: is a checkpoint, so only its weights are compared, not {}; give those by name",
-                                run.origin, Listed(found.left_out)));
-}
-
-void AddOperators(std::vector<LooseValue> values, Run& run) {
-  run.detail = Detail::kElements;
-  run.saved_by_hand = true;
-  std::stable_sort(values.begin(), values.end(),
-                   [](const LooseValue& a, const LooseValue& b) { return NaturalLess(a.name, b.name); });
-  std::vector<std::function<TensorPtr()>> by_id;
-  for (LooseValue& loose : values) {
-    Value value{.role = Role::kOutput};
-    if (loose.open) {
-      value.file = run.Keep(loose.file.empty() ? run.origin : loose.file);
-      value.signature = run.Intern(ValueKind::kTensor, "tensor", loose.dtype_name, loose.shape);
-    } else {
-      value.scalar = Scalar::Text(run.Keep(loose.text), Scalar::Type::kList);
-      value.signature = run.Intern(ValueKind::kOther, "object", "", {});
-    }
-    const std::string_view name = run.Keep(loose.name);
-    run.Add({.name = name, .stem = name, .type = name, .kind = OpKind::kSaved}, {&value, 1});
-    by_id.push_back(std::move(loose.open));
-  }
-  run.open = [by_id = std::move(by_id)](const Value& value) { return by_id[value.id](); };
-}
 
 }  // namespace
 
-std::vector<Path> FindTensorFiles(const Path& folder) { return ListTensorFiles(folder).files; }
-
-Run ReadLooseTensors(const Path& path, WorkerPool& pool) {
-  const bool is_folder = IsFolder(path);
-  const TensorFiles found = is_folder ? ListTensorFiles(path) : TensorFiles{.files = {path}};
-  const std::vector<Path>& files = found.files;
-  std::vector<TensorFile> contents(files.size());
-  std::vector<std::string> failures(files.size());
-  pool.ForEachReading(files.size(), [&](size_t index) {
-    try {
-      contents[index] = ReadAndRelease(files[index]);
-    } catch (const Error& error) {
-      failures[index] = error.what();
-    }
-  });
-
-  Run run;
-  run.origin = path.native();
-  std::vector<LooseValue> tensors;
-  for (size_t index = 0; index < files.size(); ++index) {
-    if (!failures[index].empty()) run.gaps.push_back(failures[index]);
-    NoteWhatWasLeftOut(files[index], contents[index], run);
-    Path relative = is_folder ? files[index].lexically_relative(path) : Path();
-    const std::string stem = found.checkpoint ? relative.parent_path() : relative.replace_extension();
-    for (const NamedTensor& named : contents[index].tensors) {
-      const std::string name = stem + (stem.empty() || named.key.empty() ? "" : ".") + named.key;
-      tensors.push_back({.name = name.empty() ? "tensor" : name,
-                         .dtype_name = std::string(Name(named.tensor->dtype())),
-                         .shape = named.tensor->shape(),
-                         .open = [tensor = named.tensor] { return tensor; },
-                         .file = files[index].filename()});
-    }
-  }
-  if (tensors.empty()) throw Error(run.gaps.empty() ? run.origin + ": holds no tensor" : run.gaps.front());
-  if (found.checkpoint) CheckCheckpoint(found, run);
-  run.independent = found.checkpoint || (!is_folder && !LooksLikeActivations(tensors));
-  if (!run.independent && tensors.size() > 1 && !MostlyNumbered(tensors)) {
-    // Without the path, so that two such folders give one warning.
-    run.warnings.emplace_back(
-        "a folder's tensors are taken for successive activations, but these lack numbers, so the order is alphabetical "
-        "and only a guess; start each file's name with its place in the run");
-  }
-  AddOperators(std::move(tensors), run);
-  return run;
-}
-
-Run MakeLooseRun(std::string origin, std::vector<LooseValue> values, bool checkpoint) {
-  Run run;
-  run.origin = std::move(origin);
-  run.independent = checkpoint || !LooksLikeActivations(values);
-  AddOperators(std::move(values), run);
-  return run;
-}
+Run ReadLooseTensors(const Path& path, Depth depth, WorkerPool& pool) { return LooseReader(path, depth).Read(pool); }
 
 }  // namespace opdiff

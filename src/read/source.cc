@@ -11,6 +11,7 @@
 #include "read/hdf5_dump.h"
 #include "read/loose_tensors.h"
 #include "read/recording/recording.h"
+#include "read/tensor_folder.h"
 
 namespace opdiff {
 namespace {
@@ -119,6 +120,7 @@ class DumpFinder {
 
 Source FindInFile(const Path& path) {
   const File file(path);
+  if (IsCheckpointIndex(path)) return {path, SourceKind::kTensorFolder, {{{}, path}}};
   if (LooksLikeHdf5(file)) return {path, SourceKind::kHdf5Dump, {{{}, path}}};
   if (!LooksLikeTensorFile(file)) {
     if (std::optional<Source> dump = ascend::FindDumpFile(path)) return std::move(*dump);
@@ -151,8 +153,12 @@ Source FindInFolder(const Path& path) {
       Fail("{}: is not a dump itself, but {} in it looks like one; give that path", path.native(), entry.native());
     }
   }
-  if (FindTensorFiles(path).empty()) {
-    Fail("{}: holds no dump.json, no step or rank folder with one, and no tensor file; check the path", path.native());
+  if (const TensorFolder found = ListTensorFolder(path); found.members.empty() && found.gaps.empty()) {
+    std::vector<std::string> names;
+    for (const Path& other : found.others) names.push_back(other.filename());
+    Fail("{}: holds no dump.json, no step or rank folder with one, and no tensor file{}", path.native(),
+         names.empty() ? "; check the path"
+                       : Format(", only {}; check the path, or save those as .pt, .npy or safetensors", Listed(names)));
   }
   return {path, SourceKind::kTensorFolder, {{{}, path}}};
 }
@@ -181,8 +187,14 @@ std::vector<Path> FindModeFolders(const Path& root) {
 
 std::vector<Path> ListTensorFiles(const Source& source) {
   if (source.kind == SourceKind::kTensorFile || source.kind == SourceKind::kHdf5Dump) return {source.path};
-  if (source.kind == SourceKind::kTensorFolder) return FindTensorFiles(source.path);
   std::vector<Path> files;
+  if (source.kind == SourceKind::kTensorFolder) {
+    const TensorFolder found = ListTensorFolder(source.path);
+    for (const TensorFolder::Member& member : found.members) files.push_back(member.path);
+    for (const TensorFolder::Index& index : found.indices) files.push_back(index.path);
+    files.insert(files.end(), found.others.begin(), found.others.end());
+    return files;
+  }
   for (const RunPlace& place : source.runs) {
     if (source.IsAscend()) {
       for (const Path& part : place.parts.empty() ? std::vector<Path>{place.path} : place.parts) {
@@ -205,7 +217,7 @@ Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& opti
                                         : ReadFrameworkDump(place.path, options, pool, progress);
   }
   if (source.kind == SourceKind::kHdf5Dump) return ReadHdf5Dump(place.path).run;
-  return ReadLooseTensors(place.path, pool);
+  return ReadLooseTensors(place.path, Depth::kEverything, pool);
 }
 
 }  // namespace opdiff

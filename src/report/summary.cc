@@ -43,6 +43,7 @@ Json FindingJson(const Finding& finding, const Result& result) {
                        {"places", Json::Each(finding.places, PlaceJson)},
                        {"ranks", Json::Each(RanksOf(finding))},
                        {"reaches", Json::Each(finding.others.spread, SpreadJson)},
+                       {"module", finding.module_path},
                        {"ranks_not_compared", Json::Each(finding.others.unseen)}});
 }
 

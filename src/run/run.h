@@ -55,6 +55,7 @@ struct Transfer {
   Scalar peer;
 };
 
+struct SavedTensors;
 struct Sharding;
 
 // What a run holds for each tensor, from least to most.
@@ -66,7 +67,7 @@ class Run {
   std::string origin;  // The file or folder, for messages.
   Detail detail = Detail::kStatistics;
   bool saved_by_hand = false;  // It has only OpKind::kSaved.
-  bool independent = false;    // No tensor was computed from another, as in a checkpoint.
+  bool independent = false;    // Each tensor is held to the rounding of its own type, as in a checkpoint.
   bool has_call_sites = false;
   bool has_parents = false;
   bool has_edges = false;  // It is a graph's: producers come first, and each input that one made names it.
@@ -78,6 +79,7 @@ class Run {
   std::vector<CallSite> call_sites;
   std::unordered_map<uint32_t, Transfer> transfers;  // By the id of the value that is sent or received.
   std::shared_ptr<const Sharding> sharding;          // Null unless the run was joined from several ranks.
+  std::shared_ptr<const SavedTensors> saved;         // Null unless the run is of loose tensors.
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;  // Data that was lost. A run with a gap cannot pass.
   // Opens a value that has a file. Thread-safe. Throws Error.

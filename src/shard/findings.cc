@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "diagnose/finding.h"
 #include "match/op_type.h"
+#include "run/entry_name.h"
 #include "shard/coverage.h"
 #include "shard/culprit.h"
 #include "shard/symptoms.h"
@@ -109,6 +110,7 @@ class Placer {
     finding.call_site = UserFrame(runs_.target, op);
     finding.differences.clear();
     finding.module = op.kind == OpKind::kModule ? op.stem : "";
+    finding.module_path = ModulePath(runs_.target, op);
     finding.golden_ops = GoldenNames(runs_, runs_.pairing.ops[suspect.row]);
     finding.cause = suspect.of_weight ? Cause::kWeight : Cause::kKernel;
     if (finding.pattern == Pattern::kInput) finding.pattern = Pattern::kOther;
@@ -117,7 +119,9 @@ class Placer {
 
   // The joined run's names are those of one process, which no rank's dump need have.
   void UseOwnNames(const Row& row, size_t member, Finding& finding) const {
-    const std::string_view own = (row.held[member] != nullptr ? row.held[member] : row.held[0])->name;
+    const Operator& held = *(row.held[member] != nullptr ? row.held[member] : row.held[0]);
+    const std::string_view own = held.name;
+    if (const std::optional<std::string> path = ModulePath(held)) finding.module_path = path;
     if (side_.grid.pipeline > 1) {
       finding.shards += Format("{}in pipeline stage {}", finding.shards.empty() ? "" : "; ", row.stage);
       if (own != finding.op) finding.shards += Format(", and renumbered as {} in the tables", finding.op);

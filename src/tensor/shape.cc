@@ -43,6 +43,22 @@ bool SameSqueezed(const Shape& a, const Shape& b) {
   return left == right;
 }
 
+bool AxesContradict(const Shape& a, const Shape& b) {
+  Shape left = a;
+  Shape right = b;
+  std::erase(left, 1);
+  std::erase(right, 1);
+  while (!left.empty() && !right.empty()) {
+    // The longer of the two last axes must be the product of the other shape's last few.
+    if (left.back() < right.back()) left.swap(right);
+    int64_t joined = 1;
+    for (; joined < left.back() && !right.empty(); right.pop_back()) joined *= right.back();
+    if (joined != left.back()) return true;
+    left.pop_back();
+  }
+  return false;
+}
+
 std::string JoinedAxes(const Shape& shape, std::string_view separator) {
   std::string text;
   for (size_t i = 0; i < shape.size(); ++i) AppendInteger(text.append(i > 0 ? separator : ""), shape[i]);

@@ -19,6 +19,9 @@ std::vector<int64_t> ColumnMajorStrides(const Shape& shape);
 
 // Whether two shapes are equal once their axes of size 1 are dropped.
 bool SameSqueezed(const Shape& a, const Shape& b);
+// Whether two shapes of as many elements differ by more than axes that one side has joined. [6, 4] joins two axes of
+// [2, 3, 4], but contradicts [4, 6].
+bool AxesContradict(const Shape& a, const Shape& b);
 
 // "2x3", for the separator "x".
 std::string JoinedAxes(const Shape& shape, std::string_view separator);

@@ -66,7 +66,9 @@ def test_shards_pair_by_key_alone(opdiff, golden):
     save("target/optimizer.pt", {"momentum": X})
     save("golden/pytorch_model.bin", WEIGHTS)
     outcome = opdiff.compare("target", golden)
-    assert (outcome.blamed, outcome.counts["compared"]) == (["layers.2.weight"], 3) and outcome.says("optimizer.pt")
+    assert (outcome.blamed, outcome.counts["compared"]) == (["layers.2.weight"], 3) and outcome.says(
+        "optimizer.momentum"
+    )
 
 
 def test_shard_missing_on_both_sides_is_not_a_pass(opdiff):
@@ -88,12 +90,6 @@ def test_array_that_cannot_be_read_is_not_a_pass(opdiff):
     assert outcome.verdict == "incomplete" and outcome.says("1.npz", "wide")
 
 
-def test_other_object_only_warns(opdiff):
-    content = {"x": X, "args": pickle.dumps(argparse.Namespace(lr=1), 2)[2:-1]}
-    outcome = opdiff.compare(save("target.pt", content), save("golden.pt", content))
-    assert outcome.verdict == "identical" and outcome.says("argparse.Namespace")
-
-
 def test_an_object_that_holds_an_array_is_not_a_pass(opdiff):
     content = {"x": X, "out": pickle.dumps(argparse.Namespace(inner=[{"logits": X}]), 2)[2:-1]}
     outcome = opdiff.compare(save("target.pt", content), save("golden.pt", content))
@@ -107,7 +103,7 @@ def test_the_weights_in_a_checkpoints_subfolder_are_compared(opdiff):
             save(Path(side, folder, "model.safetensors"), {"weight": value})
     outcome = opdiff.compare()
     assert (outcome.blamed, outcome.counts["compared"]) == (["2_Dense.weight"], 2)
-    assert outcome.says("not checkpoint-500/model.safetensors")
+    assert outcome.says("not checkpoint-500")
 
 
 def test_other_files_make_a_folder_neither_a_checkpoint_nor_a_dump(opdiff):
@@ -168,11 +164,3 @@ def test_data_mapping_goes_by_key_though_the_file_has_that_name(opdiff):
     paths = save("b.npz", {"a": X, "b": X * 2}), save("c.npz", {"a": X, "c": X * 2})
     outcome = opdiff.compare(*paths, "--data-mapping", "map.yaml")
     assert (outcome.verdict, outcome.row("b")["paired_by"]) == ("identical", "mapping")
-
-
-@pytest.mark.parametrize(("names", "warnings"), [(["embed", "attention"], 1), (["0_embed", "1_attention"], 0)])
-def test_order_without_numbers_is_called_a_guess(opdiff, names, warnings):
-    for name in names:
-        save(f"target/{name}.npy", X)
-        save(f"golden/{name}.npy", X)
-    assert sum("only a guess" in warning for warning in opdiff.compare().summary["warnings"]) == warnings

@@ -112,7 +112,7 @@ def test_memory_pairs_with_files():
     np.save("one.npy", X)
     assert blamed({"a": X, "b": -X}, "golden.npz") == blamed("golden.npz", {"a": X, "b": -X}) == ["b"]
     opdiff.assert_close(X, "one.npy")
-    with pytest.warns(UserWarning, match="target: note: is not compared"):
+    with pytest.warns(UserWarning, match="target: note: is a text that the other side lacks"):
         opdiff.assert_close({"a": X, "b": X, "note": "text", "none": None}, "golden.npz")
 
 

@@ -67,6 +67,7 @@ def test_only_a_pass_is_true():
 
 def test_odd_names_survive_and_are_escaped():
     names = ["<script>&", "=1+2", 'a,"b"\nc', "caf\udce9", "层"]
+    names = [f"{name}.weight" for name in names]
     result = opdiff.compare(dict.fromkeys(names, -X), dict.fromkeys(names, X))
     assert sorted(result.table["tensor"]) == sorted(names)
     assert "&lt;script&gt;&amp;" in result._repr_html_() and "<script" not in result._repr_html_()

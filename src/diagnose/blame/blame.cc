@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/format.h"
 #include "diagnose/blame/graph_judge.h"
 #include "diagnose/blame/judges.h"
 
@@ -25,8 +26,8 @@ Assessment JudgeStrayWeight(const Item& item, Ledger& ledger, const Excuses& exc
   return ledger.Report(item, Cause::kReplica, kUnknown);
 }
 
-Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, const Excuses& excuses,
-                 GraphJudge* graph, std::span<const size_t> strays) {
+Assessment JudgeElements(const Item& item, const Selection& selection, Ledger& ledger, const Excuses& excuses,
+                         GraphJudge* graph, std::span<const size_t> strays) {
   if (selection.Ignored(ledger.index())) return JudgeIgnored(item, ledger);
   if (item.pair.target == nullptr) return {.state = State::kGoldenOnly};
   if (const auto overflow = graph != nullptr ? graph->JudgeOverflow(item) : std::nullopt) return *overflow;
@@ -57,12 +58,38 @@ Assessment Judge(const Item& item, const Selection& selection, Ledger& ledger, c
                                                              : JudgeInput(item, ledger, excuses);
 }
 
+// Elements are compared in flat order, so a tensor that was reshaped where it should have been transposed has no error.
+// Statistics say nothing of that order, and other operators may well lay their results out otherwise.
+Assessment JudgeShape(const Item& item, const Assessment& of_elements, const Tolerance* tolerance, Ledger& ledger) {
+  if (of_elements.state > State::kRounding || !item.pair.Whole() || ledger.pair().reason >= PairReason::kFused)
+    return of_elements;
+  const Shape& target = item.value().shape();
+  const Shape& golden = item.pair.golden->shape();
+  if (target == golden || item.value().elements() != item.pair.golden->elements()) return of_elements;
+  const bool exactly = tolerance != nullptr && tolerance->exact;
+  if (!exactly && (item.difference.metrics == nullptr || !AxesContradict(target, golden))) return of_elements;
+  const bool is_weight = ledger.nature().IsWeight(ledger.op(), item.value());
+  const bool after_fault = ledger.taint() && ledger.taint()->state == State::kInherited;
+  if (after_fault && !is_weight) return {.state = State::kInherited};
+  const Assessment assessment = ledger.Report(item, is_weight ? Cause::kWeight : Cause::kShape, kUnknown);
+  if (assessment.state != State::kFaulty) return assessment;
+  ledger.last_finding().error = kUnknown;
+  ledger.last_finding().particulars =
+      Format("has shape {}, against {} in the golden, though their elements agree in flat order", ShapeText(target),
+             ShapeText(golden));
+  return assessment;
+}
+
 // A module's parameter gradients are listed before the gradient that they are computed from; older dumps even list
 // them in the forward pass.
-std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs) {
+std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs, bool follows_golden) {
   const std::vector<Operator>& ops = runs.target.ops;
   std::vector<uint32_t> order(runs.pairing.ops.size());
   std::iota(order.begin(), order.end(), 0);
+  if (follows_golden) {
+    std::ranges::stable_sort(order, std::less<>(), [&](uint32_t op) { return runs.pairing.ops[op].golden; });
+    return order;
+  }
   for (size_t op = 0; op + 1 < ops.size(); ++op) {
     if (ops[op].phase == Phase::kParameterGradient && ops[op + 1].phase == Phase::kBackward &&
         ops[op].stem == ops[op + 1].stem)
@@ -84,7 +111,7 @@ Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& se
   const Excuses excuses(ledger);
   std::optional<GraphJudge> graph;
   if (runs.target.has_edges) graph.emplace(ledger, excuses);
-  for (const size_t op : WalkOrder(runs)) {
+  for (const size_t op : WalkOrder(runs, ledger.follows_golden())) {
     const bool in_target = op < runs.target.ops.size();
     if (in_target) ledger.Enter(op);
     for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
@@ -93,7 +120,9 @@ Diagnosis Blame(const MeasuredRuns& runs, Evidence evidence, const Selection& se
       if (along_edges != nullptr) along_edges->Approach(item);
       const Assessment golden_only{.state = selection.Ignored(op) ? State::kIgnored : State::kGoldenOnly};
       const Assessment assessment =
-          in_target ? Judge(item, selection, ledger, excuses, along_edges, strays) : golden_only;
+          in_target ? JudgeShape(item, JudgeElements(item, selection, ledger, excuses, along_edges, strays),
+                                 selection.ToleranceOf(op), ledger)
+                    : golden_only;
       if (along_edges != nullptr) along_edges->Leave(item, assessment);
       ledger.Record(item, assessment);
     }

@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/blame/judges.h"
+#include "run/saved.h"
 
 namespace opdiff {
 namespace {
@@ -30,7 +31,10 @@ std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evide
   const uint64_t outside = evidence.outside_tolerance.empty() ? 0 : evidence.outside_tolerance[pair_index];
   const std::string share = Format("{} of {}", Grouped(outside), Counted(pair.target->elements(), "element"));
   if (tolerance.exact) {
-    if (pair.target->dtype() != pair.golden->dtype()) {
+    const auto stored = [](const Value& value) {
+      return value.signature->type == kPythonFloats ? DType::kFloat64 : value.dtype();
+    };
+    if (stored(*pair.target) != stored(*pair.golden)) {
       return Format("is {}, against {} in the golden", pair.target->signature->dtype_name,
                     pair.golden->signature->dtype_name);
     }

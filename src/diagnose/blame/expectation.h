@@ -43,7 +43,7 @@ class Expectation {
   // The relative L2 error of the worst tensor so far, plus a rounding.
   double Level() const;
   double baseline() const { return baselines_[0]; }
-  // Whether no tensor was computed from another, as in a checkpoint.
+  // Whether each tensor is held to the rounding of its own type, as in a checkpoint.
   bool independent() const { return runs_.target.independent || runs_.golden.independent; }
 
  private:

@@ -59,6 +59,7 @@ Ledger::Ledger(const MeasuredRuns& runs, const History& history, Diagnosis& diag
       lineage_(runs, diagnosis),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)) {
+  if (runs.target.saved) order_.emplace(runs);
   const std::vector<Operator>& ops = runs.target.ops;
   const bool has_tree = HasModuleTree(runs.target);
   for (size_t index = 0; index < ops.size(); ++index) {
@@ -80,6 +81,7 @@ void Ledger::Enter(size_t op) {
   op_ = op;
   nature_ = &natures_.Of(runs_.target.ops[op]);
   suspect_ = nullptr;
+  if (order_) taint_ = order_->Enter(op);
 }
 
 void Ledger::Record(const Item& item, const Assessment& assessment) {
@@ -99,6 +101,7 @@ void Ledger::Record(const Item& item, const Assessment& assessment) {
     if (sound && (usual || (record.cleared && !record.encloses))) lineage_.Clear(item);
     // Saved tensors are taken for a chain, so an error that one of them lacks cannot reach the next.
     if (op().kind == OpKind::kSaved && usual) taint_.reset();
+    if (order_) order_->Leave(sound ? std::nullopt : taint_, usual && HoldsFloats(item.value()));
   } else if (!nature().IsUnwritten(op(), item.value())) {
     const bool ignored = assessment.state == State::kIgnored;
     if (!sound && !(ignored && record.spoiled)) record.spoiled = Consequence(assessment);
@@ -116,7 +119,7 @@ void Ledger::Follow(const std::optional<Assessment>& spoiled, double input_error
 }
 
 History Ledger::Close() const {
-  if (runs_.target.has_edges) return {};  // A graph has no state from one run to the next.
+  if (runs_.target.has_edges || order_) return {};  // Neither has a state from one run to the next.
   const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
   return {std::max(history_.baseline, expectation_.baseline()), taint_ && !faulty_before ? taint_ : history_.taint};
 }
@@ -158,7 +161,7 @@ Assessment Ledger::Accept(const Item& item, double expected, Reason reason) {
 }
 
 Assessment Ledger::Taint(const Assessment& cause) {
-  if (!independent() && (!taint_ || cause.state == State::kFaulty)) taint_ = Consequence(cause);
+  if ((order_ || !independent()) && (!taint_ || cause.state == State::kFaulty)) taint_ = Consequence(cause);
   return cause;
 }
 

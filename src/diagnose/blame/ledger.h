@@ -7,6 +7,7 @@
 
 #include "diagnose/blame/expectation.h"
 #include "diagnose/blame/lineage.h"
+#include "diagnose/blame/saved_order.h"
 #include "diagnose/nature.h"
 
 namespace opdiff {
@@ -57,6 +58,8 @@ class Ledger {
   const Evidence& evidence() const { return diagnosis_.evidence; }
   const Expectation& expectation() const { return expectation_; }
   const Lineage& lineage() const { return lineage_; }
+  // Whether the walk must take the golden's order.
+  bool follows_golden() const { return order_ && order_->follows_golden(); }
   const History& history() const { return history_; }
   bool independent() const { return expectation_.independent(); }
   bool has_calls() const { return has_calls_; }
@@ -105,6 +108,7 @@ class Ledger {
   Diagnosis& diagnosis_;
   Expectation expectation_;
   Lineage lineage_;
+  std::optional<SavedOrder> order_;  // Only for loose tensors.
   Natures natures_;
   std::vector<OpRecord> records_;
   std::vector<uint32_t> forward_;

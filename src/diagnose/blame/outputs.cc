@@ -5,7 +5,7 @@
 #include "diagnose/blame/judges.h"
 #include "diagnose/blame/lone_arguments.h"
 #include "match/op_type.h"
-#include "run/weight_names.h"
+#include "run/saved.h"
 
 namespace opdiff {
 namespace {

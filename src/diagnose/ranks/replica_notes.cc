@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "diagnose/ranks/print.h"
 #include "diagnose/rounding.h"
+#include "run/entry_name.h"
 
 namespace opdiff {
 namespace {
@@ -98,6 +99,7 @@ void ReplicaNotes::Add(const Value& value, ReplicaKind kind, uint64_t place) {
   ++count;
   names_.Add(runs_.target.OperatorOf(value).name);
   replica.name = names_.Add(runs_.target.NameOf(value));
+  if (const auto path = ModulePath(runs_.target, runs_.target.OperatorOf(value))) replica.module = names_.Add(*path);
   trace_.replicas.push_back(replica);
 }
 

@@ -84,6 +84,8 @@ Finding FindingOn(const Holder& odd) {
           .error = replica.error,
           .from_statistics = trace.from_statistics,
           .communicates = communicates,
+          .module_path =
+              replica.module == kNoIndex ? std::nullopt : std::optional(NameList::At(trace.names, replica.module)),
           .pair = replica.pair};
 }
 

@@ -69,6 +69,7 @@ struct Replica {
   float rounding = 0;  // How far those three may move if every element is rounded another way.
   ReplicaKind kind = ReplicaKind::kWeight;
   State state = State::kIdentical;
+  uint32_t module = kNoIndex;  // The name that is its Finding::module_path.
 };
 
 // A stretch of the execution order.
