@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
-#include "base/text.h"
 #include "diagnose/masks.h"
+#include "diagnose/written_rows.h"
 #include "opdiff/error.h"
-#include "tensor/decode.h"
 
 namespace opdiff {
 namespace {
@@ -30,18 +28,6 @@ class ZeroedTail final : public Tensor {
   uint64_t kept_;
 };
 
-// The tensor that gives the rows of each group, for the operators that write only those rows.
-const Value* GroupSizes(const Operator& op) {
-  if (op.kind != OpKind::kCall || op.phase != Phase::kForward || !op.type.starts_with("npu_")) return nullptr;
-  const Value* sizes = nullptr;
-  if (Contains(op.type, "npu_grouped_matmul")) sizes = op.Find(Role::kInput, "group_list");
-  if (Contains(op.type, "npu_dequant_swiglu_quant")) sizes = op.Find(Role::kInput, "group_index");
-  constexpr uint64_t kMaxGroups = 1 << 20;
-  const bool usable =
-      sizes != nullptr && !sizes->file.empty() && HoldsIntegers(*sizes) && sizes->elements() <= kMaxGroups;
-  return usable ? sizes : nullptr;
-}
-
 bool Measurable(const ValuePair& pair) {
   return pair.Whole() && !pair.other_layout && pair.target->IsTensor() && pair.golden->IsTensor() &&
          !pair.target->file.empty() && !pair.golden->file.empty() && pair.target->elements() == pair.golden->elements();
@@ -56,18 +42,9 @@ uint64_t RecordedBytes(const ValuePair& pair) {
 
 TensorPtr OpenWritten(const Run& run, const Value& value) {
   TensorPtr tensor = run.open(value);
-  const Value* sizes = value.role == Role::kOutput ? GroupSizes(run.OperatorOf(value)) : nullptr;
-  if (sizes == nullptr || tensor->shape().empty() || tensor->elements() == 0) return tensor;
-  const std::vector<double> counts = ReadNumbers<double>(*run.open(*sizes), 0, sizes->elements());
-  const auto all_rows = static_cast<uint64_t>(tensor->shape()[0]);
-  double rows = std::accumulate(counts.begin(), counts.end(), 0.0);
-  // Type 0 lists where each group ends, not its size. Where the type is not recorded, a sum that cannot be shows it.
-  const Value* type = run.OperatorOf(value).Find(Role::kInput, "group_list_type");
-  const bool cumulative =
-      type != nullptr && !type->IsNone() ? type->scalar.Number() == 0 : rows > static_cast<double>(all_rows);
-  if (cumulative && !counts.empty() && std::is_sorted(counts.begin(), counts.end())) rows = counts.back();
-  if (!(rows >= 0 && rows < static_cast<double>(all_rows))) return tensor;
-  const uint64_t kept = static_cast<uint64_t>(rows) * (tensor->elements() / all_rows);
+  const std::optional<uint64_t> rows = WrittenRows(run, value);
+  if (!rows || tensor->shape().empty() || *rows >= static_cast<uint64_t>(tensor->shape()[0])) return tensor;
+  const uint64_t kept = *rows * (tensor->elements() / static_cast<uint64_t>(tensor->shape()[0]));
   return std::make_shared<ZeroedTail>(std::move(tensor), kept);
 }
 

@@ -184,7 +184,7 @@ def test_differences_are_not_lost_to_the_dtype(opdiff, target, golden, largest):
 def test_unwritten_rows_of_a_grouped_matmul_are_left_out(opdiff):
     def grouped(tail):
         return [
-            call("NPU.npu_grouped_matmul", [], [floats([1, 2], [3, 4], tail)], kwargs={"group_list": np.int64([1, 1])})
+            call("NPU.npu_grouped_matmul", [], [floats([1, 2], [3, 4], tail)], kwargs={"group_list": np.int64([1, 2])})
         ]
 
     write_pair(grouped([9, 9]), grouped([0, 0]))
