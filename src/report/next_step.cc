@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "diagnose/replay/gelu_form.h"
 #include "report/rank_lines.h"
 #include "shard/symptoms.h"
 
@@ -101,6 +102,9 @@ std::string NextStep(const Finding& finding, const Result& result) {
   if (!ShardAdvice(finding).empty()) return std::string(ShardAdvice(finding));
   if (std::string advice = RankAdvice(finding); !advice.empty()) return advice;
   if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
+  if (finding.particulars.starts_with(kOtherGeluForm))
+    return "ask both runs for the same form; on most chips torch_npu takes the tanh form whatever is asked, unless you "
+           "call torch_npu.npu.use_compatible_impl(True) or use npu_gelu";
   const bool computed = finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
   if (computed && !finding.in_graph && !finding.differences.empty())
     return "build both models with the same class and calls here, or check that the two are meant to compute the same";

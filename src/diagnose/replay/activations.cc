@@ -37,17 +37,24 @@ double Magnitude(double x) { return std::abs(x); }
 double Sign(double x) { return x > 0 ? 1 : x < 0 ? -1 : 0; }
 double ErrorFunction(double x) { return std::erf(x); }
 
+// Working in place does not change the result.
+void AllowInPlace(Call& call, int position) { call.Flag({position, "inplace"}, false); }
+
 Curve Gelu(Call& call) {
-  if (!call.IsModule()) return call.Text({1, "approximate"}, "none") == "tanh" ? TanhGelu : ExactGelu;
-  return std::array{ExactGelu, TanhGelu, QuickGelu}[call.Choose(3)];
+  constexpr std::array kByForm = {ExactGelu, TanhGelu, QuickGelu};
+  const bool asks_tanh = call.Mode({1, "approximate"}, {"none", "tanh"}) == "tanh";
+  if (const std::optional<GeluForm> form = call.assumed_gelu()) return kByForm[static_cast<size_t>(*form)];
+  return call.IsModule() ? kByForm[call.Choose(kByForm.size())] : asks_tanh ? TanhGelu : ExactGelu;
 }
 
 Curve LeakyRelu(Call& call) {
+  AllowInPlace(call, 2);
   const double slope = call.Setting({1, "negative_slope"}, {0.01, 0.1, 0.2, 0.3, 0.05, 0.02, 0.25});
   return [=](double x) { return x < 0 ? slope * x : x; };
 }
 
 Curve Elu(Call& call) {
+  AllowInPlace(call, 2);
   const double alpha = call.Number({1, "alpha"}, 1);
   return [=](double x) { return x > 0 ? x : alpha * std::expm1(x); };
 }
@@ -59,6 +66,7 @@ Curve ScaledSoftplus(Call& call) {
 }
 
 Curve HardTanh(Call& call) {
+  AllowInPlace(call, 3);
   const double low = call.Number({1, "min_val"}, -1);
   const double high = call.Number({2, "max_val"}, 1);
   return [=](double x) { return std::min(std::max(x, low), high); };
@@ -77,6 +85,16 @@ template <double (*kFunction)(double)>
 constexpr Formula Fixed(std::string_view type) {
   return {type, [](Call& call) { return Map(call.Get(kInput), [](double x) { return kFunction(x); }); },
           [](Call& call) { return Chain(call, kFunction); }};
+}
+
+template <double (*kFunction)(double)>
+constexpr Formula MaybeInPlace(std::string_view type) {
+  return {type,
+          [](Call& call) {
+            AllowInPlace(call, 1);
+            return Fixed<kFunction>("").forward(call);
+          },
+          Fixed<kFunction>(type).backward};
 }
 
 template <Curve (*kCurve)(Call&)>
@@ -125,12 +143,12 @@ constexpr Formula kFormulas[] = {
     Adjustable<ScaledSoftplus>("softplus"),
     Fixed<TanhGelu>("newgelu"),
     Fixed<QuickGelu>("quickgelu"),
-    Fixed<Silu>("silu"),
-    Fixed<Relu>("relu"),
-    Fixed<Relu6>("relu6"),
-    Fixed<HardSigmoid>("hardsigmoid"),
-    Fixed<HardSwish>("hardswish"),
-    Fixed<Mish>("mish"),
+    MaybeInPlace<Silu>("silu"),
+    MaybeInPlace<Relu>("relu"),
+    MaybeInPlace<Relu6>("relu6"),
+    MaybeInPlace<HardSigmoid>("hardsigmoid"),
+    MaybeInPlace<HardSwish>("hardswish"),
+    MaybeInPlace<Mish>("mish"),
     Fixed<Negate>("neg"),
     Fixed<Square>("square"),
     Fixed<Exponential>("exp"),

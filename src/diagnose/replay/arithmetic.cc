@@ -24,10 +24,7 @@ Array Subtract(Call& call) { return call.Get(kInput) - Scaled(call, kOther); }
 Array SubtractFromOther(Call& call) { return call.Get(kOther) - Scaled(call, kInput); }
 Array Multiply(Call& call) { return call.Get(kInput) * call.Get(kOther); }
 
-Array Divide(Call& call) {
-  Require(!call.Has({2, "rounding_mode"}));
-  return call.Get(kInput) / call.Get(kOther);
-}
+Array Divide(Call& call) { return call.Get(kInput) / call.Get(kOther); }
 
 Array DivideBackward(Call& call) {
   const Array divisor = call.Get(kOther);
@@ -49,6 +46,8 @@ Array PowerBackward(Call& call) {
 
 // The input's shape with 1 for each axis that is reduced.
 Shape Reduced(Call& call, const Array& x) {
+  call.Ignore({{2, "keepdim"}, {3, "keepdims"}, {kNoPosition, "keep_dims"}});
+  call.IgnoreCast({kNoPosition, "dtype"});
   const std::vector<int64_t> axes = call.Integers({1, "dim"});
   Shape shape = axes.empty() ? Shape(x.rank(), 1) : x.shape();
   for (const int64_t axis : axes) shape[x.Axis(axis)] = 1;
@@ -69,14 +68,31 @@ Array MeanBackward(Call& call) {
 }
 
 // Only to one element for each channel.
-Array GlobalAveragePool(Call& call) { return MeanTo(call.Get(kInput), call.ForwardShape()); }
+Array GlobalAveragePool(Call& call) {
+  call.Ignore({{1, "output_size"}});
+  return MeanTo(call.Get(kInput), call.ForwardShape());
+}
 
 Array Unchanged(Call& call) { return call.Get(kInput); }
 Array UnchangedBackward(Call& call) { return call.Gradient(); }
 
+Array Flatten(Call& call) {
+  call.Ignore({{1, "start_dim"}, {2, "end_dim"}});
+  // MindSpore takes the order of the elements in that place.
+  if (call.IsText({1, "order"})) call.Mode({1, "order"}, {"C"});
+  return Unchanged(call);
+}
+
+Array Copy(Call& call) {
+  call.Ignore({{kNoPosition, "memory_format"}});
+  return Unchanged(call);
+}
+
 // Only while it is switched off. A module does not say; if it is on, the golden is not reproduced.
 Array Dropout(Call& call) {
-  Require(call.IsModule() || call.Number({1, "p"}, 0.5) == 0 || call.Number({2, "training"}, 1) == 0);
+  const bool training = call.Flag({2, call.Has({kNoPosition, "train"}) ? "train" : "training"}, true);
+  Require(call.IsModule() || call.Number({1, "p"}, 0.5) == 0 || !training);
+  call.Ignore({{3, "inplace"}, {kNoPosition, "seed"}});
   return Unchanged(call);
 }
 
@@ -92,9 +108,9 @@ constexpr Formula kFormulas[] = {
     {"adaptiveavgpool2d", GlobalAveragePool},
     {"dropout", Dropout, UnchangedBackward},
     {"identity", Unchanged, UnchangedBackward},
-    {"flatten", Unchanged, UnchangedBackward},
-    {"clone", Unchanged, UnchangedBackward},
-    {"contiguous", Unchanged, UnchangedBackward},
+    {"flatten", Flatten, UnchangedBackward},
+    {"clone", Copy, UnchangedBackward},
+    {"contiguous", Copy, UnchangedBackward},
 };
 
 }  // namespace

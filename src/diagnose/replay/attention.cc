@@ -23,7 +23,6 @@ struct Layout {
     if (name == "BNSD")
       return x.rank() == 4 ? x : x.Reshaped({-1, x.rank() > 2 ? x.Length(-3) : 1, x.Length(-2), x.Length(-1)});
     const Array split = name == "BSND" ? x : x.Reshaped({x.Length(0), x.Length(1), -1, head_width});
-    Require(name == "BSND" || name == "BSH" || name == "SBH");
     return Permute(split, name == "SBH" ? std::vector<size_t>{1, 2, 0, 3} : std::vector<size_t>{0, 2, 1, 3});
   }
 
@@ -41,13 +40,25 @@ struct Attention {
   Array value;
   double scale = 1;
   Array bias = 0;  // Added to the scaled scores, which are [batch, heads, queries, keys].
+  // One more score for each head, which takes a share of the softmax and has no value.
+  std::optional<Array> sink;
 
   Array Grouped(const Array& x) const { return x.Reshaped({x.Length(0), key.Length(1), -1, x.Length(2), x.Length(3)}); }
   Shape ScoresShape() const { return {query.Length(0), query.Length(1), query.Length(2), key.Length(2)}; }
   double Work() const { return static_cast<double>(query.size()) * static_cast<double>(key.Length(2)); }
 
   Array Weights(const Array& queries, const Array& biases) const {
-    return Softmax(Matmul(Grouped(queries), Grouped(key), true) * scale + Grouped(biases));
+    const Array scores = Matmul(Grouped(queries), Grouped(key), true) * scale + Grouped(biases);
+    if (!sink) return Softmax(scores);
+    // The keys together get sigmoid(logsumexp(scores) - sink).
+    const Array totals = MapRows(scores, [](double* row, size_t width) {
+      const double top = *std::max_element(row, row + width);
+      double sum = 0;
+      for (size_t i = 0; i < width; ++i) sum += std::exp(row[i] - top);
+      std::fill_n(row, width, top + std::log(sum));
+    });
+    const Array sinks = Grouped(sink->Reshaped({1, query.Length(1), 1, 1}));
+    return Softmax(scores) * Map(sinks - totals, [](double lead) { return 1 / (1 + std::exp(lead)); });
   }
 
   // Long sequences are sampled. Each head takes other rows, so that between them they touch every token.
@@ -111,22 +122,31 @@ constexpr int64_t kUnlimited = std::numeric_limits<int32_t>::max();
 Attention DotProductAttention(Call& call) {
   constexpr Operand kMask = {3, "attn_mask"};
   Require(call.Number({4, "dropout_p"}, 0) == 0);
+  call.Ignore({{7, "enable_gqa"}});
   Attention attention = InLayout(call, {});
   attention.scale = call.Number({6, "scale"}, 1 / std::sqrt(static_cast<double>(attention.query.Length(3))));
   attention.bias = call.Get(kMask, 0);
   if (call.TypeOf(kMask) == DType::kBool)
     attention.bias = Map(attention.bias, [](double seen) { return seen != 0 ? 0 : kHidden; });
-  if (call.Number({5, "is_causal"}, 0) != 0) attention.bias = attention.bias + Band(attention, kUnlimited, 0);
+  if (call.Flag({5, "is_causal"}, false)) attention.bias = attention.bias + Band(attention, kUnlimited, 0);
   return attention;
 }
 
 // softmax(mask(scale * (pse + q k^T))) v, where the mask is true for what is hidden.
 Attention FusionAttention(Call& call) {
   constexpr Operand kMask = {7, "atten_mask"};
+  constexpr Operand kSink = {20, "sink"};
+  const int64_t before = call.Integer({10, "pre_tockens"}, kUnlimited);
+  const int64_t after = call.Integer({11, "next_tockens"}, kUnlimited);
   const int64_t heads = call.Integer({3, "head_num"}, 0);
   const int64_t mode = call.Integer({16, "sparse_mode"}, 0);
   Require(heads > 0 && mode >= 0 && mode <= 4 && call.Number({9, "keep_prob"}, 1) == 1);
-  Attention attention = InLayout(call, {call.Text({4, "input_layout"}, ""), call.Get(kQuery).Length(-1) / heads});
+  // These choose a kernel, or bear only on dropout and on the later outputs.
+  call.Ignore({{12, "inner_precise"}, {17, "gen_mask_parallel"}, {18, "sync"}});
+  call.Ignore({{19, "softmax_layout"}, {22, "seed"}, {23, "offset"}});
+  const std::string_view layout = call.Mode({4, "input_layout"}, {"BNSD", "BSND", "BSH", "SBH"});
+  Attention attention = InLayout(call, {layout, call.Get(kQuery).Length(-1) / heads});
+  if (call.Has(kSink)) attention.sink = call.Get(kSink);
   attention.scale = call.Number({8, "scale"}, 1);
   attention.bias = call.Get({5, "pse"}, 0) * attention.scale;
   if (!call.Has(kMask)) return attention;
@@ -135,25 +155,28 @@ Attention FusionAttention(Call& call) {
     attention.bias = attention.bias + Map(call.Get(kMask), [](double hidden) { return hidden != 0 ? kHidden : 0; });
   const int64_t shift = mode >= 3 ? attention.key.Length(2) - attention.query.Length(2) : 0;
   const bool banded = mode == 0 || mode == 4;
-  const int64_t before = banded ? call.Integer({10, "pre_tockens"}, kUnlimited) : kUnlimited;
-  const int64_t after = banded ? call.Integer({11, "next_tockens"}, kUnlimited) : 0;
-  if (mode != 1) attention.bias = attention.bias + Band(attention, before - shift, after + shift);
+  const Array band = Band(attention, (banded ? before : kUnlimited) - shift, (banded ? after : 0) + shift);
+  if (mode != 1) attention.bias = attention.bias + band;
   return attention;
 }
 
-// Turns each pair (a, b) into (-b, a). The pairs are the two halves of a row, or neighbours.
+constexpr Operand kCosines = {1, "r1"};
+constexpr Operand kSines = {2, "r2"};
+constexpr Operand kMatrix = {4, "rotate"};
+
+// Turns each pair (a, b) into (-b, a). The two lie half a row apart, or a quarter, or are neighbours. A matrix takes
+// the place of all that.
 Array QuarterTurn(Call& call, const Array& x) {
-  const bool neighbours = call.Text({3, "rotary_mode"}, "half") == "interleave";
+  const std::string_view mode = call.Mode({3, "rotary_mode"}, {"half", "interleave", "quarter"});
+  if (call.Has(kMatrix)) return Matmul(x, call.Get(kMatrix));
+  const auto reach = static_cast<size_t>(mode == "interleave" ? 1 : x.Length(-1) / (mode == "half" ? 2 : 4));
+  Require(reach > 0 && static_cast<size_t>(x.Length(-1)) % (2 * reach) == 0);
   return MapRows(x, [=](double* row, size_t width) {
-    for (size_t i = 0; i < width / 2; ++i) {
-      double& a = row[neighbours ? 2 * i : i];
-      double& b = row[neighbours ? 2 * i + 1 : i + width / 2];
-      b = std::exchange(a, -b);
+    for (size_t start = 0; start < width; start += 2 * reach) {
+      for (size_t i = start; i < start + reach; ++i) row[i + reach] = std::exchange(row[i], -row[i + reach]);
     }
   });
 }
-constexpr Operand kCosines = {1, "r1"};
-constexpr Operand kSines = {2, "r2"};
 
 Array Rotary(Call& call) {
   const Array x = call.Get(kInput);
@@ -161,6 +184,7 @@ Array Rotary(Call& call) {
 }
 
 Array RotaryBackward(Call& call) {
+  Require(!call.Has(kMatrix));  // torch_npu has no gradient for it.
   const Array gradient = call.Gradient();
   if (call.Wants(kInput)) return gradient * call.Get(kCosines) - QuarterTurn(call, gradient * call.Get(kSines));
   const Array x = call.Get(kInput);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "diagnose/replay/narrowing.h"
 #include "match/op_type.h"
 
@@ -23,7 +24,9 @@ std::string_view Keyword(const Operator& op, std::string_view name) {
 
 }  // namespace
 
-Call::Call(const Records& records, const Manner& manner) : records_(records), manner_(manner) {
+Call::Call(const Records& records, const Manner& manner)
+    : records_(records), manner_(manner), known_(records.forward->values.size()) {
+  Ignore({{kNoPosition, "out"}});
   if (records.backward == nullptr) return;
   if (records.run->OperatorOf(output()).phase == Phase::kParameterGradient) {
     wanted_ = records.forward->Find(Role::kParameter, output().slot);
@@ -37,6 +40,44 @@ Call::Call(const Records& records, const Manner& manner) : records_(records), ma
     candidates.insert(value.slot == output().slot ? candidates.begin() : candidates.end(), &value);
   }
   if (!candidates.empty()) wanted_ = candidates[Choose(candidates.size())];
+  wanted_variants_ = variants_;
+}
+
+const Value* Call::Noted(const Value* value) const {
+  if (value != nullptr) known_[static_cast<size_t>(value - records_.forward->values.data())] = true;
+  return value;
+}
+
+void Call::Ignore(std::initializer_list<Operand> operands) const {
+  for (const Value& value : records_.forward->values) {
+    const std::string_view argument = value.slot.substr(0, value.slot.find('.'));  // An item's slot is such as "dim.0".
+    const std::optional<int64_t> position = IsModule() || value.IsTensor() ? std::nullopt : ParseCount(argument);
+    const auto is_meant = [&](Operand operand) { return argument == operand.name || position == operand.position; };
+    if (std::ranges::any_of(operands, is_meant)) Noted(&value);
+  }
+}
+
+void Call::IgnoreCast(Operand dtype) const {
+  Require(!Has(dtype) || HoldsFloats(output()) || IsExact(TypeOf({0, "input"}).value_or(DType::kFloat32)));
+  Require(!TypeOf(dtype).has_value());
+}
+
+bool Call::KnowsAllArguments() const {
+  const std::span<const Value> values = records_.forward->values;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!known_[i] && values[i].role != Role::kOutput && !values[i].IsNone()) return false;
+  }
+  return true;
+}
+
+void Call::RequireKnownArguments(Array (*forward)(Call&)) {
+  if (KnowsAllArguments()) return;
+  Require(records_.backward != nullptr && forward != nullptr);
+  Call rehearsal = *this;
+  rehearsal.variants_ = wanted_variants_;
+  rehearsal.opens_files_ = false;
+  forward(rehearsal);
+  Require(rehearsal.KnowsAllArguments());
 }
 
 const Value* Call::Find(Operand operand) const {
@@ -52,14 +93,16 @@ const Value* Call::Find(Operand operand) const {
     found = op.Find(Role::kInput, Keyword(op, operand.name));
     if (found == nullptr) found = op.Find(Role::kInput, std::to_string(operand.position));
   }
-  return found != nullptr && found->IsNone() ? nullptr : found;
+  return found != nullptr && found->IsNone() ? nullptr : Noted(found);
 }
 
 bool Call::Has(Operand operand) const { return Find(operand) != nullptr; }
 bool Call::Wants(Operand operand) const { return wanted_ != nullptr && Find(operand) == wanted_; }
 
 Array Call::Open(const Value* value) const {
-  Require(value != nullptr && value->IsTensor() && !value->file.empty());
+  Require(value != nullptr && value->IsTensor());
+  if (!opens_files_) return Broadcast(0, value->shape());
+  Require(!value->file.empty());
   return Array::Of(records_.run->open(*value)).Reshaped(value->shape());
 }
 
@@ -86,8 +129,19 @@ int64_t Call::Integer(Operand operand, int64_t fallback) const {
   return ToInteger(Number(operand, static_cast<double>(fallback)));
 }
 
-std::string_view Call::Text(Operand operand, std::string_view fallback) const {
-  return Has(operand) && Find(operand)->scalar.HasText() ? Find(operand)->scalar.text() : fallback;
+bool Call::Flag(Operand operand, bool fallback) const {
+  const double number = Number(operand, fallback ? 1 : 0);
+  Require(number == 0 || number == 1);
+  return number == 1;
+}
+
+bool Call::IsText(Operand operand) const { return Has(operand) && Find(operand)->scalar.type() == Scalar::Type::kText; }
+
+std::string_view Call::Mode(Operand operand, std::initializer_list<std::string_view> known) const {
+  if (!Has(operand)) return *known.begin();
+  const std::string_view mode = Find(operand)->scalar.text();
+  Require(IsText(operand) && std::ranges::find(known, mode) != known.end());
+  return mode;
 }
 
 std::vector<int64_t> Call::Integers(Operand operand) const {
@@ -97,7 +151,7 @@ std::vector<int64_t> Call::Integers(Operand operand) const {
        {std::string(Keyword(*records_.forward, operand.name)), std::to_string(operand.position)}) {
     while (const Value* item = records_.forward->Find(Role::kInput, Format("{}.{}", list, integers.size()))) {
       Require(item->scalar.Number().has_value());
-      integers.push_back(ToInteger(*item->scalar.Number()));
+      integers.push_back(ToInteger(*Noted(item)->scalar.Number()));
     }
   }
   return integers;

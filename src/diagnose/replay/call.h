@@ -15,6 +15,7 @@ struct Operand {
   int position;
   std::string_view name;
 };
+inline constexpr int kNoPosition = -1;
 
 // The records of one run that bear on one output.
 struct Records {
@@ -24,6 +25,8 @@ struct Records {
   const Value* output = nullptr;
 };
 
+enum class GeluForm : uint8_t { kExact, kTanh, kSigmoid };
+
 // How to replay.
 struct Manner {
   uint32_t variant = 0;  // Settles every Choose.
@@ -32,14 +35,21 @@ struct Manner {
   int mantissa_bits = 0;
   const Value* rounded = nullptr;  // Only this one; null for all.
   bool truncates = false;
+  // Takes GELU in this form, whatever was asked for.
+  std::optional<GeluForm> gelu;
 };
 
 // What a formula sees of one operator. Whatever is asked for and absent throws CannotReplay.
+//
+// It notes each argument and parameter that the formula asks for or ignores. Any other may change the result, as a
+// `sink` changes attention, so a record that has one is declined. An argument that is None counts as absent.
 class Call {
  public:
   Call(const Records& records, const Manner& manner);
 
   bool IsModule() const { return records_.forward->kind == OpKind::kModule; }
+  // Whether it is one of torch_npu's own calls.
+  bool IsNpu() const { return records_.forward->type.starts_with("npu_"); }
   bool Has(Operand operand) const;
   // A tensor, or a number.
   Array Get(Operand operand) const;
@@ -47,9 +57,23 @@ class Call {
   std::optional<DType> TypeOf(Operand operand) const;
   double Number(Operand operand, double fallback) const;
   int64_t Integer(Operand operand, int64_t fallback) const;
-  std::string_view Text(Operand operand, std::string_view fallback) const;
+  bool Flag(Operand operand, bool fallback) const;
+  bool IsText(Operand operand) const;
+  // One of the texts that the formula knows; the first if absent.
+  std::string_view Mode(Operand operand, std::initializer_list<std::string_view> known) const;
   // One integer or a list of them; empty if absent.
   std::vector<int64_t> Integers(Operand operand) const;
+
+  // Lists operands that have no effect on the result, or none but on its shape. By position it takes only the settings
+  // of a call: a tensor in that place, or a module's input, means something else.
+  void Ignore(std::initializer_list<Operand> operands) const;
+  // For a tensor that the other arguments leave unused.
+  void IgnoreTensor(Operand operand) const { Find(operand); }
+  // For the `dtype` that a call casts its input to. A float type only rounds, and the output shows which it is.
+  void IgnoreCast(Operand dtype) const;
+  // Throws if the formula that has run left an argument unknown. A gradient need not read them all, so `forward` is
+  // asked about the rest.
+  void RequireKnownArguments(Array (*forward)(Call&));
 
   Array ForwardOutput() const;
   const Shape& ForwardShape() const;
@@ -75,6 +99,7 @@ class Call {
   int64_t Buckets(int64_t length, double work, uint64_t held);
   bool is_product() const { return is_product_; }
   bool whole() const { return manner_.whole; }
+  std::optional<GeluForm> assumed_gelu() const { return manner_.gelu; }
   // Says what the formula's result stands for, where that is not the recorded output as it is.
   void ViewOutput(std::function<Array(const Array&)> view) { view_ = std::move(view); }
   Array RecordedOutput() const;
@@ -83,12 +108,17 @@ class Call {
 
  private:
   const Value* Find(Operand operand) const;
+  const Value* Noted(const Value* value) const;
+  bool KnowsAllArguments() const;
   Array Open(const Value* value) const;
 
   Records records_;
   Manner manner_;
   const Value* wanted_ = nullptr;
   uint32_t variants_ = 1;
+  uint32_t wanted_variants_ = 1;     // Those that were met before the formula ran.
+  mutable std::vector<bool> known_;  // By value of the forward record.
+  bool opens_files_ = true;
   bool is_product_ = false;
   std::function<Array(const Array&)> view_;
 };

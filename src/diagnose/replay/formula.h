@@ -9,7 +9,8 @@ namespace opdiff::replay {
 
 inline constexpr Operand kInput = {0, "input"};
 
-// What an operator computes. To add one, write its function and list it in its file's table.
+// What an operator computes. To add one, write its function and list it in its file's table. It must read or
+// ignore every argument that it accepts: see Call.
 struct Formula {
   std::string_view type;  // As PlainType spells it.
   Array (*forward)(Call&);

@@ -80,8 +80,13 @@ constexpr Operand kAlpha = {4, "alpha"};
 
 Array Scaled(Call& call, const Array& x, Operand factor) { return call.Has(factor) ? x * call.Number(factor, 1) : x; }
 
+// It widens the result.
+constexpr Operand kOutputType = {kNoPosition, "out_dtype"};
+
 Array Addmm(Call& call) {
+  call.Ignore({kOutputType});
   // With a beta of 0 the addend may be unwritten memory.
+  call.IgnoreTensor(kAddmm.bias);
   const Array addend = call.Number(kBeta, 1) == 0 ? 0 : Scaled(call, call.Get(kAddmm.bias), kBeta);
   return Product(call, Scaled(call, call.Get(kAddmm.input), kAlpha), call.Get(kAddmm.weight), false, addend);
 }
@@ -92,7 +97,10 @@ Array AddmmBackward(Call& call) {
 
 Operand SecondMatrix(const Call& call) { return {1, call.Has({1, "other"}) ? "other" : "mat2"}; }
 
-Array MatrixProduct(Call& call) { return Product(call, call.Get(kInput), call.Get(SecondMatrix(call)), false); }
+Array MatrixProduct(Call& call) {
+  call.Ignore({kOutputType});
+  return Product(call, call.Get(kInput), call.Get(SecondMatrix(call)), false);
+}
 
 Array MatrixProductBackward(Call& call) {
   if (PassesGradientOn(call)) return call.Gradient();
@@ -102,6 +110,8 @@ Array MatrixProductBackward(Call& call) {
 }
 
 Array BatchedAddmm(Call& call) {
+  call.Ignore({kOutputType});
+  call.IgnoreTensor(kInput);
   const Array product = Matmul(call.Get({1, "batch1"}), call.Get({2, "batch2"}));
   Require(Work(product, call.Get({1, "batch1"}).Length(-1)) < 1e8);
   const double beta = call.Number(kBeta, 1);
@@ -146,8 +156,16 @@ std::vector<Window> UsualWindows(const Shape& input, const Shape& filters, const
 
 Window WindowOf(Call& call, const Shape& input, const Shape& filters, const Shape& output, int dilation_position = 5) {
   Require(input.size() >= 3 && input.size() <= 5 && filters.size() == input.size() && output.size() == input.size());
+  constexpr Operand kStride = {3, "stride"};
   constexpr Operand kPadding = {4, "padding"};
-  if (call.IsModule() || !call.Text(kPadding, "").empty()) {
+  const Operand dilation = {dilation_position, "dilation"};
+  // The shapes show the groups, and whether MindSpore's mode added padding.
+  call.Ignore({{6, "groups"}});
+  call.Mode({kNoPosition, "pad_mode"}, {"valid", "same", "pad"});
+  if (call.IsModule() || call.IsText(kPadding)) {
+    // MindSpore has its mode in that place, and its later arguments one place further on.
+    call.Mode(kPadding, {"valid", "same", "pad"});
+    call.Ignore({kStride, dilation, {5, "padding"}, {7, "groups"}});
     const std::vector<Window> windows = UsualWindows(input, filters, output);
     return windows[call.Choose(windows.size())];
   }
@@ -157,9 +175,9 @@ Window WindowOf(Call& call, const Shape& input, const Shape& filters, const Shap
     for (size_t i = 0; i < input.size() - 2 && !given.empty(); ++i)
       values[5 - input.size() + i] = given[i % given.size()];
   };
-  read({3, "stride"}, window.stride);
+  read(kStride, window.stride);
   read(kPadding, window.padding);
-  read({dilation_position, "dilation"}, window.dilation);
+  read(dilation, window.dilation);
   Require(Fits(window, input, filters, output));
   return window;
 }
@@ -218,6 +236,8 @@ Array ConvolutionBackward(Call& call) {
 // It is the backward pass of a convolution from its output to its input, and the other way round.
 Array TransposedConvolution(Call& call) {
   constexpr int kDilationPosition = 7;
+  Require(!call.IsNpu());  // npu_conv_transpose2d has its settings in another order.
+  call.Ignore({{5, "output_padding"}, {kNoPosition, "output_size"}});
   const Array x = call.Get(kInput);
   const Array w = call.Get(kWeight);
   Shape shape = call.ForwardShape();
@@ -243,15 +263,27 @@ uint64_t RowOf(const Array& indices, uint64_t at, const Array& table) {
   return static_cast<uint64_t>(index);
 }
 
-// The indices and the table. torch.embedding takes the table first.
-std::pair<Operand, Operand> EmbeddingOperands(const Call& call) {
-  if (IsExact(call.TypeOf(kInput).value_or(DType::kFloat32))) return {kInput, kWeight};
+struct EmbeddingOperands {
+  Operand indices;
+  Operand table;
+  Operand by_frequency;  // It scales the gradient.
+};
+
+// torch.embedding takes the table first. The other form's `max_norm` changes the table, so it stays unknown.
+EmbeddingOperands OperandsOfEmbedding(const Call& call) {
+  if (IsExact(call.TypeOf(kInput).value_or(DType::kFloat32))) {
+    call.Ignore({{4, "norm_type"}, {6, "sparse"}});
+    return {kInput, kWeight, {5, "scale_grad_by_freq"}};
+  }
   Require(!call.IsModule());
-  return {{1, "indices"}, {0, "weight"}};
+  call.Ignore({{4, "sparse"}});
+  return {{1, "indices"}, {0, "weight"}, {3, "scale_grad_by_freq"}};
 }
+constexpr Operand kPaddingIndex = {2, "padding_idx"};
 
 Array Embedding(Call& call) {
-  const auto [input, weight] = EmbeddingOperands(call);
+  const auto [input, weight, by_frequency] = OperandsOfEmbedding(call);
+  call.Ignore({kPaddingIndex, by_frequency});
   const Array indices = call.Get(input);
   const Array table = call.Get(weight).Reshaped({call.Get(weight).Length(0), -1});
   const auto width = static_cast<uint64_t>(table.Length(1));
@@ -260,13 +292,13 @@ Array Embedding(Call& call) {
 }
 
 Array EmbeddingBackward(Call& call) {
-  const auto [input, weight] = EmbeddingOperands(call);
-  Require(call.Wants(weight));
+  const auto [input, weight, by_frequency] = OperandsOfEmbedding(call);
+  Require(call.Wants(weight) && !call.Flag(by_frequency, false));
   const Array indices = call.Get(input);
   const Array table = call.Get(weight);
   const Array gradient = call.Gradient();
   const auto width = static_cast<size_t>(table.Length(1));
-  const double padding = call.Setting({2, "padding_idx"}, {-1, 0, 1});
+  const double padding = call.Setting(kPaddingIndex, {-1, 0, 1});
   auto uses = std::make_shared<std::multimap<uint64_t, uint64_t>>();
   for (uint64_t at = 0; at < indices.size(); ++at) {
     if (indices.Whole()[at] != padding) uses->emplace(RowOf(indices, at, table), at);
@@ -298,6 +330,7 @@ constexpr Formula kFormulas[] = {
 
 Array NarrowlySummedFilters(Call& call) {
   Require(call.Wants(kWeight) && call.output().dtype().has_value());
+  call.IgnoreTensor(kBias);
   const Array x = call.Get(kInput);
   const Array w = call.Get(kWeight);
   const Window window = WindowOf(call, x.shape(), w.shape(), call.ForwardShape());

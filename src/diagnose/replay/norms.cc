@@ -73,8 +73,12 @@ constexpr std::initializer_list<double> kEpsilons = {1e-5, 1e-6, 1e-12, 1e-3, 1e
 
 // How many elements share a mean and a variance. A module without a weight does not say, and is taken to use one axis.
 int64_t RowWidth(Call& call, const Array& x, Operand weight) {
-  if (call.Has(weight)) return static_cast<int64_t>(call.Get(weight).size());
-  const size_t axes = call.IsModule() ? 1 : std::max<size_t>(call.Integers({1, "normalized_shape"}).size(), 1);
+  constexpr Operand kShape = {1, "normalized_shape"};
+  if (call.Has(weight)) {
+    call.Ignore({kShape});
+    return static_cast<int64_t>(call.Get(weight).size());
+  }
+  const size_t axes = call.IsModule() ? 1 : std::max<size_t>(call.Integers(kShape).size(), 1);
   Require(axes <= x.rank());
   int64_t width = 1;
   for (size_t axis = x.rank() - axes; axis < x.rank(); ++axis) width *= x.shape()[axis];
@@ -94,6 +98,7 @@ Norm OverRows(Call& call, Operand weight, Operand bias, double epsilon) {
 }
 
 Norm LayerNorm(Call& call) {
+  call.Ignore({{5, "cudnn_enable"}});
   Norm norm = OverRows(call, {2, "weight"}, {3, "bias"}, call.Setting({4, "eps"}, kEpsilons));
   // T5 calls its RMS norm a layer norm.
   norm.centred = !call.IsModule() || call.Has(norm.bias) || call.Choose(2) == 0;
@@ -101,7 +106,7 @@ Norm LayerNorm(Call& call) {
 }
 
 Norm RmsNorm(Call& call) {
-  constexpr Operand kNoBias = {-1, "bias"};
+  constexpr Operand kNoBias = {kNoPosition, "bias"};
   constexpr Operand kGamma = {1, "gamma"};
   // npu_rms_norm(input, gamma, epsilon), or PyTorch's rms_norm(input, normalized_shape, weight, eps).
   const bool is_npu = !call.IsModule() && call.TypeOf(kGamma).has_value();
@@ -116,6 +121,7 @@ Norm RmsNorm(Call& call) {
 }
 
 Norm GroupNorm(Call& call) {
+  call.Ignore({{5, "cudnn_enabled"}});
   const Array x = call.Get(kInput);
   const int64_t channels = x.Length(1);
   const auto groups = call.IsModule()
@@ -144,9 +150,14 @@ Norm BatchNorm(Call& call) {
             {weights, "weight"},
             {weights + 1, "bias"},
             call.Setting({7, "eps"}, {1e-5, 1e-3})};
-  if (!call.IsModule() && call.Number({5, "training"}, 0) == 0) {
-    norm.stored.emplace(call.Get({statistics, "running_mean"}), call.Get({statistics + 1, "running_var"}));
-  }
+  const Operand mean = {statistics, "running_mean"};
+  const Operand variance = {statistics + 1, "running_var"};
+  // Training updates the running statistics, and does not use them.
+  call.Ignore({{6, "momentum"}, {kNoPosition, "num_batches_tracked"}});
+  call.Ignore({{kNoPosition, "moving_mean"}, {kNoPosition, "moving_variance"}});
+  call.IgnoreTensor(mean);
+  call.IgnoreTensor(variance);
+  if (!call.IsModule() && !call.Flag({5, "training"}, false)) norm.stored.emplace(call.Get(mean), call.Get(variance));
   return norm;
 }
 
@@ -158,6 +169,10 @@ constexpr Formula Normalisation(std::string_view type) {
 
 int64_t SoftmaxAxis(Call& call) {
   Require(call.IsModule() || call.Has({1, "dim"}));
+  // The functional form has `_stacklevel` before its `dtype`, and the kernel has `half_to_float` instead.
+  call.Ignore({{2, "_stacklevel"}, {kNoPosition, "half_to_float"}});
+  call.IgnoreCast({2, "dtype"});
+  call.IgnoreCast({3, "dtype"});
   return call.IsModule() ? static_cast<int64_t>(call.Choose({-1.0, 1.0})) : call.Integer({1, "dim"}, -1);
 }
 

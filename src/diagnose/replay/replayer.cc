@@ -11,12 +11,11 @@ namespace {
 
 using replay::Attempt;
 using replay::Formula;
+using replay::kLeastLimit;
 using replay::Records;
 using replay::Residual;
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
-// Long float32 sums in another order, and approximate exponentials, stay below this.
-constexpr double kLeastLimit = 4e-6;
 constexpr uint32_t kMaxVariants = 64;
 
 // One element may be off by this many times the limit of the L2 error. In a projection, large elements can cancel and
@@ -150,7 +149,15 @@ double Replayer::InputError(const Operator& op) const {
 }
 
 std::optional<Attempt> Replayer::Prepare(const Value& output, const replay::Manner& manner) const {
-  const std::optional<Records> records = target_.RecordsOf(output);
+  return target_.Prepare(output, manner);
+}
+
+std::optional<Attempt> Replayer::PrepareGolden(const Value& output, const replay::Manner& manner) const {
+  return golden_.Prepare(output, manner);
+}
+
+std::optional<Attempt> Replayer::Side::Prepare(const Value& output, const replay::Manner& manner) const {
+  const std::optional<Records> records = RecordsOf(output);
   const Formula* formula = records ? replay::FindFormula(*records->forward) : nullptr;
   uint32_t variants = 1;
   return formula == nullptr ? std::nullopt : replay::Prepare(*formula, *records, manner, variants);

@@ -20,6 +20,8 @@ class Replayer {
 
   // The arrays behind a replay of the target, for a closer look.
   std::optional<replay::Attempt> Prepare(const Value& output, const replay::Manner& manner) const;
+  // Likewise for an output of the golden.
+  std::optional<replay::Attempt> PrepareGolden(const Value& output, const replay::Manner& manner) const;
   // Null if it was not dumped.
   const Operator* ForwardOf(const Operator& op) const;
 
@@ -27,6 +29,7 @@ class Replayer {
   struct Side {
     explicit Side(const Run& own);
     std::optional<replay::Records> RecordsOf(const Value& output) const;
+    std::optional<replay::Attempt> Prepare(const Value& output, const replay::Manner& manner) const;
 
     const Run& run;
     std::vector<uint32_t> forward;   // By operator.

@@ -94,6 +94,7 @@ std::optional<Attempt> Prepare(const Formula& formula, const Records& records, c
   std::optional<Attempt> attempt;
   try {
     const Array computed = function(call.emplace(records, manner));
+    call->RequireKnownArguments(formula.forward);
     const Array recorded = call->RecordedOutput();
     attempt = {recorded, computed.Reshaped(recorded.shape()), call->is_product(), call->has_view()};
   } catch (const CannotReplay&) {

@@ -14,7 +14,8 @@ struct Attempt {
   bool partial;  // Both are a projection or a sample.
 };
 
-// Nothing if the formula does not fit. Raises `variants` to the number of them that this attempt met.
+// Nothing if the formula does not fit, or does not know an argument. Raises `variants` to the number of them that this
+// attempt met.
 std::optional<Attempt> Prepare(const Formula& formula, const Records& records, const Manner& manner,
                                uint32_t& variants);
 
@@ -24,6 +25,9 @@ struct Residual {
   double error = 0;  // Relative L2.
   double worst = 0;  // The largest error of an element, relative to its own size plus that of those around it.
 };
+
+// Long float32 sums in another order, and approximate exponentials, stay below this error.
+inline constexpr double kLeastLimit = 4e-6;
 
 // Nothing if the formula cannot be evaluated, or as soon as the L2 distance is certain to pass `give_up`.
 std::optional<Residual> Evaluate(const Attempt& attempt, double give_up);

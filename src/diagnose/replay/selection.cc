@@ -43,6 +43,7 @@ Array Select(Call& call, Array x, int64_t axis, int64_t count, bool largest) {
 template <bool kLargest>
 Array Extreme(Call& call) {
   constexpr Operand kAxis = {1, "dim"};
+  call.Ignore({{2, "keepdim"}, {kNoPosition, "keepdims"}});
   const Array x = call.Get(kInput);
   return call.Has(kAxis) ? Select(call, x, call.Integer(kAxis, 0), 1, kLargest)
                          : Select(call, x.Reshaped({-1}), 0, 1, kLargest);
@@ -51,11 +52,13 @@ Array Extreme(Call& call) {
 Array TopK(Call& call) {
   const int64_t count = call.Integer({1, "k"}, 0);
   Require(count > 0);
-  return Select(call, call.Get(kInput), call.Integer({2, "dim"}, -1), count, call.Number({3, "largest"}, 1) != 0);
+  call.Ignore({{4, "sorted"}});
+  return Select(call, call.Get(kInput), call.Integer({2, "dim"}, -1), count, call.Flag({3, "largest"}, true));
 }
 
 Array Sort(Call& call) {
-  return Select(call, call.Get(kInput), call.Integer({1, "dim"}, -1), 0, call.Number({2, "descending"}, 0) != 0);
+  call.Ignore({{3, "stable"}});
+  return Select(call, call.Get(kInput), call.Integer({1, "dim"}, -1), 0, call.Flag({2, "descending"}, false));
 }
 
 constexpr Formula kFormulas[] = {

@@ -1,0 +1,60 @@
+#include "diagnose/replay/gelu_form.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/format.h"
+#include "diagnose/replay/replayer.h"
+
+namespace opdiff {
+namespace {
+
+using replay::GeluForm;
+
+// These are the operators whose form is a choice.
+bool IsGelu(const Operator& op) {
+  const replay::Formula* formula = replay::FindFormula(op);
+  return formula != nullptr && formula->type.starts_with("gelu");
+}
+
+// The form that reproduces the output to within rounding, and clearly better than the others do.
+template <typename Prepare>
+std::optional<GeluForm> FormOf(const Value& output, Prepare prepare) {
+  constexpr double kNever = std::numeric_limits<double>::infinity();
+  std::vector<std::pair<double, GeluForm>> errors;
+  for (const GeluForm form : {GeluForm::kExact, GeluForm::kTanh, GeluForm::kSigmoid}) {
+    const std::optional<replay::Attempt> attempt = prepare(replay::Manner{.gelu = form});
+    const std::optional<replay::Residual> residual = attempt ? Evaluate(*attempt, kNever) : std::nullopt;
+    if (!residual) return std::nullopt;
+    errors.emplace_back(residual->error, form);
+  }
+  std::ranges::sort(errors);
+  const double limit = std::max(2 * UnitRoundoff(output.dtype().value_or(DType::kFloat32)), replay::kLeastLimit);
+  const auto [error, form] = errors[0];
+  return error <= limit && error < errors[1].first / 4 ? std::optional(form) : std::nullopt;
+}
+
+std::string_view NameOf(GeluForm form) {
+  return form == GeluForm::kExact ? "exact" : form == GeluForm::kTanh ? "tanh" : "sigmoid";
+}
+
+}  // namespace
+
+std::optional<std::string> DescribeGeluForms(const MeasuredRuns& runs, const Evidence& evidence,
+                                             const Finding& finding) {
+  const ValuePair& pair = runs.pairing.values[finding.pair];
+  if (pair.target == nullptr || pair.target->role != Role::kOutput || !IsGelu(runs.target.OperatorOf(*pair.target)))
+    return std::nullopt;
+  const Replayer replayer(runs, evidence);
+  const auto own = FormOf(*pair.target, [&](const auto& manner) { return replayer.Prepare(*pair.target, manner); });
+  if (!own) return std::nullopt;
+  const std::string computes = Format("{}: it computes the {} form", kOtherGeluForm, NameOf(*own));
+  if (pair.golden == nullptr || !IsGelu(runs.golden.OperatorOf(*pair.golden)))
+    return finding.replay ? std::optional(computes + ", which was not asked for") : std::nullopt;
+  const auto golden =
+      FormOf(*pair.golden, [&](const auto& manner) { return replayer.PrepareGolden(*pair.golden, manner); });
+  if (!golden || golden == own) return std::nullopt;
+  return Format("{}, and the golden the {} one", computes, NameOf(*golden));
+}
+
+}  // namespace opdiff
