@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "diagnose/finding.h"
 #include "diagnose/pattern/shapes.h"
+#include "diagnose/replay/gelu_form.h"
 #include "diagnose/replay/narrowing.h"
 #include "diagnose/replay/replayer.h"
 #include "diagnose/rounding.h"
@@ -29,11 +30,12 @@ class Describer {
  public:
   // Without `replays`, no finding may have one.
   Describer(const MeasuredRuns& runs, const Evidence& evidence, bool replays)
-      : runs_(runs), replayer_(replays ? std::make_unique<Replayer>(runs, evidence) : nullptr) {}
+      : runs_(runs), evidence_(evidence), replayer_(replays ? std::make_unique<Replayer>(runs, evidence) : nullptr) {}
 
   Found Describe(const Finding& finding) const {
     const ValuePair& pair = runs_.pairing.values[finding.pair];
     if (finding.from_statistics) return pattern::FromStatistics(*pair.target, *pair.golden);
+    if (const auto forms = DescribeGeluForms(runs_, evidence_, finding)) return Description{Pattern::kOther, *forms};
     const auto* metrics = runs_.measurements.Get<Metrics>(finding.pair);
     // A pure scale shows in the measurements, and a large tensor need not be read again for it.
     if (metrics != nullptr && metrics->elements > replay::kBlock && metrics->nonfinite_mismatches == 0 &&
@@ -153,6 +155,7 @@ class Describer {
   }
 
   const MeasuredRuns& runs_;
+  const Evidence& evidence_;
   std::unique_ptr<const Replayer> replayer_;  // Making one goes through both runs.
 };
 
