@@ -140,7 +140,7 @@ int RunMsprobe(std::span<const std::string> words) {
     if (const auto* data = std::get_if<msaccucmp::CompareFlags>(&flags)) return CompareAndPrint(*data);
     if (const auto* parse = std::get_if<msaccucmp::ConvertFlags>(&flags)) return ParseAndPrint(*parse);
     if (const auto* offline = std::get_if<msprobe::OfflineWords>(&flags)) return RunModelsAndPrint(*offline);
-    Print(msprobe::Help());
+    Print(std::holds_alternative<msprobe::VersionRequest>(flags) ? msprobe::VersionText() : msprobe::Help());
     return kExitRan;
   });
 }

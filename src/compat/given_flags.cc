@@ -14,6 +14,12 @@ std::string NameIn(const std::string& word) { return word.starts_with('-') ? wor
 // A negative number is a value.
 bool IsFlag(std::string_view word) { return word.starts_with('-') && !ParseCount(word.substr(1)); }
 
+// A flag of another command line gets its own message, so it is not read as a spelling of one of these.
+bool IsListed(std::span<const Flag> table, std::string_view name) {
+  return std::ranges::any_of(table,
+                             [&](const Flag& flag) { return name == flag.short_name || name == flag.long_name; });
+}
+
 }  // namespace
 
 const Flag* FlagSet::Find(std::string_view name) const {
@@ -21,12 +27,39 @@ const Flag* FlagSet::Find(std::string_view name) const {
   for (const Flag& flag : table) {
     if ((flag.syntax & syntax) == 0) continue;
     if (!name.empty() && (name == flag.short_name || name == flag.long_name)) return &flag;
-    if (name.size() > 2 && name.starts_with("--") && flag.long_name.starts_with(name)) started[flag.long_name] = &flag;
+    if (name.size() > 2 && (flag.long_name.starts_with(name) || flag.short_name.starts_with(name)))
+      started[flag.long_name] = &flag;
   }
-  return started.size() == 1 ? started.begin()->second : nullptr;
+  return started.size() == 1 && (name.starts_with("--") || !IsListed(table, name)) ? started.begin()->second : nullptr;
 }
 
-std::optional<std::string> FlagSet::Peek(std::span<const std::string> words, std::string_view long_name) const {
+std::vector<std::string> FlagSet::Separated(std::span<const std::string> words) const {
+  std::vector<std::string> separated;
+  for (const std::string& word : words) {
+    std::vector<std::string> parts;
+    size_t at = 1;
+    // "-outt" is a slip for "-out", and not "-o utt".
+    const auto starts_word = [&](const Flag& flag) {
+      return (flag.syntax & syntax) != 0 && flag.Spelling().size() > 2 && word.starts_with(flag.Spelling());
+    };
+    const bool may_be_joined = IsFlag(word) && Find(NameIn(word)) == nullptr && !IsListed(table, NameIn(word)) &&
+                               std::ranges::none_of(table, starts_word);
+    while (may_be_joined && at < word.size()) {
+      const std::string letter = {'-', word[at]};
+      const Flag* flag = Find(letter);
+      if (flag == nullptr) break;
+      const bool takes_rest = flag->takes != Takes::kNothing && at + 1 < word.size();
+      parts.push_back(takes_rest ? letter + '=' + word.substr(at + 1) : letter);
+      at = takes_rest ? word.size() : at + 1;
+    }
+    if (parts.empty() || at < word.size()) parts = {word};
+    separated.insert(separated.end(), parts.begin(), parts.end());
+  }
+  return separated;
+}
+
+std::optional<std::string> FlagSet::Peek(std::span<const std::string> typed, std::string_view long_name) const {
+  const std::vector<std::string> words = Separated(typed);
   std::optional<std::string> value;
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string name = NameIn(words[i]);
@@ -42,10 +75,11 @@ bool AsksForHelp(std::span<const std::string> words) {
   return std::ranges::any_of(words, [](const std::string& word) { return word == "-h" || word == "--help"; });
 }
 
-Given::Given(std::string command, FlagSet flags, std::span<const std::string> words,
+Given::Given(std::string command, FlagSet flags, std::span<const std::string> typed,
              const std::function<void(const std::string&)>& explain)
     : command_(std::move(command)), flags_(flags) {
-  while (!words.empty()) {
+  const std::vector<std::string> separated = flags_.Separated(typed);
+  for (std::span<const std::string> words = separated; !words.empty();) {
     const std::string name = NameIn(words[0]);
     const Flag* flag = flags_.Find(name);
     if (flag == nullptr) {
@@ -73,9 +107,16 @@ size_t Given::Take(const Flag& flag, std::span<const std::string> words) {
   for (; taken < std::min(most, words.size()) && !IsFlag(words[taken]); ++taken) {
     value += (taken > 1 ? "," : "") + words[taken];
   }
+  if (!value.empty() || flag.takes == Takes::kNothing) return taken;
   // An empty word is an unset variable in a script, and must not pass for a flag without a file.
-  const bool needs_value = flag.takes == Takes::kValue || flag.takes == Takes::kWords || attached || taken > 1;
-  if (value.empty() && needs_value) Fail("{}: {} needs a value after it", command_, name);
+  const bool alone = !attached && taken == 1;
+  if (flag.takes != (alone ? Takes::kOptionalValue : Takes::kValueOrEmpty))
+    Fail("{}: {} needs a value after it", command_, name);
+  if (alone) {
+    value = flag.when_alone;
+  } else {
+    values_.erase(flag.long_name);
+  }
   return taken;
 }
 

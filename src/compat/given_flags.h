@@ -15,6 +15,7 @@ namespace opdiff {
 enum class Takes : uint8_t {
   kNothing,
   kValue,
+  kValueOrEmpty,  // An empty value is the flag's default, so the flag counts as not given.
   kOptionalValue,
   kWords,  // One or more, which are joined by commas.
   kNotBuilt,
@@ -24,7 +25,8 @@ struct Flag {
   std::string_view short_name;  // May be empty.
   std::string_view long_name;
   Takes takes;
-  unsigned syntax;  // The command lines that have it, as bits.
+  unsigned syntax;                   // The command lines that have it, as bits.
+  std::string_view when_alone = {};  // What kOptionalValue takes if no value follows.
 
   std::string_view Spelling() const { return short_name.empty() ? long_name : short_name; }
 };
@@ -34,10 +36,12 @@ struct FlagSet {
   std::span<const Flag> table;
   unsigned syntax;
 
-  // Also accepts the start of a long name where only one flag has it.
+  // Also accepts the start of a name where only one flag has it.
   const Flag* Find(std::string_view name) const;
+  // Takes apart what argparse lets one word hold: "-sc" is "-s" and "-c", and "-oout" is "-o=out".
+  std::vector<std::string> Separated(std::span<const std::string> words) const;
   // The value, or an empty text, if the words have the flag. It checks nothing.
-  std::optional<std::string> Peek(std::span<const std::string> words, std::string_view long_name) const;
+  std::optional<std::string> Peek(std::span<const std::string> typed, std::string_view long_name) const;
 };
 
 bool AsksForHelp(std::span<const std::string> words);
@@ -47,7 +51,7 @@ bool AsksForHelp(std::span<const std::string> words);
 class Given {
  public:
   // `command` is such as "msprobe compare". For an unknown flag, `explain` may throw a better message than ours.
-  Given(std::string command, FlagSet flags, std::span<const std::string> words,
+  Given(std::string command, FlagSet flags, std::span<const std::string> typed,
         const std::function<void(const std::string& name)>& explain = {});
 
   const std::string& command() const { return command_; }

@@ -172,7 +172,7 @@ class Comparison {
     const bool named = IsFolder(flags_.target) && (rank_folder.starts_with("rank") || rank_folder.starts_with("proc"));
     if (flags_.edition == Edition::k1) rank_folder += "-" + places.golden.path.parent_path().filename().native();
     const std::string rank = named ? rank_folder + "_" : "";
-    const std::string stem = Format("{}compare_result_{}{}", debug ? "debug_" : "", rank, time);
+    const std::string stem = Format("{}compare_result{}_{}{}", debug ? "debug_" : "", flags_.suffix, rank, time);
     return {stem, folder / (stem + ".json"),
             folder / Format("data_mapping_{}{}.yaml", several_ranks ? rank : "", time)};
   }

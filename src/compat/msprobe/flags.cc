@@ -1,13 +1,13 @@
 #include "compat/msprobe/flags.h"
 
-#include <cstdlib>
+#include <algorithm>
 
-#include "base/environment.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "compat/given_flags.h"
 #include "compat/msaccucmp/compare_flags.h"
 #include "compat/msprobe/compare_json.h"
+#include "compat/msprobe/editions.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -28,7 +28,7 @@ constexpr Flag kFlags[] = {
     {"-tp", "--target_path", Takes::kValue, kNewer | kOfflineData},
     {"-gp", "--golden_path", Takes::kValue, kNewer | kOfflineData},
     {"-m", "--mode", Takes::kValue, kNewer | kOfflineData},
-    {"-o", "--output_path", Takes::kValue, kBoth | kOfflineData | kParse},
+    {"-o", "--output_path", Takes::kOptionalValue, kBoth | kOfflineData | kParse, kDefaultOutput},
     {"", "--threads", Takes::kValue, kBoth | kOfflineData | kParse},
     {"", "--xlsx", Takes::kNothing, kBoth},
     {"-fm", "--fuzzy_match", Takes::kNothing, kBoth},
@@ -38,24 +38,25 @@ constexpr Flag kFlags[] = {
     {"-lm", "--layer_mapping", Takes::kOptionalValue, kBoth},
     {"-da", "--diff_analyze", Takes::kNothing, kBoth},
     {"-tensor_log", "--is_print_compare_log", Takes::kNothing, kBoth},
-    {"", "--config", Takes::kValue, kBoth},
+    {"", "--config", Takes::kValueOrEmpty, kBoth},
     {"-f", "--framework", Takes::kValue, kBeforeCommand},
+    {"-V", "--version", Takes::kNothing, kBeforeCommand},
     {"-i", "--input_path", Takes::kValue, kOlder},
     {"-f", "--fuzzy_match", Takes::kNothing, kOlder},
     {"-s", "--stack_mode", Takes::kNothing, kOlder},
     {"-c", "--compare_only", Takes::kNothing, kOlder},
     {"-hl", "--highlight", Takes::kNothing, kOlder},
-    {"", "--msprobe_version", Takes::kValue, kOlder},
+    {"", "--msprobe_version", Takes::kValue, kBoth},
     {"-i", "--input_dir", Takes::kValue, kMerge},
-    {"-o", "--output_dir", Takes::kValue, kMerge},
+    {"-o", "--output_dir", Takes::kOptionalValue, kMerge, kDefaultOutput},
     {"-config", "--config-path", Takes::kValue, kMerge},
     {"", "--rank", Takes::kNotBuilt, kBoth},
     {"", "--step", Takes::kNotBuilt, kBoth},
     {"", "--consistent_check", Takes::kNotBuilt, kBoth},
     {"", "--backend", Takes::kNotBuilt, kBoth},
-    {"-fr", "--fusion_rule_file", Takes::kValue, kOfflineData},
-    {"-qfr", "--quant_fusion_rule_file", Takes::kValue, kOfflineData},
-    {"-cfr", "--close_fusion_rule_file", Takes::kValue, kOfflineData},
+    {"-fr", "--fusion_rule_file", Takes::kValueOrEmpty, kOfflineData},
+    {"-qfr", "--quant_fusion_rule_file", Takes::kValueOrEmpty, kOfflineData},
+    {"-cfr", "--close_fusion_rule_file", Takes::kValueOrEmpty, kOfflineData},
     {"-d", "--dump_path", Takes::kValue, kParse},
     {"-t", "--type", Takes::kValue, kParse},
     // Known here only to say where they belong.
@@ -88,20 +89,8 @@ Given CompareWords(std::span<const std::string> words, Syntax syntax) {
   return {"msprobe compare", FlagsOf(syntax), words, explain};
 }
 
-bool XlsxByDefault() {
-  const std::string format = Environment("OPDIFF_MSPROBE_FORMAT");
-  if (Lowercase(format) == "xlsx") return true;
-  if (format.empty() || Lowercase(format) == "csv") return false;
-  Fail("OPDIFF_MSPROBE_FORMAT={} names no format; set it to xlsx or csv", format);
-}
-
-Edition OlderEdition(const Given& given) {
-  const std::string version = given.Find("--msprobe_version").value_or(Environment("OPDIFF_MSPROBE_VERSION"));
-  const auto is = [&](std::string_view start) { return (version + '.').starts_with(start); };
-  if (version.empty() || is("8.")) return Edition::k8;
-  if (is("1.0.") || is("1.1.")) return Edition::k1;
-  Fail("{}{} names no version whose tables opdiff writes from a compare.json; give 1.1 or 8",
-       given.Has("--msprobe_version") ? "msprobe compare: --msprobe_version " : "OPDIFF_MSPROBE_VERSION=", version);
+std::optional<Edition> EditionOf(const Given& given) {
+  return ChosenEdition(given.Find("--msprobe_version"), "msprobe compare: --msprobe_version ");
 }
 
 std::vector<std::string> IdleFlagWarnings(const Given& given) {
@@ -116,7 +105,7 @@ std::vector<std::string> IdleFlagWarnings(const Given& given) {
 }
 
 CompareFlags SharedFlags(const Given& given) {
-  return {.output = given.Find("--output_path").value_or("output"),
+  return {.output = given.Find("--output_path").value_or(kDefaultOutput),
           .threads = given.Threads(),
           .fuzzy = given.Has("--fuzzy_match"),
           .data_mapping = given.Find("--data_mapping"),
@@ -133,6 +122,9 @@ CompareFlags NewerFlags(const Given& given) {
   if (const std::string mode = given.Find("--mode").value_or("auto"); mode != "auto") {
     Fail("msprobe compare: -m {} is not supported; give -m auto, offline_data or offline_model", mode);
   }
+  // The variable may be set for scripts that use the older command line, so here its value is only checked.
+  if (EditionOf(given) != Edition::k26)
+    given.Refuse({"--msprobe_version"}, "names a version that has no -tp and -gp, but reads -i compare.json");
   CompareFlags flags = SharedFlags(given);
   flags.target = given.Required("--target_path", "both -tp TARGET and -gp GOLDEN");
   flags.golden = given.Required("--golden_path", "both -tp TARGET and -gp GOLDEN");
@@ -142,22 +134,21 @@ CompareFlags NewerFlags(const Given& given) {
 
 CompareFlags OlderFlags(const Given& given) {
   CompareFlags flags = SharedFlags(given);
-  flags.edition = OlderEdition(given);
+  const Edition edition = EditionOf(given).value_or(Edition::k8);
+  if (edition == Edition::k26) {
+    Fail("msprobe compare: {} names version 26, which reads no compare.json; give 1.1 or 8, or use -tp and -gp",
+         given.Has("--msprobe_version") ? "--msprobe_version" : "OPDIFF_MSPROBE_VERSION");
+  }
   ReadCompareJson(given.Required("--input_path", "-i compare.json"), flags);
-  // Each of a folder's ranks has its own stack file.
-  if (IsFolder(flags.target)) flags.stack_file.clear();
-  const bool oldest = flags.edition == Edition::k1;
-  flags.xlsx = true;
-  flags.stack_column = given.Has("--stack_mode") || (!oldest && flags.stack_file.empty());
-  flags.advisor = !given.Has("--compare_only");
-  flags.highlight = given.Has("--highlight") || oldest;
+  FollowOlderEdition(edition, {given.Has("--stack_mode"), !given.Has("--compare_only"), given.Has("--highlight")},
+                     flags);
   return flags;
 }
 
 msaccucmp::CompareFlags OfflineDataFlags(const Given& given) {
   return {.target = given.Required("--target_path", "both -tp TARGET and -gp GOLDEN"),
           .golden = given.Required("--golden_path", "both -tp TARGET and -gp GOLDEN"),
-          .output = given.Find("--output_path").value_or("output"),
+          .output = given.Find("--output_path").value_or(kDefaultOutput),
           .graphs = msaccucmp::GraphsOf(given),
           .algorithms = msaccucmp::AllAlgorithms(),
           .threads = given.Threads()};
@@ -167,7 +158,7 @@ msaccucmp::ConvertFlags ParseCommandFlags(const Given& given) {
   const std::string type = given.Find("--type").value_or("pt");
   if (type != "npy" && type != "pt") Fail("msprobe parse: -t {} names no type; give npy or pt", type);
   return {.dumps = given.Required("--dump_path", "-d with a dump file or a folder of them"),
-          .output = given.Find("--output_path").value_or("output"),
+          .output = given.Find("--output_path").value_or(kDefaultOutput),
           .type = type == "npy" ? msaccucmp::FileType::kNpy : msaccucmp::FileType::kPt,
           .threads = given.Threads()};
 }
@@ -178,9 +169,18 @@ MergeFlags MergeFlagsOf(const Given& given) {
           given.Required("--config-path", kUsage)};
 }
 
+// How many words stand before the command.
+size_t CountLeadingFlags(std::span<const std::string> words) {
+  size_t count = 0;
+  while (count < words.size() && words[count].starts_with('-')) {
+    const Flag* flag = FlagsOf(kBeforeCommand).Find(words[count]);
+    count += flag != nullptr && flag->takes == Takes::kValue ? 2 : 1;
+  }
+  return std::min(count, words.size());
+}
+
 // The dumps say which framework wrote them, so the name is only checked.
-void CheckFramework(std::span<const std::string> words) {
-  const std::string framework = Given("msprobe", FlagsOf(kBeforeCommand), words).Find("--framework").value_or("");
+void CheckFramework(const std::string& framework) {
   if (framework != "pytorch" && framework != "mindspore") {
     Fail("msprobe: -f {} is not supported; give -f pytorch or -f mindspore", framework);
   }
@@ -201,15 +201,15 @@ Command CompareCommand(std::span<const std::string> words, bool names_framework)
 
 Command ParseFlags(std::span<const std::string> arguments) {
   if (AsksForHelp(arguments)) return {};
-  const bool names_framework = !arguments.empty() && FlagsOf(kBeforeCommand).Peek(arguments.first(1), "--framework");
-  if (names_framework) {
-    const size_t count = std::min<size_t>(arguments.size(), Contains(arguments[0], "=") ? 1 : 2);
-    CheckFramework(arguments.first(count));
-    arguments = arguments.subspan(count);
-  }
+  const size_t count = CountLeadingFlags(arguments);
+  const Given leading("msprobe", FlagsOf(kBeforeCommand), arguments.first(count));
+  if (leading.Has("--version")) return VersionRequest{};
+  const std::optional<std::string> framework = leading.Find("--framework");
+  if (framework) CheckFramework(*framework);
+  arguments = arguments.subspan(count);
   if (arguments.empty()) Fail("msprobe: a command is missing; try: msprobe compare -tp TARGET -gp GOLDEN -o DIR");
   const std::span<const std::string> words = arguments.subspan(1);
-  if (arguments[0] == "compare") return CompareCommand(words, names_framework);
+  if (arguments[0] == "compare") return CompareCommand(words, framework.has_value());
   if (arguments[0] == "merge_result") return MergeFlagsOf(Given("msprobe merge_result", FlagsOf(kMerge), words));
   if (arguments[0] == "parse") return ParseCommandFlags(Given("msprobe parse", FlagsOf(kParse), words));
   if (arguments[0] == "offline_dump") return OfflineWords{{words.begin(), words.end()}, true};

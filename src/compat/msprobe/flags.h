@@ -16,10 +16,13 @@ namespace opdiff::msprobe {
 // The version of msprobe whose columns, row names and rules a table follows.
 enum class Edition : uint8_t { k1, k8, k26 };
 
+// Where the files go without -o, and after a bare one.
+inline constexpr char kDefaultOutput[] = "output";
+
 struct CompareFlags {
   Path target;
   Path golden;
-  Path output = "output";
+  Path output = kDefaultOutput;
   size_t threads = 0;
 
   bool fuzzy = false;
@@ -31,6 +34,7 @@ struct CompareFlags {
   bool diff_analyze = false;
   Path right_matmul;  // Empty without the flag.
 
+  std::string suffix;  // Follows "compare_result" in the files' names. Only Python's callers give one.
   bool xlsx = false;
   bool tensor_log = false;
   // Only the older command line changes these.
@@ -54,14 +58,18 @@ struct OfflineWords {
   bool only_dump = false;
 };
 
+struct VersionRequest {};
+
 // The monostate means that help was asked for. msaccucmp's flags stand for `compare -m offline_data` and `parse`.
-using Command = std::variant<std::monostate, CompareFlags, MergeFlags, msaccucmp::CompareFlags, msaccucmp::ConvertFlags,
-                             OfflineWords>;
+using Command = std::variant<std::monostate, VersionRequest, CompareFlags, MergeFlags, msaccucmp::CompareFlags,
+                             msaccucmp::ConvertFlags, OfflineWords>;
 
 // Parses what follows "msprobe". Throws Error for a mistake, and for any command or flag of msprobe's that is not
 // built.
 Command ParseFlags(std::span<const std::string> arguments);
 
 std::string_view Help();
+// What -V prints.
+std::string VersionText();
 
 }  // namespace opdiff::msprobe

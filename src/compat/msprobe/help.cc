@@ -1,6 +1,12 @@
+#include "base/format.h"
+#include "compat/msprobe/editions.h"
 #include "compat/msprobe/flags.h"
+#include "opdiff/version.h"
 
 namespace opdiff::msprobe {
+
+// Scripts take the second word for the version.
+std::string VersionText() { return Format("msprobe {} (imitated by opdiff {})\n", kNewestRelease, Version()); }
 
 std::string_view Help() {
   return R"(Write msprobe's comparison tables for two dumps or two models.
@@ -11,11 +17,12 @@ Usage: opdiff msprobe compare -tp TARGET -gp GOLDEN [OPTIONS]
        opdiff msprobe compare -m offline_data|offline_model -tp TARGET -gp GOLDEN [OPTIONS]
        opdiff msprobe parse -d PATH [-t npy|pt] [-o DIR]
        opdiff msprobe offline_dump --model_path MODEL [OPTIONS]
+       opdiff msprobe -V|--version
 
 compare, for PyTorch and MindSpore dumps:
   -tp, --target_path PATH      The dump under test: its root, a step, a rank folder or the JSON file
   -gp, --golden_path PATH      The dump that is trusted
-  -o,  --output_path DIR       Where the tables go (default: output)
+  -o,  --output_path [DIR]     Where the tables go (default: output)
        --xlsx                  Write XLSX, not CSV; OPDIFF_MSPROBE_FORMAT=xlsx makes this the default
   -fm, --fuzzy_match           Pair operators whatever their call numbers
   -dm, --data_mapping FILE     Pair rows as the file lists them
@@ -34,7 +41,7 @@ compare, as up to msprobe 8.x (always XLSX):
   -c,  --compare_only          Write no advisor's file
   -f                           The same as -fm
   -hl, --highlight             Colour suspect rows red or yellow
-       --msprobe_version V     Whose tables: 1.1 or 8 (default: OPDIFF_MSPROBE_VERSION, else 8)
+       --msprobe_version V     Whose tables: 1.1, or 8 for 8.2 and 8.3 (default: OPDIFF_MSPROBE_VERSION, else 8)
 
 merge_result sets the tables of several ranks side by side:
   -i,  --input_dir DIR         Holds compare_result_rankN_TIME.csv or .xlsx
@@ -58,7 +65,7 @@ compare -m offline_model runs two models, and offline_dump one:
 parse writes the tensors of Ascend operator dumps as files:
   -d,  --dump_path PATH        A dump file, or a folder of them
   -t,  --type npy|pt           Default: pt
-  -o,  --output_path DIR       Default: output
+  -o,  --output_path [DIR]     Default: output
 
 Exit status: 0 if the command ran, whatever it found; 1 if any of it failed.
 

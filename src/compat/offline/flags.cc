@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "compat/given_flags.h"
+#include "compat/msprobe/flags.h"
 #include "compat/offline/commands.h"
 #include "models/om/model.h"
 
@@ -15,15 +16,15 @@ constexpr Flag kFlags[] = {
     {"-m", "--mode", Takes::kValue, kCompare},
     {"-tp", "--target_path", Takes::kValue, kCompare},
     {"-gp", "--golden_path", Takes::kValue, kCompare},
-    {"-ofs", "--onnx_fusion_switch", Takes::kValue, kCompare},
+    {"-ofs", "--onnx_fusion_switch", Takes::kValueOrEmpty, kBoth},
     {"", "--threads", Takes::kValue, kCompare},
     {"", "--model_path", Takes::kValue, kDump},
-    {"-o", "--output_path", Takes::kValue, kBoth},
-    {"", "--input_data", Takes::kValue, kBoth},
-    {"", "--input_shape", Takes::kValue, kBoth},
-    {"", "--dym_shape_range", Takes::kValue, kBoth},
-    {"", "--output_size", Takes::kValue, kBoth},
-    {"", "--rank", Takes::kValue, kBoth},
+    {"-o", "--output_path", Takes::kOptionalValue, kBoth, kDefaultOutput},
+    {"", "--input_data", Takes::kValueOrEmpty, kBoth},
+    {"", "--input_shape", Takes::kValueOrEmpty, kBoth},
+    {"", "--dym_shape_range", Takes::kValueOrEmpty, kBoth},
+    {"", "--output_size", Takes::kValueOrEmpty, kBoth},
+    {"", "--rank", Takes::kValueOrEmpty, kBoth},
     {"", "--seed", Takes::kValue, kBoth},
 };
 
@@ -42,14 +43,24 @@ OfflineFlags SharedFlags(const Given& given, const Path& target, const Path& gol
     }
     if (!model.empty()) File(model.native()).Release();
   }
-  if (!IsOmFile(target) && !IsOmFile(golden)) given.Refuse({"--rank", "--output_size"}, "has no effect without an .om");
-  OfflineFlags flags{target, golden, given.Find("--output_path").value_or("output")};
+  OfflineFlags flags{target, golden, given.Find("--output_path").value_or(kDefaultOutput)};
   if (const auto files = given.Find("--input_data")) flags.models.input_data = {*files};
   flags.models.input_shape = given.Find("--input_shape").value_or("");
   flags.models.shape_range = given.Find("--dym_shape_range").value_or("");
   flags.models.output_size = given.Find("--output_size").value_or("");
-  flags.models.device = given.Number("--rank", 0, 255);
   flags.models.seed = given.Number("--seed", 0);
+  // Scripts spell out every default, whatever the model, so only another value is refused where it has no effect.
+  const std::optional<int64_t> device = given.Number("--rank", 0, 255);
+  if (IsOmFile(target) || IsOmFile(golden)) {
+    flags.models.device = device;
+  } else {
+    given.Refuse({"--output_size"}, "has no effect without an .om");
+    if (device != 0) given.Refuse({"--rank"}, "has no effect without an .om");
+  }
+  if (const auto word = given.Find("--onnx_fusion_switch")) flags.onnx_fusion = ParseSwitch(given, *word);
+  if (flags.onnx_fusion == false && IsOmFile(golden.empty() ? target : golden))
+    given.Refuse({"--onnx_fusion_switch"},
+                 Format("has no effect with an .om{}", golden.empty() ? "" : " as the golden"));
   return flags;
 }
 
@@ -59,8 +70,6 @@ OfflineFlags ParseOfflineModel(std::span<const std::string> words) {
   const Given given("msprobe compare -m offline_model", {kFlags, kCompare}, words);
   const Path target = given.Required("--target_path", "both -tp TARGET and -gp GOLDEN");
   OfflineFlags flags = SharedFlags(given, target, given.Required("--golden_path", "both -tp TARGET and -gp GOLDEN"));
-  if (IsOmFile(flags.golden)) given.Refuse({"--onnx_fusion_switch"}, "has no effect with an .om as the golden");
-  if (const auto word = given.Find("--onnx_fusion_switch")) flags.onnx_fusion = ParseSwitch(given, *word);
   flags.threads = given.Threads();
   return flags;
 }
