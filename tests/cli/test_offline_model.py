@@ -209,7 +209,7 @@ def test_dumping_an_onnx_model(opdiff):
         (["--fuzzy_match"], "unknown argument"),
         (["-tp", "absent.om"], "absent.om"),
         (["-tp", "."], "is a folder"),
-        (["-gp", "net.om", "-ofs", "1"], "-ofs has no effect"),
+        (["-gp", "net.om", "-ofs", "0"], "-ofs has no effect"),
         (["-tp", "net.onnx", "--rank", "1"], "--rank has no effect"),
     ],
 )

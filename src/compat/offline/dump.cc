@@ -33,7 +33,8 @@ msaccucmp::Outcome DumpOnnxModel(const OfflineFlags& flags, Progress* progress) 
     const PairFolders folders = FoldersIn(folder, false);
     WriteInputs(sample, folders.inputs);
     WriteExposedIn(folder, model);
-    DumpOnnx(model, sample, Optimization::kAll, runtime, folders.golden);
+    DumpOnnx(model, sample, flags.onnx_fusion.value_or(true) ? Optimization::kAll : Optimization::kNone, runtime,
+             folders.golden);
     outcome.files.push_back(folders.golden);
   };
   OfflineTree(flags.output).ForEach(samples, run, outcome, progress);
