@@ -17,5 +17,6 @@ inline nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), 
 void DefineValues(nb::module_& module);
 void DefineCompare(nb::module_& module);
 void DefineLoad(nb::module_& module);
+void DefineMsprobe(nb::module_& module);
 
 }  // namespace opdiff::python

@@ -59,4 +59,5 @@ NB_MODULE(_core, module) {
   DefineValues(module);
   DefineCompare(module);
   DefineLoad(module);
+  DefineMsprobe(module);
 }

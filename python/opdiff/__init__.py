@@ -5,6 +5,7 @@ from importlib import import_module as _import_module
 from importlib.machinery import PathFinder as _PathFinder
 
 from opdiff import _core
+from opdiff import msprobe as msprobe  # Not in __all__, where `import *` would hide the real msprobe.
 from opdiff._compare import assert_close, compare
 from opdiff._core import Error
 from opdiff._load import load

@@ -19,7 +19,8 @@ def public(value):
 
 def test_names_arguments_and_members():
     listed = {names(name)[0]: names(members) for name, members, _ in rows(PAGE, "Python")}
-    assert listed.keys() - {"__version__"} == public(opdiff) == set(opdiff.__all__)
+    assert listed.keys() - {"__version__"} == public(opdiff) == {*opdiff.__all__, "msprobe"}
+    assert sorted(listed["msprobe"]) == opdiff.msprobe.__all__
     for name in opdiff.__all__:
         if inspect.isfunction(function := getattr(opdiff, name)):
             assert [word for word in inspect.signature(function).parameters if word != "options"] == listed[name]
