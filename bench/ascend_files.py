@@ -27,13 +27,15 @@ FORMAT = {
     "NCDHW": 30,
     "NDC1HWC0": 32,
     "FRACTAL_Z_3D": 33,
+    "FRACTAL_NZ_C0_16": 50,
+    "FRACTAL_NZ_C0_32": 51,
 }
 USUAL_ORIGIN = {"NC1HWC0": "NCHW", "FRACTAL_Z": "NCHW", "FRACTAL_NZ": "ND", "NDC1HWC0": "NCDHW"}
 
 
 class DType(NamedTuple):
     number: int
-    nano_number: int | None
+    nano_number: int
     graph_name: str
     storage: str
 
@@ -50,9 +52,9 @@ DTYPE = {
     "f64": DType(12, 11, "DT_DOUBLE", "<f8"),
     "bf16": DType(27, 27, "DT_BF16", "<u2"),
     "i4": DType(28, 29, "DT_INT4", "u1"),
-    "hif8": DType(33, None, "DT_HIFLOAT8", "u1"),
-    "e5m2": DType(34, None, "DT_FLOAT8_E5M2", "u1"),
-    "e4m3": DType(35, None, "DT_FLOAT8_E4M3FN", "u1"),
+    "hif8": DType(33, 34, "DT_HIFLOAT8", "u1"),
+    "e5m2": DType(34, 35, "DT_FLOAT8_E5M2", "u1"),
+    "e4m3": DType(35, 36, "DT_FLOAT8_E4M3FN", "u1"),
 }
 
 
@@ -66,7 +68,9 @@ def lay_out(a: Array, origin: str, fmt: str, c0: int = 16) -> Array:
     """The array `a`, whose axes are those of `origin`, as the device stores it in the layout `fmt`."""
     if fmt in (origin, "ND") or (a.ndim != 4 and fmt in ("NCHW", "NHWC")):
         return a
-    if fmt == "FRACTAL_NZ":
+    if fmt == "FRACTAL_Z" and a.ndim == 2:  # A matrix is [K, N].
+        return lay_out(a[None, None], "HWCN", fmt, c0)
+    if fmt.startswith("FRACTAL_NZ"):
         a = padded(padded(a, -2, 16), -1, c0)
         return np.moveaxis(a.reshape((*a.shape[:-2], a.shape[-2] // 16, 16, a.shape[-1] // c0, c0)), -2, -4)
     if fmt == "NDC1HWC0":

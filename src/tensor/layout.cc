@@ -20,7 +20,8 @@ constexpr std::string_view kNames[] = {
     "FRACTAL_ZZ", "FRACTAL_NZ",
     "NCDHW", "DHWCN", "NDC1HWC0", "FRACTAL_Z_3D", "CN", "NC", "DHWNC", "FRACTAL_Z_3D_TRANSPOSE", "FRACTAL_ZN_LSTM",
     "FRACTAL_Z_G",
-    "RESERVED", "ALL", "NULL", "ND_RNN_BIAS", "FRACTAL_ZN_RNN", "YUV", "YUV_A", "NCL", "FRACTAL_Z_WINO", "C1HWC0"};
+    "RESERVED", "ALL", "NULL", "ND_RNN_BIAS", "FRACTAL_ZN_RNN", "YUV", "YUV_A", "NCL", "FRACTAL_Z_WINO", "C1HWC0",
+    "FRACTAL_NZ_C0_16", "FRACTAL_NZ_C0_32", "FRACTAL_NZ_C0_2", "FRACTAL_NZ_C0_4", "FRACTAL_NZ_C0_8"};
 // clang-format on
 constexpr auto kMaxLayout = static_cast<Layout>(255);
 // The count has 16 bits on a device, and each group costs us a view.
@@ -69,7 +70,7 @@ class Converter {
     if (change_.to == Layout::kFractalZ && AxisLetters(from).size() == 4) return WriteFractalZ();
     if (!IsPlain(change_.to)) FailUnsupported();
     if (change_.shape && !CountElements(*change_.shape)) FailUnfit();
-    const TensorPtr view = IsPlain(from) ? FromPlain() : from == Layout::kFractalNz ? FromMatrices() : FromChannels();
+    const TensorPtr view = IsPlain(from) ? FromPlain() : IsFractalNz(from) ? FromMatrices() : FromChannels();
     if (!view) FailUnfit();
     return change_.shape ? Reshaped(view, *change_.shape) : view;
   }
@@ -96,17 +97,24 @@ class Converter {
       return FromFractalNz(stored_, shape);
     };
     if (!change_.shape) return read(end[-3] * end[-2], end[-4] * end[-1]);
-    // The leading axes may be merged or split, and 1s may stand anywhere.
-    Shape squeezed = *change_.shape;
+    const Shape& shape = *change_.shape;
+    // The leading axes may be merged or split.
+    const auto fitting = [&](int64_t rows, int64_t columns) {
+      TensorPtr view = read(rows, columns);
+      return view && view->elements() == CountElements(shape) ? view : nullptr;
+    };
+    if (TensorPtr view = shape.size() >= 2 ? fitting(shape.end()[-2], shape.back()) : nullptr) return view;
+    // A shape that comes from a partner may have its 1s elsewhere.
+    Shape squeezed = shape;
     std::erase(squeezed, 1);
     squeezed.insert(squeezed.begin(), {1, 1});
     const int64_t rows = squeezed.end()[-2];
     const int64_t last = squeezed.back();
-    for (const Shape& matrix : {Shape{rows, last}, Shape{1, last}, Shape{last, 1}, Shape{1, 1}}) {
-      TensorPtr view = read(matrix[0], matrix[1]);
-      if (view && view->elements() == CountElements(*change_.shape)) return view;
-    }
-    return nullptr;
+    if (TensorPtr view = rows != 1 ? fitting(rows, last) : nullptr) return view;
+    const TensorPtr row = fitting(1, last);
+    const TensorPtr column = fitting(last, 1);
+    if (row && column && last > 1) FailRowOrColumn();
+    return row ? row : column ? column : fitting(1, 1);
   }
 
   TensorPtr FromChannels() const {
@@ -121,6 +129,9 @@ class Converter {
     }
     if (!SameLetters(own, orders[0])) FailUnsupported();
     if (!change_.shape) return Reordered(FromChannelTiles(stored_, PaddedShape()), own, orders[0]);
+    if (const Shape& matrix = *change_.shape; from == Layout::kFractalZ && matrix.size() == 2) {
+      if (TensorPtr view = ReadChannels({1, 1, matrix[0], matrix[1]}, own, "HWCN")) return view;
+    }
     for (const std::string& order : orders) {
       if (change_.shape->size() != own.size()) break;
       if (TensorPtr view = ReadChannels(*change_.shape, own, order)) return view;
@@ -177,6 +188,11 @@ class Converter {
     Fail("{}: is stored as {}, but that layout has another number of axes; dump it again", name_, Stored());
   }
 
+  [[noreturn]] void FailRowOrColumn() const {
+    Fail("{}: is stored as {}, and its shape {} does not say whether a tile holds a row or a column; dump it in ND",
+         name_, Stored(), ShapeText(*change_.shape));
+  }
+
   [[noreturn]] void FailUnfit() const {
     Fail("{}: is stored as {}, which is not the {} shape {} with padding; check that both come from one build", name_,
          Stored(), LayoutName(change_.to), ShapeText(change_.shape.value_or(Shape{})));
@@ -208,6 +224,8 @@ bool IsPlain(Layout layout) {
   return name == "ND" || name == "MD" || name == "RESERVED" || name == "ALL" || name == "NULL" ||
          !AxisLetters(layout).empty();
 }
+
+bool IsFractalNz(Layout layout) { return LayoutName(layout).starts_with("FRACTAL_NZ"); }
 
 TensorPtr ConvertLayout(const TensorPtr& stored, const LayoutChange& change, std::string_view name) {
   return Converter(stored, change, name).Convert();

@@ -34,6 +34,9 @@ std::optional<Layout> ParseLayout(std::string_view name);
 // Whether the stored shape is the logical one, without tiles or padding: ND, NCHW, HWCN and their like.
 bool IsPlain(Layout layout);
 
+// FRACTAL_NZ, or one of its variants whose name gives the width of a tile, such as FRACTAL_NZ_C0_16.
+bool IsFractalNz(Layout layout);
+
 struct LayoutChange {
   Layout from = Layout::kNd;
   uint32_t groups = 0;  // Of a grouped convolution's weights in FRACTAL_Z; 0 and 1 mean none.
@@ -41,7 +44,8 @@ struct LayoutChange {
   Layout to = Layout::kNd;
   // The logical shape, in the axis order of `to`. Axes of size 1 may be missing or extra. The result has exactly
   // this shape, which may drop padding but nothing else. Without it the padding stays, and FRACTAL_Z cannot be read.
-  // It plays no part if `to` is tiled.
+  // It plays no part if `to` is tiled. In FRACTAL_NZ its last two axes are the rows and the columns, and in FRACTAL_Z
+  // a shape of two axes is [K, N].
   std::optional<Shape> shape;
 };
 

@@ -231,6 +231,35 @@ TEST(Layout, FindsTheOrderOfAxesAndIgnoresOnes) {
             StoredBytes(*ConvertLayout(matrices, {kFractalNz, 0, kNd, Shape{6, 1, 20}}, "x")));
 }
 
+TEST(Layout, AMatrixOfOneTileKeepsItsRowsAndColumns) {
+  for (const Layout layout : {kFractalNz, *ParseLayout("FRACTAL_NZ_C0_16")}) {
+    const TensorPtr stored = Noise({3, 1, 1, 16, 16}, DType::kFloat16);
+    for (int64_t rows = 1; rows <= 16; ++rows) {
+      for (int64_t columns = 1; columns <= 16; ++columns) {
+        const TensorPtr view = ConvertLayout(stored, {layout, 0, kNd, Shape{3, rows, columns}}, "x");
+        const Formula formula = [](const Shape& i) { return Shape{i[0], 0, 0, i[1], i[2]}; };
+        EXPECT_TRUE(Follows(*view, *stored, formula, 0, view->elements())) << rows << " by " << columns;
+      }
+    }
+    EXPECT_THAT(ErrorText([&] {
+                  ConvertLayout(stored, {layout, 0, kNd, Shape{3, 8}}, "x");
+                }),
+                HasSubstr("a row or a column"));
+  }
+}
+
+TEST(Layout, AMatrixInFractalZIsKByN) {
+  ExpectAlways(150, [] {
+    const int64_t c0 = DrawTile();
+    const Shape x = {Draw(1, 40), Draw(1, 40)};
+    const TensorPtr stored = Noise({Tiles(x[0], c0), Tiles(x[1], 16), 16, c0}, DrawDType());
+    Check(ConvertLayout(stored, {kFractalZ, 0, Draw(0, 1) == 0 ? kNd : kNchw, x}, "x"), x, *stored,
+          [&](const Shape& i) {
+            return Shape{i[0] / c0, i[1] / 16, i[1] % 16, i[0] % c0};
+          });
+  });
+}
+
 TEST(Layout, DropsNothingButPadding) {
   const auto error = [](const Shape& tiles, const LayoutChange& change) {
     return ErrorText([&] { ConvertLayout(Noise(tiles, DType::kInt8), change, "x"); });

@@ -19,7 +19,7 @@ Layout GoldenLayout(const PairedDumps& dumps, const ValueSource& source) {
 
 bool IsFlattened(const DumpTensor& tensor, Layout golden) {
   return IsScalar(tensor.shape) ||
-         (golden == Layout::kNd && tensor.layout != Layout::kFractalNz && tensor.layout != Layout::kNdc1hwc0);
+         (golden == Layout::kNd && !IsFractalNz(tensor.layout) && tensor.layout != Layout::kNdc1hwc0);
 }
 
 bool HasChannelTiles(const DumpTensor& tensor) { return tensor.layout == Layout::kNc1hwc0 && tensor.shape.size() == 5; }
@@ -114,8 +114,7 @@ std::string ReasonNotToMeasure(const PairedDumps& dumps, const RowPlan& row) {
   const Value& golden = *dumps.pairing.values[dumps.pairing.IndexOf(*row.value)].golden;
   const Layout layout = GoldenLayout(dumps, source);
   if (!source.problem.empty()) {
-    if (tensor.layout == Layout::kFractalNz && tensor.shape.size() >= 4)
-      return InvalidMatrix(row, source, golden.shape());
+    if (IsFractalNz(tensor.layout) && tensor.shape.size() >= 4) return InvalidMatrix(row, source, golden.shape());
     if (!HasChannelTiles(tensor) || golden.shape().size() != 4) return source.problem;
     const Shape padded = WithChannels(tensor.shape, tensor.shape[1] * tensor.shape[4], layout);
     const bool would_fit = std::ranges::equal(padded, golden.shape(), std::greater_equal());

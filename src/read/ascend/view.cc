@@ -47,7 +47,7 @@ void Untile(Layout to, const Shape& shape, View& view) {
   const DumpTensor& tensor = *view.tensor;
   view.tiled = false;
   // A matrix's axes have no names, and a graph may call any tensor NCHW, whatever its rank.
-  const bool named = to != Layout::kNd && tensor.layout != Layout::kFractalNz;
+  const bool named = to != Layout::kNd && !IsFractalNz(tensor.layout);
   if (named && TryChange({tensor.layout, tensor.groups, to, shape}, view).empty()) return;
   view.problem = TryChange({tensor.layout, tensor.groups, Layout::kNd, shape}, view);
 }
@@ -82,7 +82,7 @@ View LogicalView(const DumpTensor& tensor, const ViewHints& hints, const CustomC
     if (!shape) return view;
     Untile(to, *shape, view);
     order = view.change ? view.change->to : Layout::kNd;
-    if (order == Layout::kNd && tensor.layout != Layout::kFractalNz) order.reset();  // It is whichever order fitted.
+    if (order == Layout::kNd && !IsFractalNz(tensor.layout)) order.reset();  // It is whichever order fitted.
   } else if (IsPlain(tensor.layout) && to != Layout::kNd && tensor.layout != Layout::kNd && to != tensor.layout) {
     if (TryChange({.from = tensor.layout, .to = to}, view).empty()) order = to;
   }
