@@ -24,6 +24,14 @@ def write_outputs(*outputs, path=f"Op.op.1.2.{T0}"):
     return write(path, struct.pack("<Q", len(head)) + head + b"".join(data for _, data in outputs))
 
 
+def write_nano(dtype, shape, data):
+    """One output, in ND."""
+    axes = struct.pack(f"<2I{len(shape)}Q", 0, 8 * len(shape), *shape)
+    outputs = struct.pack("<7I3QI", 1, dtype, 2, 0, 0, 0, 0, 0, 0, len(data), len(axes)) + axes
+    head = struct.pack("<4I", 0x5A5A5A5A, 1, 5, len(outputs)) + outputs
+    return write(f"Op.op.1.2.{T0}", struct.pack("<Q", len(head)) + head + data)
+
+
 def write_record(folder, time, record):
     return write_outputs(output(record.ljust(2048, b"\0"), 0, []), path=f"{folder}/Opdebug.Node_OpDebug.9.25.{time}")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from om_files import write_om
-from raw_dumps import output, write, write_atb, write_outputs
+from raw_dumps import output, write, write_atb, write_nano, write_outputs
 
 from bench.ascend_files import T0, Net, Tensor, write_dump
 
@@ -68,6 +68,7 @@ def test_hifloat8_is_widened_for_safetensors(opdiff):
     ("bad", "cause"),
     [
         (output(b"ab", 28, [4]), "type int4"),
+        (output(b"ab", 41, [4]), "type hifloat4"),
         (output(b"ab", 77, [2]), "unknown dtype 77"),
         (output(b"ab", 4, [2**40, 2**40]), "impossible shape"),
         (output(b"ab", 4, [2**64 - 1]), "impossible shape [-1]"),
@@ -180,6 +181,48 @@ def test_a_cut_slice_is_named_and_an_earlier_execution_is_left_out(opdiff):
 
 def test_an_atb_file_is_a_tensor_file(opdiff):
     assert values(show(opdiff, write_atb("intensor0.bin", 4, [1, 2], b"\n\x07"))) == {"": [10, 7]}
+
+
+@pytest.mark.parametrize(
+    ("number", "data", "expected"),
+    [
+        (33, np.float16([1, 2, 3, 4]).tobytes(), [[1, 2], [3, 4]]),
+        (34, b"\x08\x14", [1, 3]),
+        (35, b"\x3c\xc0", [1, -2]),
+        (36, b"\x38\xc0", [1, -2]),
+        (37, b"\x7f\x81", [1, 4]),
+    ],
+)
+def test_the_newer_dtypes_of_atb_and_nano_files(opdiff, number, data, expected):
+    assert values(show(opdiff, write_atb("intensor0.bin", number, [2], data))) == {"": expected}
+    assert values(show(opdiff, write_nano(number, [2], data))) == {"op.output.0": expected}
+
+
+@pytest.mark.parametrize(("number", "name"), [(38, "float6_e3m2"), (41, "float4_e1m2"), (42, "hifloat4")])
+def test_a_type_under_a_byte_is_named_in_atb_and_nano_files(opdiff, number, name):
+    for path in write_atb("intensor0.bin", number, [2], b"ab"), write_nano(number, [2], b"ab"):
+        assert opdiff.run("show", path).says(name, "cannot decode")
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "c0"),
+    [
+        ((8, 1), "FRACTAL_NZ", 16),
+        ((3, 16, 1), "FRACTAL_NZ", 8),
+        ((1, 8), "FRACTAL_NZ", 16),
+        ((2, 20, 35), "FRACTAL_NZ_C0_16", 16),
+        ((20, 35), "FRACTAL_NZ_C0_32", 32),
+        ((32, 32), "FRACTAL_Z", 16),
+        ((5, 9), "FRACTAL_Z", 32),
+    ],
+)
+def test_matrices_keep_their_rows_and_columns(opdiff, shape, layout, c0):
+    truth = counting(*shape)
+    write_dump(Path("dump"), "op", [], [Tensor(truth, "i32", layout, "ND", c0)])
+    assert opdiff.run("show", "dump").says(f"stored as {layout} [")
+    assert np.array_equal(np.load(opdiff.convert("dump").folder / "op.output.0.npy"), truth)
+    opdiff.run("msaccucmp", "convert", "-d", "dump", "-f", "ND", "-out", "arrays")
+    assert np.array_equal(np.load(*Path("arrays").iterdir()), truth)
 
 
 def test_graphs(opdiff):

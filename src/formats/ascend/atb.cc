@@ -99,7 +99,7 @@ TensorPtr ReadAtbTensor(const std::shared_ptr<const ByteSource>& source) {
   const std::vector<int64_t> number = Numbers(file, "dtype");
   DumpTensor described;
   SetAclDType(described, number.size() == 1 ? number[0] : -1);
-  if (!described.dtype || described.dtype_name != Name(*described.dtype)) {
+  if (!described.dtype || described.dtype_name == "uint1" || described.dtype_name == "resource") {
     Fail("{}: holds {}, which opdiff cannot decode; dump it after a cast to another type", source->name(),
          described.dtype_name);
   }

@@ -22,7 +22,7 @@ constexpr std::string_view kDTypeNames[] = {
     "uint64", "bool", "float64", "string", "dual_sub_int8", "dual_sub_uint8", "complex64", "complex128", "qint8",
     "qint16", "qint32", "quint8", "quint16", "resource", "string_ref", "dual", "variant", "bfloat16", "int4", "uint1",
     "int2", "uint2", "complex32", "hifloat8", "float8_e5m2", "float8_e4m3fn", "float8_e8m0", "float6_e3m2",
-    "float6_e2m3", "float4_e2m1", "float4_e1m2"};
+    "float6_e2m3", "float4_e2m1", "float4_e1m2", "hifloat4", "hifloat4_scale"};
 // clang-format on
 
 std::optional<DType> DTypeNamed(std::string_view name) {
@@ -36,6 +36,10 @@ std::optional<DType> DTypeNamed(std::string_view name) {
 bool IsPackedBits(const DumpTensor& tensor) { return tensor.dtype_name == "uint1"; }
 
 std::string FindProblem(const DumpTensor& tensor, uint64_t file_bytes) {
+  if (tensor.is_null) {
+    return Format("{}: has a null address, so the device wrote none of its bytes; check that the operator is given it",
+                  tensor.name);
+  }
   if (!tensor.dtype) {
     return Format(
         "{}: is of {}, which opdiff cannot decode; dump it after a cast to another type", tensor.name,
@@ -73,15 +77,30 @@ void Judge(const std::string& path, uint64_t file_bytes, DumpTensor& tensor) {
   };
 }
 
-void PlacePayloads(Dump& dump, uint64_t offset_bytes) {
+// Returns where they end.
+uint64_t PlacePayloads(Dump& dump, uint64_t offset_bytes) {
   const auto place = [&](Payload& payload) {
     payload.offset_bytes = offset_bytes;
     offset_bytes = CheckedMulAdd(offset_bytes, 1, payload.size_bytes).value_or(UINT64_MAX);
   };
-  for (DumpTensor& tensor : dump.inputs) place(tensor.payload);
-  for (DumpTensor& tensor : dump.outputs) place(tensor.payload);
+  for (std::vector<DumpTensor>* tensors : {&dump.inputs, &dump.outputs}) {
+    for (DumpTensor& tensor : *tensors) {
+      if (!tensor.is_null) place(tensor.payload);
+    }
+  }
   std::for_each(dump.buffers.begin(), dump.buffers.end(), place);
   std::for_each(dump.workspaces.begin(), dump.workspaces.end(), place);
+  return offset_bytes;
+}
+
+// A device writes no bytes for a null address, but leaves the size in the header. Some writers give no address at all,
+// so a 0 means null only beside a true address, and in a file that is too short for all its sizes.
+void MarkNullTensors(Dump& dump) {
+  const auto has_address = [](const DumpTensor& tensor) { return tensor.address != 0; };
+  if (std::ranges::none_of(dump.inputs, has_address) && std::ranges::none_of(dump.outputs, has_address)) return;
+  for (std::vector<DumpTensor>* tensors : {&dump.inputs, &dump.outputs}) {
+    for (DumpTensor& tensor : *tensors) tensor.is_null = tensor.address == 0 && tensor.payload.size_bytes > 0;
+  }
 }
 
 void ReadHeader(const std::shared_ptr<const File>& file, Dump& dump) {
@@ -117,7 +136,11 @@ void ReadHeader(const std::shared_ptr<const File>& file, Dump& dump) {
   } else {
     ReadProtobufHeader(*file, header, dump);
   }
-  PlacePayloads(dump, kPrefixBytes + header_bytes);
+  const uint64_t end_bytes = PlacePayloads(dump, kPrefixBytes + header_bytes);
+  if (end_bytes > file_bytes && dump.variant == DumpVariant::kVersion2) {
+    MarkNullTensors(dump);
+    PlacePayloads(dump, kPrefixBytes + header_bytes);
+  }
 }
 
 }  // namespace

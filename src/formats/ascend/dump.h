@@ -29,8 +29,9 @@ struct DumpTensor {
   Shape original_shape;  // The logical shape; empty if the header gives none.
   uint64_t address = 0;
   Payload payload;
-  bool is_slice = false;                          // Only the first part of a tensor that an operator read in slices.
-  std::string problem;                            // A whole message, if it cannot be opened.
+  bool is_null = false;   // Its address is null, so the device wrote no bytes for it. It has a `problem`.
+  bool is_slice = false;  // Only the first part of a tensor that an operator read in slices.
+  std::string problem;    // A whole message, if it cannot be opened.
   std::function<TensorPtr(bool keep_open)> open;  // Without `keep_open`, each read opens the file anew.
 
   // As stored, with its padding. Throws Error: `problem`, or what has befallen the file since.

@@ -59,8 +59,9 @@ DumpTensor ReadTensor(Fields& fields, bool is_output) {
 
 void SetAclDType(DumpTensor& tensor, int64_t number) {
   // The protobuf header's number for each of AscendCL's; -1 where it has none.
-  constexpr int8_t kNumbers[] = {1,  2,  3,  7,  4,  -1, 5,  6,  9,  8,  10, 12, 11, 13, 14, 15, 16,
-                                 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, -1, 28, 29, 30, 31};
+  constexpr int8_t kNumbers[] = {1,  2,  3,  7,  4,  -1, 5,  6,  9,  8,  10, 12, 11, 13, 14,
+                                 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, -1, 28,
+                                 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42};
   if (static_cast<size_t>(number) < std::size(kNumbers) && kNumbers[number] >= 0) {
     SetDType(tensor, kNumbers[number]);
   } else {
