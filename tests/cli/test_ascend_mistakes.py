@@ -3,9 +3,10 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ascend_cnn import Cnn
-from ascend_nets import GRAPH, Net, chain, quantized
+from ascend_nets import GRAPH, SHAPE, Net, chain, quantized
 
 from bench import ascend_files
 
@@ -105,6 +106,47 @@ def test_several_runs_in_one_folder(opdiff):
     shutil.copy(file, f"target/MaxPool.pool.9.2.{ascend_files.T0}")
     outcome = opdiff.compare("target", "golden", *GRAPH)
     assert outcome.verdict == "rounding" and outcome.says("several files for pool", "latest")
+
+
+@pytest.mark.parametrize("side", ["target", "golden"])
+def test_an_earlier_file_that_differs_cannot_pass(opdiff, side):
+    chain(Net("earlier", "earlier"), pool={"truth": np.ones(SHAPE)})
+    chain()
+    (file,) = Path("earlier").glob("MaxPool.*" if side == "target" else "pool.*")
+    file.rename(Path(side, file.name.replace(".17", ".16")))
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), f"{side}: holds several files for pool", "only the latest")
+
+
+def test_an_earlier_slice_cannot_pass(opdiff):
+    net = Net().add("x", "Data", shape=(12, 5), fmt="ND")
+    net.sliced("mul", "Mul", ["x"], net.out("mul", (12, 5), "ND"), 0, 3, manual=True)
+    file = net.end("mul").file("mul_lxslice1")
+    shutil.copy(file, str(file).replace(".17", ".16"))
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), "several files for mul")
+
+
+@pytest.mark.parametrize("name", ["renamed", "output_0.bin", "more.npz", f"Add.add.1.2.{ascend_files.T0}.csv"])
+def test_a_file_that_could_hold_results_cannot_pass(opdiff, name):
+    file = chain().file("pool")
+    Path("target", name).write_bytes(file.read_bytes() if name == "renamed" else b"1234")
+    assert_gap(opdiff.compare("target", "golden", *GRAPH), name, "could hold results")
+
+
+def test_notes_and_converted_files_are_no_results(opdiff):
+    chain()
+    opdiff.run("msaccucmp", "convert", "-d", "target", "-out", "target")
+    for name in "README.md", "run.log", ".DS_Store":
+        Path("target", name).write_text("text")
+    shutil.copy("graph.json", "target")
+    assert opdiff.compare("target", "golden", *GRAPH).verdict == "rounding"
+
+
+def test_dumps_outside_the_tree_cannot_pass(opdiff):
+    for folder in "flat", "flat/more", "tree/2024/0/net/1/0", "tree/2024/0/net/1/0 (copy)":
+        chain(Net(folder))
+    assert_gap(opdiff.compare("flat", "golden", *GRAPH), "flat/more: holds dumps too")
+    outcome = opdiff.run("tree", "golden", *GRAPH)
+    assert outcome.status == 2 and outcome.says("0 (copy): holds dumps", "no part of the tree")
 
 
 def test_two_models_in_one_tree(opdiff):

@@ -109,6 +109,22 @@ TEST(DumpName, TheTimestampIsFoundInEveryForm) {
   }
 }
 
+TEST(DumpName, AnyClockAndAnyCountOfNumbers) {
+  for (const uint64_t time : {uint64_t{9}, uint64_t{86400123456}, uint64_t{1700000000000007}}) {
+    for (const std::string before : {"31.", "31.20.", "500.31.20."}) {
+      for (const std::string after : {"", ".4.3.6.0", ".FFTSPLUS.3.6.0"}) {
+        const std::string name = "Add.a." + before + std::to_string(time) + after;
+        const DumpName parsed = ParseDumpName(name).value_or(DumpName{});
+        EXPECT_EQ(parsed.timestamp, time) << name;
+        EXPECT_EQ(parsed.task, 31) << name;
+        EXPECT_EQ(parsed.stream.value_or(0), before == "31." ? 0 : 20) << name;
+        EXPECT_EQ(parsed.sliced, !after.empty()) << name;
+        EXPECT_EQ(parsed.thread, after.empty() ? 0 : 6) << name;
+      }
+    }
+  }
+}
+
 std::vector<std::string> Keys(const TempFolder& folder, SliceKeys keys) {
   std::vector<std::string> found;
   for (const DumpEntry& entry : IndexDumpFolder(folder.path(), keys).entries) {

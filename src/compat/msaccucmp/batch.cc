@@ -52,13 +52,14 @@ class GraphFiles {
 std::map<Path, std::vector<Path>> StepsByModel(const Path& dumps) {
   std::map<Path, std::vector<Path>> steps;
   const std::optional<Source> source = IsFolder(dumps) ? ascend::FindDumpRuns(dumps) : std::nullopt;
-  if (!source || !source->lists_ranks) {
+  if (!source || !source->lists_ranks || !source->lists_steps) {
     Fail(
         "{}: holds no <device>/<model>/<model id>/<step> with dumps, which a folder of graphs needs; give -m the "
         "folder above the devices, or give -f one file",
         dumps.native());
   }
   for (const RunPlace& place : source->runs) {
+    if (!place.id.step) continue;  // No graph stands for eager calls.
     for (const Path& step : place.parts) steps[step.parent_path().parent_path()].push_back(step);
   }
   return steps;

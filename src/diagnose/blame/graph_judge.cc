@@ -40,7 +40,10 @@ void GraphJudge::Approach(const Item& item) {
     received_ = {};
   }
   const Value& value = item.value();
-  arriving_ = value.role == Role::kOutput ? received_ : value.producer < value.id ? flows_[value.producer] : Flow{};
+  const bool has_edge = value.producer < value.id;
+  arriving_ = value.role == Role::kOutput ? received_ : has_edge ? flows_[value.producer] : Flow{};
+  // An output has an edge if its operator only hands on what another one made.
+  if (value.role == Role::kOutput && has_edge) arriving_.Join(flows_[value.producer]);
   if (value.role == Role::kOutput && response_ == Response::kQuantizing && !inputs_.empty() &&
       ledger_.evidence().quantizing_graph) {
     arriving_.level = std::max(arriving_.level, QuantizationNoise(inputs_[0]));

@@ -78,7 +78,9 @@ class Assembler {
   void ListGoldenOps() {
     for (const Record& record : dumps_.records()) {
       GoldenOp& op = golden_ops_.emplace_back(GoldenOp{record.name, &record});
-      for (const Item& item : record.inputs) op.values[{Role::kInput, item.index}].item = &item;
+      for (const Item& item : record.inputs) {
+        if (!item.overwritten) op.values[{Role::kInput, item.index}].item = &item;
+      }
       for (const Item& item : record.outputs) op.values[{Role::kOutput, item.index}].item = &item;
     }
     for (const DraftOp& op : draft_.ops) {
@@ -100,7 +102,8 @@ class Assembler {
   void Ask(const DraftValue& value) {
     const Record* record = dumps_.FindInAnyBatch(value.origin.op);
     const bool damaged = record != nullptr && !record->problem.empty();
-    const bool held = record != nullptr && record->Find(SlotOf(value).first, value.origin.index) != nullptr;
+    const Item* item = record != nullptr ? record->Find(SlotOf(value).first, value.origin.index) : nullptr;
+    const bool held = item != nullptr && !item->overwritten;
     if (!held && !damaged && !value.needs_golden) return;
     const size_t place = record != nullptr ? dumps_.IndexOf(*record) : golden_ops_.size();
     const size_t index = golden_places_.try_emplace(value.origin.op, place).first->second;

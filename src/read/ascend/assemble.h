@@ -11,7 +11,7 @@ void AssembleRuns(const Draft& draft, const PairingOptions& options, DumpRuns& r
 // Says which operators of the graph have no dump or no golden, and whether the model's outputs are compared.
 void NoteCoverage(const Draft& draft, DumpRuns& runs);
 
-// For two devices of one build: says which operators only one of them has dumped.
+// For two devices of one build: says which operators and outputs only one of them has dumped.
 void NoteOneSided(DumpRuns& runs);
 
 }  // namespace opdiff::ascend

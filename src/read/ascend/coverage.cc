@@ -99,6 +99,22 @@ void NoteOnlyIn(const DumpSet& has, const DumpSet& lacks, Run& run) {
                         lacks.origin(), Counted(names.size(), "operator"), has.origin(), Listed(names)));
 }
 
+// An input that one side lacks is another operator's output, but nothing stands in for an output.
+void NoteOutputsOnlyIn(const DumpSet& has, const DumpSet& lacks, Run& run) {
+  std::vector<std::string> names;
+  for (const Record& record : has.records()) {
+    const Record* same = lacks.FindSame(record, has);
+    if (same == nullptr || !same->problem.empty()) continue;
+    for (const Item& item : record.outputs) {
+      if (!item.tensor.is_null && same->Find(Role::kOutput, item.index) == nullptr)
+        names.push_back(Format("{}:{}", record.name, item.index));
+    }
+  }
+  if (names.empty()) return;
+  run.gaps.push_back(Format("{}: lacks {} that {} has: {}; dump both runs with the same settings", lacks.origin(),
+                            Counted(names.size(), "output"), has.origin(), Listed(names)));
+}
+
 // Those that were spared a missing golden only because the compiler seems to have added them.
 void NoteUnknownToGolden(const Draft& draft, DumpRuns& runs) {
   std::vector<std::string> names;
@@ -124,6 +140,8 @@ void NoteOneSided(DumpRuns& runs) {
   if (runs.target_dumps->is_one_file() || runs.golden_dumps->is_one_file()) return;
   NoteOnlyIn(*runs.golden_dumps, *runs.target_dumps, runs.target);
   NoteOnlyIn(*runs.target_dumps, *runs.golden_dumps, runs.golden);
+  NoteOutputsOnlyIn(*runs.golden_dumps, *runs.target_dumps, runs.target);
+  NoteOutputsOnlyIn(*runs.target_dumps, *runs.golden_dumps, runs.golden);
 }
 
 void NoteCoverage(const Draft& draft, DumpRuns& runs) {

@@ -17,7 +17,7 @@ struct DraftValue {
   Origin origin;
   bool is_origins_input = false;  // It pairs with an input of the origin's operator, as between two devices.
   bool needs_golden = false;
-  uint32_t producer = kNoIndex;  // Of Draft::ops.
+  uint32_t producer = kNoIndex;  // Of Draft::ops. An eager call's output has one too: the kernel that wrote it.
   int64_t producer_output = 0;
   std::string doubt;  // What it means if the golden's size is another.
 };
@@ -39,11 +39,14 @@ struct Draft {
   std::vector<std::string> gaps;
 };
 
+// By the rules' operator: its dump, or null.
+std::vector<const Record*> RecordsOf(const Rules& rules, const DumpSet& dumps);
+
 // Without `literal`, what a dump lacks is taken from its readers' inputs, and quantized tensors have no origin.
 // Throws Error if the graph has none of the dumped operators.
 Draft DraftFromRules(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal);
 
-// In the order of time. Edges come from equal addresses.
+// In the order of time. Edges come from equal addresses, and lead from an eager call's kernels to the call.
 Draft DraftFromDumps(const DumpSet& target, const DumpSet& golden);
 
 // Each dumped tensor now stands for the one that has its place in the golden's operator of the same name.

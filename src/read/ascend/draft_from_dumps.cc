@@ -32,6 +32,19 @@ class Memory {
   std::map<uint64_t, Output> outputs_;
 };
 
+// An eager call hands on what its kernels wrote: the latest result at that address, or else the very latest.
+void FindKernel(const Draft& draft, const std::vector<uint32_t>& kernels, DraftValue& output) {
+  for (auto kernel = kernels.rbegin(); kernel != kernels.rend(); ++kernel) {
+    for (const Item& result : draft.ops[*kernel].record->outputs) {
+      const bool same = result.tensor.address == output.item->tensor.address;
+      if (!same && output.producer != kNoIndex) continue;
+      output.producer = *kernel;
+      output.producer_output = result.index;
+      if (same) return;
+    }
+  }
+}
+
 // No operator makes a weight, and it is seldom an operator's first input.
 void FindParameters(DraftOp& op) {
   for (DraftValue& value : op.values) {
@@ -45,20 +58,27 @@ void FindParameters(DraftOp& op) {
 Draft DraftFromDumps(const DumpSet& target, const DumpSet& golden) {
   Draft draft;
   Memory memory;
+  std::map<int64_t, std::vector<uint32_t>> kernels;  // By the number of their call.
   for (const Record& record : target.records()) {
     DraftOp op{.name = record.name, .type = record.type.empty() ? record.name : record.type, .record = &record};
     for (const Item& item : record.inputs) {
       op.values.push_back({.role = Role::kInput, .index = item.index, .item = &item});
       memory.FindProducer(op.values.back());
       draft.has_edges = draft.has_edges || op.values.back().producer != kNoIndex;
+      if (item.overwritten) op.values.back().item = nullptr;
     }
     for (const Item& item : record.outputs) {
       op.values.push_back({.index = item.index, .item = &item});
+      if (record.call && !record.call->of_kernel) FindKernel(draft, kernels[record.call->number], op.values.back());
       memory.Write(static_cast<uint32_t>(draft.ops.size()), item);
     }
+    if (record.call && record.call->of_kernel)
+      kernels[record.call->number].push_back(static_cast<uint32_t>(draft.ops.size()));
     draft.ops.push_back(std::move(op));
   }
   if (draft.has_edges) std::ranges::for_each(draft.ops, FindParameters);
+  // The way from a kernel to its call is known even without addresses.
+  draft.has_edges = draft.has_edges || !kernels.empty();
   PairByName(target, golden, draft);
   return draft;
 }

@@ -14,17 +14,12 @@ constexpr std::string_view kOtherBuild = "give the graph of the build that made 
 class Drafter {
  public:
   Drafter(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal)
-      : rules_(rules), target_(target), golden_(golden), literal_(literal), places_(rules.ops.size(), kNoIndex) {
-    std::unordered_set<std::string_view> names;
-    for (const RuleOp& op : rules.ops) names.insert(op.name);
-    for (const RuleOp& op : rules.ops) {
-      const Record* record = target.Find(op.name);
-      // Its header may show that the file is of another operator, whose name is spelled alike.
-      const bool of_namesake = record != nullptr && target.is_device() && record->name != op.name &&
-                               FileSpelling(record->name) == FileSpelling(op.name) && names.contains(record->name);
-      records_.push_back(of_namesake ? nullptr : record);
-    }
-  }
+      : rules_(rules),
+        target_(target),
+        golden_(golden),
+        literal_(literal),
+        records_(RecordsOf(rules, target)),
+        places_(rules.ops.size(), kNoIndex) {}
 
   Draft Make() && {
     CheckNames();
@@ -69,16 +64,27 @@ class Drafter {
       const uint32_t index = rules_.order[place];
       const RuleOp& op = rules_.ops[index];
       const Record* record = records_[index];
-      kept[index] = record != nullptr || (kept[index] && !op.IsConstant() && !op.IsModelInput());
+      // The gear that was chosen shows in every shape.
+      const bool idle = op.selects_gear && !literal_ && golden_.Find(op.name) == nullptr;
+      kept[index] = (record != nullptr && !idle) || (kept[index] && !op.IsConstant() && !op.IsModelInput());
       for (size_t i = 0; kept[index] && i < op.inputs.size(); ++i) {
         const Edge& edge = op.inputs[i];
         if (edge.op == kNoIndex) continue;
         kept[edge.op] = true;
         const Item* item = record != nullptr ? record->Find(Role::kInput, static_cast<int64_t>(i)) : nullptr;
-        if (item != nullptr && !item->tensor.is_slice && !literal_) as_read_[{edge.op, edge.index}] = item;
+        if (item == nullptr || item->tensor.is_slice || literal_) continue;
+        if (!item->nano) addresses_[{edge.op, edge.index}] = item->tensor.address;
+        if (!IsOverwritten(*item, index)) as_read_[{edge.op, edge.index}] = item;
       }
     }
     return kept;
+  }
+
+  // Where only inputs were dumped, the operator's readers show where its results lie.
+  bool IsOverwritten(const Item& input, uint32_t op) const {
+    if (input.overwritten || input.tensor.address == 0 || !records_[op]->outputs.empty()) return input.overwritten;
+    return std::any_of(addresses_.lower_bound({op, 0}), addresses_.lower_bound({op + 1, 0}),
+                       [&](const auto& result) { return result.second == input.tensor.address; });
   }
 
   // The compiler names what it adds after the operator that it serves, and does not always say that it added it.
@@ -119,6 +125,7 @@ class Drafter {
     for (size_t i = 0; i < count; ++i) {
       DraftValue value{.role = Role::kInput, .index = static_cast<int64_t>(i)};
       if (op.record != nullptr) value.item = op.record->Find(Role::kInput, value.index);
+      if (value.item != nullptr && IsOverwritten(*value.item, op.rule)) value.item = nullptr;
       if (i < rule.inputs.size() && rule.inputs[i].op != kNoIndex) {
         const Edge& edge = rule.inputs[i];
         const RuleOp& producer = rules_.ops[edge.op];
@@ -160,8 +167,8 @@ class Drafter {
       if (index < std::ssize(rule.outputs)) {
         value.graph_dtype = rule.outputs[index].dtype;
         const bool own = op.record != nullptr && op.record->Find(Role::kOutput, index) != nullptr;
-        // The graph has the shape of a slice, or of a part in the L1 buffer.
-        if (own && target_.is_device() && !op.record->sliced && rule.l1_group.empty())
+        // The graph has the shape of a slice, or of a part in the L1 buffer. A model's input has its reader's.
+        if (own && target_.is_device() && !op.record->sliced && rule.l1_group.empty() && !rule.IsModelInput())
           CheckShape(rule.outputs[index], value);
       }
       op.values.push_back(std::move(value));
@@ -187,10 +194,25 @@ class Drafter {
   std::vector<const Record*> records_;                           // By the rules' operator,
   std::vector<uint32_t> places_;                                 // and its place in the draft.
   std::map<std::pair<uint32_t, int64_t>, const Item*> as_read_;  // An output, as its first reader's input.
+  std::map<std::pair<uint32_t, int64_t>, uint64_t> addresses_;   // Where that reader found it.
   std::vector<std::string> misfits_;
 };
 
 }  // namespace
+
+std::vector<const Record*> RecordsOf(const Rules& rules, const DumpSet& dumps) {
+  std::unordered_set<std::string_view> names;
+  for (const RuleOp& op : rules.ops) names.insert(op.name);
+  std::vector<const Record*> records;
+  for (const RuleOp& op : rules.ops) {
+    const Record* record = dumps.Find(op.name);
+    // Its header may show that the file is of another operator, whose name is spelled alike.
+    const bool of_namesake = record != nullptr && dumps.is_device() && record->name != op.name &&
+                             FileSpelling(record->name) == FileSpelling(op.name) && names.contains(record->name);
+    records.push_back(of_namesake ? nullptr : record);
+  }
+  return records;
+}
 
 Draft DraftFromRules(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal) {
   return Drafter(rules, target, golden, literal).Make();

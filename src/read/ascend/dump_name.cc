@@ -12,10 +12,9 @@ bool IsDigits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-uint64_t Timestamp(std::string_view field) {
-  constexpr size_t kDigits = 16;
-  return field.size() == kDigits ? static_cast<uint64_t>(ParseCount(field).value_or(0)) : 0;
-}
+constexpr size_t kDatedDigits = 16;
+
+uint64_t Timestamp(std::string_view field) { return static_cast<uint64_t>(ParseCount(field).value_or(0)); }
 
 std::optional<DumpKind> KindOfSuffix(std::string_view suffix) {
   if (suffix == "npy") return DumpKind::kNumpy;
@@ -31,18 +30,34 @@ bool MarksAnotherFile(std::string_view field) {
   return std::ranges::find(kWords, field) != std::end(kWords);
 }
 
+// One to three numbers lie between the name and the timestamp, and four may follow it. A clock that was never set
+// gives fewer digits, and then only the count of the numbers tells.
+size_t TimeField(const std::vector<std::string_view>& fields) {
+  constexpr size_t kFirst = 3;
+  constexpr size_t kLast = 5;
+  constexpr size_t kFollowing = 4;
+  size_t end = kFirst;
+  for (; end < fields.size() && IsDigits(fields[end]); ++end) {
+    if (end <= kLast && fields[end].size() == kDatedDigits) return end;
+  }
+  return std::min(end > kFirst + kFollowing ? end - kFollowing - 1 : end - 1, kLast);
+}
+
 std::optional<DumpName> ParseDeviceName(const std::vector<std::string_view>& fields) {
   constexpr int64_t kFftsPlus = 4;
-  const std::optional<int64_t> task = ParseCount(fields[2]);
-  if (fields[1].empty() || !task || !IsDigits(fields[3])) return std::nullopt;
+  if (fields[1].empty() || !IsDigits(fields[2]) || !IsDigits(fields[3])) return std::nullopt;
   if (std::any_of(fields.begin() + 4, fields.end(), MarksAnotherFile)) return std::nullopt;
-  DumpName name{.type = std::string(fields[0]), .name = std::string(fields[1]), .task = *task};
-  const bool has_stream = fields.size() > 4 && Timestamp(fields[3]) == 0;
-  if (has_stream) name.stream = ParseCount(fields[3]);
-  const size_t time_field = has_stream ? 4 : 3;
-  name.timestamp = Timestamp(fields[time_field]);
+  const size_t time_field = TimeField(fields);
+  const bool has_stream = time_field > 3;
+  const std::optional<int64_t> task = ParseCount(fields[time_field - (has_stream ? 2 : 1)]);
+  if (!task) return std::nullopt;
+  DumpName name{.type = std::string(fields[0]),
+                .name = std::string(fields[1]),
+                .timestamp = Timestamp(fields[time_field]),
+                .task = *task};
+  if (has_stream) name.stream = ParseCount(fields[time_field - 1]);
   if (fields.size() > time_field + 4) {
-    name.sliced = ParseCount(fields.end()[-4]) == kFftsPlus;
+    name.sliced = ParseCount(fields.end()[-4]) == kFftsPlus || fields.end()[-4] == "FFTSPLUS";
     name.context = ParseCount(fields.end()[-3]);
     name.thread = ParseCount(fields.end()[-2]).value_or(0);
   }
@@ -50,6 +65,8 @@ std::optional<DumpName> ParseDeviceName(const std::vector<std::string_view>& fie
 }
 
 }  // namespace
+
+bool DumpName::IsDated() const { return std::to_string(timestamp).size() == kDatedDigits; }
 
 std::optional<DumpName> ParseDumpName(std::string_view file_name) {
   const std::vector<std::string_view> fields = Split(file_name, '.');
@@ -59,6 +76,16 @@ std::optional<DumpName> ParseDumpName(std::string_view file_name) {
   const std::optional<int64_t> index = ParseCount(fields[1]);
   if (fields.size() != 4 || !index || !IsDigits(fields[2])) return std::nullopt;
   return DumpName{.kind = *kind, .name = std::string(fields[0]), .index = *index, .timestamp = Timestamp(fields[2])};
+}
+
+std::optional<ApiCall> ParseApiCall(std::string_view type) {
+  const bool of_kernel = type.ends_with("_L0");
+  if (!of_kernel && !type.ends_with("_L2")) return std::nullopt;
+  type.remove_suffix(3);
+  const size_t mark = type.rfind('_');
+  const std::optional<int64_t> number = mark == type.npos ? std::nullopt : ParseCount(type.substr(mark + 1));
+  if (!number) return std::nullopt;
+  return ApiCall{std::string(type.substr(0, mark)), *number, of_kernel};
 }
 
 std::string FileSpelling(std::string_view op_name) {

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "read/ascend/executions.h"
 #include "read/ascend/rules.h"
 
 namespace opdiff::ascend {
@@ -27,6 +28,9 @@ std::vector<Item> ItemsOf(std::vector<DumpTensor> tensors, const std::string& fi
   return items;
 }
 
+// "aclnnAdd_7". The key of one of its kernels goes on with a slash and the kernel's name.
+std::string CallKey(const ApiCall& call) { return Format("{}_{}", call.api, call.number); }
+
 Record ReadRecord(const DumpEntry& entry) {
   const DumpFile& first = entry.files.front();
   const bool is_device = first.name.kind == DumpKind::kDevice;
@@ -37,13 +41,18 @@ Record ReadRecord(const DumpEntry& entry) {
                 .renamed = first.renamed,
                 .sliced = first.name.sliced};
   try {
-    Dump dump = ReadEntry(entry);
+    Dump dump = ReadEntry(entry, &record.unread_files);
     if (is_device) record.name = entry.joined ? WithoutSliceMarks(dump.op_name) : dump.op_name;
     record.inputs = ItemsOf(std::move(dump.inputs), record.file, dump.variant);
     record.outputs = ItemsOf(std::move(dump.outputs), record.file, dump.variant);
     if (!is_device && record.outputs.empty()) Fail("{}: holds no output; dump it again", record.file);
   } catch (const Error& error) {
     record.problem = error.what();
+  }
+  if (std::optional<ApiCall> call = ParseApiCall(entry.type); call && entry.key.starts_with(CallKey(*call))) {
+    record.name = record.key;
+    record.type = first.name.name;
+    record.call = std::move(call);
   }
   if (record.name.empty()) record.name = record.key;
   if (is_device) return record;
@@ -62,68 +71,141 @@ std::string NameInHeader(const DumpFile& file) {
   }
 }
 
-// Files spell a/b and a.b alike, but their headers do not. Gives an entry for each operator.
-std::vector<DumpEntry> SplitNamesakes(DumpEntry entry) {
-  if (entry.older.empty() || entry.files[0].name.kind != DumpKind::kDevice) return {std::move(entry)};
+// Of an entry that is not joined.
+std::vector<DumpFile> FilesByTime(const DumpEntry& entry) {
   std::vector<DumpFile> files = entry.older;
   files.push_back(entry.files[0]);
-  std::map<std::pair<int64_t, std::optional<int64_t>>, std::string> names;  // By task, so a loop costs one header.
-  std::map<std::string, DumpEntry> by_name;
-  for (const DumpFile& file : files) {
-    const auto [name, is_new] = names.try_emplace({file.name.task, file.name.stream});
-    if (is_new) name->second = NameInHeader(file);
-    if (FileSpelling(name->second) != entry.key) return {std::move(entry)};
-    DumpEntry& own = by_name[name->second];
-    std::ranges::move(own.files, std::back_inserter(own.older));
-    own.key = name->second;
-    own.type = file.name.type;
-    own.timestamp = file.name.timestamp;
-    own.files = {file};
-  }
-  if (by_name.size() == 1) return {std::move(entry)};
+  return files;
+}
+
+// Makes the file the entry's latest.
+void Displace(const std::string& key, const DumpFile& file, DumpEntry& entry) {
+  std::ranges::move(entry.files, std::back_inserter(entry.older));
+  entry.key = key;
+  entry.type = file.name.type;
+  entry.timestamp = file.name.timestamp;
+  entry.files = {file};
+}
+
+std::vector<DumpEntry> ValuesOf(std::map<std::string, DumpEntry> by_key) {
   std::vector<DumpEntry> entries;
-  entries.reserve(by_name.size());
-  for (auto& [name, own] : by_name) entries.push_back(std::move(own));
+  entries.reserve(by_key.size());
+  for (auto& [key, entry] : by_key) entries.push_back(std::move(entry));
   return entries;
 }
 
-void WarnOfOlderFiles(const std::string& origin, const std::vector<DumpEntry>& entries,
-                      std::vector<std::string>& warnings) {
-  std::vector<std::string> names;
-  for (const DumpEntry& entry : entries) {
-    if (!entry.older.empty()) names.push_back(entry.key);
+// Files spell a/b and a.b alike, but their headers do not. Gives an entry for each operator.
+std::vector<DumpEntry> SplitNamesakes(DumpEntry entry) {
+  if (entry.older.empty() || entry.joined || entry.files[0].name.kind != DumpKind::kDevice) return {std::move(entry)};
+  std::map<std::pair<int64_t, std::optional<int64_t>>, std::string> names;  // By task, so a loop costs one header.
+  std::map<std::string, DumpEntry> by_name;
+  for (const DumpFile& file : FilesByTime(entry)) {
+    const auto [name, is_new] = names.try_emplace({file.name.task, file.name.stream});
+    if (is_new) name->second = NameInHeader(file);
+    if (FileSpelling(name->second) != entry.key) return {std::move(entry)};
+    Displace(name->second, file, by_name[name->second]);
   }
-  if (names.empty()) return;
-  warnings.push_back(
-      Format("{}: holds several files for {}, and only the latest counts; to check another run, give it its own folder",
-             origin, Listed(names)));
+  if (by_name.size() == 1) return {std::move(entry)};
+  return ValuesOf(std::move(by_name));
+}
+
+// The name in an eager call's file is that of the API or the kernel, for all their calls. Gives an entry for each call.
+std::vector<DumpEntry> SplitCalls(const DumpEntry& entry) {
+  std::map<std::string, DumpEntry> by_key;
+  for (const DumpFile& file : FilesByTime(entry)) {
+    const std::optional<ApiCall> call = ParseApiCall(file.name.type);
+    const std::string key = !call ? entry.key : CallKey(*call) + (call->of_kernel ? "/" + entry.key : "");
+    Displace(key, file, by_key[key]);
+  }
+  return ValuesOf(std::move(by_key));
+}
+
+bool HasCalls(const DumpEntry& entry) {
+  const auto is_call = [](const DumpFile& file) { return ParseApiCall(file.name.type).has_value(); };
+  return !entry.joined && (is_call(entry.files[0]) || std::ranges::any_of(entry.older, is_call));
+}
+
+// For each entry, a record of each of its older files and then its own.
+std::vector<std::vector<Record>> ReadFiles(const std::vector<DumpEntry>& entries, bool with_older, WorkerPool& pool) {
+  std::vector<std::vector<Record>> files(entries.size());
+  std::vector<std::pair<size_t, size_t>> places;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    files[i].resize(with_older ? entries[i].older.size() + 1 : 1);
+    for (size_t k = 0; k < files[i].size(); ++k) places.emplace_back(i, k);
+  }
+  pool.ForEachReading(places.size(), [&](size_t place) {
+    const auto [i, k] = places[place];
+    DumpEntry older;
+    if (k + 1 < files[i].size()) Displace(entries[i].key, entries[i].older[k], older);
+    files[i][k] = ReadRecord(older.files.empty() ? entries[i] : older);
+    if (!with_older) files[i][k].unread_files += entries[i].older.size();
+  });
+  return files;
 }
 
 }  // namespace
 
 const Item* Record::Find(Role role, int64_t index) const {
-  const std::vector<Item>& items = role == Role::kOutput ? outputs : inputs;
+  const std::vector<Item>& items = Items(role);
   const auto found = std::ranges::lower_bound(items, index, {}, &Item::index);
   return found != items.end() && found->index == index ? &*found : nullptr;
 }
 
-DumpSet::DumpSet(const RunPlace& place, SliceKeys keys, WorkerPool& pool)
+DumpSet::DumpSet(const RunPlace& place, SliceKeys keys, WorkerPool& pool, bool literal)
     : origin_(place.path), is_one_file_(!IsFolder(place.path)) {
-  const std::vector<DumpEntry> entries = ListEntries(place, keys);
+  const std::vector<DumpEntry> entries = ListEntries(place, keys, literal);
   kind_ = entries.front().files.front().name.kind;
-  std::vector<Record> records(entries.size());
-  pool.ForEachReading(entries.size(), [&](size_t i) { records[i] = ReadRecord(entries[i]); });
-  for (Record& record : records) Add(std::move(record));
+  std::vector<std::vector<Record>> files = ReadFiles(entries, !literal, pool);
+  if (literal) {
+    for (std::vector<Record>& latest : files) Add(std::move(latest[0]));
+  } else {
+    for (Record& record : GatherExecutions(std::move(files))) Add(std::move(record));
+  }
   for (Record& record : records_) std::ranges::stable_sort(record.outputs, {}, &Item::index);
+  Index();
 }
 
-std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys keys) {
+void DumpSet::Edit(const std::function<void(std::vector<Record>&, std::vector<std::string>&)>& edit) {
+  edit(records_, losses_);
+  Index();
+}
+
+void DumpSet::Index() {
+  by_key_.clear();
+  by_key_without_batch_.clear();
+  calls_by_api_.clear();
+  for (size_t i = 0; i < records_.size(); ++i) {
+    const Record& record = records_[i];
+    by_key_[record.key] = by_key_without_batch_[WithoutBatch(record.key)] = i;
+    if (record.call) calls_by_api_[record.call->api].push_back(record.call->number);
+  }
+  for (auto& [api, numbers] : calls_by_api_) {
+    std::ranges::sort(numbers);
+    numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  }
+}
+
+std::vector<std::string> DumpSet::warnings() const {
+  std::vector<std::string> names;
+  for (const Record& record : records_) {
+    if (!record.earlier.empty() || record.unread_files > 0) names.push_back(record.key);
+  }
+  std::vector<std::string> warnings = warnings_;
+  if (names.empty()) return warnings;
+  warnings.push_back(
+      Format("{}: holds several files for {}, and only the latest counts; to check another run, give it its own folder",
+             origin_, Listed(names)));
+  return warnings;
+}
+
+std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys keys, bool literal) {
   if (is_one_file_) return {EntryOfFile(place.path)};
   std::vector<DumpEntry> entries;
   for (const Path& path : place.parts.empty() ? std::vector<Path>{place.path} : place.parts) {
     DumpFolder folder = IndexDumpFolder(path, keys);
     for (DumpEntry& entry : folder.entries) {
-      std::ranges::move(SplitNamesakes(std::move(entry)), std::back_inserter(entries));
+      std::ranges::move(!literal && HasCalls(entry) ? SplitCalls(entry) : SplitNamesakes(std::move(entry)),
+                        std::back_inserter(entries));
     }
     std::ranges::move(folder.losses, std::back_inserter(losses_));
     std::ranges::move(folder.warnings, std::back_inserter(warnings_));
@@ -154,15 +236,16 @@ std::vector<DumpEntry> DumpSet::ListEntries(const RunPlace& place, SliceKeys key
                "different models, give one model's folder",
                origin_, Listed(repeated)));
   }
-  WarnOfOlderFiles(origin_, latest, warnings_);
   return latest;
 }
 
 void DumpSet::Add(Record record) {
   const auto [place, is_new] = by_key_.try_emplace(record.key, records_.size());
-  by_key_without_batch_[WithoutBatch(record.key)] = place->second;
   if (is_new) return records_.push_back(std::move(record));
-  std::ranges::move(record.outputs, std::back_inserter(records_[place->second].outputs));
+  Record& first = records_[place->second];
+  std::ranges::move(record.outputs, std::back_inserter(first.outputs));
+  std::ranges::move(record.earlier, std::back_inserter(first.earlier));
+  first.unread_files += record.unread_files;
 }
 
 std::optional<int64_t> DumpSet::Batch() const {
@@ -186,7 +269,20 @@ const Record* DumpSet::FindInAnyBatch(std::string_view op_name) const {
   return found == by_key_without_batch_.end() ? nullptr : &records_[found->second];
 }
 
+// One more call early in a run shifts all later numbers, so where both runs call an API equally often, the order
+// counts.
+std::string DumpSet::SameCallKey(const Record& record, const DumpSet& other) const {
+  ApiCall call = *record.call;
+  const std::string kernel = record.key.substr(CallKey(call).size());
+  const std::vector<int64_t>& theirs = other.calls_by_api_.at(call.api);
+  const auto ours = calls_by_api_.find(call.api);
+  if (ours != calls_by_api_.end() && ours->second.size() == theirs.size())
+    call.number = ours->second[std::ranges::lower_bound(theirs, call.number) - theirs.begin()];
+  return CallKey(call) + kernel;
+}
+
 const Record* DumpSet::FindSame(const Record& record, const DumpSet& other) const {
+  if (record.call) return Find(SameCallKey(record, other));
   const Record* same = FindInAnyBatch(record.key);
   if (same == nullptr) same = Find(record.name);
   if (same == nullptr || same->name == record.name || !is_device()) return same;

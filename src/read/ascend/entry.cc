@@ -45,6 +45,8 @@ class Joiner {
     }
   }
 
+  size_t slice_count() const { return slices_.size(); }
+
   Dump Join() {
     // Where the names do not number the slices, time alone orders them.
     const bool unnumbered = SlicePosition(slices_.front().file->name) == SlicePosition(slices_.back().file->name);
@@ -178,8 +180,13 @@ class Joiner {
 
 }  // namespace
 
-Dump ReadEntry(const DumpEntry& entry) {
-  if (entry.joined) return Joiner(entry).Join();
+Dump ReadEntry(const DumpEntry& entry, size_t* older_slices) {
+  if (entry.joined) {
+    Joiner joiner(entry);
+    Dump joined = joiner.Join();
+    if (older_slices != nullptr) *older_slices = entry.files.size() - joiner.slice_count();
+    return joined;
+  }
   const DumpFile& file = entry.files[0];
   return file.name.kind == DumpKind::kNumpy ? ReadNpy(file.path) : ReadDump(file.path);
 }

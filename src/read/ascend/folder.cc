@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "formats/table_reader.h"
+#include "formats/tensor_file.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -64,7 +66,9 @@ DumpEntry MakeEntry(std::string key, std::vector<DumpFile> files, SliceKeys keys
     entry.older = std::move(files);
     return entry;
   }
-  std::erase_if(files, [&](const DumpFile& file) { return file.name.sliced != latest.name.sliced; });
+  const auto is_fellow = [&](const DumpFile& file) { return file.name.sliced == latest.name.sliced; };
+  std::ranges::copy_if(files, std::back_inserter(entry.older), std::not_fn(is_fellow));
+  std::erase_if(files, std::not_fn(is_fellow));
   std::stable_sort(files.begin(), files.end(), [](const DumpFile& a, const DumpFile& b) {
     return std::pair(SlicePosition(a.name), a.name.timestamp) < std::pair(SlicePosition(b.name), b.name.timestamp);
   });
@@ -79,33 +83,81 @@ void WarnOfSkipped(const Path& folder, const std::vector<std::string>& names, st
       Format("{}: skipped {} {}: {}", folder.native(), Counted(names.size(), "file"), why, Listed(names, 3)));
 }
 
-std::vector<DumpFile> ListFiles(const Path& folder, std::vector<std::string>& warnings,
-                                std::vector<std::string>& losses) {
+struct Listing {
+  std::vector<DumpFile> files;
+  std::vector<std::string> unlisted;  // These have a number for a name.
+  std::vector<Path> others;
+  bool has_mapping = false;
+};
+
+Listing ListFiles(const Path& folder, std::vector<std::string>& warnings) {
   const std::vector<Path> paths = ListFolder(folder);
   const auto mapping = std::ranges::find_if(paths, IsMappingFile);
   const RealNames real_names = mapping == paths.end() ? RealNames() : ReadRealNames(*mapping, warnings);
-  std::vector<DumpFile> files;
-  std::vector<std::string> unlisted;
-  std::vector<std::string> misnamed;
+  Listing listing{.has_mapping = mapping != paths.end() && IsFile(*mapping)};
   for (const Path& path : paths) {
     const std::string own_name = path.filename().native();
     const bool renamed = IsNumber(own_name);
     const auto real = renamed ? real_names.find(own_name) : real_names.end();
     const std::string& real_name = real == real_names.end() ? own_name : real->second;
     if (std::optional<DumpName> name = ParseDumpName(real_name)) {
-      files.push_back({path, std::move(*name), renamed, real_name});
-    } else if (!IsMappingFile(path) && !IsFolder(path)) {
-      (renamed && real == real_names.end() ? unlisted : misnamed).push_back(Printable(own_name, 100));
+      listing.files.push_back({path, std::move(*name), renamed, real_name});
+    } else if (renamed && real == real_names.end() && !IsFolder(path)) {
+      listing.unlisted.push_back(Printable(own_name, 100));
+    } else if (!IsMappingFile(path)) {
+      listing.others.push_back(path);
     }
   }
-  WarnOfSkipped(folder, unlisted, "with a number for a name that mapping.csv does not list", losses);
-  if (!unlisted.empty()) {
-    losses.back() += mapping != paths.end() && IsFile(*mapping)
-                         ? "; copy mapping.csv again, as a spreadsheet rounds its numbers"
-                         : "; copy the mapping.csv that was dumped with them";
+  return listing;
+}
+
+// Converting a dump gives files whose names start with its own.
+bool IsMadeFromOneOf(const std::unordered_set<std::string>& dump_names, std::string_view name) {
+  for (size_t end = name.find('.'); end != name.npos; end = name.find('.', end + 1)) {
+    if (dump_names.contains(std::string(name.substr(0, end)))) return true;
   }
-  WarnOfSkipped(folder, misnamed, "not named as dumps are", warnings);
-  return files;
+  return false;
+}
+
+bool MayHoldResults(const Path& path) {
+  constexpr std::string_view kSuffixes[] = {".bin", ".raw",   ".dat", ".data", ".npy",        ".npz",
+                                            ".pb",  ".quant", ".pt",  ".pth",  ".pkl",        ".h5",
+                                            ".gz",  ".tgz",   ".tar", ".zip",  ".safetensors"};
+  if (path.filename().native().starts_with('.')) return false;
+  if (std::ranges::find(kSuffixes, Lowercase(path.extension().native())) != std::end(kSuffixes)) return true;
+  // A device that is asked for statistics writes them under a dump's name, with the suffix .csv.
+  if (const std::optional<DumpName> name = ParseDumpName(path.stem().native()); name && name->IsDated()) return true;
+  try {
+    return IsFile(path) && (LooksLikeDump(path) || LooksLikeTensorFile(File(path)));
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+void NoteSkipped(const Listing& listing, DumpFolder& index) {
+  WarnOfSkipped(index.path, listing.unlisted, "with a number for a name that mapping.csv does not list", index.losses);
+  if (!listing.unlisted.empty()) {
+    index.losses.back() += listing.has_mapping ? "; copy mapping.csv again, as a spreadsheet rounds its numbers"
+                                               : "; copy the mapping.csv that was dumped with them";
+  }
+  if (listing.others.empty()) return;
+  std::unordered_set<std::string> dump_names;
+  for (const DumpFile& file : listing.files) dump_names.insert(file.path.filename());
+  std::vector<std::string> results;
+  std::vector<std::string> harmless;
+  for (const Path& path : listing.others) {
+    const std::string name = path.filename();
+    if (!IsFolder(path)) {
+      (!IsMadeFromOneOf(dump_names, name) && MayHoldResults(path) ? results : harmless).push_back(Printable(name, 100));
+    } else if (!listing.files.empty() && RecogniseDumpFolder(path) == DumpKind::kDevice &&
+               listing.files[0].name.kind == DumpKind::kDevice) {
+      index.losses.push_back(
+          Format("{}: holds dumps too, but is no part of the run in the folder above; move it away", path.native()));
+    }
+  }
+  WarnOfSkipped(index.path, results, "not named as dumps are, which could hold results", index.losses);
+  if (!results.empty()) index.losses.back() += "; name them so, or move them away";
+  WarnOfSkipped(index.path, harmless, "not named as dumps are", index.warnings);
 }
 
 }  // namespace
@@ -127,12 +179,14 @@ const DumpEntry* DumpFolder::Find(std::string_view key) const {
 
 std::vector<DumpFile> ListDumpFiles(const Path& folder) {
   std::vector<std::string> ignored;
-  return ListFiles(folder, ignored, ignored);
+  return ListFiles(folder, ignored).files;
 }
 
 DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys) {
   DumpFolder index{.path = folder};
-  std::vector<DumpFile> files = ListFiles(folder, index.warnings, index.losses);
+  Listing listing = ListFiles(folder, index.warnings);
+  NoteSkipped(listing, index);
+  std::vector<DumpFile>& files = listing.files;
   if (files.empty()) {
     const std::optional<Path> below = FindDumpsBelow(folder);
     const std::vector<std::string>& reasons = index.losses.empty() ? index.warnings : index.losses;
@@ -182,9 +236,14 @@ std::optional<Path> FindDumpsBelow(const Path& folder) {
 std::optional<DumpKind> RecogniseDumpFolder(const Path& folder) {
   try {
     std::array<size_t, 4> counts{};
+    std::array<bool, 4> sure{};
     for (const DumpFile& file : ListDumpFiles(folder)) {
-      if (file.name.timestamp != 0) ++counts[static_cast<size_t>(file.name.kind)];
+      const auto kind = static_cast<size_t>(file.name.kind);
+      ++counts[kind];
+      sure[kind] =
+          sure[kind] || file.name.IsDated() || (file.name.kind != DumpKind::kNumpy && LooksLikeDump(file.path));
     }
+    for (size_t kind = 0; kind < counts.size(); ++kind) counts[kind] = sure[kind] ? counts[kind] : 0;
     const auto* most = std::max_element(counts.begin(), counts.end());
     if (*most > 0) return static_cast<DumpKind>(most - counts.begin());
   } catch (const Error&) {

@@ -51,7 +51,7 @@ struct DumpFolder {
 // A subgraph that was cut out for slicing puts its own name before its operators'. An entry's key lacks that.
 std::string WithoutSubgraph(std::string name);
 
-// Reads only names and mapping.csv. Throws Error if the folder has no dump, or dumps of two kinds.
+// Of the dumps, reads only the names, and mapping.csv. Throws Error if the folder has no dump, or dumps of two kinds.
 DumpFolder IndexDumpFolder(const Path& folder, SliceKeys keys);
 
 // The files whose names are those of dumps, in natural order.
@@ -60,12 +60,13 @@ std::vector<DumpFile> ListDumpFiles(const Path& folder);
 // A folder some levels down that holds dumps or a model's outputs, to suggest in a message. Throws no Error.
 std::optional<Path> FindDumpsBelow(const Path& folder);
 
-// The commonest kind among the files that are named as dumps with a timestamp of 16 digits. Throws no Error.
+// The commonest kind among the files that are named as dumps. A kind counts only if one of its files has a dated name,
+// or a dump's content. Throws no Error.
 std::optional<DumpKind> RecogniseDumpFolder(const Path& folder);
 
 // Reads the entry's headers; thread-safe. An .npy file gives one output, in ND. Slices are joined lazily: an output
 // that lacks one has a `problem`, and the inputs are the first slice's. Throws Error if a lone file's header is
-// unusable.
-Dump ReadEntry(const DumpEntry& entry);
+// unusable. `older_slices` gets the count of the files that are left out for being of an earlier execution.
+Dump ReadEntry(const DumpEntry& entry, size_t* older_slices = nullptr);
 
 }  // namespace opdiff::ascend

@@ -38,7 +38,17 @@ RuleOutput LoadOutput(const TensorDescriptor& descriptor, int64_t position) {
   return {.own = std::move(own),
           .dtype = descriptor.dtype,
           .stored_layout = descriptor.layout,
-          .stored_shape = descriptor.shape};
+          .stored_shape = descriptor.shape,
+          .left_out = attributes.Integer("_memory_size_calc_type") == 1 || attributes.Integer("_is_null_output") == 1};
+}
+
+// No dump can read the L1 buffer or the unified buffer. `key` names a list with a type of memory for each tensor.
+bool IsOnChip(const GraphOp& op, std::string_view key, size_t position) {
+  constexpr int64_t kL1 = 1 << 16;
+  constexpr int64_t kUnified = 1 << 15;
+  const Attribute* types = op.attributes.Find(key);
+  if (types == nullptr || position >= types->integers.size()) return false;
+  return types->integers[position] == kL1 || types->integers[position] == kUnified;
 }
 
 RuleOp LoadOp(const GraphOp& source) {
@@ -51,10 +61,14 @@ RuleOp LoadOp(const GraphOp& source) {
   op.multiop = source.attributes.Integer("_datadump_is_multiop").value_or(0) != 0;
   op.l1_group = source.attributes.Text("_L1_fusion_sub_graph_no");
   for (const std::string& input : source.inputs) {
-    if (std::optional<Edge> edge = ParseEdge(input)) op.inputs.push_back(std::move(*edge));
+    std::optional<Edge> edge = ParseEdge(input);
+    if (!edge) continue;
+    edge->left_out = IsOnChip(source, "_input_memory_type", op.inputs.size());
+    op.inputs.push_back(std::move(*edge));
   }
   for (const TensorDescriptor& output : source.output_descriptors) {
     op.outputs.push_back(LoadOutput(output, std::ssize(op.outputs)));
+    if (IsOnChip(source, "_output_memory_type", op.outputs.size() - 1)) op.outputs.back().left_out = true;
   }
   return op;
 }
@@ -131,7 +145,9 @@ void ResolveEdges(Wires wires, Rules& rules) {
   for (uint32_t i = 0; i < rules.ops.size(); ++i) by_name.emplace(rules.ops[i].name, i);
   for (RuleOp& op : rules.ops) {
     for (Edge& edge : op.inputs) {
+      const bool left_out = edge.left_out;
       wires.Follow(edge);
+      edge.left_out = left_out;
       if (const auto found = by_name.find(edge.producer); found != by_name.end()) edge.op = found->second;
     }
   }

@@ -7,6 +7,7 @@
 #include "base/graph_order.h"
 #include "base/text.h"
 #include "read/ascend/rule_steps.h"
+#include "tensor/layout.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -25,6 +26,18 @@ std::vector<uint32_t> OrderOf(const std::vector<RuleOp>& ops) {
   return ProducersFirst(readers).nodes;
 }
 
+// A model with gears looks up its inputs' sizes in a table. The compiler lists no originals for those operators.
+void MarkGearSelectors(Rules& rules) {
+  for (const uint32_t index : rules.order) {
+    RuleOp& op = rules.ops[index];
+    const bool looks_up = IsOneOf(op.type, {"Data", "Const", "Constant", "MapIndex", "GetDynamicDims"}) &&
+                          (Contains(op.name, "ascend_mbatch_shape_") || Contains(op.name, "ascend_mbatch_get_"));
+    const bool copies_one =
+        op.IsCopy() && !op.inputs.empty() && op.inputs[0].op != kNoIndex && rules.ops[op.inputs[0].op].selects_gear;
+    op.selects_gear = looks_up || copies_one;
+  }
+}
+
 void FillOrigins(Rules& rules) {
   for (RuleOp& op : rules.ops) {
     // A constant that was folded out of an operator's weights keeps the origin of that operator's result.
@@ -38,7 +51,7 @@ void FillOrigins(Rules& rules) {
         own.op.clear();
         own.index = static_cast<int64_t>(i);
       }
-      own.computed = !op.IsConstant() && !op.IsModelInput();
+      own.computed = !op.IsConstant() && !op.IsModelInput() && !op.selects_gear;
       if (!own.op.empty() || !is_its_original) continue;
       own.op = op.originals[0];
       own.assumed = !op.lists_originals;
@@ -48,7 +61,10 @@ void FillOrigins(Rules& rules) {
 
 // The compiler drops a Reshape without a trace, so a copy may have other axes than its source.
 Origin InOwnShape(Origin source, const RuleOutput& copy) {
-  if (copy.own.shape.empty() || copy.own.layout.empty() || SameSqueezed(copy.own.shape, source.shape)) return source;
+  if (copy.own.shape.empty() || copy.own.layout.empty()) return source;
+  // In the tiles of a matrix, a row is not a column.
+  const bool in_matrices = IsFractalNz(ParseLayout(copy.stored_layout).value_or(Layout::kNd));
+  if (!in_matrices && SameSqueezed(copy.own.shape, source.shape)) return source;
   source.shape = copy.own.shape;
   if (source.layout != "ND" || copy.stored_layout != copy.own.layout) source.layout = copy.own.layout;
   return source;
@@ -90,10 +106,12 @@ void MarkQuantized(Rules& rules) {
 
 bool RuleOp::IsConstant() const { return IsOneOf(type, {"Const", "Constant", "FileConstant", "Variable"}); }
 
-bool RuleOp::IsModelInput() const { return IsOneOf(type, {"Data", "AippData", "RefData"}); }
+bool IsModelInputType(std::string_view type) { return IsOneOf(type, {"Data", "AippData", "RefData"}); }
+
+bool RuleOp::IsModelInput() const { return IsModelInputType(type); }
 
 bool RuleOp::Computes() const {
-  return !IsConstant() && !IsModelInput() &&
+  return !IsConstant() && !IsModelInput() && !selects_gear &&
          !IsOneOf(type, {"NetOutput", "NoOp", "PartitionedCall", "Case", "If", "While", "SwitchN", "Merge", "MapIndex",
                          "Send", "Recv", "Reshape", "Squeeze", "Unsqueeze", "ExpandDims", "ReFormat", "AtomicAddrClean",
                          "DynamicAtomicAddrClean", "MemSet"});
@@ -179,8 +197,9 @@ Rules MakeRules(const CompiledModel& model, std::optional<int64_t> batch) {
   std::vector<uint32_t> all(rules.ops.size());
   std::iota(all.begin(), all.end(), 0);
   FormGroups(all, rules);
-  FillOrigins(rules);
   rules.order = OrderOf(rules.ops);
+  MarkGearSelectors(rules);
+  FillOrigins(rules);
   TraceCopies(rules);
   MarkQuantized(rules);
   return rules;

@@ -28,13 +28,18 @@ struct RuleOutput {
   std::string stored_layout;
   Shape stored_shape;
   bool quantized = false;  // It holds codes, or sums of them.
+  bool left_out = false;   // The graph says that a dump lacks it.
 };
 
 struct Edge {
   std::string producer;
   uint32_t op = kNoIndex;  // kNoIndex if the graph has no such operator.
   int64_t index = 0;
+  bool left_out = false;  // The graph says that the reader's dump lacks it.
 };
+
+// Whether an operator of this type stands for an input of the model.
+bool IsModelInputType(std::string_view type);
 
 struct RuleOp {
   std::string name;
@@ -48,6 +53,7 @@ struct RuleOp {
   std::vector<RuleOutput> outputs;
   uint32_t group = 0;
   bool between_quantizers = false;  // It reads codes, and does not turn them back into numbers.
+  bool selects_gear = false;        // The compiler added it, to choose among the copies for dynamic batches.
 
   bool IsConstant() const;
   bool IsModelInput() const;

@@ -5,6 +5,8 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "read/ascend/assemble.h"
+#include "read/ascend/executions.h"
+#include "read/ascend/placement.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -32,16 +34,45 @@ void CheckCombination(const DumpSet& target, const DumpSet& golden, const GraphP
   }
 }
 
-Rules ReadRules(const DumpSet& target, const DumpSet& golden, const PairingOptions& options) {
+// Also gives the dumped tensors the indices that the graphs have for them.
+Rules ReadRules(const PairingOptions& options, DumpSet& target, DumpSet& golden) {
   const GraphPaths& graphs = options.graphs;
-  const auto read = [](const Path& file, const DumpSet& dumps) {
-    return MakeRules(ReadCompiledModel(file), dumps.Batch());
+  const auto read = [&](const Path& file, DumpSet& dumps) {
+    Rules rules = MakeRules(ReadCompiledModel(file), dumps.Batch());
+    if (!options.literal) PlaceByGraph(rules, dumps);
+    return rules;
   };
   if (graphs.target.empty()) return read(graphs.quantization, target);
   Rules rules = read(graphs.target, target);
+  if (graphs.golden.empty() && !options.literal) PlaceByGraph(rules, golden);
   if (!graphs.quantization.empty()) FollowQuantization(read(graphs.quantization, golden), rules);
   if (!graphs.golden.empty()) FollowOtherBuild(read(graphs.golden, golden), rules);
   if (!options.literal) NameSourcesOfCopies(rules);
+  return rules;
+}
+
+bool HoldsOnlyCalls(const DumpSet& dumps) {
+  return std::ranges::all_of(dumps.records(), [](const Record& record) { return record.call.has_value(); });
+}
+
+// Decides which files and which tensors of the two sides stand for each other. Gives the rules, if a graph applies.
+std::optional<Rules> LineUp(const PairingOptions& options, DumpSet& target, DumpSet& golden) {
+  const bool two_devices = target.is_device() && golden.is_device();
+  // A tree may hold a model's runs, which the graph is for, and eager calls beside them.
+  const bool by_graph = options.graphs.Any() && !(two_devices && HoldsOnlyCalls(target));
+  if (!options.literal) {
+    if (two_devices && !by_graph) SeparateExecutions(target, golden);
+    NoteDisplaced(target);
+    NoteDisplaced(golden);
+  }
+  std::optional<Rules> rules;
+  if (by_graph) rules = ReadRules(options, target, golden);
+  if (options.literal || !two_devices) return rules;
+  if (!by_graph) {
+    PlaceByPartner(golden, target);
+    PlaceByPartner(target, golden);
+  }
+  DropSharedNulls(target, golden);
   return rules;
 }
 
@@ -93,12 +124,12 @@ DumpRuns ReadDumpRuns(const RunPlace& target, const RunPlace& golden, const Pair
   const SliceKeys keys = options.graphs.Any()        ? SliceKeys::kForGraph
                          : options.join_named_slices ? SliceKeys::kWithoutGraph
                                                      : SliceKeys::kOneByOne;
-  DumpRuns runs{.target_dumps = std::make_shared<DumpSet>(target, keys, pool),
-                .golden_dumps = std::make_shared<DumpSet>(golden, keys, pool)};
-  const DumpSet& target_dumps = *runs.target_dumps;
-  const DumpSet& golden_dumps = *runs.golden_dumps;
-  CheckCombination(target_dumps, golden_dumps, options.graphs);
-  if (options.graphs.Any()) runs.rules = ReadRules(target_dumps, golden_dumps, options);
+  const auto own = std::make_shared<DumpSet>(target, keys, pool, options.literal);
+  const auto other = std::make_shared<DumpSet>(golden, keys, pool, options.literal);
+  CheckCombination(*own, *other, options.graphs);
+  DumpRuns runs{.target_dumps = own, .golden_dumps = other, .rules = LineUp(options, *own, *other)};
+  const DumpSet& target_dumps = *own;
+  const DumpSet& golden_dumps = *other;
   if (!runs.rules && !options.literal) RefuseFusedWithoutGraph(target_dumps, golden_dumps);
   Draft draft = runs.rules ? DraftFromRules(*runs.rules, target_dumps, golden_dumps, options.literal)
                            : DraftFromDumps(target_dumps, golden_dumps);

@@ -23,36 +23,107 @@ Path Above(Path path, size_t levels) {
 
 std::optional<int64_t> NumberOf(const Path& folder) { return ParseCount(folder.filename().native()); }
 
-RunId IdOf(const Path& leaf) {
-  std::error_code ignored;
-  Path path = std::filesystem::absolute(leaf, ignored).lexically_normal();
-  if (!path.has_filename()) path = path.parent_path();
-  if (!NumberOf(path) || !NumberOf(Above(path, 1))) return {};
-  return {NumberOf(path), NumberOf(Above(path, kDeviceDepth))};
+// The R of TorchAir's worldsize<N>_global_rank<R>.
+std::optional<int64_t> GlobalRankOf(const Path& folder) {
+  constexpr std::string_view kMark = "_global_rank";
+  const std::string name = folder.filename();
+  const size_t mark = name.find(kMark);
+  if (!name.starts_with("worldsize") || mark == name.npos) return std::nullopt;
+  return ParseCount(name.substr(mark + kMark.size()));
 }
 
+Path Absolute(const Path& folder) {
+  std::error_code ignored;
+  const Path path = std::filesystem::absolute(folder, ignored).lexically_normal();
+  return path.has_filename() ? path : path.parent_path();
+}
+
+// Operators that ran outside any model are dumped directly into <time>/<device>.
+bool IsDeviceFolder(const Path& path) {
+  constexpr size_t kTimeDigits = 14;
+  const Path above = path.parent_path();
+  if (!NumberOf(path)) return false;
+  if (NumberOf(above) && above.filename().native().size() == kTimeDigits) return true;
+  if (NumberOf(above) && !NumberOf(Above(path, 2)) && NumberOf(Above(path, kDeviceDepth))) return false;
+  return std::ranges::any_of(ListDumpFiles(path),
+                             [](const DumpFile& file) { return ParseApiCall(file.name.type).has_value(); });
+}
+
+// A folder that holds dumps, or should.
 struct Leaf {
   Path path;
-  size_t depth = 0;
+  size_t depth = 0;  // Below the path that was given.
   bool empty = false;
+  RunId id;
+  size_t below_device = kDeviceDepth;
+
+  // The folder of its time, if that lies below the path that was given.
+  std::optional<Path> Time() const {
+    return depth > below_device + 1 ? std::optional(Above(path, below_device + 1)) : std::nullopt;
+  }
 };
 
-// Only a model's folder has no number for a name, so no other tree is searched far.
-void FindLeaves(const Path& folder, size_t depth, bool below_model, std::vector<Leaf>& leaves,
-                std::vector<std::string>& unlisted) {
+Leaf MakeLeaf(const Path& folder, size_t depth, bool empty) {
+  Leaf leaf{folder, depth, empty};
+  const Path path = Absolute(folder);
+  if (IsDeviceFolder(path)) {
+    leaf.id.rank = NumberOf(path);
+    leaf.below_device = 0;
+  } else if (NumberOf(path) && NumberOf(Above(path, 1))) {
+    leaf.id = {NumberOf(path), NumberOf(Above(path, kDeviceDepth))};
+  }
+  return leaf;
+}
+
+struct Tree {
+  std::vector<Leaf> leaves;
+  std::vector<Path> unnumbered;  // No dump belongs in these folders.
+  std::vector<std::string> unlisted;
+};
+
+// Only a model's folder and a rank's have no number for a name, so no other tree is searched far.
+void FindLeaves(const Path& folder, size_t depth, size_t levels_left, bool below_model, Tree& tree) {
+  const bool is_leaf = !tree.leaves.empty() && tree.leaves.back().path == folder;
   std::error_code error;
   for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    const bool numbered = NumberOf(it->path()).has_value();
+    const Path& path = it->path();
     std::error_code ignored;
-    if ((below_model && !numbered) || !it->is_directory(ignored)) continue;
-    if (numbered && RecogniseDumpFolder(it->path()) == DumpKind::kDevice) leaves.push_back({it->path(), depth + 1});
-    if (numbered && std::filesystem::is_empty(it->path(), ignored)) leaves.push_back({it->path(), depth + 1, true});
-    if (depth + 1 < kRootDepth) FindLeaves(it->path(), depth + 1, below_model || !numbered, leaves, unlisted);
+    if (!it->is_directory(ignored)) continue;
+    if (depth == 0 && GlobalRankOf(path)) {
+      const size_t before = tree.leaves.size();
+      FindLeaves(path, 1, kRootDepth, false, tree);
+      if (tree.leaves.size() == before) tree.leaves.push_back({path, 1, true, {.rank = GlobalRankOf(path)}});
+      continue;
+    }
+    const bool numbered = NumberOf(path).has_value();
+    const bool holds_dumps = numbered && !is_leaf && RecogniseDumpFolder(path) == DumpKind::kDevice;
+    if (holds_dumps || (numbered && !is_leaf && std::filesystem::is_empty(path, ignored)))
+      tree.leaves.push_back(MakeLeaf(path, depth + 1, !holds_dumps));
+    if (!numbered && !is_leaf) tree.unnumbered.push_back(path);
+    if (levels_left > 1 && (numbered || !below_model))
+      FindLeaves(path, depth + 1, levels_left - 1, below_model || !numbered, tree);
   }
   ThrowIfShortage(error.value(), folder.native(), "listed");
   // It may hide a device or an iteration, and nothing else would tell if both sides hide it.
-  if (error && depth > 0 && (below_model || NumberOf(folder)))
-    unlisted.push_back(Format("{}: cannot be listed: {}; check its permissions", folder.native(), error.message()));
+  if (error && depth > 0 && (below_model || NumberOf(folder) || GlobalRankOf(folder))) {
+    tree.unlisted.push_back(
+        Format("{}: cannot be listed: {}; check its permissions", folder.native(), error.message()));
+  }
+}
+
+// The devices of several machines share their numbers. Those are all that tells the devices of one process apart.
+void UseGlobalRanks(std::vector<Leaf>& leaves) {
+  std::map<int64_t, std::set<std::optional<int64_t>>> devices;
+  const auto rank_of = [](const Leaf& leaf) {
+    return leaf.Time() ? GlobalRankOf(Absolute(*leaf.Time()).parent_path()) : std::nullopt;
+  };
+  for (const Leaf& leaf : leaves) {
+    if (const std::optional<int64_t> rank = rank_of(leaf)) devices[*rank].insert(leaf.id.rank);
+  }
+  if (devices.size() == 1 && devices.begin()->second.size() > 1) return;
+  for (Leaf& leaf : leaves) {
+    if (const std::optional<int64_t> rank = rank_of(leaf)) leaf.id.rank = rank;
+  }
 }
 
 // Keeps an empty folder only where it is all that a device has, so that the device is missed.
@@ -61,72 +132,69 @@ void DropEmpty(std::vector<Leaf>& leaves) {
   std::set<size_t> depths;
   for (const Leaf& leaf : leaves) {
     if (leaf.empty) continue;
-    devices.insert(IdOf(leaf.path).rank);
+    devices.insert(leaf.id.rank);
     depths.insert(leaf.depth);
   }
   std::erase_if(leaves, [&](const Leaf& leaf) {
-    return leaf.empty && (!depths.contains(leaf.depth) || devices.contains(IdOf(leaf.path).rank));
+    const bool belongs = GlobalRankOf(leaf.path) ? !depths.empty() : depths.contains(leaf.depth);
+    return leaf.empty && (!belongs || devices.contains(leaf.id.rank));
   });
 }
 
-// Operators that were called one by one, outside any model.
-bool HoldsSingleCalls(const Leaf& leaf) {
-  const auto is_call = [](const Path& file) { return file.filename().native().starts_with("aclnn"); };
-  return std::ranges::any_of(ListFolder(leaf.path), is_call);
-}
-
-void DropSingleCalls(std::vector<Leaf>& leaves, Source& source) {
-  if (std::ranges::all_of(leaves, [](const Leaf& leaf) { return leaf.empty || HoldsSingleCalls(leaf); })) return;
-  std::erase_if(leaves, [&](const Leaf& leaf) {
-    if (!HoldsSingleCalls(leaf)) return false;
-    source.warnings.push_back(
-        Format("{}: ignored, as it holds single calls and no model's operators; give its path to compare it",
-               leaf.path.native()));
-    return true;
-  });
-}
-
-void RequireOneTime(const Path& root, const std::vector<Leaf>& leaves) {
-  std::set<std::string> times;
+// Each of TorchAir's ranks has a time of its own.
+void RequireOneTime(const std::vector<Leaf>& leaves) {
+  std::map<Path, std::set<std::string>> times_by_root;
   for (const Leaf& leaf : leaves) {
-    if (leaf.depth == kRootDepth) times.insert(Above(leaf.path, kRootDepth - 1).filename());
+    if (const std::optional<Path> time = leaf.Time()) times_by_root[time->parent_path()].insert(time->filename());
   }
-  if (times.size() < 2) return;
-  Fail("{}: holds the dumps of {} times ({}); give one of those folders", root.native(), times.size(),
-       Listed({times.begin(), times.end()}));
+  for (const auto& [root, times] : times_by_root) {
+    if (times.size() < 2) continue;
+    Fail("{}: holds the dumps of {} times ({}); give one of those folders", root.native(), times.size(),
+         Listed({times.begin(), times.end()}));
+  }
+}
+
+void RefuseStrays(std::vector<Path> folders) {
+  std::ranges::sort(folders);
+  for (const Path& folder : folders) {
+    if (RecogniseDumpFolder(folder) != DumpKind::kDevice) continue;
+    Fail("{}: holds dumps, but is no part of the tree around it; move it away, or give one folder of the tree",
+         folder.native());
+  }
 }
 
 }  // namespace
 
 std::optional<Source> FindDumpFile(const Path& file) {
   const std::optional<DumpName> name = ParseDumpName(file.filename().native());
-  const bool named = name && name->timestamp != 0 && name->kind != DumpKind::kNumpy;
-  if (!named && !LooksLikeDump(file)) return std::nullopt;
+  const bool named = name && name->kind != DumpKind::kNumpy;
+  if (!(named && name->IsDated()) && !LooksLikeDump(file)) return std::nullopt;
   const bool of_device = !named || name->kind == DumpKind::kDevice;
   return Source{file, of_device ? SourceKind::kAscendDump : SourceKind::kAscendOutputs, {{{}, file}}};
 }
 
 std::optional<Source> FindDumpRuns(const Path& folder) {
-  if (const std::optional<DumpKind> kind = RecogniseDumpFolder(folder)) {
-    if (kind == DumpKind::kNumpy) return std::nullopt;
-    if (kind != DumpKind::kDevice) return Source{folder, SourceKind::kAscendOutputs, {{{}, folder}}};
-    return Source{folder, SourceKind::kAscendDump, {{IdOf(folder), folder}}};
-  }
-  std::vector<Leaf> leaves;
-  std::vector<std::string> unlisted;
-  FindLeaves(folder, 0, false, leaves, unlisted);
+  const std::optional<DumpKind> kind = RecogniseDumpFolder(folder);
+  if (kind == DumpKind::kNumpy) return std::nullopt;
+  if (kind && kind != DumpKind::kDevice) return Source{folder, SourceKind::kAscendOutputs, {{{}, folder}}};
+  Tree tree;
+  std::vector<Leaf>& leaves = tree.leaves;
+  if (kind) leaves.push_back(MakeLeaf(folder, 0, false));
+  FindLeaves(folder, 0, kRootDepth, false, tree);
+  UseGlobalRanks(leaves);
   DropEmpty(leaves);
   if (leaves.empty()) return std::nullopt;
-  if (!unlisted.empty()) throw Error(std::ranges::min(unlisted));
+  if (!tree.unlisted.empty()) throw Error(std::ranges::min(tree.unlisted));
+  if (kind && leaves.size() == 1) return Source{folder, SourceKind::kAscendDump, {{leaves[0].id, folder}}};
   std::ranges::sort(leaves, {}, &Leaf::path);
-  Source source{.path = folder, .kind = SourceKind::kAscendDump, .lists_steps = true};
-  DropSingleCalls(leaves, source);
-  RequireOneTime(folder, leaves);
+  RequireOneTime(leaves);
+  RefuseStrays(std::move(tree.unnumbered));
+  Source source{.path = folder, .kind = SourceKind::kAscendDump};
   std::map<std::pair<std::optional<int64_t>, std::optional<int64_t>>, std::vector<Path>> runs;
   for (const Leaf& leaf : leaves) {
-    const RunId id = IdOf(leaf.path);
-    runs[{id.step, id.rank}].push_back(leaf.path);
-    source.lists_ranks = source.lists_ranks || leaf.depth > kDeviceDepth;
+    runs[{leaf.id.step, leaf.id.rank}].push_back(leaf.path);
+    source.lists_steps = source.lists_steps || leaf.below_device > 0;
+    source.lists_ranks = source.lists_ranks || leaf.depth > leaf.below_device;
   }
   for (auto& [id, parts] : runs) {
     source.runs.push_back({{id.first, id.second}, parts.size() == 1 ? parts[0] : folder, std::move(parts)});
