@@ -169,6 +169,16 @@ def test_a_null_address_passes_only_against_another(opdiff):
     assert_gap(opdiff.compare(*(write_with_nulls(side, [1], [None]) for side in "ab")), "null address")
 
 
+def test_a_null_input_has_no_edge_in_the_graph(opdiff):
+    net = NdNet().add("x", "Data").add("a", "Exp", "x").add("sum", "Sum", "x", "a").end("sum")
+    net.made["absent"] = Null(np.zeros(8), "f32")
+    net.dump_again("sum", ["x:0", "absent", "a:0"], ["sum:0"])
+    net.file("sum").write_bytes(net.file("sum").read_bytes().replace(b"null", b""))
+    outcome = compare(opdiff)
+    assert_clean(outcome)
+    assert outcome.row("sum.input.1")["golden_tensor"] == "a.output.0"
+
+
 def gears(net, error=0):
     prefix, index = "ascend_mbatch_shape_", {"shape": (1,), "dtype": "i32", "save": False}
     net.add("x", "Data").add(prefix + "data", "Data", **index).add(prefix + "const", "Const", **index)

@@ -149,6 +149,14 @@ def test_dumps_outside_the_tree_cannot_pass(opdiff):
     assert outcome.status == 2 and outcome.says("0 (copy): holds dumps", "no part of the tree")
 
 
+def test_a_step_that_holds_only_other_files_cannot_pass(opdiff):
+    for side in "target", "golden":
+        chain(Net(f"{side}/2024/0/net/1/0", None))
+        Path(side, "2024/0/net/1/1").mkdir()
+        Path(side, "2024/0/net/1/1/9184467440737095").write_bytes(b"1234")
+    assert_gap(opdiff.compare(), "net/1/1: holds no file named as a dump", "mapping.csv")
+
+
 def test_two_models_in_one_tree(opdiff):
     for model in (1, 2):
         chain(Net(f"target/2024/0/net/{model}/0"))

@@ -51,7 +51,7 @@ std::optional<std::vector<size_t>> Outermost(const std::vector<Item>& items, con
 
 // Adds the names of the items that it drops.
 void Place(const std::vector<Slot>& slots, std::vector<Item>& items, std::vector<std::string>& dropped) {
-  if (items.size() >= slots.size()) return;
+  if (items.size() >= slots.size() || items.empty()) return;
   std::optional<std::vector<size_t>> first;
   std::optional<std::vector<size_t>> last;
   for (const Evidence evidence : kEvidence) {
@@ -68,6 +68,12 @@ void Place(const std::vector<Slot>& slots, std::vector<Item>& items, std::vector
     }
   }
   items = std::move(placed);
+}
+
+// An optional input that is not given has no edge in the graph.
+void DropNulls(std::vector<Item>& inputs) {
+  std::erase_if(inputs, [](const Item& item) { return item.tensor.is_null; });
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i].index = static_cast<int64_t>(i);
 }
 
 void NoteDropped(const std::vector<std::string>& names, std::vector<std::string>& losses) {
@@ -136,6 +142,7 @@ void PlaceByGraph(const Rules& rules, DumpSet& dumps) {
       Record& record = records[dumps.IndexOf(*of_ops[index])];
       // The graph has the shape of a slice, or of a part in the L1 buffer.
       const bool with_sizes = !record.sliced && op.l1_group.empty();
+      if (record.inputs.size() > op.inputs.size()) DropNulls(record.inputs);
       for (const Role role : {Role::kInput, Role::kOutput})
         Place(slots.Of(index, role, with_sizes), record.Items(role), dropped);
       std::erase_if(record.outputs, [&](const Item& item) {

@@ -49,11 +49,25 @@ bool IsDeviceFolder(const Path& path) {
                              [](const DumpFile& file) { return ParseApiCall(file.name.type).has_value(); });
 }
 
+enum class Holds : uint8_t { kDumps, kOtherFiles, kNothing };
+
+// Nothing for a folder of folders, or one that cannot be listed.
+std::optional<Holds> WhatItHolds(const Path& folder) {
+  if (RecogniseDumpFolder(folder) == DumpKind::kDevice) return Holds::kDumps;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
+    if (IsFolder(it->path())) return std::nullopt;
+  }
+  const bool empty = !error && std::filesystem::is_empty(folder, error);
+  if (error) return std::nullopt;
+  return empty ? Holds::kNothing : Holds::kOtherFiles;
+}
+
 // A folder that holds dumps, or should.
 struct Leaf {
   Path path;
   size_t depth = 0;  // Below the path that was given.
-  bool empty = false;
+  Holds holds = Holds::kDumps;
   RunId id;
   size_t below_device = kDeviceDepth;
 
@@ -63,8 +77,8 @@ struct Leaf {
   }
 };
 
-Leaf MakeLeaf(const Path& folder, size_t depth, bool empty) {
-  Leaf leaf{folder, depth, empty};
+Leaf MakeLeaf(const Path& folder, size_t depth, Holds holds) {
+  Leaf leaf{folder, depth, holds};
   const Path path = Absolute(folder);
   if (IsDeviceFolder(path)) {
     leaf.id.rank = NumberOf(path);
@@ -92,13 +106,12 @@ void FindLeaves(const Path& folder, size_t depth, size_t levels_left, bool below
     if (depth == 0 && GlobalRankOf(path)) {
       const size_t before = tree.leaves.size();
       FindLeaves(path, 1, kRootDepth, false, tree);
-      if (tree.leaves.size() == before) tree.leaves.push_back({path, 1, true, {.rank = GlobalRankOf(path)}});
+      if (tree.leaves.size() == before) tree.leaves.push_back({path, 1, Holds::kNothing, {.rank = GlobalRankOf(path)}});
       continue;
     }
     const bool numbered = NumberOf(path).has_value();
-    const bool holds_dumps = numbered && !is_leaf && RecogniseDumpFolder(path) == DumpKind::kDevice;
-    if (holds_dumps || (numbered && !is_leaf && std::filesystem::is_empty(path, ignored)))
-      tree.leaves.push_back(MakeLeaf(path, depth + 1, !holds_dumps));
+    if (const std::optional<Holds> holds = numbered && !is_leaf ? WhatItHolds(path) : std::nullopt)
+      tree.leaves.push_back(MakeLeaf(path, depth + 1, *holds));
     if (!numbered && !is_leaf) tree.unnumbered.push_back(path);
     if (levels_left > 1 && (numbered || !below_model))
       FindLeaves(path, depth + 1, levels_left - 1, below_model || !numbered, tree);
@@ -126,18 +139,19 @@ void UseGlobalRanks(std::vector<Leaf>& leaves) {
   }
 }
 
-// Keeps an empty folder only where it is all that a device has, so that the device is missed.
+// Keeps an empty folder only where it is all that a device has, so that the device is missed. A folder of other files
+// is kept where dumps belong, so that reading it says what is wrong.
 void DropEmpty(std::vector<Leaf>& leaves) {
   std::set<std::optional<int64_t>> devices;
   std::set<size_t> depths;
   for (const Leaf& leaf : leaves) {
-    if (leaf.empty) continue;
+    if (leaf.holds != Holds::kDumps) continue;
     devices.insert(leaf.id.rank);
     depths.insert(leaf.depth);
   }
   std::erase_if(leaves, [&](const Leaf& leaf) {
     const bool belongs = GlobalRankOf(leaf.path) ? !depths.empty() : depths.contains(leaf.depth);
-    return leaf.empty && (!belongs || devices.contains(leaf.id.rank));
+    return !belongs || (leaf.holds == Holds::kNothing && devices.contains(leaf.id.rank));
   });
 }
 
@@ -179,7 +193,7 @@ std::optional<Source> FindDumpRuns(const Path& folder) {
   if (kind && kind != DumpKind::kDevice) return Source{folder, SourceKind::kAscendOutputs, {{{}, folder}}};
   Tree tree;
   std::vector<Leaf>& leaves = tree.leaves;
-  if (kind) leaves.push_back(MakeLeaf(folder, 0, false));
+  if (kind) leaves.push_back(MakeLeaf(folder, 0, Holds::kDumps));
   FindLeaves(folder, 0, kRootDepth, false, tree);
   UseGlobalRanks(leaves);
   DropEmpty(leaves);
