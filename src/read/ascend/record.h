@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/ascend/dump.h"
-#include "read/ascend/dump_name.h"
+#include "base/worker_pool.h"
+#include "read/ascend/folder.h"
 #include "run/value.h"
 
 namespace opdiff::ascend {
@@ -39,5 +39,14 @@ struct Record {
   const std::vector<Item>& Items(Role role) const { return role == Role::kOutput ? outputs : inputs; }
   const Item* Find(Role role, int64_t index) const;
 };
+
+// "aclnnAdd_7". The key of one of its kernels goes on with a slash and the kernel's name.
+std::string CallKey(const ApiCall& call);
+
+// Gives an entry for each operator whose files have this one's key, and without `literal`, for each eager call.
+std::vector<DumpEntry> SplitEntry(DumpEntry entry, bool literal);
+
+// For each entry, a record of each of its older files and then its own. Reads on all cores.
+std::vector<std::vector<Record>> ReadFiles(const std::vector<DumpEntry>& entries, bool with_older, WorkerPool& pool);
 
 }  // namespace opdiff::ascend
