@@ -1,11 +1,18 @@
 #!/usr/bin/env bash
 source scripts/common.sh
 
+if [[ ${1:-} == accuracy ]]; then
+  build python opdiff opdiff_python
+  need_venv module
+  export OPDIFF=$PWD/build/release/opdiff PYTHONPATH=$PWD/build/release/python
+  exec build/venv/module/bin/python tests/accuracy/run.py "${@:2}"
+fi
+
 case "$*" in
   "") preset=test folder=build/release ;;
   asan | "asan all" | tsan | aarch64) preset=$1 folder=build/$1 ;;
   wheel | git) exec bash scripts/test_install.sh "$1" ;;
-  *) fail "there is no test run '$*'; choose asan, asan all, tsan, aarch64, wheel, git or none" ;;
+  *) fail "there is no test run '$*'; choose accuracy, asan, asan all, tsan, aarch64, wheel, git or none" ;;
 esac
 
 # By default a sanitizer exits with 1, which a test would take for the verdict "different".

@@ -78,11 +78,11 @@ bool NamesNoResults(const Path& path) {
          !IsOneOf(suffix, {".bin", ".raw", ".dat"});
 }
 
-bool CouldHoldResults(const Path& path, bool beside_checkpoint) {
+bool CouldHoldResults(const Path& path, bool beside_model) {
   constexpr uint64_t kSampleBytes = 64 << 10;
   const std::string suffix = Lowercase(path.extension().native());
-  if (IsOneOf(suffix, {".bin", ".raw", ".dat"})) return true;
-  if (beside_checkpoint && IsOneOf(suffix, {".json", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp"})) return false;
+  if (IsOneOf(suffix, {".bin", ".raw", ".dat", ".npy", ".pb", ".quant"})) return true;
+  if (beside_model && IsOneOf(suffix, {".json", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp"})) return false;
   try {
     const std::string start = File(path).FirstBytes(kSampleBytes);
     // Notes are saved in all sorts of encodings, and UTF-16 has digits too.
@@ -90,7 +90,7 @@ bool CouldHoldResults(const Path& path, bool beside_checkpoint) {
     std::string narrow = start;
     std::erase_if(narrow, [](char c) { return c == 0 || static_cast<uint8_t>(c) >= 0x80; });
     const NumbersInText numbers = FindNumbers(narrow);
-    return numbers.mostly || (numbers.computed && !beside_checkpoint);
+    return numbers.mostly || (numbers.computed && !beside_model);
   } catch (const Error&) {
     return true;
   }

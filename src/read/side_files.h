@@ -11,7 +11,7 @@ namespace opdiff {
 bool NamesNoResults(const Path& path);
 
 // For a file that is no tensor file and whose name says nothing. Binary files could, and texts that hold computed
-// numbers. Beside a checkpoint, pictures belong to its description and scores to its training.
-bool CouldHoldResults(const Path& path, bool beside_checkpoint);
+// numbers. Beside a model's weights or operator dumps, JSON and pictures only describe the model.
+bool CouldHoldResults(const Path& path, bool beside_model);
 
 }  // namespace opdiff

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/table_reader.h"
 #include "formats/tensor_file.h"
+#include "read/side_files.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -120,18 +121,12 @@ bool IsMadeFromOneOf(const std::unordered_set<std::string>& dump_names, std::str
 }
 
 bool MayHoldResults(const Path& path) {
-  constexpr std::string_view kSuffixes[] = {".bin", ".raw",   ".dat", ".data", ".npy",        ".npz",
-                                            ".pb",  ".quant", ".pt",  ".pth",  ".pkl",        ".h5",
-                                            ".gz",  ".tgz",   ".tar", ".zip",  ".safetensors"};
-  if (path.filename().native().starts_with('.')) return false;
-  if (std::ranges::find(kSuffixes, Lowercase(path.extension().native())) != std::end(kSuffixes)) return true;
+  // The model that wrote the dumps is often kept beside them.
+  if (path.filename().native().starts_with('.') || path.extension() == ".om" || path.extension() == ".onnx")
+    return false;
   // A device that is asked for statistics writes them under a dump's name, with the suffix .csv.
-  if (const std::optional<DumpName> name = ParseDumpName(path.stem().native()); name && name->IsDated()) return true;
-  try {
-    return IsFile(path) && (LooksLikeDump(path) || LooksLikeTensorFile(File(path)));
-  } catch (const Error&) {
-    return true;
-  }
+  const std::optional<DumpName> name = ParseDumpName(path.stem().native());
+  return (name && name->IsDated()) || (!NamesNoResults(path) && CouldHoldResults(path, true));
 }
 
 void NoteSkipped(const Listing& listing, DumpFolder& index) {
