@@ -80,8 +80,9 @@ def _summarize(part: torch.Tensor) -> list[Any]:
     least, most = torch.aminmax(part)
     if not part.is_floating_point():
         return [most, least, part.sum()]
-    # Squares of small gradients vanish in float32, but other devices may have nothing wider.
-    wide = torch.float64 if part.is_cpu or part.is_cuda else None
+    # Squares of small gradients vanish in float32, but other devices may have nothing wider. torch_npu can make is_cuda
+    # true of its own tensors.
+    wide = torch.float64 if part.is_cpu or part.device.type == "cuda" else None
     return [most, least, part.sum(), torch.linalg.vector_norm(part, dtype=wide).to(part.dtype)]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from opdiff._recorder.storages import StorageNotes
 from opdiff._recorder.tensors import Unobserved
 
 # These replace some elements of their first argument, and read none.
@@ -44,30 +45,26 @@ class Unwritten:
     """Such a buffer is left out only where pieces are put into it. The pieces are recorded, and so is every reader."""
 
     def __init__(self) -> None:
-        self._storages: set[StorageWeakRef] = set()
-        self._sweep_at = 1024
+        self._storages: StorageNotes[None] = StorageNotes()
         self._lock = threading.Lock()
 
     def is_filled_by(self, name: str, args: Any, kwargs: dict[str, Any]) -> bool:
         return _writes_in_part(name, kwargs) and self._holds_first(args)
 
-    def note(self, name: str, args: Any, kwargs: dict[str, Any], result: object) -> None:
+    def note(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         """Must see every call, recorded or not."""
         passes_on = (name in _COPIES or _writes_in_part(name, kwargs)) and self._holds_first(args)
         if passes_on or name.startswith(("empty", "new_empty")):
             self._add(result)
         elif name in _WHOLE_WRITES and self._holds_first(args) and _covers_storage(args[0]):
             with self._lock:
-                self._storages -= {_storage_of(args[0])}
+                self._storages.notes.pop(_storage_of(args[0]), None)
 
     def _holds_first(self, args: Any) -> bool:
-        return bool(self._storages and args) and _storage_of(args[0]) in self._storages
+        return bool(self._storages.notes and args) and _storage_of(args[0]) in self._storages.notes
 
-    def _add(self, tensor: object) -> None:
+    def _add(self, tensor: Any) -> None:
         if (storage := _storage_of(tensor)) is None:
             return
-        with self._lock:
-            if len(self._storages) >= self._sweep_at:
-                self._storages = {known for known in self._storages if not known.expired()}
-                self._sweep_at = 2 * len(self._storages) + 1024
-            self._storages.add(storage)
+        with self._lock, Unobserved():
+            self._storages.add(storage, tensor.untyped_storage().nbytes(), None)
