@@ -11,7 +11,9 @@ namespace {
 using Kind = Difference::Kind;
 
 bool MeantToDiffer(const Value& target, const Value& golden) {
-  const auto masks = [](const Value& value) { return value.scalar.Number().value_or(0) <= kShallowMask; };
+  const auto masks = [](const Value& value) {
+    return value.role == Role::kInput && value.scalar.Number().value_or(0) <= kShallowMask;
+  };
   return IsPlacement(target) || IsPlacement(golden) || (masks(target) && masks(golden));
 }
 
@@ -73,8 +75,9 @@ Assessment JudgeScalar(const Item& item, bool exactly, Ledger& ledger) {
   if (ledger.taint() && !setting) return *ledger.taint();
   if (ledger.op().kind == OpKind::kSaved) return ledger.Report(item, Cause::kArgument, kUnknown);
   if (item.value().role == Role::kOutput) {
-    // A count or a flag may follow from a close call.
-    if (floats || ledger.record().input_error == 0) return ledger.Report(item, Cause::kKernel, kUnknown);
+    // A count or a flag may follow from a close call. But nothing later would show what a model's own result did.
+    const bool outermost = ledger.op().kind == OpKind::kModule && ledger.op().path.empty();
+    if (floats || outermost || ledger.record().input_error == 0) return ledger.Report(item, Cause::kKernel, kUnknown);
   } else {
     // A float is blamed outright, since a wrong epsilon may show only on other data. Flags and axes have many
     // spellings, and a pair made by structure may be of two different calls.
