@@ -78,6 +78,16 @@ def test_an_index_that_is_cut_keeps_its_whole_records(opdiff):
         assert (f"up to {names[whole - 1]};" if whole else "holds no whole record") in flat(outcome), size
 
 
+def test_a_step_that_was_only_announced_is_a_gap(opdiff):
+    header = INDEX.read_text().splitlines(keepends=True)[0]
+    for side in "target", "golden":
+        Path(side, "step2/rank0").mkdir(parents=True)
+        Path(side, "step2/rank0/recording.json").write_text(header)
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and "was killed before this step" in flat(outcome)
+    assert opdiff.compare("target", "golden", "--steps", "0-1").verdict == "identical"
+
+
 def test_a_tensor_file_that_is_cut_or_lost_never_passes(opdiff):
     (file,) = INDEX.parent.glob("*.safetensors")
     content = file.read_bytes()
@@ -132,6 +142,7 @@ def test_tensors_without_their_index_are_not_loose_tensors(opdiff):
         ('"dtype":"torch.float32"', '"dtype":"torch.int32"', "but the index has int32"),
         ('"shape":[2]', '"shape":[-2]', "could not be read in full"),
         ('"output":', '"output"', "invalid JSON"),
+        ('"output":{', '"output":{"9":{"type":"map","unrecorded":true},', "forward.output.9 (of type map)"),
     ],
 )
 def test_a_changed_index_is_told(opdiff, old, new, words):

@@ -1,11 +1,14 @@
 """Small models for the recorder's tests, and ways to look into what it wrote."""
 
 import json
+import os
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
 from torch import nn
+
+import opdiff
 
 
 class Block(nn.Module):
@@ -39,6 +42,15 @@ class Net(nn.Module):
         return self.head(x)
 
 
+class Computing(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 TOKENS = torch.arange(24).reshape(2, 12)
 
 
@@ -46,6 +58,35 @@ def train(model):
     loss = nn.functional.cross_entropy(model(TOKENS).flatten(0, 1).float(), TOKENS.flatten())
     loss.backward()
     return loss
+
+
+def start_child(job):
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            torch.set_num_threads(1)
+            job()
+            status = 0
+        finally:
+            os._exit(status)
+    return child
+
+
+def in_child(job):
+    """Gives the wait status."""
+    return os.waitpid(start_child(job), 0)[1]
+
+
+def contents(root):
+    return {str(path): path.read_bytes() for path in Path(root).rglob("*") if path.is_file()}
+
+
+def record_steps(count, root="run", **options):
+    model = Net()
+    with opdiff.record(model, root, **options) as recording:
+        for _ in range(count):
+            model(TOKENS)
+            recording.step()
 
 
 def records(root, step=0, rank=0):

@@ -2,11 +2,13 @@
 
 import copy
 import tempfile
+from contextlib import nullcontext
 
 import pytest
 import torch
 from recordings import TOKENS, Net
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import opdiff
 
@@ -116,3 +118,94 @@ def test_what_both_runs_write_in_place_inherits():
 
     result = opdiff.compare_models(Residual(first=lambda x: 1.5 * x), Residual(), torch.randn(32, 64), operators=False)
     assert blamed(result) == ["Module.left.Kernel.forward.0"]
+
+
+class Writing(nn.Linear):
+    def __init__(self, write):
+        torch.manual_seed(0)
+        super().__init__(4, 4)
+        self.register_buffer("table", torch.tensor([0.0, torch.nan]))
+        self.plain, self.length, self.write = torch.zeros(2), 2, write
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.write(self)
+        return super().forward(x)
+
+
+def state_of(model):
+    tensors = {**model.state_dict(keep_vars=True), "plain": model.plain}
+    described = {
+        name: (
+            id(t),
+            StorageWeakRef(t.untyped_storage()),
+            t.dtype,
+            t.shape,
+            t.requires_grad,
+            id(t.grad),
+            repr(t.tolist()),
+        )
+        for name, t in tensors.items()
+    }
+    return list(described.items()), list(vars(model)), model.length, model.training
+
+
+WRITES = {
+    "in place": lambda m: m.weight.mul_(2),
+    "through data": lambda m: m.weight.data.clamp_(0),
+    "through numpy": lambda m: m.bias.detach().numpy().fill(1),
+    "new data": lambda m: setattr(m.weight, "data", m.weight.data * 2),
+    "new parameter": lambda m: setattr(m, "weight", nn.Parameter(m.weight * 2)),
+    "no parameter": lambda m: setattr(m, "bias", None),
+    "frozen": lambda m: m.weight.requires_grad_(False),
+    "sign of zero": lambda m: m.table[:1].neg_(),
+    "resized": lambda m: m.table.resize_(9).fill_(1),
+    "longer table": lambda m: (setattr(m, "table", torch.ones(9)), setattr(m, "length", 9)),
+    "new members": lambda m: (m.register_buffer("more", torch.ones(1)), m.add_module("child", nn.PReLU()), m.eval()),
+    "unregistered": lambda m: m.plain.add_(1),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_a_model_writes_is_put_back(write, fails):
+    model = Writing(lambda module: (WRITES[write](module), 1 / (not fails)))
+    model.weight.grad = torch.ones(4, 4)
+    before = state_of(model)
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+        assert opdiff.compare_models(model, model, torch.ones(2, 4), backward=True).verdict == "identical"
+    assert state_of(model) == before
+
+
+def test_an_embedding_keeps_its_long_rows():
+    golden = nn.Sequential(nn.Embedding(32, 12, max_norm=0.5), nn.BatchNorm1d(12))
+    target = copy.deepcopy(golden)
+    before = copy.deepcopy(golden.state_dict())
+    assert opdiff.compare_models(target, golden, TOKENS).verdict == "identical"
+    for model in target, golden:
+        assert all(map(torch.equal, model.state_dict().values(), before.values()))
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_lazy_modules_stay_lazy(backward):
+    def make():
+        return nn.Sequential(nn.LazyConv1d(8, 3), nn.LazyBatchNorm1d(), nn.LazyLinear(64))
+
+    target, golden, x = make(), make(), torch.randn(4, 64, 66)
+    assert opdiff.compare_models(target, golden, x, backward=backward).verdict == "identical"
+    assert repr(target) == repr(make()) and all(layer.has_uninitialized_params() for layer in target)
+    golden(x[:, :5, :9])
+    target.load_state_dict(golden.state_dict())
+    assert opdiff.compare_models(target, golden, x[:, :5, :9], backward=backward).verdict == "identical"
+    assert torch.equal(target(x[:, :5, :9]), golden(x[:, :5, :9]))
+
+
+def test_every_kind_of_weight_is_kept():
+    with torch.inference_mode():
+        model = nn.Linear(4, 4)
+    kinds = {"sparse": torch.eye(3).to_sparse(), "expanded": torch.ones(1).expand(3), "empty": torch.ones(0)}
+    for name, buffer in {**kinds, "meta": torch.ones(2, device="meta")}.items():
+        model.register_buffer(name, buffer)
+    model.register_forward_hook(lambda module, *_: (module.sparse.mul_(2), None)[1])
+    assert opdiff.compare_models(model, model, torch.ones(4)).verdict == "identical"
+    assert torch.equal(model.sparse.to_dense(), torch.eye(3))

@@ -185,6 +185,22 @@ def test_statistics_on_a_device_are_fetched_in_batches(monkeypatch):
     assert 0 < len(batches) <= len(at_once) // 64 + 1
 
 
+def test_another_device_that_calls_itself_cuda_is_not_asked_for_float64(python):
+    """torch_npu's transfer_to_npu makes is_cuda true of NPU tensors. The lazy device stands in for an NPU."""
+    program = """
+import torch, torch._lazy.ts_backend
+from opdiff._recorder.tensors import Statistics
+torch._lazy.ts_backend.init()
+torch.Tensor.is_cuda = property(lambda tensor: not tensor.is_cpu)
+def norm(x, dtype, norm=torch.linalg.vector_norm):
+    assert dtype != torch.float64
+    return norm(x, dtype=dtype)
+torch.linalg.vector_norm = norm
+print(Statistics(torch.ones(4, device="lazy")).named()["Norm"])
+"""
+    assert float(python(program)) == 2
+
+
 def test_results_are_taken_apart():
     @dataclasses.dataclass
     class Output:

@@ -4,19 +4,10 @@ import copy
 
 import pytest
 import torch
-from recordings import TOKENS, Net, records
+from recordings import TOKENS, Computing, Net, records
 from torch import nn
 
 import opdiff
-
-
-class Computing(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def test_a_result_that_is_a_plain_object():

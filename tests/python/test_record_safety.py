@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from recordings import TOKENS, Net, records, train
+from recordings import TOKENS, Net, in_child, records, train
 from safetensors.torch import load_file
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -144,19 +144,6 @@ def test_a_copy_made_in_the_block_is_not_tied_to_it():
     assert "Module.Net.forward.1" not in records("run")
 
 
-def in_child(job):
-    """Gives the wait status."""
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            torch.set_num_threads(1)
-            job()
-            status = 0
-        finally:
-            os._exit(status)
-    return os.waitpid(child, 0)[1]
-
-
 def test_a_killed_run_opens_up_to_its_last_operator():
     def job():
         model = Net()
@@ -197,45 +184,6 @@ def test_a_forked_worker_writes_nothing():
         assert in_child(lambda: [model(TOKENS + 1).sum() for _ in range(3)]) == 0
     assert list(records("run"))[-1] == "Module.Net.forward.0"
     assert opdiff.compare("run", "run").verdict == "identical"
-
-
-def record_steps(count, **options):
-    model = Net()
-    with opdiff.record(model, "run", **options) as recording:
-        for _ in range(count):
-            model(TOKENS)
-            recording.step()
-
-
-def contents():
-    return {str(path): path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
-
-
-def test_an_earlier_recording_is_replaced_only_on_request():
-    record_steps(3, steps=[1, 2])
-    stale = Path("run/step1/rank5")  # Of a run with more ranks.
-    stale.mkdir()
-    (stale / "recording.json").write_bytes(Path("run/step1/rank0/recording.json").read_bytes())
-    own = {"run/notes.txt", "run/step2/rank0/model.safetensors"}
-    for name in own:
-        Path(name).write_text("mine")
-    before = contents()
-    with pytest.raises(FileExistsError, match="overwrite=True"):
-        record_steps(1)
-    assert contents() == before
-    record_steps(1, overwrite=True)
-    assert {name for name in contents() if not name.startswith("run/step0/")} == own
-    assert not Path("run/step1").exists()
-
-
-@pytest.mark.parametrize("name", ["rank0/dump.json", "proc12/dump.json", "rank0/recording.json"])
-def test_another_programs_files_are_never_replaced(name):
-    file = Path("run/step0", name)
-    file.parent.mkdir(parents=True)
-    file.write_text('{"task": "tensor"}')
-    with pytest.raises(FileExistsError, match="another folder"):
-        record_steps(1, overwrite=True)
-    assert list(contents()) == [str(file)]
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,7 @@ class ParameterGradients:
 
     def _arrive(self, name: str, gradient: torch.Tensor | None) -> None:
         with self._step.lock:
+            self._step.compute()
             if name in self._gradients:
                 self._finish()
             self._step.unfinished[self] = self._finish

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -58,7 +59,6 @@ def unwrapping(initialize: Callable[..., None]) -> Callable[..., None]:
 
 
 def _describe_group(group: Any) -> dict[str, Any]:
-    group = dist.group.WORLD if group is None else group
     try:
         ranks = dist.get_process_group_ranks(group)
     except (KeyError, ValueError, RuntimeError):  # The group was made without torch.distributed.
@@ -89,13 +89,11 @@ def _capture(step: Step, prefix: str, slots: values.Slots) -> Captures:
 
 
 class Collective:
-    """One call. If it is asynchronous, it is recorded when its caller has waited for it: we never wait ourselves."""
+    """One call. Its inputs are read at once, and its results when it has finished."""
 
     def __init__(self, step: Step, call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._step, self._call = step, call
-        self._is_readable = True
+        self.step, self._call = step, call
         self._name = call.stem.partition(".")[2]
-        self._works: list[Any] = []
         # Another library's wrapper may take *args, and so name fewer than it is given.
         names = [*inspect.signature(function).parameters, *map(str, range(len(args)))]
         given = {**dict(zip(names, args)), **kwargs}
@@ -105,7 +103,8 @@ class Collective:
         group = given.get("group")
         if self._name == "batch_isend_irecv":
             group = next((getattr(value, "group", None) for _, value in slots), None)
-        members = _describe_group(group)
+        self.group = dist.group.WORLD if group is None else group
+        members = _describe_group(self.group)
         self._inputs["group"] = Captured(members)
         for end in "src", "dst":
             if given.get(end) is not None:
@@ -120,33 +119,42 @@ class Collective:
 
     def returned(self, result: Any) -> None:
         works = result if isinstance(result, list) else [result]
-        self._works = [work for work in works if hasattr(work, "wait") and self._name != "isend"]
         if self._name == "recv" and isinstance(result, int):  # It may have received from anyone.
             self._inputs["src"] = Captured(values.describe_scalar(result))
-        if not self._works:
-            self._write(self._results)
-            return
-        with self._step.lock:
-            for work in self._works:
-                self._step.unfinished[id(work)] = partial(self._give_up, work)
-            if len(self._step.unfinished) > _MOST_UNFINISHED:
-                oldest = next(key for key in self._step.unfinished if isinstance(key, int))
-                self._step.unfinished[oldest]()
+        _Launch(self.step, [self], [work for work in works if hasattr(work, "wait") and self._name != "isend"])
+
+    def write(self, has_finished: bool) -> None:
+        if has_finished:
+            outputs = _capture(self.step, self._call.name("forward") + ".output", self._results)
+        else:  # Listed without numbers, so that they cannot pass.
+            outputs = {slot: Captured(_outline(getattr(value, "tensor", value))) for slot, value in self._results}
+        self.step.write(self._call, "forward", self._inputs, outputs)
+
+
+class _Launch:
+    """Collectives that are written when their caller has waited for all their works: we never wait ourselves."""
+
+    def __init__(self, step: Step, collectives: list[Collective], works: list[Any]) -> None:
+        self._step, self._collectives, self._works = step, collectives, works
+        self._has_finished = True
+        with step.lock:
+            for work in works:
+                step.unfinished[id(work)] = partial(self._give_up, work)
+            self._write_if_last()
+            if works and len(step.unfinished) > _MOST_UNFINISHED:
+                oldest = next(key for key in step.unfinished if isinstance(key, int))
+                step.unfinished[oldest]()
 
     def _give_up(self, work: Any, waited: bool = False) -> None:
         del self._step.unfinished[id(work)]
         self._works = [other for other in self._works if other is not work]
         if not waited and not work.is_completed():
-            self._is_readable = False
-        if not self._works:
-            self._write(self._results)
+            self._has_finished = False
+        self._write_if_last()
 
-    def _write(self, results: values.Slots) -> None:
-        if self._is_readable:
-            outputs = _capture(self._step, self._call.name("forward") + ".output", results)
-        else:  # Listed without numbers, so that they cannot pass.
-            outputs = {slot: Captured(_outline(getattr(value, "tensor", value))) for slot, value in results}
-        self._step.write(self._call, "forward", self._inputs, outputs)
+    def _write_if_last(self) -> None:
+        for collective in () if self._works else self._collectives:
+            collective.write(self._has_finished)
 
 
 def waited_for(step: Step, work: object) -> None:
@@ -154,3 +162,52 @@ def waited_for(step: Step, work: object) -> None:
         finish: Any = step.unfinished.get(id(work))
         if finish:
             finish(waited=True)
+
+
+class Coalescing:
+    """Within _coalescing_manager, a collective is only queued, and starts with the others when the manager ends."""
+
+    def __init__(self) -> None:
+        self._queued: dict[Any, list[Collective]] = {}  # By process group.
+        self._on_device: set[Any] = set()  # The backends of these groups hold back every kind of collective.
+
+    def install(self, undo: ExitStack) -> None:
+        """Callers import the manager by name, so it is the generator behind its decorator that is replaced."""
+        manager: Any = dist.distributed_c10d._coalescing_manager
+        for cell in manager.__closure__ or ():
+            if (generator := cell.cell_contents) is manager.__wrapped__:
+                undo.callback(setattr, cell, "cell_contents", generator)
+                cell.cell_contents = partial(self._manage, contextmanager(generator))
+
+    def run(self, collective: Collective, function: Callable[[], Any]) -> Any:
+        """Calls its function, and sees to it that it is written when it has finished."""
+        queue = dist.distributed_c10d._world.pg_coalesce_state.get(collective.group, ())
+        length = len(queue)
+        result = function()
+        if len(queue) > length or collective.group in self._on_device:
+            with collective.step.lock:
+                collective.step.unfinished[collective] = partial(self._never_started, collective)
+            self._queued.get(collective.group, []).append(collective)
+        else:
+            collective.returned(result)
+        return result
+
+    @staticmethod
+    def _never_started(collective: Collective) -> None:
+        del collective.step.unfinished[collective]
+        collective.write(has_finished=False)
+
+    def _manage(self, manage: Any, group: Any = None, device: Any = None, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        key = group or dist.group.WORLD
+        queued = self._queued[key] = []
+        if device:
+            self._on_device.add(key)
+        try:
+            with manage(group, device, *args, **kwargs) as manager:
+                yield manager
+        finally:
+            self._queued.pop(key, None)
+            self._on_device.discard(key)
+        # Those of a step that has ended meanwhile are written already.
+        if started := [collective for collective in queued if collective.step.unfinished.pop(collective, None)]:
+            _Launch(started[0].step, started, list(manager.works))

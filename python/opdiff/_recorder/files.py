@@ -12,6 +12,8 @@ from opdiff._recorder.folder import INDEX_NAME, INDEX_START
 
 FORMAT_VERSION = 1
 
+_BLOCK_BYTES = 1 << 18
+
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -28,25 +30,54 @@ def _write(descriptor: int, data: bytes | memoryview, offset: int) -> int:
     return offset
 
 
+class Comparer:
+    """Compares bytes with a file's, through one block that stays in the cache."""
+
+    def __init__(self) -> None:
+        self._block = bytearray(_BLOCK_BYTES)
+
+    def holds(self, path: Path, offset: int, data: memoryview) -> bool:
+        with open(path, "rb", buffering=0) as file:
+            file.seek(offset)
+            for start in range(0, len(data), _BLOCK_BYTES):
+                part = data[start : start + _BLOCK_BYTES]
+                block = self._block if len(part) == _BLOCK_BYTES else bytearray(len(part))
+                if file.readinto(block) != len(part) or block != part:
+                    return False
+        return True
+
+
 class IndexFile:
     """A JSON object that grows by a line for each record, and is closed only when the step has ended."""
 
-    def __init__(self, folder: Path, header: dict[str, Any]) -> None:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._descriptor = _create(folder / INDEX_NAME)
-        self._size = 0
-        self._start = f'{INDEX_START.decode()}"version":{FORMAT_VERSION},{_to_json(header)[1:-1]},"records":{{\n'
+        self._size = self._header_size = 0
+
+    def start(self, header: dict[str, Any]) -> None:
+        text = f'{INDEX_START.decode()}"version":{FORMAT_VERSION},{_to_json(header)[1:-1]},"records":{{\n'
+        self._size = self._header_size = _write(self._descriptor, text.encode(), 0)
 
     def append(self, name: str, record: dict[str, Any]) -> None:
         self._append(f"{_to_json(name)}:{_to_json(record)}", ",\n")
 
+    def drop_records(self) -> None:
+        os.ftruncate(self._descriptor, self._header_size)
+        self._size = self._header_size
+
     def finish(self, error: str | None) -> None:
         self._append(f'}},"error":{_to_json(error)}}}', "\n")
+
+    def remove(self) -> None:
+        (self.folder / INDEX_NAME).unlink(missing_ok=True)
 
     def close(self) -> None:
         os.close(self._descriptor)
 
     def _append(self, text: str, separator: str) -> None:
-        self._size = _write(self._descriptor, ((separator if self._size else self._start) + text).encode(), self._size)
+        line = separator + text if self._size > self._header_size else text
+        self._size = _write(self._descriptor, line.encode(), self._size)
 
 
 class TensorFile:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import torch.distributed as dist
 
+from opdiff._recorder.lock import RankLock
+
 INDEX_NAME = "recording.json"
 INDEX_START = b'{"format":"opdiff recording",'
 _TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{8}-\d+\.safetensors")
@@ -22,13 +24,31 @@ def rank_and_count() -> tuple[int, int]:
     return (int(rank), int(count)) if rank.isdecimal() and count.isdecimal() else (0, 1)
 
 
-def claim(root: Path, rank: int, rank_count: int, overwrite: bool) -> None:
-    """Ranks start at different times, so each answers for its own folders alone, and rank 0 for those of no rank."""
+def claim(root: Path, rank: int, rank_count: int, overwrite: bool) -> RankLock:
     root.mkdir(parents=True, exist_ok=True)
+    lock = RankLock(root, rank, rank_count)
+    try:
+        _clear(root, rank, rank_count, overwrite)
+    except BaseException:
+        lock.release()
+        raise
+    return lock
+
+
+def _clear(root: Path, rank: int, rank_count: int, overwrite: bool) -> None:
+    """Ranks start at different times, so each answers for its own folders alone, and rank 0 for those of no rank."""
+
+    def entered(folder: Path) -> Path:
+        if overwrite and folder.is_symlink():
+            raise FileExistsError(
+                f"{folder}: is a link, which overwrite=True does not follow; remove it, or choose another folder"
+            )
+        return folder
+
     earlier = [
-        folder
-        for step in _numbered(root, "step").values()
-        for number, folder in [*_numbered(step, "rank").items(), *((-1, f) for f in _numbered(step, "proc").values())]
+        entered(folder)
+        for _, step in _numbered(root, "step")
+        for number, folder in [*_numbered(entered(step), "rank"), *((-1, f) for _, f in _numbered(step, "proc"))]
         if number in (rank, -1) or (rank == 0 and number >= rank_count)
     ]
     files = [file for folder in earlier for file in _recorded_files(folder)]
@@ -37,14 +57,18 @@ def claim(root: Path, rank: int, rank_count: int, overwrite: bool) -> None:
     for file in files:
         file.unlink()
     for folder in {file.parent for file in files}:
-        with suppress(OSError):  # They may hold other files, or other ranks.
-            folder.rmdir()
-            folder.parent.rmdir()
+        remove_step_folder(folder)
+
+
+def remove_step_folder(folder: Path) -> None:
+    with suppress(OSError):  # They may hold other files, or other ranks.
+        folder.rmdir()
+        folder.parent.rmdir()
 
 
 def make_step_folder(root: Path, step: int, rank: int) -> Path:
     folder = root / f"step{step}" / f"rank{rank}"
-    # Another rank that is clearing an earlier recording may remove the step's folder while it is empty.
+    # Another rank may remove the step's folder while it is empty.
     for _ in range(100):
         with suppress(FileNotFoundError, FileExistsError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -52,12 +76,12 @@ def make_step_folder(root: Path, step: int, rank: int) -> Path:
     return folder
 
 
-def _numbered(parent: Path, prefix: str) -> dict[int, Path]:
+def _numbered(parent: Path, prefix: str) -> list[tuple[int, Path]]:
     try:
         names = os.listdir(parent)
     except (FileNotFoundError, NotADirectoryError):
-        return {}
-    return {int(name[len(prefix) :]): parent / name for name in names if re.fullmatch(prefix + r"\d+", name)}
+        return []
+    return [(int(name[len(prefix) :]), parent / name) for name in names if re.fullmatch(prefix + r"\d+", name)]
 
 
 def _recorded_files(folder: Path) -> list[Path]:
@@ -69,5 +93,7 @@ def _recorded_files(folder: Path) -> list[Path]:
 
 
 def _is_index(file: Path) -> bool:
+    if file.is_symlink():  # Only the link is removed, so what it leads to is of no account.
+        return True
     with file.open("rb") as stream:
         return INDEX_START.startswith(stream.read(len(INDEX_START)))

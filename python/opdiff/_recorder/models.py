@@ -17,7 +17,7 @@ import torch
 from opdiff._checks import flag
 from opdiff._compare import compare
 from opdiff._options import Options, read_options
-from opdiff._recorder import values
+from opdiff._recorder import values, weights
 from opdiff._recorder.recording import record, require_module
 from opdiff._recorder.tensors import Unobserved
 from opdiff._result import Result
@@ -33,10 +33,10 @@ def _weights(model: torch.nn.Module) -> Iterator[torch.Tensor]:
 def _copy_inputs(model: torch.nn.Module, inputs: Any, backward: bool) -> Any:
     """A deep copy whose tensors are on the device of the model's first weight, and in its type if they are floats."""
     device = next((weight.device for weight in _weights(model)), None)
-    floats = (weight.dtype for weight in _weights(model) if weight.is_floating_point() and weight.element_size() > 1)
-    dtype = next(floats, None)
+    dtypes = (weight.dtype for weight in _weights(model))
+    dtype = next((dtype for dtype in dtypes if dtype.is_floating_point and dtype.itemsize > 1), None)
     copies: dict[int, Any] = {}
-    for _, value in values.flatten(enumerate(inputs), caches=True):
+    for _, value in values.flatten(enumerate(inputs), values.Reach.OBJECTS):
         if isinstance(value, torch.Tensor) and id(value) not in copies:
             moved = value.detach().to(device, dtype if value.is_floating_point() else None, copy=True)
             # The clone is no leaf, so the model may change it in place.
@@ -45,8 +45,8 @@ def _copy_inputs(model: torch.nn.Module, inputs: Any, backward: bool) -> Any:
 
 
 @contextmanager
-def _restoring(model: torch.nn.Module) -> Iterator[None]:
-    """Puts back its buffers, and every generator of random numbers."""
+def _restoring(model: torch.nn.Module, scratch: Path) -> Iterator[None]:
+    """Puts back the model, and every generator of random numbers."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
@@ -55,21 +55,8 @@ def _restoring(model: torch.nn.Module) -> Iterator[None]:
             backend: Any = getattr(torch, device.type, None)
             if hasattr(backend, "get_rng_state"):
                 undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
-        for module in model.modules():
-            for name, buffer in module.named_buffers(recurse=False):
-                undo.callback(_restore_buffer, module, name, buffer, buffer.detach().clone())
-        for parameter in model.parameters():
-            undo.callback(setattr, parameter, "grad", parameter.grad)
-            parameter.grad = None
+        weights.preserve(model, scratch, undo)
         yield
-
-
-def _restore_buffer(module: torch.nn.Module, name: str, buffer: torch.Tensor, content: torch.Tensor) -> None:
-    setattr(module, name, buffer)
-    if buffer.shape != content.shape or buffer.layout != torch.strided:
-        buffer.data = content
-    elif not torch.equal(buffer, content):
-        buffer.data.copy_(content)
 
 
 def _run_backward(result: object) -> None:
@@ -115,7 +102,7 @@ def compare_models(
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
         for side, model in ("target", target), ("golden", golden):
             recording = record(model, Path(scratch, side), operators=operators, tensors=tensors, backward=backward)
-            with _restoring(model), torch.set_grad_enabled(backward):
+            with _restoring(model, Path(scratch, "weights")), torch.set_grad_enabled(backward):
                 args, keywords = _copy_inputs(model, (inputs, dict(kwargs or {})), backward)
                 with recording:
                     result = model(*args, **keywords)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
@@ -29,8 +29,8 @@ class Options:
     backward: bool
     parameters: bool
     call_sites: bool
-    steps: Collection[int] | None
-    ranks: Collection[int] | None
+    steps: Sequence[int] | None
+    ranks: Sequence[int] | None
     include: re.Pattern[str] | None
     ignore: re.Pattern[str] | None
     overwrite: bool
@@ -42,11 +42,14 @@ class Options:
         )
 
 
-def numbers(name: str, value: object) -> Collection[int] | None:
-    if value is None or (isinstance(value, range) and value and min(value[0], value[-1]) >= 0):
-        return value
+def numbers(name: str, value: object) -> Sequence[int] | None:
+    """They come in rising order."""
+    if value is None:
+        return None
+    if isinstance(value, range) and value and min(value[0], value[-1]) >= 0:
+        return value if value.step > 0 else value[::-1]
     items = [value] if isinstance(value, Integral) else several(name, value, "an int, or a list or range of them")
-    return frozenset(whole_number(name, item) for item in items)
+    return sorted({whole_number(name, item) for item in items})
 
 
 def any_pattern(name: str, value: object) -> re.Pattern[str] | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -13,10 +14,9 @@ from typing import ClassVar
 import torch
 
 from opdiff._checks import flag
-from opdiff._recorder import folder
+from opdiff._recorder import folder, threads
 from opdiff._recorder.options import Options, any_pattern, numbers
-from opdiff._recorder.step import Step
-from opdiff._recorder.store import Store
+from opdiff._recorder.step import Shared, Step
 from opdiff._recorder.tracer import Tracer
 
 
@@ -30,41 +30,64 @@ class Recording:
         self.path = path
         self._model, self._options = model, options
         self._tracer: Tracer | None = None
-        self._store = Store()
         self._undo = ExitStack()
-        self._rank = self._rank_count = self._step = self._record_count = 0
-        self._writes = True
+        self._step = self._record_count = 0
+        self._chosen: Iterator[int] = iter(())  # The steps that are still to be opened.
+        self._coming: Step | None = None  # The next of those, which is opened before the one before it is closed.
+        self._writes = False
 
     def __enter__(self) -> Recording:
         if Recording._current is not None:
             raise ValueError(f"a recording into {Recording._current.path} is in progress; end its block first")
         if self._tracer is not None:
             raise ValueError("a recording has one block; call opdiff.record again, or step() within the block")
-        self._rank, self._rank_count = folder.rank_and_count()
-        folder.claim(self.path, self._rank, self._rank_count, self._options.overwrite)
-        self._writes = self._options.ranks is None or self._rank in self._options.ranks
-        self._tracer = Tracer(self._model, self._options.operators)
+        options = self._options
+        rank, rank_count = folder.rank_and_count()
+        self._shared = Shared(self.path, rank, rank_count, options)
         with ExitStack() as undo:
+            self._lock = folder.claim(self.path, rank, rank_count, options.overwrite)
+            undo.callback(self._lock.release)
+            self._tracer = Tracer(self._model, options.operators)
+            self._writes = options.ranks is None or rank in options.ranks
             if self._writes:
                 self._tracer.install(undo)
+                self._chosen = itertools.count() if options.steps is None else iter(options.steps)
+            self._open_coming()
+            self._switch_step(self._tracer)
             self._undo = undo.pop_all()
         Recording._current = self
-        self._begin_step(self._tracer)
         return self
 
     def step(self) -> None:
         """Ends a step. The first is number 0."""
-        if Recording._current is not self or self._tracer is None:
+        tracer = self._tracer
+        if Recording._current is not self or tracer is None:
             raise ValueError("step() belongs inside the block: with opdiff.record(model, folder) as recording")
-        self._end_step(self._tracer, None)
-        self._step += 1
-        self._begin_step(self._tracer)
+        with self._shared.lock:
+            ending = tracer.step
+            if ending is not None and ending.active:
+                self._open_coming()
+                # If the next step cannot leave its trace, this one stays cut short in its place.
+                ending.active = self._coming is None or not self._coming.failed
+            self._step += 1
+            self._switch_step(tracer)
+            if ending is not None:
+                self._close(ending, None)
+                if ending.failed or ending.refusal:
+                    self._close_all(tracer, None)
+                self._raise_refusal(ending)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         Recording._current = None
-        with self._undo:
-            if self._tracer is not None:
-                self._end_step(self._tracer, None if kind is None else f"{kind.__name__}: {error}"[:300])
+        if (tracer := self._tracer) is None:
+            return
+        ending = tracer.step
+        with self._undo, self._shared.lock:
+            # A lone process that fails before its first record leaves the folder free for another try.
+            leaves_trace = self._record_count or (ending and not ending.is_empty) or self._shared.rank_count > 1
+            self._close_all(tracer, f"{kind.__name__}: {error}"[:300] if kind is not None and leaves_trace else None)
+        if kind is None and ending is not None:
+            self._raise_refusal(ending)
         if kind is None and self._writes and not self._record_count:
             warnings.warn(
                 f"{self.path}: nothing was recorded; call the model inside the block, and check steps and include",
@@ -72,16 +95,29 @@ class Recording:
                 stacklevel=2,
             )
 
-    def _begin_step(self, tracer: Tracer) -> None:
-        if self._writes and (self._options.steps is None or self._step in self._options.steps):
-            tracer.step = Step(self.path, self._step, self._rank, self._rank_count, self._options, self._store)
+    def _open_coming(self) -> None:
+        number = next(self._chosen, None)
+        self._coming = None if number is None else Step(number, self._shared)
 
-    def _end_step(self, tracer: Tracer, error: str | None) -> None:
-        step, tracer.step = tracer.step, None
+    def _switch_step(self, tracer: Tracer) -> None:
+        step = None
+        if self._coming is not None and self._coming.number == self._step:
+            step, self._coming = self._coming, None
+        tracer.switch_to(step)
+
+    def _close(self, step: Step, error: str | None) -> None:
+        step.close(error)
+        self._record_count += step.record_count
+        self._writes = self._writes and not (step.failed or step.refusal)
+
+    def _close_all(self, tracer: Tracer, error: str | None) -> None:
+        step, tracer.step, self._coming = tracer.step or self._coming, None, None
         if step is not None:
-            step.close(error)
-            self._record_count += step.record_count
-            self._writes = not step.failed
+            self._close(step, error)
+
+    def _raise_refusal(self, step: Step) -> None:
+        if step.refusal is not None:
+            raise ValueError(f"{self.path}: step {step.number} was not recorded: {step.refusal}")
 
     @classmethod
     def _leave_to_parent(cls) -> None:
@@ -90,7 +126,8 @@ class Recording:
         if recording is not None and recording._tracer is not None:
             if recording._tracer.step is not None:
                 recording._tracer.step.active = False
-            recording._tracer.step, recording._writes = None, False
+            recording._tracer.step, recording._coming, recording._writes = None, None, False
+            recording._lock.leave_to_parent()
 
 
 os.register_at_fork(after_in_child=Recording._leave_to_parent)
@@ -125,11 +162,12 @@ def record(
     call_sites: the Python stack of each call.
     steps, ranks: which to record; all by default. `Recording.step` ends a step.
     include, ignore: patterns of names, such as "layers.*.mlp". One that matches a module covers all within it.
-    overwrite: replace an earlier recording in the folder, where otherwise FileExistsError is raised.
+    overwrite: replace an earlier recording in the folder, where otherwise FileExistsError is raised. That is raised
+    all the same if the folder holds a link to a step or rank, or if another job is recording into it.
     """
     require_module("model", model)
     if any(isinstance(module, torch.nn.DataParallel) and len(module.device_ids) > 1 for module in model.modules()):
-        raise ValueError("DataParallel runs copies of the model that cannot be seen; record model.module on one device")
+        raise ValueError(threads.REPLICATED)
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(f"path must be a folder's name, as a str or a Path, not {type(path).__name__}")
     if not os.fspath(path) or (os.path.exists(path) and not os.path.isdir(path)):

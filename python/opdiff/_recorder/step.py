@@ -5,22 +5,23 @@ from __future__ import annotations
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from opdiff._recorder import tensors
+from opdiff._recorder import arrays, tensors
 from opdiff._recorder.edges import Edges, Place, place_of
 from opdiff._recorder.files import IndexFile
-from opdiff._recorder.folder import make_step_folder
+from opdiff._recorder.folder import make_step_folder, remove_step_folder
 from opdiff._recorder.options import Cover, Options
 from opdiff._recorder.sites import CallSites
 from opdiff._recorder.store import Store
-from opdiff._recorder.values import Slots, describe_scalar
+from opdiff._recorder.threads import Turns
+from opdiff._recorder.values import Reach, Slots, Unrecorded, describe_scalar, flatten
 
 # Records that wait for one transfer of their statistics from a device.
 _BATCH_RECORDS = 64
@@ -34,6 +35,11 @@ class Captured(NamedTuple):
 
 
 Captures = dict[str, Captured]
+
+
+def _slots_of_array(slot: str, array: object) -> Slots:
+    elements = arrays.read(array)
+    return [(slot, Unrecorded(type(array).__name__))] if elements is None else [*flatten([(slot, elements)], Reach.ALL)]
 
 
 @dataclass
@@ -55,27 +61,79 @@ class Call:
         return f"{self.stem}.{self.number}.{phase}"
 
 
-class Step:
-    """Thread-safe, as a device's backward pass has a thread of its own. A failed write ends it, but not the run."""
+@dataclass
+class Shared:
+    """What the steps of one recording have in common."""
 
-    def __init__(self, root: Path, number: int, rank: int, rank_count: int, options: Options, store: Store) -> None:
-        self.options = options
+    root: Path
+    rank: int
+    rank_count: int
+    options: Options
+    owner: int = field(default_factory=threading.get_ident)
+    store: Store = field(default_factory=Store)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+
+class Step:
+    """Thread-safe, as a device's backward pass has a thread of its own. A failed write ends it, but not the run.
+
+    Its index is on disk from the start, so that a run that is killed before the step's first record leaves a trace.
+    """
+
+    def __init__(self, number: int, shared: Shared) -> None:
+        self.number = number
+        self.options = shared.options
         self.active = True
         self.failed = False
         self.record_count = 0
-        self.lock = threading.RLock()
+        self.refusal: str | None = None
+        self.lock = shared.lock
         self.unfinished: dict[object, Callable[[], None]] = {}  # Each writes what it has so far, and leaves.
         self.hooked_modules: set[str] = set()
-        self._root, self._number, self._rank, self._store = root, number, rank, store
+        self._root, self._store = shared.root, shared.store
+        self._turns = Turns(shared.owner)
+        self._stores_tensors = False
         self._hooks: list[Any] = []
         self._sweep_hooks_at = 1024
-        self._rank_count = rank_count
-        self._index: IndexFile | None = None
         self._calls: Counter[str] = Counter()
         self._edges = Edges()
         self._sites = CallSites()
         self._waiting_statistics: list[tuple[tensors.Statistics, dict[str, Any]]] = []
         self._waiting_records: list[tuple[str, dict[str, Any]]] = []
+        self._files = ExitStack()
+        with self:
+            self._index = IndexFile(make_step_folder(shared.root, number, shared.rank))
+            self._files.callback(self._index.close)
+            header = {"step": number, "rank": shared.rank, "world_size": shared.rank_count}
+            self._index.start({**header, "tensors": self.options.tensors, "torch": str(torch.__version__)})
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.record_count or self._stores_tensors or self.unfinished)
+
+    def refuse(self, reason: str | None) -> None:
+        """Given a reason, it records no more, and its records are dropped when it is closed."""
+        if reason is not None:
+            with self.lock:
+                if self.active:
+                    self.active, self.refusal = False, reason
+
+    def enter(self, stem: str) -> bool:
+        """This thread calls a module. False if the step has ended meanwhile, and then `leave` must not follow."""
+        with self.lock:
+            if not self.active:
+                return False
+            self.refuse(self._turns.enter(stem))
+            return True
+
+    def leave(self) -> None:
+        with self.lock:
+            self.refuse(self._turns.leave())
+
+    def compute(self) -> None:
+        """This thread runs an operator, or a backward pass."""
+        with self.lock:
+            self.refuse(self._turns.compute())
 
     def begin(self, stem: str, parent: Call | None) -> Call:
         with self.lock:
@@ -91,17 +149,24 @@ class Step:
     def capture(self, prefix: str, slots: Slots, *, weights: bool = False) -> Captures:
         """Reads the values now. Each one's name is `prefix`, a dot and its slot."""
         captures: Captures = {}
-        with self.lock, self._writing():
+        with self:
             for slot, value in slots if self.active else ():
                 if isinstance(value, torch.Tensor):
                     captures[slot] = self._capture_tensor(f"{prefix}.{slot}", value, weights)
+                elif isinstance(value, Unrecorded):
+                    captures[slot] = Captured({"type": value.kind, "unrecorded": True})
                 elif (description := describe_scalar(value)) or value is None:
                     captures[slot] = Captured(description)
+                elif arrays.is_array(value):
+                    captures.update(self.capture(prefix, _slots_of_array(slot, value), weights=weights))
         return captures
 
     def own_hook(self, handle: Any) -> None:
         """It is removed when the step ends. Most are gone long before, with their graph."""
         with self.lock:
+            if not self.active:
+                handle.remove()
+                return
             self._hooks.append(handle)
             if len(self._hooks) >= self._sweep_hooks_at:
                 self._hooks = [hook for hook in self._hooks if hook.hooks_dict_ref() is not None]
@@ -125,7 +190,7 @@ class Step:
     def write(
         self, call: Call, phase: str, inputs: Captures, outputs: Captures, weights: Captures | None = None
     ) -> None:
-        with self.lock, self._writing():
+        with self:
             if not self.active:
                 return
             record: dict[str, Any] = {}
@@ -145,49 +210,49 @@ class Step:
                 self._flush()
 
     def close(self, error: str | None) -> None:
+        """A step in which nothing ran leaves no folder, unless it has an error to tell."""
         with self.lock:
             try:
+                self.refuse(self._turns.end())
                 for finish in list(self.unfinished.values()):
                     finish()
-                with self._writing():
-                    # An exception between two steps must leave a trace too.
-                    if self.active and (self._index or self._waiting_records or (error and self._number > 0)):
+                with self:
+                    if self.refusal is not None:
+                        self._index.drop_records()
+                        self._index.finish(self.refusal)
+                    elif self.active and (error or not self.is_empty):
                         self._flush()
                         self._store.close_file()
-                        self._open().finish(error)
+                        self._index.finish(error)
+                    elif self.active:
+                        self._index.remove()
+                        self._files.close()  # NFS keeps a file that is still open.
+                        remove_step_folder(self._index.folder)
             finally:
                 self.active = False
                 for hook in self._hooks:
                     hook.remove()
                 self._hooks.clear()
                 with suppress(OSError):
-                    self._store.close_file()
-                if self._index:
-                    self._index.close()
+                    self._files.close()
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
+    def __enter__(self) -> None:
+        """Within `with step`, the lock is held, and a failed write ends the step."""
+        self.lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, OSError):
             self.active, self.failed = False, True
-            warnings.warn(
-                f"{self._root}: cannot be written ({error}), so the recording ends in step {self._number} while the "
-                "run goes on; make room, or record less with tensors=False, include or steps",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-
-    def _open(self) -> IndexFile:
-        """A step in which nothing runs leaves no folder."""
-        if self._index is None:
-            folder = make_step_folder(self._root, self._number, self._rank)
-            header = {"step": self._number, "rank": self._rank, "world_size": self._rank_count}
-            self._index = IndexFile(
-                folder, {**header, "tensors": self.options.tensors, "torch": str(torch.__version__)}
-            )
-            self._store.begin_step(folder, self._number)
-        return self._index
+        self.lock.release()
+        if not isinstance(error, OSError):
+            return False
+        warnings.warn(
+            f"{self._root}: cannot be written ({error}), so the recording ends in step {self.number} while the "
+            "run goes on; make room, or record less with tensors=False, include or steps",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return True
 
     def _flush(self) -> None:
         if self._waiting_statistics:
@@ -196,7 +261,7 @@ class Step:
             self._waiting_statistics.clear()
         records, self._waiting_records = self._waiting_records, []
         for name, record in records:
-            self._open().append(name, record)
+            self._index.append(name, record)
 
     def _capture_tensor(self, name: str, tensor: torch.Tensor, is_weight: bool) -> Captured:
         is_weight = is_weight or isinstance(tensor, torch.nn.Parameter)
@@ -219,7 +284,10 @@ class Step:
 
     def _measure(self, name: str, tensor: torch.Tensor, is_weight: bool, description: dict[str, Any]) -> None:
         if self.options.tensors:
-            self._open()
+            if not self._stores_tensors:  # The store forgets the weights that a step did not use.
+                self._store.begin_step(self._index.folder, self.number)
+                self._files.callback(self._store.close_file)
+                self._stores_tensors = True
             description.update(self._store.keep(tensor, name, is_weight))
         elif tensor.numel():
             statistics = tensors.Statistics(tensor)

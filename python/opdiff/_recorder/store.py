@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from opdiff._recorder.files import TensorFile
+from opdiff._recorder.files import Comparer, TensorFile
 from opdiff._recorder.tensors import Statistics, memory_of
 
 _DTYPES = {
@@ -31,7 +31,6 @@ _DTYPES = {
 }
 _MOST_KNOWN = 1 << 16
 _MOST_ALIKE = 4
-_BLOCK_BYTES = 1 << 18
 
 
 @dataclass
@@ -67,7 +66,7 @@ class Store:
         self._folder = Path()
         self._step = 0
         self._known: dict[tuple[str, int, int], list[_Stored]] = {}
-        self._block = bytearray(_BLOCK_BYTES)
+        self._comparer = Comparer()
 
     def begin_step(self, folder: Path, step: int) -> None:
         """Of the last step, only the weights are remembered."""
@@ -102,16 +101,9 @@ class Store:
 
     def _holds(self, stored: _Stored, data: memoryview) -> bool:
         try:
-            with open(stored.path, "rb", buffering=0) as file:
-                file.seek(stored.offset)
-                for start in range(0, len(data), _BLOCK_BYTES):
-                    part = data[start : start + _BLOCK_BYTES]
-                    block = self._block if len(part) == _BLOCK_BYTES else bytearray(len(part))
-                    if file.readinto(block) != len(part) or block != part:
-                        return False
+            return self._comparer.holds(stored.path, stored.offset, data)
         except OSError:  # An earlier step was moved away.
             return False
-        return True
 
     def _append(self, tensor: torch.Tensor, name: str, data: memoryview) -> _Stored:
         members: dict[str, Any] = Statistics(tensor).named() if data else {}

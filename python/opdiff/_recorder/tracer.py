@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode_temporarily
 
-from opdiff._recorder import backward, collectives, names, spelling, values
+from opdiff._recorder import backward, collectives, names, spelling, threads, values
 from opdiff._recorder.options import Cover
 from opdiff._recorder.step import Call, Captures, Step
 from opdiff._recorder.tensors import Unobserved
@@ -76,6 +76,12 @@ class Tracer:
         self._mode = _Mode(self) if operators else None
         self._thread = _Thread()
         self._unwritten = Unwritten()
+        self._coalescing = collectives.Coalescing()
+
+    def switch_to(self, step: Step | None) -> None:
+        self.step = step
+        if step is not None and threads.others_run_forward(self._stems):
+            step.refuse(threads.UNFINISHED)
 
     def install(self, undo: ExitStack) -> None:
         def replace(owner: Any, name: str, replacement: Any) -> None:
@@ -88,12 +94,25 @@ class Tracer:
         def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if _is_compiling():
                 return call(module, *args, **kwargs)
-            if (step := self._watching()) is None or id(module) not in self._stems:
-                with self._mode_for(True) if _may_fuse(module) else nullcontext():
-                    return call(module, *args, **kwargs)
-            return self._call_module(step, call, module, args, kwargs)
+            # Another thread may end the step while this one waits to enter it.
+            while (step := self._watching()) is not None and id(module) in self._stems:
+                if step.enter(self._stems[id(module)][1]):
+                    try:
+                        return self._call_module(step, call, module, args, kwargs)
+                    finally:
+                        step.leave()
+            with self._mode_for(True) if _may_fuse(module) else nullcontext():
+                return call(module, *args, **kwargs)
+
+        replicate = torch.nn.Module._replicate_for_data_parallel
+
+        def replicate_module(module: torch.nn.Module) -> Any:
+            if (step := self._watching()) is not None and id(module) in self._stems:
+                step.refuse(threads.REPLICATED)
+            return replicate(module)
 
         replace(torch.nn.Module, "__call__", call_module)
+        replace(torch.nn.Module, "_replicate_for_data_parallel", replicate_module)
         if self._mode is None:
             return
         undo.enter_context(self._mode)
@@ -103,6 +122,7 @@ class Tracer:
             replace(dist.P2POp, "__init__", collectives.unwrapping(dist.P2POp.__init__))
             work = dist.distributed_c10d.Work
             replace(work, "wait", self._noting_wait(work.wait))
+            self._coalescing.install(undo)
 
     def _watching(self) -> Step | None:
         step = self.step
@@ -127,8 +147,13 @@ class Tracer:
             return _pop_mode_temporarily() if modes[-1:] == [self._mode] else nullcontext()
         return nullcontext() if self._mode in modes else self._mode
 
+    def _lacks_mode(self) -> bool:
+        return self._mode is not None and self._mode not in _get_current_function_mode_stack()
+
     def _call_module(self, step: Step, run: Any, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
         call = step.begin(self._stems[id(module)][1], self._thread.module)
+        if call.parent is None and self._lacks_mode() and threads.bypassed_call(self._stems):
+            step.refuse(threads.BYPASSED)
         name = call.name("forward")
         slots = values.of_arguments(args, kwargs)
         inputs = step.with_producers(step.capture(name + ".input", slots)) if call.forward.wanted else {}
@@ -138,7 +163,7 @@ class Tracer:
         del slots
         with self._inside(call, compiled), self._mode_for(compiled or _may_fuse(module)):
             result = run(module, *args, **kwargs)
-        results = values.of_result(result, caches=call.parent is None)
+        results = values.of_result(result, values.Reach.CONTAINERS if call.parent else values.Reach.ALL)
         parameters: values.Slots = []
         if step.options.parameters:
             parameters = _own_parameters(module, compiled)
@@ -191,9 +216,14 @@ class Tracer:
             return function(*args, **kwargs)
         if family == "Tensor":
             name = spelling.method_name(name, caller)
+        step.compute()
         call = step.begin(f"{family}.{name}", self._thread.module)
         fills = self._unwritten.is_filled_by(name, args, kwargs)
-        inputs = self._capture_arguments(step, call, slots[1:] if fills else slots) if call.forward.wanted else {}
+        read = slots[1:] if fills else slots
+        if family == "Torch" and name.endswith("_") and getattr(function, "__module__", "") == "torch.nn.init":
+            # What it overwrites may be anything, as in the weights that a lazy module has just allocated.
+            read = [(slot, value) for slot, value in slots if not isinstance(value, torch.Tensor)]
+        inputs = self._capture_arguments(step, call, read) if call.forward.wanted else {}
         nodes = backward.nodes_of(slots) if call.backward.wanted and torch.is_grad_enabled() else None
         result = function(*args, **kwargs)
         in_place = names.writes_in_place(name, kwargs)
@@ -227,14 +257,11 @@ class Tracer:
         call = step.begin("Distributed." + name, self._thread.module)
         # A rank that is not in a group holds a number in its place.
         takes_part = not isinstance(kwargs.get("group"), int)
-        collective = (
-            collectives.Collective(step, call, function, args, kwargs) if call.forward.wanted and takes_part else None
-        )
         with self._inside(call, blind=True):
-            result = function(*args, **kwargs)
-        if collective:
-            collective.returned(result)
-        return result
+            if not (call.forward.wanted and takes_part):
+                return function(*args, **kwargs)
+            collective = collectives.Collective(step, call, function, args, kwargs)
+            return self._coalescing.run(collective, partial(function, *args, **kwargs))
 
     def _noting_wait(self, wait: Any) -> Any:
         def noting_wait(work: object, *args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -64,6 +65,10 @@ class IndexReader {
     const JsonNode* gradients = named.phase == Phase::kParameterGradient ? record.Find("output") : nullptr;
     entries_.Add(record.key, gradients != nullptr ? *gradients : record);
     Operator& op = run_.ops.back();
+    for (const uint32_t id : std::exchange(unrecorded_ids_, {})) {
+      const Value& value = op.values[id - op.values.front().id];
+      unrecorded_.push_back(Format("{} (of type {})", run_.NameOf(value), value.signature->type));
+    }
     if (const std::string_view parent = TextIn(record, "parent"); options_.parents && !parent.empty()) {
       if (parent != last_parent_) last_parent_ = run_.Keep(parent);
       op.parent_name = last_parent_;
@@ -72,6 +77,12 @@ class IndexReader {
   }
 
   void Finish(const std::optional<JsonFault>& fault) {
+    if (run_.ops.empty() && fault && fault->truncated) {
+      Fail(
+          "{}: holds no whole record, as the run was killed before this step or early in it, is still going on, or met "
+          "a full disk; record it again",
+          run_.origin);
+    }
     if (run_.ops.empty()) {
       const std::string reason = fault ? fault->what : error_.value_or("");
       Fail("{}: holds no whole record{}; record it again", run_.origin,
@@ -89,6 +100,10 @@ class IndexReader {
     } else if (!error_->empty()) {
       run_.gaps.push_back(Format("{}: the run ended with {}; {}; record it again for the rest", run_.origin,
                                  Printable(*error_, 300), kept));
+    }
+    if (!unrecorded_.empty()) {
+      run_.gaps.push_back(Format("{}: could not record {}; use tensors, arrays or numbers there", run_.origin,
+                                 Printable(Listed(unrecorded_), 600)));
     }
     NoteDamagedEntries(run_);
     run_.has_parents = options_.parents;
@@ -110,6 +125,7 @@ class IndexReader {
       if (!stored_->Add(value.id, IntegerIn(node, "step"), file, Kept(TextIn(node, "key")))) return false;
       value.file = Kept(file);
     }
+    if (node.Find("unrecorded") != nullptr) unrecorded_ids_.push_back(value.id);
     if (const auto id = IntegerIn(node, "id"); id && value.role == Role::kOutput) outputs_[*id] = value.id;
     return true;
   }
@@ -135,6 +151,8 @@ class IndexReader {
   std::unordered_map<int64_t, uint32_t> outputs_;
   std::unordered_map<int64_t, uint32_t> sites_;
   std::unordered_set<std::string_view> texts_;
+  std::vector<uint32_t> unrecorded_ids_;  // Of the record in hand.
+  std::vector<std::string> unrecorded_;
   std::string_view last_parent_;
   int64_t version_ = 0;
   std::optional<std::string> error_;  // Empty if the step ended well; nothing if its end is missing.

@@ -1,0 +1,105 @@
+"""Puts a model back as it was, whatever its forward and backward passes wrote."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from opdiff._recorder.files import Comparer
+from opdiff._recorder.tensors import Unobserved, memory_of
+
+# Those of a module's parameters, buffers, children and hooks.
+_TABLES = [name for name, table in vars(torch.nn.Module()).items() if isinstance(table, (dict, set))]
+_SHARDED = ("FSDPModule", "FullyShardedDataParallel")
+
+
+def preserve(model: torch.nn.Module, scratch: Path, undo: ExitStack) -> None:
+    """Clears its gradients. Its weights wait in the file `scratch`, as a second copy may not fit in memory."""
+    # FSDP swaps parameters in and out, and its own state says which are in. It runs on gathered copies of them.
+    is_sharded = any(kind.__name__ in _SHARDED for module in model.modules() for kind in type(module).__mro__)
+    tensors = {id(tensor): tensor for tensor in model.buffers()}
+    for parameter in model.parameters():
+        undo.callback(setattr, parameter, "grad", parameter.grad)
+        parameter.grad = None
+    for module in model.modules():
+        for name in ["_buffers"] if is_sharded else _TABLES:
+            if (table := vars(module).get(name)) is not None:
+                _preserve_table(table, undo)
+        if not is_sharded:
+            # A lazy module changes its class, and a cached table goes with attributes that say how long it is.
+            undo.callback(object.__setattr__, module, "__class__", type(module))
+            _preserve_table(vars(module), undo)
+            members = [*module.parameters(recurse=False), *vars(module).values()]
+            tensors.update((id(member), member) for member in members if isinstance(member, torch.Tensor))
+    undo.callback(scratch.unlink, missing_ok=True)
+    with scratch.open("wb") as file:
+        for tensor in tensors.values():
+            _preserve_tensor(tensor, file, undo)
+    for module in model.modules() if is_sharded else ():
+        if hasattr(module, "reshard"):
+            undo.callback(module.reshard)
+
+
+def _preserve_table(table: Any, undo: ExitStack) -> None:
+    if isinstance(table, (dict, set)):
+        undo.callback(table.update, table.copy())
+        undo.callback(table.clear)
+    else:  # That of a scripted module, whose names are fixed.
+        for name, value in table.items():
+            undo.callback(table.__setitem__, name, value)
+
+
+def _preserve_tensor(tensor: torch.Tensor, file: BinaryIO, undo: ExitStack) -> None:
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        _preserve_wrapper(tensor, file, undo)
+        return
+    with Unobserved():
+        if tensor.is_meta and not torch.nn.parameter.is_lazy(tensor):
+            return
+        if tensor.is_leaf and not tensor.is_inference():
+            undo.callback(setattr, tensor, "requires_grad", tensor.requires_grad)
+        # Writes to this alias do not count as changes for autograd, and it keeps the storage and shape of today.
+        data = tensor.data
+        if data.layout != torch.strided or data.is_quantized or data.is_nested:
+            undo.callback(_rebind, tensor, type(tensor), data.clone())
+            return
+        undo.callback(_rebind, tensor, type(tensor), data)
+        if data.numel() and data.untyped_storage().nbytes():
+            host, offset = _on_host(data), file.tell()
+            file.write(memory_of(host))
+            file.flush()  # If the disk is full, nothing must be restored from what is missing.
+            undo.callback(_restore_elements, data, Path(file.name), offset)
+
+
+def _preserve_wrapper(tensor: Any, file: BinaryIO, undo: ExitStack) -> None:
+    if hasattr(tensor, "__tensor_flatten__"):
+        for part in (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]):
+            if isinstance(part, torch.Tensor):
+                _preserve_tensor(part, file, undo)
+    else:
+        undo.callback(tensor.detach().copy_, tensor.detach().clone())
+
+
+def _on_host(data: torch.Tensor) -> torch.Tensor:
+    return data.cpu().resolve_conj().resolve_neg().contiguous()
+
+
+def _rebind(tensor: torch.Tensor, kind: type[torch.Tensor], data: torch.Tensor) -> None:
+    with Unobserved():
+        tensor.data = data
+    tensor.__class__ = kind
+
+
+def _restore_elements(data: torch.Tensor, path: Path, offset: int) -> None:
+    """Only a tensor that changed is written, since others may be mapped from a file or shared with other processes."""
+    with Unobserved():
+        host = _on_host(data)
+        if not Comparer().holds(path, offset, memory_of(host)):
+            with path.open("rb") as file:
+                file.seek(offset)
+                kept = torch.empty_like(host)
+                file.readinto(memory_of(kept))
+            data.copy_(kept)
