@@ -13,20 +13,20 @@ import opdiff
 GROWTH = """
 import resource, torch, opdiff
 torch.set_num_threads(1)
-model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Tanh(), torch.nn.Linear(256, 256))
+model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.Tanh(), torch.nn.Linear(512, 512))
 def megabytes(): return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20
 with opdiff.record(model, "run", tensors=False):
     for count in 10, 200:
         before = megabytes()
         for _ in range(count):
-            model(torch.randn(512, 256))
+            result = model(torch.randn(512, 512))
     print(megabytes() - before)
 """
 
 
 def test_resident_memory_stays_flat(python):
-    """The passes make 400 MB of tensors."""
-    assert int(python(GROWTH)) < 40
+    """The passes make 800 MB of tensors."""
+    assert int(python(GROWTH)) < 60
 
 
 @pytest.mark.parametrize("backward", [False, True])
