@@ -10,9 +10,12 @@
 
 namespace opdiff {
 
-ScratchFolder::ScratchFolder() {
+Path TemporaryRoot() {
   const std::string chosen = Environment("TMPDIR");
-  const Path parent = std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
+  return std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
+}
+
+ScratchFolder::ScratchFolder(const Path& parent) {
   std::string name = parent / "opdiff-XXXXXX";
   Temporaries temporaries;
   if (mkdtemp(name.data()) == nullptr) {

@@ -4,10 +4,14 @@
 
 namespace opdiff {
 
-// A new private folder under TMPDIR, removed with all that it holds.
+// TMPDIR, or else /tmp.
+Path TemporaryRoot();
+
+// A new private folder, removed with all that it holds.
 class ScratchFolder {
  public:
-  ScratchFolder();
+  ScratchFolder() : ScratchFolder(TemporaryRoot()) {}
+  explicit ScratchFolder(const Path& parent);
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();
