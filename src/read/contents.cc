@@ -115,7 +115,7 @@ void VisitContents(const Source& source, WorkerPool& pool, const std::function<v
 std::optional<ascend::CompiledModel> ReadIfCompiledModel(const Path& path) {
   if (!IsFile(path)) return std::nullopt;
   const File file(path);
-  if (LooksLikeTensorFile(file) || !(ascend::LooksLikeOm(file) || LooksLikeGraphJson(file))) return std::nullopt;
+  if (!ascend::LooksLikeOm(file) && (LooksLikeTensorFile(file) || !LooksLikeGraphJson(file))) return std::nullopt;
   return ascend::ReadCompiledModel(path);
 }
 

@@ -25,7 +25,7 @@ std::optional<int64_t> Attributes::Integer(std::string_view key) const {
 
 CompiledModel ReadCompiledModel(const Path& path) {
   const File file(path);
-  CompiledModel model = LooksLikeOm(file) ? ReadOm(file) : ReadGraphJson(file);
+  CompiledModel model = LooksLikeOm(file) ? ReadOm(file) : ReadGraphJson(file, 0, file.size_bytes());
   model.origin = path;
   if (std::all_of(model.graphs.begin(), model.graphs.end(), [](const Graph& graph) { return graph.ops.empty(); })) {
     Fail("{}: holds no graph with operators; give the model's .om file, or what atc --mode=1 writes from it",

@@ -1,5 +1,8 @@
 // atc's JSON is the ModelDef under its field names, with each map as an array of {"key", "value"}. It can have
 // hundreds of megabytes, so it is streamed.
+//
+// The JSON in an .om2 has the ModelDef under "model", and each map as an object. There an attribute is a bare text,
+// number or bool, or else {"type", "value"}.
 #include <charconv>
 #include <variant>
 
@@ -20,10 +23,13 @@ struct ShapeOf {
 struct ValueOf {
   Attribute* attribute;
 };
+struct TypedValueOf {
+  Attribute* attribute;
+};
 // What an open object or array fills. Nothing is added beside it while it is open, so the pointers stay valid.
 using Place = std::variant<std::monostate, CompiledModel*, std::vector<Graph>*, Graph*, std::vector<GraphOp>*, GraphOp*,
                            std::vector<TensorDescriptor>*, TensorDescriptor*, ShapeOf, Attributes*, Attribute*, ValueOf,
-                           Texts*, Integers*>;
+                           TypedValueOf, Texts*, Integers*>;
 
 // Protobuf's own printer quotes 64-bit numbers.
 std::optional<int64_t> IntegerOf(const JsonLeaf& leaf) {
@@ -39,6 +45,7 @@ struct Opener {
   std::string_view key;
 
   Place operator()(CompiledModel* model) const {
+    if (key == "model") return model;
     return key == "graph" ? Place(&model->graphs) : key == "attr" ? Place(&model->attributes) : Place();
   }
   Place operator()(Graph* graph) const { return key == "op" ? Place(&graph->ops) : Place(); }
@@ -53,7 +60,13 @@ struct Opener {
     return key == "shape" ? Place(ShapeOf{&tensor->shape}) : key == "attr" ? Place(&tensor->attributes) : Place();
   }
   Place operator()(ShapeOf of) const { return key == "dim" ? Place(of.shape) : Place(); }
-  Place operator()(Attributes* attributes) const { return &attributes->items.emplace_back(); }
+  Place operator()(Attributes* attributes) const {
+    Attribute* attribute = &attributes->items.emplace_back(Attribute{.key = std::string(key)});
+    return key.empty() ? Place(attribute) : Place(TypedValueOf{attribute});
+  }
+  Place operator()(TypedValueOf of) const {
+    return key == "value" ? Place(of) : key == "attr" ? Place(&of.attribute->members) : Place();
+  }
   Place operator()(Attribute* attribute) const { return key == "value" ? Place(ValueOf{attribute}) : Place(); }
   Place operator()(ValueOf of) const {
     of.attribute->is_list = of.attribute->is_list || key == "list";
@@ -80,6 +93,12 @@ struct Setter {
     if (key == name) text = leaf.text;
   }
 
+  void AddBare(Attribute& attribute) const {
+    attribute.is_bool = leaf.type == JsonType::kBool;
+    if (leaf.type == JsonType::kString) attribute.texts.emplace_back(leaf.text);
+    if (leaf.type == JsonType::kInteger || attribute.is_bool) attribute.integers.push_back(leaf.integer);
+  }
+
   void operator()(CompiledModel* model) const { Set("name", model->name); }
   void operator()(Graph* graph) const { Set("name", graph->name); }
   void operator()(GraphOp* op) const {
@@ -96,6 +115,13 @@ struct Setter {
     of.attribute->is_bool = of.attribute->is_bool || key == "b";
     if (key == "s") (*this)(&of.attribute->texts);
     if (key == "i" || key == "b") (*this)(&of.attribute->integers);
+  }
+  void operator()(Attributes* attributes) const {
+    if (!key.empty()) AddBare(attributes->items.emplace_back(Attribute{.key = std::string(key)}));
+  }
+  void operator()(TypedValueOf of) const {
+    if (key == "type" && leaf.text.starts_with("list")) of.attribute->is_list = true;
+    if (key.empty()) AddBare(*of.attribute);
   }
   void operator()(Texts* texts) const { texts->emplace_back(leaf.text); }
   void operator()(Integers* integers) const {
@@ -130,10 +156,10 @@ class Builder final : public JsonHandler {
 
 }  // namespace
 
-CompiledModel ReadGraphJson(const ByteSource& file) {
+CompiledModel ReadGraphJson(const ByteSource& file, uint64_t offset_bytes, uint64_t size_bytes) {
   CompiledModel model;
   Builder builder(model);
-  const std::optional<JsonFault> fault = ParseJson(file, 0, file.size_bytes(), builder);
+  const std::optional<JsonFault> fault = ParseJson(file, offset_bytes, size_bytes, builder);
   if (fault && fault->offset_bytes < 4) {
     Fail("{}: is neither an .om file nor JSON in UTF-8; give the model's .om, or what atc --mode=1 writes from it",
          file.name());
