@@ -1,6 +1,7 @@
 #include "formats/onnx/tensor.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.h"
 #include "base/file_name.h"
@@ -31,14 +32,16 @@ struct TypeRow {
   int32_t number;
   DType dtype;
   int packed_bits = 0;
+  int exponent_bits = 0;  // Of a packed float.
 };
 using enum DType;
 constexpr TypeRow kTypes[] = {
-    {1, kFloat32},       {2, kUInt8},           {3, kInt8},           {4, kUInt16},          {5, kInt16},
-    {6, kInt32},         {7, kInt64},           {9, kBool},           {10, kFloat16},        {11, kFloat64},
-    {12, kUInt32},       {13, kUInt64},         {14, kComplex64},     {15, kComplex128},     {16, kBFloat16},
-    {17, kFloat8E4M3FN}, {18, kFloat8E4M3FNUZ}, {19, kFloat8E5M2},    {20, kFloat8E5M2FNUZ}, {21, kUInt8, 4},
-    {22, kInt8, 4},      {23, kFloat32, 4},     {24, kFloat8E8M0FNU}, {25, kUInt8, 2},       {26, kInt8, 2}};
+    {1, kFloat32},        {2, kUInt8},           {3, kInt8},           {4, kUInt16},          {5, kInt16},
+    {6, kInt32},          {7, kInt64},           {9, kBool},           {10, kFloat16},        {11, kFloat64},
+    {12, kUInt32},        {13, kUInt64},         {14, kComplex64},     {15, kComplex128},     {16, kBFloat16},
+    {17, kFloat8E4M3FN},  {18, kFloat8E4M3FNUZ}, {19, kFloat8E5M2},    {20, kFloat8E5M2FNUZ}, {21, kUInt8, 4},
+    {22, kInt8, 4},       {23, kFloat32, 4, 2},  {24, kFloat8E8M0FNU}, {25, kUInt8, 2},       {26, kInt8, 2},
+    {27, kFloat32, 6, 2}, {28, kFloat32, 6, 3}};
 
 const TypeRow* RowOf(OnnxType type) {
   const auto* row = std::ranges::find(kTypes, type.number, &TypeRow::number);
@@ -47,22 +50,33 @@ const TypeRow* RowOf(OnnxType type) {
 
 uint64_t BytesFor(OnnxType type, uint64_t elements) { return (elements * type.bits() + 7) / 8; }
 
+// These floats have subnormal numbers, and neither infinity nor NaN.
+float PackedFloat(int code, const TypeRow& type) {
+  const int mantissa_bits = type.packed_bits - 1 - type.exponent_bits;
+  const int mantissa = code & ((1 << mantissa_bits) - 1);
+  const int exponent = (code >> mantissa_bits) & ((1 << type.exponent_bits) - 1);
+  const int bias = (1 << (type.exponent_bits - 1)) - 1;
+  const float magnitude = std::ldexp(static_cast<float>(mantissa + (exponent > 0 ? 1 << mantissa_bits : 0)),
+                                     std::max(exponent, 1) - bias - mantissa_bits);
+  return (code >> (type.packed_bits - 1)) != 0 ? -magnitude : magnitude;
+}
+
 class PackedTensor final : public Tensor {
  public:
   PackedTensor(OnnxType type, const Shape& shape, ByteRange bytes)
-      : Tensor(*type.dtype(), shape), bits_(type.bits()), bytes_(std::move(bytes)) {}
+      : Tensor(*type.dtype(), shape), type_(*RowOf(type)), bits_(type.bits()), bytes_(std::move(bytes)) {}
 
   void Read(uint64_t first, size_t count, std::byte* out) const override {
-    constexpr float kFloat4[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
     const uint64_t start = first * bits_ / 8;
     const std::string stored =
         bytes_.source->ReadString(bytes_.offset_bytes + start, ((first + count) * bits_ + 7) / 8 - start);
     for (size_t i = 0; i < count; ++i) {
       const uint64_t bit = (first + i) * bits_;
-      const int code = (static_cast<uint8_t>(stored[bit / 8 - start]) >> (bit % 8)) & ((1 << bits_) - 1);
+      // A code of six bits may go on in the next byte. After the last byte, the string has a zero.
+      const int code = (LoadUnaligned<uint16_t>(&stored[bit / 8 - start]) >> (bit % 8)) & ((1 << bits_) - 1);
       const bool negative = (code >> (bits_ - 1)) != 0;
       if (dtype() == kFloat32) {
-        const float value = negative ? -kFloat4[code & 7] : kFloat4[code & 7];
+        const float value = PackedFloat(code, type_);
         std::memcpy(out + i * sizeof(value), &value, sizeof(value));
       } else {
         out[i] = static_cast<std::byte>(dtype() == kInt8 && negative ? code - (1 << bits_) : code);
@@ -71,6 +85,7 @@ class PackedTensor final : public Tensor {
   }
 
  private:
+  const TypeRow& type_;
   int bits_;
   ByteRange bytes_;
 };
@@ -79,7 +94,7 @@ class PackedTensor final : public Tensor {
 class ListDecoder final : public StreamDecoder {
  public:
   ListDecoder(ByteRange message, OnnxType type)
-      : message_(std::move(message)), integer_bytes_(std::clamp(type.bits() / 8, 1, 8)) {}
+      : message_(std::move(message)), integer_bytes_(std::clamp(type.bits() / 8, 1, 8)), six_bits_(type.bits() == 6) {}
 
   uint64_t CountRest() {
     uint64_t size_bytes = 0;
@@ -95,7 +110,18 @@ class ListDecoder final : public StreamDecoder {
   }
 
  private:
+  // A list has one code of six bits in each entry, where memory has four in three bytes.
   bool NextItem() {
+    if (!six_bits_) return NextEntry();
+    uint64_t packed = 0;
+    size_t bits = 0;
+    for (; bits < 24 && NextEntry(); bits += 6) packed |= (item_ & 63) << bits;
+    item_ = packed;
+    item_bytes_ = (bits + 7) / 8;
+    return bits > 0;
+  }
+
+  bool NextEntry() {
     while (!list_cursor_ || list_cursor_->AtEnd()) {
       if (cursor_.AtEnd()) return false;
       WireField field = ReadField(message_, cursor_);
@@ -118,6 +144,7 @@ class ListDecoder final : public StreamDecoder {
   ByteRange message_;
   ByteCursor cursor_{message_};
   size_t integer_bytes_;
+  bool six_bits_;
   ByteRange list_;
   std::optional<ByteCursor> list_cursor_;
   bool integers_ = false;
