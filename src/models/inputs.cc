@@ -59,6 +59,10 @@ Samples SamplesFromFiles(const ModelInputs& model, const ModelOptions& options, 
   return samples;
 }
 
+void AddToLabel(const std::string& words, Sample& sample) {
+  sample.label += (sample.label.empty() ? "" : ", ") + words;
+}
+
 Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, const PartialShapes& given,
                       FreeAxes free_axes) {
   const std::vector<NamedShapes> points = ExpandShapeRanges(options.shape_range);
@@ -77,15 +81,23 @@ Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, con
     PartialShapes known = given;
     Place(point, "--shape-range", model, known);
     if (free_axes == FreeAxes::kRefuse) RequireShapes(model, known);
-    const std::vector<Shape> shapes = ChooseShapes(model, known, chosen);
-    CheckSizes(model, shapes);
-    if (samples.items.empty() || idle_mask) idle_mask = IdleMask(model, shapes);
-    for (size_t repeat = 0; repeat < repeats; ++repeat) {
-      Sample sample{.shapes = ShapesText(point), .feeds = RandomFeeds(model, shapes, *samples.seed, repeat)};
-      sample.label = sample.shapes;
-      if (repeats > 1) sample.label += Format("{}sample {}", point.empty() ? "" : ", ", repeat + 1);
-      samples.items.push_back(std::move(sample));
-    }
+    const std::vector<Shape> narrow = ChooseShapes(model, known, 1, chosen);
+    const std::vector<Shape> wide = ChooseShapes(model, known, kWideBatch, chosen);
+    CheckSizes(model, wide);
+    if (samples.items.empty() || idle_mask) idle_mask = IdleMask(model, narrow);
+    const auto add = [&](const std::vector<Shape>& shapes, int64_t batch) {
+      for (size_t repeat = 0; repeat < repeats; ++repeat) {
+        Sample sample{.label = ShapesText(point),
+                      .shapes = ShapesText(point),
+                      .feeds = RandomFeeds(model, shapes, *samples.seed, repeat),
+                      .widened = batch > 1};
+        if (wide != narrow) AddToLabel(Format("batch size {}", batch), sample);
+        if (repeats > 1) AddToLabel(Format("sample {}", repeat + 1), sample);
+        samples.items.push_back(std::move(sample));
+      }
+    };
+    add(narrow, 1);
+    if (wide != narrow) add(wide, kWideBatch);
   }
   if (!chosen.empty()) {
     samples.notes.push_back(Format("Free axes were set to {}; --input-shape chooses others.", Listed(chosen, 6)));
@@ -149,6 +161,10 @@ Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeA
   return samples;
 }
 
+std::string NarrowGoldenNote(const Path& golden) {
+  return Format("{} does not run on a batch of {}, so only a batch of 1 was compared.", golden.native(), kWideBatch);
+}
+
 std::vector<std::optional<size_t>> PairInputs(const std::vector<std::string>& names, const ModelInputs& model) {
   std::vector<std::optional<size_t>> partners(model.specs.size());
   std::vector<bool> taken(names.size());
@@ -179,7 +195,7 @@ ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other) {
 
 Sample AdaptSample(const Sample& sample, const ModelInputs& other) {
   const std::vector<std::string> names = NamesOf(sample.feeds);
-  Sample adapted{.label = sample.label, .shapes = sample.shapes};
+  Sample adapted{.label = sample.label, .shapes = sample.shapes, .widened = sample.widened};
   const auto partners = PairInputs(names, other);
   for (size_t input = 0; input < partners.size(); ++input) {
     if (!partners[input]) {

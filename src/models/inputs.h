@@ -45,6 +45,7 @@ struct Sample {
   std::string label;   // For RunId::inputs. Empty if it is the only sample.
   std::string shapes;  // In a sweep, its point: "x:2,3;y:4". Otherwise empty.
   std::vector<Feed> feeds;
+  bool widened = false;  // We chose its batch of more than one, which a golden may declare and yet not take.
 };
 
 struct Samples {
@@ -67,6 +68,9 @@ enum class FreeAxes : uint8_t { kChoose, kRefuse };
 
 // From the files, shapes, ranges, count and seed in `options`. Throws Error, saying what the model expects.
 Samples MakeSamples(const ModelInputs& model, const ModelOptions& options, FreeAxes free_axes = FreeAxes::kChoose);
+
+// Says that a widened sample was left out, since the golden does not run on it.
+std::string NarrowGoldenNote(const Path& golden);
 
 // For each input of `model`, its place among another model's input `names`: by name, else by order if they are as many.
 std::vector<std::optional<size_t>> PairInputs(const std::vector<std::string>& names, const ModelInputs& model);

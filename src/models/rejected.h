@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "opdiff/error.h"
 
 namespace opdiff {
@@ -17,6 +19,17 @@ auto RejectingOnError(const Work& work) {
     return work();
   } catch (const Error& error) {
     throw Rejected(error.what());
+  }
+}
+
+// Returns what the work throws as Rejected, if anything.
+template <typename Work>
+std::optional<Rejected> RejectionOf(const Work& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Rejected& rejected) {
+    return rejected;
   }
 }
 

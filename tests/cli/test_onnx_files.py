@@ -99,6 +99,31 @@ def test_packed_four_bit_weights_and_bfloat16_values(opdiff):
     assert "scale scale starts with" in only_finding(faulty)["differences"][0]
 
 
+def test_an_output_of_packed_numbers_is_compared(opdiff):
+    def casting(factor):
+        net = Net()
+        x = net.add("Mul", "scale", net.input("x", [4, 8]), net.constant("factor", factor))
+        return net.model(net.add("Cast", "narrow", x, to=TensorProto.INT4), opset=21)
+
+    assert compare(opdiff, casting(7), casting(7)).verdict == "identical"
+    assert compare(opdiff, casting(3), casting(7)).blamed == ["scale"]
+
+
+@pytest.mark.parametrize("level", ["basic", "extended", "all"])
+def test_ir_version_3_lists_its_weights_as_inputs(opdiff, level):
+    """The optimizer merges the two equal constants, and leaves the input of the one that it removed."""
+    net = Net()
+    x = net.add("Mul", "first", net.input("x", [4, 8]), net.constant("half", 0.5))
+    x = net.add("Mul", "last", net.linear("fc", x, 8, 8), net.constant("half_again", 0.5))
+    for weight in net.weights:
+        net.input(weight.name, weight.dims)
+    golden = helper.make_model(net.graph(x), ir_version=3, opset_imports=[helper.make_opsetid("", 9)])
+    assert compare(opdiff, golden, golden, "--optimization", level).status == 0
+    assert compare(opdiff, with_weight(golden, "fc.weight", np.negative), golden, "--optimization", level).blamed == [
+        "fc"
+    ]
+
+
 def branching(alpha):
     taken, other, net = Net(1), Net(2), Net()
     x = net.add("Neg", "before", net.input("x", [8, 64]))

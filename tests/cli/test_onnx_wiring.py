@@ -69,7 +69,7 @@ def test_a_missing_node_is_named(opdiff):
 def test_an_input_from_the_wrong_tensor_is_named(opdiff, kind, inputs, count):
     net = Net()
     x = net.input("x", [4, 8])
-    golden = net.model(net.add(kind, "join", net.add("Exp", "a", x), net.add("Cos", "b", x)))
+    golden = net.model(net.add(kind, "join", net.add("Exp", "a", x), net.add("Cos", "b", x)), "b_out")
     names = [name if name == "x" else f"{name}_out" for name in inputs]
     finding = only_finding(compare(opdiff, rewired(golden, "join", *names), golden))
     assert len(finding["differences"]) == count and finding["differences"][0].startswith("input ")

@@ -116,7 +116,7 @@ TEST(RandomInputs, TryASwitchBothWays) {
   EXPECT_THAT(AllNumbers(*samples.items[0].feeds[0].tensor), ElementsAre(1));
   EXPECT_THAT(AllNumbers(*samples.items[1].feeds[0].tensor), ElementsAre(0));
   EXPECT_EQ(MakeSamples(One(DType::kBool, {}), {.samples = 1}).items.size(), 1);
-  EXPECT_EQ(MakeSamples(Decoder(), {}).items.size(), 1);
+  EXPECT_EQ(MakeSamples(Decoder(), {.input_shape = "input_ids:1,4"}).items.size(), 1);
 }
 
 TEST(Inputs, ThatProveNothingAreRefused) {
@@ -160,9 +160,11 @@ TEST(RandomInputs, DependOnTheSeedAlone) {
 
 TEST(FreeAxes, AreChosenAndSaidOrRefused) {
   const Samples samples = MakeSamples(Encoder(), {});
-  EXPECT_EQ(samples.items[0].label, "");
+  ASSERT_EQ(samples.items.size(), 2);
+  EXPECT_EQ(samples.items[0].label, "batch size 1");
   EXPECT_THAT(samples.items[0].feeds[2].tensor->shape(), ElementsAre(1, 16));
-  EXPECT_THAT(samples.notes, ElementsAre(HasSubstr("batch = 1 and n = 16")));
+  EXPECT_THAT(samples.items[1].feeds[2].tensor->shape(), ElementsAre(2, 16));
+  EXPECT_THAT(samples.notes, ElementsAre(HasSubstr("batch = 1 or 2 and n = 16")));
   EXPECT_THAT(Feeds(One(DType::kFloat32, {"", "3", "", ""}))[0].tensor->shape(), ElementsAre(1, 3, 224, 224));
   EXPECT_THAT(ErrorText([] { MakeSamples(Encoder(), {}, FreeAxes::kRefuse); }),
               HasSubstr("--input-shape 'input_ids:1,16'"));

@@ -10,14 +10,17 @@
 namespace opdiff {
 namespace {
 
+// A nameless node gets the name that atc gives it, since the operators of an .om pair with nodes by name.
 void NameNodes(std::vector<OnnxNode>& nodes) {
   std::unordered_set<std::string> taken;
   std::vector<size_t> nameless;
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (nodes[i].name.empty() || !taken.insert(nodes[i].name).second) nameless.push_back(i);
   }
+  size_t count = 0;
   for (const size_t i : nameless) {
-    const std::string stem = Format("{}_{}", nodes[i].name.empty() ? nodes[i].type : nodes[i].name, i);
+    const std::string stem =
+        nodes[i].name.empty() ? Format("{}_{}", nodes[i].type, count++) : Format("{}_{}", nodes[i].name, i);
     nodes[i].name = stem;
     for (int suffix = 999; !taken.insert(nodes[i].name).second; ++suffix) nodes[i].name = Format("{}_{}", stem, suffix);
   }
@@ -76,6 +79,23 @@ std::vector<std::string> ConnectGraph(OnnxGraph& graph, const std::string& file)
   for (const OnnxPort& output : graph.outputs) note(output.name);
   for (const OnnxPort& input : graph.inputs) outside.erase(input.name);
   return {outside.begin(), outside.end()};
+}
+
+void DropUnusedNodes(OnnxGraph& graph) {
+  std::unordered_set<std::string> needed;
+  for (const OnnxPort& output : graph.outputs) needed.insert(output.name);
+  std::vector<OnnxNode> used;
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    OnnxNode& node = graph.nodes[index];
+    if (std::ranges::none_of(node.outputs, [&](const std::string& output) { return needed.contains(output); }))
+      continue;
+    for (std::string& tensor : node.Reads()) needed.insert(std::move(tensor));
+    for (OnnxAttribute& attribute : node.attributes) std::ranges::for_each(attribute.graphs, DropUnusedNodes);
+    used.push_back(std::move(node));
+  }
+  std::reverse(used.begin(), used.end());
+  graph.nodes = std::move(used);
+  IndexProducers(graph, "");
 }
 
 }  // namespace opdiff

@@ -8,4 +8,7 @@ namespace opdiff {
 // tensors that it reads but does not have. Throws Error, naming `file`, for a cycle or a tensor that is made twice.
 std::vector<std::string> ConnectGraph(OnnxGraph& graph, const std::string& file);
 
+// Removes the nodes that no output depends on, from a connected graph and from its branches and bodies.
+void DropUnusedNodes(OnnxGraph& graph);
+
 }  // namespace opdiff

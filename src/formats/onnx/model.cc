@@ -2,6 +2,7 @@
 #include "formats/onnx/model.h"
 
 #include <algorithm>
+#include <protozero/pbf_writer.hpp>
 
 #include "base/fail.h"
 #include "base/limits.h"
@@ -41,6 +42,13 @@ OnnxPort ReadPort(const ByteRange& message) {
   return port;
 }
 
+void NoteOpset(const ByteRange& message, OnnxModel& model) {
+  std::string domain;
+  Descend(message, {1}, [&](const WireField& name) { domain = name.Text(); });
+  int64_t& version = model.opsets[domain == "ai.onnx" ? "" : domain];
+  Descend(message, {2}, [&](const WireField& field) { version = static_cast<int64_t>(field.number); });
+}
+
 void AppendItem(std::string& text, std::string_view item) { text.append(text.empty() ? "" : ", ").append(item); }
 
 void AppendItems(const WireField& field, std::string& text) {
@@ -54,6 +62,30 @@ void AppendItems(const WireField& field, std::string& text) {
     for (size_t at = 0; at + sizeof(float) <= bytes.size(); at += sizeof(float))
       AppendItem(text, Format("{}", LoadUnaligned<float>(&bytes[at])));
   }
+}
+
+// A Constant may spell its value as a number, or as a list of numbers. This gives the TensorProto of the same value.
+std::optional<OnnxWeight> WeightOfNumbers(const OnnxAttribute& attribute) {
+  const bool floats = attribute.name.starts_with("value_float");
+  if (!floats && !attribute.name.starts_with("value_int")) return std::nullopt;
+  std::vector<int64_t> integers;
+  std::string float_bytes;
+  ForEachField(attribute.message, [&](const WireField& field) {
+    if (field.tag == 3 || field.tag == 8) field.AppendIntegers(integers);
+    if (field.tag == 2 || field.tag == 7)
+      float_bytes += field.content.source->ReadString(field.content.offset_bytes, field.content.size_bytes);
+  });
+  OnnxWeight weight{.type = *OnnxType::Of(floats ? DType::kFloat32 : DType::kInt64)};
+  const size_t count = floats ? float_bytes.size() / sizeof(float) : integers.size();
+  if (attribute.name.ends_with('s')) weight.shape = {static_cast<int64_t>(count)};
+  if (count != weight.elements()) return std::nullopt;
+  std::string bytes;
+  protozero::pbf_writer message(bytes);
+  for (const int64_t size : weight.shape) message.add_int64(1, size);
+  message.add_int32(2, weight.type.number);
+  floats ? message.add_bytes(4, float_bytes) : message.add_packed_int64(7, integers.begin(), integers.end());
+  weight.message = WholeOf(std::make_shared<MemorySource>(attribute.message.source->name(), std::move(bytes)));
+  return weight;
 }
 
 class Reader {
@@ -91,6 +123,12 @@ class Reader {
     });
   }
 
+  OnnxAttribute ReadLoneAttribute(const ByteRange& message) {
+    OnnxNode node;
+    std::optional<OnnxWeight> value;
+    return ReadAttribute(message, node, value, 0);
+  }
+
  private:
   OnnxNode ReadNode(const ByteRange& message, OnnxGraph& graph, size_t depth) {
     OnnxNode node;
@@ -104,8 +142,10 @@ class Reader {
       if (field.tag == 7) node.domain = field.Text();
       if (field.tag != 3 && field.tag != 5) node.other_fields.push_back(field.whole);
     });
+    std::ranges::stable_sort(node.attributes, {}, &OnnxAttribute::name);
     if (const auto function = function_nodes_.find({node.domain, node.type}); function != function_nodes_.end())
       node.inner_nodes += function->second;
+    if (node.type == "Constant" && !value && node.attributes.size() == 1) value = WeightOfNumbers(node.attributes[0]);
     node.is_weight = node.type == "Constant" && value && node.outputs.size() == 1;
     if (node.is_weight) graph.weights.emplace_back(std::move(*value)).name = node.outputs[0];
     return node;
@@ -192,6 +232,10 @@ std::vector<std::pair<const OnnxGraph*, const OnnxNode*>> WithInnerNodes(const O
   return all;
 }
 
+OnnxAttribute ReadOnnxAttribute(const ByteRange& message) {
+  return Reader(message.source->name()).ReadLoneAttribute(message);
+}
+
 bool LooksLikeOnnx(const Path& path) {
   if (!IsFile(path)) return false;
   const File file(path.native());
@@ -211,7 +255,9 @@ OnnxModel ReadOnnx(const Path& path) {
   ForEachField(model.bytes, [&](const WireField& field) {
     if (field.tag == 1) model.ir_version = static_cast<int64_t>(field.number);
     if (field.tag == 8 || field.tag == 25) model.definitions.push_back(field.whole);
+    if (field.tag == 8) NoteOpset(field.content, model);
     if (field.tag == 25) reader.CountFunction(field.content);
+    model.has_functions = model.has_functions || field.tag == 25;
   });
   Descend(model.bytes, {7}, [&](const WireField& graph) { reader.AddToGraph(graph.content, model.graph, 0); });
   if (model.graph.outputs.empty())

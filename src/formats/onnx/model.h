@@ -19,17 +19,17 @@ struct OnnxAttribute {
 };
 
 struct OnnxNode {
-  std::string name;  // Unique in its graph. One without a name is called <type>_<place in the file>.
+  std::string name;  // Unique in its graph. One without a name is <type>_<nameless nodes before it>.
   std::string type;
   std::string domain;
   std::vector<std::string> inputs;  // An absent optional one is empty, as is such an output.
   std::vector<std::string> outputs;
-  std::vector<std::string> captured;  // What its branches and bodies read from outside.
-  std::vector<OnnxAttribute> attributes;
-  std::vector<ByteRange> other_fields;  // All but its name and attributes.
-  bool is_weight = false;               // A Constant, whose value the graph lists among its weights.
-  bool constant = false;                // It depends on no input of the graph.
-  uint64_t inner_nodes = 0;             // In its branches and bodies, or in the function that it calls.
+  std::vector<std::string> captured;      // What its branches and bodies read from outside.
+  std::vector<OnnxAttribute> attributes;  // In the order of their names.
+  std::vector<ByteRange> other_fields;    // All but its name and attributes.
+  bool is_weight = false;                 // A Constant, whose value the graph lists among its weights.
+  bool constant = false;                  // It depends on no input of the graph.
+  uint64_t inner_nodes = 0;               // In its branches and bodies, or in the function that it calls.
 
   const OnnxAttribute* Find(std::string_view attribute) const;
   int64_t Integer(std::string_view attribute, int64_t otherwise) const;
@@ -73,9 +73,14 @@ struct OnnxModel {
   Path path;
   ByteRange bytes;
   int64_t ir_version = 0;
+  std::map<std::string, int64_t> opsets;  // By domain. That of the standard operators is empty.
+  bool has_functions = false;
   OnnxGraph graph;
   std::vector<ByteRange> definitions;  // The fields with its opsets and functions.
 };
+
+// One that holds no graph.
+OnnxAttribute ReadOnnxAttribute(const ByteRange& message);
 
 // Whether the path is a file that starts as an ONNX model does, or is named as one. It may still be damaged.
 bool LooksLikeOnnx(const Path& path);

@@ -44,7 +44,8 @@ class RegionWriter {
     WireMessage message;
     message.Text(3, node.name);
     for (const ByteRange& field : node.other_fields) message.Fields(field);
-    for (const OnnxAttribute& attribute : node.attributes) {
+    const auto replaced = layout_.attributes.find(&node);
+    for (const OnnxAttribute& attribute : replaced == layout_.attributes.end() ? node.attributes : replaced->second) {
       constexpr int kGraphType = 5;
       if (attribute.graphs.empty()) {
         message.Bytes(5, attribute.message);

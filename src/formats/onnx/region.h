@@ -22,9 +22,10 @@ OnnxRegion CutRegion(const OnnxGraph& graph, std::vector<std::string> outputs,
                      const std::function<bool(const std::string&)>& given);
 
 struct RegionLayout {
-  std::map<std::string, OnnxPort> ports;      // Every input needs one; an output may have one.
-  std::map<std::string, ByteRange> replaced;  // Other bytes for some weights.
-  bool self_contained = false;                // Otherwise large weights are referred to where they lie.
+  std::map<std::string, OnnxPort> ports;                             // Every input needs one; an output may have one.
+  std::map<std::string, ByteRange> replaced;                         // Other bytes for some weights.
+  std::map<const OnnxNode*, std::vector<OnnxAttribute>> attributes;  // Other attributes for some nodes.
+  bool self_contained = false;  // Otherwise large weights are referred to where they lie.
 };
 
 // Writes the region as a model with the opsets and functions of the whole. Returns the folder in which the runtime is

@@ -48,6 +48,11 @@ void ForEachField(const ByteRange& message, const std::function<void(const WireF
   for (ByteCursor cursor(message); !cursor.AtEnd();) visit(ReadField(message, cursor));
 }
 
+bool SameBytes(const ByteRange& a, const ByteRange& b) {
+  return a.size_bytes == b.size_bytes &&
+         a.source->ReadString(a.offset_bytes, a.size_bytes) == b.source->ReadString(b.offset_bytes, b.size_bytes);
+}
+
 void WireMessage::Append(std::string_view bytes) {
   if (pieces_.empty() || pieces_.back().index() != 0) pieces_.emplace_back();
   std::get<std::string>(pieces_.back()) += bytes;

@@ -27,6 +27,8 @@ struct WireField {
 WireField ReadField(const ByteRange& message, ByteCursor& cursor);
 void ForEachField(const ByteRange& message, const std::function<void(const WireField&)>& visit);
 
+bool SameBytes(const ByteRange& a, const ByteRange& b);
+
 // A message under construction. It refers to ranges, which are read only when it is written.
 class WireMessage {
  public:

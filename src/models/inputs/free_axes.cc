@@ -25,14 +25,15 @@ bool IsImage(const InputSpec& spec) {
          (is_channels(spec.axes[1]) || is_channels(spec.axes[3]));
 }
 
-int64_t UsualSize(const InputSpec& spec, size_t axis) {
+// Nothing for a batch axis.
+std::optional<int64_t> UsualSize(const InputSpec& spec, size_t axis) {
   if (spec.axes[axis].usual > 0) return spec.axes[axis].usual;
   const std::string symbol = Lowercase(spec.axes[axis].symbol);
-  if (Contains(symbol, "batch")) return 1;
+  if (Contains(symbol, "batch")) return std::nullopt;
   if (Contains(symbol, "channel")) return 3;
   if (Contains(symbol, "past")) return kPastSteps;
   if (Contains(symbol, "seq")) return kSteps;
-  if (axis == 0 && spec.axes.size() > 1) return 1;
+  if (axis == 0 && spec.axes.size() > 1) return std::nullopt;
   if (MeaningOf(spec) == Meaning::kPast) return kPastSteps;
   if (Contains(symbol, "samples")) return kAudioSamples;
   return IsImage(spec) ? kImageSide : kSteps;
@@ -40,8 +41,8 @@ int64_t UsualSize(const InputSpec& spec, size_t axis) {
 
 class Chooser {
  public:
-  Chooser(const ModelInputs& model, const PartialShapes& known, std::vector<std::string>& chosen)
-      : model_(model), chosen_(chosen) {
+  Chooser(const ModelInputs& model, const PartialShapes& known, int64_t batch, std::vector<std::string>& chosen)
+      : model_(model), batch_(batch), chosen_(chosen) {
     for (size_t input = 0; input < known.size(); ++input) {
       const InputSpec& spec = model.specs[input];
       if (!known[input] && spec.any_rank) FailFreeAxes(model, spec);
@@ -99,8 +100,10 @@ class Chooser {
     const std::string key = Key(place);
     std::optional<int64_t> size = Lookup(key);
     if (!size) {
-      size = wish.value_or(UsualSize(model_.specs[place.input], place.axis));
-      const std::string words = Format("{} = {}", Printable(key, 60), *size);
+      if (!wish) wish = UsualSize(model_.specs[place.input], place.axis);
+      size = wish.value_or(batch_);
+      const std::string words =
+          Format("{} = {}", Printable(key, 60), wish ? std::to_string(*wish) : Format("1 or {}", kWideBatch));
       if (std::ranges::count(chosen_, words) == 0) chosen_.push_back(words);
     }
     Set(place, *size);
@@ -124,6 +127,7 @@ class Chooser {
   }
 
   const ModelInputs& model_;
+  int64_t batch_;
   std::vector<std::string>& chosen_;
   std::vector<Shape> shapes_;  // Negative where not settled.
   std::map<std::string, int64_t> sizes_;
@@ -131,15 +135,15 @@ class Chooser {
 
 }  // namespace
 
-std::vector<Shape> ChooseShapes(const ModelInputs& model, const PartialShapes& known,
+std::vector<Shape> ChooseShapes(const ModelInputs& model, const PartialShapes& known, int64_t batch,
                                 std::vector<std::string>& chosen) {
-  return Chooser(model, known, chosen).Choose();
+  return Chooser(model, known, batch, chosen).Choose();
 }
 
 void FailFreeAxes(const ModelInputs& model, const InputSpec& spec) {
   Shape example = spec.any_rank ? Shape{1, kSteps} : Shape();
   for (size_t axis = 0; axis < spec.axes.size(); ++axis) {
-    example.push_back(spec.axes[axis].size >= 0 ? spec.axes[axis].size : UsualSize(spec, axis));
+    example.push_back(spec.axes[axis].size >= 0 ? spec.axes[axis].size : UsualSize(spec, axis).value_or(1));
   }
   Fail("{}: the shape of input {} is not fixed; give it, as in --input-shape '{}'", model.origin, Describe(spec),
        ShapesText({{Printable(spec.name, 80), example}}));

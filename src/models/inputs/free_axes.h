@@ -11,9 +11,14 @@ namespace opdiff {
 // By input. Nothing where it is not known yet.
 using PartialShapes = std::vector<std::optional<Shape>>;
 
+// A free batch axis gets this size as well as 1, since a model that mixes the members of a batch is right on one.
+inline constexpr int64_t kWideBatch = 2;
+
 // Gives every input a shape. A free axis follows a known one of the same symbol, a decoder's mask covers its past and
-// its new steps, and the rest get small sizes, which are added to `chosen` as "batch = 1". Throws Error.
-std::vector<Shape> ChooseShapes(const ModelInputs& model, const PartialShapes& known, std::vector<std::string>& chosen);
+// its new steps, and the rest get small sizes, which are added to `chosen` as "n = 16". A free batch axis gets the
+// size `batch`, and is added as "batch = 1 or 2". Throws Error.
+std::vector<Shape> ChooseShapes(const ModelInputs& model, const PartialShapes& known, int64_t batch,
+                                std::vector<std::string>& chosen);
 
 // Says that this input needs --input-shape.
 [[noreturn]] void FailFreeAxes(const ModelInputs& model, const InputSpec& spec);

@@ -1,7 +1,6 @@
 #include "models/onnx/differences.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/format.h"
@@ -21,27 +20,30 @@ std::vector<const OnnxNode*> WorkingNodes(const OnnxGraph& graph, const OnnxRegi
   return nodes;
 }
 
-// Takes the partner out of `others`.
-const OnnxNode* TakePartner(const OnnxNode& node, std::vector<const OnnxNode*>& others) {
-  const auto alike = [&](const OnnxNode* other) { return FamilyOf(other->type) == FamilyOf(node.type); };
-  auto found =
-      std::ranges::find_if(others, [&](const OnnxNode* other) { return other->name == node.name && alike(other); });
-  if (found == others.end()) found = std::ranges::find_if(others, alike);
-  if (found == others.end()) return nullptr;
-  const OnnxNode* partner = *found;
-  others.erase(found);
-  return partner;
+bool SameAttributes(const OnnxNode& own, const OnnxNode& other) {
+  return own.type == other.type &&
+         std::ranges::equal(own.attributes, other.attributes,
+                            [](const auto& a, const auto& b) { return a.name == b.name && a.text == b.text; });
+}
+
+// Pairs those of the remaining nodes that are of one family and `fit`.
+void PairRemaining(NodePairs& nodes, const std::function<bool(const OnnxNode&, const OnnxNode&)>& fit) {
+  std::erase_if(nodes.target_only, [&](const OnnxNode* own) {
+    const auto partner = std::ranges::find_if(nodes.golden_only, [&](const OnnxNode* other) {
+      return FamilyOf(other->type) == FamilyOf(own->type) && fit(*own, *other);
+    });
+    if (partner == nodes.golden_only.end()) return false;
+    nodes.pairs.emplace_back(own, *partner);
+    nodes.golden_only.erase(partner);
+    return true;
+  });
 }
 
 // An attribute that only one side sets may just spell out its default, so it goes to `one_sided`.
 void CompareAttributes(const OnnxNode& own, const OnnxNode& other, std::vector<std::string>& differing,
                        std::vector<std::string>& one_sided) {
-  const auto text = [](const OnnxAttribute* attribute) {
-    return attribute == nullptr ? "not set" : Printable(attribute->text, kValueCharacters);
-  };
   const auto sentence = [&](const std::string& name) {
-    return Format("{} of {} is {}, against {} in the golden", name, own.name, text(own.Find(name)),
-                  text(other.Find(name)));
+    return AttributeSentence(own.name, own.Find(name), other.Find(name));
   };
   for (const OnnxAttribute& attribute : own.attributes) {
     const OnnxAttribute* theirs = other.Find(attribute.name);
@@ -53,25 +55,28 @@ void CompareAttributes(const OnnxNode& own, const OnnxNode& other, std::vector<s
   }
 }
 
-// A fused normalization has as an attribute what the golden adds under a square root.
-void CompareEpsilon(const OnnxNode& own, const OnnxGraph& golden, const std::vector<const OnnxNode*>& others,
-                    std::vector<std::string>& differing) {
-  const OnnxAttribute* epsilon = own.Find("epsilon");
-  if (epsilon == nullptr) return;
-  double ours = 0;
-  std::from_chars(epsilon->text.data(), epsilon->text.data() + epsilon->text.size(), ours);
-  for (const OnnxNode* root : others) {
-    const OnnxNode* sum = root->type == "Sqrt" ? golden.Producer(root->inputs[0]) : nullptr;
+struct Epsilon {
+  std::string node;
+  double value = 0;
+  bool in_float16 = false;
+};
+
+// A fused normalization has as an attribute what others add under a square root.
+std::vector<Epsilon> EpsilonsOf(const OnnxGraph& graph, const std::vector<const OnnxNode*>& nodes) {
+  std::vector<Epsilon> epsilons;
+  for (const OnnxNode* node : nodes) {
+    if (const OnnxAttribute* epsilon = node->Find("epsilon"))
+      epsilons.push_back({node->name, ParseReal(epsilon->text).value_or(0)});
+    const OnnxNode* sum = node->type == "Sqrt" ? graph.Producer(node->inputs[0]) : nullptr;
     if (sum == nullptr || sum->type != "Add") continue;
     for (const std::string& input : sum->inputs) {
-      const OnnxWeight* weight = golden.Weight(input);
-      if (weight == nullptr || weight->elements() != 1) continue;
-      const double theirs = ReadNumbers<double>(*OpenWeight(*weight), 0, 1)[0];
-      if (std::abs(ours - theirs) <= 0.01 * std::abs(theirs)) continue;
-      differing.push_back(
-          Format("epsilon of {} is {}, against {:.6g} in the golden's {}", own.name, epsilon->text, theirs, sum->name));
+      const OnnxWeight* weight = graph.Weight(input);
+      if (weight != nullptr && weight->elements() == 1)
+        epsilons.push_back(
+            {sum->name, ReadNumbers<double>(*OpenWeight(*weight), 0, 1)[0], weight->type.dtype() == DType::kFloat16});
     }
   }
+  return epsilons;
 }
 
 bool Commutes(std::string_view type) {
@@ -115,24 +120,54 @@ void NameLoneNodes(const std::vector<const OnnxNode*>& ours, const std::vector<c
 
 }  // namespace
 
+NodePairs PairNodes(const PairedGraphs& graphs, const OnnxRegion& target, const OnnxRegion& golden) {
+  NodePairs nodes{.target_only = WorkingNodes(graphs.target().graph(), target),
+                  .golden_only = WorkingNodes(graphs.golden().graph(), golden)};
+  using Node = const OnnxNode&;
+  PairRemaining(nodes, [](Node own, Node other) { return own.name == other.name && SameAttributes(own, other); });
+  PairRemaining(nodes, SameAttributes);
+  PairRemaining(nodes, [](Node own, Node other) { return own.name == other.name; });
+  PairRemaining(nodes, [](Node, Node) { return true; });
+  return nodes;
+}
+
+std::string AttributeSentence(const std::string& node, const OnnxAttribute* own, const OnnxAttribute* other) {
+  const auto text = [](const OnnxAttribute* attribute) {
+    return attribute == nullptr ? "not set" : Printable(attribute->text, kValueCharacters);
+  };
+  return Format("{} of {} is {}, against {} in the golden", (own != nullptr ? own : other)->name, node, text(own),
+                text(other));
+}
+
+std::vector<std::string> EpsilonDifferences(const PairedGraphs& graphs, const NodePairs& nodes) {
+  const std::vector<Epsilon> theirs = EpsilonsOf(graphs.golden().graph(), nodes.golden_only);
+  std::vector<std::string> sentences;
+  for (const Epsilon& own : EpsilonsOf(graphs.target().graph(), nodes.target_only)) {
+    const auto agrees = [&](const Epsilon& other) {
+      return std::abs(own.value - other.value) <= 0.01 * std::abs(other.value) ||
+             ((own.in_float16 || other.in_float16) && SameConstant(own.value, other.value, DType::kFloat16));
+    };
+    if (theirs.empty() || std::ranges::any_of(theirs, agrees)) continue;
+    sentences.push_back(Format("epsilon of {} is {:.6g}, against {:.6g} in the golden's {}", own.node, own.value,
+                               theirs[0].value, theirs[0].node));
+  }
+  return sentences;
+}
+
 RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& region, WorkerPool& pool) {
   const OnnxGraph& golden_graph = graphs.golden().graph();
   const OnnxRegion golden = graphs.GoldenRegionOf(region);
-  std::vector<const OnnxNode*> others = WorkingNodes(golden_graph, golden);
-  std::vector<const OnnxNode*> unpaired;
+  const NodePairs nodes = PairNodes(graphs, region, golden);
+  const std::vector<const OnnxNode*>& unpaired = nodes.target_only;
+  const std::vector<const OnnxNode*>& others = nodes.golden_only;
   RegionDifferences differences;
   std::vector<std::string> one_sided;
   std::vector<std::string> edges;
-  for (const OnnxNode* node : WorkingNodes(graphs.target().graph(), region)) {
-    const OnnxNode* partner = TakePartner(*node, others);
-    if (partner == nullptr) {
-      unpaired.push_back(node);
-      continue;
-    }
+  for (const auto& [node, partner] : nodes.pairs) {
     CompareAttributes(*node, *partner, differences.arguments, one_sided);
     CompareEdges(*node, *partner, graphs.partners(), golden, edges);
   }
-  for (const OnnxNode* node : unpaired) CompareEpsilon(*node, golden_graph, others, differences.arguments);
+  AddMessages(EpsilonDifferences(graphs, nodes), differences.arguments);
   if (unpaired.size() == 1 && others.size() == 1) {
     differences.others.push_back(
         Format("{} is of type {}, against {} in the golden", unpaired[0]->name, unpaired[0]->type, others[0]->type));

@@ -17,7 +17,43 @@ struct RegionDifferences {
 
 RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& region, WorkerPool& pool);
 
-// The weights' part of that. Differences that rounding or quantization explains are left out.
+// The nodes of two regions, with those in their branches and bodies, but without those that only recode.
+struct NodePairs {
+  std::vector<std::pair<const OnnxNode*, const OnnxNode*>> pairs;  // The target's comes first.
+  std::vector<const OnnxNode*> target_only;
+  std::vector<const OnnxNode*> golden_only;
+};
+NodePairs PairNodes(const PairedGraphs& graphs, const OnnxRegion& target, const OnnxRegion& golden);
+
+// An attribute's value is null where it is not set.
+std::string AttributeSentence(const std::string& node, const OnnxAttribute* own, const OnnxAttribute* other);
+
+// A sentence for each epsilon that nodes without a partner spell in different ways, and with different values.
+std::vector<std::string> EpsilonDifferences(const PairedGraphs& graphs, const NodePairs& nodes);
+
+// A weight with an element that is further from the golden's than rounding takes it.
+struct UnequalWeight {
+  std::string name;
+  std::string reader;  // The family of the node that reads it.
+  std::string sentence;
+  bool is_argument = false;  // It is a few integers, such as axes or a shape.
+  TensorPtr replacement;     // The golden's values in its type and shape. Null for a table that cannot take them.
+};
+
+// `precision` is what the user says that the target computes in.
+std::vector<UnequalWeight> UnequalWeights(const OnnxGraph& target_graph, const OnnxRegion& target,
+                                          const OnnxGraph& golden_graph, const OnnxRegion& golden,
+                                          std::optional<DType> precision, WorkerPool& pool);
+
+// Says how two weights differ in their shape or in an element. Nothing if rounding explains all.
+std::optional<std::string> WeightDifference(const OnnxWeight& own, const OnnxWeight& other,
+                                            std::optional<DType> precision, WorkerPool& pool);
+
+// Whether a constant of a model in this type is the other one, as converters round and clamp it. `scale` is the size
+// of the numbers around it.
+bool SameConstant(double own, double other, DType narrowest, double scale = 0);
+
+// The weights' part of CompareRegions. Differences that rounding or quantization explains are left out.
 void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, const OnnxGraph& golden_graph,
                     const OnnxRegion& golden, WorkerPool& pool, RegionDifferences& differences);
 

@@ -20,6 +20,7 @@ class Inspection {
   Inspection& operator=(const Inspection&) = delete;
 
   const PairedGraphs& graphs() const { return graphs_; }
+  const Replays& replays() const { return replays_; }
   MeasuredRuns& runs() { return graphs_.runs(); }
   bool quantized() const;
   // The main node of the first region that fails its replay.

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "formats/onnx/edges.h"
 #include "models/onnx/extract.h"
 #include "models/onnx/record.h"
 
@@ -50,6 +51,39 @@ bool SameNodes(const OnnxGraph& a, const OnnxGraph& b) {
   return types(a) == types(b);
 }
 
+OnnxModel ReadUsedNodes(const Path& path) {
+  OnnxModel model = ReadOnnx(path);
+  DropUnusedNodes(model.graph);
+  return model;
+}
+
+// The model itself, if it has no function. The runtime inlines those even when it does not optimize.
+const OnnxModel& Inlined(const OnnxModel& model, OnnxRuntime& runtime, std::optional<OnnxModel>& saved) {
+  if (!model.has_functions) return model;
+  if (!saved) saved = Optimized(model, Optimization::kNone, runtime);
+  if (saved) return *saved;
+  throw Rejected(
+      Format("{}: ONNX Runtime cannot save it with its functions inlined, so what they hold could not be "
+             "compared; inline them with onnx.inliner",
+             model.path.native()));
+}
+
+// Whether each free axis of the inputs has more than one size among the samples.
+bool VariesFreeAxes(const ModelInputs& inputs, const Samples& samples) {
+  for (size_t input = 0; input < inputs.specs.size(); ++input) {
+    const InputSpec& spec = inputs.specs[input];
+    const Shape& first = samples.items[0].feeds[input].tensor->shape();
+    for (size_t axis = 0; axis < first.size(); ++axis) {
+      const auto varies = [&](const Sample& sample) {
+        const Shape& shape = sample.feeds[input].tensor->shape();
+        return axis >= shape.size() || shape[axis] != first[axis];
+      };
+      if ((spec.any_rank || spec.axes[axis].size < 0) && std::ranges::none_of(samples.items, varies)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& options, const Settings& settings,
@@ -58,8 +92,8 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
       settings_(settings),
       pool_(pool),
       level_(options.optimization.empty() ? Optimization::kAll : ParseOptimization(options.optimization)),
-      target_(ReadOnnx(target)),
-      golden_(ReadOnnx(golden)),
+      target_(ReadUsedNodes(target)),
+      golden_(ReadUsedNodes(golden)),
       golden_inputs_(InputsOf(golden_)),
       samples_(MakeSamples(Reconciled(InputsOf(target_), golden_inputs_), options)),
       target_runtime_(options.target_provider),
@@ -78,7 +112,11 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
   }
 }
 
-std::vector<std::string> OnnxPair::gaps() const { return blank_.WithGap(gaps_, golden_.path); }
+std::vector<std::string> OnnxPair::gaps() const {
+  std::vector<std::string> gaps = gaps_;
+  if (unreached_) AddMessages(UnreachedGaps(*unreached_, target_.path), gaps);
+  return blank_.WithGap(std::move(gaps), golden_.path);
+}
 
 std::vector<std::string> OnnxPair::warnings() const { return blank_.WithWarning(warnings_, golden_.path); }
 
@@ -110,8 +148,6 @@ void OnnxPair::Optimize() {
         "The runtime cannot save its optimized graph, so the target's nodes ran as they are written.");
   } else if (SameNodes(optimized_->graph, target_.graph)) {
     optimized_.reset();
-  } else {
-    optimized_->path = target_.path;  // For messages.
   }
 }
 
@@ -204,22 +240,56 @@ void OnnxPair::Complete(const Inspection& inspection, const std::vector<OutputGa
   if (gap && !std::exchange(noted_gap_, true)) quality_.notes.push_back(*gap);
 }
 
+Recording OnnxPair::RecordGolden(const OnnxModel& model, const Sample& sample) {
+  const StoredValues inputs = StoreSample(AdaptSample(sample, golden_inputs_), golden_runtime_);
+  return {model, RecordTensors(model, inputs, golden_runtime_)};
+}
+
+// The optimizer rewrites weights and attributes, and a function hides them, so this looks at the files' own nodes.
+std::vector<Unreached> OnnxPair::SeekUnreached(const Inspection& inspection, const Sample& sample,
+                                               const StoredValues& inputs) {
+  const bool shapes_vary = VariesFreeAxes(Reconciled(InputsOf(target_), golden_inputs_), samples_);
+  const auto find_in = [&](const Inspection& plain) {
+    return FindUnreached(plain, shapes_vary, settings_, target_runtime_, pool_);
+  };
+  const OnnxModel& target = Inlined(target_, target_runtime_, inlined_target_);
+  const OnnxModel& golden = Inlined(golden_, golden_runtime_, inlined_golden_);
+  if (&inspection.graphs().target().model() == &target && &golden == &golden_) return find_in(inspection);
+  const Recording theirs = &golden == &golden_ ? inspection.graphs().golden() : RecordGolden(golden, sample);
+  return find_in(*Inspect({target, RecordTensors(target, inputs, target_runtime_)}, theirs));
+}
+
+void OnnxPair::NoteUnreached(const Inspection& inspection, const Sample& sample, const StoredValues& inputs) {
+  if (unreached_ && unreached_->empty()) return;
+  std::vector<Unreached> found;
+  if (const auto rejected = RejectionOf([&] { found = SeekUnreached(inspection, sample, inputs); })) {
+    gaps_.emplace_back(rejected->what());
+    return;
+  }
+  if (!unreached_) unreached_ = found;
+  std::erase_if(*unreached_, [&](const Unreached& earlier) { return std::ranges::count(found, earlier) == 0; });
+}
+
 void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
   const StoredValues inputs = StoreSample(sample, target_runtime_);
   StoredValues untouched;
   std::optional<Recording> target;
   std::optional<Recording> golden;
-  pool_.ForEach(2, [&](size_t side) {
-    if (side == 1) {
-      const StoredValues adapted = StoreSample(AdaptSample(sample, golden_inputs_), golden_runtime_);
-      golden.emplace(golden_, RecordTensors(golden_, adapted, golden_runtime_));
-      return;
-    }
+  const auto run_target = [&] {
     target_runtime_.Load(target_, level_);
     untouched = target_runtime_.Run(inputs, DistinctNames(target_.graph.outputs));
     Optimize();
     target.emplace(RecordOptimized(inputs));
-  });
+  };
+  const auto run_golden = [&] { golden.emplace(RecordGolden(golden_, sample)); };
+  std::optional<Rejected> rejections[2];
+  pool_.ForEach(2,
+                [&](size_t side) { rejections[side] = side == 0 ? RejectionOf(run_target) : RejectionOf(run_golden); });
+  if (sample.widened && rejections[1] && has_run_) return AddMessages({NarrowGoldenNote(golden_.path)}, quality_.notes);
+  for (const std::optional<Rejected>& rejected : rejections) {
+    if (rejected) throw Rejected(rejected->what());
+  }
+  has_run_ = true;
   std::unique_ptr<Inspection> inspection = Inspect(std::move(*target), *golden);
   if (optimized_) inspection = Refine(std::move(inspection), inputs, untouched);
 
@@ -233,7 +303,11 @@ void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
   NoteSwappedOutputs(inspection->graphs());
   for (std::string& note : inspection->HiddenNotes()) warnings_.push_back(std::move(note));
   inspection->runs().id.inputs = sample.label;
-  visit(inspection->runs(), *inspection, [&](Diagnosis& diagnosis) { Complete(*inspection, gaps, diagnosis); });
+  visit(inspection->runs(), *inspection, [&](Diagnosis& diagnosis) {
+    Complete(*inspection, gaps, diagnosis);
+    // A finding keeps the models from passing, and its own weights would only be listed again.
+    diagnosis.findings.empty() ? NoteUnreached(*inspection, sample, inputs) : void(unreached_.emplace());
+  });
 }
 
 }  // namespace opdiff

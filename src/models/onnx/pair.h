@@ -8,6 +8,7 @@
 
 #include "models/blank_outputs.h"
 #include "models/inputs.h"
+#include "models/onnx/unreached.h"
 #include "models/onnx/untouched.h"
 
 namespace opdiff {
@@ -43,6 +44,9 @@ class OnnxPair {
   void NoteUnpairedOutputs(const PairedGraphs& graphs);
   void NoteSwappedOutputs(const PairedGraphs& graphs);
   void Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis);
+  Recording RecordGolden(const OnnxModel& model, const Sample& sample);
+  std::vector<Unreached> SeekUnreached(const Inspection& inspection, const Sample& sample, const StoredValues& inputs);
+  void NoteUnreached(const Inspection& inspection, const Sample& sample, const StoredValues& inputs);
 
   const ModelOptions& options_;
   const Settings& settings_;
@@ -54,8 +58,12 @@ class OnnxPair {
   Samples samples_;
   OnnxRuntime target_runtime_;
   OnnxRuntime golden_runtime_;
+  std::optional<OnnxModel> inlined_target_;  // These two only for a model with functions.
+  std::optional<OnnxModel> inlined_golden_;
   std::optional<OnnxModel> optimized_;
+  std::optional<std::vector<Unreached>> unreached_;  // By every sample so far. Nothing before the first.
   bool tried_optimizing_ = false;
+  bool has_run_ = false;
   bool extracted_ = false;
   bool noted_gap_ = false;
   NamePairs certain_;

@@ -109,6 +109,12 @@ double PairedGraphs::ErrorOf(const std::string& tensor) const {
   return measured ? metrics->RelativeError() : std::numeric_limits<double>::infinity();
 }
 
+std::vector<std::string> PairedGraphs::PairedOutputs(const OnnxNode& node) const {
+  std::vector<std::string> outputs = node.outputs;
+  std::erase_if(outputs, [&](const std::string& output) { return !partners_.contains(output); });
+  return outputs;
+}
+
 OnnxRegion PairedGraphs::RegionOf(std::vector<std::string> tensors) const {
   return CutRegion(target_.graph(), std::move(tensors),
                    [&](const std::string& name) { return partners_.contains(name); });

@@ -31,6 +31,7 @@ class PairedGraphs {
   // The relative error that a paired tensor has built up; infinite if its size or its finite places differ.
   double ErrorOf(const std::string& tensor) const;
 
+  std::vector<std::string> PairedOutputs(const OnnxNode& node) const;
   // The target's nodes that make these tensors from paired ones.
   OnnxRegion RegionOf(std::vector<std::string> tensors) const;
   // The golden's nodes that do the same.

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "formats/npy_writer.h"
+#include "formats/onnx/edges.h"
 
 namespace opdiff {
 namespace {
@@ -127,7 +128,14 @@ std::optional<OnnxModel> Optimized(const OnnxModel& model, Optimization level, O
     return std::nullopt;
   }
   try {
-    return ReadOnnx(path);
+    OnnxModel optimized = ReadOnnx(path);
+    // Before IR version 4 every weight is an input too, and stays one when the optimizer removes the weight.
+    std::erase_if(optimized.graph.inputs, [&](const OnnxPort& input) {
+      return std::ranges::count(model.graph.inputs, input.name, &OnnxPort::name) == 0;
+    });
+    DropUnusedNodes(optimized.graph);
+    optimized.path = model.path;  // For messages.
+    return optimized;
   } catch (const Error&) {
     return std::nullopt;  // Some versions refer to the original's external data as if it lay beside the copy.
   }

@@ -59,9 +59,15 @@ class RunBuilder {
                                                : run_.Intern(ValueKind::kTensor, "tensor",
                                                              opdiff::Name(tensor->dtype()), stored.shape),
                 .role = Role::kOutput};
-    // What is packed cannot be fed to a region, so it must not end one.
-    Name(value, slot, name, stored.type.packed() ? nullptr : tensor);
+    // What is packed cannot be fed to a region, so it must not end one that another follows.
+    Name(value, slot, name, stored.type.packed() && !IsLast(name) ? nullptr : tensor);
     return value;
+  }
+
+  bool IsLast(const std::string& tensor) const {
+    const auto reads = [&](const OnnxNode& node) { return std::ranges::count(node.Reads(), tensor) > 0; };
+    const OnnxGraph& graph = recording_.graph();
+    return std::ranges::count(graph.outputs, tensor, &OnnxPort::name) > 0 && std::ranges::none_of(graph.nodes, reads);
   }
 
   const Recording& recording_;

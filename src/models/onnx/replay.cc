@@ -125,8 +125,7 @@ std::vector<OnnxRegion> RegionsToTry(const PairedGraphs& graphs) {
   };
   std::vector<OnnxRegion> regions;
   for (const OnnxNode& node : graphs.target().graph().nodes) {
-    std::vector<std::string> outputs = node.outputs;
-    std::erase_if(outputs, [&](const std::string& output) { return !graphs.partners().contains(output); });
+    const std::vector<std::string> outputs = graphs.PairedOutputs(node);
     if (outputs.empty()) continue;
     OnnxRegion region = graphs.RegionOf(outputs);
     const bool holds_floats = !IsExact(graphs.target().Numbers(outputs[0])->dtype());

@@ -97,9 +97,8 @@ void OnnxRuntime::Load(const OnnxModel& model, Optimization level, const Path& s
 }
 
 void OnnxRuntime::Load(const OnnxModel& model, const OnnxRegion& region, const StoredValues& inputs,
-                       std::map<std::string, ByteRange> replaced_weights) {
+                       RegionLayout layout) {
   loaded_ = model.path.native();
-  RegionLayout layout{.replaced = std::move(replaced_weights)};
   uint64_t work_bytes = 0;
   for (const auto& [name, value] : inputs) {
     layout.ports[name] = {.name = name, .type = value.type};
@@ -132,6 +131,25 @@ StoredValues OnnxRuntime::Run(const StoredValues& inputs, const std::vector<std:
   StoredValues values;
   for (size_t i = 0; i < outputs.size(); ++i) values[outputs[i]] = ParseValue(&reply.at(4 * i + 3) - 3, file);
   return values;
+}
+
+void OnnxRuntime::ReadDefaults() {
+  const std::vector<std::string> words = helper_.Call({"defaults"});
+  for (size_t at = 0; at < words.size();) {
+    OnnxNode& node = defaults_[{words.at(at), words.at(at + 1)}][ParseCount(words.at(at + 2)).value_or(0)];
+    const size_t end = at + 4 + ParseCount(words.at(at + 3)).value_or(0);
+    for (at += 4; at < end; ++at)
+      node.attributes.push_back(
+          ReadOnnxAttribute(WholeOf(std::make_shared<MemorySource>("ONNX Runtime", words.at(at)))));
+  }
+}
+
+const OnnxAttribute* OnnxRuntime::DefaultOf(const OnnxModel& model, const OnnxNode& node, std::string_view attribute) {
+  if (defaults_.empty()) ReadDefaults();
+  const std::string domain = node.domain == "ai.onnx" ? "" : node.domain;
+  const std::map<int64_t, OnnxNode>& versions = defaults_[{domain, node.type}];
+  const auto later = versions.upper_bound(model.opsets.contains(domain) ? model.opsets.at(domain) : INT64_MAX);
+  return later == versions.begin() ? nullptr : std::prev(later)->second.Find(attribute);
 }
 
 StoredValue OnnxRuntime::Store(const Tensor& tensor) {

@@ -43,10 +43,12 @@ class OnnxRuntime {
 
   // Loads the model's own file. With `save_as`, the runtime also writes the graph that it made of it.
   void Load(const OnnxModel& model, Optimization level, const Path& save_as = {});
-  // Loads a region as it stands. Of `inputs`, only the types count.
-  void Load(const OnnxModel& model, const OnnxRegion& region, const StoredValues& inputs,
-            std::map<std::string, ByteRange> replaced_weights = {});
+  // Loads a region as it stands. Of `inputs`, only the types count. `layout` may replace weights and attributes.
+  void Load(const OnnxModel& model, const OnnxRegion& region, const StoredValues& inputs, RegionLayout layout = {});
   StoredValues Run(const StoredValues& inputs, const std::vector<std::string>& outputs);
+
+  // What the operator has for an attribute that a node of this model leaves out. Null if it has no default.
+  const OnnxAttribute* DefaultOf(const OnnxModel& model, const OnnxNode& node, std::string_view attribute);
 
   StoredValue Store(const Tensor& tensor);
   // A path in the scratch folder that is not in use.
@@ -54,6 +56,7 @@ class OnnxRuntime {
 
  private:
   void LoadFile(const Path& path, const Path& weights_folder, Optimization level, const Path& save_as, int threads);
+  void ReadDefaults();
   std::vector<std::string> Ask(const std::vector<std::string>& request, std::string_view verb);
 
   ScratchFolder scratch_;
@@ -62,6 +65,8 @@ class OnnxRuntime {
   std::string provider_;
   std::string loaded_;  // For messages.
   uint64_t paths_ = 0;
+  // By domain and type, then by the first opset of each version. Empty until one is wanted.
+  std::map<std::pair<std::string, std::string>, std::map<int64_t, OnnxNode>> defaults_;
 };
 
 }  // namespace opdiff

@@ -56,6 +56,17 @@ def load(path: str, weights_folder: str, provider: str, level: str, save_as: str
     return ["loaded", *session.get_providers()]
 
 
+def defaults() -> Iterator[str]:
+    """Yield the domain, name and first opset of each version of each operator, then how many attributes have a default.
+
+    Those follow, each as a serialized AttributeProto.
+    """
+    for schema in ort.capi.onnxruntime_pybind11_state.get_all_operator_schema():
+        values = [attribute._default_value for attribute in schema.attributes.values() if attribute._default_value]
+        yield from (schema.domain, schema.name, str(schema.since_version), str(len(values)))
+        yield from (value.decode("utf-8", "surrogateescape") for value in values)
+
+
 def read(onnx_type: int, shape_text: str, path: str, offset: int) -> Any:
     shape = [int(size) for size in shape_text.split()]
     dtype = NUMPY_TYPES.get(onnx_type, "u2" if onnx_type == BFLOAT16 else "u1")
@@ -97,4 +108,4 @@ def run(results: str, output_count: str, *words: str) -> list[str]:
         raise Refusal(f"{results}: {error.strerror}; set TMPDIR to a folder with more room") from error
 
 
-serve(providers, load, run)
+serve(providers, load, defaults, run)

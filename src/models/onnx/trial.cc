@@ -205,7 +205,7 @@ class Trier {
       const double one_in = std::clamp(static_cast<double>(weight.codes->elements()) / 24, 1.0, 12.0);
       dithered[weight.codes->name] = Dithered(StoredBytes(*weight.codes), weight.bits, one_in, probe);
     }
-    if (!loaded_ || !dithered.empty()) runtime_.Load(target_.model(), region_, inputs, dithered);
+    if (!loaded_ || !dithered.empty()) runtime_.Load(target_.model(), region_, inputs, {.replaced = dithered});
     loaded_ = true;
     return runtime_.Run(inputs, region_.outputs);
   }

@@ -5,10 +5,13 @@
 
 #include "base/format.h"
 #include "diagnose/rounding.h"
+#include "formats/onnx/wire.h"
+#include "models/inputs/convert.h"
 #include "models/mapped.h"
 #include "models/onnx/differences.h"
 #include "models/value_range.h"
 #include "tensor/blocks.h"
+#include "tensor/mask.h"
 
 namespace opdiff {
 namespace {
@@ -23,7 +26,21 @@ struct Weight {
   TensorPtr numbers;
   std::optional<CodedWeight> coded;
   double noise = 0;  // The distance that its precision explains.
+  bool packed = false;
+  size_t slot = 0;  // Among its reader's inputs.
 };
+
+Weight PlainWeight(const OnnxWeight& weight, std::string reader) {
+  const TensorPtr numbers = OpenWeight(weight);
+  return {weight.name,
+          std::move(reader),
+          numbers,
+          std::nullopt,
+          2 * Floor(numbers->dtype()) * RangeOf(*numbers).norm,
+          weight.type.packed()};
+}
+
+bool IsReal(const OnnxWeight& weight) { return weight.type.dtype() && !IsComplex(*weight.type.dtype()); }
 
 std::vector<Weight> WeightsOf(const OnnxGraph& graph, const OnnxRegion& region) {
   std::vector<Weight> weights;
@@ -35,16 +52,19 @@ std::vector<Weight> WeightsOf(const OnnxGraph& graph, const OnnxRegion& region) 
       weights.push_back({coded.codes->name, "", numbers, coded, step_norm * (numbers->elements() < 64 ? 0.55 : 0.4)});
     }
   }
+  std::vector<const OnnxGraph*> graphs = {&graph};  // A body comes after the graphs whose weights it may read.
   for (const auto& [own_graph, node] : WithInnerNodes(graph, region.nodes)) {
+    if (own_graph != graphs.back()) graphs.push_back(own_graph);
     for (size_t input = 0; input < node->inputs.size(); ++input) {
       const OnnxWeight* weight = own_graph->Weight(node->inputs[input]);
-      if (weight == nullptr) weight = graph.Weight(node->inputs[input]);
-      if (!seen.insert(weight).second || !weight->type.dtype() || IsComplex(*weight->type.dtype())) continue;
+      for (size_t outer = 0; weight == nullptr && outer < graphs.size(); ++outer)
+        weight = graphs[outer]->Weight(node->inputs[input]);
+      if (!seen.insert(weight).second || !IsReal(*weight)) continue;
       // The bias of an integer kernel has no scale of its own to decode it with.
       if (weight->type.dtype() == DType::kInt32 && FamilyOf(node->type) != node->type) continue;
-      const TensorPtr numbers = OpenWeight(*weight);
-      weights.push_back({weight->name, OnlyRecodes(node->type) && input == 0 ? "" : std::string(FamilyOf(node->type)),
-                         numbers, std::nullopt, 2 * Floor(numbers->dtype()) * RangeOf(*numbers).norm});
+      weights.push_back(
+          PlainWeight(*weight, OnlyRecodes(node->type) && input == 0 ? "" : std::string(FamilyOf(node->type))));
+      weights.back().slot = input;
     }
   }
   return weights;
@@ -136,6 +156,41 @@ class WeightPair {
                   100 * metrics_->RelativeError(), golden, WorstElement(*own_.numbers, *theirs_));
   }
 
+  // The golden's numbers in the layout of the target's. Null if they are not as many.
+  TensorPtr Theirs() const { return metrics_ ? theirs_ : nullptr; }
+
+  // Unlike Agrees, this sees one wrong element among millions. Neither weight is coded.
+  bool EachElementAgrees(std::optional<DType> precision) const {
+    if (!metrics_) return false;
+    if (metrics_->differing == 0 && metrics_->nonfinite_mismatches == 0) return true;
+    DType narrowest = own_.numbers->dtype();
+    for (const DType dtype : {theirs_->dtype(), precision.value_or(narrowest)}) {
+      if (IsFloat(narrowest) && UnitRoundoff(dtype) > UnitRoundoff(narrowest)) narrowest = dtype;
+    }
+    const double rms = RangeOf(*theirs_).norm / std::sqrt(static_cast<double>(theirs_->elements()));
+    return !AnyBlock<double>(*own_.numbers, [&](uint64_t first, const std::vector<double>& ours) {
+      return !std::ranges::equal(ours, ReadNumbers<double>(*theirs_, first, ours.size()),
+                                 [&](double a, double b) { return SameConstant(a, b, narrowest, rms); });
+    });
+  }
+
+  // Whether some rows of a coded table are wrong while others are right. A quantizer may clip a few elements of a row,
+  // and a table that was scaled has no right row.
+  bool HasStrayRows() const {
+    const Weight& coded = own_.coded ? own_ : other_;
+    const Shape& shape = own_.numbers->shape();
+    if (!metrics_ || shape.size() != 2 || shape != other_.numbers->shape()) return false;
+    const TensorPtr steps = Decoded(*coded.coded, /*steps=*/true);
+    std::vector<int64_t> strays(shape[0]);
+    ForEachBlock<double>(*own_.numbers, [&](uint64_t first, const std::vector<double>& ours) {
+      const std::vector<double> theirs = ReadNumbers<double>(*theirs_, first, ours.size());
+      const std::vector<double> step = ReadNumbers<double>(*steps, first, ours.size());
+      for (size_t i = 0; i < ours.size(); ++i)
+        strays[(first + i) / shape[1]] += std::abs(ours[i] - theirs[i]) > 1.5 * std::abs(step[i]) ? 1 : 0;
+    });
+    return std::ranges::min(strays) == 0 && 4 * std::ranges::max(strays) > shape[1];
+  }
+
  private:
   bool Near(const Metrics& metrics) const {
     // Converters keep tiny constants from vanishing in float16.
@@ -166,10 +221,9 @@ bool MayPair(const Weight& own, const Weight& other) {
                                     IsExact(own.numbers->dtype()) == IsExact(other.numbers->dtype()));
 }
 
-}  // namespace
-
-void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, const OnnxGraph& golden_graph,
-                    const OnnxRegion& golden, WorkerPool& pool, RegionDifferences& differences) {
+void ForEachWeightPair(const OnnxGraph& target_graph, const OnnxRegion& target, const OnnxGraph& golden_graph,
+                       const OnnxRegion& golden, WorkerPool& pool,
+                       const std::function<void(const WeightPair&)>& visit) {
   constexpr size_t kMostPairs = 2000;
   const std::vector<Weight> ours = WeightsOf(target_graph, target);
   const std::vector<Weight> theirs = WeightsOf(golden_graph, golden);
@@ -188,10 +242,82 @@ void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, con
   for (const auto& [order, pair] : pairs) {
     if (taken.contains(&pair.own()) || taken.contains(&pair.other())) continue;
     taken.insert({&pair.own(), &pair.other()});
-    if (pair.Agrees()) continue;
-    const bool is_argument = IsExact(pair.own().numbers->dtype()) && pair.own().numbers->elements() <= kMostListed;
-    (is_argument ? differences.arguments : differences.weights).push_back(pair.Sentence());
+    visit(pair);
   }
+}
+
+bool IsArgument(const Weight& weight) {
+  return IsExact(weight.numbers->dtype()) && weight.numbers->elements() <= kMostListed;
+}
+
+// Whether the weight is a table, of which an input selects some rows.
+bool IsTable(const Weight& weight) {
+  const std::string_view reader = weight.coded ? FamilyOf(weight.coded->reader->type) : std::string_view(weight.reader);
+  return ((reader == "Gather" || reader == "Slice") && weight.slot == 0) || reader == "EmbedLayerNormalization";
+}
+
+}  // namespace
+
+bool SameConstant(double own, double other, DType narrowest, double scale) {
+  // A converter may fold constants in float32 and in another order.
+  constexpr double kLeastShare = 1e-5;
+  // Converters keep the constants of a float16 model within these.
+  constexpr double kTiny = 2e-7;
+  constexpr double kHuge = 1e4;
+  if (own == other || (std::isnan(own) && std::isnan(other))) return true;
+  if (IsExact(narrowest)) return false;
+  if (own <= kShallowMask && other <= kShallowMask) return true;
+  const double off = std::abs(own - other);
+  if (narrowest == DType::kFloat16 && (off <= kTiny || std::min(own, other) >= kHuge)) return true;
+  return std::isfinite(off) &&
+         off <= std::max(2 * UnitRoundoff(narrowest), kLeastShare) * std::max(std::abs(other), scale);
+}
+
+void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, const OnnxGraph& golden_graph,
+                    const OnnxRegion& golden, WorkerPool& pool, RegionDifferences& differences) {
+  ForEachWeightPair(target_graph, target, golden_graph, golden, pool, [&](const WeightPair& pair) {
+    if (pair.Agrees()) return;
+    (IsArgument(pair.own()) ? differences.arguments : differences.weights).push_back(pair.Sentence());
+  });
+}
+
+std::vector<UnequalWeight> UnequalWeights(const OnnxGraph& target_graph, const OnnxRegion& target,
+                                          const OnnxGraph& golden_graph, const OnnxRegion& golden,
+                                          std::optional<DType> precision, WorkerPool& pool) {
+  std::vector<UnequalWeight> unequal;
+  ForEachWeightPair(target_graph, target, golden_graph, golden, pool, [&](const WeightPair& pair) {
+    const Weight& own = pair.own();
+    const Weight& other = pair.other();
+    const bool is_table = IsTable(own) || IsTable(other);
+    TensorPtr replacement;
+    if (own.coded || other.coded) {
+      if (!is_table || !pair.HasStrayRows()) return;
+    } else if (pair.Theirs() == nullptr) {
+      if (!is_table || own.numbers->shape().size() < 2) return;
+    } else {
+      if (own.packed || pair.EachElementAgrees(precision)) return;
+      replacement = Converted(pair.Theirs(), own.numbers->dtype(), own.numbers->shape());
+    }
+    unequal.push_back({own.name, own.reader, pair.Sentence(), IsArgument(own) && !IsTable(own), replacement});
+  });
+  return unequal;
+}
+
+std::optional<std::string> WeightDifference(const OnnxWeight& own, const OnnxWeight& other,
+                                            std::optional<DType> precision, WorkerPool& pool) {
+  const bool same_shape = own.shape == other.shape;
+  if (!IsReal(own) || !IsReal(other)) {
+    if (same_shape && own.type.number == other.type.number && SameBytes(own.message, other.message))
+      return std::nullopt;
+    return Format("{} is not stored as the golden's {} is", own.name, other.name);
+  }
+  const Weight ours = PlainWeight(own, "");
+  const Weight theirs = PlainWeight(other, "");
+  const WeightPair pair(ours, theirs, pool);
+  if (!pair.EachElementAgrees(precision)) return pair.Sentence();
+  if (same_shape || own.elements() == 1) return std::nullopt;
+  return Format("weight {} has shape {}, against {} in the golden", own.name, ShapeText(own.shape),
+                ShapeText(other.shape));
 }
 
 }  // namespace opdiff

@@ -1,0 +1,224 @@
+// Two models can agree on every sample and still differ: in the row of a table that no token selected, in the bound of
+// a Clip that no value came near, or in a branch that was not taken. So the regions that agree are also compared as
+// they are written.
+//
+// A healthy conversion changes weights and attributes too, as when it moves a scale from one layer to the next. To tell
+// the two apart, the region runs with the golden's value in place of the target's. If that spoils its result, the
+// inputs did reach the difference, and something else makes up for it. If the result stays, they did not.
+#include "models/onnx/unreached.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "diagnose/rounding.h"
+#include "models/onnx/attributes.h"
+#include "models/onnx/branches.h"
+#include "models/onnx/differences.h"
+#include "models/onnx/probes.h"
+
+namespace opdiff {
+namespace {
+
+// Random values cancel otherwise than the samples do, so rounding may weigh more on them.
+constexpr double kProbeMargin = 4;
+constexpr double kProbeFloor = 1e-3;
+
+// Which inputs show a difference in an argument.
+enum class ShownBy : uint8_t { kAny, kSomeShapes, kSomeValues };
+
+bool IsAmong(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, word) > 0;
+}
+
+// Converters spell the first kind in many ways: an axis from either end, or a stride of 1 as none.
+ShownBy AttributeShownBy(std::string_view name) {
+  if (IsAmong(name,
+              {"axis", "axes", "perm", "pads", "strides", "dilations", "kernel_shape", "output_padding", "keepdims",
+               "noop_with_empty_axes", "allowzero", "num_outputs", "split", "activations", "hidden_size", "scale"}))
+    return ShownBy::kAny;
+  return IsAmong(name, {"auto_pad", "output_shape", "starts", "ends", "start", "end"}) ? ShownBy::kSomeShapes
+                                                                                       : ShownBy::kSomeValues;
+}
+
+ShownBy WeightShownBy(const UnequalWeight& weight) {
+  if (!weight.is_argument) return ShownBy::kSomeValues;
+  if (weight.reader.starts_with("Reduce") || IsAmong(weight.reader, {"Squeeze", "Unsqueeze", "CumSum"}))
+    return ShownBy::kAny;
+  return IsAmong(weight.reader, {"Reshape", "Expand", "Slice", "Split", "Resize", "Concat", "Gather"})
+             ? ShownBy::kSomeShapes
+             : ShownBy::kSomeValues;
+}
+
+bool HasNormalization(const std::vector<const OnnxNode*>& nodes) {
+  return std::ranges::count(nodes, "BatchNormalization", &OnnxNode::type) > 0;
+}
+
+// One difference, and the way to undo it.
+struct Swap {
+  std::string sentence;
+  RegionLayout layout;
+};
+
+struct Effects {
+  std::vector<std::string> unreached;
+  bool rewritten = false;  // Some swap spoils the result.
+};
+
+class Finder {
+ public:
+  Finder(const Inspection& inspection, bool shapes_vary, const Settings& settings, OnnxRuntime& runtime,
+         WorkerPool& pool)
+      : inspection_(inspection),
+        graphs_(inspection.graphs()),
+        shapes_vary_(shapes_vary),
+        settings_(settings),
+        runtime_(runtime),
+        pool_(pool) {}
+
+  std::vector<std::string> In(const OnnxRegion& region) {
+    const OnnxRegion golden = graphs_.GoldenRegionOf(region);
+    const NodePairs nodes = PairNodes(graphs_, region, golden);
+    std::vector<std::string> sentences = EpsilonDifferences(graphs_, nodes);
+    std::vector<Swap> swaps = AttributeSwaps(nodes);
+    // Weights with a normalization folded in have nothing to be set against.
+    const bool folded = HasNormalization(nodes.target_only) || HasNormalization(nodes.golden_only);
+    if (!folded) {
+      for (const UnequalWeight& weight : UnequalWeights(graphs_.target().graph(), region, graphs_.golden().graph(),
+                                                        golden, settings_.precision, pool_)) {
+        if (weight.replacement == nullptr) {
+          sentences.push_back(weight.sentence);
+        } else if (MayHide(WeightShownBy(weight))) {
+          swaps.push_back({weight.sentence, {.replaced = {{weight.name, runtime_.Store(*weight.replacement).bytes}}}});
+        }
+      }
+    }
+    const Effects effects = EffectsOf(region, swaps);
+    AddMessages(effects.unreached, sentences);
+    AddMessages(UntakenDifferences(graphs_, region, golden, nodes, settings_.precision, runtime_, pool_), sentences);
+    if (!sentences.empty() || IsQuantized(region)) return sentences;
+    std::optional<std::string> sentence = ProbeThresholds(graphs_, region, golden, nodes, runtime_, pool_);
+    if (!sentence && (folded || effects.rewritten))
+      sentence = ProbeLinearLayers(graphs_, region, golden, kProbeMargin * Slack(region.outputs[0]) + kProbeFloor,
+                                   runtime_, pool_);
+    return sentence ? std::vector{*sentence} : sentences;
+  }
+
+ private:
+  bool MayHide(ShownBy shown_by) const {
+    return shown_by == ShownBy::kSomeValues || (shown_by == ShownBy::kSomeShapes && !shapes_vary_);
+  }
+
+  bool IsQuantized(const OnnxRegion& region) const {
+    const auto replayed = inspection_.replays().find(region.outputs[0]);
+    return replayed != inspection_.replays().end() && replayed->second.trial.quantized;
+  }
+
+  std::vector<Swap> AttributeSwaps(const NodePairs& nodes) {
+    std::vector<Swap> swaps;
+    for (const auto& [own, other] : nodes.pairs) {
+      if (own->type != other->type) continue;
+      for (const UnequalAttribute& unequal : UnequalAttributes(graphs_, *own, *other, runtime_)) {
+        if (!MayHide(AttributeShownBy(unequal.name()))) continue;
+        std::vector<OnnxAttribute> attributes = own->attributes;
+        std::erase_if(attributes, [&](const OnnxAttribute& attribute) { return attribute.name == unequal.name(); });
+        if (unequal.other != nullptr) attributes.push_back(*unequal.other);
+        swaps.push_back(
+            {AttributeSentence(own->name, unequal.own, unequal.other), {.attributes = {{own, attributes}}}});
+      }
+    }
+    return swaps;
+  }
+
+  // How far a swap may move an output, and yet be no more than what the region's own error already holds.
+  double Slack(const std::string& output) const {
+    const double floor = 4 * Floor(graphs_.target().Numbers(output)->dtype());
+    const auto replayed = inspection_.replays().find(output);
+    if (replayed == inspection_.replays().end()) return floor;
+    const Trial& trial = replayed->second.trial;
+    return trial.quantized ? floor : floor + 2 * trial.error;
+  }
+
+  Effects EffectsOf(const OnnxRegion& region, const std::vector<Swap>& swaps) {
+    if (swaps.empty()) return {};
+    const Recording& target = graphs_.target();
+    StoredValues inputs;
+    for (const std::string& input : region.inputs) inputs[input] = target.Stored(input);
+    const auto run = [&](const RegionLayout& layout) {
+      runtime_.Load(target.model(), region, inputs, layout);
+      return runtime_.Run(inputs, region.outputs);
+    };
+    const StoredValues before = run({});
+    Effects effects;
+    std::vector<std::string> faint;
+    for (const Swap& swap : swaps) {
+      StoredValues after;
+      bool spoils = RejectionOf([&] { after = run(swap.layout); }).has_value();
+      bool moves = false;
+      for (const auto& [name, value] : after) {
+        const double effect =
+            MeasureOutput(name, target.Numbers(name, value), target.Numbers(name, before.at(name)), pool_).error;
+        moves = moves || effect != 0;
+        spoils = spoils || value.shape != before.at(name).shape || !(effect <= Slack(name));
+      }
+      effects.rewritten = effects.rewritten || spoils;
+      if (!spoils) (moves ? faint : effects.unreached).push_back(swap.sentence);
+    }
+    // A rewrite that changes one weight much may change another a little.
+    if (!effects.rewritten) AddMessages(faint, effects.unreached);
+    return effects;
+  }
+
+  const Inspection& inspection_;
+  const PairedGraphs& graphs_;
+  bool shapes_vary_;
+  const Settings& settings_;
+  OnnxRuntime& runtime_;
+  WorkerPool& pool_;
+};
+
+}  // namespace
+
+std::vector<Unreached> FindUnreached(const Inspection& inspection, bool shapes_vary, const Settings& settings,
+                                     OnnxRuntime& runtime, WorkerPool& pool) {
+  const PairedGraphs& graphs = inspection.graphs();
+  const Selection selection(settings, graphs.runs());
+  Finder finder(inspection, shapes_vary, settings, runtime, pool);
+  const auto is_waived = [&](const std::string& output) {
+    const uint32_t op = graphs.runs().pairing.values[graphs.PairIndex(output)].target->op;
+    const auto replayed = inspection.replays().find(output);
+    const bool shown = replayed != inspection.replays().end() && replayed->second.replay.Failed();
+    return selection.Ignored(op) || (shown && selection.ToleranceOf(op) != nullptr);
+  };
+  std::vector<Unreached> found;
+  for (const OnnxNode& node : graphs.target().graph().nodes) {
+    const std::vector<std::string> outputs = graphs.PairedOutputs(node);
+    if (outputs.empty() || node.constant || std::ranges::any_of(outputs, is_waived)) continue;
+    const OnnxRegion region = graphs.RegionOf(outputs);
+    for (std::string& sentence : finder.In(region))
+      found.push_back({graphs.MainNodes(region).first->name, std::move(sentence)});
+  }
+  return found;
+}
+
+std::vector<std::string> UnreachedGaps(const std::vector<Unreached>& unreached, const Path& target) {
+  constexpr size_t kMostGaps = 5;
+  std::vector<std::string> nodes;
+  std::vector<std::string> gaps;
+  for (const auto& [node, sentence] : unreached) {
+    if (std::ranges::count(nodes, node) > 0) continue;
+    nodes.push_back(node);
+    if (nodes.size() > kMostGaps) continue;
+    gaps.push_back(
+        Format("{}: no input shows what this does at {}: {}; give inputs that reach it with --input-data or "
+               "--shape-range, or --ignore that node",
+               target.native(), node, sentence));
+  }
+  if (nodes.size() > kMostGaps) {
+    gaps.push_back(Format("{}: also differs from the golden, where no input reached, at {}", target.native(),
+                          Listed({nodes.begin() + kMostGaps, nodes.end()})));
+  }
+  return gaps;
+}
+
+}  // namespace opdiff
