@@ -93,6 +93,12 @@ class OmComparison {
   const Samples& samples() const { return pair_.samples(); }
   void AddGap(std::string gap) { outcome_.gaps.push_back(std::move(gap)); }
 
+  bool LeavesOut(const Sample& sample) {
+    if (!sample.widened || pair_.GoldenTakes(sample)) return false;
+    AddMessages({NarrowGoldenNote(options_.golden)}, outcome_.quality.notes);
+    return true;
+  }
+
   MeasuredRuns Measure(const Sample& sample, const Path& root) {
     const PairFolders folders{root / "inputs", root / "golden-inputs", root / "target", root / "golden",
                               root / "graphs"};
@@ -148,6 +154,7 @@ OmOutcome MeasureOmModels(const CompareOptions& options, Stages stages, WorkerPo
   OmComparison comparison(options, std::move(stages), pool, progress);
   RefuseIdleOptions(options, ModelKind::kOm);
   const auto run = [&](const Sample& sample) {
+    if (comparison.LeavesOut(sample)) return;
     const ScratchFolder scratch;
     visit(RejectingOnError([&] { return comparison.Measure(sample, scratch.path()); }));
   };

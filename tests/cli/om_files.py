@@ -1,6 +1,8 @@
-"""Writes an .om file from a graph in the form of atc's JSON."""
+"""Writes an .om or .om2 file from a graph in the form of atc's JSON."""
 
+import json
 import struct
+import zipfile
 from pathlib import Path
 
 DTYPES = ["UNDEFINED", "FLOAT", "FLOAT16", "INT8", "UINT8", "INT16", "UINT16", "INT32", "INT64", "UINT32", "UINT64"]
@@ -39,6 +41,8 @@ class Encoder:
         if "list" in value:
             items = value["list"]
             return field(1, repeated(2, items.get("s", [])) + packed(3, items.get("i")) + packed(5, items.get("b")))
+        if "list_list_int" in value:
+            return field(14, repeated(1, (packed(1, row["list_i"]) for row in value["list_list_int"]["list_list_i"])))
         if "func" in value:
             return field(10, repeated(2, (self.entry(entry) for entry in value["func"]["attr"])))
         return b"".join(field(tag, value[key]) for key, tag in (("s", 2), ("i", 3), ("b", 5)) if key in value)
@@ -87,22 +91,50 @@ class Encoder:
         return field(1, model.get("name", "")) + body + repeated(11, map(self.entry, model.get("attr", []) + extra))
 
 
-def partitioned(model_def, wide):
+def partitioned(model_def, wide, weights):
     """Weights come before the graph, which need not be the first partition."""
-    weights = b"\x07" * 40
     entry = struct.Struct("<IxxxxQQ" if wide else "<III")
     table = struct.pack("<Ixxxx" if wide else "<I", 2)
     return table + entry.pack(1, 0, len(weights)) + entry.pack(0, len(weights), len(model_def)) + weights + model_def
 
 
-def write_om(path, model, cann8=False, model_per_graph=False):
+def write_om(path, model, cann8=False, model_per_graph=False, weights=b"\x07" * 40):
     """`cann8` gives 64-bit tables and compressed attributes."""
     groups = [model["graph"], *([graph] for graph in model["graph"][1:] if model_per_graph)]
-    body = b"".join(partitioned(Encoder(cann8).model(model, graphs), cann8) for graphs in groups)
+    body = b"".join(partitioned(Encoder(cann8).model(model, graphs), cann8, weights) for graphs in groups)
     header = bytearray(256)
     struct.pack_into("<4sII", header, 0, b"IMOD", 256, 0x20000000)
     struct.pack_into("32s", header, 84, model.get("name", "").encode()[:31])
     struct.pack_into("<I", header, 156, len(groups))
     struct.pack_into("<Q" if cann8 else "<I", header, 184 if cann8 else 76, len(body))
     Path(path).write_bytes(header + body)
+    return Path(path)
+
+
+def visual_value(value):
+    (kind, content), *_ = (value or {"none": None}).items()
+    if kind == "func":
+        return {"type": "func", "value": visual(content)}
+    if kind != "list":
+        return content
+    key = next((key for key in "sib" if key in content), "s")
+    return {"type": {"s": "list_string", "i": "list_int", "b": "list_bool"}[key], "value": content.get(key, [])}
+
+
+def visual(item):
+    """The JSON of an .om2, where each map of attributes is an object."""
+    if not isinstance(item, dict):
+        return [visual(each) for each in item] if isinstance(item, list) else item
+    return {
+        key: {entry["key"]: visual_value(entry["value"]) for entry in value} if key == "attr" else visual(value)
+        for key, value in item.items()
+    }
+
+
+def write_om2(path, model, weights=b"", graph="ge_visual_00000000_graph_0.json"):
+    text = json.dumps({"format": "ge_visual_json", "format_version": 1, "model": visual(model)}, sort_keys=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("net/data/constants/constant_0", weights)
+        archive.writestr(f"net/data/model_0/debug/{graph}", text, zipfile.ZIP_DEFLATED)
+        archive.writestr("net/manifest.json", '{"model_num": 1}')
     return Path(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from om_files import write_om
+from om_files import write_om, write_om2
 from onnx import helper, numpy_helper
 
 from bench.ascend_files import Tensor, attrs, graph_op, listed
@@ -45,6 +45,9 @@ class Network:
     tails: int = 0
     names: dict = field(default_factory=dict)  # Other names for the nodes.
     aipp_layout: str = "NC1HWC0"
+    scalars: tuple = ()  # The inputs without axes.
+    total: bool = False  # Whether the sum of the first output is one too.
+    output_dtype: str = "f32"  # Of the .om's first output.
 
     def name(self, node):
         return self.names.get(node, node)
@@ -67,11 +70,17 @@ class Network:
         ]
         outputs = self.outputs()
         nodes += [node(outputs[n + 1], "Mul", outputs[n], "two") for n in range(self.tails)]
+        if self.total:
+            nodes.append(node("total", "ReduceSum", "bias", keepdims=0))
+            outputs.append("total")
         axes = [size if size >= 0 else symbol for size, symbol in zip(self.shape, "nchw", strict=True)]
         graph = helper.make_graph(
             nodes,
             "net",
-            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, axes) for name in self.inputs],
+            [
+                helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [] if name in self.scalars else axes)
+                for name in self.inputs
+            ],
             [helper.make_tensor_value_info(f"{name}_out", onnx.TensorProto.FLOAT, None) for name in outputs],
             [numpy_helper.from_array(values.astype(np.float32), name) for name, values in weights.items()],
         )
@@ -85,7 +94,7 @@ class Network:
             originals = [self.name(node) for node in stands_for]
             tensor = Tensor(np.zeros([abs(size) for size in dims]), out, layout)
             edges = [f"{self.name(edge)}{suffix}:0" for edge in inputs]
-            inserted = kind in ("Cast", "TransData", "Aipp")
+            inserted = kind in ("Cast", "TransData", "Aipp", "Reshape")
             descriptors = [(tensor, originals[-1] if originals else None, 0)]
             made = graph_op(len(ops), self.name(name) + suffix, kind, edges, descriptors, originals or None)
             made["attr"] += attrs({**more, "_datadump_original_op_names": listed("s", []) if inserted else None})
@@ -97,6 +106,10 @@ class Network:
         # Against the order of the inputs, which only their attribute gives.
         for index, name in reversed(list(enumerate(self.inputs))):
             parent = {"_parent_node_index": {"i": index + 1}} if suffix else {}
+            if name in self.scalars:
+                op(name, "Data", [], (), dtype, index={"i": index})
+                op(f"{name}_5d", "Cast", [name], ())
+                continue
             op(name, "Data", [], (n, h, w, 3) if aipp else shape, "u8" if aipp else dtype, index={"i": index}, **parent)
             if aipp:
                 op(f"{name}_5d", "Aipp", [name], shape, "f16", self.aipp_layout, **aipp)
@@ -122,12 +135,16 @@ class Network:
         results = ["fc", *self.outputs()[1:]]
         for index in range(self.tails):
             op(results[index + 1], "Mul", [results[index], "two"], (n, 5), stands_for=[results[index + 1]])
-        op("fc_float", "Cast", ["fc"], (n, 5), "f32")
+        op("fc_float", "Cast", ["fc"], (n, 5), self.output_dtype)
+        if self.total:
+            op("total", "ReduceSumD", ["fc"], (1,), "f32", stands_for=["total"])
+            op("total_0d", "Reshape", ["total"], (), "f32")
+            results.append("total_0d")
         edges = [f"{self.name(name)}{suffix}:0" for name in ["fc_float", *results[1:]]]
         places = [{"attr": attrs({"_parent_node_index": {"i": index}})} for index in range(len(edges)) if suffix]
         return [*ops, {**graph_op(len(ops), "output" + suffix, "NetOutput", edges, []), "input_desc": places}]
 
-    def _geared_graphs(self, gears, dtype, aipp):
+    def _geared_graphs(self, flag, gears, dtype, aipp):
         graphs = []
         for number, gear in enumerate(gears):
             sizes = iter(gear)
@@ -136,14 +153,35 @@ class Network:
                 {"name": f"Batch_{number}", "op": self._ops(shape, dtype, aipp, f"_ascend_mbatch_batch_{number}")}
             )
         root = [op for op in self._ops(shape, dtype, aipp) if op["type"] == "Data"]
+        n, c, h, w = self.shape
+        for op in root:
+            op["attr"] += attrs({"_mbatch_origin_input_dims": listed("i", [n, h, w, c] if aipp else [n, c, h, w])})
         root.append(graph_op(8, "ascend_mbatch_shape_data", "Data", [], [(Tensor([0], "i64"), None, 0)]))
         edges = [f"{name}:0" for name in ["ascend_mbatch_shape_data", *self.inputs]]
-        case = graph_op(9, "case", "Case", edges, [(Tensor(np.zeros((shape[0], 5)), "f32"), None, 0)])
+        case = graph_op(9, "case", "Case", edges, [(Tensor(np.zeros((shape[0], 5)), self.output_dtype), None, 0)])
+        case["attr"] += attrs({f"_pred_value_{number}": listed("i", gear) for number, gear in enumerate(gears)})
+        kind, order = {"i": 1 + ["dymBatch", "dymHW", "dymDims"].index(flag)}, listed("s", list(self.inputs))
+        case["attr"] += attrs({"mbatch_dynamic_type": kind, "user_designate_shape_order": order})
         root.append({**case, "subgraph_name": [graph["name"] for graph in graphs]})
         return [{"name": "net", "op": [*root, graph_op(10, "output", "NetOutput", ["case:0"], [])]}, *graphs]
 
-    def om(self, path="net.om", flag=None, gears=(), atc=None, dtype="f32", aipp=None, aipp_as_text=False, **behaviour):
-        """`flag` is the one that ais_bench needs for the shapes. `behaviour` holds faults, undumped and trouble."""
+    def om(
+        self,
+        path="net.om",
+        flag=None,
+        gears=(),
+        atc=None,
+        dtype="f32",
+        aipp=None,
+        aipp_as_text=False,
+        ranges=(),
+        **behaviour,
+    ):
+        """`flag` is the one that ais_bench needs for the shapes. `behaviour` holds faults, undumped and trouble.
+
+        With `atc` false, the model is as the graph-building API writes it, and `ranges` are those of its first input.
+        With `weights` None, they lie in the folder weight beside it.
+        """
         height, width = (max(size, 0) for size in self.shape[2:])
         settings = {"src_image_size_h": height, "src_image_size_w": width}
         if aipp_as_text:
@@ -154,7 +192,7 @@ class Network:
             aipp_attributes = {"aipp": {"func": {"attr": attrs({key: {"i": n} for key, n in settings.items()})}}}
         aipp_attributes = aipp_attributes if aipp else None
         graphs = (
-            self._geared_graphs(gears, dtype, aipp_attributes)
+            self._geared_graphs(flag, gears, dtype, aipp_attributes)
             if gears
             else [{"name": "net", "op": self._ops(self.shape, dtype, aipp_attributes)}]
         )
@@ -163,11 +201,20 @@ class Network:
         if gears:
             listing = (",".join(map(str, gear)) for gear in gears)
             command += f" {ATC_FLAGS[flag]}{(',' if flag == 'dymBatch' else ';').join(listing)}"
-        write_om(path, {"name": "net", "graph": graphs, "attr": attrs({"atc_cmdline": {"s": command}})}, cann8=True)
+        if ranges:
+            rows = {"list_list_int": {"list_list_i": [{"list_i": ends} for ends in ranges]}}
+            graphs[0]["op"][0]["output_desc"][0]["attr"] += attrs({"shape_range": rows})
+        model = {"name": "net", "graph": graphs, "attr": attrs({"atc_cmdline": {"s": "" if atc is False else command}})}
         recipe = {"graphs": graphs, "flag": flag, "gears": gears, "dtype": dtype, "aipp": aipp}
         recipe |= {"inputs": self.inputs, "shape": self.shape, "faults": {}, "undumped": [], "trouble": None}
         recipe |= {"weights": {name: values.tolist() for name, values in WEIGHTS.items()}, **behaviour}
-        Path(path).with_suffix(".recipe").write_text(json.dumps(recipe))
+        recipe |= {"scalars": self.scalars, "log": str(Path(path).absolute().with_suffix(".calls"))}
+        if recipe["weights"] is None:
+            del recipe["weights"]
+            Path(path).with_name("weight").mkdir()
+            Path(path).with_name("weight").joinpath("all").write_text(json.dumps(WEIGHTS, default=np.ndarray.tolist))
+        kernels = b"RECIPE" + json.dumps(recipe).encode()
+        write_om2(path, model, kernels) if Path(path).suffix == ".om2" else write_om(path, model, True, weights=kernels)
         return path
 
     def both(self, **options):

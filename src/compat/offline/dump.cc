@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "compat/offline/commands.h"
 #include "compat/offline/flags.h"
 #include "compat/offline/tree.h"
@@ -9,14 +10,14 @@ namespace {
 msaccucmp::Outcome DumpOmModel(const OfflineFlags& flags, Progress* progress) {
   const OmModel model = ReadOm(flags.target);
   RefuseIdleOutputSize(flags.models, model);
-  const AisBench runner(model, flags.models);
+  AisBench runner(model, flags.models);
   const Samples samples = MakeOmSamples(model, model.inputs, flags.models, FreeAxes::kRefuse);
   for (const Sample& sample : samples.items) runner.Check(sample);
   msaccucmp::Outcome outcome;
   const auto run = [&](const Sample& sample, const Path& folder) {
     const PairFolders folders = FoldersIn(folder, false);
     WriteGraphJson(model.compiled, folders.graphs / (model.path.stem().native() + ".json"));
-    runner.Run(sample, WriteInputs(sample, folders.inputs), folders.target);
+    AddMessages(runner.Run(sample, WriteInputs(sample, folders.inputs), folders.target).gaps, outcome.warnings);
     outcome.files.push_back(folders.target);
   };
   OfflineTree(flags.output).ForEach(samples, run, outcome, progress);

@@ -1,13 +1,17 @@
 // An .om file is a header of 256 bytes and one or more models. Each is a table of partitions followed by the
 // partitions, one of which is a protobuf ModelDef. The others hold weights and kernels, and are never read.
+//
+// An .om2 file is a zip archive. It holds each ModelDef as JSON, in ROOT/data/model_N/debug/ge_visual_*.json.
 #include <algorithm>
 #include <protozero/pbf_reader.hpp>
 #include <set>
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/text.h"
 #include "formats/ascend/field_keys.h"
 #include "formats/ascend/graph_readers.h"
+#include "formats/zip.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -146,20 +150,36 @@ class ModelDefParser {
   Attribute ParseEntry(pbf_reader message, size_t depth) {
     if (depth > kMaxNesting) Damaged("its attributes nest too deeply");
     Attribute attribute;
+    pbf_reader value;
     while (message.next()) {
       switch (message.tag_and_type()) {
         case Nested(1):
           attribute.key = message.get_string();
           break;
         case Nested(2):
-          ParseValue(message.get_message(), depth, attribute);
+          value = message.get_message();
+          ParseValue(value, depth, attribute);
           break;
         default:
           message.skip();
       }
     }
     if (attribute.key.starts_with('\0')) Expand(attribute);
+    if (attribute.key == "shape_range") ParseRanges(value, attribute);
     return attribute;
+  }
+
+  // This list of pairs is kept as one list, of the least and the most size of each axis in turn.
+  static void ParseRanges(pbf_reader value, Attribute& attribute) {
+    while (value.next(14, pbf_wire_type::length_delimited)) {
+      attribute.is_list = true;
+      for (pbf_reader pairs = value.get_message(); pairs.next(1, pbf_wire_type::length_delimited);) {
+        for (pbf_reader ends = pairs.get_message(); ends.next();) {
+          const bool is_end = ends.tag_and_type() == Nested(1) || ends.tag_and_type() == Varint(1);
+          is_end ? AppendIntegers(ends, attribute.integers) : ends.skip();
+        }
+      }
+    }
   }
 
   // A value and a list number their texts, integers and bools alike.
@@ -274,25 +294,57 @@ std::vector<Extent> ReadTables(const ByteSource& file) {
        file.name());
 }
 
+std::vector<CompiledModel> ReadPartitions(const ByteSource& file) {
+  std::vector<CompiledModel> models;
+  for (const Extent& extent : ReadTables(file)) {
+    try {
+      if (extent.size_bytes > kMostGraphBytes) throw protozero::invalid_length_exception();
+      models.push_back(ModelDefParser(file.name()).Parse(file.ReadString(extent.offset_bytes, extent.size_bytes)));
+    } catch (const protozero::exception&) {
+      Fail("{}: its graph, at byte {}, is not valid protobuf; the file is damaged, so copy it again", file.name(),
+           extent.offset_bytes);
+    }
+  }
+  return models;
+}
+
+// Tensor files are zip archives too, so the name must say that it is a model.
+bool LooksLikeOm2(const ByteSource& file) {
+  return (file.name().ends_with(".om2") || file.name().ends_with(".om")) && file.FirstBytes(2) == "PK";
+}
+
+std::vector<CompiledModel> ReadArchive(const ByteSource& file) {
+  const ZipArchive archive({&file, [](const ByteSource*) {}});
+  std::vector<ZipMember> graphs = archive.members();
+  std::erase_if(graphs, [](const ZipMember& member) {
+    return !Contains(member.name, "/debug/ge_visual_") || !member.name.ends_with(".json");
+  });
+  if (graphs.empty()) {
+    Fail(
+        "{}: is an archive without the graph of an .om2 model, debug/ge_visual_*.json; build the model again, with a "
+        "newer atc or without --mode=7",
+        file.name());
+  }
+  std::ranges::sort(graphs, NaturalLess, &ZipMember::name);
+  std::vector<CompiledModel> models;
+  for (const ZipMember& member : graphs) {
+    const ByteRange json = archive.Open(member);
+    models.push_back(ReadGraphJson(*json.source, json.offset_bytes, json.size_bytes));
+  }
+  return models;
+}
+
 }  // namespace
 
 bool LooksLikeOm(const ByteSource& source) {
   const std::string magic = source.FirstBytes(4);
-  return magic == "IMOD" || magic == "PICO";
+  return magic == "IMOD" || magic == "PICO" || LooksLikeOm2(source);
 }
 
 CompiledModel ReadOm(const ByteSource& file) {
   CompiledModel whole;
   std::set<std::string> names;
-  for (const Extent& extent : ReadTables(file)) {
-    CompiledModel model;
-    try {
-      if (extent.size_bytes > kMostGraphBytes) throw protozero::invalid_length_exception();
-      model = ModelDefParser(file.name()).Parse(file.ReadString(extent.offset_bytes, extent.size_bytes));
-    } catch (const protozero::exception&) {
-      Fail("{}: its graph, at byte {}, is not valid protobuf; the file is damaged, so copy it again", file.name(),
-           extent.offset_bytes);
-    }
+  for (CompiledModel& model : LooksLikeOm2(file) ? ReadArchive(file) : ReadPartitions(file)) {
     if (whole.graphs.empty()) whole = {.name = std::move(model.name), .attributes = std::move(model.attributes)};
     // The root model may hold the graphs of the later ones too.
     std::erase_if(model.graphs, [&](const Graph& graph) { return names.contains(graph.name); });

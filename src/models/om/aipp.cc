@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "models/inputs/shape_flags.h"
-#include "read/ascend/folder.h"
+#include "models/om/outputs.h"
 #include "read/ascend/view.h"
 #include "tensor/views.h"
 
@@ -79,14 +79,8 @@ void RequireImage(const InputSpec& spec) {
 }
 
 ascend::DumpTensor FindOutput(const OmModel& model, const Aipp& aipp, const std::vector<Path>& folders) {
-  for (const Path& folder : folders) {
-    const ascend::DumpFolder dumps = ascend::IndexDumpFolder(folder, ascend::SliceKeys::kForGraph);
-    for (const std::string& op : aipp.ops) {
-      const ascend::DumpEntry* entry = dumps.Find(ascend::FileSpelling(op));
-      if (entry == nullptr) continue;
-      const ascend::Dump dump = ascend::ReadEntry(*entry);
-      if (!dump.outputs.empty()) return dump.outputs[0];
-    }
+  for (const std::string& op : aipp.ops) {
+    if (const std::optional<ascend::Dump> dump = FindDump(op, folders)) return dump->outputs[0];
   }
   Fail(
       "{}: the output of the AIPP operator {} was not dumped, and the golden needs it as its input; if it was fused "
@@ -111,6 +105,17 @@ void ReadAipps(OmModel& model) {
       std::ranges::find(model.aipps, input, &Aipp::input)->ops.push_back(op.name);
     }
   }
+}
+
+Shape SourceShape(const InputSpec& spec, const Shape& pixels) {
+  RequireImage(spec);
+  Shape shape;
+  for (const InputAxis& axis : spec.axes) shape.push_back(axis.size);
+  const size_t rows = ChannelsLast(spec) ? 1 : 2;
+  for (size_t axis = 0; axis < std::min<size_t>(pixels.size(), 3); ++axis) {
+    if (pixels[axis] < 0) shape[axis == 0 ? 0 : rows + axis - 1] = -1;
+  }
+  return shape;
 }
 
 Shape PixelShape(const Aipp& aipp, const InputSpec& spec, const Shape& shape) {

@@ -19,4 +19,7 @@ Shape ShapeOfInput(const OmModel& model, size_t input, const Shape& fed);
 TensorPtr ReadAippOutput(const OmModel& model, const Aipp& aipp, const std::vector<Path>& folders,
                          const InputSpec& wanted);
 
+// The source model's shape of an input with AIPP, with -1 for each axis that is open in the [N, H, W, C] of its pixels.
+Shape SourceShape(const InputSpec& spec, const Shape& pixels);
+
 }  // namespace opdiff

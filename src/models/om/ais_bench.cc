@@ -3,17 +3,20 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ctime>
+#include <set>
 
 #include "base/environment.h"
 #include "base/fail.h"
 #include "base/python.h"
 #include "base/text.h"
 #include "formats/json.h"
+#include "formats/npy_writer.h"
 #include "formats/tensor_file.h"
 #include "formats/write_elements.h"
 #include "models/inputs/shape_flags.h"
 #include "models/om/aipp.h"
 #include "models/om/gears.h"
+#include "models/om/outputs.h"
 #include "read/ascend/folder.h"
 
 namespace opdiff {
@@ -22,6 +25,7 @@ namespace {
 constexpr std::string_view kUsualOutputBytes = "90000000";
 // <time>/<device>/<model name>/<model id>/<run index>.
 constexpr size_t kTreeDepth = 5;
+constexpr size_t kMostAclJsonBytes = 8 << 10;
 
 std::string OutputSizes(const OmModel& model, const std::string& given) {
   if (model.dynamism == Dynamism::kNone) return "";
@@ -37,28 +41,27 @@ std::string OutputSizes(const OmModel& model, const std::string& given) {
   return text;
 }
 
-// A name that is not the model's dumps nothing, and fails nothing. Versions differ in which one they go by.
-void WriteAclJson(const OmModel& model, const Path& folder) {
-  std::vector<std::string> names;
+// A name that is not the model's dumps nothing, and fails nothing. Versions differ in which one they go by, and
+// ais_bench wants that of the file first.
+Path WriteAclJson(const OmModel& model, const Path& given_model, const Path& folder) {
+  const std::string end =
+      Format(R"(],"dump_path":{},"dump_mode":"all","dump_op_switch":"off"}}}})", JsonString(folder.native())) + '\n';
+  std::string json = R"({"dump":{"dump_list":[)";
+  std::set<std::string> listed = {""};
   const auto add = [&](const std::string& name) {
-    if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
+    const std::string entry = Format(R"({}{{"model_name":{}}})", listed.size() > 1 ? "," : "", JsonString(name));
+    if (json.size() + entry.size() + end.size() <= kMostAclJsonBytes && listed.insert(name).second) json += entry;
   };
-  add(model.path.stem());
+  add(given_model.stem());
   add(model.compiled.name);
   for (const ascend::Graph& graph : model.compiled.graphs) {
     for (const ascend::GraphOp& op : graph.ops) std::ranges::for_each(op.subgraphs, add);
   }
-  std::string json = R"({"dump":{"dump_list":[)";
-  for (const std::string& name : names) {
-    json += &name == names.data() ? R"({"model_name":)" : R"(,{"model_name":)";
-    AppendJsonString(json, name);
-    json += '}';
-  }
-  json += R"(],"dump_path":)";
-  AppendJsonString(json, folder.native());
   OutputFile file(folder / "acl.json");
-  file.Write(json + R"(,"dump_mode":"all","dump_op_switch":"off"}})" + '\n');
+  file.Write(json + end);
   file.Commit();
+  ForbidWritingByOthers(file.path());
+  return file.path();
 }
 
 std::string TimeName() {
@@ -111,6 +114,12 @@ void FindLeaves(const Path& folder, size_t depth, std::vector<Path>& leaves) {
   }
 }
 
+void WriteRaw(const Tensor& tensor, const Path& path) {
+  OutputFile file(path);
+  WriteElements(tensor, file);
+  file.Commit();
+}
+
 // The runner names them after the first input's file. Each gets its raw form beside it.
 std::vector<Path> NameOutputs(const OmModel& model, const Path& folder) {
   const std::vector<Path> files = IsFolder(folder) ? ListFolder(folder) : std::vector<Path>();
@@ -125,11 +134,25 @@ std::vector<Path> NameOutputs(const OmModel& model, const Path& folder) {
       Fail("{}: ais_bench ended without writing output {}; check that there is room in {}", model.path.native(), i,
            folder.native());
     }
-    OutputFile raw(Path(outputs.back()).replace_extension(".bin"));
-    for (const NamedTensor& array : ReadTensorFile(outputs.back()).tensors) WriteElements(*array.tensor, raw);
-    raw.Commit();
+    WriteRaw(*ReadTensorFile(outputs.back()).tensors.at(0).tensor, Path(outputs.back()).replace_extension(".bin"));
   }
   return outputs;
+}
+
+void WriteDumpedOutputs(const OmModel& model, const Path& folder, OmRun& run) {
+  for (size_t i = 0; i < model.output_count; ++i) {
+    Path& file = run.outputs.emplace_back();
+    if (const TensorPtr tensor = DumpedOutput(model, i, run.leaves)) {
+      file = folder / Format("output_{}.npy", i);
+      WriteNpy(*tensor, file);
+      WriteRaw(*tensor, Path(file).replace_extension(".bin"));
+    } else {
+      run.gaps.push_back(
+          Format("{}: no dump holds its output {}, and ais_bench saves no outputs of a model with a scalar or "
+                 "bfloat16 one; build it with outputs that have an axis, and with --output_type=FP32",
+                 model.path.native(), i));
+    }
+  }
 }
 
 }  // namespace
@@ -140,33 +163,43 @@ AisBench::AisBench(const OmModel& model, const ModelOptions& options)
 std::vector<std::string> AisBench::ShapeWords(const Sample& sample) const {
   std::vector<Shape> shapes;
   for (const Feed& feed : sample.feeds) shapes.push_back(ShapeOfInput(model_, shapes.size(), feed.tensor->shape()));
-  return ShapeArguments(model_, shapes);
+  std::vector<std::string> words = ShapeArguments(model_, shapes);
+  if (!words.empty() && !IsPlainText(words.back(), ",;:")) {
+    Fail(
+        "{}: ais_bench cannot be told the shapes '{}'; build the model with inputs whose names have only ASCII "
+        "letters, "
+        "digits and _-/.:",
+        model_.path.native(), Printable(words.back(), 200));
+  }
+  // Unless it is told, the runner takes the batch size from the first axis of the first input.
+  if (!shapes.empty() && shapes[0].empty()) words.insert(words.end(), {"--batchsize", "1"});
+  return words;
 }
 
 void AisBench::Check(const Sample& sample) const { ShapeWords(sample); }
 
-OmRun AisBench::Run(const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const {
-  using std::filesystem::absolute;
-  const Path python = absolute(FindPython("running " + model_.path.native(), "ais_bench"));
-  const Path root = absolute(folder).lexically_normal();
-  WriteAclJson(model_, root);
-  const std::string results = TimeName();
-  std::vector<std::string> command = {python, "-B", "-m", "ais_bench", "--model", absolute(model_.path)};
-  // Relative, since a comma in the name of a folder above would part the list.
+OmRun AisBench::Run(const Sample& sample, const std::vector<Path>& inputs, const Path& folder) {
+  const Path python = std::filesystem::absolute(FindPython("running " + model_.path.native(), "ais_bench"));
+  if (given_model_.empty()) given_model_ = model_staging_.Model(model_.path);
+  Staging staging;
+  const Path root = staging.Writable(folder);
+  std::vector<std::string> command = {python, "-B", "-m", "ais_bench", "--model", given_model_};
   std::string files;
-  for (const Path& input : inputs) {
-    files += (files.empty() ? "" : ",") + absolute(input).lexically_normal().lexically_relative(root).native();
-  }
+  for (const Path& input : inputs) files += (files.empty() ? "" : ",") + staging.Readable(input, ".bin").native();
   if (!files.empty()) command.insert(command.end(), {"--input", files});
   // A warm-up is a whole inference, and would be dumped too.
-  command.insert(command.end(), {"--device", std::to_string(device_), "--output", root, "--output_dirname", results,
-                                 "--outfmt", "NPY", "--warmup_count", "0", "--acl_json_path", root / "acl.json"});
+  command.insert(command.end(), {"--device", std::to_string(device_), "--warmup_count", "0", "--acl_json_path",
+                                 WriteAclJson(model_, given_model_, root)});
+  const std::string results = TimeName();
+  const bool saves_outputs = RunnerSavesOutputs(model_);
+  if (saves_outputs) command.insert(command.end(), {"--output", root, "--output_dirname", results, "--outfmt", "NPY"});
   for (std::string& word : ShapeWords(sample)) command.push_back(std::move(word));
   if (!output_sizes_.empty()) command.insert(command.end(), {"--outputSize", output_sizes_});
 
   // CANN leaves logs and reports in its working folder.
   Process runner(command, root);
   if (const std::string ending = runner.Wait(); !ending.empty()) FailRunner(model_, python, ending, runner.LastWords());
+  Staging::Collect(root, folder);
   OmRun run;
   FindLeaves(folder, 0, run.leaves);
   if (run.leaves.empty()) {
@@ -175,17 +208,20 @@ OmRun AisBench::Run(const Sample& sample, const std::vector<Path>& inputs, const
         "warning about the dump's model_name",
         model_.path.native(), folder.native());
   }
-  run.outputs = NameOutputs(model_, folder / results);
+  if (saves_outputs) {
+    run.outputs = NameOutputs(model_, folder / results);
+  } else {
+    WriteDumpedOutputs(model_, folder / results, run);
+  }
   return run;
 }
 
 std::vector<Path> WriteInputs(const Sample& sample, const Path& folder) {
   std::vector<Path> files;
   for (const Feed& feed : sample.feeds) {
-    OutputFile file(folder / Format("input_{}.bin", files.size()));
-    WriteElements(*feed.tensor, file);
-    file.Commit();
-    files.push_back(file.path());
+    files.push_back(folder / Format("input_{}.bin", files.size()));
+    WriteRaw(*feed.tensor, files.back());
+    ForbidWritingByOthers(files.back());
   }
   return files;
 }

@@ -4,13 +4,15 @@
 #include <vector>
 
 #include "models/om/model.h"
+#include "models/om/staging.h"
 
 namespace opdiff {
 
 // What one inference left.
 struct OmRun {
   std::vector<Path> leaves;   // The folders that hold its dumps.
-  std::vector<Path> outputs;  // output_<i>.npy, by number.
+  std::vector<Path> outputs;  // output_<i>.npy, by number. Empty for one that `gaps` tells of.
+  std::vector<std::string> gaps;
 };
 
 // Runs a compiled model on an Ascend device through Huawei's ais_bench, with every operator dumped.
@@ -22,8 +24,9 @@ class AisBench {
   // Throws Error unless the model was built for the sample's shapes.
   void Check(const Sample& sample) const;
 
-  // `inputs` hold the sample. Writes only in `folder`. Throws Error with the remedy, or with the runner's last words.
-  OmRun Run(const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const;
+  // `inputs` hold the sample. Leaves files only in `folder`. Throws Error with the remedy, or with the runner's last
+  // words.
+  OmRun Run(const Sample& sample, const std::vector<Path>& inputs, const Path& folder);
 
  private:
   std::vector<std::string> ShapeWords(const Sample& sample) const;
@@ -31,6 +34,8 @@ class AisBench {
   const OmModel& model_;
   int device_;
   std::string output_sizes_;  // Empty for a static model.
+  Staging model_staging_;
+  Path given_model_;  // Empty before the first run.
 };
 
 // Writes input_<i>.bin for each feed.

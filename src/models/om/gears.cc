@@ -6,9 +6,19 @@
 #include "base/text.h"
 #include "models/inputs/meaning.h"
 #include "models/inputs/shape_flags.h"
+#include "models/om/aipp.h"
 
 namespace opdiff {
 namespace {
+
+// How a model's sizes were left open, in the words of atc's flags.
+struct Openings {
+  std::string shapes;
+  Dynamism dynamism = Dynamism::kNone;  // Only the kinds with gears.
+  std::string gears;
+};
+
+bool HasCommand(const OmModel& model) { return !model.compiled.attributes.Text("atc_cmdline").empty(); }
 
 // atc takes both --flag=value and --flag value. Empty if the flag is absent.
 std::string AtcValue(const OmModel& model, std::string_view flag) {
@@ -25,9 +35,69 @@ std::string AtcValue(const OmModel& model, std::string_view flag) {
   return value;
 }
 
+Openings OpeningsOfCommand(const OmModel& model) {
+  Openings openings{.shapes = AtcValue(model, "--input_shape_range")};
+  if (openings.shapes.empty()) openings.shapes = AtcValue(model, "--input_shape");
+  constexpr std::pair<std::string_view, Dynamism> kFlags[] = {{"--dynamic_batch_size", Dynamism::kBatch},
+                                                              {"--dynamic_dims", Dynamism::kDims},
+                                                              {"--dynamic_image_size", Dynamism::kImageSize}};
+  for (const auto& [flag, dynamism] : kFlags) {
+    if (std::string gears = AtcValue(model, flag); !gears.empty()) return {openings.shapes, dynamism, gears};
+  }
+  return openings;
+}
+
+// A geared input keeps its shape with the -1s in an attribute. Any other open one may have a range for each axis.
+std::string SizesInGraph(const OmModel& model, size_t input) {
+  const InputSpec& spec = model.inputs.specs[input];
+  const ascend::GraphOp& op = *std::ranges::find(model.compiled.graphs.front().ops, spec.name, &ascend::GraphOp::name);
+  if (const ascend::Attribute* open = op.attributes.Find("_mbatch_origin_input_dims"))
+    return JoinedAxes(model.AippOf(input) != nullptr ? SourceShape(spec, open->integers) : open->integers, ",");
+  const ascend::Attribute* ends =
+      op.output_descriptors.empty() ? nullptr : op.output_descriptors[0].attributes.Find("shape_range");
+  if (ends == nullptr || ends->integers.size() != 2 * spec.axes.size() || model.AippOf(input) != nullptr) return "";
+  std::string sizes;
+  for (size_t axis = 0; axis < spec.axes.size(); ++axis) {
+    const int64_t least = ends->integers[2 * axis];
+    const int64_t most = ends->integers[2 * axis + 1];
+    const bool ranged = spec.axes[axis].size < 0 && least >= 0 && (least > 1 || most >= 0);
+    sizes += (axis > 0 ? "," : "") + (ranged ? Format("{}~{}", least, most) : std::to_string(spec.axes[axis].size));
+  }
+  return sizes;
+}
+
+// Only atc records a command; a model from the graph-building API has none. The operator that chooses among the gears
+// lists them for the runtime, with the order of the inputs whose -1s they fill.
+Openings OpeningsOfGraph(const OmModel& model) {
+  constexpr int64_t kDimsType = 3;
+  Openings openings;
+  std::vector<std::string> order;
+  for (const ascend::GraphOp& op : model.compiled.graphs.front().ops) {
+    const ascend::Attribute* first = op.attributes.Find("_pred_value_0");
+    if (first == nullptr || !openings.gears.empty()) continue;
+    openings.dynamism = op.attributes.Integer("mbatch_dynamic_type") == kDimsType ? Dynamism::kDims
+                        : first->integers.size() == 1                             ? Dynamism::kBatch
+                                                                                  : Dynamism::kImageSize;
+    for (int i = 0; const ascend::Attribute* gear = op.attributes.Find(Format("_pred_value_{}", i)); ++i)
+      openings.gears += JoinedAxes(gear->integers, ",") + (openings.dynamism == Dynamism::kBatch ? ',' : ';');
+    if (const ascend::Attribute* names = op.attributes.Find("user_designate_shape_order")) order = names->texts;
+  }
+  const std::vector<std::string> names = NamesOf(model.inputs.specs);
+  for (const std::string& name : names) {
+    if (std::ranges::count(order, name) == 0) order.push_back(name);
+  }
+  for (const std::string& name : order) {
+    const size_t input = std::ranges::find(names, name) - names.begin();
+    const std::string sizes = input < names.size() ? SizesInGraph(model, input) : "";
+    if (!sizes.empty()) openings.shapes += Format("{}:{};", name, sizes);
+  }
+  return openings;
+}
+
 [[noreturn]] void FailCommand(const OmModel& model, std::string_view text) {
-  Fail("{}: the atc command that it records has '{}', which does not fit its inputs, {}; build it again",
-       model.path.native(), Printable(text, 80), Describe(model.inputs));
+  Fail("{}: {} has '{}', which does not fit its inputs, {}; build it again", model.path.native(),
+       HasCommand(model) ? "the atc command that it records" : "its graph", Printable(text, 80),
+       Describe(model.inputs));
 }
 
 // One "name:-1,3,8~16" of atc's shapes, which replaces the input's: the graph has that of the largest gear.
@@ -102,22 +172,14 @@ const Shape& FindGear(const OmModel& model, const Shape& sizes, const std::strin
 }  // namespace
 
 void ReadGears(OmModel& model) {
-  std::string shapes = AtcValue(model, "--input_shape_range");
-  if (shapes.empty()) shapes = AtcValue(model, "--input_shape");
+  const auto [shapes, dynamism, gears] = HasCommand(model) ? OpeningsOfCommand(model) : OpeningsOfGraph(model);
   size_t place = 0;
   for (const std::string_view entry : ListItems(shapes, ';')) {
     if (Contains(entry.substr(entry.rfind(':') + 1), "-") || Contains(entry, "~")) OpenAxes(entry, place, model);
     ++place;
   }
-  constexpr std::pair<std::string_view, Dynamism> kFlags[] = {{"--dynamic_batch_size", Dynamism::kBatch},
-                                                              {"--dynamic_dims", Dynamism::kDims},
-                                                              {"--dynamic_image_size", Dynamism::kImageSize}};
-  for (const auto& [flag, dynamism] : kFlags) {
-    const std::string gears = AtcValue(model, flag);
-    if (gears.empty()) continue;
-    model.dynamism = dynamism;
-    return ParseGears(gears, model);
-  }
+  model.dynamism = dynamism;
+  if (!gears.empty()) return ParseGears(gears, model);
   const auto is_fixed = [](const InputSpec& spec) { return FixedShape(spec).has_value(); };
   if (!std::ranges::all_of(model.inputs.specs, is_fixed)) model.dynamism = Dynamism::kShape;
 }

@@ -58,7 +58,8 @@ const Aipp* OmModel::AippOf(size_t input) const {
 }
 
 bool IsOmFile(const Path& path) {
-  return IsFile(path) && (path.extension() == ".om" || ascend::LooksLikeOm(File(path.native())));
+  return IsFile(path) &&
+         (path.extension() == ".om" || path.extension() == ".om2" || ascend::LooksLikeOm(File(path.native())));
 }
 
 OmModel ReadOm(const Path& path) {

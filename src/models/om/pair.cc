@@ -97,8 +97,7 @@ Path OmPair::GraphOf(const OmModel& model, const Path& file) const {
   return twins_.empty() ? model.path : file;
 }
 
-OmRun OmPair::RunOm(const AisBench& runner, const Sample& sample, const std::vector<Path>& inputs,
-                    const Path& folder) const {
+OmRun OmPair::RunOm(AisBench& runner, const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const {
   OmRun run = runner.Run(sample, inputs, folder);
   for (const Path& leaf : run.leaves) twins_.MarkDumps(leaf);
   return run;
@@ -122,7 +121,7 @@ void OmPair::RunOnnx(const Sample& sample, const OmRun& run, const Path& folder,
     const Path file = dumps.FileOf(port->name);
     if (file.empty()) continue;
     std::erase(theirs, port->name);
-    result.outputs.push_back({port->name, run.outputs[output], file});
+    if (!run.outputs[output].empty()) result.outputs.push_back({port->name, run.outputs[output], file});
   }
   // An output that only the .om has is an operator's, and is compared as that.
   if (theirs.empty()) return;
@@ -131,11 +130,21 @@ void OmPair::RunOnnx(const Sample& sample, const OmRun& run, const Path& folder,
                                kSameOutputs));
 }
 
+bool OmPair::GoldenTakes(const Sample& sample) {
+  // What AIPP makes of the pixels is not known yet.
+  if (!golden_onnx_ || !target_.aipps.empty()) return true;
+  return !RejectionOf([&] {
+    runtime_->Load(*golden_onnx_, Optimization::kNone);
+    runtime_->Run(StoreSample(ForGolden(sample, {}), *runtime_), {golden_onnx_->graph.outputs[0].name});
+  });
+}
+
 PairDumps OmPair::Run(const Sample& sample, const PairFolders& folders) {
   const std::string stem = target_.path.stem();
   PairDumps dumps{.graphs = {.target = GraphOf(target_, folders.graphs / (stem + ".json"))}};
   const std::vector<Path> inputs = WriteInputs(sample, folders.inputs);
   const OmRun run = RunOm(target_runner_, sample, inputs, folders.target);
+  dumps.gaps = run.gaps;
   const Sample adapted = ForGolden(sample, run);
   if (golden_onnx_) {
     RunOnnx(adapted, run, folders.golden, dumps);
@@ -147,6 +156,7 @@ PairDumps OmPair::Run(const Sample& sample, const PairFolders& folders) {
   const bool same_bytes = std::ranges::equal(sample.feeds, adapted.feeds, {}, &Feed::tensor, &Feed::tensor);
   const OmRun golden_run = RunOm(*golden_runner_, adapted,
                                  same_bytes ? inputs : WriteInputs(adapted, folders.golden_inputs), folders.golden);
+  AddMessages(golden_run.gaps, dumps.gaps);
   if (run.outputs.size() != golden_run.outputs.size()) {
     dumps.gaps.push_back(Format("{}: has {}, but {} has {}; {}", target_.path.native(),
                                 Counted(run.outputs.size(), "output"), golden_om_->path.native(),
@@ -154,6 +164,7 @@ PairDumps OmPair::Run(const Sample& sample, const PairFolders& folders) {
     return dumps;
   }
   for (size_t output = 0; output < run.outputs.size(); ++output) {
+    if (run.outputs[output].empty() || golden_run.outputs[output].empty()) continue;
     dumps.outputs.push_back({OutputName(target_, output), run.outputs[output], golden_run.outputs[output]});
   }
   return dumps;

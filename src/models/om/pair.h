@@ -33,7 +33,7 @@ struct OutputFiles {
 struct PairDumps {
   GraphPaths graphs;
   std::vector<OutputFiles> outputs;
-  std::vector<std::string> gaps;  // Outputs that only one of the models has.
+  std::vector<std::string> gaps;  // Outputs that only one of the models has, or that were not saved.
 };
 
 struct PairStyle {
@@ -54,6 +54,8 @@ class OmPair {
   const std::vector<std::string>& warnings() const { return warnings_; }
   const std::optional<OnnxModel>& golden_onnx() const { return golden_onnx_; }
 
+  // False if the golden is an ONNX model that the runtime refuses to run on it.
+  bool GoldenTakes(const Sample& sample);
   // Runs the target, then the golden. Throws Error.
   PairDumps Run(const Sample& sample, const PairFolders& folders);
 
@@ -62,7 +64,7 @@ class OmPair {
   Sample ForGolden(const Sample& sample, const OmRun& run) const;
   TwinNames FindTwins() const;
   Path GraphOf(const OmModel& model, const Path& file) const;
-  OmRun RunOm(const AisBench& runner, const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const;
+  OmRun RunOm(AisBench& runner, const Sample& sample, const std::vector<Path>& inputs, const Path& folder) const;
   void RunOnnx(const Sample& sample, const OmRun& run, const Path& folder, PairDumps& result);
 
   PairStyle style_;
