@@ -108,6 +108,7 @@ FREE = ("n", "length", 4)
         (one_node("Clip", min=0.0, max=60.0, opset=10), one_node("Clip", min=0.0, max=6.0, opset=10), "max of node"),
         (one_node("Clip", ZERO), one_node("Clip", ZERO, SIX), "node has 2 inputs, against 3"),
         (one_node("Relu"), one_node("Clip", ZERO, SIX), "node (Clip) is only in the golden"),
+        (one_node("LeakyRelu"), one_node("Relu"), "node (LeakyRelu) is only in the target"),
         (one_node(None), one_node("Abs"), "node (Abs) is only in the golden"),
         (one_node("Abs"), one_node(None), "node (Abs) is only in the target"),
         (one_node("LeakyRelu", alpha=0.2), one_node("LeakyRelu", alpha=0.1), "alpha of node is 0.2, against 0.1"),

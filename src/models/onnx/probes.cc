@@ -14,7 +14,7 @@ namespace {
 
 // The largest magnitudes of the probes. All are far from the end of float16.
 constexpr double kProbeSizes[] = {4, 64, 1024};
-// Far more than rounding gives, even in bfloat16.
+// A region that is not linear may magnify its rounding on such values.
 constexpr double kMostApart = 0.05;
 
 bool HasThreshold(const OnnxNode* node) {
@@ -30,6 +30,10 @@ bool IsPiecewiseLinear(const OnnxNode* node) {
                                             "Transpose", "Reshape",       "Flatten"};
   return node->constant || OnlyRecodes(node->type) || HasThreshold(node) ||
          std::ranges::count(kFamilies, FamilyOf(node->type)) > 0;
+}
+
+bool AreLinear(const OnnxRegion& target, const OnnxRegion& golden) {
+  return std::ranges::all_of(target.nodes, IsPiecewiseLinear) && std::ranges::all_of(golden.nodes, IsPiecewiseLinear);
 }
 
 // Says which nodes with a threshold have no like on the other side.
@@ -92,11 +96,12 @@ double Apart(const PairedGraphs& graphs, const OnnxRegion& target, const OnnxReg
 }  // namespace
 
 std::optional<std::string> ProbeThresholds(const PairedGraphs& graphs, const OnnxRegion& target,
-                                           const OnnxRegion& golden, const NodePairs& nodes, OnnxRuntime& runtime,
-                                           WorkerPool& pool) {
+                                           const OnnxRegion& golden, const NodePairs& nodes, double limit,
+                                           OnnxRuntime& runtime, WorkerPool& pool) {
   const std::vector<std::string> phrases = LoneThresholds(nodes);
+  if (!AreLinear(target, golden)) limit = kMostApart;
   for (const double size : kProbeSizes) {
-    if (!phrases.empty() && Apart(graphs, target, golden, size, runtime, pool) > kMostApart)
+    if (!phrases.empty() && Apart(graphs, target, golden, size, runtime, pool) > limit)
       return Format("{}, and the two differ on values from -{} to {}", Listed(phrases), size, size);
   }
   return std::nullopt;
@@ -105,9 +110,7 @@ std::optional<std::string> ProbeThresholds(const PairedGraphs& graphs, const Onn
 std::optional<std::string> ProbeLinearLayers(const PairedGraphs& graphs, const OnnxRegion& target,
                                              const OnnxRegion& golden, double limit, OnnxRuntime& runtime,
                                              WorkerPool& pool) {
-  const bool linear =
-      std::ranges::all_of(target.nodes, IsPiecewiseLinear) && std::ranges::all_of(golden.nodes, IsPiecewiseLinear);
-  if (!linear || !(Apart(graphs, target, golden, 1, runtime, pool) > limit)) return std::nullopt;
+  if (!AreLinear(target, golden) || !(Apart(graphs, target, golden, 1, runtime, pool) > limit)) return std::nullopt;
   return "its weights are in another form than the golden's, and give other results on values from -1 to 1";
 }
 

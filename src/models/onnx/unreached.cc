@@ -97,10 +97,10 @@ class Finder {
     AddMessages(effects.unreached, sentences);
     AddMessages(UntakenDifferences(graphs_, region, golden, nodes, settings_.precision, runtime_, pool_), sentences);
     if (!sentences.empty() || IsQuantized(region)) return sentences;
-    std::optional<std::string> sentence = ProbeThresholds(graphs_, region, golden, nodes, runtime_, pool_);
+    const double limit = kProbeMargin * Slack(region.outputs[0]) + kProbeFloor;
+    std::optional<std::string> sentence = ProbeThresholds(graphs_, region, golden, nodes, limit, runtime_, pool_);
     if (!sentence && (folded || effects.rewritten))
-      sentence = ProbeLinearLayers(graphs_, region, golden, kProbeMargin * Slack(region.outputs[0]) + kProbeFloor,
-                                   runtime_, pool_);
+      sentence = ProbeLinearLayers(graphs_, region, golden, limit, runtime_, pool_);
     return sentence ? std::vector{*sentence} : sentences;
   }
 
