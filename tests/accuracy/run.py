@@ -30,6 +30,10 @@ LIST = HERE / "still_wrong.txt"
 MANUAL = HERE.parents[1] / "docs/diagnosis.md"
 README = HERE.parents[1] / "README.md"
 ROWS = {
+    "held-out: healthy": "Held out: healthy runs of other models",
+    "held-out: debatable": "Held out: healthy runs that really lose accuracy",
+    "held-out: planted faults": "Held out: planted faults",
+    "held-out: public bugs": "Held out: public bugs, re-created",
     "zoo: healthy": "Healthy runs of models from transformers and timm",
     "zoo: debatable": "Healthy runs that really lose accuracy",
     "zoo: planted faults": "Faults planted in those models",
@@ -42,7 +46,8 @@ ROWS = {
 
 
 def all_cases(scratch):
-    yield from zoo.cases()
+    yield from zoo.cases("zoo", "zoo.json")
+    yield from zoo.cases("held-out", "held_out.json")
     yield from scripted.cases("verdict", verdict_cases)
     yield from scripted.cases("field", field_cases)
     for suite in "dumps", "checkpoints":
@@ -79,7 +84,7 @@ def table(scores):
 
 
 def headline(scores):
-    healthy, bugs, faults = scores["zoo: healthy"], scores["zoo: public bugs"], scores["zoo: planted faults"]
+    healthy, bugs, faults = (scores[f"held-out: {row}"] for row in ("healthy", "public bugs", "planted faults"))
     return (
         f"it passes {healthy[RIGHT]} of {healthy.total()} healthy runs, and names {faults[RIGHT]} of {faults.total()} "
         f"planted faults and {bugs[RIGHT]} of {bugs.total()} re-created public bugs. "
