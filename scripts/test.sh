@@ -37,7 +37,7 @@ if [[ $preset == tsan ]]; then
   pytest test tests/cli/test_{threads,mishaps}.py -k "threads or interruption or full_disk" || status=1
 elif [[ $preset == asan ]]; then
   # These start the program most often, or wait on Python or the browser, and so would take most of the time.
-  slow=('report*' manual mishaps names_in_inputs resaved_files om_models onnx_conversions)
+  slow=('report*' manual mishaps names_in_inputs resaved_files om_models om_runner onnx_conversions onnx_package onnx_unreached)
   if [[ ${2:-} == all ]]; then slow=('report*'); fi
   say "left out under the sanitizers: ${slow[*]}"
   need_packages util-linux

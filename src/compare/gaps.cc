@@ -109,19 +109,23 @@ void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer,
              longer.origin, Counted(left.size(), "more operator"), left.front().name));
 }
 
-// Nor does anything vouch for a result of the last pair that one side lacks.
+// Nor does anything vouch for a result that one side lacks, if it is the last pair's or the model's own.
 void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& last, Result& result) {
-  if (shard::IsEpilogue(runs.target, static_cast<size_t>(last.target - runs.target.ops.data()))) return;
-  for (const ValuePair& pair : runs.pairing.ValuesOf(last)) {
-    const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
-    if (pair.Whole() || ignored || !pair.HasTensor() || pair.Either().role != Role::kOutput ||
-        last.reason >= PairReason::kFused)
+  for (const OpPair& op : runs.pairing.ops) {
+    const bool is_model = op.Whole() && op.target->kind == OpKind::kModule && op.target->path.empty() &&
+                          op.target->phase == Phase::kForward;
+    if ((&op != &last && !is_model) || op.reason >= PairReason::kFused ||
+        shard::IsEpilogue(runs.target, static_cast<size_t>(op.target - runs.target.ops.data())))
       continue;
-    const Run& has = pair.target != nullptr ? runs.target : runs.golden;
-    const Run& lacks = pair.target != nullptr ? runs.golden : runs.target;
-    return result.gaps.push_back(
-        Format("{}: lacks the last operator's result {}; check that both runs return the same things", lacks.origin,
-               has.NameOf(pair.Either())));
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
+      const bool is_result = pair.HasTensor() || pair.Either().scalar.Number();
+      if (pair.Whole() || ignored || !is_result || pair.Either().role != Role::kOutput) continue;
+      const Run& has = pair.target != nullptr ? runs.target : runs.golden;
+      const Run& lacks = pair.target != nullptr ? runs.golden : runs.target;
+      return result.gaps.push_back(Format("{}: lacks the result {}; check that both runs return the same things",
+                                          lacks.origin, has.NameOf(pair.Either())));
+    }
   }
 }
 

@@ -143,3 +143,13 @@ def test_a_finding_names_its_innermost_module(left_out):
     assert modules(lambda factor: [Scale(factor)] * 2) == [""]
     tanh = nn.Tanh()
     assert modules(lambda factor: (tanh, lambda x: torch.mul(tanh(x), factor))) == [None]
+
+
+@pytest.mark.parametrize("extra", [0.3, X], ids=["number", "tensor"])
+def test_a_result_that_only_one_model_returns(extra):
+    for name, more in ("target", {"loss": extra}), ("golden", {}):
+        model = nn.Identity()
+        model.forward = lambda x, more=more: {"logits": x} | more
+        with opdiff.record(model, name):
+            model(X)["logits"].sum()
+    assert opdiff.compare("target", "golden").verdict == opdiff.compare("golden", "target").verdict == "incomplete"
