@@ -25,7 +25,6 @@ enum class Doubt : uint8_t {
   kSharedNan,
   kUnused,
   kOtherForm,
-  kChecksum,
   kUnverified,
   kArgument,
   kAfterIgnored,
@@ -55,10 +54,6 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
   if (assessment.reason == Reason::kAfterIgnored) return Doubt::kAfterIgnored;
   if (assessment.state > State::kRounding || !pair.target->IsTensor()) return std::nullopt;
   if (SharesNan(runs, diagnosis, index)) return Doubt::kSharedNan;
-  if (runs.measurements.basis == Detail::kChecksums && assessment.state == State::kRounding &&
-      pair.target->dtype() == pair.golden->dtype()) {
-    return Doubt::kChecksum;
-  }
   const bool grown = diagnosis.findings.empty() && assessment.state == State::kRounding &&
                      assessment.expected_error > kLargeError &&
                      (assessment.reason == Reason::kNone || assessment.reason == Reason::kReplayed);
@@ -74,8 +69,8 @@ std::string AndMore(uint64_t more) { return more > 0 ? Format(" (and {} more)", 
 std::string Word(Doubt doubt, const ValuePair& pair) {
   switch (doubt) {
     case Doubt::kCloseCall:
-      return "rounding seems to have tipped a discrete choice, such as a route or an index. What follows may differ "
-             "for that reason alone, so it is judged only by replay; to rule that out, compute the choice in float32";
+      return "rounding seems to have tipped a discrete choice, such as a route or an index. The rows that it moved "
+             "are judged only by replay; to rule that out, compute the choice in float32";
     case Doubt::kPassing:
       return "its statistics are beyond what is expected, but the next tensors agree again, so it is taken for "
              "rounding; to be sure, dump that operator with task \"tensor\" (tensors=True in Python)";
@@ -93,9 +88,6 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
     case Doubt::kOtherForm:
       return "it is wholly different, but what is computed from it agrees, so it is taken for the same thing in "
              "another form";
-    case Doubt::kChecksum:
-      return "the checksums differ, but the statistics agree within rounding. To tell rounding from a fault, dump from "
-             "there on with task \"tensor\" (tensors=True in Python); to demand equal bits, add --exact";
     case Doubt::kUnverified:
       return "it does not match our formula for it, but the golden has no such record to check the formula on, and "
              "what follows agrees";

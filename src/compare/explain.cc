@@ -25,12 +25,14 @@ Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const
       continue;
     const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
     const Replay* replay = diagnosis.evidence.ReplayOf(index);
-    explained.lines.push_back({.label = Label(op.Either(), pair.Either()),
-                               .assessment = assessment,
-                               .error = difference.error > 0 ? difference.error : kUnknown,
-                               .replay = replay != nullptr ? std::optional(*replay) : std::nullopt,
-                               .skip_reason = assessment.state == State::kNotCompared ? SkipReason(runs, index) : "",
-                               .layout = LayoutOf(runs, pair)});
+    explained.lines.push_back(
+        {.label = Label(op.Either(), pair.Either()),
+         .assessment = assessment,
+         .error = difference.error > 0 ? difference.error : kUnknown,
+         .replay = replay != nullptr ? std::optional(*replay) : std::nullopt,
+         .skip_reason = assessment.state == State::kNotCompared ? SkipReason(runs, index) : "",
+         .layout = LayoutOf(runs, pair),
+         .edge = assessment.edge == kNoIndex ? "" : runs.target.NameOf(*runs.pairing.values[assessment.edge].target)});
   }
   return explained;
 }

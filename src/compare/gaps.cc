@@ -98,6 +98,29 @@ void NoteBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& 
              runs.target.origin, runs.target.NameOf(*runs.pairing.values[*start].target)));
 }
 
+void NoteUnverified(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  const auto name = [&](size_t index) { return runs.target.NameOf(*runs.pairing.values[index].target); };
+  if (const std::optional<Unverified> stretch = diagnosis.unverified) {
+    result.gaps.push_back(
+        Format("{}: {} is {:.0f}% off, and from {} on nothing shows whether that is rounding; record every call there "
+               "with its "
+               "tensors (level \"mix\" and task \"tensor\" in msprobe), or compare in a wider type",
+               runs.target.origin, name(stretch->output),
+               100 * DifferenceOf(runs.pairing, runs.measurements, stretch->output).error, name(stretch->first)));
+  }
+  if (runs.measurements.basis != Detail::kChecksums || !diagnosis.findings.empty()) return;
+  for (size_t index = 0; index < diagnosis.values.size(); ++index) {
+    const ValuePair& pair = runs.pairing.values[index];
+    if (diagnosis.values[index].state != State::kRounding || diagnosis.values[index].reason == Reason::kTolerance ||
+        !pair.Whole() || !pair.target->IsTensor() || pair.target->dtype() != pair.golden->dtype())
+      continue;
+    return result.gaps.push_back(
+        Format("{}: from {} on the checksums differ, and statistics cannot tell rounding from misplaced elements; dump "
+               "from there on with task \"tensor\", or demand equal bits with --exact",
+               runs.target.origin, name(index)));
+  }
+}
+
 // An operator without a partner is vouched for by the paired ones after it. At the end there are none.
 void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer, uint32_t longer_reach,
                   uint32_t last_unpaired, Result& result) {
@@ -196,6 +219,7 @@ void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_mo
   const Reach reach = ReachOf(runs, diagnosis);
   NoteSkipped(runs, diagnosis, result);
   NoteBlankEnd(runs, diagnosis, result);
+  NoteUnverified(runs, diagnosis, result);
   if (reach.target == kNoIndex || !same_model) {
     result.gaps.push_back(NothingPairs(runs.target, runs.golden));
   } else if (KnowsAllEdges(runs.target)) {

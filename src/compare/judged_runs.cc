@@ -10,8 +10,8 @@
 #include "compare/lone_calls.h"
 #include "compare/loose_gaps.h"
 #include "compare/tally.h"
-#include "diagnose/blame/blame.h"
 #include "diagnose/pattern/describe.h"
+#include "judge/judge.h"
 #include "shard/findings.h"
 #include "shard/strays.h"
 
@@ -42,13 +42,15 @@ JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, Worke
 bool JudgedRuns::NeedsHistory() const {
   const std::vector<size_t> strays = shard::StrayWeights(runs_);
   History none;
-  History marked{.baseline = 1e30, .taint = Assessment{.state = State::kInherited, .reason = Reason::kUnwritten}};
-  return !std::ranges::equal(Blame(runs_, diagnosis_.evidence, selection_, none, strays).values,
-                             Blame(runs_, diagnosis_.evidence, selection_, marked, strays).values, Same);
+  History marked{.step = runs_.id.step.value_or(0) - 1,
+                 .baseline = 1e30,
+                 .taint = Assessment{.state = State::kInherited, .reason = Reason::kUnwritten}};
+  return !std::ranges::equal(JudgeRuns(runs_, diagnosis_.evidence, selection_, none, strays).values,
+                             JudgeRuns(runs_, diagnosis_.evidence, selection_, marked, strays).values, Same);
 }
 
 void JudgedRuns::Skim(History& history) {
-  diagnosis_ = Blame(runs_, std::move(diagnosis_.evidence), selection_, history, shard::StrayWeights(runs_));
+  diagnosis_ = JudgeRuns(runs_, std::move(diagnosis_.evidence), selection_, history, shard::StrayWeights(runs_));
 }
 
 UnitRecord JudgedRuns::Judge(History& history, const Completer& complete) {

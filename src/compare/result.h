@@ -31,6 +31,7 @@ struct Explained {
     std::optional<Replay> replay;
     std::string skip_reason;
     std::string layout;  // How it was joined, if it was.
+    std::string edge;    // The name of Assessment::edge.
   };
 
   RunId run;

@@ -39,6 +39,7 @@ enum class Cause : uint8_t {
   kTensor,     // A saved tensor, whose making is unknown.
   kTolerance,  // It misses a limit that the user set.
   kReplica,    // It is not what the other ranks hold.
+  kPrecision,  // It computes rightly, but its type is too narrow for what it is given.
 };
 
 struct Place {
@@ -133,22 +134,44 @@ enum class Reason : uint8_t {
   kTolerance,
 };
 
+// What set a value's limit.
+enum class Limit : uint8_t {
+  kNone,
+  kOwnType,  // Nothing came along an edge but the rounding of its own type.
+  kEdge,     // The error of an earlier tensor.
+  kKind,     // What its kind of operator makes of its inputs' errors.
+  kRun,      // The worst tensor so far, where edges are not known: for statistics, gradients and loose tensors.
+  kGate,     // Elements may cross a threshold.
+  kWeight,
+  kTraining,
+};
+
 struct Assessment {
   double expected_error = kUnknown;
   State state = State::kNotCompared;
   Reason reason = Reason::kNone;
+  Limit limit = Limit::kNone;
+  uint32_t edge = kNoIndex;  // For Limit::kEdge, that tensor's index in the Pairing.
 };
 
 // What the earlier steps of a rank leave to the next.
 struct History {
+  std::optional<int64_t> step;  // The last of them.
   double baseline = 0;
   std::optional<Assessment> taint;  // What a value gets that is off because of those steps.
+};
+
+// An output that is far off, although no operator on the way to it could be blamed or cleared. By index in the Pairing.
+struct Unverified {
+  uint32_t first = 0;  // Where the error first grew beyond what was shown to be rounding.
+  uint32_t output = 0;
 };
 
 // The verdict on each value of two runs, and the faults among them.
 struct Diagnosis {
   std::vector<Assessment> values;  // One for each of Pairing::values.
   std::vector<Finding> findings;
+  std::optional<Unverified> unverified;
   Evidence evidence;
 };
 

@@ -31,7 +31,32 @@ void Accumulator::Add(const std::byte* target, const std::byte* golden, size_t c
   const bool real = !IsComplex(target_dtype_) && !IsComplex(golden_dtype_);
   const bool added = narrow ? TryKernel(kernel_.float32, target, golden, count)
                             : real && TryKernel(kernel_.float64, target, golden, count);
-  if (!added) totals_.Add(MeasureCarefully(target_dtype_, target, golden_dtype_, golden, count, skip_masks_));
+  if (added) return;
+  totals_.Add(MeasureCarefully(target_dtype_, target, golden_dtype_, golden, count, skip_masks_));
+  AddRows(count, [](size_t, size_t) { return RowExtremes{}; });
+}
+
+void Accumulator::AlsoByRow(uint64_t first, uint64_t row_elements, RowHistogram& rows) {
+  rows_ = &rows;
+  row_elements_ = row_elements;
+  left_in_row_ = row_elements - first % row_elements;
+}
+
+void Accumulator::EndRow() {
+  if (rows_ != nullptr) rows_->Add(std::exchange(row_, {}));
+  left_in_row_ = row_elements_;
+}
+
+template <typename Extremes>
+void Accumulator::AddRows(size_t count, const Extremes& extremes) {
+  for (size_t done = 0; rows_ != nullptr && done < count;) {
+    const size_t piece = std::min<uint64_t>(left_in_row_, count - done);
+    const RowExtremes more = extremes(done, piece);
+    row_ = {std::max(row_.error, more.error), std::max(row_.magnitude, more.magnitude)};
+    done += piece;
+    left_in_row_ -= piece;
+    if (left_in_row_ == 0) EndRow();
+  }
 }
 
 // Vector maxima do not carry NaN reliably, but the sums do. One mask value is enough to make them huge.
@@ -63,6 +88,7 @@ bool Accumulator::TryKernel(const KernelLoops<Real>& loops, const std::byte* tar
                       HeldInFloat64(golden_dtype_, {g.values, count}, sums.golden_squares);
     if (!held) return false;
   }
+  AddRows(count, [&](size_t first, size_t piece) { return loops.extremes(t.values + first, g.values + first, piece); });
   totals_.sums.Add(sums);
   totals_.scrubbed.Add(scrubbed);
   return true;

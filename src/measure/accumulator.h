@@ -18,12 +18,19 @@ class Accumulator {
   // Takes at most one batch. Each buffer must be aligned for its dtype and be readable up to Padded(count).
   void Add(const std::byte* target, const std::byte* golden, size_t count);
 
+  // From here on, also adds each row to `rows`. The next element is the tensor's `first`.
+  void AlsoByRow(uint64_t first, uint64_t row_elements, RowHistogram& rows);
+  // Adds the row that the last batch ended in, as if it ended there.
+  void EndRow();
+
   const Totals& totals() const { return totals_; }
 
  private:
   // Adds nothing and returns false if the batch needs the careful path.
   template <typename Real>
   bool TryKernel(const KernelLoops<Real>& loops, const std::byte* target, const std::byte* golden, size_t count);
+  template <typename Extremes>
+  void AddRows(size_t count, const Extremes& extremes);
   bool MayNeedScrub(const Sums<double>& sums) const;
 
   const Kernel& kernel_;
@@ -33,6 +40,10 @@ class Accumulator {
   // NaNs and masks come in long runs, so after a batch that had some we skip the first attempt. No result changes.
   bool scrub_first_ = false;
   Totals totals_;
+  RowHistogram* rows_ = nullptr;
+  RowExtremes row_;
+  uint64_t row_elements_ = 0;
+  uint64_t left_in_row_ = 0;
 };
 
 }  // namespace opdiff

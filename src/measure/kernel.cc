@@ -103,6 +103,29 @@ Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
   };
 }
 
+template <typename Real>
+RowExtremes Extremes(const Real* target, const Real* golden, size_t count) {
+  const Tag<Real> tag;
+  constexpr size_t kLanes = hn::MaxLanes(Tag<Real>());
+  if (count < kLanes) {
+    RowExtremes row;
+    for (size_t i = 0; i < count; ++i)
+      row = {std::max<double>(row.error, std::abs(target[i] - golden[i])),
+             std::max<double>(row.magnitude, std::abs(golden[i]))};
+    return row;
+  }
+  auto error = hn::Zero(tag);
+  auto magnitude = hn::Zero(tag);
+  for (size_t i = 0; i < count; i += kLanes) {
+    // The last vector may overlap the one before, which changes no maximum.
+    const size_t at = std::min(i, count - kLanes);
+    const auto g = hn::LoadU(tag, golden + at);
+    error = hn::Max(error, hn::Abs(hn::Sub(hn::LoadU(tag, target + at), g)));
+    magnitude = hn::Max(magnitude, hn::Abs(g));
+  }
+  return {Largest<Real>(error), Largest<Real>(magnitude)};
+}
+
 // The greatest Real that is at most `limit`.
 template <typename Real>
 Real RoundDown(double limit) {
@@ -224,7 +247,8 @@ void WidenIntegers(DType dtype, const std::byte* stored, size_t count, double* o
 }
 
 template <typename Real>
-constexpr KernelLoops<Real> kLoops = {Sum<Real>, Scrub<Real>, SumErrors<Real>, SumSpreads<Real>, SumDivergence<Real>};
+constexpr KernelLoops<Real> kLoops = {Sum<Real>,       Scrub<Real>,      Extremes<Real>,
+                                      SumErrors<Real>, SumSpreads<Real>, SumDivergence<Real>};
 
 constexpr Kernel kKernel = {
     .name = HWY_TARGET == HWY_AVX3   ? "AVX-512"

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "measure/extra_sums.h"
+#include "measure/rows.h"
 #include "measure/sums.h"
 #include "tensor/dtype.h"
 
@@ -25,6 +26,8 @@ struct KernelLoops {
   Scrubbed (*scrub)(const Real* target, const Real* golden, size_t count, bool skip_masks, Real* target_out,
                     Real* golden_out);
 
+  // For finite elements, and any count.
+  RowExtremes (*extremes)(const Real* target, const Real* golden, size_t count);
   // NaN and infinity spread into the sums of these, and leave their extremes meaningless.
   ErrorSums<double> (*errors)(const Real* target, const Real* golden, size_t count);
   // Pad each side with its first element.

@@ -54,10 +54,13 @@ class BlockBuffer {
 struct FirstTotals {
   Totals totals;
   ExtraTotals extra;
+  std::unique_ptr<RowHistogram> rows;
 
   void Add(const FirstTotals& other) {
     totals.Add(other.totals);
     extra.Add(other.extra);
+    if (other.rows && !rows) rows = std::make_unique<RowHistogram>();
+    if (other.rows) rows->Add(*other.rows);
   }
 };
 
@@ -76,8 +79,10 @@ class Measurer {
   Metrics Run() {
     // The divergence needs a second pass. A pair of one segment is kept for it, and so read and untiled once.
     if (options_.divergence && elements_ <= kSegmentElements) kept_.emplace(WholeBatches() * PlaceBytes());
-    const auto [totals, extra] = SumSegments<FirstTotals>([this](uint64_t segment) { return FirstPass(segment); });
+    const auto [totals, extra, rows] =
+        SumSegments<FirstTotals>([this](uint64_t segment) { return FirstPass(segment); });
     Metrics metrics = totals.ToMetrics(elements_);
+    if (rows && metrics.differing > 0) rows->Finish(metrics);
     if (HasExtras()) metrics.extra = std::make_shared<ExtraMetrics>(Extras(extra));
     if (progress_ != nullptr) progress_->bytes_done += (target_.elements() - elements_) * PlaceBytes();
     return metrics;
@@ -131,8 +136,9 @@ class Measurer {
   template <typename Total, typename OfSegment>
   Total SumSegments(const OfSegment& of_segment) {
     const uint64_t segments = (elements_ + kSegmentElements - 1) / kSegmentElements;
+    if (segments == 1) return of_segment(0);
     Total total;
-    if (segments <= 1 || Has(Access::kSequential)) {
+    if (Has(Access::kSequential)) {
       for (uint64_t segment = 0; segment < segments; ++segment) total.Add(of_segment(segment));
       return total;
     }
@@ -151,6 +157,8 @@ class Measurer {
     Accumulator accumulator(kernel_, target_dtype, golden_.dtype(), options_.skip_masks);
     const ExtraAccumulator extra(kernel_, target_dtype, golden_.dtype());
     ExtraTotals extra_totals;
+    auto rows = options_.rows ? std::make_unique<RowHistogram>() : nullptr;
+    if (rows) accumulator.AlsoByRow(segment * kSegmentElements, RowElements(golden_.shape()), *rows);
     ForEachBatch(segment, false, [&](const std::byte* target, const std::byte* golden, size_t count) {
       alignas(64) std::array<float, kBatchElements> wide;
       if (widens) {
@@ -160,7 +168,8 @@ class Measurer {
       accumulator.Add(target, golden, count);
       if (HasExtras()) extra.Add(target, golden, count, options_, extra_totals);
     });
-    return {accumulator.totals(), extra_totals};
+    accumulator.EndRow();
+    return {accumulator.totals(), extra_totals, std::move(rows)};
   }
 
   double Divergence(const ExtraTotals& first) {

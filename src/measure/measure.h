@@ -15,6 +15,8 @@ struct MeasureOptions {
   // Attention masks hold each dtype's lowest value, which would swamp the norms and differs between dtypes. With
   // this set, a place is masked if one side is at most -1.5e38 (or -inf) and the other at most -3e4 (or -inf).
   bool skip_masks = false;
+  // Asks for the errors of rows, of real tensors. The golden's shape says what a row is.
+  bool rows = false;
   // These ask for parts of Metrics::extra. The divergence reads a tensor of over 2^20 elements twice.
   bool error_sums = false;
   bool moments = false;

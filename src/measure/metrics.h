@@ -57,6 +57,12 @@ struct Metrics {
   uint64_t nonfinite_mismatches = 0;  // Places where the sides are not both NaN, both +inf, both -inf or both finite.
   uint64_t masked = 0;                // See MeasureOptions.
 
+  // With MeasureOptions::rows. A row's error is its largest |t - g| over its largest |g|. These are the median of
+  // those, rounded down by up to a fifth, and the largest. For the largest, a row that is smaller than most is set
+  // against the size of those, since the relative error of what is nearly zero means nothing.
+  float typical_row_error = 0;
+  float worst_row_error = 0;
+
   // Null unless some were asked for. They are kept apart because a million Metrics may be held at once.
   std::shared_ptr<const ExtraMetrics> extra;
 

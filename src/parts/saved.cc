@@ -48,8 +48,8 @@ OPDIFF_SAVED(Finding,
               communicates, in_graph, overflows, call_site, has_calls, places, pair, module_path),
              others);
 OPDIFF_SAVED(Counts, (compared, not_compared, ignored, target_only, golden_only));
-OPDIFF_SAVED(Assessment, (expected_error, state, reason));
-OPDIFF_SAVED(Explained::Line, (label, assessment, error, replay, skip_reason, layout));
+OPDIFF_SAVED(Assessment, (expected_error, state, reason, limit), edge);
+OPDIFF_SAVED(Explained::Line, (label, assessment, error, replay, skip_reason, layout, edge));
 OPDIFF_SAVED(Explained, (run, op, in_target, pairing, golden_ops, lines));
 OPDIFF_SAVED(RankLayout, (golden, stated, tensor, pipeline, data, micro_batches, replicas, slices, sums, notes));
 OPDIFF_SAVED(Result,

@@ -78,8 +78,18 @@ std::string Judgement(const Explained::Line& line, const Result& result) {
   std::string text(kStates[static_cast<size_t>(assessment.state)]);
   if (!line.skip_reason.empty()) return text + ": " + line.skip_reason;
   if (line.error > 0) text += ": differs by " + ErrorText(line.error);
-  if (line.error > 0 && assessment.expected_error > 0 && assessment.reason != Reason::kCloseCall)
-    text += Format(", and {} allows {}", Rounding(result), ErrorText(assessment.expected_error));
+  if (line.error > 0 && assessment.expected_error > 0 && assessment.reason != Reason::kCloseCall) {
+    constexpr std::string_view kLimits[] = {"",
+                                            " by its own type",
+                                            " by the error of ",
+                                            " by what this kind of operator makes of its inputs' errors",
+                                            " by the worst tensor so far",
+                                            " as elements may cross a threshold",
+                                            " for a weight",
+                                            " by how far training has moved the weights apart"};
+    text += Format(", and {} allows {}{}{}", Rounding(result), ErrorText(assessment.expected_error),
+                   kLimits[static_cast<size_t>(assessment.limit)], line.edge);
+  }
   if (assessment.reason != Reason::kNone) text += Format("; {}", Why(assessment.reason));
   return text;
 }

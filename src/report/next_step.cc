@@ -130,6 +130,8 @@ std::string NextStep(const Finding& finding, const Result& result) {
     case Cause::kRandomness:
       return "this is randomness, not a fault of the kernel: turn off dropout and sampling (model.eval()), or fix the "
              "seed and draw on the CPU";
+    case Cause::kPrecision:
+      return "keep this operator and its inputs in a wider type, or scale them into the range of the narrow one";
     case Cause::kShape:
       return "check that both runs have the same batch, sequence length and configuration";
     case Cause::kUndumpedCode:

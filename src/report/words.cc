@@ -31,8 +31,9 @@ std::string_view Name(Pattern pattern) {
 }
 
 std::string_view Name(Cause cause) {
-  constexpr std::string_view kNames[] = {"input_data", "weight", "argument",     "kernel",    "undumped_code",
-                                         "randomness", "shape",  "saved_tensor", "tolerance", "replica"};
+  constexpr std::string_view kNames[] = {"input_data",    "weight",     "argument", "kernel",
+                                         "undumped_code", "randomness", "shape",    "saved_tensor",
+                                         "tolerance",     "replica",    "precision"};
   return kNames[static_cast<size_t>(cause)];
 }
 

@@ -166,8 +166,8 @@ void DescribePatterns(const MeasuredRuns& runs, Diagnosis& diagnosis, WorkerPool
   std::map<std::pair<std::string_view, Cause>, size_t> seen;
   for (Finding& finding : diagnosis.findings) {
     const bool has_tensors = finding.replay || !std::isnan(finding.error);
-    if (has_tensors && finding.cause != Cause::kTolerance && !finding.overflows && chosen.size() < kDescribedInAll &&
-        ++seen[{finding.op_type, finding.cause}] <= kDescribedOfAType) {
+    if (has_tensors && finding.cause != Cause::kTolerance && finding.cause != Cause::kPrecision && !finding.overflows &&
+        chosen.size() < kDescribedInAll && ++seen[{finding.op_type, finding.cause}] <= kDescribedOfAType) {
       chosen.push_back(&finding);
     }
   }

@@ -1,10 +1,11 @@
-#include "diagnose/blame/excuses.h"
+#include "judge/excuses.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "diagnose/masks.h"
 #include "diagnose/rounding.h"
+#include "judge/limits.h"
 #include "match/op_type.h"
 
 namespace opdiff {
@@ -12,45 +13,37 @@ namespace {
 
 using Kind = Difference::Kind;
 
-// In operators.
-constexpr size_t kNear = 16;
-constexpr size_t kRecovery = 8;
-// Types with a floor above this are the narrow ones.
-constexpr double kNarrow = 1e-4;
-
 }  // namespace
 
-Excuses::Excuses(const Ledger& ledger)
-    : ledger_(ledger), runs_(ledger.runs()), golden_paired_(runs_.golden.ops.size()) {
+Excuses::Excuses(const Walk& walk) : walk_(walk), runs_(walk.runs()), golden_paired_(runs_.golden.ops.size()) {
   for (const OpPair& op : runs_.pairing.ops) {
     if (op.Whole()) golden_paired_[static_cast<size_t>(op.golden - runs_.golden.ops.data())] = true;
   }
 }
 
 std::optional<Assessment> Excuses::Find(const Item& item, const Gauge& gauge) const {
-  if (ZeroInTheory(item)) return Assessment{gauge.expected, State::kRounding, Reason::kZeroInTheory};
-  if (OtherForm(item)) return Assessment{gauge.expected, State::kIgnored, Reason::kOtherForm};
-  if (Absorbed(item)) return Assessment{gauge.expected, State::kRounding, Reason::kAbsorbed};
-  if (Unused(item)) return Assessment{gauge.expected, State::kIgnored, Reason::kUnused};
+  if (ZeroInTheory(item)) return gauge.As(State::kRounding, Reason::kZeroInTheory);
+  if (OtherForm(item)) return gauge.As(State::kIgnored, Reason::kOtherForm);
+  if (Absorbed(item)) return gauge.As(State::kRounding, Reason::kAbsorbed);
+  if (Unused(item)) return gauge.As(State::kIgnored, Reason::kUnused);
   // Statistics scatter more than errors do. A fault goes on to the next tensors, and chance does not.
   // A layer with weights averages over many elements, so its statistics are steady.
-  const bool steady =
-      ledger_.op().phase == Phase::kForward && item.value().role == Role::kOutput &&
-      (ledger_.nature().weight_positions != 0 || FirstTensor(ledger_.op(), Role::kParameter) != nullptr);
+  const bool steady = walk_.op().phase == Phase::kForward && item.value().role == Role::kOutput &&
+                      (walk_.nature().weight_positions != 0 || FirstTensor(walk_.op(), Role::kParameter) != nullptr);
   const bool passing = item.Gradual() && !steady && runs_.measurements.basis != Detail::kElements &&
                        gauge.error < 2 * gauge.expected && Recovers();
-  return passing ? std::optional(Assessment{gauge.expected, State::kRounding, Reason::kPassing}) : std::nullopt;
+  return passing ? std::optional(gauge.As(State::kRounding, Reason::kPassing)) : std::nullopt;
 }
 
 Excuses::Memo& Excuses::memo() const {
-  if (memo_.op != ledger_.index()) memo_ = {.op = ledger_.index()};
+  if (memo_.op != walk_.index()) memo_ = {.op = walk_.index()};
   return memo_;
 }
 
 double Excuses::Scale() const {
   if (memo().scale) return *memo().scale;
   double scale = 0;
-  for (const ValuePair& other : runs_.pairing.ValuesOf(ledger_.pair())) {
+  for (const ValuePair& other : runs_.pairing.ValuesOf(walk_.pair())) {
     if (!other.Whole() || !HoldsFloats(*other.golden) || LooksLikeMask(*other.golden)) continue;
     scale = std::max(scale, GoldenRms(other, Item(runs_, other).difference));
   }
@@ -60,80 +53,79 @@ double Excuses::Scale() const {
 // The golden holds only the noise of terms that cancel, and the target no more than its own such noise.
 bool Excuses::ZeroInTheory(const Item& item) const {
   const double golden_floor = Floor(item.pair.golden->dtype());
-  if (item.kind() != Kind::kNumeric || golden_floor > kNarrow) return false;
+  if (item.kind() != Kind::kNumeric || golden_floor > limits::kNarrowFloor) return false;
   const double scale = Scale();
   const Metrics* metrics = item.difference.metrics;
   const double target_norm =
       metrics != nullptr ? metrics->target_norm : item.value().statistics[kNorm].Number().value_or(0);
   const double target_rms = target_norm / std::sqrt(static_cast<double>(item.value().elements()));
   return golden_floor > 0 &&
-         GoldenRms(item.pair, item.difference) <= (target_norm > 0 ? 32 : 4) * golden_floor * scale &&
-         target_rms <= 16 * ledger_.expectation().Level() * scale;
+         GoldenRms(item.pair, item.difference) <=
+             (target_norm > 0 ? limits::kCancelledFloors : limits::kSeveralOperators) * golden_floor * scale &&
+         target_rms <= 16 * walk_.expectation().Level() * scale;
 }
 
 // The two values are not the same tensor at all, the runs are built differently here, and what follows agrees.
 bool Excuses::OtherForm(const Item& item) const {
-  const PairReason pairing = ledger_.pair().reason;
+  const PairReason pairing = walk_.pair().reason;
   if (pairing == PairReason::kValues) return true;
-  if (item.kind() == Kind::kNumeric && item.difference.error < 0.5) return false;
+  if (item.kind() == Kind::kNumeric && item.difference.error < limits::kWhollyDifferent) return false;
   const bool is_input = item.value().role == Role::kInput;
   // A fused kernel need not return its attention weights.
   if (item.kind() == Kind::kType) {
-    return is_input
-               ? Recovers()
-               : ledger_.op().phase == Phase::kForward && HealthOf(ledger_.index(), Role::kOutput) == Health::kSound;
+    return is_input ? Recovers()
+                    : walk_.op().phase == Phase::kForward && HealthOf(walk_.index(), Role::kOutput) == Health::kSound;
   }
   if (LooksLikeMask(item.value()) || LooksLikeMask(*item.pair.golden))
     return (is_input || item.kind() != Kind::kNonFinite) && Recovers();
   const bool own_result =
-      !is_input && pairing < PairReason::kFused && HealthOf(ledger_.index(), Role::kInput) == Health::kSound;
+      !is_input && pairing < PairReason::kFused && HealthOf(walk_.index(), Role::kInput) == Health::kSound;
   return item.kind() != Kind::kNonFinite && !own_result && BuiltDifferently() && Recovers();
 }
 
 // The golden's values lie beyond the target's type, and what follows agrees, as when tanh meets an infinity.
 bool Excuses::Absorbed(const Item& item) const {
   return item.kind() == Kind::kNonFinite && item.value().dtype() == DType::kFloat16 &&
-         LargestMagnitude(*item.pair.golden) > kLargestFloat16 * (1 - 4 * ledger_.expectation().Level()) && Recovers();
+         LargestMagnitude(*item.pair.golden) > kLargestFloat16 * (1 - 4 * walk_.expectation().Level()) && Recovers();
 }
 
 // An input is wholly different, yet its module's result agrees: a buffer that is filled before it is read.
 bool Excuses::Unused(const Item& item) const {
-  constexpr double kWild = 1e15;
-  if (!ledger_.seen_output() || item.value().role != Role::kInput || !HoldsFloats(item.value()) ||
+  if (!walk_.seen_output() || item.value().role != Role::kInput || !HoldsFloats(item.value()) ||
       !(item.difference.error >= 0.9))
     return false;
-  const bool golden_is_wild = !(std::abs(item.pair.golden->statistics[kMax].Number().value_or(0)) < kWild);
+  const bool golden_is_wild = !(std::abs(item.pair.golden->statistics[kMax].Number().value_or(0)) < limits::kWild);
   return golden_is_wild ? Recovers() : item.kind() == Kind::kNumeric && EnclosureAgrees();
 }
 
 bool Excuses::CloseCall(const Item& item) const {
-  const Operator& op = ledger_.op();
-  const double level = ledger_.expectation().Level();
+  const Operator& op = walk_.op();
+  const double level = walk_.expectation().Level();
   const Metrics* metrics = item.difference.metrics;
-  if (ledger_.expectation().baseline() == 0 || item.kind() == Kind::kNonFinite) return false;
+  if (walk_.expectation().baseline() == 0 || item.kind() == Kind::kNonFinite) return false;
   // Statistics do not show which of its possible values an index has, so a choice may have tipped unseen.
   const auto is_index = [](const Value& value) {
     return value.role == Role::kInput && value.dtype() && !HoldsFloats(value);
   };
-  if (ledger_.seen_choice() && runs_.measurements.basis != Detail::kElements &&
+  if (walk_.seen_choice() && runs_.measurements.basis != Detail::kElements &&
       std::any_of(op.values.begin(), op.values.end(), is_index))
     return true;
 
   const bool is_output = item.value().role == Role::kOutput;
   if (item.Discrete()) {
     // A choice is made from floats. Where calls are dumped, it shows as an output before it is any input.
-    if (is_output ? !(ledger_.record().input_error > 0) : ledger_.has_calls()) return false;
-    if (metrics == nullptr || ledger_.nature().steps) return true;
+    if (is_output ? !(walk_.record().input_error > 0) : walk_.has_calls()) return false;
+    if (metrics == nullptr || walk_.nature().steps) return true;
     return static_cast<double>(metrics->differing) <=
-           2 + static_cast<double>(metrics->elements) * std::min(0.5, 30 * level);
+           2 + static_cast<double>(metrics->elements) * std::min(0.5, limits::kTippedShare * level);
   }
   // A module that routes may not show its routes. A token that went another way leaves the error in few rows, far
   // above the error's own root mean square.
   const bool in_few_rows =
       metrics == nullptr ||
       metrics->max_absolute_error * std::sqrt(static_cast<double>(metrics->elements)) > 7 * metrics->distance;
-  return level > kNarrow && op.phase == Phase::kForward && (!is_output || op.kind == OpKind::kModule) && in_few_rows &&
-         AmongExperts(runs_.target, op);
+  return level > limits::kNarrowFloor && op.phase == Phase::kForward && (!is_output || op.kind == OpKind::kModule) &&
+         in_few_rows && AmongExperts(runs_.target, op);
 }
 
 Excuses::Health Excuses::HealthOf(size_t op, Role role) const {
@@ -144,8 +136,7 @@ Excuses::Health Excuses::HealthOf(size_t op, Role role) const {
     if (!pair.Whole() || pair.target->role != role || !pair.target->IsTensor() || !pair.golden->IsTensor()) continue;
     const Item item(runs_, pair);
     if (item.kind() == Kind::kSkipped) continue;
-    const Gauge gauge =
-        ledger_.expectation().OfActivation(ledger_.index(), pair, item.difference, {.several_operators = true});
+    const Gauge gauge = walk_.expectation().OfActivation(walk_.index(), item, {.several_operators = true});
     if (item.kind() != Kind::kIdentical && !(item.Gradual() && gauge.Within())) return health = Health::kUnsound;
     health = Health::kSound;
   }
@@ -154,8 +145,8 @@ Excuses::Health Excuses::HealthOf(size_t op, Role role) const {
 
 // Whether an operator soon turns an unsound input into sound outputs, or the enclosing module's are sound.
 bool Excuses::Recovers() const {
-  const size_t op = ledger_.index();
-  for (size_t next = op; next < std::min(runs_.target.ops.size(), op + kRecovery); ++next) {
+  const size_t op = walk_.index();
+  for (size_t next = op; next < std::min(runs_.target.ops.size(), op + limits::kRecoveryOperators); ++next) {
     if (HealthOf(next, Role::kOutput) == Health::kSound &&
         (next == op || HealthOf(next, Role::kInput) == Health::kUnsound))
       return true;
@@ -164,7 +155,7 @@ bool Excuses::Recovers() const {
 }
 
 bool Excuses::EnclosureAgrees() const {
-  for (uint32_t above = ledger_.op().parent; above != kNoIndex; above = runs_.target.ops[above].parent) {
+  for (uint32_t above = walk_.op().parent; above != kNoIndex; above = runs_.target.ops[above].parent) {
     if (const Health health = HealthOf(above, Role::kOutput); health != Health::kUnseen)
       return health == Health::kSound;
   }
@@ -172,12 +163,13 @@ bool Excuses::EnclosureAgrees() const {
 }
 
 bool Excuses::BuiltDifferently() const {
-  const OpPair& pair = ledger_.pair();
+  const OpPair& pair = walk_.pair();
   if (pair.target->type != pair.golden->type) return true;
   const auto golden = static_cast<size_t>(pair.golden - runs_.golden.ops.data());
-  for (size_t i = 0; i <= 2 * kNear; ++i) {
-    const size_t t = ledger_.index() + i - kNear;  // These wrap around before the start, and so are out of range too.
-    const size_t g = golden + i - kNear;
+  for (size_t i = 0; i <= 2 * limits::kNearOperators; ++i) {
+    const size_t t =
+        walk_.index() + i - limits::kNearOperators;  // These wrap around before the start, and so are out of range too.
+    const size_t g = golden + i - limits::kNearOperators;
     if ((t < runs_.target.ops.size() && !runs_.pairing.ops[t].Whole()) ||
         (g < golden_paired_.size() && !golden_paired_[g]))
       return true;
@@ -185,11 +177,32 @@ bool Excuses::BuiltDifferently() const {
   return false;
 }
 
+bool Excuses::Rearranged() const {
+  const size_t op = walk_.index();
+  if (walk_.op().phase != Phase::kForward || HealthOf(op, Role::kOutput) != Health::kUnsound) return false;
+  bool agrees_above = walk_.op().parent == kNoIndex;
+  for (uint32_t above = walk_.op().parent; above != kNoIndex; above = runs_.target.ops[above].parent)
+    agrees_above = agrees_above || HealthOf(above, Role::kOutput) == Health::kSound;
+  bool built_otherwise = false;
+  const Operator* golden = walk_.pair().golden;
+  for (size_t next = op + 1; agrees_above && next < std::min(runs_.target.ops.size(), op + limits::kNearOperators);
+       ++next) {
+    const OpPair& pair = runs_.pairing.ops[next];
+    built_otherwise =
+        built_otherwise || !pair.Whole() || pair.golden != golden + 1 || pair.target->type != pair.golden->type;
+    if (pair.Whole()) golden = pair.golden;
+    const Health health = HealthOf(next, Role::kOutput);
+    if (health == Health::kSound) return built_otherwise;
+    if (health == Health::kUnsound && next != walk_.op().parent) break;
+  }
+  return false;
+}
+
 double Excuses::ErrorAfter() const {
   double largest = 0;
   size_t seen = 0;
-  for (size_t next = ledger_.index(); next < std::min(runs_.target.ops.size(), ledger_.index() + kNear) && seen < 2;
-       ++next) {
+  for (size_t next = walk_.index();
+       next < std::min(runs_.target.ops.size(), walk_.index() + limits::kNearOperators) && seen < 2; ++next) {
     const OpPair& op = runs_.pairing.ops[next];
     seen += op.Whole() ? 1 : 0;
     for (const ValuePair& pair : runs_.pairing.ValuesOf(op))

@@ -1,4 +1,4 @@
-#include "diagnose/blame/saved_order.h"
+#include "judge/saved_order.h"
 
 #include <algorithm>
 
@@ -16,11 +16,13 @@ bool KeepsOrder(const Run& run) {
 }  // namespace
 
 SavedOrder::SavedOrder(const MeasuredRuns& runs)
-    : runs_(runs), follows_golden_(!KeepsOrder(runs.target) && KeepsOrder(runs.golden)) {}
+    : runs_(runs), follows_golden_(runs.target.saved && !KeepsOrder(runs.target) && KeepsOrder(runs.golden)) {}
 
 std::optional<Assessment> SavedOrder::Enter(size_t op) {
   constexpr std::string_view kDigits = "0123456789";
   entered_.clear();
+  is_tensor_ = true;
+  if (!runs_.target.saved) return in_sequence_;  // A dump of values that were saved by hand is one sequence.
   const SavedTensors& saved = *runs_.target.saved;
   const bool checkpoint = saved.checkpoint || (runs_.golden.saved && runs_.golden.saved->checkpoint);
   // A loss may follow from the tensors before it, but no tensor follows from a loss.

@@ -1,4 +1,4 @@
-#include "diagnose/blame/lone_arguments.h"
+#include "judge/lone_arguments.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "diagnose/blame/judges.h"
+#include "judge/rules.h"
 #include "run/saved.h"
 
 namespace opdiff {
@@ -61,35 +61,33 @@ std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evide
 
 }  // namespace
 
-Assessment JudgeIgnored(const Item& item, Ledger& ledger) {
-  using Kind = Difference::Kind;
-  const Assessment ignored{.state = State::kIgnored, .reason = Reason::kByUser};
-  if (item.kind() == Kind::kUnpaired || item.kind() == Kind::kSkipped || item.kind() == Kind::kIdentical ||
-      item.kind() == Kind::kScalar)
-    return ignored;
-  // Its error still reaches the operators that are judged, which must not be blamed for it.
-  const Gauge gauge =
-      ledger.expectation().OfActivation(ledger.index(), item.pair, item.difference, {.several_operators = true});
-  if (!item.Gradual() || !gauge.Within()) return ledger.Taint(ignored);
-  ledger.Accept(item, gauge.expected);
-  return ignored;
+Assessment JudgeIgnored(const Item& item, Walk& walk) {
+  // An error within rounding flows on as any other does. A larger one must not be blamed on what follows.
+  if (item.Gradual()) {
+    const Gauge gauge = walk.GaugeOf(item, {.several_operators = true});
+    if (gauge.Within()) walk.Accept(item, gauge);
+  }
+  return {.state = State::kIgnored, .reason = Reason::kByUser};
 }
 
-Assessment JudgeByTolerance(const Item& item, const Tolerance& tolerance, Ledger& ledger) {
-  const std::optional<std::string> miss = MissedTolerance(ledger.runs(), ledger.evidence(), item.index, tolerance);
-  const double expected = tolerance.exact ? 0 : tolerance.relative_l2.value_or(kUnknown);
-  if (!miss && item.kind() == Difference::Kind::kIdentical) return {expected, State::kIdentical};
-  if (!miss) return ledger.Accept(item, expected, Reason::kTolerance);
+Assessment JudgeByTolerance(const Item& item, const Tolerance& tolerance, Walk& walk) {
+  const std::optional<std::string> miss = MissedTolerance(walk.runs(), walk.evidence(), item.index, tolerance);
+  const Gauge gauge{.expected = tolerance.exact ? 0 : tolerance.relative_l2.value_or(kUnknown)};
+  if (!miss && item.kind() == Difference::Kind::kIdentical) return gauge.As(State::kIdentical);
+  if (!miss) return walk.Accept(item, gauge, Reason::kTolerance);
   // A miss is never excused, but it can be the consequence of an earlier finding, or of an ignored operator.
-  const std::optional<Assessment> seen = ledger.SeenBefore(item, expected);
-  const bool after_finding = ledger.taint() && ledger.taint()->state == State::kInherited;
-  const bool is_weight = ledger.nature().IsWeight(ledger.op(), item.value());
-  if (after_finding && (!is_weight || (seen && seen->state == State::kInherited))) return {expected, State::kInherited};
-  if (const auto excused = is_weight ? std::nullopt : ledger.FromTaint(item, expected);
-      excused && excused->reason == Reason::kAfterIgnored)
-    return *excused;
-  const Assessment assessment = ledger.Report(item, Cause::kTolerance, expected);
-  if (assessment.state == State::kFaulty) ledger.last_finding().particulars = *miss;
+  if (walk.nature().IsWeight(walk.op(), item.value())) {
+    const Edges::Known* known = walk.edges().Find(item);
+    if (known != nullptr && IsSpoiled(known->assessment.state)) return gauge.As(State::kInherited);
+  } else {
+    const std::optional<Assessment>& before =
+        (walk.edges().order() || walk.in_graph() ? walk.arriving() : walk.edges().run()).fault;
+    if (before && before->state == State::kInherited) return gauge.As(State::kInherited);
+    if (const auto excused = walk.Inherited(item, {}); excused && excused->reason == Reason::kAfterIgnored)
+      return gauge.As(*excused);
+  }
+  const Assessment assessment = walk.Report(item, Cause::kTolerance, gauge);
+  if (assessment.state == State::kFaulty) walk.last_finding().particulars = *miss;
   return assessment;
 }
 

@@ -4,14 +4,14 @@
 #include <optional>
 #include <vector>
 
-#include "diagnose/blame/ledger.h"
+#include "judge/walk.h"
 
 namespace opdiff {
 
-// The ways in which a value of the ledger's operator can be far from the golden in a healthy run.
+// The ways in which a value of the operator in hand can be far from the golden in a healthy run.
 class Excuses {
  public:
-  explicit Excuses(const Ledger& ledger);
+  explicit Excuses(const Walk& walk);
 
   // An excuse that leaves the rest of the run under the usual rules.
   std::optional<Assessment> Find(const Item& item, const Gauge& gauge) const;
@@ -19,6 +19,9 @@ class Excuses {
   bool CloseCall(const Item& item) const;
   // Whether the outputs of the enclosing module are sound.
   bool EnclosureAgrees() const;
+  // Whether the operator has taken over the work of others that follow it on one side, as a convolution does of a
+  // folded batch norm. Its result differs, but the next one after those agrees, and so does a module's around them.
+  bool Rearranged() const;
   // The largest error among the next tensors that were compared.
   double ErrorAfter() const;
 
@@ -45,7 +48,7 @@ class Excuses {
   bool BuiltDifferently() const;
   bool Recovers() const;
 
-  const Ledger& ledger_;
+  const Walk& walk_;
   const MeasuredRuns& runs_;
   std::vector<bool> golden_paired_;
 

@@ -1,0 +1,132 @@
+#include "judge/edges.h"
+
+#include <algorithm>
+
+#include "diagnose/rounding.h"
+#include "judge/limits.h"
+#include "match/op_type.h"
+
+namespace opdiff {
+
+Edges::Edges(const MeasuredRuns& runs, double run_floor)
+    : runs_(runs),
+      run_floor_(run_floor),
+      has_tree_(HasModuleTree(runs.target)),
+      golden_paired_(runs.golden.ops.size()) {
+  if (runs.target.saved_by_hand) order_.emplace(runs);
+  if (runs.target.has_edges) flow_by_id_.resize(runs.target.value_count());
+  const auto has_edge = [](const ValuePair& pair) {
+    return pair.target != nullptr && pair.target->producer != kNoIndex;
+  };
+  if (std::ranges::any_of(runs.pairing.values, has_edge)) pair_by_id_.resize(runs.target.value_count(), kNoIndex);
+  for (const OpPair& op : runs.pairing.ops) {
+    if (op.Whole() && op.reason < PairReason::kFused)
+      golden_paired_[static_cast<size_t>(op.golden - runs.golden.ops.data())] = true;
+  }
+}
+
+bool Edges::Scoped() const {
+  return has_tree_ && runs_.measurements.basis == Detail::kElements && runs_.target.ops[op_].phase == Phase::kForward;
+}
+
+Flow& Edges::Scope(uint32_t module) const {
+  const auto [found, is_new] = scopes_.try_emplace(module);
+  if (!is_new || module == kNoIndex) return found->second;
+  for (const ValuePair& pair : runs_.pairing.ValuesOf(runs_.pairing.ops[module])) {
+    for (const Value* side : {pair.target, pair.golden}) {
+      if (side != nullptr) found->second.floor = std::max(found->second.floor, Floor(side->dtype()));
+    }
+  }
+  return found->second;
+}
+
+void Edges::Enter(size_t op) {
+  if (op_ != op) scopes_.erase(static_cast<uint32_t>(op_));
+  op_ = op;
+  if (order_) from_order_ = order_->Enter(op);
+  if (!Scoped()) return;
+  const OpPair& pair = runs_.pairing.ops[op];
+  if (!pair.Whole()) return Magnify(*pair.target);
+  const auto last = static_cast<size_t>(pair.golden - runs_.golden.ops.data());
+  for (size_t at = last; at-- > last - std::min(last, limits::kNearOperators) && !golden_paired_[at];)
+    Magnify(runs_.golden.ops[at]);
+}
+
+void Edges::Magnify(const Operator& unpaired) {
+  const Value* scores = FirstTensor(unpaired, Role::kInput);
+  if (scores == nullptr || unpaired.kind != OpKind::kCall || ResponseOf(unpaired) != Response::kExponential) return;
+  const double factor = scores->statistics[kMax].Number().value_or(0) / limits::kScoreCrest;
+  Flow& scope = Scope(runs_.target.ops[op_].parent);
+  if (factor > 1) scope.level = std::max(scope.level, std::min(limits::kLargestLevel, factor * scope.level));
+}
+
+const Edges::Known* Edges::Find(const Item& item) const {
+  if (by_content_.empty() || !item.pair.Whole() || item.kind() == Difference::Kind::kIdentical) return nullptr;
+  const auto found = by_content_.find(item.Content());
+  return found == by_content_.end() ? nullptr : &found->second;
+}
+
+uint32_t Edges::ProducerOf(const Value& value) const {
+  return value.producer < value.id ? pair_by_id_[value.producer] : kNoIndex;
+}
+
+Flow Edges::Into(const Item& item) const {
+  const Value& value = item.value();
+  if (order_) return {.fault = from_order_};
+  if (!runs_.target.has_edges) {
+    if (item.kind() == Difference::Kind::kIdentical || !item.pair.Whole()) return {};
+    const Known* known = Find(item);
+    return known != nullptr ? known->flow : Around();
+  }
+  if (value.producer < value.id) return flow_by_id_[value.producer];
+  return value.role == Role::kInput && !KnowsAllEdges(runs_.target) ? run_ : Flow{};
+}
+
+Flow Edges::Around() const {
+  Flow around = run_;
+  if (!Scoped()) {
+    around.floor = run_floor_;
+    return around;
+  }
+  // A fault may leave a module unseen, as through a cache. To inherit it never makes a run pass.
+  if (around.fault && around.fault->state != State::kInherited) around.fault.reset();
+  around.moved = std::min(around.moved, Moved::kRows);
+  const Operator& op = runs_.target.ops[op_];
+  if (op.kind == OpKind::kModule) around.Join(Scope(static_cast<uint32_t>(op_)));
+  for (uint32_t above = op.parent; above != kNoIndex; above = runs_.target.ops[above].parent) around.Join(Scope(above));
+  around.Join(Scope(kNoIndex));
+  return around;
+}
+
+void Edges::Spoil(const Flow& flow) {
+  run_.Join({.fault = flow.fault, .recovered = flow.recovered, .moved = flow.moved, .finite = flow.finite});
+}
+
+void Edges::Add(const Item& item, const Assessment& assessment, const Flow& flow) {
+  const Value& value = item.value();
+  const bool is_output = value.role == Role::kOutput;
+  if (order_) return order_->Leave(flow.Wrong() ? flow.fault : std::nullopt, flow.recovered && HoldsFloats(value));
+  if (!pair_by_id_.empty()) pair_by_id_[value.id] = item.index;
+  const bool notable = flow.Wrong() || (assessment.reason != Reason::kNone && assessment.state != State::kIgnored);
+  const bool by_elements = runs_.measurements.basis == Detail::kElements && !runs_.target.has_edges;
+  if (item.pair.Whole() && item.kind() > Difference::Kind::kIdentical && (notable || by_elements))
+    by_content_[item.Content()] = {assessment, flow};
+  if (runs_.target.has_edges) {
+    if (!is_output) return;
+    run_.Join({.fault = flow.fault, .recovered = flow.recovered, .moved = flow.moved, .level = flow.level});
+    flow_by_id_[value.id] = flow;
+    return;
+  }
+  // What is merely unwritten, or in another form, spoils nothing but what is computed from it.
+  const bool lasts =
+      flow.Wrong() && (flow.fault->state == State::kInherited || flow.fault->reason == Reason::kAfterIgnored);
+  if (lasts || flow.moved != Moved::kNothing) Spoil(lasts ? flow : Flow{.moved = flow.moved});
+  if (!Scoped() || (flow.Wrong() && !lasts)) return;
+  Flow made = flow;
+  made.level = std::min(made.level, limits::kLargestLevel);
+  made.drift = 0;
+  if (!lasts) made.fault.reset();
+  Scope(runs_.target.ops[op_].parent).Join(made);
+}
+
+}  // namespace opdiff

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "judge/flow.h"
+#include "judge/saved_order.h"
+
+namespace opdiff {
+
+// Knows where each tensor of the target came from, and so what flows into it.
+//
+// A compiled graph names its edges. In a framework's run, an input is the latest tensor with the same content. One that
+// has none was made by code that was not dumped, from whatever the modules around it have made so far. Loose tensors
+// follow their SavedOrder.
+class Edges {
+ public:
+  // A tensor that was judged before.
+  struct Known {
+    Assessment assessment;
+    Flow flow;
+  };
+
+  Edges(const MeasuredRuns& runs, double run_floor);
+
+  const std::optional<SavedOrder>& order() const { return order_; }
+
+  // For each operator in turn, and within it for each value.
+  void Enter(size_t op);
+  void Add(const Item& item, const Assessment& assessment, const Flow& flow);
+
+  // Null unless the same tensor was met before and differs. Among statistics, only one that is not plainly sound.
+  const Known* Find(const Item& item) const;
+  // What flows into an input.
+  Flow Into(const Item& item) const;
+  // What code that was not dumped may have used, beside the operator in hand and in it.
+  Flow Around() const;
+  // The first fault so far, and whether any choice was tipped.
+  const Flow& run() const { return run_; }
+  void Spoil(const Flow& flow);
+
+  // Where the format names an input's producer: its index in the Pairing. Else kNoIndex.
+  uint32_t ProducerOf(const Value& value) const;
+
+ private:
+  // Whether the modules around the operator in hand bound what reaches it.
+  bool Scoped() const;
+  Flow& Scope(uint32_t module) const;
+  // The softmax of an eager attention magnifies an error where only one side shows it.
+  void Magnify(const Operator& unpaired);
+
+  const MeasuredRuns& runs_;
+  double run_floor_;
+  bool has_tree_;
+  std::vector<bool> golden_paired_;
+  std::optional<SavedOrder> order_;
+  std::optional<Assessment> from_order_;
+  size_t op_ = 0;
+  std::vector<uint32_t> pair_by_id_;  // Only if the format names producers.
+  std::vector<Flow> flow_by_id_;      // Only in a compiled graph.
+  std::unordered_map<uint64_t, Known> by_content_;
+  mutable std::unordered_map<uint32_t, Flow> scopes_;  // By module, while it runs. kNoIndex is outside all.
+  Flow run_;
+};
+
+}  // namespace opdiff

@@ -1,0 +1,113 @@
+#include "judge/flow.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "diagnose/quantization.h"
+#include "diagnose/ranks/print.h"
+#include "diagnose/rounding.h"
+
+namespace opdiff {
+
+Item::Item(const MeasuredRuns& runs, const ValuePair& values)
+    : pair(values),
+      index(static_cast<uint32_t>(runs.pairing.IndexOf(values))),
+      difference(DifferenceOf(runs.pairing, runs.measurements, index)) {}
+
+bool Item::Discrete() const { return IsDiscrete(pair, difference); }
+
+uint64_t Item::Content() const {
+  if (difference.metrics != nullptr) return Print(pair, difference);
+  // A recorded sum depends on the order of its terms, so only the first digits of a norm count, and no mean.
+  constexpr int kUncertainBits = 43;
+  uint64_t hash = 0;
+  for (const Value* side : {pair.target, pair.golden}) {
+    const auto bits = [&](Statistic which) {
+      return std::bit_cast<uint64_t>(side->statistics[which].Number().value_or(0));
+    };
+    const uint64_t norm = (bits(kNorm) + (uint64_t{1} << (kUncertainBits - 1))) >> kUncertainBits;
+    hash = Mix(Mix(Mix(Mix(hash, side->elements()), bits(kMax)), bits(kMin)), norm);
+  }
+  return hash;
+}
+
+double Item::TypicalError() const {
+  return difference.metrics != nullptr ? difference.metrics->typical_row_error : difference.error;
+}
+
+void Flow::Join(const Flow& other) {
+  constexpr size_t kMostUnchecked = 8;
+  recovered = !Wrong() && !other.Wrong();
+  if (other.fault && (!fault || other.fault->state == State::kInherited)) fault = other.fault;
+  moved = std::max(moved, other.moved);
+  if (other.level > level) source = other.source;
+  if (other.error - other.vouched > error - vouched) doubted = other.doubted;
+  if (other.error > error) std::tie(growth, magnifier) = std::tie(other.growth, other.magnifier);
+  if (std::abs(other.drift) > std::abs(drift))
+    std::tie(drift, drift_variance) = std::tie(other.drift, other.drift_variance);
+  for (const auto largest :
+       {&Flow::error, &Flow::moved_error, &Flow::worst, &Flow::level, &Flow::floor, &Flow::vouched})
+    this->*largest = std::max(this->*largest, other.*largest);
+  compared = compared || other.compared;
+  bounded = bounded && other.bounded;
+  finite = finite && other.finite;
+  codes = codes || other.codes;
+  if (!other.unchecked.empty()) {
+    unchecked.insert(unchecked.end(), other.unchecked.begin(), other.unchecked.end());
+    std::ranges::sort(unchecked);
+    unchecked.erase(std::unique(unchecked.begin(), unchecked.end()), unchecked.end());
+    if (unchecked.size() > kMostUnchecked) unchecked.erase(unchecked.begin(), unchecked.end() - kMostUnchecked);
+  }
+  if (odd_constant == nullptr) odd_constant = other.odd_constant;
+  if (other.overflow != nullptr && (overflow == nullptr || other.overflow < overflow)) overflow = other.overflow;
+}
+
+Assessment Consequence(const Assessment& cause) {
+  if (cause.state == State::kFaulty) return {.state = State::kInherited};
+  Assessment consequence{.state = cause.state, .reason = cause.reason};
+  if (cause.reason == Reason::kByUser) consequence.reason = Reason::kAfterIgnored;
+  if (cause.reason == Reason::kCloseCall) consequence.reason = Reason::kAfterCloseCall;
+  if (cause.reason == Reason::kReplayed) consequence.reason = Reason::kSeenBefore;
+  return consequence;
+}
+
+bool IsTipped(const Assessment& assessment) {
+  return assessment.reason == Reason::kCloseCall || assessment.reason == Reason::kAfterCloseCall;
+}
+
+bool IsSound(const Assessment& assessment) {
+  return assessment.state == State::kIdentical ||
+         (assessment.state == State::kRounding && !IsTipped(assessment) && assessment.reason != Reason::kAbsorbed);
+}
+
+double PassedOnError(Response response, const std::vector<Flow>& inputs, double gain, double floor, double output_rms) {
+  const auto size = [&](const Flow& input) { return (input.error + floor) * input.rms; };
+  double squares = 0;
+  for (const Flow& input : inputs) squares += size(input) * size(input);
+  switch (response) {
+    case Response::kAdditive:
+      return std::sqrt(squares);
+    case Response::kExponential:
+      return std::sqrt(squares) * output_rms;
+    case Response::kCentring:
+      // In a trained ResNet-50 their share grows up to threefold, of which the limit's own factor covers a part.
+      return inputs.empty() ? 0 : 2 * (inputs[0].error + floor) * output_rms;
+    case Response::kProduct:
+      if (inputs.empty()) return 0;
+      // Further inputs of a product with weights were fused in to be added.
+      if (gain > 0) return std::sqrt(std::max(0.0, squares + (gain * gain - 1) * size(inputs[0]) * size(inputs[0])));
+      if (inputs.size() != 2) return 0;
+      return std::sqrt(static_cast<double>(inputs[0].last_axis)) *
+             std::hypot(size(inputs[0]) * inputs[1].rms, size(inputs[1]) * inputs[0].rms);
+    default:
+      return 0;
+  }
+}
+
+double QuantizationNoise(const Flow& input) {
+  // A range of 254 steps leaves an error of step / sqrt(12). The scale in use plays no part: a wrong one is a fault.
+  return std::hypot(std::max(input.crest, kUsualCrest), kUsualCrest) / (127 * std::sqrt(12.0));
+}
+
+}  // namespace opdiff

@@ -1,0 +1,123 @@
+#include "judge/judge.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/format.h"
+#include "judge/rules.h"
+
+namespace opdiff {
+namespace {
+
+using Kind = Difference::Kind;
+
+bool IsFault(const std::optional<Assessment>& cause) { return cause && cause->state == State::kInherited; }
+
+// The drift of training excuses a weight's distance from the golden, but not that between its copies. Ranks that have
+// parted differ in every weight, which is one fault.
+Assessment JudgeStrayWeight(const Item& item, Walk& walk, const Excuses& excuses) {
+  if (walk.runs().id.step.value_or(0) == 0 && item.kind() == Kind::kNumeric) {
+    const Assessment as_loaded = JudgeWeight(item, walk, excuses);
+    if (as_loaded.state != State::kRounding) return as_loaded;
+  }
+  if (IsFault(walk.edges().run().fault) || IsFault(walk.history().taint)) return {.state = State::kInherited};
+  return walk.Report(item, Cause::kReplica, kNoLimit);
+}
+
+Assessment JudgeElements(const Item& item, const Selection& selection, Walk& walk, const Excuses& excuses,
+                         std::span<const size_t> strays) {
+  if (selection.Ignored(walk.index())) return JudgeIgnored(item, walk);
+  if (const auto overflow = JudgeOverflow(item, walk)) return *overflow;
+  if (item.pair.golden == nullptr) return JudgeUnpaired(item, walk, excuses);
+  if (item.kind() != Kind::kIdentical && item.pair.HasTensor() && walk.nature().IsUnwritten(walk.op(), item.value()))
+    return {.state = State::kIgnored, .reason = Reason::kUnwritten};
+  if (item.difference.skip == Skip::kAllNan && excuses.EnclosureAgrees())
+    return {.state = State::kIgnored, .reason = Reason::kUnused};
+  if (item.kind() == Kind::kSkipped) return {.state = State::kNotCompared};
+  const Tolerance* tolerance = selection.ToleranceOf(walk.index());
+  const bool measured = item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric;
+  if (tolerance != nullptr && item.pair.HasTensor() && measured) return JudgeByTolerance(item, *tolerance, walk);
+  if (measured && std::ranges::binary_search(strays, item.index)) return JudgeStrayWeight(item, walk, excuses);
+  if (item.kind() == Kind::kIdentical) return {.state = State::kIdentical};
+  const bool exactly = tolerance != nullptr && tolerance->exact;
+  if (item.kind() == Kind::kScalar) return JudgeScalar(item, exactly, walk);
+  if (exactly && !walk.arriving().fault) return walk.Report(item, Cause::kTolerance, {});
+  if (walk.op().kind == OpKind::kSaved) return JudgeSaved(item, walk);
+  if (item.value().role == Role::kOutput) return JudgeOutput(item, walk, excuses);
+  return walk.IsWeight(item.value()) ? JudgeWeight(item, walk, excuses) : JudgeInput(item, walk, excuses);
+}
+
+// Elements are compared in flat order, so a tensor that was reshaped where it should have been transposed has no error.
+// Statistics say nothing of that order, and other operators may well lay their results out otherwise.
+Assessment JudgeShape(const Item& item, const Assessment& of_elements, const Tolerance* tolerance, Walk& walk) {
+  if (of_elements.state > State::kRounding || !item.pair.Whole() || walk.pair().reason >= PairReason::kFused)
+    return of_elements;
+  const Shape& target = item.value().shape();
+  const Shape& golden = item.pair.golden->shape();
+  if (target == golden || item.value().elements() != item.pair.golden->elements()) return of_elements;
+  const bool exactly = tolerance != nullptr && tolerance->exact;
+  if (!exactly && (item.difference.metrics == nullptr || !AxesContradict(target, golden))) return of_elements;
+  const bool is_weight = walk.nature().IsWeight(walk.op(), item.value());
+  const bool after_fault =
+      IsFault((walk.edges().order() || walk.in_graph() ? walk.arriving() : walk.edges().run()).fault);
+  if (after_fault && !is_weight) return {.state = State::kInherited};
+  const Assessment assessment = walk.Report(item, is_weight ? Cause::kWeight : Cause::kShape, kNoLimit);
+  if (assessment.state != State::kFaulty) return assessment;
+  walk.last_finding().error = kUnknown;
+  walk.last_finding().particulars =
+      Format("has shape {}, against {} in the golden, though their elements agree in flat order", ShapeText(target),
+             ShapeText(golden));
+  return assessment;
+}
+
+// A module's parameter gradients are listed before the gradient that they are computed from; older dumps even list
+// them in the forward pass.
+std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs, bool follows_golden) {
+  const std::vector<Operator>& ops = runs.target.ops;
+  std::vector<uint32_t> order(runs.pairing.ops.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (follows_golden) {
+    std::ranges::stable_sort(order, std::less<>(), [&](uint32_t op) { return runs.pairing.ops[op].golden; });
+    return order;
+  }
+  for (size_t op = 0; op + 1 < ops.size(); ++op) {
+    if (ops[op].phase == Phase::kParameterGradient && ops[op + 1].phase == Phase::kBackward &&
+        ops[op].stem == ops[op + 1].stem)
+      std::swap(order[op], order[op + 1]);
+  }
+  std::stable_partition(order.begin(), order.end(), [&](uint32_t op) {
+    const bool is_gradient = op > 0 && op < ops.size() && ops[op].phase == Phase::kParameterGradient;
+    return !(is_gradient && ops[op - 1].phase == Phase::kForward && ops[op - 1].stem == ops[op].stem);
+  });
+  return order;
+}
+
+}  // namespace
+
+Diagnosis JudgeRuns(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history,
+                    std::span<const size_t> strays) {
+  Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()), .evidence = std::move(evidence)};
+  Walk walk(runs, history, diagnosis);
+  const Excuses excuses(walk);
+  const std::optional<SavedOrder>& order = walk.edges().order();
+  for (const size_t op : WalkOrder(runs, order && order->follows_golden())) {
+    if (op < runs.target.ops.size()) walk.Enter(op);
+    for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
+      const Item item(runs, pair);
+      if (pair.target == nullptr) {
+        const bool ignored = selection.Ignored(op);
+        diagnosis.values[item.index] = {
+            .state = ignored ? State::kIgnored : State::kGoldenOnly,
+            .reason = ignored && op < runs.target.ops.size() ? Reason::kByUser : Reason::kNone};
+        continue;
+      }
+      walk.Approach(item);
+      const Assessment of_elements = JudgeElements(item, selection, walk, excuses, strays);
+      walk.Leave(item, JudgeShape(item, of_elements, selection.ToleranceOf(op), walk));
+    }
+  }
+  history = walk.Close();
+  return diagnosis;
+}
+
+}  // namespace opdiff

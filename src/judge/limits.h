@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Every number that the judge goes by. An error is relative L2, and a floor is one rounding of a type.
+namespace opdiff::limits {
+
+// A limit is one of these times (the error that arrives + the floor). A product of two inputs doubles their error, and
+// a cube triples it. Where code was not dumped, several operators may lie between two records.
+inline constexpr double kOneOperator = 3;
+inline constexpr double kSeveralOperators = 4;
+// A stored weight was rounded once.
+inline constexpr double kWeightRoundings = 1.5;
+// An error that has subsided may come back, as when a norm removes the large elements that hid it. It is remembered up
+// to this many times its present size.
+inline constexpr double kResurfacing = 4;
+// No error is remembered beyond this once it has subsided, so that one cancellation does not blind the rest.
+inline constexpr double kLargestLevel = 0.15;
+// Where edges are not known, a larger error counts for this many operators.
+inline constexpr size_t kRecentOperators = 32;
+// Where nothing can be replayed, rounding is believed up to so many floors.
+inline constexpr double kLongestCreep = 1000;
+// An error e moves a share e of the elements across a threshold, and each changes wholly, which makes sqrt(e). These
+// are the factors on that where the dump shows a gate, and where one may be hidden.
+inline constexpr double kSeenGate = 3;
+inline constexpr double kUnseenGate = 1.5;
+// A softmax turns the size of its scores' error into a relative one. This is their largest over their typical size,
+// with the margin that a limit has anyway.
+inline constexpr double kScoreCrest = 6;
+
+// Rows differ in how far they magnify rounding, so the worst may be this many times the whole tensor's limit.
+inline constexpr double kWorstRow = 5;
+// A tensor says something of scale only if it is carried by at least this many elements of its largest one's size.
+inline constexpr double kBroad = 16;
+// Changes of scale that rounding makes add like noise. Their sum is a fault beyond so many deviations, if it matters.
+inline constexpr double kDriftDeviations = 2.5;
+inline constexpr double kLeastDrift = 0.005;
+
+// An output that is further off than this is of no use, and must be accounted for.
+inline constexpr double kRuined = 0.25;
+// An operator that multiplies its inputs' error by this has too narrow a type, and a later fault does so by itself.
+inline constexpr double kGrossGrowth = 10;
+// What stands for the same thing in another form, or for nothing, differs by at least this.
+inline constexpr double kWhollyDifferent = 0.5;
+// What is zero in theory is left with this many floors of the terms that cancelled.
+inline constexpr double kCancelledFloors = 32;
+// Memory that nobody has written holds numbers beyond this, which no model makes.
+inline constexpr double kWild = 1e15;
+// Operators count as near within this distance: for a difference in how two runs are built, and for recovering from it.
+inline constexpr size_t kNearOperators = 16;
+inline constexpr size_t kRecoveryOperators = 8;
+// Types with a floor above this are narrow enough to tip a choice that the dump does not show.
+inline constexpr double kNarrowFloor = 1e-4;
+// An error e tips a share of about this times e of the choices among near ties.
+inline constexpr double kTippedShare = 30;
+
+// An optimizer moves every weight by about the same distance, so one may be this many times as far off as the median.
+inline constexpr double kDriftSpread = 10;
+// Adam moves an element by a whole step however small its gradient, so so many may go the other way, each by at most
+// this share of the largest element.
+inline constexpr double kMostFlips = 8;
+inline constexpr double kLongestStep = 0.25;
+// A float of up to so many characters was typed by someone. A longer one may come from the data, and carry its error.
+inline constexpr size_t kLiteralCharacters = 8;
+
+}  // namespace opdiff::limits

@@ -1,0 +1,267 @@
+// Judges what comes out of an operator.
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.h"
+#include "diagnose/rounding.h"
+#include "judge/limits.h"
+#include "judge/lone_arguments.h"
+#include "judge/rules.h"
+#include "match/op_type.h"
+#include "run/saved.h"
+
+namespace opdiff {
+namespace {
+
+using Kind = Difference::Kind;
+
+// A replay that the golden cannot vouch for counts only if what follows is off by about as much.
+bool ReplayConvicts(const Item& item, const Walk& walk, const Excuses& excuses) {
+  const Replay* replay = walk.evidence().ReplayOf(item.index);
+  if (replay == nullptr || !replay->Failed()) return false;
+  // A backward kernel works from what its forward pass left, so a fault there excuses it.
+  if (walk.forward_record() != nullptr && walk.forward_record()->blamed) return false;
+  return replay->verified || walk.in_graph() || excuses.ErrorAfter() >= replay->error / limits::kOneOperator;
+}
+
+// A weight's gradient is a long sum of terms that mostly cancel.
+bool IsWeightGradient(const Item& item, const Walk& walk) {
+  if (walk.op().phase != Phase::kBackward) return walk.op().phase == Phase::kParameterGradient;
+  const Value* incoming = FirstTensor(walk.op(), Role::kInput);
+  const bool summed = incoming != nullptr && item.value().shape().size() == 1 && incoming->shape().size() > 1;
+  return summed || (walk.nature().weight_positions != 0 && item.value().slot != "0");
+}
+
+// The root mean square error that the operator's kind makes of its inputs' errors.
+double PassedOn(const Item& item, const Walk& walk) {
+  const std::vector<double>& gains = walk.evidence().gains;
+  if (!walk.in_graph() && (walk.op().phase != Phase::kForward || walk.record().encloses)) return 0;
+  return PassedOnError(walk.response(), walk.inputs(), gains.empty() ? 0 : gains[walk.index()], walk.arriving().floor,
+                       GoldenRms(item.pair, item.difference));
+}
+
+Gauge GaugeOutput(const Item& item, const Walk& walk) {
+  const OpRecord& record = walk.record();
+  const Flow& from = walk.arriving();
+  const bool backward = walk.op().phase != Phase::kForward;
+  const double rms = GoldenRms(item.pair, item.difference);
+  Allowance allowance{.several_operators = record.encloses || walk.opaque() || !from.unchecked.empty(),
+                      .input_error = walk.received().Wrong() ? 0 : walk.received().error,
+                      .of_kind = rms > 0 && !from.Wrong() ? PassedOn(item, walk) / rms : 0};
+  if (backward && record.encloses) allowance.jumps = limits::kUnseenGate;
+  if (IsWeightGradient(item, walk)) {
+    allowance.several_operators = true;
+    allowance.jumps = item.difference.metrics == nullptr ? limits::kSeenGate : limits::kUnseenGate;
+  }
+  // The steps of a graph's quantization are fine, and their noise is in the level already.
+  const bool steps =
+      walk.nature().steps && !(walk.in_graph() && (Contains(walk.nature().type, "quant") || item.Discrete()));
+  if (backward ? walk.nature().gate : steps) allowance.jumps = limits::kSeenGate;
+  return walk.GaugeOf(item, allowance);
+}
+
+// Whether an earlier fault cannot account for the output. A norm can bring back an error that a few large elements hid,
+// so where an operator's type tells what it is, only a sum or a product stands alone.
+bool StandsAlone(const Item& item, const Gauge& gauge, const Walk& walk) {
+  const Flow& from = walk.arriving();
+  if (!walk.in_graph()) {
+    const double level = item.difference.metrics != nullptr && walk.op().phase == Phase::kForward
+                             ? from.level + from.floor
+                             : walk.expectation().Level();
+    return !from.Wrong() && (from.error <= level || gauge.error > limits::kOneOperator * gauge.expected);
+  }
+  const double rms = GoldenRms(item.pair, item.difference);
+  if (walk.response() != Response::kAdditive && walk.response() != Response::kProduct) return false;
+  if (!from.bounded || !from.unchecked.empty() || !(rms > 0)) return false;
+  const double passed_on = PassedOn(item, walk) / rms;
+  if (!from.Wrong() && passed_on > 0) return gauge.error > limits::kOneOperator * gauge.expected;
+  return std::isfinite(gauge.error) &&
+         gauge.error >
+             limits::kGrossGrowth * std::max(limits::kOneOperator * std::max(from.error, passed_on), gauge.expected);
+}
+
+// A block of experts gives each token its row again, whatever it did with them on the way.
+bool MustLineUp(const Item& item, const Walk& walk) {
+  const Value* input = FirstTensor(walk.op(), Role::kInput);
+  return item.value().role == Role::kOutput && walk.op().kind == OpKind::kModule &&
+         walk.op().phase == Phase::kForward && item.difference.metrics != nullptr && input != nullptr &&
+         input->shape() == item.value().shape() && walk.inputs()[0].compared &&
+         walk.inputs()[0].moved <= Moved::kRows && AmongExperts(walk.runs().target, walk.op());
+}
+
+// For an output beyond its limit, of an operator that computes rightly. That clears only the kernel: its error is
+// rounding if all that it was given was compared, and agrees.
+Assessment JudgeCleared(const Item& item, const Gauge& gauge, Walk& walk) {
+  // An argument that one side leaves out may only spell its default, so the inputs' error gets a margin.
+  if (walk.record().input_error == 0 || gauge.error > limits::kOneOperator * gauge.expected) {
+    if (std::vector<std::string> lone = LoneArguments(walk.runs().pairing, walk.pair()); !lone.empty()) {
+      const Assessment assessment = walk.Report(item, Cause::kArgument, gauge);
+      if (assessment.state == State::kFaulty) walk.last_finding().differences = std::move(lone);
+      return assessment;
+    }
+  }
+  const bool alike =
+      !walk.opaque() && !walk.received().Wrong() && PlainType(walk.op().type) == PlainType(walk.pair().golden->type);
+  if (alike || walk.op().phase != Phase::kForward) return walk.Accept(item, gauge, Reason::kReplayed);
+  const uint32_t parent = walk.op().parent;
+  const bool has_maker = parent != kNoIndex && walk.runs().pairing.ops[parent].Whole();
+  return walk.Report(item, Cause::kUndumpedCode, gauge, has_maker ? parent : SIZE_MAX);
+}
+
+void DescribeOverflow(const Item& item, Walk& walk) {
+  const Overflow overflow = walk.evidence().OverflowOf(item.index);
+  Finding& finding = walk.last_finding();
+  finding.overflows = true;
+  finding.pattern = Pattern::kNonFinite;
+  finding.replay.reset();
+  finding.particulars = Format("overflows float16: {} of {} {} {}", Grouped(overflow.elements),
+                               Counted(item.value().elements(), "element"), overflow.elements == 1 ? "is" : "are",
+                               overflow.nonfinite == 0                   ? "stuck at 65504"
+                               : overflow.nonfinite == overflow.elements ? "infinite or NaN"
+                                                                         : "infinite, NaN or stuck at 65504");
+  if (overflow.golden_magnitude > 0)
+    finding.particulars += Format(", where the golden reaches {:.6g}", overflow.golden_magnitude);
+}
+
+}  // namespace
+
+bool WithinRounding(const Item& item, const Gauge& gauge, const Walk& walk) {
+  if (item.Gradual()) return gauge.Within();
+  if (item.kind() != Kind::kNumeric || !walk.HoldsCodes(item)) return false;
+  const Metrics* metrics = item.difference.metrics;
+  const bool by_one = metrics != nullptr && metrics->max_absolute_error <= 1 &&
+                      (walk.arriving().error > 0 || Floor(walk.evidence().precision) > 0) &&
+                      metrics->differing <= 2 + metrics->elements / 4;
+  return by_one || gauge.error <= gauge.expected;
+}
+
+std::optional<Assessment> AfterChoice(const Item& item, const Gauge& gauge, Moved moved, Walk& walk) {
+  if (moved == Moved::kNothing) return std::nullopt;
+  if (item.Discrete()) return walk.Tip(gauge, Moved::kIndices);
+  const bool has_rows = item.difference.metrics != nullptr && walk.op().phase == Phase::kForward;
+  if (item.kind() == Kind::kNonFinite) {
+    // A choice may move the -inf of a mask, but makes no NaN.
+    const bool masks = moved >= Moved::kIndices && item.value().statistics[kMax].Number() < INFINITY;
+    return masks || !walk.arriving().finite ? std::optional(walk.Tip(gauge, Moved::kAll)) : std::nullopt;
+  }
+  if (has_rows && item.TypicalError() <= gauge.expected) return walk.Tip(gauge, Moved::kRows);
+  if (has_rows && (moved == Moved::kRows || MustLineUp(item, walk))) return std::nullopt;
+  return walk.Tip(gauge, Moved::kAll);
+}
+
+Assessment Convict(const Item& item, Cause cause, const Gauge& gauge, size_t culprit, Walk& walk) {
+  const Flow& from = walk.arriving();
+  if (from.overflow != nullptr) {
+    const Item first(walk.runs(), *from.overflow);
+    if (walk.ReportEarlier(first, Cause::kKernel, kNoLimit)) DescribeOverflow(first, walk);
+    return gauge.As(State::kInherited);
+  }
+  if (from.odd_constant != nullptr && walk.evidence().ReplayOf(item.index) == nullptr) {
+    const Item constant(walk.runs(), *from.odd_constant);
+    walk.ReportEarlier(constant, Cause::kWeight, walk.expectation().OfWeight(constant));
+    return gauge.As(State::kInherited);
+  }
+  const Assessment assessment = walk.Report(item, cause, gauge, culprit);
+  if (assessment.state != State::kFaulty || cause != Cause::kKernel || walk.last_finding().replay) return assessment;
+  for (const uint32_t op : from.unchecked) {
+    if (op != culprit) walk.last_finding().unchecked.emplace_back(walk.runs().target.ops[op].name);
+  }
+  return assessment;
+}
+
+std::optional<Assessment> JudgeOverflow(const Item& item, Walk& walk) {
+  if (walk.evidence().overflows.empty()) return std::nullopt;
+  const Overflow overflow = walk.evidence().OverflowOf(item.index);
+  const Flow& from = walk.arriving();
+  if (overflow.elements == 0 || !from.finite || walk.inputs().empty()) return std::nullopt;
+  // Without a golden, the largest value may be meant, and a further output may be scratch memory.
+  const bool measured = item.difference.metrics != nullptr;
+  if (!measured && (overflow.nonfinite == 0 || item.value().slot != "0")) return std::nullopt;
+  if (from.Wrong() && from.fault->state == State::kInherited) return measured ? from.fault : std::nullopt;
+  const Gauge gauge = measured ? GaugeOutput(item, walk) : kNoLimit;
+  if (from.overflow != nullptr) return Convict(item, Cause::kKernel, gauge, walk.index(), walk);
+  const Assessment assessment = walk.Report(item, Cause::kKernel, gauge);
+  if (assessment.state == State::kFaulty) DescribeOverflow(item, walk);
+  return assessment;
+}
+
+Assessment JudgeOutput(const Item& item, Walk& walk, const Excuses& excuses) {
+  const Gauge gauge = GaugeOutput(item, walk);
+  const Flow& from = walk.arriving();
+  const Replay* replay = walk.evidence().ReplayOf(item.index);
+  const bool random = walk.in_graph() ? walk.nature().random && !Contains(walk.nature().type, "dropout")
+                                      : walk.nature().DrawsNumbers(walk.op());
+  const bool is_source = walk.in_graph() && walk.inputs().empty() && replay == nullptr;
+  const Cause cause = random ? Cause::kRandomness : is_source ? Cause::kInputData : Cause::kKernel;
+  // A module returns what a call in it has made.
+  const std::optional<Assessment> seen =
+      walk.op().kind == OpKind::kModule ? walk.SeenBefore(item, gauge) : std::nullopt;
+
+  // Whether an overflow is this operator's doing, or harmless, is settled below.
+  const bool answerable =
+      item.kind() != Kind::kNonFinite || walk.in_graph() || (walk.received().finite && !excuses.Find(item, gauge));
+  if (answerable && ReplayConvicts(item, walk, excuses) && !(seen && seen->state == State::kInherited))
+    return Convict(item, cause, gauge, walk.index(), walk);
+  if (seen && walk.record().encloses &&
+      !(IsTipped(*seen) && MustLineUp(item, walk) && item.TypicalError() > gauge.expected))
+    return *seen;
+  if (WithinRounding(item, gauge, walk))
+    return walk.Drifts(item) ? walk.Report(item, cause, gauge) : walk.Accept(item, gauge);
+
+  // It is beyond rounding. Does something earlier account for that?
+  const bool cleared = replay != nullptr && !replay->Failed() && item.kind() == Kind::kNumeric;
+  if (const auto inherited = walk.Inherited(item, gauge); inherited && (cleared || !StandsAlone(item, gauge, walk)))
+    return *inherited;
+  if (seen && !IsTipped(*seen) && walk.record().input_error > 0) return *seen;
+  if (walk.record().rearranged) return gauge.As(State::kIgnored, Reason::kOtherForm);
+  const bool hides_choice = item.difference.metrics == nullptr || walk.op().phase != Phase::kForward;
+  if (walk.received().moved != Moved::kNothing || !hides_choice || cleared || !StandsAlone(item, gauge, walk) ||
+      walk.record().encloses || walk.op().phase != Phase::kForward) {
+    if (const auto tipped = AfterChoice(item, gauge, from.moved, walk)) return *tipped;
+  }
+  if (const auto excused = walk.in_graph() ? std::nullopt : excuses.Find(item, gauge)) return *excused;
+  if (const Metrics* metrics = item.difference.metrics;
+      walk.in_graph() && item.Gradual() && metrics != nullptr && metrics->golden_norm == 0 &&
+      metrics->distance <=
+          limits::kOneOperator * PassedOn(item, walk) * std::sqrt(static_cast<double>(metrics->elements)))
+    return gauge.As(State::kRounding, Reason::kZeroInTheory);
+
+  if (walk.suspect() != nullptr) {
+    walk.ReportEarlier(Item(walk.runs(), *walk.suspect()), Cause::kArgument, kNoLimit);
+    return gauge.As(State::kInherited);
+  }
+  if (cleared && !item.Discrete())
+    return walk.in_graph() ? walk.Accept(item, gauge, Reason::kReplayed) : JudgeCleared(item, gauge, walk);
+  const bool selects = item.kind() == Kind::kSize && from.error > 0 && walk.in_graph() &&
+                       (walk.response() == Response::kSelecting || replay != nullptr);
+  const bool may_tip = !walk.in_graph() || (item.Discrete() && !walk.HoldsCodes(item) && replay == nullptr);
+  if (!random &&
+      (cleared || selects ||
+       (may_tip && excuses.CloseCall(item) && !(MustLineUp(item, walk) && item.TypicalError() > gauge.expected)))) {
+    const bool few_rows = item.difference.metrics != nullptr && item.TypicalError() <= gauge.expected;
+    return walk.Tip(gauge,
+                    item.Discrete() ? Moved::kIndices
+                    : few_rows      ? Moved::kRows
+                                    : Moved::kAll,
+                    Reason::kCloseCall);
+  }
+  return Convict(item, cause == Cause::kKernel && walk.record().encloses ? Cause::kUndumpedCode : cause, gauge,
+                 walk.index(), walk);
+}
+
+Assessment JudgeSaved(const Item& item, Walk& walk) {
+  const bool independent = walk.expectation().independent();
+  const Gauge gauge = independent && NamesWeight(walk.op().name)
+                          ? walk.expectation().OfWeight(item)
+                          : walk.GaugeOf(item, {.several_operators = !independent});
+  if (item.Gradual() && gauge.Within()) return walk.Accept(item, gauge);
+  const std::optional<Assessment> inherited = walk.Inherited(item, gauge);
+  return inherited ? *inherited : walk.Report(item, Cause::kTensor, gauge);
+}
+
+Assessment JudgeUnpaired(const Item& item, Walk& walk, const Excuses& excuses) {
+  return ReplayConvicts(item, walk, excuses) ? walk.Report(item, Cause::kKernel, kNoLimit)
+                                             : Assessment{.state = State::kTargetOnly};
+}
+
+}  // namespace opdiff

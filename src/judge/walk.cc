@@ -1,0 +1,438 @@
+#include "judge/walk.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.h"
+#include "diagnose/finding.h"
+#include "diagnose/rounding.h"
+#include "judge/limits.h"
+#include "match/op_type.h"
+
+namespace opdiff {
+namespace {
+
+using Kind = Difference::Kind;
+
+constexpr Assessment kInherited{.state = State::kInherited};
+
+// What another rank delivers brings that rank's rounding, of which one run knows nothing. Such a finding is left for
+// BlameAcrossRanks to settle; meanwhile its value passes, and what follows is judged against it.
+bool MayBringRounding(const Finding& finding, const Evidence& evidence) {
+  // Where communications are not recorded, a later stage of a pipeline shows only as a rank with inexact inputs.
+  const bool enters = finding.cause == Cause::kInputData && finding.run.rank > 0;
+  return finding.run.rank && (finding.communicates || enters) && finding.cause != Cause::kTolerance &&
+         !finding.replay &&
+         finding.error <= std::min(limits::kLargestLevel, limits::kLongestCreep * Floor(evidence.precision));
+}
+
+// A tensor that few elements carry, such as a scalar, has an error that looks like a change of scale whatever made it.
+std::optional<double> GainOf(const Metrics* metrics) {
+  if (metrics == nullptr || !(std::pow(metrics->golden_norm / metrics->golden_magnitude, 2) >= limits::kBroad))
+    return std::nullopt;
+  const double ratio = metrics->target_norm / metrics->golden_norm;
+  return (ratio * ratio - 1 - std::pow(metrics->RelativeError(), 2)) / 2;
+}
+
+}  // namespace
+
+Walk::Walk(const MeasuredRuns& runs, const History& history, Diagnosis& diagnosis)
+    : runs_(runs),
+      history_(history),
+      diagnosis_(diagnosis),
+      expectation_(runs, diagnosis.evidence, history),
+      edges_(runs, Floor(diagnosis.evidence.precision)),
+      records_(runs.target.ops.size()),
+      forward_(ForwardRecords(runs.target)),
+      used_(in_graph() ? runs.target.value_count() : 0),
+      has_tree_(HasModuleTree(runs.target)) {
+  const std::vector<Operator>& ops = runs.target.ops;
+  bool before_gradients = true;
+  for (size_t index = 0; index < ops.size(); ++index) {
+    has_calls_ = has_calls_ || ops[index].kind == OpKind::kCall;
+    before_gradients = before_gradients && ops[index].phase != Phase::kBackward;
+    if (before_gradients && ops[index].phase == Phase::kForward && runs.pairing.ops[index].Whole())
+      last_forward_op_ = index;
+    if (ops[index].parent != kNoIndex) records_[ops[index].parent].encloses = true;
+    // Without the tree, only a module with weights of its own is likely to be a leaf.
+    if (!has_tree_ && index > 0 && ops[index].kind == OpKind::kModule && ops[index].phase == Phase::kForward) {
+      records_[index].encloses =
+          FirstTensor(ops[index], Role::kParameter) == nullptr || ops[index - 1].kind == OpKind::kCall;
+    }
+    for (const Value& value : ops[index].values) {
+      if (value.producer < used_.size()) used_[value.producer] = true;
+    }
+  }
+  for (size_t index = 0; index < ops.size(); ++index) {
+    if (ops[index].phase == Phase::kBackward && forward_[index] != kNoIndex)
+      records_[index].encloses = records_[forward_[index]].encloses;
+  }
+}
+
+const OpRecord* Walk::forward_record() const {
+  return forward_[op_] == kNoIndex || forward_[op_] == op_ ? nullptr : &records_[forward_[op_]];
+}
+
+void Walk::Enter(size_t op) {
+  op_ = op;
+  const Operator& own = runs_.target.ops[op];
+  nature_ = &natures_.Of(own);
+  const auto [response, is_new] = responses_.try_emplace(own.type);
+  if (is_new) response->second = ResponseOf(own);
+  response_ = response->second;
+  suspect_ = nullptr;
+  inputs_.clear();
+  received_ = {};
+  edges_.Enter(op);
+  const auto uncompared = [](const ValuePair& values) {
+    const Value& value = values.Either();
+    return !values.Whole() && value.role != Role::kOutput &&
+           (value.IsTensor() || value.scalar.type() == Scalar::Type::kFloat);
+  };
+  opaque_ = !in_graph() && own.kind != OpKind::kSaved &&
+            (pair().reason >= PairReason::kFused || std::ranges::any_of(runs_.pairing.ValuesOf(pair()), uncompared));
+}
+
+void Walk::Approach(const Item& item) {
+  same_as_ = nullptr;
+  moved_ = Moved::kNothing;
+  accepted_ = false;
+  const Value& value = item.value();
+  if (value.role != Role::kOutput || op().kind == OpKind::kSaved) {
+    arriving_ = edges_.Into(item);
+    return;
+  }
+  arriving_ = received_;
+  if (in_graph()) {
+    // An output has an edge if its operator only hands on what another one made.
+    arriving_.Join(edges_.Into(item));
+    arriving_.floor = Floor(evidence().precision);  // The types in a compiled graph do not tell what it computes in.
+    if (response_ == Response::kQuantizing && !inputs_.empty() && evidence().quantizing_graph)
+      arriving_.level = std::max(arriving_.level, QuantizationNoise(inputs_[0]));
+    return;
+  }
+  if (item.kind() == Kind::kIdentical) return;
+  const bool backward = op().phase != Phase::kForward;
+  // A backward kernel works from what its forward pass left.
+  if (backward && (forward_record() == nullptr || forward_record()->spoiled))
+    arriving_.Join({.fault = edges_.run().fault});
+  if (backward) arriving_.moved = std::max(arriving_.moved, edges_.run().moved);
+  if (opaque_ || record().encloses || nature().communicates || std::isnan(record().input_error)) {
+    arriving_.Join(edges_.Around());
+  } else if (backward || item.difference.metrics == nullptr) {
+    // These inputs may hide what they have inherited.
+    arriving_.Join(
+        {.fault = edges_.run().fault, .recovered = true, .moved = std::min(edges_.run().moved, Moved::kRows)});
+  }
+}
+
+Gauge Walk::GaugeOf(const Item& item, Allowance allowance) const {
+  const bool follows_edges = in_graph() || (op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
+                                            item.difference.metrics != nullptr);
+  const bool guessed = item.value().role != Role::kOutput || opaque_ || record().encloses;
+  allowance.guessed_edges = guessed && !in_graph();
+  if (follows_edges && (has_tree_ || !allowance.guessed_edges)) allowance.from = &arriving_;
+  return expectation_.OfActivation(op_, item, allowance);
+}
+
+std::optional<Assessment> Walk::Inherited(const Item& item, const Gauge& gauge) const {
+  const std::optional<Assessment>& cause = arriving_.fault;
+  if (!cause) return std::nullopt;
+  if (cause->state == State::kInherited) return gauge.As(*cause);
+  // Only a fault accounts for a NaN that appears from finite inputs.
+  if (item.kind() == Kind::kNonFinite) {
+    const bool unwritten = cause->reason == Reason::kUnwritten || cause->reason == Reason::kUnused;
+    return !arriving_.finite || unwritten ? std::optional(gauge.As(*cause)) : std::nullopt;
+  }
+  if (cause->reason == Reason::kOtherForm) return std::nullopt;
+  // An ignored operator's error passes through others, but they neither multiply it nor change their size by it.
+  const bool measured = cause->reason == Reason::kAfterIgnored && arriving_.bounded && arriving_.finite &&
+                        arriving_.error > 0 && op().phase == Phase::kForward && !item.Discrete();
+  const bool outgrows =
+      item.kind() != Kind::kNumeric ||
+      item.difference.error > limits::kGrossGrowth * (arriving_.error + gauge.expected / limits::kOneOperator);
+  return measured && outgrows ? std::nullopt : std::optional(gauge.As(*cause));
+}
+
+std::optional<Assessment> Walk::SeenBefore(const Item& item, const Gauge& gauge) {
+  same_as_ = edges_.Find(item);
+  if (same_as_ == nullptr) return std::nullopt;
+  Assessment again = gauge.As(Consequence(same_as_->assessment));
+  if (again.state == State::kRounding && again.reason == Reason::kNone && !gauge.Within())
+    again.reason = Reason::kSeenBefore;
+  return again;
+}
+
+bool Walk::HoldsCodes(const Item& item) const {
+  const std::optional<DType> dtype = item.value().dtype();
+  const bool is_byte = dtype == DType::kInt8 || dtype == DType::kUInt8;
+  if (!in_graph() || (!is_byte && dtype != DType::kInt32)) return false;
+  if (item.value().role != Role::kOutput) return arriving_.codes;
+  return response_ == Response::kQuantizing || (arriving_.codes && (is_byte || response_ == Response::kProduct));
+}
+
+void Walk::AddDrift(const Item& item, Flow& flow) const {
+  const auto main = std::ranges::find_if(
+      inputs_, [&](const Flow& input) { return input.gain && input.elements == item.value().elements(); });
+  const std::optional<double> gain = GainOf(item.difference.metrics);
+  if (!gain || main == inputs_.end() || op().phase != Phase::kForward || record().encloses || opaque_ ||
+      evidence().ReplayOf(item.index) != nullptr || flow.moved != Moved::kNothing || nature().communicates)
+    return;
+  // Rounding, noise, a function that is not linear, and the errors of the other inputs each change the scale a little.
+  const double noise = std::sqrt(std::max(0.0, std::pow(item.difference.error, 2) - *gain * *gain));
+  double deviation = std::max({arriving_.floor, evidence().stated_floor, Floor(item.pair, item.difference)}) +
+                     evidence().quantization_noise + noise / 2 + std::abs(*main->gain - main->drift);
+  for (const Flow& input : inputs_) deviation += &input == &*main ? 0 : input.error;
+  flow.drift = main->drift + *gain - *main->gain;
+  flow.drift_variance = main->drift_variance + deviation * deviation;
+}
+
+bool Walk::Drifts(const Item& item) const {
+  if (arriving_.fault) return false;
+  Flow flow{.moved = arriving_.moved};
+  AddDrift(item, flow);
+  return std::abs(flow.drift) >
+         std::max(limits::kLeastDrift, limits::kDriftDeviations * std::sqrt(flow.drift_variance));
+}
+
+// Carries on what the outputs will be asked: who magnified the error, and how much of it is known to be rounding.
+void Walk::Account(const Item& item, Flow& flow) const {
+  const bool cleared = evidence().ReplayOf(item.index) != nullptr;
+  const double floor = std::max(flow.floor, arriving_.floor) + evidence().quantization_noise;
+  const double share = (arriving_.vouched + floor) / (arriving_.error + floor);
+  flow.vouched = std::min(flow.error, cleared ? share * flow.error : std::hypot(arriving_.vouched, floor));
+  if (flow.vouched < flow.error / 2) flow.doubted = arriving_.doubted != kNoIndex ? arriving_.doubted : item.index;
+  if (flow.error < limits::kRuined / limits::kWorstRow) return;
+  std::tie(flow.growth, flow.magnifier) = std::tie(arriving_.growth, arriving_.magnifier);
+  // Gradients cancel and cross gates, so only their underflow is put down to their type.
+  const bool counts = op().phase == Phase::kForward ? static_cast<double>(flow.elements) >= limits::kBroad
+                                                    : Underflow(item.value().dtype(), flow.rms) >= limits::kRuined;
+  if (const double growth = flow.error / (arriving_.error + floor); counts && growth > flow.growth)
+    std::tie(flow.growth, flow.magnifier) = std::tie(growth, item.index);
+}
+
+Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
+  if (same_as_ != nullptr && !accepted_ && assessment.state == Consequence(same_as_->assessment).state)
+    return same_as_->flow;
+  const Value& value = item.value();
+  const bool tells =
+      item.pair.Whole() && item.kind() != Kind::kSkipped &&
+      !(in_graph() && (assessment.reason == Reason::kOtherForm || assessment.reason == Reason::kUnwritten));
+  if (!tells) {
+    // It hands on what it received.
+    Flow flow = in_graph() ? arriving_ : Flow{};
+    flow.floor = std::max(flow.floor, Floor(value.dtype()));
+    if (assessment.state == State::kFaulty) flow.Join({.fault = kInherited});
+    if (!in_graph()) return flow;
+    if (value.role == Role::kParameter && assessment.reason == Reason::kOtherForm) flow.odd_constant = &item.pair;
+    const Overflow overflow = evidence().OverflowOf(item.index);
+    flow.finite = flow.finite && overflow.nonfinite == 0;
+    if (value.role == Role::kOutput && !inputs_.empty())
+      flow.Join({.unchecked = {value.op}, .overflow = overflow.elements > 0 ? &item.pair : nullptr});
+    return flow;
+  }
+
+  const Metrics* metrics = item.difference.metrics;
+  const bool discrete = item.Discrete();
+  Flow flow{.floor = std::max(Floor(value.dtype()), Floor(item.pair.golden->dtype())),
+            .rms = discrete ? 0 : GoldenRms(item.pair, item.difference),
+            .elements = value.elements(),
+            .gain = discrete ? std::nullopt : GainOf(metrics),
+            .compared = true,
+            .finite = item.kind() != Kind::kNonFinite};
+  if (flow.rms > 0 && metrics != nullptr) flow.crest = metrics->golden_magnitude / flow.rms;
+  flow.recovered = accepted_ || IsSound(assessment) || item.kind() == Kind::kIdentical;
+  if (item.kind() == Kind::kIdentical && !in_graph()) return flow;
+  const bool tipped = IsTipped(assessment);
+  flow.moved = tipped                            ? moved_
+               : item.kind() == Kind::kIdentical ? Moved::kNothing
+                                                 : std::min(arriving_.moved, Moved::kRows);
+  flow.bounded = flow.recovered || item.Gradual();
+  if (!flow.recovered && !tipped) {
+    flow.fault = Consequence(assessment);
+  } else if (item.kind() != Kind::kIdentical && arriving_.fault && !edges_.order() &&
+             (in_graph() || arriving_.fault->state == State::kInherited)) {
+    flow.fault = arriving_.fault;
+    flow.recovered = true;
+  }
+  if (flow.moved > Moved::kRows || discrete) {
+    // Its own error says nothing, so it hands on what it received.
+    flow.Join({.recovered = true,
+               .error = arriving_.error,
+               .level = arriving_.level,
+               .source = arriving_.source,
+               .vouched = arriving_.vouched,
+               .doubted = arriving_.doubted});
+    const bool unchecked = flow.moved == Moved::kAll && arriving_.moved == Moved::kAll && op().kind == OpKind::kModule;
+    if (unchecked && flow.doubted == kNoIndex) flow.doubted = item.index;
+    return flow;
+  }
+  if (item.kind() == Kind::kNumeric) {
+    flow.moved_error = flow.moved == Moved::kRows ? item.difference.error : 0;
+    flow.error = flow.moved == Moved::kRows ? item.TypicalError() : item.difference.error;
+    if (op().phase == Phase::kForward) flow.error = std::max(flow.error, item.TypicalError());
+    flow.worst = metrics != nullptr ? metrics->worst_row_error : 0;
+  }
+  const bool is_weight = IsWeight(value);
+  if (!is_weight) {
+    // After a fault the level stands still, or a second fault could hide under the first.
+    const double remembered = flow.Wrong() || (in_graph() && evidence().quantizing_graph)
+                                  ? limits::kLargestLevel
+                                  : limits::kResurfacing * (flow.error + std::max(flow.floor, arriving_.floor));
+    flow.level = std::min({arriving_.level, limits::kLargestLevel, remembered});
+    flow.source = arriving_.source;
+  }
+  if (flow.fault || !std::isfinite(flow.error)) return flow;
+  // A bias that starts at zero has a large relative error and no effect.
+  if (flow.error > flow.level && (!is_weight || value.shape().size() > 1))
+    std::tie(flow.level, flow.source) = std::tie(flow.error, item.index);
+  if (assessment.reason == Reason::kZeroInTheory) flow.level = std::min(flow.level, limits::kLargestLevel);
+  if (is_weight || assessment.reason == Reason::kTolerance || assessment.reason == Reason::kByUser) {
+    flow.vouched = flow.error;
+    return flow;
+  }
+  Account(item, flow);
+  std::tie(flow.drift, flow.drift_variance) = std::tie(arriving_.drift, arriving_.drift_variance);
+  if (value.role == Role::kOutput) AddDrift(item, flow);
+  return flow;
+}
+
+void Walk::Leave(const Item& item, const Assessment& assessment) {
+  diagnosis_.values[item.index] = assessment;
+  if (item.pair.target == nullptr || !item.pair.HasTensor()) return;
+  const Value& value = item.value();
+  Flow flow = FlowOf(item, assessment);
+  flow.codes = HoldsCodes(item);
+  flow.last_axis = value.shape().empty() ? 1 : value.shape().back();
+  edges_.Add(item, assessment, flow);
+  OpRecord& own = record();
+  own.spoiled = own.spoiled || flow.Wrong();
+  const bool compared = item.pair.Whole() && assessment.state != State::kNotCompared;
+  if (value.role == Role::kOutput) {
+    seen_output_ = seen_output_ || compared;
+    seen_choice_ = seen_choice_ || (item.Discrete() && own.input_error > 0);
+    if (compared && assessment.state == State::kRounding && item.Gradual() && IsEnd(item)) AccountForEnd(item, flow);
+    return;
+  }
+  if (nature().IsUnwritten(op(), value)) return;
+  if (in_graph() ? flow.compared
+                 : compared && (assessment.state != State::kIgnored || assessment.reason == Reason::kAfterIgnored))
+    own.input_error = std::fmax(own.input_error, in_graph() ? flow.error : item.Discrete() ? 0 : item.difference.error);
+  received_.Join(flow);
+  if (value.role == Role::kInput) inputs_.push_back(std::move(flow));
+}
+
+bool Walk::IsEnd(const Item& item) const {
+  if (in_graph()) return !used_[item.value().id];
+  if (op().phase == Phase::kParameterGradient) return item.value().shape().size() > 1;
+  return op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
+         (op_ == last_forward_op_ || (has_tree_ && op().kind == OpKind::kModule && op().parent == kNoIndex));
+}
+
+void Walk::AccountForEnd(const Item& item, const Flow& flow) {
+  const Reason reason = diagnosis_.values[item.index].reason;
+  if (flow.fault || reason == Reason::kZeroInTheory || reason == Reason::kTolerance) return;
+  const double error = flow.moved == Moved::kAll ? item.TypicalError() : flow.error;
+  // The terms of one number, such as a sum of the outputs, may cancel to any degree.
+  const bool broad = static_cast<double>(item.value().elements()) >= limits::kBroad;
+  if (error > limits::kRuined && (broad || arriving_.error > limits::kRuined)) ruined_.emplace_back(item.index, flow);
+}
+
+History Walk::Close() {
+  std::set<uint32_t> magnifiers;
+  for (const auto& [index, flow] : ruined_) {
+    const Operator& last = runs_.target.OperatorOf(*runs_.pairing.values[index].target);
+    if (flow.growth < limits::kGrossGrowth) {
+      if (flow.doubted != kNoIndex && last.phase == Phase::kForward && !diagnosis_.unverified)
+        diagnosis_.unverified = {flow.doubted, index};
+      continue;
+    }
+    diagnosis_.values[index].state = State::kInherited;
+    diagnosis_.values[flow.magnifier].state = State::kFaulty;
+    if (!magnifiers.insert(flow.magnifier).second) continue;
+    const Value& magnified = *runs_.pairing.values[flow.magnifier].target;
+    Finding finding = MakeFinding(runs_, runs_.pairing.ops[magnified.op], flow.magnifier, Cause::kPrecision);
+    finding.pattern = Pattern::kPrecision;
+    finding.has_calls = has_calls_;
+    finding.input_error = records_[magnified.op].input_error;
+    finding.particulars = Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
+                                 runs_.target.NameOf(*runs_.pairing.values[index].target),
+                                 100 * DifferenceOf(runs_.pairing, runs_.measurements, index).error);
+    const auto later =
+        std::ranges::find_if(diagnosis_.findings, [&](const Finding& other) { return other.pair > finding.pair; });
+    diagnosis_.findings.insert(later, std::move(finding));
+  }
+  if (!diagnosis_.findings.empty()) diagnosis_.unverified.reset();
+  if (in_graph() || edges_.order()) return {};  // Neither has a state from one run to the next.
+  std::optional<Assessment> taint = magnifiers.empty() ? edges_.run().fault : kInherited;
+  if (!taint && edges_.run().moved != Moved::kNothing)
+    taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
+  const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
+  return {runs_.id.step, std::max(history_.baseline, expectation_.baseline()),
+          taint && !faulty_before ? taint : history_.taint};
+}
+
+Assessment Walk::Accept(const Item& item, const Gauge& gauge, Reason reason) {
+  accepted_ = true;
+  if (!(edges_.order() ? arriving_ : edges_.run()).fault) expectation_.Accept(op_, item.difference);
+  return gauge.As(State::kRounding, reason);
+}
+
+Assessment Walk::Tip(const Gauge& gauge, Moved moved, Reason reason) {
+  same_as_ = nullptr;
+  moved_ = moved;
+  return gauge.As(State::kRounding, reason);
+}
+
+Assessment Walk::Follow(Moved moved) {
+  received_.moved = std::max(received_.moved, moved);
+  return {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
+}
+
+Assessment Walk::CarryOver(const Gauge& gauge) {
+  return IsTipped(*history_.taint) ? Tip(gauge, Moved::kAll) : gauge.As(*history_.taint);
+}
+
+Assessment Walk::Report(const Item& item, Cause cause, const Gauge& gauge, size_t culprit) {
+  if (culprit == SIZE_MAX) culprit = op_;
+  if (records_[culprit].blamed && cause != Cause::kWeight && op().kind != OpKind::kSaved) return gauge.As(kInherited);
+  const bool misshapen = item.kind() == Kind::kSize || item.kind() == Kind::kType;
+  if (misshapen && cause != Cause::kWeight && cause != Cause::kInputData) cause = Cause::kShape;
+  Finding& finding =
+      diagnosis_.findings.emplace_back(MakeFinding(runs_, runs_.pairing.ops[culprit], item.index, cause));
+  finding.has_calls = has_calls_;
+  finding.expected_error = item.Discrete() ? 0 : gauge.expected;
+  // What a receive delivers shows only in the input of its first user.
+  constexpr size_t kNear = 4;
+  const bool may_be_received =
+      cause == Cause::kInputData || (cause == Cause::kUndumpedCode && item.value().role == Role::kInput);
+  for (size_t at = may_be_received ? op_ - std::min(op_, kNear) : op_; at <= op_; ++at)
+    finding.communicates = finding.communicates || natures_.Of(runs_.target.ops[at]).communicates;
+  if (item.value().role == Role::kOutput && item.value().op == op_) {
+    finding.input_error = record().input_error;
+    finding.inputs_inherit =
+        received_.Wrong() || (received_.fault && received_.error > received_.level + received_.floor);
+  }
+  if (const Replay* replay = evidence().ReplayOf(item.index); replay != nullptr && replay->Failed())
+    finding.replay = *replay;
+  if (item.Gradual() && !runs_.target.sharding && MayBringRounding(finding, evidence())) return Accept(item, gauge);
+  for (size_t at = op_; at != kNoIndex; at = runs_.target.ops[at].parent)
+    records_[at].blamed = records_[at].spoiled = true;
+  received_.Join({.fault = kInherited});
+  if (!edges_.order() && !in_graph()) edges_.Spoil({.fault = kInherited});
+  Assessment faulty = gauge.As(State::kFaulty);
+  faulty.expected_error = finding.expected_error;
+  return faulty;
+}
+
+bool Walk::ReportEarlier(const Item& item, Cause cause, const Gauge& gauge) {
+  if (!reported_.insert(item.index).second) return false;
+  diagnosis_.values[item.index] = Report(item, cause, gauge, item.value().op);
+  return diagnosis_.values[item.index].state == State::kFaulty;
+}
+
+void Walk::Suspect(const Item& argument) {
+  if (suspect_ == nullptr) suspect_ = &argument.pair;
+}
+
+}  // namespace opdiff
