@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -142,13 +143,43 @@ void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, con
       continue;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
-      const bool is_result = pair.HasTensor() || pair.Either().scalar.Number();
+      // A decoder returns its cache only if asked, and never under activation checkpointing.
+      const bool is_state = &op != &last && (Contains(pair.Either().slot, "cache") || Contains(pair.Either().slot, "past_key"));
+      const bool is_result = (pair.HasTensor() || pair.Either().scalar.Number()) && !is_state;
       if (pair.Whole() || ignored || !is_result || pair.Either().role != Role::kOutput) continue;
       const Run& has = pair.target != nullptr ? runs.target : runs.golden;
       const Run& lacks = pair.target != nullptr ? runs.golden : runs.target;
       return result.gaps.push_back(Format("{}: lacks the result {}; check that both runs return the same things",
                                           lacks.origin, has.NameOf(pair.Either())));
     }
+  }
+}
+
+// No later operator shows a weight's gradient, so each needs its partner where both runs record such gradients.
+void NoteMissingGradients(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  const auto is_gradient = [](const OpPair& op) { return op.Either().phase == Phase::kParameterGradient; };
+  if (std::ranges::none_of(runs.pairing.ops, [&](const OpPair& op) { return op.Whole() && is_gradient(op); })) return;
+  std::set<std::string_view> paired[2];  // The stems of each side's modules.
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!op.Whole() || op.target->kind != OpKind::kModule) continue;
+    paired[0].insert(op.target->stem);
+    paired[1].insert(op.golden->stem);
+  }
+  std::vector<std::string> lone[2];
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!is_gradient(op)) continue;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      const size_t side = pair.target != nullptr ? 0 : 1;
+      const Run& run = side == 0 ? runs.target : runs.golden;
+      if (!pair.Whole() && pair.HasTensor() && paired[side].contains(run.OperatorOf(pair.Either()).stem) &&
+          diagnosis.values[runs.pairing.IndexOf(pair)].state != State::kIgnored)
+        lone[side].push_back(run.NameOf(pair.Either()));
+    }
+  }
+  for (const size_t side : {0, 1}) {
+    if (lone[side].empty()) continue;
+    result.gaps.push_back(Format("{}: lacks the gradient {}; check that no weight is frozen or detached there",
+                                 (side == 0 ? runs.golden : runs.target).origin, Listed(lone[side])));
   }
 }
 
@@ -229,6 +260,7 @@ void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_mo
     NoteUnpairedTensors(runs, diagnosis, result);
   } else {
     NoteMissingResult(runs, diagnosis, runs.pairing.ops[reach.target], result);
+    NoteMissingGradients(runs, diagnosis, result);
     NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, reach.golden_unpaired, result);
     NoteEarlyEnd(runs.golden, reach.golden, runs.target, reach.target, reach.target_unpaired, result);
   }

@@ -7,31 +7,20 @@
 #include "base/text.h"
 #include "opdiff/error.h"
 #include "run/saved.h"
+#include "tensor/blocks.h"
+#include "tensor/same_bytes.h"
 
 namespace opdiff {
 namespace {
 
 bool IsCheckpoint(const Run& run) { return run.saved && run.saved->checkpoint; }
 
-// Constant matrices are equal by chance, as adapters that start at zero are.
-bool AreEqualAndVaried(const Tensor& a, const Tensor& b) {
-  constexpr uint64_t kLargestBlock = 1 << 20;
-  const size_t element_bytes = SizeOf(a.dtype());
-  std::vector<std::byte> left;
-  std::vector<std::byte> right;
-  bool varied = false;
-  // Most candidates differ at once, so blocks start small.
-  for (uint64_t first = 0; first < a.elements(); first += left.size() / element_bytes) {
-    const size_t count = std::min({a.elements() - first, first + 64, kLargestBlock});
-    left.resize(count * element_bytes);
-    right.resize(left.size());
-    a.Read(first, count, left.data());
-    b.Read(first, count, right.data());
-    if (left != right) return false;
-    varied = varied || !std::ranges::equal(std::span(left).subspan(element_bytes),
-                                           std::span(left).first(left.size() - element_bytes));
-  }
-  return varied;
+// Constant matrices are equal by chance, as those that start at zero are.
+bool IsVaried(const Tensor& tensor) {
+  const double first = tensor.elements() == 0 ? 0 : ReadNumbers<double>(tensor, 0, 1)[0];
+  return AnyBlock<double>(tensor, [&](uint64_t, const std::vector<double>& numbers) {
+    return std::ranges::any_of(numbers, [&](double number) { return number != first; });
+  });
 }
 
 // One side of a comparison of saved tensors.
@@ -62,8 +51,11 @@ class SavedSide {
  private:
   // These are the weights that models tie. They lie outside the numbered layers.
   bool IsEmbeddingOrHead(const Value& value) const {
+    constexpr std::string_view kWords[] = {"emb", "wte", "shared", "head", "out", "decoder"};
+    const std::string_view name = own_.ops[value.op].name;
     const auto is_number = [](std::string_view part) { return ParseCount(part).has_value(); };
-    return value.shape().size() == 2 && std::ranges::none_of(Split(own_.ops[value.op].name, '.'), is_number);
+    return value.shape().size() == 2 && std::ranges::none_of(Split(name, '.'), is_number) &&
+           std::ranges::any_of(kWords, [&](std::string_view word) { return Contains(name, word); });
   }
 
   // A file that can share storage shows tied weights so. One that cannot has them twice, if it has both names.
@@ -76,7 +68,7 @@ class SavedSide {
     if (!IsEmbeddingOrHead(value) || matrices_.size() > kMostMatrices) return false;
     try {
       return std::ranges::any_of(matrices_, [&](const Value* paired) {
-        return paired->signature == value.signature && AreEqualAndVaried(*own_.open(value), *own_.open(*paired));
+        return paired->signature == value.signature && SameBytes(*own_.open(value), *own_.open(*paired)) && IsVaried(*own_.open(value));
       });
     } catch (const Error&) {
       return false;  // It stays a gap.
@@ -104,8 +96,9 @@ void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, R
       const Value* own = is_target ? pair.target : pair.golden;
       const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
       if (pair.Whole() || own == nullptr || ignored) continue;
-      if (own->scalar.type() == Scalar::Type::kText) texts.push_back(run.NameOf(*own));
-      if (!own->IsTensor()) continue;
+      const bool is_text = own->scalar.type() == Scalar::Type::kText;
+      if (is_text) texts.push_back(run.NameOf(*own));
+      if (!own->IsTensor() && (is_text || !run.saved || own->scalar.text() == "None")) continue;
       if (!side) side.emplace(runs, is_target);
       if (side->NeedsPartner(*own)) names.push_back(run.NameOf(*own));
     }

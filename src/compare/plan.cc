@@ -212,6 +212,7 @@ Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::option
   RefuseOtherThanOutputs(plan.target, plan.golden);
   RefuseOtherThanOutputs(plan.golden, plan.target);
   plan.warnings = plan.target.warnings;
+  for (const Source* source : {&plan.target, &plan.golden}) AddMessages(source->gaps, plan.gaps);
   for (Source* source : {&plan.target, &plan.golden}) Keep(kSteps, filter.steps, *source, plan.gaps);
   KeepRanks(filter.ranks, plan);
   for (const auto& [level, ranges] : {std::pair(&kSteps, &filter.steps), std::pair(&kRanks, &filter.ranks)}) {

@@ -17,7 +17,7 @@ using Kind = PickleKind;
 // Containers that share each other describe exponentially many keys in a few bytes. The walk is charged roughly the
 // bytes that it makes, against an allowance that grows with the pickle.
 constexpr uint64_t kVisitCost = 16;
-constexpr uint64_t kNumberCost = 64;
+constexpr uint64_t kNumberCost = 8;
 constexpr uint64_t kItemCost = 256;
 constexpr Expansion kAllowance = {16 << 20, 128};
 
@@ -72,6 +72,17 @@ void AppendKey(std::string& out, const PickleValue& key, size_t place) {
   } else {
     out += Format("#{}", place);
   }
+}
+
+// Two tuples at one place may well be different keys, so a comparison spells them as Python does.
+void AppendTupleKey(std::string& out, const PickleValue& key) {
+  out += '(';
+  for (size_t i = 0; i < key.items.size(); ++i) {
+    const std::string_view quote = key[i].kind == Kind::kString ? "'" : "";
+    AppendKey(out.append(i == 0 ? "" : ", ").append(quote), key[i], i);
+    out += quote;
+  }
+  out += key.items.size() == 1 ? ",)" : ")";
 }
 
 class Walk {
@@ -164,7 +175,7 @@ class Walk {
     std::vector<std::string> items;
     for (const PickleValue* item : set.items) {
       if (item->kind == Kind::kTuple || item->kind == Kind::kCall || item->kind == Kind::kSet) return std::nullopt;
-      Charge(kNumberCost + item->text.size());
+      Charge(kVisitCost + item->text.size());
       AppendKey(items.emplace_back(), *item, 0);
     }
     std::ranges::sort(items);
@@ -236,7 +247,12 @@ class Walk {
   void VisitChild(const PickleValue& key, size_t place, const PickleValue& child, size_t depth) {
     const size_t parent_bytes = key_.size();
     if (key_parts_++ > 0) key_ += '.';
-    AppendKey(key_, key, place);
+    if (everything_ && key.kind == Kind::kTuple && key.items.size() <= kMaxAxes) {
+      AppendTupleKey(key_, key);
+      Charge(key_.size());
+    } else {
+      AppendKey(key_, key, place);
+    }
     Visit(child, depth + 1);
     key_.resize(parent_bytes);
     --key_parts_;

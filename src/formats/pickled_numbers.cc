@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <complex>
+#include <utility>
 
 #include "base/limits.h"
 #include "formats/pickled_array.h"
@@ -32,16 +33,11 @@ class Numbers {
 
   TensorPtr Take() {
     if (level_ >= kReal && has_long_integer_) return nullptr;
-    std::string stored;
-    const auto append = [&](auto number) { stored.append(reinterpret_cast<const char*>(&number), sizeof(number)); };
-    for (const std::complex<long double>& number : numbers_) {
-      if (level_ == kBool) append(number.real() != 0);
-      if (level_ == kInteger) append(static_cast<int64_t>(number.real()));
-      if (level_ >= kReal) append(static_cast<double>(number.real()));
-      if (level_ == kComplex) append(static_cast<double>(number.imag()));
+    if (level_ == kBool) {
+      for (size_t i = 0; i < stored_.size() / sizeof(int64_t); ++i) stored_[i] = stored_[i * sizeof(int64_t)];
     }
     constexpr DType kDTypes[] = {DType::kBool, DType::kInt64, DType::kFloat64, DType::kComplex128};
-    return MakeStridedTensor(std::make_shared<MemorySource>("memory", std::move(stored)), {kDTypes[level_], shape_});
+    return MakeStridedTensor(std::make_shared<MemorySource>("memory", std::move(stored_)), {kDTypes[level_], shape_});
   }
 
  private:
@@ -61,11 +57,25 @@ class Numbers {
     return parts[0] < 0x1p63L && Keep(scalar->dtype() == DType::kBool ? kBool : kInteger, parts[0]);
   }
 
+  // The numbers are stored in the widest type so far, and bools as integers. Only long double holds all of those.
   bool Keep(Level level, std::complex<long double> number) {
-    level_ = std::max(level_, level);
+    if (level > level_) {
+      const Level narrower = std::exchange(level_, level);
+      const std::string earlier = std::exchange(stored_, {});
+      for (size_t at = 0; at < earlier.size(); at += sizeof(int64_t)) {
+        Append(narrower == kReal ? static_cast<long double>(LoadUnaligned<double>(&earlier[at]))
+                                 : static_cast<long double>(LoadUnaligned<int64_t>(&earlier[at])));
+      }
+    }
     has_long_integer_ = has_long_integer_ || (level == kInteger && std::abs(number.real()) > 0x1p53L);
-    numbers_.push_back(number);
+    Append(number);
     return true;
+  }
+
+  void Append(std::complex<long double> number) {
+    const auto append = [&](auto part) { stored_.append(reinterpret_cast<const char*>(&part), sizeof(part)); };
+    level_ <= kInteger ? append(static_cast<int64_t>(number.real())) : append(static_cast<double>(number.real()));
+    if (level_ == kComplex) append(static_cast<double>(number.imag()));
   }
 
   PickleBytes& bytes_;
@@ -73,7 +83,7 @@ class Numbers {
   Shape shape_;
   Level level_ = kBool;
   bool has_long_integer_ = false;
-  std::vector<std::complex<long double>> numbers_;  // Only long double holds every 64-bit integer.
+  std::string stored_;
 };
 
 }  // namespace

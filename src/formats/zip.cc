@@ -60,6 +60,13 @@ uint64_t FindEndRecord(const ByteSource& source) {
        source.size_bytes());
 }
 
+[[noreturn]] void FailSeveral(const ByteSource& source) {
+  Fail(
+      "{}: holds several archives end to end, as saving twice to one open file makes them, or a distributed "
+      "checkpoint; save each to a file of its own",
+      source.name());
+}
+
 std::string ReadDirectory(const std::shared_ptr<const ByteSource>& whole, ByteRange& rest) {
   const ByteSource& source = *whole;
   const uint64_t end_offset = FindEndRecord(source);
@@ -74,14 +81,9 @@ std::string ReadDirectory(const std::shared_ptr<const ByteSource>& whole, ByteRa
     offset = end64.Get<uint64_t, 48>();
   }
   if (size_bytes > kMaxHeaderBytes) FailDamaged(source, Format("the zip directory claims {} bytes", size_bytes));
-  // An archive counts from its own start, so the last of several describes bytes of the first.
-  const uint64_t zip64_bytes = Zip64EndRecord::kBytes + Zip64Locator::kBytes;
-  if (offset < end_offset && offset + size_bytes + zip64_bytes < end_offset) {
-    Fail(
-        "{}: holds several archives end to end, as saving twice to one open file makes them, or a distributed "
-        "checkpoint; save each to a file of its own",
-        source.name());
-  }
+  // An archive that counts from its own start describes, if it is the last of several, bytes of the first.
+  if (offset < end_offset && offset + size_bytes + Zip64EndRecord::kBytes + Zip64Locator::kBytes < end_offset)
+    FailSeveral(source);
   const uint64_t archive_bytes =
       std::min(source.size_bytes(), end_offset + EndRecord::kBytes + end.Get<uint16_t, 20>());
   rest = {whole, archive_bytes, source.size_bytes() - archive_bytes};
@@ -140,6 +142,8 @@ ZipArchive::ZipArchive(std::shared_ptr<const ByteSource> source)
     unclaimed_bytes -= member->stored_bytes;
     members_.push_back(*member);
   }
+  // One that counts from the start of the file leaves the bytes of those before it unclaimed.
+  if (!members_.empty() && std::ranges::min(members_, {}, &ZipMember::header_offset).header_offset > 0) FailSeveral(*source_);
   by_name_.reserve(members_.size());
   for (const ZipMember& member : members_) by_name_.push_back(&member);
   std::ranges::sort(by_name_, {}, &ZipMember::name);

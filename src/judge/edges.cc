@@ -2,15 +2,16 @@
 
 #include <algorithm>
 
+#include "diagnose/nature.h"
 #include "diagnose/rounding.h"
 #include "judge/limits.h"
 #include "match/op_type.h"
 
 namespace opdiff {
 
-Edges::Edges(const MeasuredRuns& runs, double run_floor)
+Edges::Edges(const MeasuredRuns& runs, const Evidence& evidence)
     : runs_(runs),
-      run_floor_(run_floor),
+      run_floor_(Floor(evidence.precision)), quantized_(evidence.quantization_noise > 0),
       has_tree_(HasModuleTree(runs.target)),
       golden_paired_(runs.golden.ops.size()) {
   if (runs.target.saved_by_hand) order_.emplace(runs);
@@ -44,20 +45,27 @@ void Edges::Enter(size_t op) {
   if (op_ != op) scopes_.erase(static_cast<uint32_t>(op_));
   op_ = op;
   if (order_) from_order_ = order_->Enter(op);
-  if (!Scoped()) return;
   const OpPair& pair = runs_.pairing.ops[op];
+  has_calls_ = has_calls_ || pair.target->kind == OpKind::kCall;
   if (!pair.Whole()) return Magnify(*pair.target);
+  // The first pair after an eager form is its end, and the next may be the first to show its result.
+  if (++paired_since_ > 2) magnification_ = 0;
   const auto last = static_cast<size_t>(pair.golden - runs_.golden.ops.data());
   for (size_t at = last; at-- > last - std::min(last, limits::kNearOperators) && !golden_paired_[at];)
     Magnify(runs_.golden.ops[at]);
 }
 
+// The softmax of an eager attention magnifies an error by the size of its scores, and fake quantization adds its steps.
 void Edges::Magnify(const Operator& unpaired) {
-  const Value* scores = FirstTensor(unpaired, Role::kInput);
-  if (scores == nullptr || unpaired.kind != OpKind::kCall || ResponseOf(unpaired) != Response::kExponential) return;
-  const double factor = scores->statistics[kMax].Number().value_or(0) / limits::kScoreCrest;
-  Flow& scope = Scope(runs_.target.ops[op_].parent);
-  if (factor > 1) scope.level = std::max(scope.level, std::min(limits::kLargestLevel, factor * scope.level));
+  const Value* input = FirstTensor(unpaired, Role::kInput);
+  if (input == nullptr || unpaired.kind != OpKind::kCall || runs_.target.has_edges) return;
+  const double factor = ResponseOf(unpaired) == Response::kExponential
+                            ? input->statistics[kMax].Number().value_or(0) / limits::kScoreCrest
+                        : quantized_ && Natures().Of(unpaired).steps ? limits::kGrossGrowth
+                                                                     : 0;
+  if (!(factor > 1)) return;
+  magnification_ = std::max(magnification_, factor);
+  paired_since_ = 0;
 }
 
 const Edges::Known* Edges::Find(const Item& item) const {
@@ -72,7 +80,8 @@ uint32_t Edges::ProducerOf(const Value& value) const {
 
 Flow Edges::Into(const Item& item) const {
   const Value& value = item.value();
-  if (order_) return {.fault = from_order_};
+  if (order_ && !from_order_) return {};
+  if (order_) return {.fault = from_order_, .error = last_wrong_.error, .bounded = last_wrong_.bounded, .finite = last_wrong_.finite};
   if (!runs_.target.has_edges) {
     if (item.kind() == Difference::Kind::kIdentical || !item.pair.Whole()) return {};
     const Known* known = Find(item);
@@ -95,6 +104,8 @@ Flow Edges::Around() const {
   if (op.kind == OpKind::kModule) around.Join(Scope(static_cast<uint32_t>(op_)));
   for (uint32_t above = op.parent; above != kNoIndex; above = runs_.target.ops[above].parent) around.Join(Scope(above));
   around.Join(Scope(kNoIndex));
+  // Where calls are dumped, one of them shows how indices pick a float's rows.
+  if (has_calls_ && around.moved == Moved::kIndices) around.moved = Moved::kRows;
   return around;
 }
 
@@ -105,6 +116,7 @@ void Edges::Spoil(const Flow& flow) {
 void Edges::Add(const Item& item, const Assessment& assessment, const Flow& flow) {
   const Value& value = item.value();
   const bool is_output = value.role == Role::kOutput;
+  if (order_ && flow.Wrong()) last_wrong_ = flow;
   if (order_) return order_->Leave(flow.Wrong() ? flow.fault : std::nullopt, flow.recovered && HoldsFloats(value));
   if (!pair_by_id_.empty()) pair_by_id_[value.id] = item.index;
   const bool notable = flow.Wrong() || (assessment.reason != Reason::kNone && assessment.state != State::kIgnored);

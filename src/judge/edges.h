@@ -21,7 +21,7 @@ class Edges {
     Flow flow;
   };
 
-  Edges(const MeasuredRuns& runs, double run_floor);
+  Edges(const MeasuredRuns& runs, const Evidence& evidence);
 
   const std::optional<SavedOrder>& order() const { return order_; }
 
@@ -35,6 +35,8 @@ class Edges {
   Flow Into(const Item& item) const;
   // What code that was not dumped may have used, beside the operator in hand and in it.
   Flow Around() const;
+  // By how much the operators that only one side has just run may have multiplied an error. Mostly 0.
+  double magnification() const { return magnification_; }
   // The first fault so far, and whether any choice was tipped.
   const Flow& run() const { return run_; }
   void Spoil(const Flow& flow);
@@ -46,15 +48,19 @@ class Edges {
   // Whether the modules around the operator in hand bound what reaches it.
   bool Scoped() const;
   Flow& Scope(uint32_t module) const;
-  // The softmax of an eager attention magnifies an error where only one side shows it.
   void Magnify(const Operator& unpaired);
 
   const MeasuredRuns& runs_;
   double run_floor_;
+  bool quantized_;
   bool has_tree_;
+  bool has_calls_ = false;
+  double magnification_ = 0;
+  size_t paired_since_ = 0;
   std::vector<bool> golden_paired_;
   std::optional<SavedOrder> order_;
   std::optional<Assessment> from_order_;
+  Flow last_wrong_;  // Among loose tensors.
   size_t op_ = 0;
   std::vector<uint32_t> pair_by_id_;  // Only if the format names producers.
   std::vector<Flow> flow_by_id_;      // Only in a compiled graph.

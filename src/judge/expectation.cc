@@ -102,7 +102,9 @@ bool Expectation::HasStrayRows(size_t op, const Item& item, const Allowance& all
   const Operator& own = runs_.target.ops[op];
   // Most rows of a gradient may be nothing but noise.
   if (own.phase == Phase::kForward && metrics.typical_row_error > expected) return true;
-  if (metrics.worst_row_error <= limits::kWorstRow * expected) return false;
+  // A gradient's rows differ in size by orders of magnitude, so only one that is lost altogether tells.
+  const double least = own.phase == Phase::kForward ? 0 : limits::kWhollyDifferent;
+  if (metrics.worst_row_error <= std::max(least, limits::kWorstRow * expected)) return false;
   const double arriving = allowance.from != nullptr    ? allowance.from->worst
                           : own.kind == OpKind::kSaved ? worst_row_
                                                        : WorstInputRow(runs_, op);
@@ -136,7 +138,6 @@ Gauge Expectation::OfActivation(size_t op, const Item& item, const Allowance& al
     raise(Limit::kRun, allowance.guessed_edges ? factor * (Recent(op) + floor) : 0);
     raise(Limit::kKind, factor * (std::min(allowance.of_kind, limits::kLargestLevel) + floor));
     raise(Limit::kGate, jumps);
-    gauge.slack = from != nullptr && from->moved != Moved::kNothing ? 2 * from->moved_error : 0;
     gauge.stray = jumps == 0 && gauge.Within() && HasStrayRows(op, item, allowance, gauge.expected);
     return gauge;
   }

@@ -13,10 +13,9 @@ struct Gauge {
   double expected = 0;
   Limit limit = Limit::kNone;
   uint32_t edge = kNoIndex;
-  double slack = 0;    // What rows that a choice has moved add to the error.
   bool stray = false;  // Some rows or elements are far off, although the whole is within the limit.
 
-  bool Within() const { return error <= expected + slack && !stray; }
+  bool Within() const { return error <= expected && !stray; }
   Assessment As(State state, Reason reason = Reason::kNone) const { return {expected, state, reason, limit, edge}; }
   Assessment As(const Assessment& other) const { return As(other.state, other.reason); }
 };

@@ -41,6 +41,7 @@ void Flow::Join(const Flow& other) {
   recovered = !Wrong() && !other.Wrong();
   if (other.fault && (!fault || other.fault->state == State::kInherited)) fault = other.fault;
   moved = std::max(moved, other.moved);
+  choice = std::min(choice, other.choice);
   if (other.level > level) source = other.source;
   if (other.error - other.vouched > error - vouched) doubted = other.doubted;
   if (other.error > error) std::tie(growth, magnifier) = std::tie(other.growth, other.magnifier);

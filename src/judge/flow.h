@@ -40,6 +40,7 @@ struct Flow {
   std::optional<Assessment> fault;  // What a value gets that is off because of a finding, or of something ignored.
   bool recovered = false;           // It is within rounding again, though the fault may yet come back.
   Moved moved = Moved::kNothing;
+  uint32_t choice = kNoIndex;  // The first choice since the rows last lined up that was tipped in most of its rows.
 
   double error = 0;             // Where it was last compared, without any moved rows.
   double moved_error = 0;       // With them.

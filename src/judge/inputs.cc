@@ -83,7 +83,7 @@ Assessment JudgeScalar(const Item& item, bool exactly, Walk& walk) {
   if (MeantToDiffer(item.value(), *item.pair.golden) || walk.nature().type != PlainType(walk.pair().golden->type))
     return {.state = State::kIgnored, .reason = Reason::kOtherForm};
   // A scalar has no edge, so it may come from anything before it.
-  const Flow& before = walk.edges().order() ? walk.arriving() : walk.edges().run();
+  const Flow& before = walk.Before();
   const bool floats = target.type() == Scalar::Type::kFloat && golden.type() == Scalar::Type::kFloat;
   const bool setting = floats && item.value().role == Role::kInput && IsLiteral(target) && IsLiteral(golden);
   if (exactly && !before.fault) return walk.Report(item, Cause::kTolerance, {});
@@ -153,9 +153,7 @@ Assessment JudgeInput(const Item& item, Walk& walk, const Excuses& excuses) {
                        origin.maker != SIZE_MAX && walk.Blamed(origin.maker) ? SIZE_MAX : origin.maker);
   }
   if (const auto inherited = walk.Inherited(item, gauge)) return *inherited;
-  // Where calls are dumped, one of them shows how indices have picked a float's rows.
-  const bool unpicked = from.moved == Moved::kIndices && walk.has_calls() && item.Gradual();
-  if (const auto tipped = AfterChoice(item, gauge, unpicked ? Moved::kRows : from.moved, walk)) return *tipped;
+  if (const auto tipped = AfterChoice(item, gauge, from.moved, walk)) return *tipped;
   if (origin.from_outside)
     return CarriesOver(item, walk, false) ? walk.CarryOver(gauge) : walk.Report(item, Cause::kInputData, gauge);
   if (excuses.CloseCall(item))

@@ -65,9 +65,10 @@ Gauge GaugeOutput(const Item& item, const Walk& walk) {
 bool StandsAlone(const Item& item, const Gauge& gauge, const Walk& walk) {
   const Flow& from = walk.arriving();
   if (!walk.in_graph()) {
-    const double level = item.difference.metrics != nullptr && walk.op().phase == Phase::kForward
-                             ? from.level + from.floor
-                             : walk.expectation().Level();
+    // A part of a gradient may hold all of its error.
+    if (walk.op().phase != Phase::kForward && from.error > 0)
+      return !from.Wrong() && gauge.error > limits::kGrossGrowth * gauge.expected;
+    const double level = item.difference.metrics != nullptr ? from.level + from.floor : walk.expectation().Level();
     return !from.Wrong() && (from.error <= level || gauge.error > limits::kOneOperator * gauge.expected);
   }
   const double rms = GoldenRms(item.pair, item.difference);
@@ -141,11 +142,16 @@ std::optional<Assessment> AfterChoice(const Item& item, const Gauge& gauge, Move
   const bool has_rows = item.difference.metrics != nullptr && walk.op().phase == Phase::kForward;
   if (item.kind() == Kind::kNonFinite) {
     // A choice may move the -inf of a mask, but makes no NaN.
-    const bool masks = moved >= Moved::kIndices && item.value().statistics[kMax].Number() < INFINITY;
-    return masks || !walk.arriving().finite ? std::optional(walk.Tip(gauge, Moved::kAll)) : std::nullopt;
+    const bool masks = moved >= Moved::kIndices && item.value().statistics[kMax].Number().value_or(NAN) < INFINITY;
+    return masks || !walk.received().finite ? std::optional(walk.Tip(gauge, Moved::kAll)) : std::nullopt;
   }
-  if (has_rows && item.TypicalError() <= gauge.expected) return walk.Tip(gauge, Moved::kRows);
-  if (has_rows && (moved == Moved::kRows || MustLineUp(item, walk))) return std::nullopt;
+  if (!has_rows) return walk.Tip(gauge, Moved::kAll);
+  // The other rows must agree, unless the operator mixes rows, which spreads the error and does not add to it.
+  const bool others_agree = item.TypicalError() <= gauge.expected;
+  const double passed_on = (others_agree ? limits::kGrossGrowth : 2) * walk.arriving().moved_error;
+  if ((others_agree && moved > Moved::kRows) || gauge.error <= gauge.expected + passed_on)
+    return walk.Tip(gauge, Moved::kRows);
+  if (moved == Moved::kRows || MustLineUp(item, walk)) return std::nullopt;
   return walk.Tip(gauge, Moved::kAll);
 }
 
@@ -154,6 +160,10 @@ Assessment Convict(const Item& item, Cause cause, const Gauge& gauge, size_t cul
   if (from.overflow != nullptr) {
     const Item first(walk.runs(), *from.overflow);
     if (walk.ReportEarlier(first, Cause::kKernel, kNoLimit)) DescribeOverflow(first, walk);
+    return gauge.As(State::kInherited);
+  }
+  if (from.choice != kNoIndex && MustLineUp(item, walk)) {
+    walk.ReportPrecision(from.choice, item.index);
     return gauge.As(State::kInherited);
   }
   if (from.odd_constant != nullptr && walk.evidence().ReplayOf(item.index) == nullptr) {

@@ -81,7 +81,7 @@ Assessment JudgeByTolerance(const Item& item, const Tolerance& tolerance, Walk& 
     if (known != nullptr && IsSpoiled(known->assessment.state)) return gauge.As(State::kInherited);
   } else {
     const std::optional<Assessment>& before =
-        (walk.edges().order() || walk.in_graph() ? walk.arriving() : walk.edges().run()).fault;
+        walk.Before().fault;
     if (before && before->state == State::kInherited) return gauge.As(State::kInherited);
     if (const auto excused = walk.Inherited(item, {}); excused && excused->reason == Reason::kAfterIgnored)
       return gauge.As(*excused);

@@ -41,7 +41,7 @@ Walk::Walk(const MeasuredRuns& runs, const History& history, Diagnosis& diagnosi
       history_(history),
       diagnosis_(diagnosis),
       expectation_(runs, diagnosis.evidence, history),
-      edges_(runs, Floor(diagnosis.evidence.precision)),
+      edges_(runs, diagnosis.evidence),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)),
       used_(in_graph() ? runs.target.value_count() : 0),
@@ -126,11 +126,17 @@ void Walk::Approach(const Item& item) {
   }
 }
 
+const Flow& Walk::Before() const { return edges_.order() || in_graph() ? arriving_ : edges_.run(); }
+
 Gauge Walk::GaugeOf(const Item& item, Allowance allowance) const {
   const bool follows_edges = in_graph() || (op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
                                             item.difference.metrics != nullptr);
   const bool guessed = item.value().role != Role::kOutput || opaque_ || record().encloses;
   allowance.guessed_edges = guessed && !in_graph();
+  if (allowance.guessed_edges && op().phase == Phase::kForward) {
+    const double level = has_tree_ && follows_edges ? arriving_.level + arriving_.floor : expectation_.Level();
+    allowance.of_kind = std::max(allowance.of_kind, edges_.magnification() * level);
+  }
   if (follows_edges && (has_tree_ || !allowance.guessed_edges)) allowance.from = &arriving_;
   return expectation_.OfActivation(op_, item, allowance);
 }
@@ -257,13 +263,15 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
   }
   if (flow.moved > Moved::kRows || discrete) {
     // Its own error says nothing, so it hands on what it received.
-    flow.Join({.recovered = true,
-               .error = arriving_.error,
+    const bool most_rows = assessment.reason == Reason::kCloseCall && discrete && item.TypicalError() > 0;
+    flow.choice = std::min(arriving_.choice, most_rows ? item.index : kNoIndex);
+    flow.Join({.recovered = true, .error = arriving_.error,
                .level = arriving_.level,
                .source = arriving_.source,
                .vouched = arriving_.vouched,
                .doubted = arriving_.doubted});
-    const bool unchecked = flow.moved == Moved::kAll && arriving_.moved == Moved::kAll && op().kind == OpKind::kModule;
+    const bool unchecked = flow.moved == Moved::kAll && arriving_.moved == Moved::kAll && value.role == Role::kOutput &&
+                           evidence().ReplayOf(item.index) == nullptr;
     if (unchecked && flow.doubted == kNoIndex) flow.doubted = item.index;
     return flow;
   }
@@ -338,33 +346,34 @@ void Walk::AccountForEnd(const Item& item, const Flow& flow) {
   if (error > limits::kRuined && (broad || arriving_.error > limits::kRuined)) ruined_.emplace_back(item.index, flow);
 }
 
+void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
+  if (std::exchange(diagnosis_.values[narrow].state, State::kFaulty) == State::kFaulty) return;
+  const uint32_t op = runs_.pairing.values[narrow].target->op;
+  Finding finding = MakeFinding(runs_, runs_.pairing.ops[op], narrow, Cause::kPrecision);
+  finding.pattern = Pattern::kPrecision;
+  finding.has_calls = has_calls_;
+  finding.input_error = records_[op].input_error;
+  finding.particulars = Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
+                               runs_.target.NameOf(*runs_.pairing.values[ruined].target),
+                               100 * DifferenceOf(runs_.pairing, runs_.measurements, ruined).error);
+  const auto later = std::ranges::find_if(diagnosis_.findings, [&](const Finding& other) { return other.pair > narrow; });
+  diagnosis_.findings.insert(later, std::move(finding));
+  edges_.Spoil({.fault = kInherited});
+}
+
 History Walk::Close() {
-  std::set<uint32_t> magnifiers;
   for (const auto& [index, flow] : ruined_) {
     const Operator& last = runs_.target.OperatorOf(*runs_.pairing.values[index].target);
-    if (flow.growth < limits::kGrossGrowth) {
-      if (flow.doubted != kNoIndex && last.phase == Phase::kForward && !diagnosis_.unverified)
-        diagnosis_.unverified = {flow.doubted, index};
-      continue;
+    if (flow.growth >= limits::kGrossGrowth) {
+      if (index != flow.magnifier) diagnosis_.values[index].state = State::kInherited;
+      ReportPrecision(flow.magnifier, index);
+    } else if (flow.doubted != kNoIndex && last.phase == Phase::kForward && !diagnosis_.unverified) {
+      diagnosis_.unverified = {flow.doubted, index};
     }
-    diagnosis_.values[index].state = State::kInherited;
-    diagnosis_.values[flow.magnifier].state = State::kFaulty;
-    if (!magnifiers.insert(flow.magnifier).second) continue;
-    const Value& magnified = *runs_.pairing.values[flow.magnifier].target;
-    Finding finding = MakeFinding(runs_, runs_.pairing.ops[magnified.op], flow.magnifier, Cause::kPrecision);
-    finding.pattern = Pattern::kPrecision;
-    finding.has_calls = has_calls_;
-    finding.input_error = records_[magnified.op].input_error;
-    finding.particulars = Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
-                                 runs_.target.NameOf(*runs_.pairing.values[index].target),
-                                 100 * DifferenceOf(runs_.pairing, runs_.measurements, index).error);
-    const auto later =
-        std::ranges::find_if(diagnosis_.findings, [&](const Finding& other) { return other.pair > finding.pair; });
-    diagnosis_.findings.insert(later, std::move(finding));
   }
   if (!diagnosis_.findings.empty()) diagnosis_.unverified.reset();
   if (in_graph() || edges_.order()) return {};  // Neither has a state from one run to the next.
-  std::optional<Assessment> taint = magnifiers.empty() ? edges_.run().fault : kInherited;
+  std::optional<Assessment> taint = edges_.run().fault;
   if (!taint && edges_.run().moved != Moved::kNothing)
     taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
   const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
@@ -374,7 +383,7 @@ History Walk::Close() {
 
 Assessment Walk::Accept(const Item& item, const Gauge& gauge, Reason reason) {
   accepted_ = true;
-  if (!(edges_.order() ? arriving_ : edges_.run()).fault) expectation_.Accept(op_, item.difference);
+  if (!Before().fault && (arriving_.moved == Moved::kNothing || item.difference.metrics == nullptr)) expectation_.Accept(op_, item.difference);
   return gauge.As(State::kRounding, reason);
 }
 

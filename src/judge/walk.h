@@ -64,6 +64,8 @@ class Walk {
 
   // Of the value in hand.
   const Flow& arriving() const { return arriving_; }
+  // All that it could have come from, even unseen.
+  const Flow& Before() const;
   Gauge GaugeOf(const Item& item, Allowance allowance) const;
   // What it gets if a fault or an ignored operator before it accounts for it.
   std::optional<Assessment> Inherited(const Item& item, const Gauge& gauge) const;
@@ -83,6 +85,8 @@ class Walk {
   Assessment Report(const Item& item, Cause cause, const Gauge& gauge, size_t culprit = SIZE_MAX);
   // Reports a value that had passed, once.
   bool ReportEarlier(const Item& item, Cause cause, const Gauge& gauge);
+  // Blames the operator of the sound tensor `narrow` for how far off `ruined` is. Both are indices into the Pairing.
+  void ReportPrecision(uint32_t narrow, uint32_t ruined);
   Finding& last_finding() { return diagnosis_.findings.back(); }
 
   // A scalar of the operator in hand that differs. It is blamed only if an output turns out wrong.

@@ -63,13 +63,15 @@ void PutInOrder(std::vector<LooseValue>& values, bool checkpoint) {
 // So a float is taken to be of the narrowest type that holds it exactly, among float32 and those of the run's tensors.
 DType TypeOfFloats(const Tensor& floats, const std::set<DType>& types) {
   const std::vector<double> numbers = ReadNumbers<double>(floats, 0, floats.elements());
+  // A count is exact, whatever could hold it.
+  const bool whole = std::ranges::all_of(numbers, [](double number) { return number == std::trunc(number); });
   for (const DType type : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
     const auto fits = [&](double number) {
       int exponent = 0;
       const double digits = std::ldexp(std::frexp(number, &exponent), Info(type).precision_bits);
       return !std::isfinite(number) || digits == std::trunc(digits);
     };
-    if ((type == DType::kFloat32 || types.contains(type)) && std::ranges::all_of(numbers, fits)) return type;
+    if ((type == DType::kFloat32 || (types.contains(type) && !whole)) && std::ranges::all_of(numbers, fits)) return type;
   }
   return DType::kFloat64;
 }

@@ -87,8 +87,8 @@ class LooseReader {
     }
   }
 
-  // A weight that the index places in another file is a stale copy. One that it does not mention is loaded all the
-  // same.
+  // Loaders take every key of each shard in turn. So a weight that the index does not mention counts, and one that it
+  // places in another file is a stale copy only if that file comes later.
   void FollowIndex(const Member& member, TensorFile& content) {
     const TensorFolder::Index& index = found_.indices[member.index];
     std::set<std::string> held;
@@ -102,10 +102,16 @@ class LooseReader {
       gaps_.push_back(Format("{}: lacks {}, which {} places in it; copy or save the checkpoint again",
                              member.path.native(), Listed(lacking), index.path.filename().native()));
     }
+    std::vector<std::string> again;
     std::erase_if(content.tensors, [&](const NamedTensor& named) {
       const auto placed = index.file_by_key.find(named.key);
-      return placed != index.file_by_key.end() && placed->second != member.path;
+      if (placed == index.file_by_key.end() || placed->second == member.path) return false;
+      if (placed->second < member.path) again.push_back(named.key);
+      return true;
     });
+    if (again.empty()) return;
+    gaps_.push_back(Format("{}: holds {} again, which a loader may take in place of the one that {} names; save the "
+                           "checkpoint again", member.path.native(), Listed(again), index.path.filename().native()));
   }
 
   void NoteSkipped(const Path& file, const TensorFile& content) {

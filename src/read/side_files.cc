@@ -1,6 +1,7 @@
 #include "read/side_files.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "opdiff/error.h"
@@ -26,17 +27,22 @@ std::vector<std::string_view> Runs(std::string_view text, bool (*inside)(char)) 
 bool IsLetter(char c) { return c >= 'a' && c <= 'z'; }
 bool IsInWord(char c) { return std::string_view(" \t\r\n,;:=[](){}\"'").find(c) == std::string_view::npos; }
 
+// In any encoding. UTF-16 says what it is, and the others have few control characters.
 bool IsText(std::string_view start) {
-  // The last character may have been cut.
-  for (size_t length = 0; start.size() > 3; start.remove_prefix(length)) {
-    length = Utf8Length(start);
-    if (length == 0 || start[0] == '\0') return false;
-  }
-  return true;
+  const auto is_binary = [](char c) { return static_cast<uint8_t>(c) < ' ' && !Contains("\b\t\n\f\r\x1b", {&c, 1}); };
+  return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") || std::ranges::none_of(start, is_binary);
+}
+
+// The last word of its stem. So log_probs.txt and config_logits.json are no log and no configuration.
+std::string LastWord(const Path& path) {
+  const std::string stem = Lowercase(path.stem().native());
+  const std::vector<std::string_view> words = Runs(stem, IsLetter);
+  return std::string(words.empty() ? "" : words.back());
 }
 
 struct NumbersInText {
   bool mostly = false;
+  bool fractions = false;
   bool computed = false;  // Some follow each other, or one has more decimals than anybody types.
 };
 
@@ -53,7 +59,8 @@ NumbersInText FindNumbers(std::string_view text) {
     ++numbers;
     const size_t digits = word.find_first_of("123456789");
     const bool long_fraction = Contains(word, ".") && digits < word.size() && word.size() - digits > kTypedDecimals + 1;
-    found.computed = found.computed || in_a_row >= kList || long_fraction;
+    found.computed = found.computed || in_a_row >= kList || long_fraction || !std::isfinite(ParseReal(word).value_or(0));
+    found.fractions = found.fractions || Contains(word, ".");
   }
   found.mostly = 2 * numbers > words.size();
   return found;
@@ -67,30 +74,28 @@ bool NamesNoResults(const Path& path) {
                        ".ini", ".cfg", ".lock", ".tiktoken", ".spm", ".md5", ".sha256"}))
     return true;
   const std::string name = Lowercase(path.filename().native());
-  if (name.starts_with("events.out.tfevents") || IsOneOf(name, {"nohup.out", "training_args.bin", "thumbs.db"}))
-    return true;
-  // The words of log_probs.txt, tokenizer_output.bin and config_logits.json name no log, tokenizer or configuration.
-  const std::string stem = Lowercase(path.stem().native());
-  const std::vector<std::string_view> words = Runs(stem, IsLetter);
-  const std::string_view last = words.empty() ? "" : words.back();
-  return IsOneOf(last, {"readme", "license", "notice", "tokenizer", "spiece", "sentencepiece", "bpe", "vocab", "merges",
-                        "config", "log", "stdout", "stderr"}) &&
-         !IsOneOf(suffix, {".bin", ".raw", ".dat"});
+  return name.starts_with("events.out.tfevents") || IsOneOf(name, {"nohup.out", "training_args.bin", "thumbs.db"}) ||
+         (suffix == ".model" && IsOneOf(LastWord(path), {"tokenizer", "spiece", "sentencepiece", "bpe"}));
 }
 
 bool CouldHoldResults(const Path& path, bool beside_model) {
   constexpr uint64_t kSampleBytes = 64 << 10;
   const std::string suffix = Lowercase(path.extension().native());
   if (IsOneOf(suffix, {".bin", ".raw", ".dat", ".npy", ".pb", ".quant"})) return true;
-  if (beside_model && IsOneOf(suffix, {".json", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp"})) return false;
+  if (beside_model && IsOneOf(suffix, {".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp"})) return false;
   try {
-    const std::string start = File(path).FirstBytes(kSampleBytes);
-    // Notes are saved in all sorts of encodings, and UTF-16 has digits too.
-    if (!IsText(start) && suffix != ".txt") return true;
-    std::string narrow = start;
-    std::erase_if(narrow, [](char c) { return c == 0 || static_cast<uint8_t>(c) >= 0x80; });
-    const NumbersInText numbers = FindNumbers(narrow);
-    return numbers.mostly || (numbers.computed && !beside_model);
+    const File file(path);
+    const std::string start = file.FirstBytes(kSampleBytes);
+    if (!IsText(start)) return true;
+    if (IsOneOf(LastWord(path), {"readme", "license", "notice", "tokenizer", "vocab", "merges", "log", "stdout", "stderr", "config", "args", "settings", "hparams", "meta", "metadata"}))
+      return false;
+    const bool is_data = IsOneOf(suffix, {".json", ".jsonl", ".csv", ".tsv"});
+    for (std::string sample : {start, file.ReadString(file.size_bytes() - start.size(), start.size())}) {
+      std::erase_if(sample, [](char c) { return c == 0 || static_cast<uint8_t>(c) >= 0x80; });
+      const NumbersInText numbers = FindNumbers(sample);
+      if (numbers.mostly || (!beside_model && (numbers.computed || (is_data && numbers.fractions)))) return true;
+    }
+    return false;
   } catch (const Error&) {
     return true;
   }

@@ -7,11 +7,12 @@
 // Tells which of the files beside a run's tensors could hold results too.
 namespace opdiff {
 
-// Whether the name alone says that it holds none: a README, a tokenizer, a log, source code, a configuration.
+// Whether the name says that it holds none, whatever is in it: documents, source code, and a trainer's own files.
 bool NamesNoResults(const Path& path);
 
-// For a file that is no tensor file and whose name says nothing. Binary files could, and texts that hold computed
-// numbers. Beside a model's weights or operator dumps, JSON and pictures only describe the model.
+// For any other file that is no tensor file. Binary files could, and texts with computed numbers unless they are named
+// as a log, a tokenizer or a configuration is. Beside a model's weights or operator dumps, pictures and a few numbers
+// only describe the model.
 bool CouldHoldResults(const Path& path, bool beside_model);
 
 }  // namespace opdiff

@@ -11,6 +11,7 @@
 #include "read/hdf5_dump.h"
 #include "read/loose_tensors.h"
 #include "read/recording/recording.h"
+#include "read/side_files.h"
 #include "read/tensor_folder.h"
 
 namespace opdiff {
@@ -131,16 +132,32 @@ Source FindInFile(const Path& path) {
   return {path, SourceKind::kFrameworkDump, {{IdFromPath(path, true), path}}};
 }
 
+// Results that were saved by hand beside a dump are no part of it.
+Source WithGapsBeside(Source dump) {
+  std::vector<std::string> names;
+  for (const Path& entry : ListFolder(dump.path)) {
+    const std::string suffix = Lowercase(entry.extension().native());
+    const bool holds_numbers = HasTensorSuffix(entry) || suffix == ".bin" || suffix == ".raw" || suffix == ".pkl";
+    if (holds_numbers && !NamesNoResults(entry) && !IsRecordedTensorFile(entry.filename().native()))
+      names.push_back(entry.filename());
+  }
+  if (!names.empty()) {
+    dump.gaps.push_back(Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",
+                               dump.path.native(), Listed(names)));
+  }
+  return dump;
+}
+
 Source FindInFolder(const Path& path) {
   const RunId id = IdFromPath(path, false);
-  if (const std::optional<Path> file = FindDumpJson(path)) return {path, SourceKind::kFrameworkDump, {{id, *file}}};
+  if (const std::optional<Path> file = FindDumpJson(path)) return WithGapsBeside({path, SourceKind::kFrameworkDump, {{id, *file}}});
   Source source{.path = path, .lists_ranks = true};
   DumpFinder finder(source);
   if (!finder.AddRanks(path, id.step)) {
     source.lists_steps = true;
     finder.AddSteps(path);
   }
-  if (finder.found()) return source;
+  if (finder.found()) return WithGapsBeside(std::move(source));
   const std::vector<Path> modes = FindModeFolders(path);
   if (modes.size() == 1) return FindInFolder(modes[0]);
   if (!modes.empty()) {

@@ -36,6 +36,7 @@ struct Source {
   bool lists_steps = false;    // False if the path itself chooses the step.
   bool lists_ranks = false;
   std::vector<std::string> warnings;
+  std::vector<std::string> gaps;
   std::function<Run()> in_memory;  // Makes the one run of SourceKind::kInMemory.
 
   bool IsAscend() const { return kind == SourceKind::kAscendDump || kind == SourceKind::kAscendOutputs; }

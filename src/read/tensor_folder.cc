@@ -13,12 +13,6 @@
 namespace opdiff {
 namespace {
 
-// A file with one of these names counts even if it is damaged, so that it is reported.
-bool HasTensorSuffix(const Path& path) {
-  constexpr std::string_view kSuffixes[] = {".pt", ".pth", ".npy", ".npz", ".safetensors"};
-  return std::ranges::count(kSuffixes, Lowercase(path.extension().native())) > 0;
-}
-
 bool StartsAsTensorFile(const Path& path) {
   // Each item of a distributed checkpoint is a .pt file without a name, so one item must not pass for the whole.
   if (path.extension() == ".distcp") return false;
@@ -59,12 +53,19 @@ bool IsWeightFile(const Path& path) {
   return ParseShard(path) || std::ranges::count(kNames, path.filename().native()) > 0;
 }
 
-// A model's folder often has its weights in several formats, of which a loader takes the first in this order.
-int Preference(const Path& path) {
+// A model's folder often has its weights in several formats, of which a loader takes the one of the lowest rank.
+struct Alternative {
+  std::string family;
+  int rank = 0;
+  bool readable = false;
+};
+
+Alternative AlternativeOf(const Path& path) {
   const std::string family = FamilyOf(path);
-  if (family == "tf_model" || family == "flax_model" || family == "rust_model") return 2;
-  const Path stored = IsCheckpointIndex(path) ? path.stem().stem() : path;
-  return stored.extension() == ".bin" && (IsWeightFile(path) || IsCheckpointIndex(path)) ? 1 : 0;
+  if (family == "tf_model" || family == "flax_model" || family == "rust_model") return {"model", 2};
+  const Path suffix = (IsCheckpointIndex(path) ? path.stem().stem() : path).extension();
+  if ((suffix != ".bin" && suffix != ".safetensors") || !(IsWeightFile(path) || IsCheckpointIndex(path))) return {};
+  return {family == "pytorch_model" ? "model" : family, suffix == ".bin" ? 1 : 0, true};
 }
 
 // Nothing if the JSON has no weight_map, and so is an index of something else.
@@ -101,6 +102,10 @@ class Lister {
     std::error_code ignored;
     const auto [place, is_new] = above_.insert(std::filesystem::canonical(folder, ignored));
     if (!is_new) return;  // A link back to an enclosing folder.
+    // Links that lead to each other's folders would make the walk exponential.
+    constexpr int kMostVisits = 16;
+    if (++visits_[*place] > kMostVisits)
+      Fail("{}: is reached through over {} links; give a folder without them", folder.native(), kMostVisits);
     std::vector<Path> files;
     std::vector<Path> folders;
     for (Path& entry : ListFolder(folder)) (IsFolder(entry) ? folders : files).push_back(std::move(entry));
@@ -124,7 +129,7 @@ class Lister {
     const bool has_index = !indexed_families.empty();
     std::map<Shard, int64_t> shards;
     for (const Path& file : files) {
-      if (IsCheckpointIndex(file) || indexed_.contains(file.lexically_normal())) continue;
+      if (indexed_.contains(file.lexically_normal())) continue;
       const std::optional<Shard> shard = ParseShard(file);
       if (shard && indexed_families.contains(shard->family)) {
         LeaveOut(file);
@@ -155,20 +160,25 @@ class Lister {
   void LeaveOut(const Path& path) { found_.left_out.push_back(Relative(path)); }
 
   void LeaveOutOtherFormats(std::vector<Path>& files) {
-    int best = INT32_MAX;
+    std::map<std::string, int> best;
     for (const Path& file : files) {
-      const bool loadable = Preference(file) > 0 || Contains(file.filename().native(), ".safetensors");
-      if (loadable && (IsWeightFile(file) || IsCheckpointIndex(file))) best = std::min(best, Preference(file));
+      const Alternative own = AlternativeOf(file);
+      if (!own.readable) continue;
+      int& rank = best.try_emplace(own.family, own.rank).first->second;
+      rank = std::min(rank, own.rank);
     }
     std::erase_if(files, [&](const Path& file) {
-      if (Preference(file) > best) LeaveOut(file);
-      return Preference(file) > best;
+      const Alternative own = AlternativeOf(file);
+      const bool second = best.contains(own.family) && own.rank > best.at(own.family);
+      if (second) LeaveOut(file);
+      return second;
     });
   }
 
   void AddIndexed(const Path& path, std::set<std::string>& families) {
     std::optional<TensorFolder::Index> index = ReadIndex(path);
     if (!index) return;
+    indexed_.insert(path.lexically_normal());
     families.insert(FamilyOf(path));
     std::vector<std::string> missing;
     for (const auto& [key, file] : index->file_by_key) {
@@ -188,10 +198,16 @@ class Lister {
 
   TensorFolder& found_;
   std::set<Path> above_;
-  std::set<Path> indexed_;
+  std::map<Path, int> visits_;
+  std::set<Path> indexed_;  // The indices too.
 };
 
 }  // namespace
+
+bool HasTensorSuffix(const Path& path) {
+  constexpr std::string_view kSuffixes[] = {".pt", ".pth", ".npy", ".npz", ".safetensors"};
+  return std::ranges::count(kSuffixes, Lowercase(path.extension().native())) > 0;
+}
 
 bool IsCheckpointIndex(const Path& path) { return path.native().ends_with(".index.json"); }
 

@@ -32,6 +32,8 @@ struct TensorFolder {
   std::vector<std::string> gaps;
 };
 
+// A file with such a name counts even if it is damaged, so that it is reported.
+bool HasTensorSuffix(const Path& path);
 bool IsCheckpointIndex(const Path& path);
 
 // For a folder, or for an index, which stands for the files that it names. Throws Error if an index is damaged.

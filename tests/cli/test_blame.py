@@ -90,12 +90,11 @@ def test_statistics_say_what_to_dump_next(opdiff):
     assert 'dump this operator with task "tensor"' in opdiff.compare().findings[0]["explanation"]
 
 
-def test_checksums_that_differ_beside_equal_statistics_are_a_stated_doubt(opdiff):
+def test_checksums_that_differ_beside_equal_statistics_do_not_pass(opdiff):
     x = noise(4, 8)
     write_pair([call("Torch.neg", [x], [-x[::-1]])], [call("Torch.neg", [x], [-x])], "md5")
     outcome = opdiff.compare()
-    assert outcome.verdict == "rounding"
-    assert "the checksums differ" in outcome.summary["warnings"][0]
+    assert outcome.verdict == "incomplete" and "the checksums differ" in outcome.summary["gaps"][0]
     assert opdiff.compare("target", "golden", "--exact").blamed == ["Torch.neg.0.forward"]
 
 

@@ -45,7 +45,7 @@ def pickled(opdiff, target, golden, *options, protocol=4):
         ({"a", "b"}, {"a", "c"}),
         (argparse.Namespace(lr=0.1), argparse.Namespace(lr=0.01)),
     ],
-    ids=lambda value: repr(value)[:20],
+    ids=lambda value: type(value).__name__,
 )
 def test_a_value_beside_the_tensors_is_compared(opdiff, wrong, right, protocol):
     (blamed,) = pickled(opdiff, {"x": X, "v": wrong}, {"x": X, "v": right}, protocol=protocol).blamed

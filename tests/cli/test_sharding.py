@@ -66,8 +66,9 @@ def test_the_joined_ranks_may_be_listed_but_no_others(opdiff, target, golden):
 )
 def test_healthy_layouts(opdiff, target, golden, level, task):
     outcome = compare(opdiff, target, golden, level=level, task=task)
-    assert outcome.verdict in ("identical", "rounding") and outcome.counts["not_compared"] == 0
-    assert not outcome.summary["warnings"] or task == "md5"
+    # A sum of shards has other bits than one product, which checksums cannot tell from a fault.
+    assert outcome.verdict in (["incomplete"] if task == "md5" else ["identical", "rounding"])
+    assert outcome.counts["not_compared"] == 0 and len(outcome.summary["warnings"]) == (task == "md5")
     folded = target.get("micro") != golden.get("micro")
     assert widths(outcome) == {
         side: (own.get("tp", 1), own.get("pp", 1), own.get("dp", 1), own.get("micro", 1) if folded else 1)

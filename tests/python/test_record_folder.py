@@ -70,11 +70,19 @@ def test_a_link_to_a_folder_is_not_followed(link, leads_to):
 def test_a_link_to_a_file_is_itself_replaced(link):
     record_steps(2, "precious")
     Path("precious/.recording-rank0-of-1.lock").touch()
-    shutil.copytree(Path("precious").absolute(), "elsewhere", copy_function=link)
-    Path("run").symlink_to("elsewhere")
+    shutil.copytree(Path("precious").absolute(), "run", copy_function=link)
     before = contents("precious")
     record_steps(1, overwrite=True, operators=False)
     assert contents("precious") == before and os.listdir("run") == ["step0"]
+
+
+def test_a_folder_that_is_a_link_to_a_recording_is_not_overwritten():
+    record_steps(2, "precious")
+    Path("run").symlink_to("precious")
+    before = contents("precious")
+    with pytest.raises(FileExistsError, match="run: is a link"):
+        record_steps(1, overwrite=True)
+    assert contents("precious") == before
 
 
 def join_job(rank, count):

@@ -54,6 +54,8 @@ def _clear(root: Path, rank: int, rank_count: int, overwrite: bool) -> None:
     files = [file for folder in earlier for file in _recorded_files(folder)]
     if files and not overwrite:
         raise FileExistsError(f"{root}: already holds a recording; choose another folder, or pass overwrite=True")
+    if files:
+        entered(root)
     for file in files:
         file.unlink()
     for folder in {file.parent for file in files}:

@@ -19,12 +19,14 @@ _SHARDED = ("FSDPModule", "FullyShardedDataParallel")
 def preserve(model: torch.nn.Module, scratch: Path, undo: ExitStack) -> None:
     """Clears its gradients. Its weights wait in the file `scratch`, as a second copy may not fit in memory."""
     # FSDP swaps parameters in and out, and its own state says which are in. It runs on gathered copies of them.
-    is_sharded = any(kind.__name__ in _SHARDED for module in model.modules() for kind in type(module).__mro__)
+    wrappers = [module for module in model.modules() if any(kind.__name__ in _SHARDED for kind in type(module).__mro__)]
+    sharded = {id(module) for wrapper in wrappers for module in wrapper.modules()}
     tensors = {id(tensor): tensor for tensor in model.buffers()}
     for parameter in model.parameters():
         undo.callback(setattr, parameter, "grad", parameter.grad)
         parameter.grad = None
     for module in model.modules():
+        is_sharded = id(module) in sharded
         for name in ["_buffers"] if is_sharded else _TABLES:
             if (table := vars(module).get(name)) is not None:
                 _preserve_table(table, undo)
@@ -38,7 +40,7 @@ def preserve(model: torch.nn.Module, scratch: Path, undo: ExitStack) -> None:
     with scratch.open("wb") as file:
         for tensor in tensors.values():
             _preserve_tensor(tensor, file, undo)
-    for module in model.modules() if is_sharded else ():
+    for module in wrappers:
         if hasattr(module, "reshard"):
             undo.callback(module.reshard)
 

@@ -28,7 +28,7 @@ double SummingFactor(const Records& records) {
   if (incoming == nullptr || records.output->shape().size() > 1) return 1;
   return std::clamp(
       std::sqrt(static_cast<double>(incoming->elements()) / static_cast<double>(records.output->elements())) / 2, 1.0,
-      8.0);
+      10.0);
 }
 
 // The roundoff of the narrowest float that the operator touches, and that of its inputs alone.
@@ -80,6 +80,8 @@ void SetLimits(const Records& target, const Records& golden, const Attempt& atte
   // Fused attention keeps its scores and sums wide too, and rounds only its weights on the way.
   const bool attends = PlainType(target.forward->type).ends_with("attention");
   if (attends) replay.limit *= target.backward == nullptr ? 1.5 : 4;
+  // Its gradients are differences of like terms, which cancel where the weights are nearly even.
+  if (attends && target.backward != nullptr && golden_roundoff > 0) factor = std::max(factor, own.any / golden_roundoff);
   if (!attends && (!attempt.is_product || own.inputs < own.any) && golden_roundoff > 0)
     factor = std::max(factor, 2 * own.any / golden_roundoff);
   replay.limit = std::max(replay.limit, factor * reproduced.error);

@@ -12,6 +12,10 @@ std::optional<std::string> ProbeThresholds(const PairedGraphs& graphs, const Onn
                                            const OnnxRegion& golden, const NodePairs& nodes, double limit,
                                            OnnxRuntime& runtime, WorkerPool& pool);
 
+// For a table of so many rows that was scaled or shifted, of which the samples select only a few.
+std::optional<std::string> ProbeTable(const PairedGraphs& graphs, const OnnxRegion& target, const OnnxRegion& golden,
+                                      int64_t rows, double limit, OnnxRuntime& runtime, WorkerPool& pool);
+
 // For linear layers whose weights were folded, scaled or transposed. The samples may leave a channel at zero, and so
 // hide its weights.
 std::optional<std::string> ProbeLinearLayers(const PairedGraphs& graphs, const OnnxRegion& target,

@@ -83,9 +83,12 @@ class Finder {
     std::vector<Swap> swaps = AttributeSwaps(nodes);
     // Weights with a normalization folded in have nothing to be set against.
     const bool folded = HasNormalization(nodes.target_only) || HasNormalization(nodes.golden_only);
+    int64_t table_rows = 0;
     if (!folded) {
       for (const UnequalWeight& weight : UnequalWeights(graphs_.target().graph(), region, graphs_.golden().graph(),
                                                         golden, settings_.precision, pool_)) {
+        if (weight.replacement != nullptr && weight.reader == "Gather" && weight.replacement->shape().size() > 1)
+          table_rows = weight.replacement->shape()[0];
         if (weight.replacement == nullptr) {
           sentences.push_back(weight.sentence);
         } else if (MayHide(WeightShownBy(weight))) {
@@ -99,6 +102,8 @@ class Finder {
     if (!sentences.empty() || IsQuantized(region)) return sentences;
     const double limit = kProbeMargin * Slack(region.outputs[0]) + kProbeFloor;
     std::optional<std::string> sentence = ProbeThresholds(graphs_, region, golden, nodes, limit, runtime_, pool_);
+    if (!sentence && effects.rewritten && table_rows > 0)
+      sentence = ProbeTable(graphs_, region, golden, table_rows, limit, runtime_, pool_);
     if (!sentence && (folded || effects.rewritten))
       sentence = ProbeLinearLayers(graphs_, region, golden, limit, runtime_, pool_);
     return sentence ? std::vector{*sentence} : sentences;

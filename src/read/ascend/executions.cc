@@ -6,25 +6,14 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "read/ascend/rules.h"
+#include "tensor/same_bytes.h"
 
 namespace opdiff::ascend {
 namespace {
 
 bool SameBytes(const Item& a, const Item& b) {
-  constexpr uint64_t kBlockElements = 64 << 10;
   try {
-    const TensorPtr tensors[] = {a.tensor.Open(), b.tensor.Open()};
-    const uint64_t elements = tensors[0]->elements();
-    if (tensors[0]->dtype() != tensors[1]->dtype() || elements != tensors[1]->elements()) return false;
-    std::vector<std::byte> blocks[2];
-    for (uint64_t first = 0; first < elements && blocks[0] == blocks[1]; first += kBlockElements) {
-      const size_t count = std::min(kBlockElements, elements - first);
-      for (const size_t side : {0, 1}) {
-        blocks[side].resize(count * SizeOf(tensors[side]->dtype()));
-        tensors[side]->Read(first, count, blocks[side].data());
-      }
-    }
-    return blocks[0] == blocks[1];
+    return opdiff::SameBytes(*a.tensor.Open(), *b.tensor.Open());
   } catch (const Error&) {
     return false;  // What cannot be read may differ.
   }
