@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "diagnose/ranks/names.h"
+#include "run/entry_name.h"
 
 namespace opdiff {
 namespace {
@@ -85,7 +86,7 @@ Finding FindingOn(const Holder& odd) {
           .from_statistics = trace.from_statistics,
           .communicates = communicates,
           .module_path =
-              replica.module == kNoIndex ? std::nullopt : std::optional(NameList::At(trace.names, replica.module)),
+              replica.module == kNoIndex ? ModulePath(ParseEntryName(op)) : NameList::At(trace.names, replica.module),
           .pair = replica.pair};
 }
 
