@@ -1,164 +1,183 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
 #include <string>
-#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
 
-#include "base/bytes.h"
-
-// Plain data as bytes. docs/clusters.md describes the encoding; saved.cc lists the fields.
+// Plain data as protobuf messages. docs/clusters.md describes the encoding, and saved.cc gives the numbers.
 namespace opdiff::codec {
 
 // The bytes are not what they should be. The catcher knows the file.
-struct Malformed {};
+struct Malformed : protozero::exception {};
 
-// Specialised for each struct: Of(value) ties its saved fields, in the file's order.
+// A frame is a message of one field, so that it cannot lose its end unnoticed.
+inline constexpr uint32_t kContentTag = 1;
+// A list is a message of its length and its items.
+inline constexpr uint32_t kLengthTag = 1;
+inline constexpr uint32_t kItemTag = 2;
+
+// Each struct has a specialisation, whose Of(value) gives a tuple with a Tagged for each member.
 template <typename Struct>
 struct Fields;
 
+// Each enum has a specialisation. An enumerator is saved as its first position in it.
+template <typename Enum>
+constexpr auto kEnumerators = nullptr;
+
+template <uint32_t kNumber, typename Member>
+struct Tagged {
+  static constexpr uint32_t kTag = kNumber;  // It is 0 if the member is not saved.
+  Member& member;
+};
+
+template <uint32_t kNumber, typename Member>
+Tagged<kNumber, Member> Tag(Member& member) {
+  return {member};
+}
+
+auto Unsaved(auto& member) { return Tag<0>(member); }
+
+struct AnyMember {
+  template <typename Member>
+  operator Member() const;  // NOLINT(google-explicit-constructor)
+};
+
+template <typename Struct, typename... Members>
+concept TakesSoMany = requires {
+  Struct{std::conditional_t<true, AnyMember, Members>()...};
+};
+
+// Calls `visit` with each field until it returns true, and returns whether it did.
 template <typename Struct>
-concept HasFields = requires(Struct& value) {
-  Fields<Struct>::Of(value);
-};
-
-// Compilers spell a value that is no enumerator as a cast.
-template <auto kValue>
-constexpr bool IsEnumerator() {
-  return std::string_view(__PRETTY_FUNCTION__).find("= (") == std::string_view::npos;
+bool AnyField(Struct& value, auto visit) {
+  using Plain = std::remove_const_t<Struct>;
+  const auto visit_all = [&]<typename... Field>(Field... field) {
+    static_assert(!std::is_aggregate_v<Plain> || (TakesSoMany<Plain, Field...> && !TakesSoMany<Plain, Field..., void>),
+                  "give each member a Tag in parts/saved.cc, or call it Unsaved");
+    constexpr std::array kTags = {Field::kTag...};
+    static_assert(((Field::kTag == 0 || std::ranges::count(kTags, Field::kTag) == 1) && ...), "a tag is used twice");
+    return (visit(field) || ...);
+  };
+  return std::apply(visit_all, Fields<Plain>::Of(value));
 }
 
-// Of an enum that counts from 0.
-template <typename Enum, uint8_t kFirst = 0>
-constexpr uint64_t EnumeratorCount() {
-  if constexpr (IsEnumerator<static_cast<Enum>(kFirst)>()) {
-    return EnumeratorCount<Enum, kFirst + 1>();
+template <typename Value>
+concept List = std::same_as<Value, std::vector<typename Value::value_type>>;
+template <typename Value>
+concept Optional = std::same_as<Value, std::optional<typename Value::value_type>>;
+
+// It writes default values too, so that the defaults of the structs are no part of the format.
+template <typename Value>
+void Put(protozero::pbf_writer& out, uint32_t tag, const Value& value) {
+  if constexpr (std::same_as<Value, std::string>) {
+    out.add_string(tag, value);
+  } else if constexpr (std::same_as<Value, float>) {
+    out.add_float(tag, value);
+  } else if constexpr (std::same_as<Value, double>) {
+    out.add_double(tag, value);
+  } else if constexpr (std::signed_integral<Value>) {
+    out.add_sint64(tag, value);
+  } else if constexpr (std::unsigned_integral<Value>) {
+    out.add_uint64(tag, value);
+  } else if constexpr (std::is_enum_v<Value>) {
+    out.add_uint64(tag, std::ranges::find(kEnumerators<Value>, value) - kEnumerators<Value>.begin());
+  } else if constexpr (Optional<Value>) {
+    if (value) Put(out, tag, *value);
+  } else if constexpr (List<Value>) {
+    protozero::pbf_writer list(out, tag);
+    list.add_uint64(kLengthTag, value.size());
+    for (const auto& item : value) Put(list, kItemTag, item);
   } else {
-    return kFirst;
+    protozero::pbf_writer message(out, tag);
+    AnyField(value, [&]<typename Field>(Field field) {
+      if constexpr (Field::kTag != 0) Put(message, Field::kTag, field.member);
+      return false;
+    });
   }
 }
 
-class Encoder {
- public:
-  std::string Take() && { return std::move(bytes_); }
-
-  template <typename Value>
-  void Put(const Value& value) {
-    if constexpr (HasFields<Value>) {
-      const auto fields = Fields<Value>::Of(value);
-      PutCount(std::tuple_size_v<decltype(fields)>);
-      std::apply([&](const auto&... field) { (Put(field), ...); }, fields);
-    } else if constexpr (std::floating_point<Value>) {
-      bytes_.append(reinterpret_cast<const char*>(&value), sizeof(value));
-    } else if constexpr (std::signed_integral<Value>) {
-      const auto wide = static_cast<int64_t>(value);
-      PutCount(static_cast<uint64_t>(wide) << 1 ^ static_cast<uint64_t>(wide >> 63));
-    } else {
-      static_assert(std::unsigned_integral<Value> || std::is_enum_v<Value>, "list its fields in parts/saved.cc");
-      PutCount(static_cast<uint64_t>(value));
-    }
-  }
-  void Put(const std::string& text) {
-    PutCount(text.size());
-    bytes_ += text;
-  }
-  template <typename Item>
-  void Put(const std::vector<Item>& items) {
-    PutCount(items.size());
-    for (const Item& item : items) Put(item);
-  }
-  template <typename Item>
-  void Put(const std::optional<Item>& item) {
-    Put(item.has_value());
-    if (item) Put(*item);
-  }
-  template <typename Item>
-  void Put(const std::pair<Item, Item>& pair) {
-    Put(pair.first);
-    Put(pair.second);
-  }
-
- private:
-  void PutCount(uint64_t count) {
-    for (; count >= 0x80; count >>= 7) bytes_ += static_cast<char>(count | 0x80);
-    bytes_ += static_cast<char>(count);
-  }
-
-  std::string bytes_;
-};
-
-// Throws Malformed rather than pass the end, or give a value that its type does not have.
+// It throws a protozero::exception rather than pass the end, or give a value that its type does not have.
 class Decoder {
  public:
-  // A byte can stand for a large struct, so lists may take only `allowance_bytes` of memory.
-  Decoder(std::string_view bytes, uint64_t allowance_bytes) : bytes_(bytes), allowance_bytes_(allowance_bytes) {}
+  // A few bytes can stand for a large struct, so lists may take only `allowance_bytes` of memory.
+  explicit Decoder(uint64_t allowance_bytes) : allowance_bytes_(allowance_bytes) {}
 
-  bool AtEnd() const { return bytes_.empty(); }
+  // Moves to the next field with that tag, which there must be.
+  static protozero::pbf_reader& Next(protozero::pbf_reader& in, uint32_t tag) {
+    if (!in.next(tag)) throw Malformed();
+    return in;
+  }
 
+  // Reads the field at which `in` stands.
   template <typename Value>
-  void Get(Value& value) {
-    if constexpr (HasFields<Value>) {
-      const auto fields = Fields<Value>::Of(value);
-      // Fields that were added since it was written keep their defaults.
-      const uint64_t saved = GetCount(std::tuple_size_v<decltype(fields)>);
-      uint64_t index = 0;
-      std::apply([&](auto&... field) { ((index++ < saved ? Get(field) : void()), ...); }, fields);
-    } else if constexpr (std::floating_point<Value>) {
-      value = LoadUnaligned<Value>(Take(sizeof(value)).data());
+  void Get(protozero::pbf_reader& in, Value& value) {
+    if constexpr (std::same_as<Value, std::string>) {
+      value = As(in, Wire::length_delimited).get_string();
+    } else if constexpr (std::same_as<Value, float>) {
+      value = As(in, Wire::fixed32).get_float();
+    } else if constexpr (std::same_as<Value, double>) {
+      value = As(in, Wire::fixed64).get_double();
     } else if constexpr (std::signed_integral<Value>) {
-      const uint64_t folded = GetCount(std::numeric_limits<std::make_unsigned_t<Value>>::max());
-      value = static_cast<Value>(folded >> 1 ^ (0 - (folded & 1)));
+      value = protozero::decode_zigzag64(GetCount(in, std::numeric_limits<std::make_unsigned_t<Value>>::max()));
+    } else if constexpr (std::unsigned_integral<Value>) {
+      value = static_cast<Value>(GetCount(in, std::numeric_limits<Value>::max()));
     } else if constexpr (std::is_enum_v<Value>) {
-      static_assert(EnumeratorCount<Value>() > 0);
-      value = static_cast<Value>(GetCount(EnumeratorCount<Value>() - 1));
+      value = kEnumerators<Value>[GetCount(in, kEnumerators<Value>.size() - 1)];
+    } else if constexpr (Optional<Value>) {
+      Get(in, value.emplace());
+    } else if constexpr (List<Value>) {
+      GetItems(As(in, Wire::length_delimited).get_message(), value);
     } else {
-      value = static_cast<Value>(GetCount(std::numeric_limits<Value>::max()));
+      GetFields(As(in, Wire::length_delimited).get_message(), value);
     }
-  }
-  void Get(std::string& text) { text = Take(GetCount(bytes_.size())); }
-  template <typename Item>
-  void Get(std::vector<Item>& items) {
-    const uint64_t count = GetCount(std::min<uint64_t>(bytes_.size(), allowance_bytes_ / sizeof(Item)));
-    allowance_bytes_ -= count * sizeof(Item);
-    items.resize(count);
-    for (Item& item : items) Get(item);
-  }
-  template <typename Item>
-  void Get(std::optional<Item>& item) {
-    if (GetCount(1) == 1) Get(item.emplace());
-  }
-  template <typename Item>
-  void Get(std::pair<Item, Item>& pair) {
-    Get(pair.first);
-    Get(pair.second);
   }
 
  private:
-  std::string_view Take(uint64_t count) {
-    if (count > bytes_.size()) throw Malformed();
-    const std::string_view taken = bytes_.substr(0, count);
-    bytes_.remove_prefix(count);
-    return taken;
+  using Wire = protozero::pbf_wire_type;
+
+  // The reader only asserts this.
+  static protozero::pbf_reader& As(protozero::pbf_reader& in, Wire type) {
+    if (in.wire_type() != type) throw Malformed();
+    return in;
   }
 
-  uint64_t GetCount(uint64_t most) {
-    uint64_t count = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const auto byte = static_cast<uint8_t>(Take(1)[0]);
-      count |= uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80 && count <= most) return count;
-      if (byte < 0x80) break;
+  static uint64_t GetCount(protozero::pbf_reader& in, uint64_t most) {
+    const uint64_t count = As(in, Wire::varint).get_uint64();
+    if (count > most) throw Malformed();
+    return count;
+  }
+
+  template <typename Item>
+  void GetItems(protozero::pbf_reader list, std::vector<Item>& items) {
+    const uint64_t most = std::min<uint64_t>(list.length(), allowance_bytes_ / sizeof(Item));
+    items = std::vector<Item>(GetCount(Next(list, kLengthTag), most));
+    allowance_bytes_ -= items.size() * sizeof(Item);
+    for (Item& item : items) Get(Next(list, kItemTag), item);
+    if (list.next(kItemTag)) throw Malformed();
+  }
+
+  // A field that the message lacks keeps its default.
+  template <typename Struct>
+  void GetFields(protozero::pbf_reader message, Struct& value) {
+    const auto take = [&]<typename Field>(Field field) {
+      if (message.tag() != Field::kTag) return false;
+      if constexpr (Field::kTag != 0) Get(message, field.member);
+      return true;
+    };
+    while (message.next()) {
+      if (!AnyField(value, take)) message.skip();
     }
-    throw Malformed();
   }
 
-  std::string_view bytes_;
   uint64_t allowance_bytes_;
 };
 

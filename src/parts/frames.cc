@@ -65,14 +65,14 @@ FrameReader::FrameReader(const Path& path) : file_(path) {
   MoveTo(kStartBytes);
 }
 
-void FrameReader::CheckWhole() const {
+void FrameReader::CheckWhole() {
   const uint64_t size_bytes = file_.size_bytes();
   const std::string start = file_.FirstBytes(kStartBytes);
   if (!kMagic.starts_with(std::string_view(start).substr(0, kMagic.size())))
     Fail("{}: is not a part; give the files that --part wrote, or their folder", name());
-  const uint32_t format = start.size() == kStartBytes ? LoadUnaligned<uint32_t>(&start[kMagic.size()]) : kFormat;
-  if (format > kFormat)
-    Fail("{}: has format {}, and this opdiff reads up to {}; merge with the release that made it", name(), format,
+  format_ = start.size() == kStartBytes ? LoadUnaligned<uint32_t>(&start[kMagic.size()]) : kFormat;
+  if (format_ > kFormat)
+    Fail("{}: has format {}, and this opdiff reads up to {}; merge with the release that made it", name(), format_,
          kFormat);
   const bool has_room = size_bytes >= kStartBytes + kTrailerBytes;
   const std::string trailer = has_room ? file_.ReadString(size_bytes - kTrailerBytes, kTrailerBytes) : "";

@@ -39,6 +39,7 @@ class FrameReader {
   explicit FrameReader(const Path& path);
 
   const std::string& name() const { return file_.name(); }
+  uint32_t format() const { return format_; }
   bool AtEnd() const { return offset_ == end_; }
   bool NextIs(FrameKind kind) const { return !AtEnd() && kind_ == kind; }
   uint64_t next_packed_bytes() const { return packed_bytes_; }
@@ -49,10 +50,11 @@ class FrameReader {
   [[noreturn]] void FailAsDamaged() const;
 
  private:
-  void CheckWhole() const;
+  void CheckWhole();
   void MoveTo(uint64_t offset);
 
   File file_;
+  uint32_t format_ = 0;
   uint64_t end_ = 0;
   // Of the next frame.
   uint64_t offset_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "parts/format_1.h"
 #include "parts/saved.h"
 
 namespace opdiff {
@@ -62,7 +63,9 @@ void PartWriter::AddRecord(const UnitRecord& record) { frames_.Add(FrameKind::kR
 template <typename Struct>
 Struct PartReader::Read(FrameKind kind) {
   const uint64_t allowance_bytes = kMaxFrameBytes.Of(frames_.next_packed_bytes());
-  std::optional<Struct> value = Decode<Struct>(frames_.Read(kind), allowance_bytes);
+  std::optional<std::string> bytes = frames_.Read(kind);
+  if (frames_.format() == 1) bytes = FromFormat1(kind, *bytes, allowance_bytes);
+  std::optional<Struct> value = bytes ? Decode<Struct>(*bytes, allowance_bytes) : std::nullopt;
   if (!value || !IsSound(*value)) frames_.FailAsDamaged();
   return std::move(*value);
 }

@@ -3,6 +3,7 @@
 import shutil
 import struct
 import zlib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -26,10 +27,10 @@ def sealed(body):
     return body + struct.pack("<I", zlib.crc32(body))
 
 
-def part_of(frames):
+def part_of(frames, version):
     packed = [(kind, zlib.compress(plain), len(plain)) for kind, plain in frames]
     body = b"".join(struct.pack("<BQQ", kind, len(stream), size) + stream for kind, stream, size in packed)
-    return sealed(b"opdiff part\n" + struct.pack("<I", 1) + body)
+    return sealed(b"opdiff part\n" + struct.pack("<I", version) + body)
 
 
 @pytest.fixture(autouse=True)
@@ -109,26 +110,28 @@ def test_cut_at_every_length_and_flipped_at_every_byte(opdiff):
         assert said[f"parts/{name}.opdiff"].startswith(expected), name
 
 
-def test_lengths_are_checked_even_if_the_checksum_is_right(opdiff):
-    make_parts(opdiff, 0, 1, 2)
-    part = LAST.read_bytes()
-    frames = frames_of(part)
-    LAST.write_bytes(part_of(frames))
-    assert merge(opdiff).verdict == "identical"
+@pytest.mark.parametrize("version", [1, 2])
+def test_lengths_are_checked_even_if_the_checksum_is_right(opdiff, version):
+    part = (Path(__file__).parents[1] / f"data/parts/format-{version}.opdiff").read_bytes()
+    frames, framed = frames_of(part), partial(part_of, version=version)
+    LAST.parent.mkdir()
+    LAST.write_bytes(framed(frames))
+    assert merge(opdiff).verdict == "different"
     kind, record = frames[-1]
     huge = struct.pack("<Q", 1 << 60)
     for content in [
         sealed(part[:17] + huge + part[25:-12]),
         sealed(part[:25] + huge + part[33:-12]),
         sealed(part[:-20]),
-        part_of([]),
-        part_of(frames[:-1]),
-        part_of(frames[1:]),
-        part_of([*frames, frames[-1]]),
-        part_of([*frames[:-1], (9, record)]),
-        part_of([*frames[:-1], (kind, record + b"\0")]),
-        part_of([*frames[:-1], (kind, record[:2] + b"\xff" * 20)]),
-        *(part_of([*frames[:-1], (kind, record[:size])]) for size in range(0, len(record), len(record) // 8)),
+        part_of(frames, 3 - version),
+        framed([]),
+        framed(frames[:-1]),
+        framed(frames[1:]),
+        framed([*frames, frames[-1]]),
+        framed([*frames[:-1], (9, record)]),
+        framed([*frames[:-1], (kind, record + b"\0")]),
+        framed([*frames[:-1], (kind, record[:2] + b"\xff" * 20)]),
+        *(framed([*frames[:-1], (kind, record[:size])]) for size in range(0, len(record), len(record) // 8)),
     ]:
         LAST.write_bytes(content)
         outcome = opdiff.run("merge", "parts")

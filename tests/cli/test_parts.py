@@ -1,6 +1,7 @@
 """Parts that are merged give what one process gives, and a finished part is not done again."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 from dumps import call, floats, module, noise, three_ops, write_dump
 from jobs import outputs, training_step, write_job, write_ranks, write_reduced
+
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def make_part(opdiff, number, *options, folder="parts"):
@@ -147,8 +150,9 @@ def test_a_finished_part_is_not_done_again(opdiff):
     assert os.listdir("parts") == [part.name]
 
 
-def test_format_1_is_still_read(opdiff):
-    merged = merge(opdiff, Path(__file__).parents[1] / "data/parts/format-1.opdiff")
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_is_still_read(opdiff, version):
+    merged = merge(opdiff, ROOT / f"tests/data/parts/format-{version}.opdiff")
     assert (merged.verdict, merged.counts["compared"], len(merged.rows)) == ("different", 18, 18)
     first = merged.findings[0]
     assert (first["op"], first["step"], first["rank"], first["pattern"]) == (
@@ -158,6 +162,18 @@ def test_format_1_is_still_read(opdiff):
         "scale",
     )
     assert first["error"] == pytest.approx(2) and merged.says('Module.a,"b.Scale.forward.0', "rank 2")
+    assert first["module"] == 'a,"b'
+
+
+def test_each_enumerator_of_a_saved_enum_has_a_number():
+    """The compiler cannot list an enum's enumerators, and a part with one that has no number reads as damaged."""
+    headers = re.sub("//.*", "", "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("src/**/*.h")))
+    saved = (ROOT / "src/parts/saved.cc").read_text(encoding="utf-8")
+    lists = re.findall(r"^OPDIFF_ENUMERATORS\((\w+),(.*?)\);", saved, re.M | re.S)
+    assert lists
+    for enum, numbered in lists:
+        (declared,) = re.findall(rf"^enum class {enum} [^{{;]*{{(.*?)}}", headers, re.M | re.S)
+        assert set(re.findall(r"\w+", numbered)) == set(re.findall(r"\bk\w+", declared)), enum
 
 
 def on_nodes(opdiff, monkeypatch, nodes, *options):

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-import zlib
 from contextlib import chdir
 from pathlib import Path
 
@@ -154,11 +153,11 @@ def models():
 
 
 def frames(part):
-    at = 16
-    while at < len(part) - 12:
-        size = struct.unpack_from("<Q", part, at + 1)[0]
-        yield part[at : at + 1] + zlib.decompress(part[at + 17 : at + 17 + size])
-        at += 17 + size
+    # Rows are only passed on.
+    pieces = (
+        bytes([part[12] << 3, kind]) + (plain[:300] if kind == 1 else plain) for kind, plain in jobs.frames_of(part)
+    )
+    return SEPARATOR.join(pieces)
 
 
 def parts():
@@ -170,9 +169,11 @@ def parts():
     jobs.write_reduced("target", 3)
     jobs.write_reduced("golden", 1)
     yield "whole", part("--ranks", "0")
-    # Rows are only passed on.
-    for name, options in (("ranks", ["--explain", "Scale"]), ("node", ["--node-local", "--ranks", "0-1"])):
-        yield name, SEPARATOR.join(frame[:300] if frame[0] == 1 else frame for frame in frames(part(*options)))
+    yield "ranks", frames(part("--explain", "Scale"))
+    yield "node", frames(part("--node-local", "--ranks", "0-1"))
+    yield "format-1-ranks", frames(read(DATA / "parts/format-1.opdiff"))
+    for kind in "node", "options", "replayed", "shards":
+        yield f"format-1-{kind}", frames(read(min((DATA / "parts/format-1" / kind).glob("*.opdiff"))))
 
 
 PROGRAM = Path(sys.argv[1]).resolve()

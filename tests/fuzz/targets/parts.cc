@@ -1,4 +1,5 @@
-// A part, whose size and checksum are put right; or its frames, each a byte for its kind and then its plain content.
+// A part, whose size and checksum are put right; or its frames. Each is a protobuf field of two bytes, whose tag is the
+// format and whose value is the kind, and then its plain content.
 #include "formats/zlib_stream.h"
 #include "fuzz/target.h"
 #include "parts/frames.h"
@@ -9,6 +10,7 @@
 namespace opdiff::fuzz {
 namespace {
 
+constexpr std::string_view kMagic = "opdiff part\n";
 constexpr size_t kTrailerBytes = sizeof(uint64_t) + sizeof(uint32_t);
 
 std::string Sealed(std::string_view part) {
@@ -19,18 +21,22 @@ std::string Sealed(std::string_view part) {
   return bytes.append(reinterpret_cast<const char*>(&crc), sizeof(crc));
 }
 
+std::string PartOfFrames(std::string_view input, const Path& path, WorkerPool& pool) {
+  FrameWriter frames(path, pool);
+  for (const std::string_view piece : Pieces(input)) {
+    if (piece.size() >= 2) frames.Add(static_cast<FrameKind>(piece[1] & 3), std::string(piece.substr(2)));
+  }
+  frames.Commit();
+  const File file(path);
+  std::string part = file.ReadString(0, file.size_bytes());
+  if (input.starts_with(1 << 3)) part[kMagic.size()] = 1;
+  return part;
+}
+
 void Parse(std::string_view input) {
   static WorkerPool pool(1);
   const Path path = ScratchPath("part.opdiff");
-  if (input.starts_with("opdiff part\n")) {
-    WriteScratch(path, Sealed(input));
-  } else {
-    FrameWriter frames(path, pool);
-    for (const std::string_view piece : Pieces(input)) {
-      if (!piece.empty()) frames.Add(static_cast<FrameKind>(piece[0] & 3), std::string(piece.substr(1)));
-    }
-    frames.Commit();
-  }
+  WriteScratch(path, input.starts_with(kMagic) ? Sealed(input) : Sealed(PartOfFrames(input, path, pool)));
   // The report costs more than all the rest.
   const auto output = input.size() % 4 == 0 ? std::optional(ScratchPath("merged")) : std::nullopt;
   const Result result = MergeParts({&path, 1}, output, pool);
@@ -38,7 +44,7 @@ void Parse(std::string_view input) {
   RenderSummary(result);
 }
 
-const bool kRegistered = Register("parts", {Parse});
+const bool kRegistered = Register("parts", {.parse = Parse, .is_protobuf = true});
 
 }  // namespace
 }  // namespace opdiff::fuzz
