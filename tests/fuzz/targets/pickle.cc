@@ -17,7 +17,7 @@ void Parse(std::string_view input) {
     static const ByteRange kFiller = range(Filler());
     return index < pieces.size() ? range(pieces[index]) : kFiller;
   };
-  Sample(CollectTensors(Pickle(range(pieces[0])), {open, input.size()}));
+  Sample(CollectTensors(Pickle(range(pieces[0])), {open, input.size()}, Depth::kTensors));
 }
 
 const bool kRegistered = Register("pickle", {Parse});
