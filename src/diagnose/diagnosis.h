@@ -132,6 +132,7 @@ enum class Reason : uint8_t {
   kByUser,
   kAfterIgnored,
   kTolerance,
+  kPadding,  // Only rows of padding are off.
 };
 
 // What set a value's limit.

@@ -11,7 +11,8 @@ namespace opdiff {
 
 Edges::Edges(const MeasuredRuns& runs, const Evidence& evidence)
     : runs_(runs),
-      run_floor_(Floor(evidence.precision)), quantized_(evidence.quantization_noise > 0),
+      run_floor_(Floor(evidence.precision)),
+      quantized_(evidence.quantization_noise > 0),
       has_tree_(HasModuleTree(runs.target)),
       golden_paired_(runs.golden.ops.size()) {
   if (runs.target.saved_by_hand) order_.emplace(runs);
@@ -81,17 +82,19 @@ uint32_t Edges::ProducerOf(const Value& value) const {
 Flow Edges::Into(const Item& item) const {
   const Value& value = item.value();
   if (order_ && !from_order_) return {};
-  if (order_) return {.fault = from_order_, .error = last_wrong_.error, .bounded = last_wrong_.bounded, .finite = last_wrong_.finite};
+  if (order_)
+    return {
+        .fault = from_order_, .error = last_wrong_.error, .bounded = last_wrong_.bounded, .finite = last_wrong_.finite};
   if (!runs_.target.has_edges) {
     if (item.kind() == Difference::Kind::kIdentical || !item.pair.Whole()) return {};
     const Known* known = Find(item);
-    return known != nullptr ? known->flow : Around();
+    return known != nullptr ? known->flow : Around(false);
   }
   if (value.producer < value.id) return flow_by_id_[value.producer];
   return value.role == Role::kInput && !KnowsAllEdges(runs_.target) ? run_ : Flow{};
 }
 
-Flow Edges::Around() const {
+Flow Edges::Around(bool innermost) const {
   Flow around = run_;
   if (!Scoped()) {
     around.floor = run_floor_;
@@ -101,9 +104,18 @@ Flow Edges::Around() const {
   if (around.fault && around.fault->state != State::kInherited) around.fault.reset();
   around.moved = std::min(around.moved, Moved::kRows);
   const Operator& op = runs_.target.ops[op_];
-  if (op.kind == OpKind::kModule) around.Join(Scope(static_cast<uint32_t>(op_)));
-  for (uint32_t above = op.parent; above != kNoIndex; above = runs_.target.ops[above].parent) around.Join(Scope(above));
-  around.Join(Scope(kNoIndex));
+  uint32_t module = op.kind == OpKind::kModule ? static_cast<uint32_t>(op_) : op.parent;
+  around.Join(Scope(module));
+  for (; !innermost && module != kNoIndex; module = runs_.target.ops[module].parent)
+    around.Join(Scope(runs_.target.ops[module].parent));
+  // A module's record follows those of its calls, so its inputs are yet to be judged.
+  for (const ValuePair& pair : module != kNoIndex && module != op_ ? runs_.pairing.ValuesOf(runs_.pairing.ops[module])
+                                                                   : std::span<const ValuePair>()) {
+    const Item input(runs_, pair);
+    if (input.Gradual() && input.value().role == Role::kInput)
+      around.Join(
+          {.recovered = true, .level = std::min(input.difference.error, limits::kLargestLevel), .source = input.index});
+  }
   // Where calls are dumped, one of them shows how indices pick a float's rows.
   if (has_calls_ && around.moved == Moved::kIndices) around.moved = Moved::kRows;
   return around;

@@ -33,8 +33,8 @@ class Edges {
   const Known* Find(const Item& item) const;
   // What flows into an input.
   Flow Into(const Item& item) const;
-  // What code that was not dumped may have used, beside the operator in hand and in it.
-  Flow Around() const;
+  // What code that was not dumped may have used: that of the innermost module, or else of any around the operator.
+  Flow Around(bool innermost) const;
   // By how much the operators that only one side has just run may have multiplied an error. Mostly 0.
   double magnification() const { return magnification_; }
   // The first fault so far, and whether any choice was tipped.

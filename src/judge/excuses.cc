@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "diagnose/masks.h"
 #include "diagnose/rounding.h"
 #include "judge/limits.h"
@@ -126,6 +127,25 @@ bool Excuses::CloseCall(const Item& item) const {
       metrics->max_absolute_error * std::sqrt(static_cast<double>(metrics->elements)) > 7 * metrics->distance;
   return level > limits::kNarrowFloor && op.phase == Phase::kForward && (!is_output || op.kind == OpKind::kModule) &&
          in_few_rows && AmongExperts(runs_.target, op);
+}
+
+bool Excuses::OnlyPadding(const Item& item, const Gauge& gauge) const {
+  const Metrics* metrics = item.difference.metrics;
+  if (!item.Gradual() || metrics == nullptr || item.TypicalError() > gauge.expected ||
+      walk_.op().phase != Phase::kForward)
+    return false;
+  bool attends = false;
+  double padded = 0;
+  for (const Operator* at = &walk_.op(); at != nullptr;
+       at = at->parent == kNoIndex ? nullptr : &runs_.target.ops[at->parent]) {
+    attends = attends || Contains(Lowercase(at->type), "attention");
+    const Value* mask = at->Find(Role::kInput, "attention_mask");
+    if (mask != nullptr && HoldsIntegers(*mask) && mask->shape().size() == 2 && mask->statistics[kMax].Number() == 1)
+      padded = 1 - mask->statistics[kMean].Number().value_or(1);
+  }
+  // A replay leaves no doubt about the other rows. Without one, fewer far rows than that are another fault.
+  const double fewest = walk_.evidence().ReplayOf(item.index) != nullptr && !walk_.opaque() ? 0 : padded / 2;
+  return attends && metrics->far_rows > fewest && metrics->far_rows <= padded * (1 + limits::kNarrowFloor);
 }
 
 Excuses::Health Excuses::HealthOf(size_t op, Role role) const {

@@ -17,6 +17,9 @@ class Excuses {
   std::optional<Assessment> Find(const Item& item, const Gauge& gauge) const;
   // Whether rounding can have tipped the choices that this tensor holds, or that gave it its rows.
   bool CloseCall(const Item& item) const;
+  // Whether the rows of an attention that are far off are as many as the model's mask pads. A padding token before the
+  // first real one may attend to nothing, and each kernel fills such a row in its own way.
+  bool OnlyPadding(const Item& item, const Gauge& gauge) const;
   // Whether the outputs of the enclosing module are sound.
   bool EnclosureAgrees() const;
   // Whether the operator has taken over the work of others that follow it on one side, as a convolution does of a

@@ -74,7 +74,8 @@ Assessment Consequence(const Assessment& cause) {
 }
 
 bool IsTipped(const Assessment& assessment) {
-  return assessment.reason == Reason::kCloseCall || assessment.reason == Reason::kAfterCloseCall;
+  return assessment.reason == Reason::kCloseCall || assessment.reason == Reason::kAfterCloseCall ||
+         assessment.reason == Reason::kPadding;
 }
 
 bool IsSound(const Assessment& assessment) {

@@ -154,6 +154,7 @@ Assessment JudgeInput(const Item& item, Walk& walk, const Excuses& excuses) {
   }
   if (const auto inherited = walk.Inherited(item, gauge)) return *inherited;
   if (const auto tipped = AfterChoice(item, gauge, from.moved, walk)) return *tipped;
+  if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
   if (origin.from_outside)
     return CarriesOver(item, walk, false) ? walk.CarryOver(gauge) : walk.Report(item, Cause::kInputData, gauge);
   if (excuses.CloseCall(item))

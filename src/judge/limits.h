@@ -13,7 +13,7 @@ inline constexpr double kSeveralOperators = 4;
 // A stored weight was rounded once.
 inline constexpr double kWeightRoundings = 1.5;
 // An error that has subsided may come back, as when a norm removes the large elements that hid it. It is remembered up
-// to this many times its present size.
+// to this many times its present size, until a replay shows what an operator makes of it.
 inline constexpr double kResurfacing = 4;
 // No error is remembered beyond this once it has subsided, so that one cancellation does not blind the rest.
 inline constexpr double kLargestLevel = 0.15;

@@ -224,6 +224,7 @@ Assessment JudgeOutput(const Item& item, Walk& walk, const Excuses& excuses) {
     return *inherited;
   if (seen && !IsTipped(*seen) && walk.record().input_error > 0) return *seen;
   if (walk.record().rearranged) return gauge.As(State::kIgnored, Reason::kOtherForm);
+  if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
   const bool hides_choice = item.difference.metrics == nullptr || walk.op().phase != Phase::kForward;
   if (walk.received().moved != Moved::kNothing || !hides_choice || cleared || !StandsAlone(item, gauge, walk) ||
       walk.record().encloses || walk.op().phase != Phase::kForward) {

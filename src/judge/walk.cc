@@ -118,7 +118,7 @@ void Walk::Approach(const Item& item) {
     arriving_.Join({.fault = edges_.run().fault});
   if (backward) arriving_.moved = std::max(arriving_.moved, edges_.run().moved);
   if (opaque_ || record().encloses || nature().communicates || std::isnan(record().input_error)) {
-    arriving_.Join(edges_.Around());
+    arriving_.Join(edges_.Around(opaque_ || record().encloses));
   } else if (backward || item.difference.metrics == nullptr) {
     // These inputs may hide what they have inherited.
     arriving_.Join(
@@ -138,6 +138,7 @@ Gauge Walk::GaugeOf(const Item& item, Allowance allowance) const {
     allowance.of_kind = std::max(allowance.of_kind, edges_.magnification() * level);
   }
   if (follows_edges && (has_tree_ || !allowance.guessed_edges)) allowance.from = &arriving_;
+  allowance.guessed_edges = allowance.guessed_edges && item.value().role != Role::kOutput;
   return expectation_.OfActivation(op_, item, allowance);
 }
 
@@ -265,7 +266,8 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
     // Its own error says nothing, so it hands on what it received.
     const bool most_rows = assessment.reason == Reason::kCloseCall && discrete && item.TypicalError() > 0;
     flow.choice = std::min(arriving_.choice, most_rows ? item.index : kNoIndex);
-    flow.Join({.recovered = true, .error = arriving_.error,
+    flow.Join({.recovered = true,
+               .error = arriving_.error,
                .level = arriving_.level,
                .source = arriving_.source,
                .vouched = arriving_.vouched,
@@ -284,8 +286,9 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
   const bool is_weight = IsWeight(value);
   if (!is_weight) {
     // After a fault the level stands still, or a second fault could hide under the first.
-    const double remembered = flow.Wrong() || (in_graph() && evidence().quantizing_graph)
-                                  ? limits::kLargestLevel
+    const double remembered = flow.Wrong() || (in_graph() && evidence().quantizing_graph) ? limits::kLargestLevel
+                              : !in_graph() && evidence().ReplayOf(item.index) != nullptr
+                                  ? 0
                                   : limits::kResurfacing * (flow.error + std::max(flow.floor, arriving_.floor));
     flow.level = std::min({arriving_.level, limits::kLargestLevel, remembered});
     flow.source = arriving_.source;
@@ -356,7 +359,8 @@ void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
   finding.particulars = Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
                                runs_.target.NameOf(*runs_.pairing.values[ruined].target),
                                100 * DifferenceOf(runs_.pairing, runs_.measurements, ruined).error);
-  const auto later = std::ranges::find_if(diagnosis_.findings, [&](const Finding& other) { return other.pair > narrow; });
+  const auto later =
+      std::ranges::find_if(diagnosis_.findings, [&](const Finding& other) { return other.pair > narrow; });
   diagnosis_.findings.insert(later, std::move(finding));
   edges_.Spoil({.fault = kInherited});
 }
@@ -383,7 +387,8 @@ History Walk::Close() {
 
 Assessment Walk::Accept(const Item& item, const Gauge& gauge, Reason reason) {
   accepted_ = true;
-  if (!Before().fault && (arriving_.moved == Moved::kNothing || item.difference.metrics == nullptr)) expectation_.Accept(op_, item.difference);
+  if (!Before().fault && (arriving_.moved == Moved::kNothing || item.difference.metrics == nullptr))
+    expectation_.Accept(op_, item.difference);
   return gauge.As(State::kRounding, reason);
 }
 

@@ -38,11 +38,15 @@ uint32_t BetterPartner(uint32_t target, OpList golden, size_t centre, const Alig
   const Traits& traits = alignment.target_traits[target];
   const InputDistances present = Present(alignment, target);
   if (std::max(present.input, present.operand) <= 1e-4F) return kNoIndex;
+  // A massive activation gives the tensors of many layers the same statistics, so a call stays in its module.
+  const std::string_view module = alignment.target.ops[target].parent_name;
+  const bool stays = !module.empty() && !alignment.TargetFree(target) &&
+                     alignment.golden.ops[alignment.partners[target].golden].parent_name == module;
   uint32_t best = kNoIndex;
   float best_distance = 1;
   for (size_t at = centre - std::min(centre, kMoveReach); at < std::min(golden.size(), centre + kMoveReach); ++at) {
     const Traits& other = alignment.golden_traits[golden[at]];
-    if (!traits.SameForm(other)) continue;
+    if (!traits.SameForm(other) || (stays && alignment.golden.ops[golden[at]].parent_name != module)) continue;
     const InputDistances offered(traits, other);
     const float distance = std::max(offered.input, offered.operand);
     const bool needs_both = alignment.TargetFree(target) || alignment.GoldenFree(golden[at]);

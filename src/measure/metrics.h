@@ -62,6 +62,7 @@ struct Metrics {
   // against the size of those, since the relative error of what is nearly zero means nothing.
   float typical_row_error = 0;
   float worst_row_error = 0;
+  float far_rows = 0;  // The share of rows whose error is an eighth or more.
 
   // Null unless some were asked for. They are kept apart because a million Metrics may be held at once.
   std::shared_ptr<const ExtraMetrics> extra;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <numeric>
 
 namespace opdiff {
 namespace {
@@ -60,6 +61,11 @@ void RowHistogram::Add(const RowHistogram& other) {
 void RowHistogram::Finish(Metrics& metrics) const {
   const auto quarter = static_cast<uint32_t>(MedianBucket(by_ratio_, 0, std::identity()));
   metrics.typical_row_error = quarter == 0 ? 0 : std::bit_cast<float>((quarter + kFirstQuarter) << kQuarterShift);
+  const auto* far = by_ratio_.begin() + ((std::bit_cast<uint32_t>(0.125F) >> kQuarterShift) - kFirstQuarter);
+  const auto rows = [&](const uint64_t* first) {
+    return static_cast<float>(std::accumulate(first, by_ratio_.end(), uint64_t{0}));
+  };
+  metrics.far_rows = rows(far) / std::max(1.0F, rows(by_ratio_.begin()));
   const size_t median = MedianBucket(by_magnitude_, 1, [](const Octave& octave) { return octave.rows; });
   if (by_magnitude_[median].rows == 0) return;  // The golden has no number that float32 can hold.
   const auto typical = std::bit_cast<float>(static_cast<uint32_t>(median) << kOctaveShift);

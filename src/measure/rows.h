@@ -23,7 +23,7 @@ class RowHistogram {
  public:
   void Add(const RowExtremes& row);
   void Add(const RowHistogram& other);
-  // Fills in typical_row_error and worst_row_error.
+  // Fills in what MeasureOptions::rows asks for.
   void Finish(Metrics& metrics) const;
 
  private:

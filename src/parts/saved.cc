@@ -28,7 +28,7 @@ OPDIFF_ENUMERATORS(Pattern, kInput, kParameter, kNonFinite, kScale, kOffset, kTr
                    kOutliers, kPrecision, kOther);
 OPDIFF_ENUMERATORS(State, kIdentical, kRounding, kFaulty, kInherited, kIgnored, kNotCompared, kTargetOnly, kGoldenOnly);
 OPDIFF_ENUMERATORS(Reason, kNone, kReplayed, kSeenBefore, kZeroInTheory, kCloseCall, kAfterCloseCall, kPassing,
-                   kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance);
+                   kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding);
 OPDIFF_ENUMERATORS(Limit, kNone, kOwnType, kEdge, kKind, kRun, kGate, kWeight, kTraining);
 OPDIFF_ENUMERATORS(PairReason, kNone, kName, kOrder, kOnlyTensor, kMapping, kStructure, kMoved, kForward, kOrigin,
                    kFused, kValues);

@@ -156,21 +156,23 @@ std::vector<EvidenceLine> ExplainedLines(const Explained& explained, const Resul
 }
 
 std::string_view Why(Reason reason) {
-  constexpr std::string_view kReasons[] = {"",
-                                           "the operator computes rightly, so its inputs explain it",
-                                           "the same tensor passed earlier",
-                                           "it is zero in theory, so both sides hold only rounding noise",
-                                           "rounding tipped a discrete choice",
-                                           "it follows a discrete choice that rounding tipped",
-                                           "the tensors after it agree again",
-                                           "it overflows its type, but what follows is right all the same",
-                                           "it is memory that nobody has written",
-                                           "nothing that follows depends on it, so it is taken for unwritten memory",
-                                           "it is the same thing in another form",
-                                           "it has no effect that shows",
-                                           "you asked to ignore it",
-                                           "it follows an ignored operator that differs",
-                                           "it meets your tolerance"};
+  constexpr std::string_view kReasons[] = {
+      "",
+      "the operator computes rightly, so its inputs explain it",
+      "the same tensor passed earlier",
+      "it is zero in theory, so both sides hold only rounding noise",
+      "rounding tipped a discrete choice",
+      "it follows rows that padding, or a choice that rounding tipped, has changed",
+      "the tensors after it agree again",
+      "it overflows its type, but what follows is right all the same",
+      "it is memory that nobody has written",
+      "nothing that follows depends on it, so it is taken for unwritten memory",
+      "it is the same thing in another form",
+      "it has no effect that shows",
+      "you asked to ignore it",
+      "it follows an ignored operator that differs",
+      "it meets your tolerance",
+      "only as many rows are off as are padding, which attends to nothing"};
   return kReasons[static_cast<size_t>(reason)];
 }
 

@@ -81,7 +81,8 @@ void SetLimits(const Records& target, const Records& golden, const Attempt& atte
   const bool attends = PlainType(target.forward->type).ends_with("attention");
   if (attends) replay.limit *= target.backward == nullptr ? 1.5 : 4;
   // Its gradients are differences of like terms, which cancel where the weights are nearly even.
-  if (attends && target.backward != nullptr && golden_roundoff > 0) factor = std::max(factor, own.any / golden_roundoff);
+  if (attends && target.backward != nullptr && golden_roundoff > 0)
+    factor = std::max(factor, own.any / golden_roundoff);
   if (!attends && (!attempt.is_product || own.inputs < own.any) && golden_roundoff > 0)
     factor = std::max(factor, 2 * own.any / golden_roundoff);
   replay.limit = std::max(replay.limit, factor * reproduced.error);
@@ -138,7 +139,8 @@ bool Replayer::WorthReplaying(const Records& records) const {
   const bool holds_indices = HoldsIntegers(output);
   if (&output != FirstTensor(*records.forward, Role::kOutput) && !holds_indices) return false;
   const Operator* golden = runs_.pairing.ops[output.op].golden;
-  return !WrapsOneCall(runs_.target, *records.forward) || golden == nullptr || !WrapsOneCall(runs_.golden, *golden);
+  return !WrapsOneCall(runs_.target, *records.forward) || golden == nullptr || !WrapsOneCall(runs_.golden, *golden) ||
+         PlainType((records.forward - 1)->type) != PlainType((golden - 1)->type);
 }
 
 double Replayer::InputError(const Operator& op) const {
@@ -171,7 +173,12 @@ std::optional<Replay> Replayer::Check(const Value& output) const {
   const auto* metrics = runs_.measurements.Get<Metrics>(index);
   const std::optional<Records> target = target_.RecordsOf(output);
   if (!target || (metrics != nullptr && metrics->Identical())) return std::nullopt;
-  const Formula* formula = replay::FindFormula(*target->forward);
+  // A module is held to what the golden's class computes, since its own would clear a GELU that stands for a SiLU.
+  const Operator* partner = runs_.pairing.ops[output.op].golden;
+  const bool both_modules =
+      partner != nullptr && partner->kind == OpKind::kModule && target->forward->kind == OpKind::kModule;
+  const Formula* formula = both_modules ? replay::FindFormula(*partner) : nullptr;
+  if (formula == nullptr) formula = replay::FindFormula(*target->forward);
   if (formula == nullptr || !WorthReplaying(*target)) return std::nullopt;
 
   // An own error far below the run's precision harms nothing, even in a wider operator.
