@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dumps import Op, call, floats, module, write_dump, write_pair
+from dumps import Op, Record, call, floats, module, write_dump, write_pair
 
 PLANTED = 2e-4
 ROUNDING = 4e-6
@@ -23,7 +23,7 @@ def load_cases():
 
     def unpack(item):
         if "start" not in item:
-            return item
+            return Record(item) if "type" in item else item
         return numbers[item["start"] :][: math.prod(item["shape"])].reshape(item["shape"]).astype(item["dtype"])
 
     return json.loads(text, object_hook=unpack)

@@ -131,7 +131,8 @@ Array Swiglu(Call& call) {
 Array SwigluBackward(Call& call) {
   const auto [gate, value] = Halves(call);
   const Array slope = Map(gate, [](double x) { return Sigmoid(x) * (1 + x * (1 - Sigmoid(x))); });
-  return Concatenate(call.Gradient() * value * slope, call.Gradient() * Map(gate, Silu), call.Integer({1, "dim"}, -1));
+  return Concatenate({call.Gradient() * value * slope, call.Gradient() * Map(gate, Silu)},
+                     call.Integer({1, "dim"}, -1));
 }
 
 constexpr Formula kFormulas[] = {

@@ -1,4 +1,4 @@
-// Element-wise arithmetic with broadcasting, reductions, and operators that only move data.
+// Element-wise arithmetic with broadcasting, reductions, and operators that return their input.
 #include <cmath>
 
 #include "diagnose/replay/formula.h"

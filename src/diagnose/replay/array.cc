@@ -204,15 +204,33 @@ Array Slice(const Array& source, int64_t axis, int64_t start, int64_t length) {
   return View(source, shape, strides, static_cast<uint64_t>(start * strides[source.Axis(axis)]));
 }
 
-Array Concatenate(const Array& first, const Array& second, int64_t axis) {
-  Require(first.shape() == second.shape());
-  Shape shape = first.shape();
-  const auto half = static_cast<uint64_t>(RowMajorStrides(shape)[first.Axis(axis)] * first.Length(axis));
-  shape[first.Axis(axis)] *= 2;
-  return Array::ByRows(shape, 2 * half, [=](uint64_t row, size_t rows, double* out) {
-    for (size_t i = 0; i < 2 * rows; ++i)
-      (i % 2 == 0 ? first : second).Fill((row + i / 2) * half, half, out + i * half);
-  });
+Array Concatenate(std::vector<Array> pieces, int64_t axis) {
+  Require(!pieces.empty());
+  const size_t joined = pieces[0].Axis(axis);
+  Shape shape = pieces[0].shape();
+  const int64_t stride = RowMajorStrides(shape)[joined];
+  int64_t length = 0;
+  std::vector<uint64_t> starts = {0};  // Of each piece's part of a row, and then of the next row.
+  for (const Array& piece : pieces) {
+    length += shape[joined] = piece.Length(axis);
+    Require(piece.shape() == shape);
+    starts.push_back(static_cast<uint64_t>(length * stride));
+  }
+  shape[joined] = length;
+  return {shape, [pieces = std::move(pieces), starts](uint64_t first, size_t count, double* out) {
+            uint64_t row = first / starts.back();
+            uint64_t column = first % starts.back();
+            auto at = static_cast<size_t>(std::ranges::upper_bound(starts, column) - starts.begin() - 1);
+            while (count > 0) {
+              const size_t taken = std::min<uint64_t>(count, starts[at + 1] - column);
+              pieces[at].Fill(row * (starts[at + 1] - starts[at]) + column - starts[at], taken, out);
+              out += taken;
+              count -= taken;
+              at = (at + 1) % pieces.size();
+              row += at == 0 ? 1 : 0;
+              column = starts[at];
+            }
+          }};
 }
 
 Array SumTo(const Array& source, const Shape& shape) {

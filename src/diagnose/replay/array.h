@@ -62,7 +62,7 @@ Array Broadcast(const Array& source, const Shape& shape);
 Array Permute(const Array& source, const std::vector<size_t>& order);
 Array SwapAxes(const Array& source, int64_t first, int64_t second);
 Array Slice(const Array& source, int64_t axis, int64_t start, int64_t length);
-Array Concatenate(const Array& first, const Array& second, int64_t axis);
+Array Concatenate(std::vector<Array> pieces, int64_t axis);
 // The reverse of broadcasting.
 Array SumTo(const Array& source, const Shape& shape);
 Array MeanTo(const Array& source, const Shape& shape);

@@ -97,6 +97,9 @@ const Value* Call::Find(Operand operand) const {
 }
 
 bool Call::Has(Operand operand) const { return Find(operand) != nullptr; }
+bool Call::IsEmpty(Operand operand) const {
+  return Has(operand) && Find(operand)->IsTensor() && Find(operand)->elements() == 0;
+}
 bool Call::Wants(Operand operand) const { return wanted_ != nullptr && Find(operand) == wanted_; }
 
 Array Call::Open(const Value* value) const {
@@ -144,15 +147,22 @@ std::string_view Call::Mode(Operand operand, std::initializer_list<std::string_v
   return mode;
 }
 
-std::vector<int64_t> Call::Integers(Operand operand) const {
-  if (Has(operand)) return {Integer(operand, 0)};
-  std::vector<int64_t> integers;
+std::vector<const Value*> Call::Items(Operand operand) const {
+  if (Has(operand)) return {Find(operand)};
+  std::vector<const Value*> items;
   for (const std::string& list :
        {std::string(Keyword(*records_.forward, operand.name)), std::to_string(operand.position)}) {
-    while (const Value* item = records_.forward->Find(Role::kInput, Format("{}.{}", list, integers.size()))) {
-      Require(item->scalar.Number().has_value());
-      integers.push_back(ToInteger(*Noted(item)->scalar.Number()));
-    }
+    while (const Value* item = records_.forward->Find(Role::kInput, Format("{}.{}", list, items.size())))
+      items.push_back(Noted(item));
+  }
+  return items;
+}
+
+std::vector<int64_t> Call::Integers(Operand operand) const {
+  std::vector<int64_t> integers;
+  for (const Value* item : Items(operand)) {
+    Require(item->scalar.Number().has_value());
+    integers.push_back(ToInteger(*item->scalar.Number()));
   }
   return integers;
 }
@@ -191,9 +201,6 @@ int64_t Call::Buckets(int64_t length, double work, uint64_t held) {
 }
 
 Array Call::RecordedOutput() const {
-  // Arithmetic in these types saturates or wraps around in everyday use.
-  const std::optional<DType> dtype = output().dtype();
-  Require(dtype != DType::kBool && dtype != DType::kUInt8 && dtype != DType::kInt8);
   const Array recorded = Open(records_.output);
   return view_ ? view_(recorded) : recorded;
 }

@@ -50,7 +50,11 @@ class Call {
   bool IsModule() const { return records_.forward->kind == OpKind::kModule; }
   // Whether it is one of torch_npu's own calls.
   bool IsNpu() const { return records_.forward->type.starts_with("npu_"); }
+  // Whether it is a tensor's method, whose first argument is that tensor.
+  bool IsMethod() const { return records_.forward->path == "Tensor"; }
   bool Has(Operand operand) const;
+  // Whether it is a tensor without elements, which no Array can be.
+  bool IsEmpty(Operand operand) const;
   // A tensor, or a number.
   Array Get(Operand operand) const;
   Array Get(Operand operand, double fallback) const { return Has(operand) ? Get(operand) : fallback; }
@@ -61,6 +65,9 @@ class Call {
   bool IsText(Operand operand) const;
   // One of the texts that the formula knows; the first if absent.
   std::string_view Mode(Operand operand, std::initializer_list<std::string_view> known) const;
+  // One value or a list of them, with any None in it; empty if absent.
+  std::vector<const Value*> Items(Operand operand) const;
+  Array Open(const Value* value) const;
   // One integer or a list of them; empty if absent.
   std::vector<int64_t> Integers(Operand operand) const;
 
@@ -110,7 +117,6 @@ class Call {
   const Value* Find(Operand operand) const;
   const Value* Noted(const Value* value) const;
   bool KnowsAllArguments() const;
-  Array Open(const Value* value) const;
 
   Records records_;
   Manner manner_;

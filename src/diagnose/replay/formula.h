@@ -15,17 +15,19 @@ struct Formula {
   std::string_view type;  // As PlainType spells it.
   Array (*forward)(Call&);
   Array (*backward)(Call&) = nullptr;
+  bool exact = false;  // It only moves data, so each element must be right but for one cast.
 };
 
 std::span<const Formula> ActivationFormulas();
 std::span<const Formula> ArithmeticFormulas();
 std::span<const Formula> AttentionFormulas();
 std::span<const Formula> LinearFormulas();
+std::span<const Formula> MoverFormulas();
 std::span<const Formula> NormFormulas();
 std::span<const Formula> SelectionFormulas();
 
 // A call goes by its whole type. A module takes the longest type that ends its class name, as in LlamaRMSNorm, less
-// any "Activation". Null if there is none.
+// any "Activation". It takes no exact formula: a T5Stack is no `stack`. Null if there is none.
 const Formula* FindFormula(const Operator& op);
 
 Array Softmax(const Array& x);

@@ -2,6 +2,9 @@
 #include "diagnose/replay/narrowing.h"
 
 #include <cmath>
+#include <limits>
+
+#include "diagnose/rounding.h"
 
 namespace opdiff::replay {
 namespace {
@@ -14,7 +17,37 @@ Array BatchOfOne(const Array& batch, uint64_t index) {
                        [=](uint64_t /*first*/, size_t /*count*/, double* out) { batch.Fill(index * size, size, out); });
 }
 
+double RoundTo(double x, DType type) {
+  if (type == DType::kFloat16 && std::abs(x) < 0x1p-14) return std::nearbyint(x * 0x1p24) * 0x1p-24;
+  return RoundMantissa(x, Info(type).precision_bits - 1, false);
+}
+
+bool IsFloatCast(double stored, double exact, DType type) {
+  const double rounded = RoundTo(exact, type);
+  const double largest = type == DType::kFloat16 ? kLargestFloat16 : std::ldexp(1 - UnitRoundoff(type), 128);
+  // Some devices saturate where others overflow, and flush the subnormal numbers of float32.
+  if (std::abs(rounded) > largest) return std::abs(stored) >= largest && (stored < 0) == (exact < 0);
+  if (std::abs(exact) < std::numeric_limits<float>::min() && std::abs(stored) < std::numeric_limits<float>::min())
+    return true;
+  // PyTorch narrows a Python number to float32 first.
+  return stored == rounded || stored == RoundTo(RoundTo(exact, DType::kFloat32), type);
+}
+
 }  // namespace
+
+bool IsCast(double stored, double exact, DType type) {
+  if (stored == exact || (std::isnan(stored) && std::isnan(exact))) return true;
+  if (type == DType::kBool) return (stored != 0) == (exact != 0);
+  if (IsExact(type)) {
+    const bool is_signed = Info(type).kind == NumberKind::kSigned;
+    const double end = std::ldexp(is_signed ? 0.5 : 1.0, static_cast<int>(8 * SizeOf(type)));
+    Require(exact >= (is_signed ? -end : 0) && exact <= end - 1);
+    return stored == std::trunc(exact);
+  }
+  if (type == DType::kFloat64 || !std::isfinite(exact)) return false;
+  Require(SizeOf(type) > 1);
+  return IsFloatCast(stored, exact, type);
+}
 
 double RoundMantissa(double x, int bits, bool truncates) {
   int exponent = 0;

@@ -7,6 +7,10 @@ namespace opdiff::replay {
 
 double RoundMantissa(double x, int bits, bool truncates);
 
+// Whether casting `exact` to this type gives `stored`. Any NaN stands for any other. Throws CannotReplay where the cast
+// is not defined, or not known.
+bool IsCast(double stored, double exact, DType type);
+
 // ConvolveBackToFilters, with the sum rounded to `type` after each sample.
 Array ConvolveBackNarrowly(const Array& input, const Array& gradient, const Window& window, const Shape& filters,
                            DType type);

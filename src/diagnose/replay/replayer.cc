@@ -123,7 +123,13 @@ Replayer::Replayer(const MeasuredRuns& runs, const Evidence& evidence)
       target_(runs.target),
       golden_(runs.golden),
       run_floor_(Floor(evidence.precision)),
-      stated_floor_(evidence.stated_floor) {}
+      stated_floor_(evidence.stated_floor) {
+  const auto is_empty = [](const Value& value) { return value.IsTensor() && value.elements() == 0; };
+  for (const Operator& op : runs.golden.ops) {
+    if (op.kind == OpKind::kCall && op.phase == Phase::kForward && std::ranges::none_of(op.values, is_empty))
+      golden_calls_.try_emplace(op.type, &op);
+  }
+}
 
 const Operator* Replayer::ForwardOf(const Operator& op) const {
   const uint32_t forward = target_.forward[static_cast<size_t>(&op - runs_.target.ops.data())];
@@ -163,6 +169,37 @@ std::optional<Attempt> Replayer::Side::Prepare(const Value& output, const replay
   return formula == nullptr ? std::nullopt : replay::Prepare(*formula, *records, manner, variants);
 }
 
+std::optional<Residual> Replayer::Side::MoveAgain(const Operator* op) const {
+  // In a run that was joined from ranks, indices and axes still speak of one rank's share.
+  const Value* output = op == nullptr || run.sharding ? nullptr : FirstTensor(*op, Role::kOutput);
+  const std::optional<Attempt> attempt = output == nullptr ? std::nullopt : Prepare(*output, {});
+  return attempt && attempt->exact_in ? Evaluate(*attempt, kNever) : std::nullopt;
+}
+
+// No rounding has to be learnt from the golden, so its call vouches for the formula whatever its shapes are. Where it
+// has no such call, as for an expert that only the target uses, another of that type does.
+std::optional<Replay> Replayer::CheckExactly(const Value& output) const {
+  const OpPair& op = runs_.pairing.ops[output.op];
+  const std::optional<Residual> own =
+      &output == FirstTensor(*op.target, Role::kOutput) ? target_.MoveAgain(op.target) : std::nullopt;
+  if (!own) return std::nullopt;
+  Replay replay{.error = own->error, .worst = own->worst};
+  if (!replay.Failed()) {
+    // Other integers from the same inputs are no close call, which a clean replay would make them.
+    const bool unexplained = HoldsIntegers(output) &&
+                             runs_.measurements.Get<Metrics>(runs_.pairing.IndexOf(output)) != nullptr &&
+                             InputError(*op.target) == 0;
+    return unexplained ? std::nullopt : std::optional(replay);
+  }
+  const bool alike = op.golden != nullptr && replay::FindFormula(*op.golden) == replay::FindFormula(*op.target);
+  std::optional<Residual> golden = golden_.MoveAgain(alike ? op.golden : nullptr);
+  if (const auto other = golden_calls_.find(op.target->type); !golden && other != golden_calls_.end())
+    golden = golden_.MoveAgain(other->second);
+  if (golden && (golden->error > 0 || golden->worst > 0)) return std::nullopt;
+  replay.verified = golden.has_value();
+  return replay;
+}
+
 std::optional<Replay> Replayer::Check(const Value& output) const {
   if (output.role != Role::kOutput || !output.IsTensor() || output.file.empty()) return std::nullopt;
   const size_t index = runs_.pairing.IndexOf(output);
@@ -171,6 +208,7 @@ std::optional<Replay> Replayer::Check(const Value& output) const {
   if (!target || (metrics != nullptr && metrics->Identical())) return std::nullopt;
   const Formula* formula = replay::FindFormula(*target->forward);
   if (formula == nullptr || !WorthReplaying(*target)) return std::nullopt;
+  if (formula->exact) return CheckExactly(output);
 
   // An own error far below the run's precision harms nothing, even in a wider operator.
   Replay replay{.limit = std::max({2 * RoundoffsOf(*target).any * SummingFactor(*target), kLeastLimit, run_floor_ / 16,

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "diagnose/evidence.h"
@@ -30,18 +32,23 @@ class Replayer {
     explicit Side(const Run& own);
     std::optional<replay::Records> RecordsOf(const Value& output) const;
     std::optional<replay::Attempt> Prepare(const Value& output, const replay::Manner& manner) const;
+    // Of an operator that only moves data.
+    std::optional<replay::Residual> MoveAgain(const Operator* op) const;
 
     const Run& run;
     std::vector<uint32_t> forward;   // By operator.
     std::vector<uint32_t> backward;  // By forward operator.
   };
 
+  std::optional<Replay> CheckExactly(const Value& output) const;
   bool WorthReplaying(const replay::Records& records) const;
   double InputError(const Operator& op) const;
 
   const MeasuredRuns& runs_;
   Side target_;
   Side golden_;
+  // The first forward call of each type in the golden that has no empty tensor.
+  std::unordered_map<std::string_view, const Operator*> golden_calls_;
   double run_floor_;
   double stated_floor_;
 };

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "diagnose/masks.h"
+#include "diagnose/replay/narrowing.h"
 #include "opdiff/error.h"
 #include "tensor/mask.h"
 
@@ -84,6 +86,62 @@ struct Sums {
   }
 };
 
+// Calls `visit` with each block of both arrays, until it returns false. Returns whether it came to the end.
+template <typename Visit>
+bool ForEachBlock(const Attempt& attempt, Visit visit) {
+  const uint64_t size = attempt.recorded.size();
+  std::vector<double> recorded(std::min<uint64_t>(size, kBlock));
+  std::vector<double> computed(recorded.size());
+  // A formula that does not fit shows in the first few elements.
+  const uint64_t first_count = attempt.exact_in ? kBlock : kNeighbours;
+  for (uint64_t first = 0, count = 0; first < size; first += count) {
+    count = std::min<uint64_t>(size - first, first == 0 ? first_count : kBlock - first % kBlock);
+    attempt.recorded.Fill(first, count, recorded.data());
+    attempt.computed.Fill(first, count, computed.data());
+    if (!visit(recorded.data(), computed.data(), count)) return false;
+  }
+  return true;
+}
+
+std::optional<Residual> EvaluateRounded(const Attempt& attempt, double give_up) {
+  Sums sums;
+  const bool ended = ForEachBlock(attempt, [&](double* recorded, double* computed, size_t count) {
+    for (size_t at = 0; at < count; at += kNeighbours)
+      sums.Add(recorded + at, computed + at, std::min<size_t>(kNeighbours, count - at));
+    return !(sums.distance > give_up * give_up);
+  });
+  return ended ? std::optional(sums.Finish()) : std::nullopt;
+}
+
+// Nearly every output is right, so sizes are summed in a second pass, and only if an element is wrong.
+std::optional<Residual> EvaluateExact(const Attempt& attempt, DType type) {
+  bool blurred = false;  // A float64 cannot tell the largest integers from their neighbours.
+  const bool right = ForEachBlock(attempt, [&](const double* recorded, const double* computed, size_t count) {
+    if (IsExact(type) && SizeOf(type) == 8)
+      blurred = blurred || std::any_of(computed, computed + count, [](double x) { return std::abs(x) >= 0x1p53; });
+    return std::memcmp(recorded, computed, count * sizeof(double)) == 0 ||
+           std::equal(recorded, recorded + count, computed, [=](double a, double b) { return IsCast(a, b, type); });
+  });
+  if (right) return blurred ? std::nullopt : std::optional(Residual{});
+  double distance = 0;
+  double norm = 0;
+  double worst = 0;
+  ForEachBlock(attempt, [&](const double* recorded, const double* computed, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      const bool fits = IsCast(recorded[i], computed[i], type);
+      const bool is_mask = fits && !IsExact(type) && computed[i] <= kShallowMask;
+      if (std::isfinite(computed[i]) && !is_mask) norm += computed[i] * computed[i];
+      if (fits) continue;
+      const double difference = std::abs(recorded[i] - computed[i]);
+      distance += difference * difference;
+      worst = std::max(worst, difference / (std::abs(recorded[i]) + std::abs(computed[i])));
+    }
+    return true;
+  });
+  const double error = std::sqrt(distance / norm);
+  return Residual{std::isnan(error) ? std::numeric_limits<double>::infinity() : error, worst};
+}
+
 }  // namespace
 
 std::optional<Attempt> Prepare(const Formula& formula, const Records& records, const Manner& manner,
@@ -96,7 +154,12 @@ std::optional<Attempt> Prepare(const Formula& formula, const Records& records, c
     const Array computed = function(call.emplace(records, manner));
     call->RequireKnownArguments(formula.forward);
     const Array recorded = call->RecordedOutput();
-    attempt = {recorded, computed.Reshaped(recorded.shape()), call->is_product(), call->has_view()};
+    const std::optional<DType> dtype = records.output->dtype();
+    // Another shape shows that an index was misread. Arithmetic in bytes saturates or wraps around in everyday use.
+    Require(formula.exact ? dtype && computed.shape() == recorded.shape()
+                          : dtype != DType::kBool && dtype != DType::kUInt8 && dtype != DType::kInt8);
+    attempt = {recorded, computed.Reshaped(recorded.shape()), call->is_product(), call->has_view(),
+               formula.exact ? dtype : std::nullopt};
   } catch (const CannotReplay&) {
     // The record is then judged against the golden alone.
   } catch (const Error&) {
@@ -107,27 +170,13 @@ std::optional<Attempt> Prepare(const Formula& formula, const Records& records, c
 }
 
 std::optional<Residual> Evaluate(const Attempt& attempt, double give_up) {
-  const uint64_t size = attempt.recorded.size();
-  std::vector<double> recorded(std::min<uint64_t>(size, kBlock));
-  std::vector<double> computed(recorded.size());
-  Sums sums;
   try {
-    // A formula that does not fit shows in the first few elements.
-    for (uint64_t first = 0, count = 0; first < size; first += count) {
-      count = std::min<uint64_t>(size - first, first == 0 ? kNeighbours : kBlock - first % kBlock);
-      attempt.recorded.Fill(first, count, recorded.data());
-      attempt.computed.Fill(first, count, computed.data());
-      for (size_t at = 0; at < count; at += kNeighbours) {
-        sums.Add(recorded.data() + at, computed.data() + at, std::min<size_t>(kNeighbours, count - at));
-      }
-      if (sums.distance > give_up * give_up) return std::nullopt;
-    }
+    return attempt.exact_in ? EvaluateExact(attempt, *attempt.exact_in) : EvaluateRounded(attempt, give_up);
   } catch (const CannotReplay&) {
     return std::nullopt;
   } catch (const Error&) {
     return std::nullopt;
   }
-  return sums.Finish();
 }
 
 }  // namespace opdiff::replay

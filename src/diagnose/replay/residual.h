@@ -12,6 +12,8 @@ struct Attempt {
   Array computed;
   bool is_product;
   bool partial;  // Both are a projection or a sample.
+  // The output's type, if every element must be the computed one as cast to that.
+  std::optional<DType> exact_in;
 };
 
 // Nothing if the formula does not fit, or does not know an argument. Raises `variants` to the number of them that this
@@ -20,7 +22,8 @@ std::optional<Attempt> Prepare(const Formula& formula, const Records& records, c
                                uint32_t& variants);
 
 // How far a recorded output lies from the computed one. Non-finite places and deep masks are left out. What may be a
-// shallow mask is judged apart from the rest.
+// shallow mask is judged apart from the rest. An exact attempt leaves out nothing, and has no error unless an element
+// is wrong.
 struct Residual {
   double error = 0;  // Relative L2.
   double worst = 0;  // The largest error of an element, relative to its own size plus that of those around it.

@@ -27,12 +27,18 @@ numbers: list[float] = []
 
 
 def pack(value: Any) -> Any:
+    if isinstance(value, slice):
+        return {"type": "slice", "value": [value.start, value.stop, value.step]}
+    if value is Ellipsis:
+        return {"type": "ellipsis", "value": "..."}
     start = len(numbers)
     numbers.extend(value.detach().float().flatten().tolist())
     return {"dtype": str(value.dtype).removeprefix("torch."), "shape": list(value.shape), "start": start}
 
 
 def prepared(value: Any, nudge: float) -> Any:
+    if isinstance(value, list):
+        return [prepared(item, nudge) for item in value]
     if not torch.is_tensor(value) or not value.is_floating_point():
         return value
     signs = torch.randint(2, value.shape) * 2 - 1
@@ -44,7 +50,8 @@ def run(name: str, compute: Callable[..., Any], args: list[Any], kwargs: dict[st
     parameters = dict(compute.named_parameters()) if isinstance(compute, nn.Module) else {}
     for parameter in parameters.values():
         parameter.data = prepared(parameter.data, nudge)
-    result = compute(*args, **kwargs)
+    in_place = name.endswith("_") and not name.endswith("__")
+    result = compute(args[0].clone(), *args[1:], **kwargs) if in_place else compute(*args, **kwargs)
     outputs = list(result) if isinstance(result, tuple) else [result]
     record = {"name": name, "args": args, "kwargs": kwargs, "parameters": parameters}
     record["outputs"] = outputs[:1] if name.startswith("NPU") else outputs
@@ -289,9 +296,66 @@ def selections() -> None:
     call("Torch.argsort", tied(), descending=True)
 
 
+def movers() -> None:
+    call("Torch.cat", [fixed(2, 3), fixed(1, 3)])
+    call("Torch.cat", [fixed(0), fixed(2, 1, 3), fixed(2, 0, 3), fixed(2, 4, 3)], dim=-2)
+    call("Torch.cat", [fixed(2, 1) for _ in range(20)], 1)
+    call("Torch.concat", [fixed(2, 3), torch.tensor([[7], [2**24 + 1]])], 1)
+    call("Torch.concatenate", [fixed(2, 3), fixed(2, 2)], axis=1)
+    call("Torch.stack", [fixed(), fixed()])
+    for axis in (0, 1, -1):
+        call("Torch.stack", [fixed(2, 3), fixed(2, 3)], axis)
+    mask = torch.tensor([[True, False, False], [False, True, True]])
+    call("Torch.where", mask, fixed(2, 1, 3), fixed(3))
+    call("Torch.where", mask, fixed(2, 3), other=0.1)
+    call("Tensor.where", fixed(2, 3), mask, fixed(2, 3))
+    call("Tensor.masked_fill", fixed(2, 2, 3), mask, -torch.inf)
+    call("Tensor.masked_fill_", fixed(2, 3), mask[0], value=0.3)
+    call("Torch.masked_fill", fixed(2, 3), mask, fixed())
+    call("Torch.flip", fixed(2, 3, 4), (0, -1))
+    call("Tensor.flip", fixed(2, 3, 4), 1, 2)
+    call("Torch.roll", fixed(2, 3), 8)
+    call("Torch.roll", fixed(3, 4, 5), shifts=(-1, 2, 1), dims=(1, 2, 2))
+    distinct, repeated = torch.tensor([[2, 0], [1, 2]]), torch.tensor([[2, 2], [0, 2]])
+    for axis in (0, -1):
+        call("Torch.gather", fixed(3, 4), axis, repeated)
+        call("Torch.index_select", fixed(3, 4), axis, repeated.flatten())
+        call("Torch.scatter", fixed(3, 4), axis, distinct, fixed(3, 3))
+        call("Tensor.scatter_add_", fixed(3, 4), axis, repeated, fixed(2, 2))
+    call("Tensor.gather", fixed(2, 3, 2), dim=1, index=torch.randint(3, (2, 5, 2)))
+    call("Tensor.scatter_", fixed(2, 3), 1, repeated, 0.1)
+    call("Tensor.scatter", fixed(2, 3), dim=1, index=repeated, value=-1)
+    call("Tensor.index_copy_", fixed(2, 3, 2), 1, distinct[0], fixed(2, 2, 2))
+    call("Tensor.index_add_", fixed(3, 4), 0, repeated.flatten(), fixed(4, 4))
+    call("Torch.index_add", fixed(2, 3), 1, distinct[0], source=fixed(2, 2), alpha=0.3)
+    call("Tensor.index_add_", fixed(3, 4), 0, torch.zeros(0).long(), fixed(0, 4))
+
+
+def indexing() -> None:
+    row, column, every = torch.tensor([2, -1, 0]), torch.tensor([[1], [0]]), slice(None)
+    mask = torch.arange(12).reshape(3, 4) % 5 == 1
+    for index in (
+        row,
+        mask,
+        torch.tensor(1),
+        (None, row),
+        (column, row),
+        (every, column, row),
+        (column, every, row),
+        (every, column, None, row),
+        (1, every, row),
+        (torch.tensor(1), every, row),
+        (..., row, None),
+        (slice(-2, 9), row, slice(None, -1, 2)),
+        (every, mask[0] | mask[1], -2),
+        (mask, row),
+    ):
+        call("Tensor.__getitem__", fixed(3, 4, 5), index)
+
+
 def main() -> None:
     torch.set_num_threads(1)
-    for group in (activations, arithmetic, products, convolutions, norms, attention, selections):
+    for group in (activations, arithmetic, products, convolutions, norms, attention, selections, movers, indexing):
         torch.manual_seed(0)
         group()
     text = json.dumps(cases, default=pack).encode()
