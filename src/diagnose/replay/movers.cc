@@ -102,6 +102,7 @@ Array Scatter(Call& call) {
                          : call.Has({kNoPosition, "source"}) ? Operand{3, "source"}
                                                              : Operand{3, "src"};
   const double factor = kCollision == Collision::kAdded ? call.Number(kAlpha, 1) : 1;
+  Require(factor == 1 || HoldsFloats(call.output()));
   Array x = call.Get(kInput);
   // An expert that got no token adds nothing.
   if (call.IsEmpty(kIndex)) {
