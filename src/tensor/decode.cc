@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <stdexcept>
 
@@ -72,9 +73,15 @@ float LookUpFloat8(uint8_t code) {
 
 template <typename Stored, typename Real, typename Convert>
 void DecodeEach(const std::byte* stored, size_t count, Real* out, Convert convert) {
-  for (size_t i = 0; i < count; ++i) {
-    out[i] = static_cast<Real>(convert(LoadUnaligned<Stored>(stored + i * sizeof(Stored))));
+  // At -O2 the compiler vectorizes only a loop of a known length, whose input cannot overlap its output.
+  constexpr size_t kLanes = 8;
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    std::array<Stored, kLanes> lanes;
+    std::memcpy(lanes.data(), stored + i * sizeof(Stored), sizeof(lanes));
+    for (size_t lane = 0; lane < kLanes; ++lane) out[i + lane] = static_cast<Real>(convert(lanes[lane]));
   }
+  for (; i < count; ++i) out[i] = static_cast<Real>(convert(LoadUnaligned<Stored>(stored + i * sizeof(Stored))));
 }
 
 template <typename Stored, typename Real>
@@ -87,9 +94,9 @@ void CastEach(const std::byte* stored, size_t count, Real* out) {
 float DecodeFloat16(uint16_t bits) {
   const uint32_t sign = static_cast<uint32_t>(bits & 0x8000) << 16;
   const uint32_t shifted = static_cast<uint32_t>(bits & 0x7fff) << 13;
-  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | 0x7f800000 | shifted);
+  const uint32_t not_finite = ((shifted + 0x800000) >> 28) * 0x7f800000;  // Only an exponent of all ones carries.
   // Scaling by 2^112 moves the exponent to float32's bias, and normalises subnormals on the way.
-  return std::bit_cast<float>(sign | shifted) * 0x1p112F;
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(std::bit_cast<float>(sign | shifted) * 0x1p112F) | not_finite);
 }
 
 float DecodeBFloat16(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
@@ -128,7 +135,7 @@ void Decode(DType dtype, const std::byte* stored, size_t count, Real* out) {
     case DType::kHiFloat8:
       return DecodeEach<uint8_t>(stored, count, out, LookUpFloat8<DType::kHiFloat8>);
     case DType::kFloat16:
-      return DecodeEach<uint16_t>(stored, count, out, DecodeFloat16);
+      return DecodeEach<uint16_t>(stored, count, out, [](uint16_t bits) { return DecodeFloat16(bits); });
     case DType::kBFloat16:
       return DecodeEach<uint16_t>(stored, count, out, DecodeBFloat16);
     case DType::kFloat32:
