@@ -113,8 +113,10 @@ Flow Edges::Around(bool innermost) const {
                                                                    : std::span<const ValuePair>()) {
     const Item input(runs_, pair);
     if (input.Gradual() && input.value().role == Role::kInput)
-      around.Join(
-          {.recovered = true, .level = std::min(input.difference.error, limits::kLargestLevel), .source = input.index});
+      around.Join({.recovered = true,
+                   .level = std::min(run_.moved == Moved::kNothing ? input.difference.error : input.TypicalError(),
+                                     limits::kLargestLevel),
+                   .source = input.index});
   }
   // Where calls are dumped, one of them shows how indices pick a float's rows.
   if (has_calls_ && around.moved == Moved::kIndices) around.moved = Moved::kRows;

@@ -74,8 +74,11 @@ bool Excuses::OtherForm(const Item& item) const {
   const bool is_input = item.value().role == Role::kInput;
   // A fused kernel need not return its attention weights.
   if (item.kind() == Kind::kType) {
-    return is_input ? Recovers()
-                    : walk_.op().phase == Phase::kForward && HealthOf(walk_.index(), Role::kOutput) == Health::kSound;
+    if (is_input) return Recovers();
+    const Value* result = FirstTensor(walk_.op(), Role::kOutput);
+    const bool passed =
+        result != nullptr && walk_.AssessmentOf(runs_.pairing.IndexOf(*result)).state <= State::kRounding;
+    return walk_.op().phase == Phase::kForward && (passed || HealthOf(walk_.index(), Role::kOutput) == Health::kSound);
   }
   if (LooksLikeMask(item.value()) || LooksLikeMask(*item.pair.golden))
     return (is_input || item.kind() != Kind::kNonFinite) && Recovers();

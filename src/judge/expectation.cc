@@ -97,20 +97,24 @@ double Expectation::Baseline(size_t op, size_t kind) const { return std::max(bas
 
 double Expectation::Level() const { return baselines_[0] + floor_; }
 
+bool Expectation::InOptimizer(size_t op) const {
+  const Operator& own = runs_.target.ops[op];
+  return op > first_gradient_op_ && own.kind == OpKind::kCall && own.parent == kNoIndex;
+}
+
 bool Expectation::HasStrayRows(size_t op, const Item& item, const Allowance& allowance, double expected) const {
   const Metrics& metrics = *item.difference.metrics;
   const Operator& own = runs_.target.ops[op];
   // Most rows of a gradient may be nothing but noise.
   if (own.phase == Phase::kForward && metrics.typical_row_error > expected) return true;
-  // A gradient's rows differ in size by orders of magnitude, so only one that is lost altogether tells.
-  const double least = own.phase == Phase::kForward ? 0 : limits::kWhollyDifferent;
-  if (metrics.worst_row_error <= std::max(least, limits::kWorstRow * expected)) return false;
+  if (metrics.worst_row_error <= limits::kWorstRow * expected) return false;
+  // A gradient's rows differ in size by orders of magnitude, so an error must also show beside the largest.
+  if (own.phase != Phase::kForward && metrics.max_absolute_error <= expected * metrics.golden_magnitude) return false;
   const double arriving = allowance.from != nullptr    ? allowance.from->worst
                           : own.kind == OpKind::kSaved ? worst_row_
                                                        : WorstInputRow(runs_, op);
-  const bool in_optimizer = op > first_gradient_op_ && own.kind == OpKind::kCall && own.parent == kNoIndex;
   return metrics.worst_row_error > limits::kSeveralOperators * arriving &&
-         !(in_optimizer && FewStepsFlipped(item.difference, baseline()));
+         !(InOptimizer(op) && FewStepsFlipped(item.difference, baseline()));
 }
 
 Gauge Expectation::OfActivation(size_t op, const Item& item, const Allowance& allowance) const {

@@ -43,6 +43,8 @@ class Expectation {
   // The relative L2 error of the worst tensor so far, plus a rounding.
   double Level() const;
   double baseline() const { return baselines_[0]; }
+  // Whether it is a call after the gradients and outside all modules. An optimizer magnifies their errors.
+  bool InOptimizer(size_t op) const;
   // Whether each tensor is held to the rounding of its own type, as in a checkpoint.
   bool independent() const { return runs_.target.independent || runs_.golden.independent; }
 

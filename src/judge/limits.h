@@ -39,6 +39,8 @@ inline constexpr double kLeastDrift = 0.005;
 
 // An output that is further off than this is of no use, and must be accounted for.
 inline constexpr double kRuined = 0.25;
+// A smaller error than this cannot be what ruined it.
+inline constexpr double kNotable = 0.05;
 // An operator that multiplies its inputs' error by this has too narrow a type, and a later fault does so by itself.
 inline constexpr double kGrossGrowth = 10;
 // What stands for the same thing in another form, or for nothing, differs by at least this.

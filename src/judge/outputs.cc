@@ -45,9 +45,10 @@ Gauge GaugeOutput(const Item& item, const Walk& walk) {
   const Flow& from = walk.arriving();
   const bool backward = walk.op().phase != Phase::kForward;
   const double rms = GoldenRms(item.pair, item.difference);
-  Allowance allowance{.several_operators = record.encloses || walk.opaque() || !from.unchecked.empty(),
-                      .input_error = walk.received().Wrong() ? 0 : walk.received().error,
-                      .of_kind = rms > 0 && !from.Wrong() ? PassedOn(item, walk) / rms : 0};
+  Allowance allowance{
+      .several_operators = record.encloses || walk.opaque() || !from.unchecked.empty(),
+      .input_error = walk.received().Wrong() ? 0 : walk.received().error,
+      .of_kind = rms > 0 && !from.Wrong() && from.moved <= Moved::kRows ? PassedOn(item, walk) / rms : 0};
   if (backward && record.encloses) allowance.jumps = limits::kUnseenGate;
   if (IsWeightGradient(item, walk)) {
     allowance.several_operators = true;
@@ -90,9 +91,50 @@ bool MustLineUp(const Item& item, const Walk& walk) {
          walk.inputs()[0].moved <= Moved::kRows && AmongExperts(walk.runs().target, walk.op());
 }
 
+bool FailsToLineUp(const Item& item, const Gauge& gauge, const Walk& walk) {
+  return MustLineUp(item, walk) && item.TypicalError() > gauge.expected;
+}
+
+// What is at fault if the operator itself is.
+Cause CauseOf(const Item& item, const Walk& walk) {
+  if (!walk.in_graph()) return walk.nature().DrawsNumbers(walk.op()) ? Cause::kRandomness : Cause::kKernel;
+  // A compiled graph is for inference, where dropout does nothing.
+  if (walk.nature().random && !Contains(walk.nature().type, "dropout")) return Cause::kRandomness;
+  return walk.inputs().empty() && walk.evidence().ReplayOf(item.index) == nullptr ? Cause::kInputData : Cause::kKernel;
+}
+
+// The ways in which a right operator's output can be far off. `alone` says that its inputs seem sound.
+std::optional<Assessment> Excused(const Item& item, const Gauge& gauge, bool alone, Walk& walk,
+                                  const Excuses& excuses) {
+  if (walk.record().rearranged) return gauge.As(State::kIgnored, Reason::kOtherForm);
+  if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
+  // Statistics may hide a tipped choice in the inputs, but not one that makes so much more of the output.
+  const Metrics* metrics = item.difference.metrics;
+  const bool unrelated = metrics == nullptr && alone && walk.received().moved == Moved::kNothing &&
+                         !walk.record().encloses && walk.op().phase == Phase::kForward;
+  if (const auto tipped = AfterChoice(item, gauge, unrelated ? Moved::kNothing : walk.arriving().moved, walk))
+    return tipped;
+  if (!walk.in_graph()) return excuses.Find(item, gauge);
+  const bool zero_in_theory = item.Gradual() && metrics != nullptr && metrics->golden_norm == 0 &&
+                              metrics->distance <= limits::kOneOperator * PassedOn(item, walk) *
+                                                       std::sqrt(static_cast<double>(metrics->elements));
+  return zero_in_theory ? std::optional(gauge.As(State::kRounding, Reason::kZeroInTheory)) : std::nullopt;
+}
+
+// Whether rounding can have tipped a choice in an operator that no replay has cleared.
+bool MayHaveTipped(const Item& item, const Gauge& gauge, const Walk& walk, const Excuses& excuses) {
+  if (!walk.in_graph()) return excuses.CloseCall(item) && !FailsToLineUp(item, gauge, walk);
+  const bool replayed = walk.evidence().ReplayOf(item.index) != nullptr;
+  if (item.kind() == Kind::kSize)
+    return walk.arriving().error > 0 && (walk.response() == Response::kSelecting || replayed);
+  return item.Discrete() && !walk.HoldsCodes(item) && !replayed && excuses.CloseCall(item);
+}
+
 // For an output beyond its limit, of an operator that computes rightly. That clears only the kernel: its error is
 // rounding if all that it was given was compared, and agrees.
 Assessment JudgeCleared(const Item& item, const Gauge& gauge, Walk& walk) {
+  // A runtime replays the golden's whole region, with its attributes.
+  if (walk.in_graph()) return walk.Accept(item, gauge, Reason::kReplayed);
   // An argument that one side leaves out may only spell its default, so the inputs' error gets a margin.
   if (walk.record().input_error == 0 || gauge.error > limits::kOneOperator * gauge.expected) {
     if (std::vector<std::string> lone = LoneArguments(walk.runs().pairing, walk.pair()); !lone.empty()) {
@@ -145,12 +187,17 @@ std::optional<Assessment> AfterChoice(const Item& item, const Gauge& gauge, Move
     const bool masks = moved >= Moved::kIndices && item.value().statistics[kMax].Number().value_or(NAN) < INFINITY;
     return masks || !walk.received().finite ? std::optional(walk.Tip(gauge, Moved::kAll)) : std::nullopt;
   }
-  if (!has_rows) return walk.Tip(gauge, Moved::kAll);
-  // The other rows must agree, unless the operator mixes rows, which spreads the error and does not add to it.
-  const bool others_agree = item.TypicalError() <= gauge.expected;
-  const double passed_on = (others_agree ? limits::kGrossGrowth : 2) * walk.arriving().moved_error;
-  if ((others_agree && moved > Moved::kRows) || gauge.error <= gauge.expected + passed_on)
-    return walk.Tip(gauge, Moved::kRows);
+  // Padding alone changes no shape.
+  if (!has_rows) return item.Gradual() || walk.tipped() ? std::optional(walk.Tip(gauge, Moved::kAll)) : std::nullopt;
+  // The other rows must agree, unless the operator mixes rows, which spreads the error and does not add to it. Padding
+  // is kept out of such a mix.
+  const double moved_error = walk.arriving().moved_error;
+  const bool others_agree =
+      item.TypicalError() <= gauge.expected &&
+      (moved > Moved::kRows || gauge.error <= gauge.expected + limits::kGrossGrowth * moved_error);
+  const bool mixed = walk.tipped() && gauge.error <= gauge.expected + 2 * moved_error &&
+                     item.TypicalError() <= gauge.expected + moved_error;
+  if (others_agree || mixed) return walk.Tip(gauge, Moved::kRows);
   if (moved == Moved::kRows || MustLineUp(item, walk)) return std::nullopt;
   return walk.Tip(gauge, Moved::kAll);
 }
@@ -197,12 +244,7 @@ std::optional<Assessment> JudgeOverflow(const Item& item, Walk& walk) {
 
 Assessment JudgeOutput(const Item& item, Walk& walk, const Excuses& excuses) {
   const Gauge gauge = GaugeOutput(item, walk);
-  const Flow& from = walk.arriving();
-  const Replay* replay = walk.evidence().ReplayOf(item.index);
-  const bool random = walk.in_graph() ? walk.nature().random && !Contains(walk.nature().type, "dropout")
-                                      : walk.nature().DrawsNumbers(walk.op());
-  const bool is_source = walk.in_graph() && walk.inputs().empty() && replay == nullptr;
-  const Cause cause = random ? Cause::kRandomness : is_source ? Cause::kInputData : Cause::kKernel;
+  const Cause cause = CauseOf(item, walk);
   // A module returns what a call in it has made.
   const std::optional<Assessment> seen =
       walk.op().kind == OpKind::kModule ? walk.SeenBefore(item, gauge) : std::nullopt;
@@ -212,52 +254,30 @@ Assessment JudgeOutput(const Item& item, Walk& walk, const Excuses& excuses) {
       item.kind() != Kind::kNonFinite || walk.in_graph() || (walk.received().finite && !excuses.Find(item, gauge));
   if (answerable && ReplayConvicts(item, walk, excuses) && !(seen && seen->state == State::kInherited))
     return Convict(item, cause, gauge, walk.index(), walk);
-  if (seen && walk.record().encloses &&
-      !(IsTipped(*seen) && MustLineUp(item, walk) && item.TypicalError() > gauge.expected))
-    return *seen;
+  if (seen && walk.record().encloses && !(IsTipped(*seen) && FailsToLineUp(item, gauge, walk))) return *seen;
   if (WithinRounding(item, gauge, walk))
     return walk.Drifts(item) ? walk.Report(item, cause, gauge) : walk.Accept(item, gauge);
 
   // It is beyond rounding. Does something earlier account for that?
+  const Replay* replay = walk.evidence().ReplayOf(item.index);
   const bool cleared = replay != nullptr && !replay->Failed() && item.kind() == Kind::kNumeric;
-  if (const auto inherited = walk.Inherited(item, gauge); inherited && (cleared || !StandsAlone(item, gauge, walk)))
-    return *inherited;
+  const bool alone = !cleared && StandsAlone(item, gauge, walk);
+  if (const auto inherited = alone ? std::nullopt : walk.Inherited(item, gauge)) return *inherited;
   if (seen && !IsTipped(*seen) && walk.record().input_error > 0) return *seen;
-  if (walk.record().rearranged) return gauge.As(State::kIgnored, Reason::kOtherForm);
-  if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
-  const bool hides_choice = item.difference.metrics == nullptr || walk.op().phase != Phase::kForward;
-  if (walk.received().moved != Moved::kNothing || !hides_choice || cleared || !StandsAlone(item, gauge, walk) ||
-      walk.record().encloses || walk.op().phase != Phase::kForward) {
-    if (const auto tipped = AfterChoice(item, gauge, from.moved, walk)) return *tipped;
-  }
-  if (const auto excused = walk.in_graph() ? std::nullopt : excuses.Find(item, gauge)) return *excused;
-  if (const Metrics* metrics = item.difference.metrics;
-      walk.in_graph() && item.Gradual() && metrics != nullptr && metrics->golden_norm == 0 &&
-      metrics->distance <=
-          limits::kOneOperator * PassedOn(item, walk) * std::sqrt(static_cast<double>(metrics->elements)))
-    return gauge.As(State::kRounding, Reason::kZeroInTheory);
+  if (const auto excused = Excused(item, gauge, alone, walk, excuses)) return *excused;
 
   if (walk.suspect() != nullptr) {
     walk.ReportEarlier(Item(walk.runs(), *walk.suspect()), Cause::kArgument, kNoLimit);
     return gauge.As(State::kInherited);
   }
-  if (cleared && !item.Discrete())
-    return walk.in_graph() ? walk.Accept(item, gauge, Reason::kReplayed) : JudgeCleared(item, gauge, walk);
-  const bool selects = item.kind() == Kind::kSize && from.error > 0 && walk.in_graph() &&
-                       (walk.response() == Response::kSelecting || replay != nullptr);
-  const bool may_tip = !walk.in_graph() || (item.Discrete() && !walk.HoldsCodes(item) && replay == nullptr);
-  if (!random &&
-      (cleared || selects ||
-       (may_tip && excuses.CloseCall(item) && !(MustLineUp(item, walk) && item.TypicalError() > gauge.expected)))) {
+  if (cleared && !item.Discrete()) return JudgeCleared(item, gauge, walk);
+  if (cause != Cause::kRandomness && (cleared || MayHaveTipped(item, gauge, walk, excuses))) {
     const bool few_rows = item.difference.metrics != nullptr && item.TypicalError() <= gauge.expected;
-    return walk.Tip(gauge,
-                    item.Discrete() ? Moved::kIndices
-                    : few_rows      ? Moved::kRows
-                                    : Moved::kAll,
-                    Reason::kCloseCall);
+    const Moved moved = few_rows ? Moved::kRows : Moved::kAll;
+    return walk.Tip(gauge, item.Discrete() ? Moved::kIndices : moved, Reason::kCloseCall);
   }
-  return Convict(item, cause == Cause::kKernel && walk.record().encloses ? Cause::kUndumpedCode : cause, gauge,
-                 walk.index(), walk);
+  const bool in_own_code = cause == Cause::kKernel && walk.record().encloses;
+  return Convict(item, in_own_code ? Cause::kUndumpedCode : cause, gauge, walk.index(), walk);
 }
 
 Assessment JudgeSaved(const Item& item, Walk& walk) {

@@ -34,6 +34,14 @@ std::optional<double> GainOf(const Metrics* metrics) {
   return (ratio * ratio - 1 - std::pow(metrics->RelativeError(), 2)) / 2;
 }
 
+// A choice goes by the differences between its scores. A large common offset leaves rounding few digits for those.
+bool IsCoarse(const Item& scores) {
+  const double rms = GoldenRms(scores.pair, scores.difference);
+  const double mean = scores.pair.golden->statistics[kMean].Number().value_or(0);
+  const double growth = rms / std::sqrt(std::max(0.0, rms * rms - mean * mean));
+  return growth >= limits::kGrossGrowth && growth * scores.difference.error >= limits::kNotable;
+}
+
 }  // namespace
 
 Walk::Walk(const MeasuredRuns& runs, const History& history, Diagnosis& diagnosis)
@@ -130,7 +138,7 @@ const Flow& Walk::Before() const { return edges_.order() || in_graph() ? arrivin
 
 Gauge Walk::GaugeOf(const Item& item, Allowance allowance) const {
   const bool follows_edges = in_graph() || (op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
-                                            item.difference.metrics != nullptr);
+                                            item.difference.metrics != nullptr && !expectation_.InOptimizer(op_));
   const bool guessed = item.value().role != Role::kOutput || opaque_ || record().encloses;
   allowance.guessed_edges = guessed && !in_graph();
   if (allowance.guessed_edges && op().phase == Phase::kForward) {
@@ -209,7 +217,7 @@ void Walk::Account(const Item& item, Flow& flow) const {
   const double share = (arriving_.vouched + floor) / (arriving_.error + floor);
   flow.vouched = std::min(flow.error, cleared ? share * flow.error : std::hypot(arriving_.vouched, floor));
   if (flow.vouched < flow.error / 2) flow.doubted = arriving_.doubted != kNoIndex ? arriving_.doubted : item.index;
-  if (flow.error < limits::kRuined / limits::kWorstRow) return;
+  if (flow.error < limits::kNotable) return;
   std::tie(flow.growth, flow.magnifier) = std::tie(arriving_.growth, arriving_.magnifier);
   // Gradients cancel and cross gates, so only their underflow is put down to their type.
   const bool counts = op().phase == Phase::kForward ? static_cast<double>(flow.elements) >= limits::kBroad
@@ -240,6 +248,8 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
   }
 
   const Metrics* metrics = item.difference.metrics;
+  // Equal elements may still be in the wrong shape.
+  const bool identical = item.kind() == Kind::kIdentical && !IsSpoiled(assessment.state);
   const bool discrete = item.Discrete();
   Flow flow{.floor = std::max(Floor(value.dtype()), Floor(item.pair.golden->dtype())),
             .rms = discrete ? 0 : GoldenRms(item.pair, item.difference),
@@ -248,16 +258,14 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
             .compared = true,
             .finite = item.kind() != Kind::kNonFinite};
   if (flow.rms > 0 && metrics != nullptr) flow.crest = metrics->golden_magnitude / flow.rms;
-  flow.recovered = accepted_ || IsSound(assessment) || item.kind() == Kind::kIdentical;
-  if (item.kind() == Kind::kIdentical && !in_graph()) return flow;
+  flow.recovered = identical || IsSound(assessment) || (accepted_ && !IsSpoiled(assessment.state));
+  if (identical && !in_graph()) return flow;
   const bool tipped = IsTipped(assessment);
-  flow.moved = tipped                            ? moved_
-               : item.kind() == Kind::kIdentical ? Moved::kNothing
-                                                 : std::min(arriving_.moved, Moved::kRows);
+  flow.moved = tipped ? moved_ : identical ? Moved::kNothing : std::min(arriving_.moved, Moved::kRows);
   flow.bounded = flow.recovered || item.Gradual();
   if (!flow.recovered && !tipped) {
     flow.fault = Consequence(assessment);
-  } else if (item.kind() != Kind::kIdentical && arriving_.fault && !edges_.order() &&
+  } else if (!identical && arriving_.fault && !edges_.order() &&
              (in_graph() || arriving_.fault->state == State::kInherited)) {
     flow.fault = arriving_.fault;
     flow.recovered = true;
@@ -322,6 +330,10 @@ void Walk::Leave(const Item& item, const Assessment& assessment) {
   if (value.role == Role::kOutput) {
     seen_output_ = seen_output_ || compared;
     seen_choice_ = seen_choice_ || (item.Discrete() && own.input_error > 0);
+    if (assessment.reason == Reason::kCloseCall && coarse_choice_ == kNoIndex && item.Discrete()) {
+      const Item scores(runs_, runs_.pairing.ValuesOf(pair())[0]);
+      if (scores.Gradual() && IsCoarse(scores)) coarse_choice_ = item.index;
+    }
     if (compared && assessment.state == State::kRounding && item.Gradual() && IsEnd(item)) AccountForEnd(item, flow);
     return;
   }
@@ -329,6 +341,7 @@ void Walk::Leave(const Item& item, const Assessment& assessment) {
   if (in_graph() ? flow.compared
                  : compared && (assessment.state != State::kIgnored || assessment.reason == Reason::kAfterIgnored))
     own.input_error = std::fmax(own.input_error, in_graph() ? flow.error : item.Discrete() ? 0 : item.difference.error);
+  opaque_ = opaque_ || (!in_graph() && assessment.reason == Reason::kOtherForm);
   received_.Join(flow);
   if (value.role == Role::kInput) inputs_.push_back(std::move(flow));
 }
@@ -343,6 +356,10 @@ bool Walk::IsEnd(const Item& item) const {
 void Walk::AccountForEnd(const Item& item, const Flow& flow) {
   const Reason reason = diagnosis_.values[item.index].reason;
   if (flow.fault || reason == Reason::kZeroInTheory || reason == Reason::kTolerance) return;
+  if (flow.moved != Moved::kNothing && coarse_choice_ != kNoIndex && item.difference.error > limits::kRuined) {
+    ruined_.emplace_back(item.index, Flow{.growth = limits::kGrossGrowth, .magnifier = coarse_choice_});
+    return;
+  }
   const double error = flow.moved == Moved::kAll ? item.TypicalError() : flow.error;
   // The terms of one number, such as a sum of the outputs, may cancel to any degree.
   const bool broad = static_cast<double>(item.value().elements()) >= limits::kBroad;
@@ -378,8 +395,7 @@ History Walk::Close() {
   if (!diagnosis_.findings.empty()) diagnosis_.unverified.reset();
   if (in_graph() || edges_.order()) return {};  // Neither has a state from one run to the next.
   std::optional<Assessment> taint = edges_.run().fault;
-  if (!taint && edges_.run().moved != Moved::kNothing)
-    taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
+  if (!taint && tipped_) taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
   const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
   return {runs_.id.step, std::max(history_.baseline, expectation_.baseline()),
           taint && !faulty_before ? taint : history_.taint};
@@ -395,6 +411,7 @@ Assessment Walk::Accept(const Item& item, const Gauge& gauge, Reason reason) {
 Assessment Walk::Tip(const Gauge& gauge, Moved moved, Reason reason) {
   same_as_ = nullptr;
   moved_ = moved;
+  tipped_ = tipped_ || reason == Reason::kCloseCall;
   return gauge.As(State::kRounding, reason);
 }
 
@@ -404,6 +421,7 @@ Assessment Walk::Follow(Moved moved) {
 }
 
 Assessment Walk::CarryOver(const Gauge& gauge) {
+  tipped_ = tipped_ || IsTipped(*history_.taint);
   return IsTipped(*history_.taint) ? Tip(gauge, Moved::kAll) : gauge.As(*history_.taint);
 }
 

@@ -42,6 +42,8 @@ class Walk {
   bool seen_output() const { return seen_output_; }
   // Whether an operator has made integers from floats that differ.
   bool seen_choice() const { return seen_choice_; }
+  // Whether rounding has tipped one.
+  bool tipped() const { return tipped_; }
   bool Blamed(size_t op) const { return records_[op].blamed; }
 
   // Of the operator in hand.
@@ -112,11 +114,13 @@ class Walk {
   std::vector<bool> used_;  // In a graph, by value id.
   std::set<uint32_t> reported_;
   std::vector<std::pair<uint32_t, Flow>> ruined_;  // The outputs of the run that are far off, and passed.
+  uint32_t coarse_choice_ = kNoIndex;              // The first tipped choice for which IsCoarse holds.
   size_t last_forward_op_ = 0;
   bool has_tree_ = false;
   bool has_calls_ = false;
   bool seen_output_ = false;
   bool seen_choice_ = false;
+  bool tipped_ = false;
 
   size_t op_ = 0;
   const Nature* nature_ = nullptr;

@@ -36,6 +36,7 @@ class Matcher {
         sources_(target.value_count()),
         taken_(golden.value_count()) {
     for (const Value* value : golden_edges_.outputs()) by_name_[golden.tensor_names[value->id]] = value;
+    for (const Value* value : target_edges_.outputs()) target_names_.insert(target.tensor_names[value->id]);
   }
 
   GraphPartners Match() && {
@@ -163,6 +164,10 @@ class Matcher {
     const double explained = std::min(kRelated, 4 * source.distance + (source.recast ? kRecastSlack : kFloatSlack));
     if (named && twin) return distance * kNamedTwin;
     if (named && (follows || distance <= explained)) return distance * NameWeight(distance, source);
+    // While names hold, only agreeing values take a tensor from another of the target that bears its name.
+    const bool spoken_for =
+        names_overruled_ == 0 && names_kept_ > 0 && target_names_.contains(golden_.tensor_names[golden.id]);
+    if (spoken_for && !named && &golden != origin.copied && distance > explained) return std::nullopt;
     if (twin) return distance * kTwin * (taken_[golden.id] && &golden != origin.copied ? kTaken : 1);
     if (follows && distance <= kRelated && SameKind(*origin.value, golden)) return distance * kSameKind;
     return follows && distance <= explained ? std::optional(distance) : std::nullopt;
@@ -194,6 +199,7 @@ class Matcher {
   std::vector<Source> sources_;
   std::vector<bool> taken_;
   std::unordered_map<std::string_view, const Value*> by_name_;
+  std::unordered_set<std::string_view> target_names_;
   size_t names_kept_ = 0;
   size_t names_overruled_ = 0;
 };

@@ -59,7 +59,8 @@ NumbersInText FindNumbers(std::string_view text) {
     ++numbers;
     const size_t digits = word.find_first_of("123456789");
     const bool long_fraction = Contains(word, ".") && digits < word.size() && word.size() - digits > kTypedDecimals + 1;
-    found.computed = found.computed || in_a_row >= kList || long_fraction || !std::isfinite(ParseReal(word).value_or(0));
+    found.computed =
+        found.computed || in_a_row >= kList || long_fraction || !std::isfinite(ParseReal(word).value_or(0));
     found.fractions = found.fractions || Contains(word, ".");
   }
   found.mostly = 2 * numbers > words.size();
@@ -74,7 +75,8 @@ bool NamesNoResults(const Path& path) {
                        ".ini", ".cfg", ".lock", ".tiktoken", ".spm", ".md5", ".sha256"}))
     return true;
   const std::string name = Lowercase(path.filename().native());
-  return name.starts_with("events.out.tfevents") || IsOneOf(name, {"nohup.out", "training_args.bin", "thumbs.db"}) ||
+  return name.starts_with("events.out.tfevents") ||
+         IsOneOf(name, {"nohup.out", "training_args.bin", "thumbs.db", "summary.json", "tensors.csv"}) ||
          (suffix == ".model" && IsOneOf(LastWord(path), {"tokenizer", "spiece", "sentencepiece", "bpe"}));
 }
 
@@ -87,7 +89,8 @@ bool CouldHoldResults(const Path& path, bool beside_model) {
     const File file(path);
     const std::string start = file.FirstBytes(kSampleBytes);
     if (!IsText(start)) return true;
-    if (IsOneOf(LastWord(path), {"readme", "license", "notice", "tokenizer", "vocab", "merges", "log", "stdout", "stderr", "config", "args", "settings", "hparams", "meta", "metadata"}))
+    if (IsOneOf(LastWord(path), {"readme", "license", "notice", "tokenizer", "vocab", "merges", "log", "stdout",
+                                 "stderr", "config", "args", "settings", "hparams", "meta", "metadata"}))
       return false;
     const bool is_data = IsOneOf(suffix, {".json", ".jsonl", ".csv", ".tsv"});
     for (std::string sample : {start, file.ReadString(file.size_bytes() - start.size(), start.size())}) {

@@ -7,7 +7,7 @@
 // Tells which of the files beside a run's tensors could hold results too.
 namespace opdiff {
 
-// Whether the name says that it holds none, whatever is in it: documents, source code, and a trainer's own files.
+// Whether the name says that it holds none, whatever is in it: documents, source code, a trainer's own files, and ours.
 bool NamesNoResults(const Path& path);
 
 // For any other file that is no tensor file. Binary files could, and texts with computed numbers unless they are named

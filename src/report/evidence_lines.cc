@@ -32,7 +32,7 @@ std::string AgainstGolden(const Finding& finding) {
 std::string AgainstReplay(const Replay& replay) {
   if (replay.on_golden_inputs && !std::isfinite(replay.error))
     return "on the golden's own inputs, its result is not finite, or has another shape";
-  if (std::isinf(replay.error)) return "it is not finite, or not zero, where a float64 replay of its own inputs is";
+  if (std::isinf(replay.error)) return "its NaN, infinities or zeros are not where a replay of its own inputs has them";
   const bool one_element = replay.Failed() && replay.error <= replay.limit;
   const std::string off = one_element ? Format("one element is {} off", ErrorText(replay.worst))
                                       : Format("it is {} off", ErrorText(replay.error));

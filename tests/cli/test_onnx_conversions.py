@@ -164,7 +164,7 @@ def test_outputs_are_measured_as_numpy_would_and_layers_are_ranked(opdiff):
     assert outcome.says("act7_out", "top-1 agrees in") and outcome.says(costs[0]["golden_op"], "in int4")
 
 
-def test_a_model_without_a_fault_may_still_be_useless(opdiff):
+def test_a_sound_quantization_that_ruins_the_output_is_a_finding(opdiff):
     net = Net()
     golden = net.model(net.linear("fc", net.input("x", [64, 64]), 64, 64))
     x = np.random.default_rng(0).normal(0, 1, (64, 64)).astype(np.float32)
@@ -172,7 +172,7 @@ def test_a_model_without_a_fault_may_still_be_useless(opdiff):
     np.save("x.npy", x)
     golden = with_weight(golden, "fc.weight", lambda weight: weight * (np.arange(64) > 0)[:, None])
     outcome = compare(opdiff, dynamic_int8(golden), golden, "--input-data", "x.npy")
-    assert outcome.verdict == "rounding" and outcome.says("no node is at fault", "fc.add_out", "of no use")
+    assert [finding["cause"] for finding in outcome.findings] == ["precision"] and outcome.blamed == ["fc_quant"]
 
 
 def test_samples_share_one_finding_and_the_seed_is_recorded(opdiff):

@@ -300,3 +300,21 @@ def test_what_no_output_depends_on_is_no_gap(opdiff, level):
     onnx.checker.check_model(unused)
     for target, golden in (unused, used), (used, unused), (with_weight(unused, "spare", np.negative), unused):
         assert compare(opdiff, target, golden, "--optimization", level).verdict == "identical"
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_table_with_its_scale_folded_in(opdiff, lost):
+    def model(folded):
+        net = Net()
+        x = net.add(
+            "Gather",
+            "rows" if not folded else "scaled",
+            net.weight("table", (3000, 32), 1),
+            net.input("ids", [1, 4], np.int64),
+        )
+        x = x if folded else net.add("Add", "scaled", x, x)
+        return net.model(net.add("Tanh", "act", x))
+
+    kept = np.arange(3000)[:, None] < (2990 if lost else 3000)
+    outcome = compare(opdiff, with_weight(model(True), "table", lambda table: 2 * table * kept), model(False))
+    assert_unreached(outcome, "every index") if lost else assert_passes(outcome)

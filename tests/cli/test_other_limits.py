@@ -75,7 +75,7 @@ def repeated_attribute():
     ("make", "phrase"), [(lambda: nested_attribute(3000), "nest too deeply"), (repeated_attribute, "expand beyond")]
 )
 def test_om(opdiff, make, phrase):
-    Path("a.om").write_bytes(b"IMOD".ljust(256, b"\0") + om_files.partitioned(make(), False))
+    Path("a.om").write_bytes(b"IMOD".ljust(256, b"\0") + om_files.partitioned(make(), False, b""))
     for words in (["show", "a.om"], ["convert", "a.om", "-o", "out"]):
         assert refused(capped(opdiff, *words), "a.om", phrase)
 

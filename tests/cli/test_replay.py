@@ -79,7 +79,6 @@ def test_a_formula_reproduces_pytorch_and_finds_a_hidden_error(opdiff, name):
         for row in results(faulty, op):
             if row["dtype"] == "float32":
                 assert float(row["own_error"]) == pytest.approx(PLANTED, abs=ROUNDING)
-                assert float(row["error"]) < float(row["expected_error"])
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,16 @@ def test_floats_have_the_rounding_of_the_type_that_they_came_from(opdiff):
     assert pickled(opdiff, 0.5, np.array(0.5), "--exact").verdict == "identical"
 
 
+def test_keys_counts_and_shared_rows(opdiff):
+    assert pickled(opdiff, {(1, 2): 0.5}, {(7, 9): 0.5}).verdict == "incomplete"
+    assert pickled(opdiff, {"x": X, "seen": {1, 2}}, {"x": X}).verdict == "incomplete"
+    half = X.astype(np.float16)
+    assert pickled(opdiff, {"x": half, "n": 2048.0}, {"x": half, "n": 2050.0}).blamed == ["n"]
+    assert pickled(opdiff, [[0.0] * 1000] * 1000, np.zeros((1000, 1000))).verdict == "identical"
+    assert pickled(opdiff, [True, 2, 0.5, 1j], np.array([1, 2, 0.5, 1j]), "--exact").verdict == "identical"
+    assert pickled(opdiff, [True, False, True], np.array([True, False, True]), "--exact").verdict == "identical"
+
+
 def test_devices_and_dtypes_are_meant_to_differ(opdiff):
     target = {"x": X, "device": "npu:0", "dtype": np.dtype("f2"), "type": "torch.bfloat16"}
     golden = {"x": X, "device": "cuda:0", "dtype": np.dtype("f4"), "type": "torch.float32"}
@@ -150,6 +160,7 @@ def test_tied_weights_that_one_side_stores_once(opdiff):
     assert verdict({"head.weight": X}, once | {"embed.weight": 2 * X}) == "different"
     assert verdict({"head.weight": X + 1}) == "incomplete"
     assert verdict({"head.weight": np.zeros_like(X)}) == "incomplete"
+    assert verdict({"ema.weight": X}) == "incomplete"
     assert verdict({"layers.1.weight": -X}) == "incomplete"
     Path("target/config.json").write_text(json.dumps({"tie_word_embeddings": False}))
     assert verdict({"head.weight": X}) == "incomplete"

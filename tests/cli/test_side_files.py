@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dumps import noise
+from dumps import call, noise, write_pair
 from tensor_files import pt_bytes, safetensors_bytes, save
 
 X = noise(8, 16)
@@ -39,6 +39,12 @@ def beside(first, name, content):
         ("log_probs.txt", b"-0.5\n-1.25\n"),
         ("wide.txt", "-0.5 -1.25".encode("utf-16")),
         ("scores.csv", b"a,b\n1,2\n3,4\n5,6\n"),
+        ("logits.json", json.dumps(X.tolist()).encode()),
+        ("logits.index.json", json.dumps({"logits": X.tolist()}).encode()),
+        ("out.txt", X.tobytes()),
+        ("late.txt", b"words " * 20000 + b"0.25 " * 20000),
+        ("mixer.A_log.f32", X.tobytes()),
+        ("logits-1-of-1.bin", X.tobytes()),
         ("model.gguf", b"GGUF\3\0\0\0" + X.tobytes()),
         ("dcp/__0_0.distcp", pt_bytes(X)),
     ],
@@ -53,7 +59,7 @@ def test_a_file_that_could_hold_results_is_named(opdiff, first, name, content):
     assert opdiff.run("show", "target").status == 0
 
 
-@pytest.mark.parametrize("content", [b'{"loss": 0.693147}', b'{"ids": [5, 9, 2], "model": "a small one"}'])
+@pytest.mark.parametrize("content", [b'{"loss": 9.1}', b'{"loss": NaN}', b'{"ids": [5, 9, 2], "model": "a small one"}'])
 def test_json_with_computed_numbers_could_hold_results(opdiff, content):
     beside("input.npy", "results.json", content)
     assert opdiff.compare().verdict == "incomplete"
@@ -81,7 +87,7 @@ def test_descriptions_tokenizers_and_logs_hold_no_results(opdiff, first):
     assert (outcome.verdict, outcome.summary["warnings"]) == ("identical", [])
 
 
-@pytest.mark.parametrize("name", ["out.pkl", "out.dat", "out.pth.tar"])
+@pytest.mark.parametrize("name", ["out.pkl", "out.dat", "out.pth.tar", "logits_vocab.pkl", "A_log"])
 def test_a_tensor_file_is_compared_whatever_its_suffix(opdiff, name):
     beside("input.npy", name, pickle.dumps(X))
     Path("target", name).write_bytes(pickle.dumps(2 * X))
@@ -109,6 +115,30 @@ def test_saves_end_to_end_never_pass(opdiff, first, second, wrong):
     Path("target.pt").write_bytes(first(X * (wrong == 1)) + second(X * (wrong == 0)))
     outcome = opdiff.compare("target.pt", "golden.pt")
     assert outcome.status != 0 and outcome.says("target.pt", "save each" if first is second is pt_bytes else "save")
+
+
+def test_numpy_archives_end_to_end_are_refused(opdiff):
+    with open("twice.npz", "wb") as file:
+        np.savez(file, first=X)
+        np.savez(file, last=X)
+    outcome = opdiff.compare("twice.npz", save("once.npz", {"last": X}))
+    assert outcome.status == 2 and outcome.says("twice.npz", "several archives")
+
+
+def test_results_beside_a_dump_are_a_gap(opdiff):
+    write_pair(*[[call("Torch.f", [X], [X])]] * 2)
+    save("target/logits.npy", X)
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says("logits.npy", "beside its dump")
+
+
+def test_links_that_multiply_a_folder_are_refused_at_once(opdiff):
+    for level in range(30):
+        save(f"levels/{level}/x.npy", X)
+        for name in "ab":
+            Path(f"levels/{level}/{name}").symlink_to(f"../{level + 1}")
+    outcome = opdiff.compare("levels/0", "levels/0")
+    assert outcome.status == 2 and outcome.says("links")
 
 
 @pytest.mark.parametrize("write", WRITERS, ids=["pt", "npy", "pickle", "safetensors"])
@@ -144,6 +174,15 @@ def test_a_checkpoint_is_what_its_index_names(opdiff, target):
     )
     outcome = opdiff.compare(target, save("golden.pt", WEIGHTS | {"mtp.weight": X}))
     assert (outcome.blamed, outcome.counts["compared"], outcome.summary["gaps"]) == (["mtp.weight"], 5, [])
+
+
+def test_a_second_copy_that_a_loader_would_take_is_a_gap(opdiff):
+    write_indexed("target", shards(WEIGHTS))
+    save(
+        "target/model-00004-of-00004.safetensors", {"layers.3.weight": WEIGHTS["layers.3.weight"], "layers.0.weight": X}
+    )
+    outcome = opdiff.compare("target", save("golden.pt", WEIGHTS))
+    assert outcome.verdict == "incomplete" and outcome.says("holds layers.0.weight again")
 
 
 def test_a_part_of_a_pipeline_has_its_own_index(opdiff):

@@ -35,7 +35,7 @@ std::string Listing(std::string bytes) {
   try {
     const TensorFile file = ReadBytes(std::move(bytes));
     std::string text;
-    for (const auto& [key, tensor, stored_dtype] : file.tensors) {
+    for (const auto& [key, tensor, stored_dtype, storage, printed, sort] : file.tensors) {
       text += Format("{} {}{}", key, stored_dtype.empty() ? Name(tensor->dtype()) : stored_dtype,
                      ShapeText(tensor->shape()));
       const size_t shown = std::min<uint64_t>(tensor->elements(), 64);

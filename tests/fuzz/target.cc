@@ -121,13 +121,15 @@ void Sample(const Tensor& tensor) {
 }
 
 void Sample(const TensorFile& file) {
-  for (size_t i = 0; i < std::min<size_t>(file.tensors.size(), 32); ++i) Sample(*file.tensors[i].tensor);
+  for (size_t i = 0; i < std::min<size_t>(file.tensors.size(), 32); ++i) {
+    if (file.tensors[i].tensor) Sample(*file.tensors[i].tensor);
+  }
 }
 
 void SampleTensorFile(std::string_view bytes) {
   // An ATB file may point to another, which is sought from its own name.
   static const std::string kName = ScratchPath("atb/round/1_second/after/outtensor0.bin");
-  Sample(ReadTensorFile(std::make_shared<MemorySource>(kName, std::string(bytes))));
+  Sample(ReadTensorFile(std::make_shared<MemorySource>(kName, std::string(bytes)), Depth::kEverything));
 }
 
 }  // namespace opdiff::fuzz

@@ -17,7 +17,8 @@ void Parse(std::string_view input) {
     static const ByteRange kFiller = range(Filler());
     return index < pieces.size() ? range(pieces[index]) : kFiller;
   };
-  Sample(CollectTensors(Pickle(range(pieces[0])), {open, input.size()}, Depth::kTensors));
+  Sample(CollectTensors(Pickle(range(pieces[0])), {open, input.size()},
+                        input.size() % 2 == 0 ? Depth::kTensors : Depth::kEverything));
 }
 
 const bool kRegistered = Register("pickle", {Parse});
