@@ -68,7 +68,8 @@ class SavedSide {
     if (!IsEmbeddingOrHead(value) || matrices_.size() > kMostMatrices) return false;
     try {
       return std::ranges::any_of(matrices_, [&](const Value* paired) {
-        return paired->signature == value.signature && SameBytes(*own_.open(value), *own_.open(*paired)) && IsVaried(*own_.open(value));
+        return paired->signature == value.signature && SameBytes(*own_.open(value), *own_.open(*paired)) &&
+               IsVaried(*own_.open(value));
       });
     } catch (const Error&) {
       return false;  // It stays a gap.

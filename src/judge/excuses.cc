@@ -80,8 +80,11 @@ bool Excuses::OtherForm(const Item& item) const {
         result != nullptr && walk_.AssessmentOf(runs_.pairing.IndexOf(*result)).state <= State::kRounding;
     return walk_.op().phase == Phase::kForward && (passed || HealthOf(walk_.index(), Role::kOutput) == Health::kSound);
   }
-  if (LooksLikeMask(item.value()) || LooksLikeMask(*item.pair.golden))
-    return (is_input || item.kind() != Kind::kNonFinite) && Recovers();
+  if (LooksLikeMask(item.value()) || LooksLikeMask(*item.pair.golden)) {
+    // Where some rows are off already, what follows cannot agree as a whole. Its other rows are still judged.
+    const bool rows_are_off = is_input && item.Discrete() && walk_.arriving().moved == Moved::kRows;
+    return rows_are_off || ((is_input || item.kind() != Kind::kNonFinite) && Recovers());
+  }
   const bool own_result =
       !is_input && pairing < PairReason::kFused && HealthOf(walk_.index(), Role::kInput) == Health::kSound;
   return item.kind() != Kind::kNonFinite && !own_result && BuiltDifferently() && Recovers();

@@ -18,8 +18,16 @@ Item::Item(const MeasuredRuns& runs, const ValuePair& values)
 bool Item::Discrete() const { return IsDiscrete(pair, difference); }
 
 uint64_t Item::Content() const {
-  if (difference.metrics != nullptr) return Print(pair, difference);
-  // A recorded sum depends on the order of its terms, so only the first digits of a norm count, and no mean.
+  if (const Metrics* metrics = difference.metrics) {
+    // The last digits of a sum depend on the order of its terms.
+    const double root = std::sqrt(static_cast<double>(metrics->elements));
+    uint64_t hash = metrics->nonfinite_mismatches;
+    for (const double number : {metrics->golden_norm / root, metrics->target_norm / root, metrics->distance / root,
+                                metrics->golden_magnitude, metrics->max_absolute_error})
+      hash = Mix(hash, std::bit_cast<uint32_t>(static_cast<float>(number)));
+    return hash;
+  }
+  // A recorded sum is a float32, so only the first digits of a norm count, and no mean.
   constexpr int kUncertainBits = 43;
   uint64_t hash = 0;
   for (const Value* side : {pair.target, pair.golden}) {

@@ -17,7 +17,8 @@ struct Item {
   bool Discrete() const;
   // Whether it has an error that rounding could explain.
   bool Gradual() const { return kind() == Difference::Kind::kNumeric && !Discrete(); }
-  // A hash of what both sides hold. The same pair of tensors has it again when it is reshaped or transposed.
+  // A hash of what both sides hold. The same pair of tensors has it again when it is transposed, or repeated as the
+  // heads of a grouped attention are.
   uint64_t Content() const;
   // The median error of its rows where that is known, and else that of the whole.
   double TypicalError() const;

@@ -58,8 +58,7 @@ Assessment JudgeShape(const Item& item, const Assessment& of_elements, const Tol
   const bool exactly = tolerance != nullptr && tolerance->exact;
   if (!exactly && (item.difference.metrics == nullptr || !AxesContradict(target, golden))) return of_elements;
   const bool is_weight = walk.nature().IsWeight(walk.op(), item.value());
-  const bool after_fault =
-      IsFault(walk.Before().fault);
+  const bool after_fault = IsFault(walk.Before().fault);
   if (after_fault && !is_weight) return {.state = State::kInherited};
   const Assessment assessment = walk.Report(item, is_weight ? Cause::kWeight : Cause::kShape, kNoLimit);
   if (assessment.state != State::kFaulty) return assessment;

@@ -195,8 +195,7 @@ std::optional<Assessment> AfterChoice(const Item& item, const Gauge& gauge, Move
   const bool others_agree =
       item.TypicalError() <= gauge.expected &&
       (moved > Moved::kRows || gauge.error <= gauge.expected + limits::kGrossGrowth * moved_error);
-  const bool mixed = walk.tipped() && gauge.error <= gauge.expected + 2 * moved_error &&
-                     item.TypicalError() <= gauge.expected + moved_error;
+  const bool mixed = walk.tipped() && gauge.error <= gauge.expected + 2 * moved_error;
   if (others_agree || mixed) return walk.Tip(gauge, Moved::kRows);
   if (moved == Moved::kRows || MustLineUp(item, walk)) return std::nullopt;
   return walk.Tip(gauge, Moved::kAll);

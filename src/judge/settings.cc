@@ -80,8 +80,7 @@ Assessment JudgeByTolerance(const Item& item, const Tolerance& tolerance, Walk& 
     const Edges::Known* known = walk.edges().Find(item);
     if (known != nullptr && IsSpoiled(known->assessment.state)) return gauge.As(State::kInherited);
   } else {
-    const std::optional<Assessment>& before =
-        walk.Before().fault;
+    const std::optional<Assessment>& before = walk.Before().fault;
     if (before && before->state == State::kInherited) return gauge.As(State::kInherited);
     if (const auto excused = walk.Inherited(item, {}); excused && excused->reason == Reason::kAfterIgnored)
       return gauge.As(*excused);

@@ -287,8 +287,8 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
   }
   if (item.kind() == Kind::kNumeric) {
     flow.moved_error = flow.moved == Moved::kRows ? item.difference.error : 0;
-    flow.error = flow.moved == Moved::kRows ? item.TypicalError() : item.difference.error;
-    if (op().phase == Phase::kForward) flow.error = std::max(flow.error, item.TypicalError());
+    const auto [less, more] = std::minmax({item.TypicalError(), item.difference.error});
+    flow.error = flow.moved == Moved::kRows ? less : op().phase == Phase::kForward ? more : item.difference.error;
     flow.worst = metrics != nullptr ? metrics->worst_row_error : 0;
   }
   const bool is_weight = IsWeight(value);

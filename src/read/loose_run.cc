@@ -71,7 +71,8 @@ DType TypeOfFloats(const Tensor& floats, const std::set<DType>& types) {
       const double digits = std::ldexp(std::frexp(number, &exponent), Info(type).precision_bits);
       return !std::isfinite(number) || digits == std::trunc(digits);
     };
-    if ((type == DType::kFloat32 || (types.contains(type) && !whole)) && std::ranges::all_of(numbers, fits)) return type;
+    if ((type == DType::kFloat32 || (types.contains(type) && !whole)) && std::ranges::all_of(numbers, fits))
+      return type;
   }
   return DType::kFloat64;
 }

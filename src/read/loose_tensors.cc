@@ -110,8 +110,10 @@ class LooseReader {
       return true;
     });
     if (again.empty()) return;
-    gaps_.push_back(Format("{}: holds {} again, which a loader may take in place of the one that {} names; save the "
-                           "checkpoint again", member.path.native(), Listed(again), index.path.filename().native()));
+    gaps_.push_back(
+        Format("{}: holds {} again, which a loader may take in place of the one that {} names; save the "
+               "checkpoint again",
+               member.path.native(), Listed(again), index.path.filename().native()));
   }
 
   void NoteSkipped(const Path& file, const TensorFile& content) {

@@ -142,15 +142,17 @@ Source WithGapsBeside(Source dump) {
       names.push_back(entry.filename());
   }
   if (!names.empty()) {
-    dump.gaps.push_back(Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",
-                               dump.path.native(), Listed(names)));
+    dump.gaps.push_back(
+        Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",
+               dump.path.native(), Listed(names)));
   }
   return dump;
 }
 
 Source FindInFolder(const Path& path) {
   const RunId id = IdFromPath(path, false);
-  if (const std::optional<Path> file = FindDumpJson(path)) return WithGapsBeside({path, SourceKind::kFrameworkDump, {{id, *file}}});
+  if (const std::optional<Path> file = FindDumpJson(path))
+    return WithGapsBeside({path, SourceKind::kFrameworkDump, {{id, *file}}});
   Source source{.path = path, .lists_ranks = true};
   DumpFinder finder(source);
   if (!finder.AddRanks(path, id.step)) {

@@ -26,7 +26,9 @@ bool HasThreshold(const OnnxNode* node) {
 }
 
 // Between linear nodes these spell a threshold. Elsewhere they mostly apply a mask.
-bool Chooses(const OnnxNode* node) { return node->type == "Where" || node->type.starts_with("Greater") || node->type.starts_with("Less"); }
+bool Chooses(const OnnxNode* node) {
+  return node->type == "Where" || node->type.starts_with("Greater") || node->type.starts_with("Less");
+}
 
 bool IsPiecewiseLinear(const OnnxNode* node) {
   constexpr std::string_view kFamilies[] = {"Conv",      "ConvTranspose", "MatMul", "BatchNormalization",
@@ -45,7 +47,8 @@ std::vector<std::string> LoneThresholds(const NodePairs& nodes, bool linear) {
   std::vector<std::string> phrases;
   for (const auto& [side, lone] : {std::pair("target", &nodes.target_only), std::pair("golden", &nodes.golden_only)}) {
     for (const OnnxNode* node : *lone) {
-      if (HasThreshold(node) || (linear && Chooses(node))) phrases.push_back(Format("{} ({}) is only in the {}", node->name, node->type, side));
+      if (HasThreshold(node) || (linear && Chooses(node)))
+        phrases.push_back(Format("{} ({}) is only in the {}", node->name, node->type, side));
     }
   }
   const auto given = [](const OnnxNode* node) {
@@ -63,9 +66,11 @@ std::vector<std::string> LoneThresholds(const NodePairs& nodes, bool linear) {
 TensorPtr AllIndices(const Tensor& like, int64_t rows) {
   Shape shape(std::max<size_t>(like.shape().size(), 1), 1);
   shape.back() = rows;
-  return Computed(like.dtype(), shape, Access::kRandom, [size = SizeOf(like.dtype())](uint64_t first, size_t count, std::byte* out) {
-    for (uint64_t index = first; index < first + count; ++index) std::memcpy(out + (index - first) * size, &index, size);
-  });
+  return Computed(like.dtype(), shape, Access::kRandom,
+                  [size = SizeOf(like.dtype())](uint64_t first, size_t count, std::byte* out) {
+                    for (uint64_t index = first; index < first + count; ++index)
+                      std::memcpy(out + (index - first) * size, &index, size);
+                  });
 }
 
 // `partner` gives the golden's name for an input, which seeds its values. Integers stay as they were recorded,

@@ -34,11 +34,11 @@ class Memory {
 
 // An eager call hands on what its kernels wrote: the latest result at that address, or else the very latest.
 void FindKernel(const Draft& draft, const std::vector<uint32_t>& kernels, DraftValue& output) {
-  for (auto kernel = kernels.rbegin(); kernel != kernels.rend(); ++kernel) {
-    for (const Item& result : draft.ops[*kernel].record->outputs) {
+  for (size_t at = kernels.size(); at-- > 0;) {
+    for (const Item& result : draft.ops[kernels[at]].record->outputs) {
       const bool same = result.tensor.address == output.item->tensor.address;
       if (!same && output.producer != kNoIndex) continue;
-      output.producer = *kernel;
+      output.producer = kernels[at];
       output.producer_output = result.index;
       if (same) return;
     }

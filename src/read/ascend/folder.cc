@@ -122,7 +122,8 @@ bool IsMadeFromOneOf(const std::unordered_set<std::string>& dump_names, std::str
 
 bool MayHoldResults(const Path& path) {
   // The model that wrote the dumps is often kept beside them.
-  if (path.filename().native().starts_with('.') || path.extension() == ".om" || path.extension() == ".json" || path.extension() == ".onnx")
+  if (path.filename().native().starts_with('.') || path.extension() == ".om" || path.extension() == ".json" ||
+      path.extension() == ".onnx")
     return false;
   // A device that is asked for statistics writes them under a dump's name, with the suffix .csv.
   const std::optional<DumpName> name = ParseDumpName(path.stem().native());

@@ -72,7 +72,7 @@ void Displace(const std::string& key, const DumpFile& file, DumpEntry& entry) {
   entry.files = {file};
 }
 
-std::vector<DumpEntry> ValuesOf(std::map<std::string, DumpEntry> by_key) {
+std::vector<DumpEntry> ValuesOf(std::map<std::string, DumpEntry>&& by_key) {
   std::vector<DumpEntry> entries;
   entries.reserve(by_key.size());
   for (auto& [key, entry] : by_key) entries.push_back(std::move(entry));
