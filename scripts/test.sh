@@ -5,7 +5,8 @@ if [[ ${1:-} == accuracy ]]; then
   build python opdiff opdiff_python
   need_venv module
   export OPDIFF=$PWD/build/release/opdiff PYTHONPATH=$PWD/build/release/python
-  exec build/venv/module/bin/python tests/accuracy/run.py "${@:2}"
+  # Some models loop over a set of strings.
+  PYTHONHASHSEED=2 exec build/venv/module/bin/python tests/accuracy/run.py "${@:2}"
 fi
 
 case "$*" in

@@ -20,9 +20,9 @@ bool MeantToDiffer(const Value& target, const Value& golden) {
 
 bool IsLiteral(const Scalar& scalar) { return scalar.ToString().size() <= limits::kLiteralCharacters; }
 
-bool Receives(const MeasuredRuns& runs, uint32_t module, const Item& item) {
+bool Has(const MeasuredRuns& runs, uint32_t module, Role role, const Item& item) {
   return std::ranges::any_of(runs.pairing.ValuesOf(runs.pairing.ops[module]), [&](const ValuePair& pair) {
-    return pair.Whole() && pair.target->role != Role::kOutput && pair.target->IsTensor() &&
+    return pair.Whole() && pair.target->role == role && pair.target->IsTensor() &&
            Item(runs, pair).Content() == item.Content();
   });
 }
@@ -30,6 +30,7 @@ bool Receives(const MeasuredRuns& runs, uint32_t module, const Item& item) {
 struct Origin {
   size_t maker = SIZE_MAX;  // The innermost module that does not itself receive the tensor: its own code made it.
   bool from_outside = false;
+  bool stored = false;  // Or else it is one of that module's weights.
 };
 
 Origin OriginOf(const Item& item, const Walk& walk) {
@@ -37,7 +38,8 @@ Origin OriginOf(const Item& item, const Walk& walk) {
   const std::vector<Operator>& ops = runs.target.ops;
   auto outermost = static_cast<uint32_t>(walk.index());
   for (uint32_t above = walk.op().parent; above != kNoIndex; outermost = above, above = ops[above].parent) {
-    if (runs.pairing.ops[above].Whole() && !Receives(runs, above, item)) return {above, !walk.seen_output()};
+    if (runs.pairing.ops[above].Whole() && !Has(runs, above, Role::kInput, item))
+      return {above, !walk.seen_output(), Has(runs, above, Role::kParameter, item)};
   }
   return {SIZE_MAX, !walk.seen_output() || item.Discrete() || outermost == RootOf(runs.target)};
 }
@@ -114,9 +116,11 @@ Assessment JudgeWeight(const Item& item, Walk& walk, const Excuses& excuses) {
     return item.value().shape().size() < 2 ? gauge.As(State::kRounding) : walk.Accept(item, gauge);
   // A compiler folds other constants into a weight and keeps its name, so only the output can convict it.
   if (walk.in_graph()) return gauge.As(State::kIgnored, Reason::kOtherForm);
-  // The call in a module has met its weights already, and an argument may have been computed.
-  if (const auto seen = walk.SeenBefore(item, gauge);
-      seen && (std::isfinite(item.difference.error) || walk.record().blamed))
+  // An argument may have been computed, and a call in a module has met its weights already. But that call may have
+  // taken a weight for an activation, and allowed it the error that has accumulated.
+  const std::optional<Assessment> seen = walk.SeenBefore(item, gauge);
+  if (seen && (std::isfinite(item.difference.error) || walk.record().blamed) &&
+      (item.value().role == Role::kInput || seen->state != State::kRounding))
     return *seen;
   if (CarriesOver(item, walk, true)) return walk.CarryOver(gauge);
   if (item.value().role == Role::kInput) {
@@ -153,6 +157,11 @@ Assessment JudgeInput(const Item& item, Walk& walk, const Excuses& excuses) {
                        origin.maker != SIZE_MAX && walk.Blamed(origin.maker) ? SIZE_MAX : origin.maker);
   }
   if (const auto inherited = walk.Inherited(item, gauge)) return *inherited;
+  if (origin.stored) {
+    return CarriesOver(item, walk, true)
+               ? walk.CarryOver(gauge)
+               : walk.Report(item, Cause::kWeight, walk.expectation().OfWeight(item), origin.maker);
+  }
   if (const auto tipped = AfterChoice(item, gauge, from.moved, walk)) return *tipped;
   if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
   if (origin.from_outside)

@@ -51,6 +51,26 @@ def test_a_weight_without_its_gradient_does_not_pass(operators):
     assert result.verdict in ("different", "incomplete") and "Module.1.Linear.parameters_grad" in result.gaps[0]
 
 
+@pytest.mark.parametrize("operators", [True, False])
+@pytest.mark.parametrize("factor", [1, 1.02, 8])
+def test_a_weight_that_reaches_its_call_through_a_cast_is_still_a_weight(factor, operators):
+    class Gain(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("gain", torch.rand(64) + 0.5)
+
+        def forward(self, x):
+            return x * self.gain.float().to(x.dtype)
+
+    torch.manual_seed(0)
+    golden = nn.Sequential(*(m for _ in range(12) for m in (nn.Linear(64, 64, bias=False), nn.LayerNorm(64))), Gain())
+    target = copy.deepcopy(golden).bfloat16()
+    target[-1].gain *= factor
+    result = opdiff.compare_models(target, golden, torch.randn(16, 64), operators=operators)
+    assert modules(result) == ["24"] * (factor != 1)
+    assert all(finding["cause"] == "weight" for finding in result.findings)
+
+
 def test_a_massive_activation_moves_no_call_to_another_module():
     class Norm(nn.Module):
         def forward(self, x):
