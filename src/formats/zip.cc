@@ -143,7 +143,7 @@ ZipArchive::ZipArchive(std::shared_ptr<const ByteSource> source)
     members_.push_back(*member);
   }
   // One that counts from the start of the file leaves the bytes of those before it unclaimed.
-  if (!members_.empty() && std::ranges::min(members_, {}, &ZipMember::header_offset).header_offset > 0)
+  if (!members_.empty() && std::ranges::min(members_, {}, &ZipMember::header_offset).header_offset >= EndRecord::kBytes)
     FailSeveral(*source_);
   by_name_.reserve(members_.size());
   for (const ZipMember& member : members_) by_name_.push_back(&member);

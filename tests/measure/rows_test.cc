@@ -3,10 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <random>
 
 #include "measure/kernel.h"
 #include "measure/measure.h"
-#include "support/seeded_property.h"
 #include "tensor/strided.h"
 
 namespace opdiff {
@@ -25,25 +25,27 @@ Metrics ByRow(const std::vector<float>& target, const std::vector<float>& golden
 
 // Every row's largest element is 1, and one element of it is off by a known amount, at any place and any row length.
 TEST(Rows, AgreeWithTheErrorsThatWerePlanted) {
-  ExpectAlways(60, [] {
-    const auto rows = Draw<size_t>(1, 40);
-    const auto columns = Draw(0, 3) == 0 ? Draw<size_t>(4000, 9000) : Draw<size_t>(2, 70);
+  std::minstd_rand random(1);
+  const auto draw = [&](size_t low, size_t high) { return low + random() % (high - low + 1); };
+  for (int round = 0; round < 60; ++round) {
+    const size_t rows = draw(1, 40);
+    const size_t columns = round % 4 == 0 ? draw(4000, 9000) : draw(2, 70);
     const std::vector<float> golden(rows * columns, 1);
     std::vector<float> target = golden;
     std::vector<float> errors;
     for (size_t row = 0; row < rows; ++row) {
-      errors.push_back(std::ldexp(1.0F, -Draw(0, 12)));
-      target[row * columns + Draw<size_t>(0, columns - 1)] -= errors.back();
+      errors.push_back(std::ldexp(1.0F, -static_cast<int>(draw(0, 12))));
+      target[row * columns + draw(0, columns - 1)] -= errors.back();
     }
     std::ranges::sort(errors);
     const auto far = std::ranges::count_if(errors, [](float error) { return error >= 0.125F; });
     for (const Kernel& kernel : SupportedKernels()) {
       const Metrics metrics = ByRow(target, golden, {std::ssize(errors), static_cast<int64_t>(columns)}, &kernel);
-      RC_ASSERT(metrics.typical_row_error == errors[(rows - 1) / 2]);
-      RC_ASSERT(metrics.worst_row_error == errors.back());
-      RC_ASSERT(metrics.far_rows == static_cast<float>(far) / static_cast<float>(rows));
+      ASSERT_EQ(metrics.typical_row_error, errors[(rows - 1) / 2]);
+      ASSERT_EQ(metrics.worst_row_error, errors.back());
+      ASSERT_EQ(metrics.far_rows, static_cast<float>(far) / static_cast<float>(rows));
     }
-  });
+  }
 }
 
 TEST(Rows, ThatAreNearlyZeroAreSetAgainstTheOthers) {
