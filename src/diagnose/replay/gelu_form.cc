@@ -17,21 +17,23 @@ bool IsGelu(const Operator& op) {
   return formula != nullptr && formula->type.starts_with("gelu");
 }
 
-// The form that reproduces the output to within rounding, and clearly better than the others do.
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+// The form that reproduces the output to within rounding, and clearly better than the others do. Most faults are of
+// another kind, so a form is given up once it is too far from an output of that norm.
 template <typename Prepare>
-std::optional<GeluForm> FormOf(const Value& output, Prepare prepare) {
-  constexpr double kNever = std::numeric_limits<double>::infinity();
+std::optional<GeluForm> FormOf(const Value& output, double norm, Prepare prepare) {
+  constexpr double kClearly = 4;
+  const double limit = std::max(2 * UnitRoundoff(output.dtype().value_or(DType::kFloat32)), replay::kLeastLimit);
   std::vector<std::pair<double, GeluForm>> errors;
   for (const GeluForm form : {GeluForm::kExact, GeluForm::kTanh, GeluForm::kSigmoid}) {
     const std::optional<replay::Attempt> attempt = prepare(replay::Manner{.gelu = form});
-    const std::optional<replay::Residual> residual = attempt ? Evaluate(*attempt, kNever) : std::nullopt;
-    if (!residual) return std::nullopt;
-    errors.emplace_back(residual->error, form);
+    const auto residual = attempt ? Evaluate(*attempt, kClearly * limit * norm) : std::nullopt;
+    errors.emplace_back(residual ? residual->error : kNever, form);
   }
   std::ranges::sort(errors);
-  const double limit = std::max(2 * UnitRoundoff(output.dtype().value_or(DType::kFloat32)), replay::kLeastLimit);
   const auto [error, form] = errors[0];
-  return error <= limit && error < errors[1].first / 4 ? std::optional(form) : std::nullopt;
+  return error <= limit && error < errors[1].first / kClearly ? std::optional(form) : std::nullopt;
 }
 
 std::string_view NameOf(GeluForm form) {
@@ -46,13 +48,16 @@ std::optional<std::string> DescribeGeluForms(const MeasuredRuns& runs, const Evi
   if (pair.target == nullptr || pair.target->role != Role::kOutput || !IsGelu(runs.target.OperatorOf(*pair.target)))
     return std::nullopt;
   const Replayer replayer(runs, evidence);
-  const auto own = FormOf(*pair.target, [&](const auto& manner) { return replayer.Prepare(*pair.target, manner); });
+  const auto* metrics = runs.measurements.Get<Metrics>(finding.pair);
+  const double norm = metrics != nullptr ? std::max(metrics->target_norm, metrics->golden_norm) : kNever;
+  const auto own =
+      FormOf(*pair.target, norm, [&](const auto& manner) { return replayer.Prepare(*pair.target, manner); });
   if (!own) return std::nullopt;
   const std::string computes = Format("{}: it computes the {} form", kOtherGeluForm, NameOf(*own));
   if (pair.golden == nullptr || !IsGelu(runs.golden.OperatorOf(*pair.golden)))
     return finding.replay ? std::optional(computes + ", which was not asked for") : std::nullopt;
   const auto golden =
-      FormOf(*pair.golden, [&](const auto& manner) { return replayer.PrepareGolden(*pair.golden, manner); });
+      FormOf(*pair.golden, norm, [&](const auto& manner) { return replayer.PrepareGolden(*pair.golden, manner); });
   if (!golden || golden == own) return std::nullopt;
   return Format("{}, and the golden the {} one", computes, NameOf(*golden));
 }
