@@ -8,11 +8,34 @@
 #include "diagnose/rounding.h"
 #include "judge/limits.h"
 #include "match/op_type.h"
+#include "measure/rows.h"
 
 namespace opdiff {
 namespace {
 
 using Kind = Difference::Kind;
+
+// What an operator and the modules around it show of padding.
+struct Padding {
+  const Value* mask = nullptr;
+  double share = 0;  // Of the tokens.
+  bool in_attention = false;
+
+  bool Covers(const Metrics& metrics) const { return metrics.far_rows <= share * (1 + limits::kNarrowFloor); }
+};
+
+Padding PaddingAround(const Run& run, const Operator& op) {
+  Padding padding;
+  for (const Operator* at = &op; at != nullptr; at = at->parent == kNoIndex ? nullptr : &run.ops[at->parent]) {
+    padding.in_attention = padding.in_attention || Contains(Lowercase(at->type), "attention");
+    const Value* mask = at->Find(Role::kInput, "attention_mask");
+    if (mask == nullptr || !HoldsIntegers(*mask) || mask->shape().size() != 2 || mask->statistics[kMax].Number() != 1)
+      continue;
+    padding.mask = mask;
+    padding.share = 1 - mask->statistics[kMean].Number().value_or(1);
+  }
+  return padding;
+}
 
 }  // namespace
 
@@ -140,18 +163,25 @@ bool Excuses::OnlyPadding(const Item& item, const Gauge& gauge) const {
   if (!item.Gradual() || metrics == nullptr || item.TypicalError() > gauge.expected ||
       walk_.op().phase != Phase::kForward)
     return false;
-  bool attends = false;
-  double padded = 0;
-  for (const Operator* at = &walk_.op(); at != nullptr;
-       at = at->parent == kNoIndex ? nullptr : &runs_.target.ops[at->parent]) {
-    attends = attends || Contains(Lowercase(at->type), "attention");
-    const Value* mask = at->Find(Role::kInput, "attention_mask");
-    if (mask != nullptr && HoldsIntegers(*mask) && mask->shape().size() == 2 && mask->statistics[kMax].Number() == 1)
-      padded = 1 - mask->statistics[kMean].Number().value_or(1);
-  }
+  const Padding padding = PaddingAround(runs_.target, walk_.op());
   // A replay leaves no doubt about the other rows. Without one, fewer far rows than that are another fault.
-  const double fewest = walk_.evidence().ReplayOf(item.index) != nullptr && !walk_.opaque() ? 0 : padded / 2;
-  return attends && metrics->far_rows > fewest && metrics->far_rows <= padded * (1 + limits::kNarrowFloor);
+  const double fewest = walk_.evidence().ReplayOf(item.index) != nullptr && !walk_.opaque() ? 0 : padding.share / 2;
+  return padding.in_attention && metrics->far_rows > fewest && padding.Covers(*metrics);
+}
+
+bool Excuses::BeyondPadding(const Item& item, const Gauge& gauge) const {
+  const Metrics* metrics = item.difference.metrics;
+  if (walk_.tipped() || walk_.arriving().moved != Moved::kRows || metrics == nullptr ||
+      limits::kWorstRow * gauge.expected >= kFarRow)
+    return false;
+  const Padding padding = PaddingAround(runs_.target, walk_.op());
+  const Shape& shape = item.value().shape();
+  if (padding.mask == nullptr || shape.size() < 3) return false;
+  // Scores and transposed keys have tokens along their rows, so padding shows in every row of its sequence.
+  const int64_t tokens = padding.mask->shape()[1];
+  const bool rows_are_tokens = shape[0] == padding.mask->shape()[0] && shape[shape.size() - 2] == tokens &&
+                               shape.back() != tokens && RowElements(shape) == static_cast<uint64_t>(shape.back());
+  return rows_are_tokens && !padding.Covers(*metrics);
 }
 
 Excuses::Health Excuses::HealthOf(size_t op, Role role) const {

@@ -20,6 +20,8 @@ class Excuses {
   // Whether the rows of an attention that are far off are as many as the model's mask pads. A padding token before the
   // first real one may attend to nothing, and each kernel fills such a row in its own way.
   bool OnlyPadding(const Item& item, const Gauge& gauge) const;
+  // Whether only padding has moved rows, and yet more tokens are further off than rounding could take them.
+  bool BeyondPadding(const Item& item, const Gauge& gauge) const;
   // Whether the outputs of the enclosing module are sound.
   bool EnclosureAgrees() const;
   // Whether the operator has taken over the work of others that follow it on one side, as a convolution does of a

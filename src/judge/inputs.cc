@@ -162,7 +162,8 @@ Assessment JudgeInput(const Item& item, Walk& walk, const Excuses& excuses) {
                ? walk.CarryOver(gauge)
                : walk.Report(item, Cause::kWeight, walk.expectation().OfWeight(item), origin.maker);
   }
-  if (const auto tipped = AfterChoice(item, gauge, from.moved, walk)) return *tipped;
+  const Moved moved = excuses.BeyondPadding(item, gauge) ? Moved::kNothing : from.moved;
+  if (const auto tipped = AfterChoice(item, gauge, moved, walk)) return *tipped;
   if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
   if (origin.from_outside)
     return CarriesOver(item, walk, false) ? walk.CarryOver(gauge) : walk.Report(item, Cause::kInputData, gauge);

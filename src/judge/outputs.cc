@@ -112,8 +112,8 @@ std::optional<Assessment> Excused(const Item& item, const Gauge& gauge, bool alo
   const Metrics* metrics = item.difference.metrics;
   const bool unrelated = metrics == nullptr && alone && walk.received().moved == Moved::kNothing &&
                          !walk.record().encloses && walk.op().phase == Phase::kForward;
-  if (const auto tipped = AfterChoice(item, gauge, unrelated ? Moved::kNothing : walk.arriving().moved, walk))
-    return tipped;
+  const Moved moved = unrelated || excuses.BeyondPadding(item, gauge) ? Moved::kNothing : walk.arriving().moved;
+  if (const auto tipped = AfterChoice(item, gauge, moved, walk)) return tipped;
   if (!walk.in_graph()) return excuses.Find(item, gauge);
   const bool zero_in_theory = item.Gradual() && metrics != nullptr && metrics->golden_norm == 0 &&
                               metrics->distance <= limits::kOneOperator * PassedOn(item, walk) *

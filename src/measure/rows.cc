@@ -61,7 +61,7 @@ void RowHistogram::Add(const RowHistogram& other) {
 void RowHistogram::Finish(Metrics& metrics) const {
   const auto quarter = static_cast<uint32_t>(MedianBucket(by_ratio_, 0, std::identity()));
   metrics.typical_row_error = quarter == 0 ? 0 : std::bit_cast<float>((quarter + kFirstQuarter) << kQuarterShift);
-  const auto* far = by_ratio_.begin() + ((std::bit_cast<uint32_t>(0.125F) >> kQuarterShift) - kFirstQuarter);
+  const auto* far = by_ratio_.begin() + ((std::bit_cast<uint32_t>(kFarRow) >> kQuarterShift) - kFirstQuarter);
   const auto rows = [&](const uint64_t* first) {
     return static_cast<float>(std::accumulate(first, by_ratio_.end(), uint64_t{0}));
   };

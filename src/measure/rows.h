@@ -8,6 +8,9 @@
 
 namespace opdiff {
 
+// From this error on, a row counts among Metrics::far_rows.
+inline constexpr float kFarRow = 0.125F;
+
 // The elements in a row of this shape: its last axis, or its last few where a tensor has very many short rows.
 uint64_t RowElements(const Shape& shape);
 

@@ -34,6 +34,23 @@ def test_rows_of_padding_are_no_fault_and_hide_none(operators):
     assert module == "model.layers.1.self_attn"
 
 
+@pytest.mark.parametrize("operators", [True, False])
+@pytest.mark.parametrize("place", [(1, 0, slice(5, None), slice(5)), (0, 0, 7, slice(3))])
+def test_padding_hides_no_wrong_mask_in_a_few_other_rows(place, operators):
+    def flip(module, args, kwargs):
+        mask = kwargs["attention_mask"].clone()
+        mask[place] = ~mask[place]
+        return args, kwargs | {"attention_mask": mask}
+
+    mask = torch.ones(2, 12, dtype=torch.long)
+    mask[1, :5] = 0
+    inputs = {"input_ids": torch.arange(24).view(2, 12), "attention_mask": mask}
+    target = decoder("sdpa")
+    target.model.layers[1].register_forward_pre_hook(flip, with_kwargs=True)
+    result = opdiff.compare_models(target, decoder("eager"), kwargs=inputs, operators=operators)
+    assert modules(result) == ["model.layers.1.self_attn"]
+
+
 def test_a_module_is_held_to_the_formula_of_the_goldens_class():
     torch.manual_seed(0)
     golden = nn.Sequential(nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 64))
