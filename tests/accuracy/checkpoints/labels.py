@@ -1,15 +1,14 @@
 """Collects cases, and checks each label by decoding the written files without opdiff or the code that wrote them."""
 
 import json
-import lzma
 import re
-import tarfile
 from pathlib import Path
 
 import gguf
 import ml_dtypes
 import numpy as np
 import safetensors
+from packing import pack
 
 DTYPES = {
     "F32": "f4",
@@ -227,11 +226,5 @@ class Corpus:
 
     def write(self, out):
         """Packs the current folder."""
-        (out / "cases.json").write_text(json.dumps({"cases": self.cases}, indent=1) + "\n")
+        pack(self.cases, out)
         (out / "errors.csv").write_text("case,worst_healthy_tensor,culprits\n" + "".join(self.rows))
-        with lzma.open(out / "files.tar.xz", "wb", preset=9) as packed, tarfile.open(fileobj=packed, mode="w") as tar:
-            for path in sorted(p for p in Path().rglob("*") if p.is_file()):
-                entry = tarfile.TarInfo(str(path))
-                entry.size = path.stat().st_size
-                with path.open("rb") as file:
-                    tar.addfile(entry, file)

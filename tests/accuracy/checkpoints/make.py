@@ -7,9 +7,11 @@ from pathlib import Path
 import torch
 import transformers
 import writers as w
-from labels import Corpus
 
 OUT = Path(__file__).resolve().parent
+sys.path.insert(0, str(OUT.parent))
+from labels import Corpus  # noqa: E402
+
 os.chdir(sys.argv[1])
 corpus = Corpus()
 add = corpus.add

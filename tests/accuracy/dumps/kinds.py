@@ -1,15 +1,14 @@
 """Builders of cases, one for each kind. They write into the current folder, with the writers of opdiff's own tests."""
 
 import json
-import lzma
 import math
 import re
-import tarfile
 from pathlib import Path
 
 import dumps
 import numpy as np
 from dumps import call, module, noise
+from packing import pack
 from tensor_files import bfloat16
 
 from bench import ascend_files as af
@@ -52,13 +51,7 @@ def short(*shape, seed=0):
 def write(out):
     """Packs the current folder."""
     assert len({c["name"] for c in cases}) == len(cases)
-    (out / "cases.json").write_text(json.dumps({"cases": cases}, indent=1) + "\n")
-    with lzma.open(out / "files.tar.xz", "wb", preset=9) as packed, tarfile.open(fileobj=packed, mode="w") as tar:
-        for path in sorted(p for p in Path().rglob("*") if p.is_file()):
-            entry = tarfile.TarInfo(str(path))
-            entry.size = path.stat().st_size
-            with path.open("rb") as file:
-                tar.addfile(entry, file)
+    pack(cases, out)
 
 
 # Ascend operator dumps

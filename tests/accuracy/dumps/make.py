@@ -13,7 +13,7 @@ import numpy as np
 
 OUT = Path(__file__).resolve().parent
 CHECKOUT = OUT.parents[2]
-sys.path[:0] = [str(CHECKOUT), str(CHECKOUT / "tests/cli")]
+sys.path[:0] = [str(CHECKOUT), str(CHECKOUT / "tests/cli"), str(CHECKOUT / "tests/accuracy")]
 import kinds as k  # noqa: E402
 
 os.chdir(sys.argv[1])
