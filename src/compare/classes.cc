@@ -6,7 +6,7 @@
 namespace opdiff {
 
 bool OfOtherClasses(const OpPair& op) {
-  if (!op.Whole() || op.target->kind != OpKind::kModule || op.golden->kind != OpKind::kModule ||
+  if (!op.Paired() || op.target->kind != OpKind::kModule || op.golden->kind != OpKind::kModule ||
       op.target->type == op.golden->type)
     return false;
   // A prefix such as Leaky or Log makes another function, so only these are passed over.

@@ -41,7 +41,7 @@ std::optional<Doubt> DoubtOf(const MeasuredRuns& runs, const Diagnosis& diagnosi
   const Overflow overflow = diagnosis.evidence.OverflowOf(index);
   if (overflow.elements > 0 && diagnosis.findings.empty()) return Doubt::kAbsorbed;
   if (overflow.shared > 0 && assessment.state <= State::kRounding) return Doubt::kSharedOverflow;
-  if (!pair.Whole()) return std::nullopt;
+  if (!pair.Paired()) return std::nullopt;
   if (assessment.reason == Reason::kCloseCall) return Doubt::kCloseCall;
   if (assessment.reason == Reason::kAbsorbed) return Doubt::kAbsorbed;
   const auto floats = [](const Value* value) { return IsFloat(value->dtype().value_or(DType::kBool)); };
@@ -104,9 +104,9 @@ std::string Word(Doubt doubt, const ValuePair& pair) {
 
 // Equally many ranks are not read beforehand to see how they share the work.
 bool SuggestsOtherLayout(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
-  if (runs.id.rank != 1 || runs.target.has_edges || diagnosis.findings.empty()) return false;
+  if (runs.id.rank != 1 || runs.target.compiled || diagnosis.findings.empty()) return false;
   const ValuePair& pair = runs.pairing.values[diagnosis.findings[0].pair];
-  return pair.Whole() && pair.target->elements() != pair.golden->elements();
+  return pair.Paired() && pair.target->elements() != pair.golden->elements();
 }
 
 // Of a module without modules in it: wrappers and blocks are often named otherwise.

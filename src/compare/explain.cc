@@ -15,13 +15,13 @@ std::string LayoutOf(const MeasuredRuns& runs, const ValuePair& pair) {
 Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& op) {
   Explained explained{
       .run = runs.id, .op = std::string(op.Either().name), .in_target = op.target != nullptr, .pairing = op.reason};
-  if (op.Whole()) explained.golden_ops = GoldenNames(runs, op);
+  if (op.Paired()) explained.golden_ops = GoldenNames(runs, op);
   for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
     const size_t index = runs.pairing.IndexOf(pair);
     const Assessment& assessment = diagnosis.values[index];
     const bool is_eager_detail = pair.target == nullptr && op.reason >= PairReason::kFused;
     if (is_eager_detail || IsEdgeOnly(pair) ||
-        (!pair.HasTensor() && (assessment.state == State::kIdentical || !pair.Whole())))
+        (!pair.HasTensor() && (assessment.state == State::kIdentical || !pair.Paired())))
       continue;
     const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
     const Replay* replay = diagnosis.evidence.ReplayOf(index);

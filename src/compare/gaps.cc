@@ -34,7 +34,7 @@ struct Reach {
 std::array<bool, 3> KindsInBoth(const MeasuredRuns& runs) {
   std::array<bool, 3> in_both{};
   for (const OpPair& op : runs.pairing.ops) {
-    if (op.Whole()) in_both[static_cast<size_t>(op.target->kind)] = true;
+    if (op.Paired()) in_both[static_cast<size_t>(op.target->kind)] = true;
   }
   return in_both;
 }
@@ -45,21 +45,21 @@ Reach ReachOf(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   const Omissions of_target(runs.golden, runs.target);
   Reach reach;
   for (const OpPair& op : runs.pairing.ops) {
-    if (!op.Whole() && !in_both[static_cast<size_t>(op.Either().kind)]) continue;
-    if (!op.Whole() && (op.target != nullptr ? of_golden : of_target).Cover(op.Either())) continue;
+    if (!op.Paired() && !in_both[static_cast<size_t>(op.Either().kind)]) continue;
+    if (!op.Paired() && (op.target != nullptr ? of_golden : of_target).Cover(op.Either())) continue;
     // A pair that was guessed from statistics, and whose results then differ, is no pair.
     bool refuted = false;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       if (!pair.HasTensor()) continue;
       const Assessment& assessment = diagnosis.values[runs.pairing.IndexOf(pair)];
       const bool refutes = op.reason == PairReason::kValues && assessment.reason == Reason::kOtherForm &&
-                           pair.Whole() && pair.target->role == Role::kOutput;
+                           pair.Paired() && pair.target->role == Role::kOutput;
       refuted = refuted || refutes;
       if (refutes || assessment.state == State::kTargetOnly) reach.target_unpaired = pair.target->op;
       if (refutes || assessment.state == State::kGoldenOnly)
         reach.golden_unpaired = std::max(reach.golden_unpaired, pair.golden->op);
     }
-    if (op.Whole() && !refuted) {
+    if (op.Paired() && !refuted) {
       reach.target = static_cast<uint32_t>(op.target - runs.target.ops.data());
       reach.golden = std::max(reach.golden, static_cast<uint32_t>(op.golden - runs.golden.ops.data()));
     }
@@ -91,7 +91,7 @@ void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
 
 // A graph has several ends, and some may be blank by design.
 void NoteBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
-  const std::optional<size_t> start = runs.target.has_edges ? std::nullopt : StartOfBlankEnd(runs, diagnosis);
+  const std::optional<size_t> start = runs.target.compiled ? std::nullopt : StartOfBlankEnd(runs, diagnosis);
   if (!start) return;
   result.gaps.push_back(
       Format("{}: from {} on, every result is NaN or infinite in both runs, so no fault can show there; compare runs "
@@ -113,7 +113,7 @@ void NoteUnverified(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result
   for (size_t index = 0; index < diagnosis.values.size(); ++index) {
     const ValuePair& pair = runs.pairing.values[index];
     if (diagnosis.values[index].state != State::kRounding || diagnosis.values[index].reason == Reason::kTolerance ||
-        !pair.Whole() || !pair.target->IsTensor() || pair.target->dtype() != pair.golden->dtype())
+        !pair.Paired() || !pair.target->IsTensor() || pair.target->dtype() != pair.golden->dtype())
       continue;
     return result.gaps.push_back(
         Format("{}: from {} on the checksums differ, and statistics cannot tell rounding from misplaced elements; dump "
@@ -136,7 +136,7 @@ void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer,
 // Nor does anything vouch for a result that one side lacks, if it is the last pair's or the model's own.
 void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& last, Result& result) {
   for (const OpPair& op : runs.pairing.ops) {
-    const bool is_model = op.Whole() && op.target->kind == OpKind::kModule && op.target->path.empty() &&
+    const bool is_model = op.Paired() && op.target->kind == OpKind::kModule && op.target->path.empty() &&
                           op.target->phase == Phase::kForward;
     if ((&op != &last && !is_model) || op.reason >= PairReason::kFused ||
         shard::IsEpilogue(runs.target, static_cast<size_t>(op.target - runs.target.ops.data())))
@@ -147,7 +147,7 @@ void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, con
       const bool is_state =
           &op != &last && (Contains(pair.Either().slot, "cache") || Contains(pair.Either().slot, "past_key"));
       const bool is_result = (pair.HasTensor() || pair.Either().scalar.Number()) && !is_state;
-      if (pair.Whole() || ignored || !is_result || pair.Either().role != Role::kOutput) continue;
+      if (pair.Paired() || ignored || !is_result || pair.Either().role != Role::kOutput) continue;
       const Run& has = pair.target != nullptr ? runs.target : runs.golden;
       const Run& lacks = pair.target != nullptr ? runs.golden : runs.target;
       return result.gaps.push_back(Format("{}: lacks the result {}; check that both runs return the same things",
@@ -159,10 +159,10 @@ void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, con
 // No later operator shows a weight's gradient, so each needs its partner where both runs record such gradients.
 void NoteMissingGradients(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   const auto is_gradient = [](const OpPair& op) { return op.Either().phase == Phase::kParameterGradient; };
-  if (std::ranges::none_of(runs.pairing.ops, [&](const OpPair& op) { return op.Whole() && is_gradient(op); })) return;
+  if (std::ranges::none_of(runs.pairing.ops, [&](const OpPair& op) { return op.Paired() && is_gradient(op); })) return;
   std::set<std::string_view> paired[2];  // The stems of each side's modules.
   for (const OpPair& op : runs.pairing.ops) {
-    if (!op.Whole() || op.target->kind != OpKind::kModule) continue;
+    if (!op.Paired() || op.target->kind != OpKind::kModule) continue;
     paired[0].insert(op.target->stem);
     paired[1].insert(op.golden->stem);
   }
@@ -172,7 +172,7 @@ void NoteMissingGradients(const MeasuredRuns& runs, const Diagnosis& diagnosis, 
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       const size_t side = pair.target != nullptr ? 0 : 1;
       const Run& run = side == 0 ? runs.target : runs.golden;
-      if (!pair.Whole() && pair.HasTensor() && paired[side].contains(run.OperatorOf(pair.Either()).stem) &&
+      if (!pair.Paired() && pair.HasTensor() && paired[side].contains(run.OperatorOf(pair.Either()).stem) &&
           diagnosis.values[runs.pairing.IndexOf(pair)].state != State::kIgnored)
         lone[side].push_back(run.NameOf(pair.Either()));
     }
@@ -193,7 +193,7 @@ void NoteLooseEnds(const MeasuredRuns& runs, const Diagnosis& diagnosis, const R
     const bool by_user =
         diagnosis.values[runs.pairing.IndexOf(pair)].reason == Reason::kByUser ||
         (pair.target == nullptr && diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored);
-    if (own != nullptr && (pair.Whole() || by_user)) vouched[own->id] = true;
+    if (own != nullptr && (pair.Paired() || by_user)) vouched[own->id] = true;
   }
   std::vector<std::string> names;
   for (size_t index = run.ops.size(); index-- > 0;) {
@@ -219,16 +219,17 @@ void NoteLooseEnds(const MeasuredRuns& runs, const Diagnosis& diagnosis, const R
 bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   if (runs.target.saved_by_hand || runs.golden.saved_by_hand) return true;
   // A graph says what pairs, and most of its operators may be constants.
-  if (KnowsAllEdges(runs.target)) return true;
+  if (runs.target.lists_all_nodes) return true;
   double paired = 0;
   double compared = 0;
   double sound = 0;
   for (const OpPair& op : runs.pairing.ops) {
-    if (!op.Whole()) continue;
+    if (!op.Paired()) continue;
     paired += 1;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       const State state = diagnosis.values[runs.pairing.IndexOf(pair)].state;
-      if (state > State::kInherited || !pair.Whole() || !IsFloat(pair.target->dtype().value_or(DType::kBool))) continue;
+      if (state > State::kInherited || !pair.Paired() || !IsFloat(pair.target->dtype().value_or(DType::kBool)))
+        continue;
       compared += 1;
       sound += state <= State::kRounding ? 1 : 0;
     }
@@ -243,8 +244,8 @@ std::string NothingPairs(const Run& target, const Run& golden) {
       "{}: little or nothing in it pairs with {}: the target starts with {}, the golden with {}; check that both are "
       "the same model, {}",
       target.origin, golden.origin, FirstNames(target), FirstNames(golden),
-      target.has_edges ? "and that any graph given is the target's own"
-                       : "dumped at the same level, or map the names to each other with --data-mapping");
+      target.compiled ? "and that any graph given is the target's own"
+                      : "dumped at the same level, or map the names to each other with --data-mapping");
 }
 
 void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_model, Result& result) {
@@ -254,9 +255,9 @@ void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_mo
   NoteUnverified(runs, diagnosis, result);
   if (reach.target == kNoIndex || !same_model) {
     result.gaps.push_back(NothingPairs(runs.target, runs.golden));
-  } else if (KnowsAllEdges(runs.target)) {
+  } else if (runs.target.lists_all_nodes) {
     NoteLooseEnds(runs, diagnosis, runs.target, result);
-    if (KnowsAllEdges(runs.golden)) NoteLooseEnds(runs, diagnosis, runs.golden, result);
+    if (runs.golden.lists_all_nodes) NoteLooseEnds(runs, diagnosis, runs.golden, result);
   } else if (runs.target.saved_by_hand || runs.golden.saved_by_hand) {
     NoteUnpairedTensors(runs, diagnosis, result);
   } else {

@@ -32,12 +32,12 @@ void NoteLoneCalls(const MeasuredRuns& runs, Diagnosis& diagnosis) {
   std::set<const Operator*> unpaired;
   bool pairs_calls = false;  // Otherwise one run may be dumped without its calls.
   for (const OpPair& op : runs.pairing.ops) {
-    if (!op.Whole()) unpaired.insert(&op.Either());
-    pairs_calls = pairs_calls || (op.Whole() && op.target->kind == OpKind::kCall);
+    if (!op.Paired()) unpaired.insert(&op.Either());
+    pairs_calls = pairs_calls || (op.Paired() && op.target->kind == OpKind::kCall);
   }
   for (Finding& finding : diagnosis.findings) {
     const ValuePair& shown = runs.pairing.values[finding.pair];
-    if (!pairs_calls || !undumped(finding) || !shown.Whole()) continue;
+    if (!pairs_calls || !undumped(finding) || !shown.Paired()) continue;
     const auto own = CallsBefore(runs.target, &runs.target.OperatorOf(*shown.target), unpaired);
     const auto other = CallsBefore(runs.golden, &runs.golden.OperatorOf(*shown.golden), unpaired);
     if (!own.empty()) finding.differences.push_back(Format("only the target calls {} before it", Listed(own)));

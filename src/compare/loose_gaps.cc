@@ -30,7 +30,7 @@ class SavedSide {
       : own_(is_target ? runs.target : runs.golden), other_(is_target ? runs.golden : runs.target) {
     if (!own_.saved || !other_.saved || !(IsCheckpoint(own_) || IsCheckpoint(other_))) return;
     for (const ValuePair& pair : runs.pairing.values) {
-      if (!pair.Whole()) continue;
+      if (!pair.Paired()) continue;
       const Value& value = is_target ? *pair.target : *pair.golden;
       if (!IsSavedTensor(own_, value.op)) continue;
       storages_.emplace(own_.saved->entries[value.op].storage, value.signature);
@@ -96,7 +96,7 @@ void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, R
     for (const ValuePair& pair : runs.pairing.values) {
       const Value* own = is_target ? pair.target : pair.golden;
       const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
-      if (pair.Whole() || own == nullptr || ignored) continue;
+      if (pair.Paired() || own == nullptr || ignored) continue;
       const bool is_text = own->scalar.type() == Scalar::Type::kText;
       if (is_text) texts.push_back(run.NameOf(*own));
       if (!own->IsTensor() && (is_text || !run.saved || own->scalar.text() == "None")) continue;

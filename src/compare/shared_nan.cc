@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "diagnose/nature.h"
+#include "match/op_type.h"
 
 namespace opdiff {
 namespace {
@@ -23,14 +23,14 @@ bool HoldsNoNumber(const MeasuredRuns& runs, size_t pair_index) {
 
 bool SharesNan(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t pair_index) {
   const ValuePair& pair = runs.pairing.values[pair_index];
-  if (diagnosis.values[pair_index].state > State::kRounding || !pair.Whole()) return false;
+  if (diagnosis.values[pair_index].state > State::kRounding || !pair.Paired()) return false;
   const auto* metrics = runs.measurements.Get<Metrics>(pair_index);
   const bool shares = metrics != nullptr ? metrics->target_nonfinite > 0 && metrics->nonfinite_mismatches == 0
                                          : IsNanOrInfinity(pair.target->statistics[kMax]) &&
                                                IsNanOrInfinity(pair.golden->statistics[kMax]);
   if (!shares) return false;
   const Operator& op = runs.target.OperatorOf(*pair.target);
-  return !Natures().Of(op).IsUnwritten(op, *pair.target);
+  return !op.IsUnwritten(*pair.target);
 }
 
 std::optional<size_t> StartOfBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis) {

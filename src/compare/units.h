@@ -17,7 +17,7 @@ struct Sides {
 // Throws Error if one holds nothing to compare. Not for models.
 Sides FindSides(const CompareOptions& options);
 
-// Rising, and each once.
+// Sorted, and each once.
 std::vector<int64_t> RanksOf(const Source& source);
 
 // The indices of a plan's pairs, by rank and then by step. Blame goes from one step of a rank to the next.
@@ -29,7 +29,7 @@ struct UnitOutlets {
   std::function<void(UnitRecord)> record;  // After the observer, which sees no unit that cannot be read.
 };
 
-// Compares those pairs of the plan whose indices are listed, rising; small ones several at a time. Where the blame of
+// Compares those pairs of the plan whose indices are listed, sorted; small ones several at a time. Where the blame of
 // a step depends on earlier steps that are not listed, those are measured too, for that alone.
 void CompareUnits(const Plan& plan, std::span<const size_t> units, const Settings& settings, const HintFiles& hints,
                   const UnitOutlets& outlets, WorkerPool& pool, Progress* progress);

@@ -113,7 +113,7 @@ enum class State : uint8_t {
   kGoldenOnly,
 };
 
-inline bool IsSpoiled(State state) { return state == State::kFaulty || state == State::kInherited; }
+inline bool IsWrong(State state) { return state == State::kFaulty || state == State::kInherited; }
 
 // Why a value has its state, where the state alone does not say.
 enum class Reason : uint8_t {

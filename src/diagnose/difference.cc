@@ -95,7 +95,7 @@ Statistic Difference::WorstStatistic() const {
 
 Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements, size_t pair_index) {
   const ValuePair& pair = pairing.values[pair_index];
-  if (!pair.Whole()) return {};
+  if (!pair.Paired()) return {};
   const Value& target = *pair.target;
   const Value& golden = *pair.golden;
   if (target.IsTensor() != golden.IsTensor()) return {.kind = Kind::kType};

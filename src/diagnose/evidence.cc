@@ -5,9 +5,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "diagnose/compiled.h"
 #include "diagnose/difference.h"
-#include "diagnose/graph/overflow.h"
-#include "diagnose/graph/response.h"
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
 #include "diagnose/rounding.h"
@@ -107,7 +106,7 @@ void GatherFromGraph(const MeasuredRuns& runs, const Selection& selection, Worke
       const std::lock_guard lock(mutex);
       if (overflow.elements + overflow.shared > 0) evidence.overflows[index] = overflow;
     }
-    if (differs && ResponseOf(runs.target.ops[op]) == Response::kProduct) {
+    if (differs && runs.target.ops[op].traits->propagation == Propagation::kProduct) {
       evidence.gains[op] = GainOfWeights(runs.target, runs.target.ops[op]);
     }
   });
@@ -122,10 +121,10 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
   const bool by_elements = runs.measurements.basis == Detail::kElements;
   if (by_elements && !settings.tolerances.empty()) CheckTolerances(runs, selection, pool, evidence);
   // In a graph, an operator's type does not tell what was fused into it.
-  if (by_elements && !runs.target.has_edges) ReplayOutputs(runs, selection, pool, evidence);
-  if (runs.target.has_edges) {
+  if (by_elements && !runs.target.compiled) ReplayOutputs(runs, selection, pool, evidence);
+  if (runs.target.compiled) {
     GatherFromGraph(runs, selection, pool, evidence);
-    const auto quantizes = [](const Operator& op) { return ResponseOf(op) == Response::kQuantizing; };
+    const auto quantizes = [](const Operator& op) { return op.traits->propagation == Propagation::kQuantizing; };
     evidence.quantizing_graph =
         settings.quantized != Quantization::kNone && std::ranges::any_of(runs.target.ops, quantizes);
   }

@@ -101,10 +101,10 @@ Finding MakeFinding(const MeasuredRuns& runs, const OpPair& op, size_t pair_inde
           .seen_at = &holder == op.target ? "" : std::string(holder.name),
           .cause = cause,
           .pattern = FirstPattern(difference, cause),
-          .particulars = shown.Whole() ? Particulars(shown, difference) : "",
+          .particulars = shown.Paired() ? Particulars(shown, difference) : "",
           .error = has_error ? difference.error : kUnknown,
           .from_statistics = has_error && runs.measurements.basis != Detail::kElements,
-          .in_graph = runs.target.has_edges,
+          .in_graph = runs.target.compiled,
           .call_site = UserFrame(runs.target, holder),
           .module_path = ModulePath(runs.target, *op.target),
           .pair = static_cast<uint32_t>(pair_index)};

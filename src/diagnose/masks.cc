@@ -94,7 +94,7 @@ Metrics MeasureBesideFiniteMasks(const Run& target, const Run& golden, const Val
   // Each use opens anew, as a compressed tensor is cheap to read only once, and in order.
   const auto open_target = [&] { return OpenWritten(target, *pair.target); };
   const auto open_golden = [&] { return OpenWritten(golden, *pair.golden); };
-  if (target.has_edges && pair.target->dtype() == DType::kFloat16 && whole.golden_magnitude > kLargestFloat16)
+  if (target.compiled && pair.target->dtype() == DType::kFloat16 && whole.golden_magnitude > kLargestFloat16)
     whole = Measure(*open_target(), *DeepenedPastFloat16(open_golden()), options, pool);
 
   if (whole.differing == 0 || std::min(whole.target_magnitude, whole.golden_magnitude) < -kShallowMask ||

@@ -29,7 +29,7 @@ class ZeroedTail final : public Tensor {
 };
 
 bool Measurable(const ValuePair& pair) {
-  return pair.Whole() && !pair.other_layout && pair.target->IsTensor() && pair.golden->IsTensor() &&
+  return pair.Paired() && !pair.other_layout && pair.target->IsTensor() && pair.golden->IsTensor() &&
          !pair.target->file.empty() && !pair.golden->file.empty() && pair.target->elements() == pair.golden->elements();
 }
 

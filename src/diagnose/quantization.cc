@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "diagnose/grid.h"
-#include "diagnose/nature.h"
 #include "diagnose/rounding.h"
 #include "match/op_type.h"
 
@@ -37,13 +36,10 @@ struct Matrix {
 
 std::vector<Matrix> WeightMatrices(const MeasuredRuns& runs) {
   std::vector<Matrix> matrices;
-  Natures natures;
   for (const OpPair& op : runs.pairing.ops) {
-    if (!op.Whole()) continue;
+    if (!op.Paired()) continue;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-      if (!pair.Whole() || pair.target->shape().size() < 2 ||
-          !natures.Of(*op.target).IsWeight(*op.target, *pair.target))
-        continue;
+      if (!pair.Paired() || pair.target->shape().size() < 2 || !op.target->IsWeight(*pair.target)) continue;
       const size_t index = runs.pairing.IndexOf(pair);
       const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
       const double largest = LargestMagnitude(*pair.golden);

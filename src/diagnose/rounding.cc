@@ -28,7 +28,7 @@ double Floor(const ValuePair& pair, const Difference& difference) {
 }
 
 bool IsDiscrete(const ValuePair& pair, const Difference& difference) {
-  if (!pair.Whole() || !pair.target->dtype() || !pair.golden->dtype()) return false;
+  if (!pair.Paired() || !pair.target->dtype() || !pair.golden->dtype()) return false;
   const DType target = *pair.target->dtype();
   const DType golden = *pair.golden->dtype();
   if (IsExact(target) == IsExact(golden)) return IsExact(target);

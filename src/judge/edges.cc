@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "diagnose/nature.h"
 #include "diagnose/rounding.h"
 #include "judge/limits.h"
 #include "match/op_type.h"
@@ -16,13 +15,13 @@ Edges::Edges(const MeasuredRuns& runs, const Evidence& evidence)
       has_tree_(HasModuleTree(runs.target)),
       golden_paired_(runs.golden.ops.size()) {
   if (runs.target.saved_by_hand) order_.emplace(runs);
-  if (runs.target.has_edges) flow_by_id_.resize(runs.target.value_count());
+  if (runs.target.compiled) flow_by_id_.resize(runs.target.value_count());
   const auto has_edge = [](const ValuePair& pair) {
     return pair.target != nullptr && pair.target->producer != kNoIndex;
   };
   if (std::ranges::any_of(runs.pairing.values, has_edge)) pair_by_id_.resize(runs.target.value_count(), kNoIndex);
   for (const OpPair& op : runs.pairing.ops) {
-    if (op.Whole() && op.reason < PairReason::kFused)
+    if (op.Paired() && op.reason < PairReason::kFused)
       golden_paired_[static_cast<size_t>(op.golden - runs.golden.ops.data())] = true;
   }
 }
@@ -48,7 +47,7 @@ void Edges::Enter(size_t op) {
   if (order_) from_order_ = order_->Enter(op);
   const OpPair& pair = runs_.pairing.ops[op];
   has_calls_ = has_calls_ || pair.target->kind == OpKind::kCall;
-  if (!pair.Whole()) return Magnify(*pair.target);
+  if (!pair.Paired()) return Magnify(*pair.target);
   // The first pair after an eager form is its end, and the next may be the first to show its result.
   if (++paired_since_ > 2) magnification_ = 0;
   const auto last = static_cast<size_t>(pair.golden - runs_.golden.ops.data());
@@ -59,18 +58,18 @@ void Edges::Enter(size_t op) {
 // The softmax of an eager attention magnifies an error by the size of its scores, and fake quantization adds its steps.
 void Edges::Magnify(const Operator& unpaired) {
   const Value* input = FirstTensor(unpaired, Role::kInput);
-  if (input == nullptr || unpaired.kind != OpKind::kCall || runs_.target.has_edges) return;
-  const double factor = ResponseOf(unpaired) == Response::kExponential
+  if (input == nullptr || unpaired.kind != OpKind::kCall || runs_.target.compiled) return;
+  const double factor = unpaired.traits->propagation == Propagation::kExponential
                             ? input->statistics[kMax].Number().value_or(0) / limits::kScoreCrest
-                        : quantized_ && Natures().Of(unpaired).steps ? limits::kGrossGrowth
-                                                                     : 0;
+                        : quantized_ && unpaired.Has(Trait::kSteps) ? limits::kGrossGrowth
+                                                                    : 0;
   if (!(factor > 1)) return;
   magnification_ = std::max(magnification_, factor);
   paired_since_ = 0;
 }
 
-const Edges::Known* Edges::Find(const Item& item) const {
-  if (by_content_.empty() || !item.pair.Whole() || item.kind() == Difference::Kind::kIdentical) return nullptr;
+const Edges::Known* Edges::Find(const MeasuredPair& item) const {
+  if (by_content_.empty() || !item.pair.Paired() || item.kind() == Difference::Kind::kIdentical) return nullptr;
   const auto found = by_content_.find(item.Content());
   return found == by_content_.end() ? nullptr : &found->second;
 }
@@ -79,19 +78,19 @@ uint32_t Edges::ProducerOf(const Value& value) const {
   return value.producer < value.id ? pair_by_id_[value.producer] : kNoIndex;
 }
 
-Flow Edges::Into(const Item& item) const {
+Flow Edges::Into(const MeasuredPair& item) const {
   const Value& value = item.value();
   if (order_ && !from_order_) return {};
   if (order_)
     return {
         .fault = from_order_, .error = last_wrong_.error, .bounded = last_wrong_.bounded, .finite = last_wrong_.finite};
-  if (!runs_.target.has_edges) {
-    if (item.kind() == Difference::Kind::kIdentical || !item.pair.Whole()) return {};
+  if (!runs_.target.compiled) {
+    if (item.kind() == Difference::Kind::kIdentical || !item.pair.Paired()) return {};
     const Known* known = Find(item);
     return known != nullptr ? known->flow : Around(false);
   }
   if (value.producer < value.id) return flow_by_id_[value.producer];
-  return value.role == Role::kInput && !KnowsAllEdges(runs_.target) ? run_ : Flow{};
+  return value.role == Role::kInput && !runs_.target.lists_all_nodes ? run_ : Flow{};
 }
 
 Flow Edges::Around(bool innermost) const {
@@ -111,7 +110,7 @@ Flow Edges::Around(bool innermost) const {
   // A module's record follows those of its calls, so its inputs are yet to be judged.
   for (const ValuePair& pair : module != kNoIndex && module != op_ ? runs_.pairing.ValuesOf(runs_.pairing.ops[module])
                                                                    : std::span<const ValuePair>()) {
-    const Item input(runs_, pair);
+    const MeasuredPair input(runs_, pair);
     if (input.Gradual() && input.value().role == Role::kInput)
       around.Join({.recovered = true,
                    .level = std::min(run_.moved == Moved::kNothing ? input.difference.error : input.TypicalError(),
@@ -123,21 +122,21 @@ Flow Edges::Around(bool innermost) const {
   return around;
 }
 
-void Edges::Spoil(const Flow& flow) {
+void Edges::Taint(const Flow& flow) {
   run_.Join({.fault = flow.fault, .recovered = flow.recovered, .moved = flow.moved, .finite = flow.finite});
 }
 
-void Edges::Add(const Item& item, const Assessment& assessment, const Flow& flow) {
+void Edges::Add(const MeasuredPair& item, const Assessment& assessment, const Flow& flow) {
   const Value& value = item.value();
   const bool is_output = value.role == Role::kOutput;
   if (order_ && flow.Wrong()) last_wrong_ = flow;
   if (order_) return order_->Leave(flow.Wrong() ? flow.fault : std::nullopt, flow.recovered && HoldsFloats(value));
   if (!pair_by_id_.empty()) pair_by_id_[value.id] = item.index;
   const bool notable = flow.Wrong() || (assessment.reason != Reason::kNone && assessment.state != State::kIgnored);
-  const bool by_elements = runs_.measurements.basis == Detail::kElements && !runs_.target.has_edges;
-  if (item.pair.Whole() && item.kind() > Difference::Kind::kIdentical && (notable || by_elements))
+  const bool by_elements = runs_.measurements.basis == Detail::kElements && !runs_.target.compiled;
+  if (item.pair.Paired() && item.kind() > Difference::Kind::kIdentical && (notable || by_elements))
     by_content_[item.Content()] = {assessment, flow};
-  if (runs_.target.has_edges) {
+  if (runs_.target.compiled) {
     if (!is_output) return;
     run_.Join({.fault = flow.fault, .recovered = flow.recovered, .moved = flow.moved, .level = flow.level});
     flow_by_id_[value.id] = flow;
@@ -146,7 +145,7 @@ void Edges::Add(const Item& item, const Assessment& assessment, const Flow& flow
   // What is merely unwritten, or in another form, spoils nothing but what is computed from it.
   const bool lasts =
       flow.Wrong() && (flow.fault->state == State::kInherited || flow.fault->reason == Reason::kAfterIgnored);
-  if (lasts || flow.moved != Moved::kNothing) Spoil(lasts ? flow : Flow{.moved = flow.moved});
+  if (lasts || flow.moved != Moved::kNothing) Taint(lasts ? flow : Flow{.moved = flow.moved});
   if (!Scoped() || (flow.Wrong() && !lasts)) return;
   Flow made = flow;
   made.level = std::min(made.level, limits::kLargestLevel);

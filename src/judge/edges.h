@@ -27,19 +27,19 @@ class Edges {
 
   // For each operator in turn, and within it for each value.
   void Enter(size_t op);
-  void Add(const Item& item, const Assessment& assessment, const Flow& flow);
+  void Add(const MeasuredPair& item, const Assessment& assessment, const Flow& flow);
 
   // Null unless the same tensor was met before and differs. Among statistics, only one that is not plainly sound.
-  const Known* Find(const Item& item) const;
+  const Known* Find(const MeasuredPair& item) const;
   // What flows into an input.
-  Flow Into(const Item& item) const;
+  Flow Into(const MeasuredPair& item) const;
   // What code that was not dumped may have used: that of the innermost module, or else of any around the operator.
   Flow Around(bool innermost) const;
   // By how much the operators that only one side has just run may have multiplied an error. Mostly 0.
   double magnification() const { return magnification_; }
   // The first fault so far, and whether any choice was tipped.
   const Flow& run() const { return run_; }
-  void Spoil(const Flow& flow);
+  void Taint(const Flow& flow);
 
   // Where the format names an input's producer: its index in the Pairing. Else kNoIndex.
   uint32_t ProducerOf(const Value& value) const;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "diagnose/nature.h"
 #include "diagnose/rounding.h"
 #include "judge/limits.h"
+#include "match/op_type.h"
 
 namespace opdiff {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 // Which baseline each statistic has.
 constexpr size_t kKindOf[kStatisticCount] = {0, 0, 1, 2};
 
-double RmsDistance(const Item& item) {
+double RmsDistance(const MeasuredPair& item) {
   return item.difference.error * (item.difference.metrics != nullptr ? GoldenRms(item.pair, item.difference)
                                                                      : LargestMagnitude(*item.pair.golden));
 }
@@ -28,12 +28,11 @@ double Median(std::vector<double> numbers) {
 double TypicalDrift(const MeasuredRuns& runs, double most_error) {
   std::vector<double> distances;
   std::vector<double> errors;
-  Natures natures;
   for (const ValuePair& pair : runs.pairing.values) {
-    if (!pair.Whole() || pair.target->shape().size() < 2) continue;
+    if (!pair.Paired() || pair.target->shape().size() < 2) continue;
     const Operator& op = runs.target.OperatorOf(*pair.target);
-    if (!natures.Of(op).IsWeight(op, *pair.target)) continue;
-    const Item weight(runs, pair);
+    if (!op.IsWeight(*pair.target)) continue;
+    const MeasuredPair weight(runs, pair);
     const double distance = RmsDistance(weight);
     distances.push_back(std::isfinite(distance) ? distance : 0);
     errors.push_back(std::isfinite(distance) ? weight.difference.error : 0);
@@ -102,7 +101,7 @@ bool Expectation::InOptimizer(size_t op) const {
   return op > first_gradient_op_ && own.kind == OpKind::kCall && own.parent == kNoIndex;
 }
 
-bool Expectation::HasStrayRows(size_t op, const Item& item, const Allowance& allowance, double expected) const {
+bool Expectation::HasStrayRows(size_t op, const MeasuredPair& item, const Allowance& allowance, double expected) const {
   const Metrics& metrics = *item.difference.metrics;
   const Operator& own = runs_.target.ops[op];
   // Most rows of a gradient may be nothing but noise.
@@ -117,7 +116,7 @@ bool Expectation::HasStrayRows(size_t op, const Item& item, const Allowance& all
          !(InOptimizer(op) && FewStepsFlipped(item.difference, baseline()));
 }
 
-Gauge Expectation::OfActivation(size_t op, const Item& item, const Allowance& allowance) const {
+LimitCheck Expectation::OfActivation(size_t op, const MeasuredPair& item, const Allowance& allowance) const {
   const Difference& difference = item.difference;
   const bool by_elements = difference.metrics != nullptr;
   const Flow* from = allowance.from;
@@ -130,10 +129,10 @@ Gauge Expectation::OfActivation(size_t op, const Item& item, const Allowance& al
   const auto elements = static_cast<double>(item.pair.golden->elements());
   const double jumps = allowance.jumps * std::sqrt(level + (level * elements > 1e-3 ? 4 / elements : 0));
 
-  Gauge gauge{difference.error, factor * floor, Limit::kOwnType};
+  LimitCheck check{difference.error, factor * floor, Limit::kOwnType};
   const auto raise = [&](Limit limit, double expected) {
-    if (expected > gauge.expected)
-      gauge = {gauge.error, expected, limit, limit == Limit::kEdge ? from->source : kNoIndex};
+    if (expected > check.expected)
+      check = {check.error, expected, limit, limit == Limit::kEdge ? from->source : kNoIndex};
   };
   if (by_elements) {
     const Limit arriving = from != nullptr && from->source != kNoIndex ? Limit::kEdge : Limit::kRun;
@@ -142,44 +141,44 @@ Gauge Expectation::OfActivation(size_t op, const Item& item, const Allowance& al
     raise(Limit::kRun, allowance.guessed_edges ? factor * (Recent(op) + floor) : 0);
     raise(Limit::kKind, factor * (std::min(allowance.of_kind, limits::kLargestLevel) + floor));
     raise(Limit::kGate, jumps);
-    gauge.stray = jumps == 0 && gauge.Within() && HasStrayRows(op, item, allowance, gauge.expected);
-    return gauge;
+    check.stray = jumps == 0 && check.Within() && HasStrayRows(op, item, allowance, check.expected);
+    return check;
   }
   // Errors of single elements average out in a mean or a norm, but less so where a few elements carry the tensor.
   const double norm = item.pair.golden->statistics[kNorm].Number().value_or(0);
   const double concentration = norm > 0 ? std::min(1.0, LargestMagnitude(*item.pair.golden) / norm) : 1;
   const double extremes = std::max(Baseline(op, 0), Baseline(op, 2));
-  gauge.error = difference.kind == Difference::Kind::kNumeric ? 0 : difference.error;
+  check.error = difference.kind == Difference::Kind::kNumeric ? 0 : difference.error;
   raise(Limit::kRun, factor * (std::max(extremes, allowance.input_error) + floor));
   raise(Limit::kGate, jumps);
   for (size_t i = 0; i < kStatisticCount; ++i) {
     const double baseline = kKindOf[i] == 0 ? extremes : std::max(Baseline(op, kKindOf[i]), concentration * extremes);
-    const Gauge one{difference.statistic_errors[i], std::max(factor * (baseline + floor), jumps), gauge.limit};
-    if (one.error * gauge.expected > gauge.error * one.expected) gauge = one;
+    const LimitCheck one{difference.statistic_errors[i], std::max(factor * (baseline + floor), jumps), check.limit};
+    if (one.error * check.expected > check.error * one.expected) check = one;
   }
-  return gauge;
+  return check;
 }
 
-Gauge Expectation::OfWeight(const Item& item) const {
+LimitCheck Expectation::OfWeight(const MeasuredPair& item) const {
   const Difference& difference = item.difference;
   const double floor = std::max(independent() ? evidence_.stated_floor : type_floor_, Floor(item.pair, difference));
   // A call's weight may have been computed, and a recorded statistic is itself rounded.
   const bool stored = difference.metrics != nullptr && item.value().role != Role::kInput;
-  Gauge gauge{difference.error, (stored ? limits::kWeightRoundings : limits::kSeveralOperators) * floor,
-              Limit::kWeight};
-  if (!evidence_.weight_limits.empty()) gauge.expected += evidence_.weight_limits[item.index];
+  LimitCheck check{difference.error, (stored ? limits::kWeightRoundings : limits::kSeveralOperators) * floor,
+                   Limit::kWeight};
+  if (!evidence_.weight_limits.empty()) check.expected += evidence_.weight_limits[item.index];
   if (drift_ > 0) {
     const double distance = RmsDistance(item);
-    gauge.limit = Limit::kTraining;
-    gauge.expected +=
-        distance > 0 && std::isfinite(distance) ? limits::kDriftSpread * drift_ * gauge.error / distance : 0;
-    if (item.value().shape().size() < 2) gauge.expected = std::max(gauge.expected, trained_error_);
+    check.limit = Limit::kTraining;
+    check.expected +=
+        distance > 0 && std::isfinite(distance) ? limits::kDriftSpread * drift_ * check.error / distance : 0;
+    if (item.value().shape().size() < 2) check.expected = std::max(check.expected, trained_error_);
   }
   if (FewStepsFlipped(difference, earlier_level_))
-    return {gauge.error, std::max(gauge.expected, gauge.error), Limit::kTraining};
-  gauge.stray = gauge.Within() && drift_ == 0 && difference.metrics != nullptr &&
-                difference.metrics->worst_row_error > limits::kWorstRow * gauge.expected;
-  return gauge;
+    return {check.error, std::max(check.expected, check.error), Limit::kTraining};
+  check.stray = check.Within() && drift_ == 0 && difference.metrics != nullptr &&
+                difference.metrics->worst_row_error > limits::kWorstRow * check.expected;
+  return check;
 }
 
 void Expectation::Accept(size_t op, const Difference& difference) {

@@ -8,7 +8,7 @@
 namespace opdiff {
 
 // A difference held against its limit. From statistics, it is the one that comes closest to its own.
-struct Gauge {
+struct LimitCheck {
   double error = 0;
   double expected = 0;
   Limit limit = Limit::kNone;
@@ -35,9 +35,9 @@ class Expectation {
  public:
   Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history);
 
-  Gauge OfActivation(size_t op, const Item& item, const Allowance& allowance) const;
+  LimitCheck OfActivation(size_t op, const MeasuredPair& item, const Allowance& allowance) const;
   // Accumulated error is no excuse for a weight. Only training, or quantization, is.
-  Gauge OfWeight(const Item& item) const;
+  LimitCheck OfWeight(const MeasuredPair& item) const;
 
   void Accept(size_t op, const Difference& difference);
   // The relative L2 error of the worst tensor so far, plus a rounding.
@@ -51,7 +51,7 @@ class Expectation {
  private:
   double Baseline(size_t op, size_t kind) const;
   double Recent(size_t op) const;
-  bool HasStrayRows(size_t op, const Item& item, const Allowance& allowance, double expected) const;
+  bool HasStrayRows(size_t op, const MeasuredPair& item, const Allowance& allowance, double expected) const;
 
   const MeasuredRuns& runs_;
   const Evidence& evidence_;

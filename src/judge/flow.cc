@@ -10,14 +10,14 @@
 
 namespace opdiff {
 
-Item::Item(const MeasuredRuns& runs, const ValuePair& values)
+MeasuredPair::MeasuredPair(const MeasuredRuns& runs, const ValuePair& values)
     : pair(values),
       index(static_cast<uint32_t>(runs.pairing.IndexOf(values))),
       difference(DifferenceOf(runs.pairing, runs.measurements, index)) {}
 
-bool Item::Discrete() const { return IsDiscrete(pair, difference); }
+bool MeasuredPair::Discrete() const { return IsDiscrete(pair, difference); }
 
-uint64_t Item::Content() const {
+uint64_t MeasuredPair::Content() const {
   if (const Metrics* metrics = difference.metrics) {
     // The last digits of a sum depend on the order of its terms.
     const double root = std::sqrt(static_cast<double>(metrics->elements));
@@ -40,7 +40,7 @@ uint64_t Item::Content() const {
   return hash;
 }
 
-double Item::TypicalError() const {
+double MeasuredPair::TypicalError() const {
   return difference.metrics != nullptr ? difference.metrics->typical_row_error : difference.error;
 }
 
@@ -91,19 +91,20 @@ bool IsSound(const Assessment& assessment) {
          (assessment.state == State::kRounding && !IsTipped(assessment) && assessment.reason != Reason::kAbsorbed);
 }
 
-double PassedOnError(Response response, const std::vector<Flow>& inputs, double gain, double floor, double output_rms) {
+double PassedOnError(Propagation propagation, const std::vector<Flow>& inputs, double gain, double floor,
+                     double output_rms) {
   const auto size = [&](const Flow& input) { return (input.error + floor) * input.rms; };
   double squares = 0;
   for (const Flow& input : inputs) squares += size(input) * size(input);
-  switch (response) {
-    case Response::kAdditive:
+  switch (propagation) {
+    case Propagation::kAdditive:
       return std::sqrt(squares);
-    case Response::kExponential:
+    case Propagation::kExponential:
       return std::sqrt(squares) * output_rms;
-    case Response::kCentring:
+    case Propagation::kCentring:
       // In a trained ResNet-50 their share grows up to threefold, of which the limit's own factor covers a part.
       return inputs.empty() ? 0 : 2 * (inputs[0].error + floor) * output_rms;
-    case Response::kProduct:
+    case Propagation::kProduct:
       if (inputs.empty()) return 0;
       // Further inputs of a product with weights were fused in to be added.
       if (gain > 0) return std::sqrt(std::max(0.0, squares + (gain * gain - 1) * size(inputs[0]) * size(inputs[0])));

@@ -3,14 +3,14 @@
 #include <optional>
 #include <vector>
 
+#include "diagnose/compiled.h"
 #include "diagnose/diagnosis.h"
-#include "diagnose/graph/response.h"
 
 namespace opdiff {
 
 // A pair of values in hand.
-struct Item {
-  Item(const MeasuredRuns& runs, const ValuePair& values);
+struct MeasuredPair {
+  MeasuredPair(const MeasuredRuns& runs, const ValuePair& values);
 
   const Value& value() const { return *pair.target; }
   Difference::Kind kind() const { return difference.kind; }
@@ -85,7 +85,8 @@ bool IsTipped(const Assessment& assessment);
 
 // The root mean square error that a right operator's output gets from these inputs; 0 if only their relative errors
 // matter. `floor` is one rounding, and `gain` that of a product's weights.
-double PassedOnError(Response response, const std::vector<Flow>& inputs, double gain, double floor, double output_rms);
+double PassedOnError(Propagation propagation, const std::vector<Flow>& inputs, double gain, double floor,
+                     double output_rms);
 
 // The relative error of rounding a tensor, and the weights that it meets, to 8 bits.
 double QuantizationNoise(const Flow& input);

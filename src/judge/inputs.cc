@@ -20,10 +20,10 @@ bool MeantToDiffer(const Value& target, const Value& golden) {
 
 bool IsLiteral(const Scalar& scalar) { return scalar.ToString().size() <= limits::kLiteralCharacters; }
 
-bool Has(const MeasuredRuns& runs, uint32_t module, Role role, const Item& item) {
+bool Has(const MeasuredRuns& runs, uint32_t module, Role role, const MeasuredPair& item) {
   return std::ranges::any_of(runs.pairing.ValuesOf(runs.pairing.ops[module]), [&](const ValuePair& pair) {
-    return pair.Whole() && pair.target->role == role && pair.target->IsTensor() &&
-           Item(runs, pair).Content() == item.Content();
+    return pair.Paired() && pair.target->role == role && pair.target->IsTensor() &&
+           MeasuredPair(runs, pair).Content() == item.Content();
   });
 }
 
@@ -33,23 +33,23 @@ struct Origin {
   bool stored = false;  // Or else it is one of that module's weights.
 };
 
-Origin OriginOf(const Item& item, const Walk& walk) {
+Origin OriginOf(const MeasuredPair& item, const Walk& walk) {
   const MeasuredRuns& runs = walk.runs();
   const std::vector<Operator>& ops = runs.target.ops;
   auto outermost = static_cast<uint32_t>(walk.index());
   for (uint32_t above = walk.op().parent; above != kNoIndex; outermost = above, above = ops[above].parent) {
-    if (runs.pairing.ops[above].Whole() && !Has(runs, above, Role::kInput, item))
+    if (runs.pairing.ops[above].Paired() && !Has(runs, above, Role::kInput, item))
       return {above, !walk.seen_output(), Has(runs, above, Role::kParameter, item)};
   }
   return {SIZE_MAX, !walk.seen_output() || item.Discrete() || outermost == RootOf(runs.target)};
 }
 
 // Whether a tensor was right when its producer made it, and has since changed in the target alone.
-bool WasOverwritten(const Item& item, const Walk& walk) {
+bool WasOverwritten(const MeasuredPair& item, const Walk& walk) {
   const uint32_t producer = walk.edges().ProducerOf(item.value());
-  if (producer == kNoIndex || !walk.runs().pairing.values[producer].Whole() || !IsSound(walk.AssessmentOf(producer)))
+  if (producer == kNoIndex || !walk.runs().pairing.values[producer].Paired() || !IsSound(walk.AssessmentOf(producer)))
     return false;
-  const Item made(walk.runs(), walk.runs().pairing.values[producer]);
+  const MeasuredPair made(walk.runs(), walk.runs().pairing.values[producer]);
   const Value& then = *made.pair.golden;
   const Value& now = *item.pair.golden;
   return !(item.difference.error <= limits::kOneOperator * made.difference.error) && then.HasStatistics() &&
@@ -59,7 +59,7 @@ bool WasOverwritten(const Item& item, const Walk& walk) {
 
 // What went wrong in an earlier step is in this step's weights, and in any input that it generated.
 // A close call only nudges them.
-bool CarriesOver(const Item& item, const Walk& walk, bool is_weight) {
+bool CarriesOver(const MeasuredPair& item, const Walk& walk, bool is_weight) {
   const std::optional<Assessment>& taint = walk.history().taint;
   if (!taint || taint->state == State::kInherited) return taint.has_value();
   return item.kind() != Kind::kNonFinite &&
@@ -67,22 +67,22 @@ bool CarriesOver(const Item& item, const Walk& walk, bool is_weight) {
 }
 
 // A compiled graph says which operator made each input.
-Assessment BlameProducer(const Item& item, const Gauge& gauge, Walk& walk) {
+Assessment BlameProducer(const MeasuredPair& item, const LimitCheck& check, Walk& walk) {
   const uint32_t producer = walk.edges().ProducerOf(item.value());
   const Flow& from = walk.arriving();
   if (producer == kNoIndex || (!from.compared && from.unchecked.empty()))
-    return walk.Report(item, Cause::kInputData, gauge);
+    return walk.Report(item, Cause::kInputData, check);
   // If it was right when it was made, something wrote over it.
-  if (from.unchecked.empty()) return walk.Report(item, Cause::kUndumpedCode, gauge);
-  return Convict(item, Cause::kKernel, gauge, walk.runs().pairing.values[producer].target->op, walk);
+  if (from.unchecked.empty()) return walk.Report(item, Cause::kUndumpedCode, check);
+  return Blame(item, Cause::kKernel, check, walk.runs().pairing.values[producer].target->op, walk);
 }
 
 }  // namespace
 
-Assessment JudgeScalar(const Item& item, bool exactly, Walk& walk) {
+Assessment JudgeScalar(const MeasuredPair& item, bool exactly, Walk& walk) {
   const Scalar& target = item.value().scalar;
   const Scalar& golden = item.pair.golden->scalar;
-  if (MeantToDiffer(item.value(), *item.pair.golden) || walk.nature().type != PlainType(walk.pair().golden->type))
+  if (MeantToDiffer(item.value(), *item.pair.golden) || walk.op().traits->type != walk.pair().golden->traits->type)
     return {.state = State::kIgnored, .reason = Reason::kOtherForm};
   // A scalar has no edge, so it may come from anything before it.
   const Flow& before = walk.Before();
@@ -102,7 +102,7 @@ Assessment JudgeScalar(const Item& item, bool exactly, Walk& walk) {
   } else {
     // A float is blamed outright, since a wrong epsilon may show only on other data. Flags and axes have many
     // spellings, and a pair made by structure may be of two different calls.
-    const bool idle = walk.nature().random && !walk.nature().DrawsNumbers(walk.op());
+    const bool idle = walk.op().Has(Trait::kRandom) && !walk.op().DrawsNumbers();
     if (floats && !idle && !walk.received().Wrong() && walk.pair().reason <= PairReason::kOrder)
       return walk.Report(item, Cause::kArgument, kNoLimit);
     walk.Suspect(item);
@@ -110,66 +110,66 @@ Assessment JudgeScalar(const Item& item, bool exactly, Walk& walk) {
   return {.state = State::kIgnored, .reason = Reason::kNoEffect};
 }
 
-Assessment JudgeWeight(const Item& item, Walk& walk, const Excuses& excuses) {
-  const Gauge gauge = walk.expectation().OfWeight(item);
-  if (item.Gradual() && gauge.Within())
-    return item.value().shape().size() < 2 ? gauge.As(State::kRounding) : walk.Accept(item, gauge);
+Assessment JudgeWeight(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
+  const LimitCheck check = walk.expectation().OfWeight(item);
+  if (item.Gradual() && check.Within())
+    return item.value().shape().size() < 2 ? check.As(State::kRounding) : walk.Accept(item, check);
   // A compiler folds other constants into a weight and keeps its name, so only the output can convict it.
-  if (walk.in_graph()) return gauge.As(State::kIgnored, Reason::kOtherForm);
+  if (walk.compiled()) return check.As(State::kIgnored, Reason::kOtherForm);
   // An argument may have been computed, and a call in a module has met its weights already. But that call may have
   // taken a weight for an activation, and allowed it the error that has accumulated.
-  const std::optional<Assessment> seen = walk.SeenBefore(item, gauge);
+  const std::optional<Assessment> seen = walk.SeenBefore(item, check);
   if (seen && (std::isfinite(item.difference.error) || walk.record().blamed) &&
       (item.value().role == Role::kInput || seen->state != State::kRounding))
     return *seen;
-  if (CarriesOver(item, walk, true)) return walk.CarryOver(gauge);
+  if (CarriesOver(item, walk, true)) return walk.CarryOver(check);
   if (item.value().role == Role::kInput) {
-    const bool running_statistic = item.value().requires_grad == false && walk.nature().DrawsOnBatch(walk.op());
+    const bool running_statistic = item.value().requires_grad == false && walk.op().UpdatesStatistics();
     const bool picked = walk.received().moved >= Moved::kIndices || walk.arriving().moved == Moved::kAll;
     if (running_statistic || ((walk.received().Wrong() || picked) && item.kind() != Kind::kNumeric))
-      return JudgeInput(item, walk, excuses);
+      return JudgeInput(item, walk, benign);
   }
-  walk.record().rearranged = walk.record().rearranged || (item.Gradual() && excuses.Rearranged());
-  return walk.record().rearranged ? gauge.As(State::kIgnored, Reason::kOtherForm)
-                                  : walk.Report(item, Cause::kWeight, gauge);
+  walk.record().rearranged = walk.record().rearranged || (item.Gradual() && benign.Rearranged());
+  return walk.record().rearranged ? check.As(State::kIgnored, Reason::kOtherForm)
+                                  : walk.Report(item, Cause::kWeight, check);
 }
 
-Assessment JudgeInput(const Item& item, Walk& walk, const Excuses& excuses) {
+Assessment JudgeInput(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
   const Flow& from = walk.arriving();
-  const Gauge gauge = walk.GaugeOf(item, {.several_operators = true,
-                                          .input_error = walk.in_graph() && !from.Wrong() ? from.error : 0,
-                                          .jumps = walk.op().phase == Phase::kForward ? 0 : limits::kUnseenGate});
-  if (const auto seen = walk.in_graph() ? std::nullopt : walk.SeenBefore(item, gauge)) return *seen;
-  if (WithinRounding(item, gauge, walk)) return walk.Accept(item, gauge);
-  if (walk.in_graph()) {
-    if (from.fault) return gauge.As(*from.fault);
-    if (const auto tipped = AfterChoice(item, gauge, from.moved, walk)) return *tipped;
-    const std::optional<Assessment> seen = walk.SeenBefore(item, gauge);
-    return seen ? *seen : BlameProducer(item, gauge, walk);
+  const LimitCheck check = walk.CheckOf(item, {.several_operators = true,
+                                               .input_error = walk.compiled() && !from.Wrong() ? from.error : 0,
+                                               .jumps = walk.op().phase == Phase::kForward ? 0 : limits::kUnseenGate});
+  if (const auto seen = walk.compiled() ? std::nullopt : walk.SeenBefore(item, check)) return *seen;
+  if (WithinRounding(item, check, walk)) return walk.Accept(item, check);
+  if (walk.compiled()) {
+    if (from.fault) return check.As(*from.fault);
+    if (const auto tipped = AfterChoice(item, check, from.moved, walk)) return *tipped;
+    const std::optional<Assessment> seen = walk.SeenBefore(item, check);
+    return seen ? *seen : BlameProducer(item, check, walk);
   }
 
   const bool overwritten = WasOverwritten(item, walk);
-  const std::optional<Assessment> excused = excuses.Find(item, gauge);
+  const std::optional<Assessment> excused = benign.Find(item, check);
   if (excused && (!from.fault || excused->state == State::kRounding)) return *excused;
   const Origin origin = OriginOf(item, walk);
   if (overwritten) {
-    return walk.Report(item, Cause::kUndumpedCode, gauge,
+    return walk.Report(item, Cause::kUndumpedCode, check,
                        origin.maker != SIZE_MAX && walk.Blamed(origin.maker) ? SIZE_MAX : origin.maker);
   }
-  if (const auto inherited = walk.Inherited(item, gauge)) return *inherited;
+  if (const auto inherited = walk.Inherited(item, check)) return *inherited;
   if (origin.stored) {
     return CarriesOver(item, walk, true)
-               ? walk.CarryOver(gauge)
+               ? walk.CarryOver(check)
                : walk.Report(item, Cause::kWeight, walk.expectation().OfWeight(item), origin.maker);
   }
-  const Moved moved = excuses.BeyondPadding(item, gauge) ? Moved::kNothing : from.moved;
-  if (const auto tipped = AfterChoice(item, gauge, moved, walk)) return *tipped;
-  if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
+  const Moved moved = benign.BeyondPadding(item, check) ? Moved::kNothing : from.moved;
+  if (const auto tipped = AfterChoice(item, check, moved, walk)) return *tipped;
+  if (benign.OnlyPadding(item, check)) return walk.Tip(check, Moved::kRows, Reason::kPadding);
   if (origin.from_outside)
-    return CarriesOver(item, walk, false) ? walk.CarryOver(gauge) : walk.Report(item, Cause::kInputData, gauge);
-  if (excuses.CloseCall(item))
-    return walk.Tip(gauge, item.Discrete() ? Moved::kIndices : Moved::kAll, Reason::kCloseCall);
-  return walk.Report(item, Cause::kUndumpedCode, gauge, origin.maker);
+    return CarriesOver(item, walk, false) ? walk.CarryOver(check) : walk.Report(item, Cause::kInputData, check);
+  if (benign.CloseCall(item))
+    return walk.Tip(check, item.Discrete() ? Moved::kIndices : Moved::kAll, Reason::kCloseCall);
+  return walk.Report(item, Cause::kUndumpedCode, check, origin.maker);
 }
 
 }  // namespace opdiff

@@ -15,49 +15,49 @@ bool IsFault(const std::optional<Assessment>& cause) { return cause && cause->st
 
 // The drift of training excuses a weight's distance from the golden, but not that between its copies. Ranks that have
 // parted differ in every weight, which is one fault.
-Assessment JudgeStrayWeight(const Item& item, Walk& walk, const Excuses& excuses) {
+Assessment JudgeStrayWeight(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
   if (walk.runs().id.step.value_or(0) == 0 && item.kind() == Kind::kNumeric) {
-    const Assessment as_loaded = JudgeWeight(item, walk, excuses);
+    const Assessment as_loaded = JudgeWeight(item, walk, benign);
     if (as_loaded.state != State::kRounding) return as_loaded;
   }
   if (IsFault(walk.edges().run().fault) || IsFault(walk.history().taint)) return {.state = State::kInherited};
   return walk.Report(item, Cause::kReplica, kNoLimit);
 }
 
-Assessment JudgeElements(const Item& item, const Selection& selection, Walk& walk, const Excuses& excuses,
+Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, Walk& walk, const BenignCases& benign,
                          std::span<const size_t> strays) {
   if (selection.Ignored(walk.index())) return JudgeIgnored(item, walk);
   if (const auto overflow = JudgeOverflow(item, walk)) return *overflow;
-  if (item.pair.golden == nullptr) return JudgeUnpaired(item, walk, excuses);
-  if (item.kind() != Kind::kIdentical && item.pair.HasTensor() && walk.nature().IsUnwritten(walk.op(), item.value()))
+  if (item.pair.golden == nullptr) return JudgeUnpaired(item, walk, benign);
+  if (item.kind() != Kind::kIdentical && item.pair.HasTensor() && walk.op().IsUnwritten(item.value()))
     return {.state = State::kIgnored, .reason = Reason::kUnwritten};
-  if (item.difference.skip == Skip::kAllNan && excuses.EnclosureAgrees())
+  if (item.difference.skip == Skip::kAllNan && benign.EnclosureAgrees())
     return {.state = State::kIgnored, .reason = Reason::kUnused};
   if (item.kind() == Kind::kSkipped) return {.state = State::kNotCompared};
   const Tolerance* tolerance = selection.ToleranceOf(walk.index());
   const bool measured = item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric;
   if (tolerance != nullptr && item.pair.HasTensor() && measured) return JudgeByTolerance(item, *tolerance, walk);
-  if (measured && std::ranges::binary_search(strays, item.index)) return JudgeStrayWeight(item, walk, excuses);
+  if (measured && std::ranges::binary_search(strays, item.index)) return JudgeStrayWeight(item, walk, benign);
   if (item.kind() == Kind::kIdentical) return {.state = State::kIdentical};
   const bool exactly = tolerance != nullptr && tolerance->exact;
   if (item.kind() == Kind::kScalar) return JudgeScalar(item, exactly, walk);
   if (exactly && !walk.arriving().fault) return walk.Report(item, Cause::kTolerance, {});
   if (walk.op().kind == OpKind::kSaved) return JudgeSaved(item, walk);
-  if (item.value().role == Role::kOutput) return JudgeOutput(item, walk, excuses);
-  return walk.IsWeight(item.value()) ? JudgeWeight(item, walk, excuses) : JudgeInput(item, walk, excuses);
+  if (item.value().role == Role::kOutput) return JudgeOutput(item, walk, benign);
+  return walk.IsWeight(item.value()) ? JudgeWeight(item, walk, benign) : JudgeInput(item, walk, benign);
 }
 
 // Elements are compared in flat order, so a tensor that was reshaped where it should have been transposed has no error.
 // Statistics say nothing of that order, and other operators may well lay their results out otherwise.
-Assessment JudgeShape(const Item& item, const Assessment& of_elements, const Tolerance* tolerance, Walk& walk) {
-  if (of_elements.state > State::kRounding || !item.pair.Whole() || walk.pair().reason >= PairReason::kFused)
+Assessment JudgeShape(const MeasuredPair& item, const Assessment& of_elements, const Tolerance* tolerance, Walk& walk) {
+  if (of_elements.state > State::kRounding || !item.pair.Paired() || walk.pair().reason >= PairReason::kFused)
     return of_elements;
   const Shape& target = item.value().shape();
   const Shape& golden = item.pair.golden->shape();
   if (target == golden || item.value().elements() != item.pair.golden->elements()) return of_elements;
   const bool exactly = tolerance != nullptr && tolerance->exact;
   if (!exactly && (item.difference.metrics == nullptr || !AxesContradict(target, golden))) return of_elements;
-  const bool is_weight = walk.nature().IsWeight(walk.op(), item.value());
+  const bool is_weight = walk.op().IsWeight(item.value());
   const bool after_fault = IsFault(walk.Before().fault);
   if (after_fault && !is_weight) return {.state = State::kInherited};
   const Assessment assessment = walk.Report(item, is_weight ? Cause::kWeight : Cause::kShape, kNoLimit);
@@ -97,12 +97,12 @@ Diagnosis JudgeRuns(const MeasuredRuns& runs, Evidence evidence, const Selection
                     std::span<const size_t> strays) {
   Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()), .evidence = std::move(evidence)};
   Walk walk(runs, history, diagnosis);
-  const Excuses excuses(walk);
+  const BenignCases benign(walk);
   const std::optional<SavedOrder>& order = walk.edges().order();
   for (const size_t op : WalkOrder(runs, order && order->follows_golden())) {
     if (op < runs.target.ops.size()) walk.Enter(op);
     for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[op])) {
-      const Item item(runs, pair);
+      const MeasuredPair item(runs, pair);
       if (pair.target == nullptr) {
         const bool ignored = selection.Ignored(op);
         diagnosis.values[item.index] = {
@@ -111,7 +111,7 @@ Diagnosis JudgeRuns(const MeasuredRuns& runs, Evidence evidence, const Selection
         continue;
       }
       walk.Approach(item);
-      const Assessment of_elements = JudgeElements(item, selection, walk, excuses, strays);
+      const Assessment of_elements = JudgeElements(item, selection, walk, benign, strays);
       walk.Leave(item, JudgeShape(item, of_elements, selection.ToleranceOf(op), walk));
     }
   }

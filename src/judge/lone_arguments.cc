@@ -18,11 +18,11 @@ bool IsSetting(const Value& value) {
 }  // namespace
 
 std::vector<std::string> LoneArguments(const Pairing& pairing, const OpPair& op) {
-  if (!op.Whole() || op.target->phase != Phase::kForward || PlainType(op.target->type) != PlainType(op.golden->type))
+  if (!op.Paired() || op.target->phase != Phase::kForward || op.target->traits->type != op.golden->traits->type)
     return {};
   std::vector<const ValuePair*> lone;
   for (const ValuePair& pair : pairing.ValuesOf(op)) {
-    if (!pair.Whole() && IsSetting(pair.Either())) lone.push_back(&pair);
+    if (!pair.Paired() && IsSetting(pair.Either())) lone.push_back(&pair);
   }
   std::vector<std::string> texts;
   for (const ValuePair* pair : lone) {

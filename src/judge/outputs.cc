@@ -16,31 +16,31 @@ namespace {
 using Kind = Difference::Kind;
 
 // A replay that the golden cannot vouch for counts only if what follows is off by about as much.
-bool ReplayConvicts(const Item& item, const Walk& walk, const Excuses& excuses) {
+bool FailsReplay(const MeasuredPair& item, const Walk& walk, const BenignCases& benign) {
   const Replay* replay = walk.evidence().ReplayOf(item.index);
   if (replay == nullptr || !replay->Failed()) return false;
   // A backward kernel works from what its forward pass left, so a fault there excuses it.
   if (walk.forward_record() != nullptr && walk.forward_record()->blamed) return false;
-  return replay->verified || walk.in_graph() || excuses.ErrorAfter() >= replay->error / limits::kOneOperator;
+  return replay->verified || walk.compiled() || benign.ErrorAfter() >= replay->error / limits::kOneOperator;
 }
 
 // A weight's gradient is a long sum of terms that mostly cancel.
-bool IsWeightGradient(const Item& item, const Walk& walk) {
+bool IsWeightGradient(const MeasuredPair& item, const Walk& walk) {
   if (walk.op().phase != Phase::kBackward) return walk.op().phase == Phase::kParameterGradient;
   const Value* incoming = FirstTensor(walk.op(), Role::kInput);
   const bool summed = incoming != nullptr && item.value().shape().size() == 1 && incoming->shape().size() > 1;
-  return summed || (walk.nature().weight_positions != 0 && item.value().slot != "0");
+  return summed || (walk.op().traits->weights != 0 && item.value().slot != "0");
 }
 
 // The root mean square error that the operator's kind makes of its inputs' errors.
-double PassedOn(const Item& item, const Walk& walk) {
+double PassedOn(const MeasuredPair& item, const Walk& walk) {
   const std::vector<double>& gains = walk.evidence().gains;
-  if (!walk.in_graph() && (walk.op().phase != Phase::kForward || walk.record().encloses)) return 0;
-  return PassedOnError(walk.response(), walk.inputs(), gains.empty() ? 0 : gains[walk.index()], walk.arriving().floor,
-                       GoldenRms(item.pair, item.difference));
+  if (!walk.compiled() && (walk.op().phase != Phase::kForward || walk.record().encloses)) return 0;
+  return PassedOnError(walk.propagation(), walk.inputs(), gains.empty() ? 0 : gains[walk.index()],
+                       walk.arriving().floor, GoldenRms(item.pair, item.difference));
 }
 
-Gauge GaugeOutput(const Item& item, const Walk& walk) {
+LimitCheck CheckOutput(const MeasuredPair& item, const Walk& walk) {
   const OpRecord& record = walk.record();
   const Flow& from = walk.arriving();
   const bool backward = walk.op().phase != Phase::kForward;
@@ -56,34 +56,34 @@ Gauge GaugeOutput(const Item& item, const Walk& walk) {
   }
   // The steps of a graph's quantization are fine, and their noise is in the level already.
   const bool steps =
-      walk.nature().steps && !(walk.in_graph() && (Contains(walk.nature().type, "quant") || item.Discrete()));
-  if (backward ? walk.nature().gate : steps) allowance.jumps = limits::kSeenGate;
-  return walk.GaugeOf(item, allowance);
+      walk.op().Has(Trait::kSteps) && !(walk.compiled() && (walk.op().Has(Trait::kRecodes) || item.Discrete()));
+  if (backward ? walk.op().Has(Trait::kGate) : steps) allowance.jumps = limits::kSeenGate;
+  return walk.CheckOf(item, allowance);
 }
 
 // Whether an earlier fault cannot account for the output. A norm can bring back an error that a few large elements hid,
 // so where an operator's type tells what it is, only a sum or a product stands alone.
-bool StandsAlone(const Item& item, const Gauge& gauge, const Walk& walk) {
+bool StandsAlone(const MeasuredPair& item, const LimitCheck& check, const Walk& walk) {
   const Flow& from = walk.arriving();
-  if (!walk.in_graph()) {
+  if (!walk.compiled()) {
     // A part of a gradient may hold all of its error.
     if (walk.op().phase != Phase::kForward && from.error > 0)
-      return !from.Wrong() && gauge.error > limits::kGrossGrowth * gauge.expected;
+      return !from.Wrong() && check.error > limits::kGrossGrowth * check.expected;
     const double level = item.difference.metrics != nullptr ? from.level + from.floor : walk.expectation().Level();
-    return !from.Wrong() && (from.error <= level || gauge.error > limits::kOneOperator * gauge.expected);
+    return !from.Wrong() && (from.error <= level || check.error > limits::kOneOperator * check.expected);
   }
   const double rms = GoldenRms(item.pair, item.difference);
-  if (walk.response() != Response::kAdditive && walk.response() != Response::kProduct) return false;
+  if (walk.propagation() != Propagation::kAdditive && walk.propagation() != Propagation::kProduct) return false;
   if (!from.bounded || !from.unchecked.empty() || !(rms > 0)) return false;
   const double passed_on = PassedOn(item, walk) / rms;
-  if (!from.Wrong() && passed_on > 0) return gauge.error > limits::kOneOperator * gauge.expected;
-  return std::isfinite(gauge.error) &&
-         gauge.error >
-             limits::kGrossGrowth * std::max(limits::kOneOperator * std::max(from.error, passed_on), gauge.expected);
+  if (!from.Wrong() && passed_on > 0) return check.error > limits::kOneOperator * check.expected;
+  return std::isfinite(check.error) &&
+         check.error >
+             limits::kGrossGrowth * std::max(limits::kOneOperator * std::max(from.error, passed_on), check.expected);
 }
 
 // A block of experts gives each token its row again, whatever it did with them on the way.
-bool MustLineUp(const Item& item, const Walk& walk) {
+bool MustLineUp(const MeasuredPair& item, const Walk& walk) {
   const Value* input = FirstTensor(walk.op(), Role::kInput);
   return item.value().role == Role::kOutput && walk.op().kind == OpKind::kModule &&
          walk.op().phase == Phase::kForward && item.difference.metrics != nullptr && input != nullptr &&
@@ -91,67 +91,67 @@ bool MustLineUp(const Item& item, const Walk& walk) {
          walk.inputs()[0].moved <= Moved::kRows && AmongExperts(walk.runs().target, walk.op());
 }
 
-bool FailsToLineUp(const Item& item, const Gauge& gauge, const Walk& walk) {
-  return MustLineUp(item, walk) && item.TypicalError() > gauge.expected;
+bool FailsToLineUp(const MeasuredPair& item, const LimitCheck& check, const Walk& walk) {
+  return MustLineUp(item, walk) && item.TypicalError() > check.expected;
 }
 
 // What is at fault if the operator itself is.
-Cause CauseOf(const Item& item, const Walk& walk) {
-  if (!walk.in_graph()) return walk.nature().DrawsNumbers(walk.op()) ? Cause::kRandomness : Cause::kKernel;
+Cause CauseOf(const MeasuredPair& item, const Walk& walk) {
+  if (!walk.compiled()) return walk.op().DrawsNumbers() ? Cause::kRandomness : Cause::kKernel;
   // A compiled graph is for inference, where dropout does nothing.
-  if (walk.nature().random && !Contains(walk.nature().type, "dropout")) return Cause::kRandomness;
+  if (walk.op().Has(Trait::kRandom) && !walk.op().Has(Trait::kDropout)) return Cause::kRandomness;
   return walk.inputs().empty() && walk.evidence().ReplayOf(item.index) == nullptr ? Cause::kInputData : Cause::kKernel;
 }
 
 // The ways in which a right operator's output can be far off. `alone` says that its inputs seem sound.
-std::optional<Assessment> Excused(const Item& item, const Gauge& gauge, bool alone, Walk& walk,
-                                  const Excuses& excuses) {
-  if (walk.record().rearranged) return gauge.As(State::kIgnored, Reason::kOtherForm);
-  if (excuses.OnlyPadding(item, gauge)) return walk.Tip(gauge, Moved::kRows, Reason::kPadding);
+std::optional<Assessment> AsBenign(const MeasuredPair& item, const LimitCheck& check, bool alone, Walk& walk,
+                                   const BenignCases& benign) {
+  if (walk.record().rearranged) return check.As(State::kIgnored, Reason::kOtherForm);
+  if (benign.OnlyPadding(item, check)) return walk.Tip(check, Moved::kRows, Reason::kPadding);
   // Statistics may hide a tipped choice in the inputs, but not one that makes so much more of the output.
   const Metrics* metrics = item.difference.metrics;
   const bool unrelated = metrics == nullptr && alone && walk.received().moved == Moved::kNothing &&
                          !walk.record().encloses && walk.op().phase == Phase::kForward;
-  const Moved moved = unrelated || excuses.BeyondPadding(item, gauge) ? Moved::kNothing : walk.arriving().moved;
-  if (const auto tipped = AfterChoice(item, gauge, moved, walk)) return tipped;
-  if (!walk.in_graph()) return excuses.Find(item, gauge);
+  const Moved moved = unrelated || benign.BeyondPadding(item, check) ? Moved::kNothing : walk.arriving().moved;
+  if (const auto tipped = AfterChoice(item, check, moved, walk)) return tipped;
+  if (!walk.compiled()) return benign.Find(item, check);
   const bool zero_in_theory = item.Gradual() && metrics != nullptr && metrics->golden_norm == 0 &&
                               metrics->distance <= limits::kOneOperator * PassedOn(item, walk) *
                                                        std::sqrt(static_cast<double>(metrics->elements));
-  return zero_in_theory ? std::optional(gauge.As(State::kRounding, Reason::kZeroInTheory)) : std::nullopt;
+  return zero_in_theory ? std::optional(check.As(State::kRounding, Reason::kZeroInTheory)) : std::nullopt;
 }
 
 // Whether rounding can have tipped a choice in an operator that no replay has cleared.
-bool MayHaveTipped(const Item& item, const Gauge& gauge, const Walk& walk, const Excuses& excuses) {
-  if (!walk.in_graph()) return excuses.CloseCall(item) && !FailsToLineUp(item, gauge, walk);
+bool MayHaveTipped(const MeasuredPair& item, const LimitCheck& check, const Walk& walk, const BenignCases& benign) {
+  if (!walk.compiled()) return benign.CloseCall(item) && !FailsToLineUp(item, check, walk);
   const bool replayed = walk.evidence().ReplayOf(item.index) != nullptr;
   if (item.kind() == Kind::kSize)
-    return walk.arriving().error > 0 && (walk.response() == Response::kSelecting || replayed);
-  return item.Discrete() && !walk.HoldsCodes(item) && !replayed && excuses.CloseCall(item);
+    return walk.arriving().error > 0 && (walk.propagation() == Propagation::kSelecting || replayed);
+  return item.Discrete() && !walk.HoldsCodes(item) && !replayed && benign.CloseCall(item);
 }
 
 // For an output beyond its limit, of an operator that computes rightly. That clears only the kernel: its error is
 // rounding if all that it was given was compared, and agrees.
-Assessment JudgeCleared(const Item& item, const Gauge& gauge, Walk& walk) {
+Assessment JudgeCleared(const MeasuredPair& item, const LimitCheck& check, Walk& walk) {
   // A runtime replays the golden's whole region, with its attributes.
-  if (walk.in_graph()) return walk.Accept(item, gauge, Reason::kReplayed);
+  if (walk.compiled()) return walk.Accept(item, check, Reason::kReplayed);
   // An argument that one side leaves out may only spell its default, so the inputs' error gets a margin.
-  if (walk.record().input_error == 0 || gauge.error > limits::kOneOperator * gauge.expected) {
+  if (walk.record().input_error == 0 || check.error > limits::kOneOperator * check.expected) {
     if (std::vector<std::string> lone = LoneArguments(walk.runs().pairing, walk.pair()); !lone.empty()) {
-      const Assessment assessment = walk.Report(item, Cause::kArgument, gauge);
+      const Assessment assessment = walk.Report(item, Cause::kArgument, check);
       if (assessment.state == State::kFaulty) walk.last_finding().differences = std::move(lone);
       return assessment;
     }
   }
   const bool alike =
-      !walk.opaque() && !walk.received().Wrong() && PlainType(walk.op().type) == PlainType(walk.pair().golden->type);
-  if (alike || walk.op().phase != Phase::kForward) return walk.Accept(item, gauge, Reason::kReplayed);
+      !walk.opaque() && !walk.received().Wrong() && walk.op().traits->type == walk.pair().golden->traits->type;
+  if (alike || walk.op().phase != Phase::kForward) return walk.Accept(item, check, Reason::kReplayed);
   const uint32_t parent = walk.op().parent;
-  const bool has_maker = parent != kNoIndex && walk.runs().pairing.ops[parent].Whole();
-  return walk.Report(item, Cause::kUndumpedCode, gauge, has_maker ? parent : SIZE_MAX);
+  const bool has_maker = parent != kNoIndex && walk.runs().pairing.ops[parent].Paired();
+  return walk.Report(item, Cause::kUndumpedCode, check, has_maker ? parent : SIZE_MAX);
 }
 
-void DescribeOverflow(const Item& item, Walk& walk) {
+void DescribeOverflow(const MeasuredPair& item, Walk& walk) {
   const Overflow overflow = walk.evidence().OverflowOf(item.index);
   Finding& finding = walk.last_finding();
   finding.overflows = true;
@@ -168,56 +168,56 @@ void DescribeOverflow(const Item& item, Walk& walk) {
 
 }  // namespace
 
-bool WithinRounding(const Item& item, const Gauge& gauge, const Walk& walk) {
-  if (item.Gradual()) return gauge.Within();
+bool WithinRounding(const MeasuredPair& item, const LimitCheck& check, const Walk& walk) {
+  if (item.Gradual()) return check.Within();
   if (item.kind() != Kind::kNumeric || !walk.HoldsCodes(item)) return false;
   const Metrics* metrics = item.difference.metrics;
   const bool by_one = metrics != nullptr && metrics->max_absolute_error <= 1 &&
                       (walk.arriving().error > 0 || Floor(walk.evidence().precision) > 0) &&
                       metrics->differing <= 2 + metrics->elements / 4;
-  return by_one || gauge.error <= gauge.expected;
+  return by_one || check.error <= check.expected;
 }
 
-std::optional<Assessment> AfterChoice(const Item& item, const Gauge& gauge, Moved moved, Walk& walk) {
+std::optional<Assessment> AfterChoice(const MeasuredPair& item, const LimitCheck& check, Moved moved, Walk& walk) {
   if (moved == Moved::kNothing) return std::nullopt;
-  if (item.Discrete()) return walk.Tip(gauge, Moved::kIndices);
+  if (item.Discrete()) return walk.Tip(check, Moved::kIndices);
   const bool has_rows = item.difference.metrics != nullptr && walk.op().phase == Phase::kForward;
   if (item.kind() == Kind::kNonFinite) {
     // A choice may move the -inf of a mask, but makes no NaN.
     const bool masks = moved >= Moved::kIndices && item.value().statistics[kMax].Number().value_or(NAN) < INFINITY;
-    return masks || !walk.received().finite ? std::optional(walk.Tip(gauge, Moved::kAll)) : std::nullopt;
+    return masks || !walk.received().finite ? std::optional(walk.Tip(check, Moved::kAll)) : std::nullopt;
   }
   // Padding alone changes no shape.
-  if (!has_rows) return item.Gradual() || walk.tipped() ? std::optional(walk.Tip(gauge, Moved::kAll)) : std::nullopt;
+  if (!has_rows) return item.Gradual() || walk.tipped() ? std::optional(walk.Tip(check, Moved::kAll)) : std::nullopt;
   // The other rows must agree, unless the operator mixes rows, which spreads the error and does not add to it. Padding
   // is kept out of such a mix.
   const double moved_error = walk.arriving().moved_error;
   const bool others_agree =
-      item.TypicalError() <= gauge.expected &&
-      (moved > Moved::kRows || gauge.error <= gauge.expected + limits::kGrossGrowth * moved_error);
-  const bool mixed = walk.tipped() && gauge.error <= gauge.expected + 2 * moved_error;
-  if (others_agree || mixed) return walk.Tip(gauge, Moved::kRows);
+      item.TypicalError() <= check.expected &&
+      (moved > Moved::kRows || check.error <= check.expected + limits::kGrossGrowth * moved_error);
+  const bool mixed = walk.tipped() && check.error <= check.expected + 2 * moved_error;
+  if (others_agree || mixed) return walk.Tip(check, Moved::kRows);
   if (moved == Moved::kRows || MustLineUp(item, walk)) return std::nullopt;
-  return walk.Tip(gauge, Moved::kAll);
+  return walk.Tip(check, Moved::kAll);
 }
 
-Assessment Convict(const Item& item, Cause cause, const Gauge& gauge, size_t culprit, Walk& walk) {
+Assessment Blame(const MeasuredPair& item, Cause cause, const LimitCheck& check, size_t culprit, Walk& walk) {
   const Flow& from = walk.arriving();
   if (from.overflow != nullptr) {
-    const Item first(walk.runs(), *from.overflow);
+    const MeasuredPair first(walk.runs(), *from.overflow);
     if (walk.ReportEarlier(first, Cause::kKernel, kNoLimit)) DescribeOverflow(first, walk);
-    return gauge.As(State::kInherited);
+    return check.As(State::kInherited);
   }
   if (from.choice != kNoIndex && MustLineUp(item, walk)) {
     walk.ReportPrecision(from.choice, item.index);
-    return gauge.As(State::kInherited);
+    return check.As(State::kInherited);
   }
   if (from.odd_constant != nullptr && walk.evidence().ReplayOf(item.index) == nullptr) {
-    const Item constant(walk.runs(), *from.odd_constant);
+    const MeasuredPair constant(walk.runs(), *from.odd_constant);
     walk.ReportEarlier(constant, Cause::kWeight, walk.expectation().OfWeight(constant));
-    return gauge.As(State::kInherited);
+    return check.As(State::kInherited);
   }
-  const Assessment assessment = walk.Report(item, cause, gauge, culprit);
+  const Assessment assessment = walk.Report(item, cause, check, culprit);
   if (assessment.state != State::kFaulty || cause != Cause::kKernel || walk.last_finding().replay) return assessment;
   for (const uint32_t op : from.unchecked) {
     if (op != culprit) walk.last_finding().unchecked.emplace_back(walk.runs().target.ops[op].name);
@@ -225,7 +225,7 @@ Assessment Convict(const Item& item, Cause cause, const Gauge& gauge, size_t cul
   return assessment;
 }
 
-std::optional<Assessment> JudgeOverflow(const Item& item, Walk& walk) {
+std::optional<Assessment> JudgeOverflow(const MeasuredPair& item, Walk& walk) {
   if (walk.evidence().overflows.empty()) return std::nullopt;
   const Overflow overflow = walk.evidence().OverflowOf(item.index);
   const Flow& from = walk.arriving();
@@ -234,64 +234,64 @@ std::optional<Assessment> JudgeOverflow(const Item& item, Walk& walk) {
   const bool measured = item.difference.metrics != nullptr;
   if (!measured && (overflow.nonfinite == 0 || item.value().slot != "0")) return std::nullopt;
   if (from.Wrong() && from.fault->state == State::kInherited) return measured ? from.fault : std::nullopt;
-  const Gauge gauge = measured ? GaugeOutput(item, walk) : kNoLimit;
-  if (from.overflow != nullptr) return Convict(item, Cause::kKernel, gauge, walk.index(), walk);
-  const Assessment assessment = walk.Report(item, Cause::kKernel, gauge);
+  const LimitCheck check = measured ? CheckOutput(item, walk) : kNoLimit;
+  if (from.overflow != nullptr) return Blame(item, Cause::kKernel, check, walk.index(), walk);
+  const Assessment assessment = walk.Report(item, Cause::kKernel, check);
   if (assessment.state == State::kFaulty) DescribeOverflow(item, walk);
   return assessment;
 }
 
-Assessment JudgeOutput(const Item& item, Walk& walk, const Excuses& excuses) {
-  const Gauge gauge = GaugeOutput(item, walk);
+Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
+  const LimitCheck check = CheckOutput(item, walk);
   const Cause cause = CauseOf(item, walk);
   // A module returns what a call in it has made.
   const std::optional<Assessment> seen =
-      walk.op().kind == OpKind::kModule ? walk.SeenBefore(item, gauge) : std::nullopt;
+      walk.op().kind == OpKind::kModule ? walk.SeenBefore(item, check) : std::nullopt;
 
   // Whether an overflow is this operator's doing, or harmless, is settled below.
   const bool answerable =
-      item.kind() != Kind::kNonFinite || walk.in_graph() || (walk.received().finite && !excuses.Find(item, gauge));
-  if (answerable && ReplayConvicts(item, walk, excuses) && !(seen && seen->state == State::kInherited))
-    return Convict(item, cause, gauge, walk.index(), walk);
-  if (seen && walk.record().encloses && !(IsTipped(*seen) && FailsToLineUp(item, gauge, walk))) return *seen;
-  if (WithinRounding(item, gauge, walk))
-    return walk.Drifts(item) ? walk.Report(item, cause, gauge) : walk.Accept(item, gauge);
+      item.kind() != Kind::kNonFinite || walk.compiled() || (walk.received().finite && !benign.Find(item, check));
+  if (answerable && FailsReplay(item, walk, benign) && !(seen && seen->state == State::kInherited))
+    return Blame(item, cause, check, walk.index(), walk);
+  if (seen && walk.record().encloses && !(IsTipped(*seen) && FailsToLineUp(item, check, walk))) return *seen;
+  if (WithinRounding(item, check, walk))
+    return walk.Drifts(item) ? walk.Report(item, cause, check) : walk.Accept(item, check);
 
   // It is beyond rounding. Does something earlier account for that?
   const Replay* replay = walk.evidence().ReplayOf(item.index);
   const bool cleared = replay != nullptr && !replay->Failed() && item.kind() == Kind::kNumeric;
-  const bool alone = !cleared && StandsAlone(item, gauge, walk);
-  if (const auto inherited = alone ? std::nullopt : walk.Inherited(item, gauge)) return *inherited;
+  const bool alone = !cleared && StandsAlone(item, check, walk);
+  if (const auto inherited = alone ? std::nullopt : walk.Inherited(item, check)) return *inherited;
   if (seen && !IsTipped(*seen) && walk.record().input_error > 0) return *seen;
-  if (const auto excused = Excused(item, gauge, alone, walk, excuses)) return *excused;
+  if (const auto excused = AsBenign(item, check, alone, walk, benign)) return *excused;
 
   if (walk.suspect() != nullptr) {
-    walk.ReportEarlier(Item(walk.runs(), *walk.suspect()), Cause::kArgument, kNoLimit);
-    return gauge.As(State::kInherited);
+    walk.ReportEarlier(MeasuredPair(walk.runs(), *walk.suspect()), Cause::kArgument, kNoLimit);
+    return check.As(State::kInherited);
   }
-  if (cleared && !item.Discrete()) return JudgeCleared(item, gauge, walk);
-  if (cause != Cause::kRandomness && (cleared || MayHaveTipped(item, gauge, walk, excuses))) {
-    const bool few_rows = item.difference.metrics != nullptr && item.TypicalError() <= gauge.expected;
+  if (cleared && !item.Discrete()) return JudgeCleared(item, check, walk);
+  if (cause != Cause::kRandomness && (cleared || MayHaveTipped(item, check, walk, benign))) {
+    const bool few_rows = item.difference.metrics != nullptr && item.TypicalError() <= check.expected;
     const Moved moved = few_rows ? Moved::kRows : Moved::kAll;
-    return walk.Tip(gauge, item.Discrete() ? Moved::kIndices : moved, Reason::kCloseCall);
+    return walk.Tip(check, item.Discrete() ? Moved::kIndices : moved, Reason::kCloseCall);
   }
   const bool in_own_code = cause == Cause::kKernel && walk.record().encloses;
-  return Convict(item, in_own_code ? Cause::kUndumpedCode : cause, gauge, walk.index(), walk);
+  return Blame(item, in_own_code ? Cause::kUndumpedCode : cause, check, walk.index(), walk);
 }
 
-Assessment JudgeSaved(const Item& item, Walk& walk) {
+Assessment JudgeSaved(const MeasuredPair& item, Walk& walk) {
   const bool independent = walk.expectation().independent();
-  const Gauge gauge = independent && NamesWeight(walk.op().name)
-                          ? walk.expectation().OfWeight(item)
-                          : walk.GaugeOf(item, {.several_operators = !independent});
-  if (item.Gradual() && gauge.Within()) return walk.Accept(item, gauge);
-  const std::optional<Assessment> inherited = walk.Inherited(item, gauge);
-  return inherited ? *inherited : walk.Report(item, Cause::kTensor, gauge);
+  const LimitCheck check = independent && NamesWeight(walk.op().name)
+                               ? walk.expectation().OfWeight(item)
+                               : walk.CheckOf(item, {.several_operators = !independent});
+  if (item.Gradual() && check.Within()) return walk.Accept(item, check);
+  const std::optional<Assessment> inherited = walk.Inherited(item, check);
+  return inherited ? *inherited : walk.Report(item, Cause::kTensor, check);
 }
 
-Assessment JudgeUnpaired(const Item& item, Walk& walk, const Excuses& excuses) {
-  return ReplayConvicts(item, walk, excuses) ? walk.Report(item, Cause::kKernel, kNoLimit)
-                                             : Assessment{.state = State::kTargetOnly};
+Assessment JudgeUnpaired(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
+  return FailsReplay(item, walk, benign) ? walk.Report(item, Cause::kKernel, kNoLimit)
+                                         : Assessment{.state = State::kTargetOnly};
 }
 
 }  // namespace opdiff

@@ -61,31 +61,31 @@ std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evide
 
 }  // namespace
 
-Assessment JudgeIgnored(const Item& item, Walk& walk) {
+Assessment JudgeIgnored(const MeasuredPair& item, Walk& walk) {
   // An error within rounding flows on as any other does. A larger one must not be blamed on what follows.
   if (item.Gradual()) {
-    const Gauge gauge = walk.GaugeOf(item, {.several_operators = true});
-    if (gauge.Within()) walk.Accept(item, gauge);
+    const LimitCheck check = walk.CheckOf(item, {.several_operators = true});
+    if (check.Within()) walk.Accept(item, check);
   }
   return {.state = State::kIgnored, .reason = Reason::kByUser};
 }
 
-Assessment JudgeByTolerance(const Item& item, const Tolerance& tolerance, Walk& walk) {
+Assessment JudgeByTolerance(const MeasuredPair& item, const Tolerance& tolerance, Walk& walk) {
   const std::optional<std::string> miss = MissedTolerance(walk.runs(), walk.evidence(), item.index, tolerance);
-  const Gauge gauge{.expected = tolerance.exact ? 0 : tolerance.relative_l2.value_or(kUnknown)};
-  if (!miss && item.kind() == Difference::Kind::kIdentical) return gauge.As(State::kIdentical);
-  if (!miss) return walk.Accept(item, gauge, Reason::kTolerance);
+  const LimitCheck check{.expected = tolerance.exact ? 0 : tolerance.relative_l2.value_or(kUnknown)};
+  if (!miss && item.kind() == Difference::Kind::kIdentical) return check.As(State::kIdentical);
+  if (!miss) return walk.Accept(item, check, Reason::kTolerance);
   // A miss is never excused, but it can be the consequence of an earlier finding, or of an ignored operator.
-  if (walk.nature().IsWeight(walk.op(), item.value())) {
+  if (walk.op().IsWeight(item.value())) {
     const Edges::Known* known = walk.edges().Find(item);
-    if (known != nullptr && IsSpoiled(known->assessment.state)) return gauge.As(State::kInherited);
+    if (known != nullptr && IsWrong(known->assessment.state)) return check.As(State::kInherited);
   } else {
     const std::optional<Assessment>& before = walk.Before().fault;
-    if (before && before->state == State::kInherited) return gauge.As(State::kInherited);
+    if (before && before->state == State::kInherited) return check.As(State::kInherited);
     if (const auto excused = walk.Inherited(item, {}); excused && excused->reason == Reason::kAfterIgnored)
-      return gauge.As(*excused);
+      return check.As(*excused);
   }
-  const Assessment assessment = walk.Report(item, Cause::kTolerance, gauge);
+  const Assessment assessment = walk.Report(item, Cause::kTolerance, check);
   if (assessment.state == State::kFaulty) walk.last_finding().particulars = *miss;
   return assessment;
 }

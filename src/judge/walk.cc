@@ -35,7 +35,7 @@ std::optional<double> GainOf(const Metrics* metrics) {
 }
 
 // A choice goes by the differences between its scores. A large common offset leaves rounding few digits for those.
-bool IsCoarse(const Item& scores) {
+bool IsCoarse(const MeasuredPair& scores) {
   const double rms = GoldenRms(scores.pair, scores.difference);
   const double mean = scores.pair.golden->statistics[kMean].Number().value_or(0);
   const double growth = rms / std::sqrt(std::max(0.0, rms * rms - mean * mean));
@@ -52,14 +52,14 @@ Walk::Walk(const MeasuredRuns& runs, const History& history, Diagnosis& diagnosi
       edges_(runs, diagnosis.evidence),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)),
-      used_(in_graph() ? runs.target.value_count() : 0),
+      used_(compiled() ? runs.target.value_count() : 0),
       has_tree_(HasModuleTree(runs.target)) {
   const std::vector<Operator>& ops = runs.target.ops;
   bool before_gradients = true;
   for (size_t index = 0; index < ops.size(); ++index) {
     has_calls_ = has_calls_ || ops[index].kind == OpKind::kCall;
     before_gradients = before_gradients && ops[index].phase != Phase::kBackward;
-    if (before_gradients && ops[index].phase == Phase::kForward && runs.pairing.ops[index].Whole())
+    if (before_gradients && ops[index].phase == Phase::kForward && runs.pairing.ops[index].Paired())
       last_forward_op_ = index;
     if (ops[index].parent != kNoIndex) records_[ops[index].parent].encloses = true;
     // Without the tree, only a module with weights of its own is likely to be a leaf.
@@ -84,24 +84,20 @@ const OpRecord* Walk::forward_record() const {
 void Walk::Enter(size_t op) {
   op_ = op;
   const Operator& own = runs_.target.ops[op];
-  nature_ = &natures_.Of(own);
-  const auto [response, is_new] = responses_.try_emplace(own.type);
-  if (is_new) response->second = ResponseOf(own);
-  response_ = response->second;
   suspect_ = nullptr;
   inputs_.clear();
   received_ = {};
   edges_.Enter(op);
   const auto uncompared = [](const ValuePair& values) {
     const Value& value = values.Either();
-    return !values.Whole() && value.role != Role::kOutput &&
+    return !values.Paired() && value.role != Role::kOutput &&
            (value.IsTensor() || value.scalar.type() == Scalar::Type::kFloat);
   };
-  opaque_ = !in_graph() && own.kind != OpKind::kSaved &&
+  opaque_ = !compiled() && own.kind != OpKind::kSaved &&
             (pair().reason >= PairReason::kFused || std::ranges::any_of(runs_.pairing.ValuesOf(pair()), uncompared));
 }
 
-void Walk::Approach(const Item& item) {
+void Walk::Approach(const MeasuredPair& item) {
   same_as_ = nullptr;
   moved_ = Moved::kNothing;
   accepted_ = false;
@@ -111,21 +107,21 @@ void Walk::Approach(const Item& item) {
     return;
   }
   arriving_ = received_;
-  if (in_graph()) {
+  if (compiled()) {
     // An output has an edge if its operator only hands on what another one made.
     arriving_.Join(edges_.Into(item));
     arriving_.floor = Floor(evidence().precision);  // The types in a compiled graph do not tell what it computes in.
-    if (response_ == Response::kQuantizing && !inputs_.empty() && evidence().quantizing_graph)
+    if (op().traits->propagation == Propagation::kQuantizing && !inputs_.empty() && evidence().quantizing_graph)
       arriving_.level = std::max(arriving_.level, QuantizationNoise(inputs_[0]));
     return;
   }
   if (item.kind() == Kind::kIdentical) return;
   const bool backward = op().phase != Phase::kForward;
   // A backward kernel works from what its forward pass left.
-  if (backward && (forward_record() == nullptr || forward_record()->spoiled))
+  if (backward && (forward_record() == nullptr || forward_record()->tainted))
     arriving_.Join({.fault = edges_.run().fault});
   if (backward) arriving_.moved = std::max(arriving_.moved, edges_.run().moved);
-  if (opaque_ || record().encloses || nature().communicates || std::isnan(record().input_error)) {
+  if (opaque_ || record().encloses || op().Has(Trait::kCommunicates) || std::isnan(record().input_error)) {
     arriving_.Join(edges_.Around(opaque_ || record().encloses));
   } else if (backward || item.difference.metrics == nullptr) {
     // These inputs may hide what they have inherited.
@@ -134,13 +130,13 @@ void Walk::Approach(const Item& item) {
   }
 }
 
-const Flow& Walk::Before() const { return edges_.order() || in_graph() ? arriving_ : edges_.run(); }
+const Flow& Walk::Before() const { return edges_.order() || compiled() ? arriving_ : edges_.run(); }
 
-Gauge Walk::GaugeOf(const Item& item, Allowance allowance) const {
-  const bool follows_edges = in_graph() || (op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
+LimitCheck Walk::CheckOf(const MeasuredPair& item, Allowance allowance) const {
+  const bool follows_edges = compiled() || (op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
                                             item.difference.metrics != nullptr && !expectation_.InOptimizer(op_));
   const bool guessed = item.value().role != Role::kOutput || opaque_ || record().encloses;
-  allowance.guessed_edges = guessed && !in_graph();
+  allowance.guessed_edges = guessed && !compiled();
   if (allowance.guessed_edges && op().phase == Phase::kForward) {
     const double level = has_tree_ && follows_edges ? arriving_.level + arriving_.floor : expectation_.Level();
     allowance.of_kind = std::max(allowance.of_kind, edges_.magnification() * level);
@@ -150,14 +146,14 @@ Gauge Walk::GaugeOf(const Item& item, Allowance allowance) const {
   return expectation_.OfActivation(op_, item, allowance);
 }
 
-std::optional<Assessment> Walk::Inherited(const Item& item, const Gauge& gauge) const {
+std::optional<Assessment> Walk::Inherited(const MeasuredPair& item, const LimitCheck& check) const {
   const std::optional<Assessment>& cause = arriving_.fault;
   if (!cause) return std::nullopt;
-  if (cause->state == State::kInherited) return gauge.As(*cause);
+  if (cause->state == State::kInherited) return check.As(*cause);
   // Only a fault accounts for a NaN that appears from finite inputs.
   if (item.kind() == Kind::kNonFinite) {
     const bool unwritten = cause->reason == Reason::kUnwritten || cause->reason == Reason::kUnused;
-    return !arriving_.finite || unwritten ? std::optional(gauge.As(*cause)) : std::nullopt;
+    return !arriving_.finite || unwritten ? std::optional(check.As(*cause)) : std::nullopt;
   }
   if (cause->reason == Reason::kOtherForm) return std::nullopt;
   // An ignored operator's error passes through others, but they neither multiply it nor change their size by it.
@@ -165,33 +161,34 @@ std::optional<Assessment> Walk::Inherited(const Item& item, const Gauge& gauge) 
                         arriving_.error > 0 && op().phase == Phase::kForward && !item.Discrete();
   const bool outgrows =
       item.kind() != Kind::kNumeric ||
-      item.difference.error > limits::kGrossGrowth * (arriving_.error + gauge.expected / limits::kOneOperator);
-  return measured && outgrows ? std::nullopt : std::optional(gauge.As(*cause));
+      item.difference.error > limits::kGrossGrowth * (arriving_.error + check.expected / limits::kOneOperator);
+  return measured && outgrows ? std::nullopt : std::optional(check.As(*cause));
 }
 
-std::optional<Assessment> Walk::SeenBefore(const Item& item, const Gauge& gauge) {
+std::optional<Assessment> Walk::SeenBefore(const MeasuredPair& item, const LimitCheck& check) {
   same_as_ = edges_.Find(item);
   if (same_as_ == nullptr) return std::nullopt;
-  Assessment again = gauge.As(Consequence(same_as_->assessment));
-  if (again.state == State::kRounding && again.reason == Reason::kNone && !gauge.Within())
+  Assessment again = check.As(Consequence(same_as_->assessment));
+  if (again.state == State::kRounding && again.reason == Reason::kNone && !check.Within())
     again.reason = Reason::kSeenBefore;
   return again;
 }
 
-bool Walk::HoldsCodes(const Item& item) const {
+bool Walk::HoldsCodes(const MeasuredPair& item) const {
   const std::optional<DType> dtype = item.value().dtype();
   const bool is_byte = dtype == DType::kInt8 || dtype == DType::kUInt8;
-  if (!in_graph() || (!is_byte && dtype != DType::kInt32)) return false;
+  if (!compiled() || (!is_byte && dtype != DType::kInt32)) return false;
   if (item.value().role != Role::kOutput) return arriving_.codes;
-  return response_ == Response::kQuantizing || (arriving_.codes && (is_byte || response_ == Response::kProduct));
+  return op().traits->propagation == Propagation::kQuantizing ||
+         (arriving_.codes && (is_byte || op().traits->propagation == Propagation::kProduct));
 }
 
-void Walk::AddDrift(const Item& item, Flow& flow) const {
+void Walk::AddDrift(const MeasuredPair& item, Flow& flow) const {
   const auto main = std::ranges::find_if(
       inputs_, [&](const Flow& input) { return input.gain && input.elements == item.value().elements(); });
   const std::optional<double> gain = GainOf(item.difference.metrics);
   if (!gain || main == inputs_.end() || op().phase != Phase::kForward || record().encloses || opaque_ ||
-      evidence().ReplayOf(item.index) != nullptr || flow.moved != Moved::kNothing || nature().communicates)
+      evidence().ReplayOf(item.index) != nullptr || flow.moved != Moved::kNothing || op().Has(Trait::kCommunicates))
     return;
   // Rounding, noise, a function that is not linear, and the errors of the other inputs each change the scale a little.
   const double noise = std::sqrt(std::max(0.0, std::pow(item.difference.error, 2) - *gain * *gain));
@@ -202,7 +199,7 @@ void Walk::AddDrift(const Item& item, Flow& flow) const {
   flow.drift_variance = main->drift_variance + deviation * deviation;
 }
 
-bool Walk::Drifts(const Item& item) const {
+bool Walk::Drifts(const MeasuredPair& item) const {
   if (arriving_.fault) return false;
   Flow flow{.moved = arriving_.moved};
   AddDrift(item, flow);
@@ -211,7 +208,7 @@ bool Walk::Drifts(const Item& item) const {
 }
 
 // Carries on what the outputs will be asked: who magnified the error, and how much of it is known to be rounding.
-void Walk::Account(const Item& item, Flow& flow) const {
+void Walk::Account(const MeasuredPair& item, Flow& flow) const {
   const bool cleared = evidence().ReplayOf(item.index) != nullptr;
   const double floor = std::max(flow.floor, arriving_.floor) + evidence().quantization_noise;
   const double share = (arriving_.vouched + floor) / (arriving_.error + floor);
@@ -226,19 +223,19 @@ void Walk::Account(const Item& item, Flow& flow) const {
     std::tie(flow.growth, flow.magnifier) = std::tie(growth, item.index);
 }
 
-Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
+Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const {
   if (same_as_ != nullptr && !accepted_ && assessment.state == Consequence(same_as_->assessment).state)
     return same_as_->flow;
   const Value& value = item.value();
   const bool tells =
-      item.pair.Whole() && item.kind() != Kind::kSkipped &&
-      !(in_graph() && (assessment.reason == Reason::kOtherForm || assessment.reason == Reason::kUnwritten));
+      item.pair.Paired() && item.kind() != Kind::kSkipped &&
+      !(compiled() && (assessment.reason == Reason::kOtherForm || assessment.reason == Reason::kUnwritten));
   if (!tells) {
     // It hands on what it received.
-    Flow flow = in_graph() ? arriving_ : Flow{};
+    Flow flow = compiled() ? arriving_ : Flow{};
     flow.floor = std::max(flow.floor, Floor(value.dtype()));
     if (assessment.state == State::kFaulty) flow.Join({.fault = kInherited});
-    if (!in_graph()) return flow;
+    if (!compiled()) return flow;
     if (value.role == Role::kParameter && assessment.reason == Reason::kOtherForm) flow.odd_constant = &item.pair;
     const Overflow overflow = evidence().OverflowOf(item.index);
     flow.finite = flow.finite && overflow.nonfinite == 0;
@@ -249,7 +246,7 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
 
   const Metrics* metrics = item.difference.metrics;
   // Equal elements may still be in the wrong shape.
-  const bool identical = item.kind() == Kind::kIdentical && !IsSpoiled(assessment.state);
+  const bool identical = item.kind() == Kind::kIdentical && !IsWrong(assessment.state);
   const bool discrete = item.Discrete();
   Flow flow{.floor = std::max(Floor(value.dtype()), Floor(item.pair.golden->dtype())),
             .rms = discrete ? 0 : GoldenRms(item.pair, item.difference),
@@ -258,15 +255,15 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
             .compared = true,
             .finite = item.kind() != Kind::kNonFinite};
   if (flow.rms > 0 && metrics != nullptr) flow.crest = metrics->golden_magnitude / flow.rms;
-  flow.recovered = identical || IsSound(assessment) || (accepted_ && !IsSpoiled(assessment.state));
-  if (identical && !in_graph()) return flow;
+  flow.recovered = identical || IsSound(assessment) || (accepted_ && !IsWrong(assessment.state));
+  if (identical && !compiled()) return flow;
   const bool tipped = IsTipped(assessment);
   flow.moved = tipped ? moved_ : identical ? Moved::kNothing : std::min(arriving_.moved, Moved::kRows);
   flow.bounded = flow.recovered || item.Gradual();
   if (!flow.recovered && !tipped) {
     flow.fault = Consequence(assessment);
   } else if (!identical && arriving_.fault && !edges_.order() &&
-             (in_graph() || arriving_.fault->state == State::kInherited)) {
+             (compiled() || arriving_.fault->state == State::kInherited)) {
     flow.fault = arriving_.fault;
     flow.recovered = true;
   }
@@ -294,8 +291,8 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
   const bool is_weight = IsWeight(value);
   if (!is_weight) {
     // After a fault the level stands still, or a second fault could hide under the first.
-    const double remembered = flow.Wrong() || (in_graph() && evidence().quantizing_graph) ? limits::kLargestLevel
-                              : !in_graph() && evidence().ReplayOf(item.index) != nullptr
+    const double remembered = flow.Wrong() || (compiled() && evidence().quantizing_graph) ? limits::kLargestLevel
+                              : !compiled() && evidence().ReplayOf(item.index) != nullptr
                                   ? 0
                                   : limits::kResurfacing * (flow.error + std::max(flow.floor, arriving_.floor));
     flow.level = std::min({arriving_.level, limits::kLargestLevel, remembered});
@@ -316,7 +313,7 @@ Flow Walk::FlowOf(const Item& item, const Assessment& assessment) const {
   return flow;
 }
 
-void Walk::Leave(const Item& item, const Assessment& assessment) {
+void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
   diagnosis_.values[item.index] = assessment;
   if (item.pair.target == nullptr || !item.pair.HasTensor()) return;
   const Value& value = item.value();
@@ -325,35 +322,35 @@ void Walk::Leave(const Item& item, const Assessment& assessment) {
   flow.last_axis = value.shape().empty() ? 1 : value.shape().back();
   edges_.Add(item, assessment, flow);
   OpRecord& own = record();
-  own.spoiled = own.spoiled || flow.Wrong();
-  const bool compared = item.pair.Whole() && assessment.state != State::kNotCompared;
+  own.tainted = own.tainted || flow.Wrong();
+  const bool compared = item.pair.Paired() && assessment.state != State::kNotCompared;
   if (value.role == Role::kOutput) {
     seen_output_ = seen_output_ || compared;
     seen_choice_ = seen_choice_ || (item.Discrete() && own.input_error > 0);
     if (assessment.reason == Reason::kCloseCall && coarse_choice_ == kNoIndex && item.Discrete()) {
-      const Item scores(runs_, runs_.pairing.ValuesOf(pair())[0]);
+      const MeasuredPair scores(runs_, runs_.pairing.ValuesOf(pair())[0]);
       if (scores.Gradual() && IsCoarse(scores)) coarse_choice_ = item.index;
     }
     if (compared && assessment.state == State::kRounding && item.Gradual() && IsEnd(item)) AccountForEnd(item, flow);
     return;
   }
-  if (nature().IsUnwritten(op(), value)) return;
-  if (in_graph() ? flow.compared
+  if (op().IsUnwritten(value)) return;
+  if (compiled() ? flow.compared
                  : compared && (assessment.state != State::kIgnored || assessment.reason == Reason::kAfterIgnored))
-    own.input_error = std::fmax(own.input_error, in_graph() ? flow.error : item.Discrete() ? 0 : item.difference.error);
-  opaque_ = opaque_ || (!in_graph() && assessment.reason == Reason::kOtherForm);
+    own.input_error = std::fmax(own.input_error, compiled() ? flow.error : item.Discrete() ? 0 : item.difference.error);
+  opaque_ = opaque_ || (!compiled() && assessment.reason == Reason::kOtherForm);
   received_.Join(flow);
   if (value.role == Role::kInput) inputs_.push_back(std::move(flow));
 }
 
-bool Walk::IsEnd(const Item& item) const {
-  if (in_graph()) return !used_[item.value().id];
+bool Walk::IsEnd(const MeasuredPair& item) const {
+  if (compiled()) return !used_[item.value().id];
   if (op().phase == Phase::kParameterGradient) return item.value().shape().size() > 1;
   return op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
          (op_ == last_forward_op_ || (has_tree_ && op().kind == OpKind::kModule && op().parent == kNoIndex));
 }
 
-void Walk::AccountForEnd(const Item& item, const Flow& flow) {
+void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
   const Reason reason = diagnosis_.values[item.index].reason;
   if (flow.fault || reason == Reason::kZeroInTheory || reason == Reason::kTolerance) return;
   if (flow.moved != Moved::kNothing && coarse_choice_ != kNoIndex && item.difference.error > limits::kRuined) {
@@ -379,7 +376,7 @@ void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
   const auto later =
       std::ranges::find_if(diagnosis_.findings, [&](const Finding& other) { return other.pair > narrow; });
   diagnosis_.findings.insert(later, std::move(finding));
-  edges_.Spoil({.fault = kInherited});
+  edges_.Taint({.fault = kInherited});
 }
 
 History Walk::Close() {
@@ -393,7 +390,7 @@ History Walk::Close() {
     }
   }
   if (!diagnosis_.findings.empty()) diagnosis_.unverified.reset();
-  if (in_graph() || edges_.order()) return {};  // Neither has a state from one run to the next.
+  if (compiled() || edges_.order()) return {};  // Neither has a state from one run to the next.
   std::optional<Assessment> taint = edges_.run().fault;
   if (!taint && tipped_) taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
   const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
@@ -401,18 +398,18 @@ History Walk::Close() {
           taint && !faulty_before ? taint : history_.taint};
 }
 
-Assessment Walk::Accept(const Item& item, const Gauge& gauge, Reason reason) {
+Assessment Walk::Accept(const MeasuredPair& item, const LimitCheck& check, Reason reason) {
   accepted_ = true;
   if (!Before().fault && (arriving_.moved == Moved::kNothing || item.difference.metrics == nullptr))
     expectation_.Accept(op_, item.difference);
-  return gauge.As(State::kRounding, reason);
+  return check.As(State::kRounding, reason);
 }
 
-Assessment Walk::Tip(const Gauge& gauge, Moved moved, Reason reason) {
+Assessment Walk::Tip(const LimitCheck& check, Moved moved, Reason reason) {
   same_as_ = nullptr;
   moved_ = moved;
   tipped_ = tipped_ || reason == Reason::kCloseCall;
-  return gauge.As(State::kRounding, reason);
+  return check.As(State::kRounding, reason);
 }
 
 Assessment Walk::Follow(Moved moved) {
@@ -420,26 +417,26 @@ Assessment Walk::Follow(Moved moved) {
   return {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
 }
 
-Assessment Walk::CarryOver(const Gauge& gauge) {
+Assessment Walk::CarryOver(const LimitCheck& check) {
   tipped_ = tipped_ || IsTipped(*history_.taint);
-  return IsTipped(*history_.taint) ? Tip(gauge, Moved::kAll) : gauge.As(*history_.taint);
+  return IsTipped(*history_.taint) ? Tip(check, Moved::kAll) : check.As(*history_.taint);
 }
 
-Assessment Walk::Report(const Item& item, Cause cause, const Gauge& gauge, size_t culprit) {
+Assessment Walk::Report(const MeasuredPair& item, Cause cause, const LimitCheck& check, size_t culprit) {
   if (culprit == SIZE_MAX) culprit = op_;
-  if (records_[culprit].blamed && cause != Cause::kWeight && op().kind != OpKind::kSaved) return gauge.As(kInherited);
+  if (records_[culprit].blamed && cause != Cause::kWeight && op().kind != OpKind::kSaved) return check.As(kInherited);
   const bool misshapen = item.kind() == Kind::kSize || item.kind() == Kind::kType;
   if (misshapen && cause != Cause::kWeight && cause != Cause::kInputData) cause = Cause::kShape;
   Finding& finding =
       diagnosis_.findings.emplace_back(MakeFinding(runs_, runs_.pairing.ops[culprit], item.index, cause));
   finding.has_calls = has_calls_;
-  finding.expected_error = item.Discrete() ? 0 : gauge.expected;
+  finding.expected_error = item.Discrete() ? 0 : check.expected;
   // What a receive delivers shows only in the input of its first user.
   constexpr size_t kNear = 4;
   const bool may_be_received =
       cause == Cause::kInputData || (cause == Cause::kUndumpedCode && item.value().role == Role::kInput);
   for (size_t at = may_be_received ? op_ - std::min(op_, kNear) : op_; at <= op_; ++at)
-    finding.communicates = finding.communicates || natures_.Of(runs_.target.ops[at]).communicates;
+    finding.communicates = finding.communicates || runs_.target.ops[at].Has(Trait::kCommunicates);
   if (item.value().role == Role::kOutput && item.value().op == op_) {
     finding.input_error = record().input_error;
     finding.inputs_inherit =
@@ -447,23 +444,23 @@ Assessment Walk::Report(const Item& item, Cause cause, const Gauge& gauge, size_
   }
   if (const Replay* replay = evidence().ReplayOf(item.index); replay != nullptr && replay->Failed())
     finding.replay = *replay;
-  if (item.Gradual() && !runs_.target.sharding && MayBringRounding(finding, evidence())) return Accept(item, gauge);
+  if (item.Gradual() && !runs_.target.sharding && MayBringRounding(finding, evidence())) return Accept(item, check);
   for (size_t at = op_; at != kNoIndex; at = runs_.target.ops[at].parent)
-    records_[at].blamed = records_[at].spoiled = true;
+    records_[at].blamed = records_[at].tainted = true;
   received_.Join({.fault = kInherited});
-  if (!edges_.order() && !in_graph()) edges_.Spoil({.fault = kInherited});
-  Assessment faulty = gauge.As(State::kFaulty);
+  if (!edges_.order() && !compiled()) edges_.Taint({.fault = kInherited});
+  Assessment faulty = check.As(State::kFaulty);
   faulty.expected_error = finding.expected_error;
   return faulty;
 }
 
-bool Walk::ReportEarlier(const Item& item, Cause cause, const Gauge& gauge) {
+bool Walk::ReportEarlier(const MeasuredPair& item, Cause cause, const LimitCheck& check) {
   if (!reported_.insert(item.index).second) return false;
-  diagnosis_.values[item.index] = Report(item, cause, gauge, item.value().op);
+  diagnosis_.values[item.index] = Report(item, cause, check, item.value().op);
   return diagnosis_.values[item.index].state == State::kFaulty;
 }
 
-void Walk::Suspect(const Item& argument) {
+void Walk::Suspect(const MeasuredPair& argument) {
   if (suspect_ == nullptr) suspect_ = &argument.pair;
 }
 

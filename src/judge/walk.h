@@ -4,9 +4,9 @@
 #include <set>
 #include <vector>
 
-#include "diagnose/nature.h"
 #include "judge/edges.h"
 #include "judge/expectation.h"
+#include "match/op_type.h"
 
 namespace opdiff {
 
@@ -15,7 +15,7 @@ struct OpRecord {
   double input_error = kUnknown;
   bool encloses = false;    // It may be more than one kernel.
   bool blamed = false;      // It, or something in it, has a finding.
-  bool spoiled = false;     // A finding reaches one of its values.
+  bool tainted = false;     // A finding reaches one of its values.
   bool rearranged = false;  // Its weights hold what another operator does on the other side.
 };
 
@@ -26,8 +26,8 @@ class Walk {
 
   // For each operator, and within it for each value: Approach, a rule, and Leave with its answer.
   void Enter(size_t op);
-  void Approach(const Item& item);
-  void Leave(const Item& item, const Assessment& assessment);
+  void Approach(const MeasuredPair& item);
+  void Leave(const MeasuredPair& item, const Assessment& assessment);
   // Accounts for the outputs that are far off.
   History Close();
 
@@ -37,7 +37,7 @@ class Walk {
   const Edges& edges() const { return edges_; }
   const History& history() const { return history_; }
   const Assessment& AssessmentOf(size_t index) const { return diagnosis_.values[index]; }
-  bool in_graph() const { return runs_.target.has_edges; }
+  bool compiled() const { return runs_.target.compiled; }
   bool has_calls() const { return has_calls_; }
   bool seen_output() const { return seen_output_; }
   // Whether an operator has made integers from floats that differ.
@@ -50,17 +50,14 @@ class Walk {
   size_t index() const { return op_; }
   const OpPair& pair() const { return runs_.pairing.ops[op_]; }
   const Operator& op() const { return runs_.target.ops[op_]; }
-  const Nature& nature() const { return *nature_; }
-  Response response() const { return response_; }
+  Propagation propagation() const { return op().traits->propagation; }
   OpRecord& record() { return records_[op_]; }
   const OpRecord& record() const { return records_[op_]; }
   // Null in the forward pass, or if it was not dumped.
   const OpRecord* forward_record() const;
   const std::vector<Flow>& inputs() const { return inputs_; }
   const Flow& received() const { return received_; }
-  bool IsWeight(const Value& value) const {
-    return in_graph() ? value.role == Role::kParameter : nature().IsWeight(op(), value);
-  }
+  bool IsWeight(const Value& value) const { return compiled() ? value.role == Role::kParameter : op().IsWeight(value); }
   // Whether its record leaves out some of what it works from, or the golden's spells that otherwise.
   bool opaque() const { return opaque_; }
 
@@ -68,47 +65,45 @@ class Walk {
   const Flow& arriving() const { return arriving_; }
   // All that it could have come from, even unseen.
   const Flow& Before() const;
-  Gauge GaugeOf(const Item& item, Allowance allowance) const;
+  LimitCheck CheckOf(const MeasuredPair& item, Allowance allowance) const;
   // What it gets if a fault or an ignored operator before it accounts for it.
-  std::optional<Assessment> Inherited(const Item& item, const Gauge& gauge) const;
+  std::optional<Assessment> Inherited(const MeasuredPair& item, const LimitCheck& check) const;
   // What follows for it, if the same tensor was met before.
-  std::optional<Assessment> SeenBefore(const Item& item, const Gauge& gauge);
-  bool HoldsCodes(const Item& item) const;
+  std::optional<Assessment> SeenBefore(const MeasuredPair& item, const LimitCheck& check);
+  bool HoldsCodes(const MeasuredPair& item) const;
   // Whether the changes of scale on the way to this output add up to more than rounding could make.
-  bool Drifts(const Item& item) const;
+  bool Drifts(const MeasuredPair& item) const;
 
-  Assessment Accept(const Item& item, const Gauge& gauge, Reason reason = Reason::kNone);
-  Assessment Tip(const Gauge& gauge, Moved moved, Reason reason = Reason::kAfterCloseCall);
+  Assessment Accept(const MeasuredPair& item, const LimitCheck& check, Reason reason = Reason::kNone);
+  Assessment Tip(const LimitCheck& check, Moved moved, Reason reason = Reason::kAfterCloseCall);
   // For a scalar that follows from a tipped choice, as a count does.
   Assessment Follow(Moved moved);
   // The value is off because of an earlier step.
-  Assessment CarryOver(const Gauge& gauge);
+  Assessment CarryOver(const LimitCheck& check);
   // Blames the operator in hand, or `culprit`. One that already has a finding gets no second, but for a weight.
-  Assessment Report(const Item& item, Cause cause, const Gauge& gauge, size_t culprit = SIZE_MAX);
+  Assessment Report(const MeasuredPair& item, Cause cause, const LimitCheck& check, size_t culprit = SIZE_MAX);
   // Reports a value that had passed, once.
-  bool ReportEarlier(const Item& item, Cause cause, const Gauge& gauge);
+  bool ReportEarlier(const MeasuredPair& item, Cause cause, const LimitCheck& check);
   // Blames the operator of the sound tensor `narrow` for how far off `ruined` is. Both are indices into the Pairing.
   void ReportPrecision(uint32_t narrow, uint32_t ruined);
   Finding& last_finding() { return diagnosis_.findings.back(); }
 
   // A scalar of the operator in hand that differs. It is blamed only if an output turns out wrong.
-  void Suspect(const Item& argument);
+  void Suspect(const MeasuredPair& argument);
   const ValuePair* suspect() const { return suspect_; }
 
  private:
-  Flow FlowOf(const Item& item, const Assessment& assessment) const;
-  void Account(const Item& item, Flow& flow) const;
-  void AddDrift(const Item& item, Flow& flow) const;
-  bool IsEnd(const Item& item) const;
-  void AccountForEnd(const Item& item, const Flow& flow);
+  Flow FlowOf(const MeasuredPair& item, const Assessment& assessment) const;
+  void Account(const MeasuredPair& item, Flow& flow) const;
+  void AddDrift(const MeasuredPair& item, Flow& flow) const;
+  bool IsEnd(const MeasuredPair& item) const;
+  void AccountForEnd(const MeasuredPair& item, const Flow& flow);
 
   const MeasuredRuns& runs_;
   const History& history_;
   Diagnosis& diagnosis_;
   Expectation expectation_;
   Edges edges_;
-  Natures natures_;
-  std::unordered_map<std::string_view, Response> responses_;  // By type.
   std::vector<OpRecord> records_;
   std::vector<uint32_t> forward_;
   std::vector<bool> used_;  // In a graph, by value id.
@@ -123,8 +118,6 @@ class Walk {
   bool tipped_ = false;
 
   size_t op_ = 0;
-  const Nature* nature_ = nullptr;
-  Response response_ = Response::kRelative;
   const ValuePair* suspect_ = nullptr;
   std::vector<Flow> inputs_;
   Flow received_;

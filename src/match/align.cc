@@ -130,7 +130,6 @@ bool OperandsSwapped(const Operator& target, const Operator& golden) {
 }
 
 void FindSwappedOperands(Alignment& alignment) {
-  PlainTypes types;
   bool any = false;
   for (size_t index = 0; index < alignment.partners.size(); ++index) {
     Partner& partner = alignment.partners[index];
@@ -138,7 +137,7 @@ void FindSwappedOperands(Alignment& alignment) {
     if (partner.golden == kNoIndex || partner.reason >= PairReason::kFused || op.kind != OpKind::kCall ||
         op.phase != Phase::kForward)
       continue;
-    const std::string& type = types.Of(op);
+    const std::string_view type = op.traits->type;
     partner.swapped = (type == "add" || type == "mul") && OperandsSwapped(op, alignment.golden.ops[partner.golden]);
     any = any || partner.swapped;
   }
@@ -163,7 +162,7 @@ std::vector<Partner> AlignOperators(const Run& target, const Run& golden, std::s
   }
   if (PairsByName(target, golden)) {
     for (const OpPair& op : PairSavedTensors(target, golden).ops) {
-      if (op.Whole())
+      if (op.Paired())
         alignment.Pair(static_cast<uint32_t>(op.target - target.ops.data()),
                        static_cast<uint32_t>(op.golden - golden.ops.data()), op.reason);
     }

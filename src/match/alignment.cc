@@ -16,7 +16,7 @@ struct InputDistances {
 
   InputDistances() = default;
   // A wrong index is often the right one of a neighbouring call, so indices are no guide.
-  InputDistances(const Traits& a, const Traits& b)
+  InputDistances(const Features& a, const Features& b)
       : input(a.takes_indices ? 0 : a.input.DistanceTo(b.input)), operand(a.operand.DistanceTo(b.operand)) {}
 
   // A faulty operator has sound inputs, so going by them never takes it from its partner.
@@ -30,12 +30,12 @@ struct InputDistances {
 
 InputDistances Present(const Alignment& alignment, uint32_t target) {
   if (target == kNoIndex || alignment.TargetFree(target)) return {};
-  return {alignment.target_traits[target], alignment.golden_traits[alignment.partners[target].golden]};
+  return {alignment.target_features[target], alignment.golden_features[alignment.partners[target].golden]};
 }
 
 // The golden operator near `centre` that fits `target` clearly better than the present partner of either.
 uint32_t BetterPartner(uint32_t target, OpList golden, size_t centre, const Alignment& alignment) {
-  const Traits& traits = alignment.target_traits[target];
+  const Features& features = alignment.target_features[target];
   const InputDistances present = Present(alignment, target);
   if (std::max(present.input, present.operand) <= 1e-4F) return kNoIndex;
   // A massive activation gives the tensors of many layers the same statistics, so a call stays in its module.
@@ -45,9 +45,9 @@ uint32_t BetterPartner(uint32_t target, OpList golden, size_t centre, const Alig
   uint32_t best = kNoIndex;
   float best_distance = 1;
   for (size_t at = centre - std::min(centre, kMoveReach); at < std::min(golden.size(), centre + kMoveReach); ++at) {
-    const Traits& other = alignment.golden_traits[golden[at]];
-    if (!traits.SameForm(other) || (stays && alignment.golden.ops[golden[at]].parent_name != module)) continue;
-    const InputDistances offered(traits, other);
+    const Features& other = alignment.golden_features[golden[at]];
+    if (!features.SameForm(other) || (stays && alignment.golden.ops[golden[at]].parent_name != module)) continue;
+    const InputDistances offered(features, other);
     const float distance = std::max(offered.input, offered.operand);
     const bool needs_both = alignment.TargetFree(target) || alignment.GoldenFree(golden[at]);
     if (distance < (needs_both ? std::min(best_distance, 0.03F) : best_distance) &&
@@ -65,8 +65,8 @@ uint32_t BetterPartner(uint32_t target, OpList golden, size_t centre, const Alig
 Alignment::Alignment(const Run& target_run, const Run& golden_run)
     : target(target_run),
       golden(golden_run),
-      target_traits(TraitsOf(target_run)),
-      golden_traits(TraitsOf(golden_run)),
+      target_features(FeaturesOf(target_run)),
+      golden_features(FeaturesOf(golden_run)),
       partners(target_run.ops.size()),
       target_of(golden_run.ops.size(), kNoIndex) {}
 
@@ -86,16 +86,16 @@ void PairInOrder(OpList target, OpList golden, Alignment& alignment) {
     return alignment.TargetFree(target[i]) && alignment.GoldenFree(golden[j]);
   };
   const auto paired = [&](size_t i, size_t j) { return alignment.partners[target[i]].golden == golden[j]; };
-  const SequenceScores scores{[&](size_t i, size_t j) {
-                                constexpr float kAnchor = 20;
-                                if (!both_free(i, j)) return paired(i, j) ? kAnchor : 0;
-                                return Likeness(alignment.target_traits[target[i]], alignment.golden_traits[golden[j]]);
-                              },
-                              [&](size_t i, size_t j) {
-                                return both_free(i, j) ? Evident(alignment.target_traits[target[i]],
-                                                                 alignment.golden_traits[golden[j]])
-                                                       : paired(i, j);
-                              }};
+  const SequenceScores scores{
+      [&](size_t i, size_t j) {
+        constexpr float kAnchor = 20;
+        if (!both_free(i, j)) return paired(i, j) ? kAnchor : 0;
+        return Likeness(alignment.target_features[target[i]], alignment.golden_features[golden[j]]);
+      },
+      [&](size_t i, size_t j) {
+        return both_free(i, j) ? Evident(alignment.target_features[target[i]], alignment.golden_features[golden[j]])
+                               : paired(i, j);
+      }};
   for (const auto& [i, j] : AlignSequences(target.size(), golden.size(), scores)) {
     if (both_free(i, j)) alignment.Pair(target[i], golden[j], PairReason::kStructure);
   }
@@ -107,7 +107,7 @@ void PairMoved(OpList target, OpList golden, Alignment& alignment) {
     const uint32_t former = alignment.partners[index].golden;
     if (former != kNoIndex)
       centre = static_cast<size_t>(std::lower_bound(golden.begin(), golden.end(), former) - golden.begin());
-    if (former != kNoIndex && alignment.target_traits[index].is_module &&
+    if (former != kNoIndex && alignment.target_features[index].is_module &&
         alignment.partners[index].reason == PairReason::kName)
       continue;
     const uint32_t better = BetterPartner(index, golden, centre, alignment);

@@ -25,8 +25,8 @@ struct Alignment {
 
   const Run& target;
   const Run& golden;
-  std::vector<Traits> target_traits;
-  std::vector<Traits> golden_traits;
+  std::vector<Features> target_features;
+  std::vector<Features> golden_features;
   std::vector<Partner> partners;    // By target operator.
   std::vector<uint32_t> target_of;  // By golden operator.
 };

@@ -78,7 +78,7 @@ Pairing PairAcrossBackends(const Run& target, const Run& golden, const std::func
   std::vector<ValuePair> values;
   for (OpPair& op : pairing.ops) {
     std::vector<ValuePair> pairs(pairing.ValuesOf(op).begin(), pairing.ValuesOf(op).end());
-    const Twin* twin = op.Whole() ? std::ranges::find(kTwins, op.target->stem, &Twin::npu) : std::end(kTwins);
+    const Twin* twin = op.Paired() ? std::ranges::find(kTwins, op.target->stem, &Twin::npu) : std::end(kTwins);
     if (twin != std::end(kTwins)) JoinSlots(*twin, pairs);
     op.first_value = static_cast<uint32_t>(values.size());
     op.value_count = static_cast<uint32_t>(pairs.size());

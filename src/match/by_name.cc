@@ -131,7 +131,7 @@ Pairing PairSavedTensors(const Run& target, const Run& golden) {
   for (const OpPair& op : pairing.ops) {
     const Run& run = op.target != nullptr ? target : golden;
     const auto index = static_cast<uint32_t>(&op.Either() - run.ops.data());
-    if (op.Whole()) {
+    if (op.Paired()) {
       partners[index] = {static_cast<uint32_t>(op.golden - golden.ops.data()), op.reason};
       tensors_pair = tensors_pair || IsSavedTensor(run, index);
     } else {

@@ -24,7 +24,7 @@ constexpr Recipe kRecipes[] = {
 
 struct Side {
   const Run& run;
-  const std::vector<Traits>& traits;
+  const std::vector<Features>& features;
   std::vector<uint32_t> free;  // The free calls between two neighbouring pairs.
 };
 
@@ -34,9 +34,9 @@ struct Match {
 };
 
 std::optional<Match> FindEagerEnd(const Side& fused, uint32_t index, const Side& eager, size_t first, bool by_recipe) {
-  const Traits& traits = fused.traits[index];
-  if (traits.output_shape == 0) return std::nullopt;
-  const std::string type = PlainType(fused.run.ops[index].type);
+  const Features& features = fused.features[index];
+  if (features.output_shape == 0) return std::nullopt;
+  const std::string_view type = fused.run.ops[index].traits->type;
   const Recipe* recipe =
       std::find_if(std::begin(kRecipes), std::end(kRecipes), [&](const Recipe& r) { return r.fused_type == type; });
   if (by_recipe == (recipe == std::end(kRecipes))) return std::nullopt;
@@ -45,19 +45,19 @@ std::optional<Match> FindEagerEnd(const Side& fused, uint32_t index, const Side&
   float closest_distance = kSameValues;
   size_t seen = 0;
   for (size_t at = first; at < std::min(eager.free.size(), first + kLongestEagerForm); ++at) {
-    const Traits& other = eager.traits[eager.free[at]];
-    if (by_recipe && PlainType(eager.run.ops[eager.free[at]].type) != recipe->last_type) continue;
+    const Features& other = eager.features[eager.free[at]];
+    if (by_recipe && eager.run.ops[eager.free[at]].traits->type != recipe->last_type) continue;
     const bool within_recipe = by_recipe && ++seen <= recipe->count;
-    if (other.output_shape != traits.output_shape) continue;
+    if (other.output_shape != features.output_shape) continue;
     if (within_recipe) counted = at;
-    if (const float distance = traits.output.DistanceTo(other.output); distance < closest_distance) {
+    if (const float distance = features.output.DistanceTo(other.output); distance < closest_distance) {
       closest = at;
       closest_distance = distance;
     }
   }
   // Similar statistics can be chance, so they overrule the recipe only if they are far closer.
   if (counted &&
-      (!closest || traits.output.DistanceTo(eager.traits[eager.free[*counted]].output) <= 4 * closest_distance ||
+      (!closest || features.output.DistanceTo(eager.features[eager.free[*counted]].output) <= 4 * closest_distance ||
        closest_distance > kSameValues / 4)) {
     return Match{*counted, PairReason::kFused};
   }
@@ -88,13 +88,13 @@ void PairGap(Side& target, Side& golden, Alignment& alignment) {
 }  // namespace
 
 void PairFused(OpList target, OpList golden, Alignment& alignment) {
-  Side target_side{alignment.target, alignment.target_traits};
-  Side golden_side{alignment.golden, alignment.golden_traits};
+  Side target_side{alignment.target, alignment.target_features};
+  Side golden_side{alignment.golden, alignment.golden_features};
   size_t next_golden = 0;
   const auto close_gap = [&](uint32_t golden_end) {
     for (; next_golden < golden.size() && golden[next_golden] < golden_end; ++next_golden) {
       const uint32_t index = golden[next_golden];
-      if (alignment.GoldenFree(index) && !alignment.golden_traits[index].is_module) golden_side.free.push_back(index);
+      if (alignment.GoldenFree(index) && !alignment.golden_features[index].is_module) golden_side.free.push_back(index);
     }
     if (!target_side.free.empty() && !golden_side.free.empty()) PairGap(target_side, golden_side, alignment);
     target_side.free.clear();
@@ -103,7 +103,7 @@ void PairFused(OpList target, OpList golden, Alignment& alignment) {
   for (const uint32_t index : target) {
     if (!alignment.TargetFree(index)) {
       close_gap(alignment.partners[index].golden);
-    } else if (!alignment.target_traits[index].is_module) {
+    } else if (!alignment.target_features[index].is_module) {
       target_side.free.push_back(index);
     }
   }

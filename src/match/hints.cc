@@ -18,7 +18,7 @@ void HintByRows(const Run& golden, std::span<const ValuePair> rows, std::vector<
   std::vector<bool> taken(golden.ops.size());
   for (const Role role : {Role::kOutput, Role::kParameter, Role::kInput}) {
     for (const ValuePair& row : rows) {
-      if (!row.Whole() || row.target->role != role || row.golden->role != role) continue;
+      if (!row.Paired() || row.target->role != role || row.golden->role != role) continue;
       if (hints[row.target->op].golden != kNoIndex || taken[row.golden->op]) continue;
       hints[row.target->op] = {row.golden->op, PairReason::kMapping};
       taken[row.golden->op] = true;
@@ -28,10 +28,9 @@ void HintByRows(const Run& golden, std::span<const ValuePair> rows, std::vector<
 
 // That two operators share a row does not make their other arguments alike, unless they are of one kind.
 void UnlinkUnlike(const Run& target, const Run& golden, std::span<const Partner> hints, std::vector<ValuePair>& links) {
-  PlainTypes types;
   for (size_t index = 0; index < hints.size(); ++index) {
     const Operator& op = target.ops[index];
-    if (hints[index].golden == kNoIndex || types.Of(op) == types.Of(golden.ops[hints[index].golden])) continue;
+    if (hints[index].golden == kNoIndex || op.traits->type == golden.ops[hints[index].golden].traits->type) continue;
     for (const Value& value : op.values) links.push_back({&value, nullptr});
   }
 }
@@ -58,9 +57,9 @@ void AddRows(const Run& target, const Pairing& pairing, std::span<const ValuePai
   std::vector<std::string> left_out;
   for (const ValuePair& row : rows) {
     const OpPair& op = pairing.ops[row.target->op];
-    if (op.Whole() && op.reason < PairReason::kFused) {
+    if (op.Paired() && op.reason < PairReason::kFused) {
       links.push_back(row);
-    } else if (row.Whole()) {
+    } else if (row.Paired()) {
       left_out.push_back(target.NameOf(*row.target));
     }
   }

@@ -107,10 +107,10 @@ class KeyPairer {
     const Sequence target = SequenceOf(target_, target_groups_, golden_groups_);
     const Sequence golden = SequenceOf(golden_, golden_groups_, target_groups_);
     const SequenceScores scores{[&](size_t i, size_t j) {
-                                  const bool same_key = target.traits[i].type == golden.traits[j].type;
-                                  return same_key ? 1 + Likeness(target.traits[i], golden.traits[j]) : 0;
+                                  const bool same_key = target.features[i].type == golden.features[j].type;
+                                  return same_key ? 1 + Likeness(target.features[i], golden.features[j]) : 0;
                                 },
-                                [&](size_t i, size_t j) { return Evident(target.traits[i], golden.traits[j]); }};
+                                [&](size_t i, size_t j) { return Evident(target.features[i], golden.features[j]); }};
     for (const auto& [i, j] : AlignSequences(target.ops.size(), golden.ops.size(), scores)) {
       Pair(target.ops[i], golden.ops[j]);
     }
@@ -119,17 +119,17 @@ class KeyPairer {
  private:
   struct Sequence {
     std::vector<uint32_t> ops;
-    std::vector<Traits> traits;
+    std::vector<Features> features;
   };
 
   // Leaves out what cannot pair, so that the two sequences keep in step.
   static Sequence SequenceOf(const Run& run, const Groups& own, const Groups& other) {
-    Sequence sequence{.traits = TraitsOf(run)};
+    Sequence sequence{.features = FeaturesOf(run)};
     for (uint32_t index = 0; index < run.ops.size(); ++index) {
       const uint32_t group = own.GroupOf(index);
       if (group == kNoIndex || other.Members(group).empty() || run.ops[index].kind == OpKind::kSaved) continue;
-      Traits& traits = sequence.traits[sequence.ops.size()] = sequence.traits[index];
-      traits.type = group;
+      Features& features = sequence.features[sequence.ops.size()] = sequence.features[index];
+      features.type = group;
       sequence.ops.push_back(index);
     }
     return sequence;

@@ -20,13 +20,13 @@ uint32_t Hash(std::string_view text) { return static_cast<uint32_t>(std::hash<st
 uint32_t SizeHash(const Value* value) { return value == nullptr ? 0 : Mix(0, value->elements()); }
 
 // MindSpore's operators are here of one kind with PyTorch's. PlainType keeps them apart, as their arguments differ.
-std::string_view KindOf(const Operator& op, PlainTypes& types) {
-  const std::string_view type = types.Of(op);
+std::string_view KindOf(const Operator& op) {
+  const std::string_view type = op.traits->type;
   if (op.path == "Primitive") return type.substr(type.rfind('.') + 1);  // As in Primitive.norm.RmsNorm.
   return type == "flashattentionscore" ? "fusionattention" : type;
 }
 
-Traits TraitsOf(const Operator& op, PlainTypes& types) {
+Features FeaturesOf(const Operator& op) {
   const Value* output = FirstTensor(op, Role::kOutput);
   const Value* input = FirstTensor(op, Role::kInput);
   const Value* operand = nullptr;
@@ -36,7 +36,7 @@ Traits TraitsOf(const Operator& op, PlainTypes& types) {
     if (value.role == Role::kParameter) parameter_shapes += SizeHash(&value);
     if (operand == nullptr || value.elements() > operand->elements()) operand = &value;
   }
-  return {.type = Mix(Hash(KindOf(op, types)), static_cast<uint64_t>(op.kind)),
+  return {.type = Mix(Hash(KindOf(op)), static_cast<uint64_t>(op.kind)),
           .path = Hash(op.path),
           .output_shape = SizeHash(output),
           .input_shape = SizeHash(input),
@@ -87,15 +87,14 @@ float Fingerprint::DistanceTo(const Fingerprint& other) const {
   return distance > 0 ? std::min(2 * distance, 1.0F) : 0;
 }
 
-std::vector<Traits> TraitsOf(const Run& run) {
-  PlainTypes types;
-  std::vector<Traits> traits;
-  traits.reserve(run.ops.size());
-  for (const Operator& op : run.ops) traits.push_back(TraitsOf(op, types));
-  return traits;
+std::vector<Features> FeaturesOf(const Run& run) {
+  std::vector<Features> features;
+  features.reserve(run.ops.size());
+  for (const Operator& op : run.ops) features.push_back(FeaturesOf(op));
+  return features;
 }
 
-float Likeness(const Traits& target, const Traits& golden) {
+float Likeness(const Features& target, const Features& golden) {
   const bool same_type = target.type == golden.type;
   if (target.is_module != golden.is_module || (!same_type && !target.is_module)) return 0;
   const bool same_output = target.output_shape == golden.output_shape;
@@ -117,7 +116,7 @@ float Likeness(const Traits& target, const Traits& golden) {
          Closeness(target.operand.DistanceTo(golden.operand)) / 2;
 }
 
-bool Evident(const Traits& target, const Traits& golden) {
+bool Evident(const Features& target, const Features& golden) {
   constexpr float kClose = 0.02F;
   return target.SameForm(golden) && target.output.DistanceTo(golden.output) < kClose &&
          target.input.DistanceTo(golden.input) < kClose && target.operand.DistanceTo(golden.operand) < kClose;

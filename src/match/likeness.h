@@ -18,7 +18,7 @@ struct Fingerprint {
 Fingerprint FingerprintOf(const Value* value);
 
 // What alignment knows of an operator, in a form that is cheap to compare.
-struct Traits {
+struct Features {
   uint32_t type = 0;  // These five are hashes.
   uint32_t path = 0;
   uint32_t output_shape = 0;
@@ -31,17 +31,17 @@ struct Traits {
   Fingerprint input;    // The first.
   Fingerprint operand;  // The largest other input, or parameter: usually a weight.
 
-  bool SameForm(const Traits& other) const {
+  bool SameForm(const Features& other) const {
     return type == other.type && output_shape == other.output_shape && input_shape == other.input_shape;
   }
 };
 
-std::vector<Traits> TraitsOf(const Run& run);
+std::vector<Features> FeaturesOf(const Run& run);
 
 // How well two operators fit as partners; 0 if they cannot be. Kind and shapes weigh most, and values break ties.
-float Likeness(const Traits& target, const Traits& golden);
+float Likeness(const Features& target, const Features& golden);
 
 // Whether there is no doubt that two operators are partners.
-bool Evident(const Traits& target, const Traits& golden);
+bool Evident(const Features& target, const Features& golden);
 
 }  // namespace opdiff

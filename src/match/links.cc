@@ -102,7 +102,7 @@ std::vector<ValuePair> DataLinks(const Run& target, const Run& golden, MappingFi
       continue;
     }
     links.push_back(link);
-    entry.used = entry.used || link.Whole() || entry.golden.empty();
+    entry.used = entry.used || link.Paired() || entry.golden.empty();
     rows.Miss(entry, "golden", entry.golden, names_of(golden));
   }
   return links;
@@ -116,7 +116,7 @@ std::vector<ValuePair> ApiLinks(const Pairing& pairing, std::span<MappingEntry* 
     for (const Value& value : op.target->values) links.push_back({&value, nullptr});
     for (MappingEntry& slot : entries[index]->slots) {
       const ValuePair link{FindSlot(*op.target, slot.list, slot.target), FindSlot(*op.golden, slot.list, slot.golden)};
-      if (link.Whole()) {
+      if (link.Paired()) {
         links.push_back(link);
         slot.used = true;
       } else if (link.target == nullptr) {
@@ -133,7 +133,7 @@ std::vector<ValuePair> SynonymLinks(const Pairing& pairing) {
   std::vector<ValuePair> links;
   std::unordered_map<std::string_view, const Value*> waiting;
   for (const OpPair& op : pairing.ops) {
-    if (!op.Whole() || op.reason >= PairReason::kFused || op.value_count == op.target->values.size()) continue;
+    if (!op.Paired() || op.reason >= PairReason::kFused || op.value_count == op.target->values.size()) continue;
     waiting.clear();
     for (const ValuePair& pair : pairing.ValuesOf(op)) {
       if (pair.golden == nullptr) waiting.emplace(PyTorchSlot(pair.target->slot), pair.target);

@@ -7,10 +7,6 @@
 namespace opdiff {
 namespace {
 
-constexpr std::string_view kMovers[] = {"cat",   "stack", "getitem", "invert", "neg",     "copy", "zero",
-                                        "zeros", "ones",  "full",    "arange", "repeat",  "tril", "triu",
-                                        "send",  "isend", "rand",    "randn",  "randint", "tile", "repeatinterleave"};
-
 bool IsRoot(const Operator& op) { return op.kind == OpKind::kModule && op.path.empty(); }
 
 // A dump names the module around an operator even if it was cut before that module's end.
@@ -27,7 +23,7 @@ bool HasProducers(const Run& run) {
 }  // namespace
 
 Omissions::Omissions(const Run& own, const Run& other) {
-  if (own.has_edges || other.has_edges) return;
+  if (own.compiled || other.compiled) return;
   const auto root = std::ranges::find_if(own.ops, IsRoot);
   lacks_root_ = root != own.ops.end() && !KnowsRoot(other, root->name);
   lacks_movers_ = HasProducers(own) && !HasProducers(other);
@@ -37,10 +33,7 @@ Omissions::Omissions(const Run& own, const Run& other) {
 
 bool Omissions::Cover(const Operator& op) const {
   if (op.kind != OpKind::kCall) return lacks_root_ && IsRoot(op);
-  if (!lacks_movers_ || other_types_.contains(op.type)) return false;
-  const std::string type = PlainType(op.type);
-  return std::ranges::find(kMovers, type) != std::end(kMovers) || type.ends_with("like") || type.starts_with("new") ||
-         type.starts_with("foreach");
+  return lacks_movers_ && op.Has(Trait::kNotInMsprobe) && !other_types_.contains(op.type);
 }
 
 }  // namespace opdiff

@@ -6,55 +6,6 @@
 #include "base/text.h"
 
 namespace opdiff {
-namespace {
-
-constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {{"radd", "add"},
-                                                                       {"iadd", "add"},
-                                                                       {"isub", "sub"},
-                                                                       {"subtract", "sub"},
-                                                                       {"rmul", "mul"},
-                                                                       {"imul", "mul"},
-                                                                       {"multiply", "mul"},
-                                                                       {"truediv", "div"},
-                                                                       {"itruediv", "div"},
-                                                                       {"idiv", "div"},
-                                                                       {"divide", "div"},
-                                                                       {"truedivide", "div"},
-                                                                       {"realdiv", "div"},
-                                                                       {"mm", "matmul"},
-                                                                       {"bmm", "matmul"},
-                                                                       {"batchmatmul", "matmul"},
-                                                                       {"dense", "linear"},
-                                                                       {"negative", "neg"},
-                                                                       {"concat", "cat"},
-                                                                       {"swish", "silu"},
-                                                                       {"absolute", "abs"},
-                                                                       {"clip", "clamp"},
-                                                                       {"fastgelu", "quickgelu"},
-                                                                       {"scaleddotproductattention", "attention"},
-                                                                       {"bidense", "bilinear"},
-                                                                       {"swapaxes", "transpose"},
-                                                                       {"asnumpy", "numpy"},
-                                                                       {"gatherelements", "gather"},
-                                                                       {"equal", "eq"}};
-
-}  // namespace
-
-std::string PlainType(std::string_view type) {
-  std::string plain = Lowercase(type.starts_with("npu_") ? type.substr(4) : type);
-  std::erase(plain, '_');
-  for (const auto& [spelling, meaning] : kSynonyms) {
-    if (plain == spelling) return std::string(meaning);
-  }
-  return plain;
-}
-
-std::string PlainClass(std::string_view type) {
-  constexpr std::string_view kSuffix = "activation";
-  std::string plain = PlainType(type);
-  if (plain.ends_with(kSuffix)) plain.resize(plain.size() - kSuffix.size());
-  return plain;
-}
 
 uint32_t RootOf(const Run& run) {
   uint32_t root = 0;
@@ -71,6 +22,13 @@ const Value* FirstTensor(const Operator& op, Role role) {
 
 bool HasModuleTree(const Run& run) {
   return std::any_of(run.ops.begin(), run.ops.end(), [](const Operator& op) { return op.parent != kNoIndex; });
+}
+
+bool AmongExperts(const Run& run, const Operator& op) {
+  for (const Operator* at = &op;; at = &run.ops[at->parent]) {
+    if (at->kind == OpKind::kModule && (at->Has(Trait::kExperts) || Contains(at->path, "experts"))) return true;
+    if (at->parent == kNoIndex) return false;
+  }
 }
 
 std::vector<uint32_t> ForwardRecords(const Run& run) {

@@ -34,7 +34,7 @@ void SwapOperands(const Operator& op, std::span<ValuePair> pairs) {
   const Role role = op.phase == Phase::kForward ? Role::kInput : Role::kOutput;
   const auto find = [&](std::string_view slot) {
     return std::find_if(pairs.begin(), pairs.end(), [&](const ValuePair& pair) {
-      return pair.Whole() && pair.target->role == role && pair.target->slot == slot;
+      return pair.Paired() && pair.target->role == role && pair.target->slot == slot;
     });
   };
   if (find("0") != pairs.end() && find("1") != pairs.end()) std::swap(find("0")->golden, find("1")->golden);

@@ -28,7 +28,7 @@ struct ValuePair {
   const Value* golden = nullptr;
   bool other_layout = false;  // The elements are in another order, so only statistics can be compared.
 
-  bool Whole() const { return target != nullptr && golden != nullptr; }
+  bool Paired() const { return target != nullptr && golden != nullptr; }
   const Value& Either() const { return target != nullptr ? *target : *golden; }
   bool HasTensor() const { return Either().IsTensor() || (golden != nullptr && golden->IsTensor()); }
 };
@@ -41,7 +41,7 @@ struct OpPair {
   uint32_t first_golden = kNoIndex;  // Where the golden's eager form of a fused operator starts.
   PairReason reason = PairReason::kNone;
 
-  bool Whole() const { return target != nullptr && golden != nullptr; }
+  bool Paired() const { return target != nullptr && golden != nullptr; }
   const Operator& Either() const { return target != nullptr ? *target : *golden; }
 };
 

@@ -31,7 +31,7 @@ bool IsSound(const UnitRecord& record) {
     return one.channel < trace.channels.size() && one.name != kNoIndex;
   };
   return (trace.ops == 0 || !trace.cells.empty()) && std::ranges::all_of(trace.exchanges, is_known) &&
-         at_operators(trace.exchanges) && at_operators(trace.symptoms) && at_operators(trace.sightings) &&
+         at_operators(trace.exchanges) && at_operators(trace.sites) && at_operators(trace.occurrences) &&
          at_operators(trace.replicas);
 }
 

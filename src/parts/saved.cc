@@ -86,9 +86,9 @@ OPDIFF_FIELDS(Result, Tag<1>(it.counts), Tag<2>(it.findings), Tag<3>(it.gaps), T
 
 OPDIFF_FIELDS(Channel, Tag<1>(it.api), Tag<2>(it.route), Tag<3>(it.group), Tag<4>(it.peer));
 OPDIFF_FIELDS(Exchange, Tag<1>(it.op), Tag<2>(it.name), Tag<3>(it.channel), Tag<4>(it.sent_error), Tag<5>(it.sent));
-OPDIFF_FIELDS(Symptom, Tag<1>(it.print), Tag<2>(it.pair), Tag<3>(it.op), Tag<4>(it.output), Tag<5>(it.floats),
+OPDIFF_FIELDS(FindingSite, Tag<1>(it.hash), Tag<2>(it.pair), Tag<3>(it.op), Tag<4>(it.output), Tag<5>(it.floats),
               Tag<6>(it.provisional));
-OPDIFF_FIELDS(Sighting, Tag<1>(it.print), Tag<2>(it.op), Tag<3>(it.error), Tag<4>(it.output), Tag<5>(it.leaves),
+OPDIFF_FIELDS(Occurrence, Tag<1>(it.hash), Tag<2>(it.op), Tag<3>(it.error), Tag<4>(it.output), Tag<5>(it.leaves),
               Tag<6>(it.state));
 OPDIFF_FIELDS(Replica, Tag<1>(it.key), Tag<2>(it.op), Tag<3>(it.pair), Tag<4>(it.name), Tag<5>(it.checksum),
               Tag<6>(it.norm), Tag<7>(it.high), Tag<8>(it.low), Tag<9>(it.error), Tag<10>(it.rounding),
@@ -96,7 +96,7 @@ OPDIFF_FIELDS(Replica, Tag<1>(it.key), Tag<2>(it.op), Tag<3>(it.pair), Tag<4>(it
 OPDIFF_FIELDS(Cell, Tag<1>(it.error), Tag<2>(it.state));
 OPDIFF_FIELDS(RankTrace, Tag<1>(it.run), Tag<2>(it.ops), Tag<3>(it.from_statistics), Tag<4>(it.program),
               Tag<5>(it.data), Tag<6>(it.weights), Tag<7>(it.names), Tag<8>(it.channels), Tag<9>(it.exchanges),
-              Tag<10>(it.symptoms), Tag<11>(it.sightings), Tag<12>(it.replicas), Tag<13>(it.cells));
+              Tag<10>(it.sites), Tag<11>(it.occurrences), Tag<12>(it.replicas), Tag<13>(it.cells));
 
 OPDIFF_FIELDS(HintUse::Entry, Tag<1>(it.line), Tag<2>(it.used), Tag<3>(it.complaint));
 OPDIFF_FIELDS(HintUse::Listing, Tag<1>(it.path), Tag<2>(it.entries));

@@ -9,10 +9,6 @@
 namespace opdiff {
 namespace {
 
-bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
 // The runs of characters that are all `inside`.
 std::vector<std::string_view> Runs(std::string_view text, bool (*inside)(char)) {
   std::vector<std::string_view> runs;

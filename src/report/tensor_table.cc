@@ -61,7 +61,7 @@ void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair,
     if (value != nullptr) run->AppendName(scratch, *value);
     out.Text(scratch);
   }
-  out.Plain(pair.Whole() ? Name(op.reason) : "");
+  out.Plain(pair.Paired() ? Name(op.reason) : "");
   out.Plain(Name(assessment.state));
   WriteMeasures(DifferenceOf(runs.pairing, runs.measurements, index), assessment, diagnosis.evidence.ReplayOf(index),
                 out);

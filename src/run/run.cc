@@ -1,6 +1,7 @@
 #include "run/run.h"
 
 #include "base/fail.h"
+#include "base/text.h"
 
 namespace opdiff {
 namespace {
@@ -9,6 +10,12 @@ void RequireRoom(const Run& run, size_t ops, size_t values) {
   if (values >= kNoIndex - run.value_count() || ops >= kNoIndex - run.ops.size()) {
     Fail("{}: holds over 4 billion values; dump fewer steps or modules", run.origin);
   }
+}
+
+std::optional<double> Argument(const Operator& op, std::string_view name, std::string_view position) {
+  const Value* value = op.Find(Role::kInput, name);
+  if (value == nullptr && op.kind == OpKind::kCall) value = op.Find(Role::kInput, position);
+  return value == nullptr ? std::nullopt : value->scalar.Number();
 }
 
 // Values are const only to those who read the run.
@@ -23,7 +30,52 @@ const Value* Operator::Find(Role role, std::string_view slot) const {
   return nullptr;
 }
 
+bool Operator::IsWeight(const Value& value) const {
+  if (value.role == Role::kParameter) return true;
+  if (traits->weights == 0 || value.role != Role::kInput || phase != Phase::kForward) return false;
+  if (value.slot.size() != 1) return IsOneOf(value.slot, {"weight", "bias", "gamma", "running_mean", "running_var"});
+  const int position = value.slot[0] - '0';
+  // The first argument of addmm is a bias only if it is a vector.
+  return position >= 0 && position < 8 && (traits->weights >> position & 1) != 0 &&
+         (position > 0 || value.shape().size() == 1);
+}
+
+bool Operator::IsUnwritten(const Value& value) const {
+  if (kind != OpKind::kCall || phase != Phase::kForward) return false;
+  // After the result come a workspace, and the seed and offset of its dropout.
+  if (value.role == Role::kOutput)
+    return Has(Trait::kAllocates) || (traits->type == "fusionattention" && value.slot != "0");
+  if (value.slot == "out") return true;
+  return (Has(Trait::kOverwrites) || Has(Trait::kAllocates)) &&
+         (value.slot == "0" || value.slot.starts_with("0.") || IsOneOf(value.slot, {"output", "tensor_list"}));
+}
+
+bool Operator::DrawsNumbers() const {
+  if (traits->type == "attention") return Argument(*this, "dropout_p", "4") > 0;
+  if (traits->type == "fusionattention") return Argument(*this, "keep_prob", "9").value_or(1) < 1;
+  if (Has(Trait::kDropout)) return Argument(*this, "p", "1") != 0 && Argument(*this, "training", "2") != 0;
+  return Has(Trait::kRandom);
+}
+
+bool Operator::UpdatesStatistics() const {
+  return traits->type == "batchnorm" && Argument(*this, "training", "5") == 1;
+}
+
+const OperatorTraits* Run::TraitsOf(const Operator& op) {
+  static constexpr OperatorTraits kNone;
+  if (op.kind == OpKind::kSaved) return &kNone;
+  const bool collective = op.path.ends_with("Distributed") || op.stem.starts_with("communication.");
+  const Namespace space = op.kind == OpKind::kModule ? Namespace::kModules
+                          : collective               ? Namespace::kCollectives
+                                                     : Namespace::kFunctions;
+  const OperatorTraits*& known = traits_by_type_[static_cast<size_t>(space)][op.type];
+  if (known != nullptr) return known;
+  const OperatorTraits found = LookUpTraits(Keep(PlainType(op.type)), space);
+  return known = arena_.Copy<OperatorTraits>({&found, 1}).data();
+}
+
 void Run::Add(Operator op, std::span<Value> values) {
+  op.traits = TraitsOf(op);
   RequireRoom(*this, 1, values.size());
   for (Value& value : values) {
     value.id = value_count_++;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/arena.h"
+#include "run/traits.h"
 #include "run/value.h"
 #include "tensor/tensor.h"
 
@@ -30,14 +31,23 @@ struct Operator {
   std::string_view path;          // A module's place in the model: "fc". A call's namespace: "Torch".
   std::string_view parent_name;   // The enclosing module, even if it was not dumped.
   std::span<const Value> values;  // Inputs, then parameters, then outputs.
-  int64_t call = 0;               // Counts the calls of this stem.
-  uint32_t parent = kNoIndex;     // The enclosing module.
+  const OperatorTraits* traits = nullptr;  // Run::Add looks them up.
+  int64_t call = 0;                        // Counts the calls of this stem.
+  uint32_t parent = kNoIndex;              // The enclosing module.
   uint32_t call_site = kNoIndex;
   OpKind kind = OpKind::kCall;
   Phase phase = Phase::kForward;
   bool damaged = false;  // Some of its values could not be read.
 
   const Value* Find(Role role, std::string_view slot) const;
+  bool Has(Trait trait) const { return traits->Has(trait); }
+  bool IsWeight(const Value& value) const;
+  // Whether one of its values may hold anything.
+  bool IsUnwritten(const Value& value) const;
+  // Whether this call drew random numbers, as far as its record tells.
+  bool DrawsNumbers() const;
+  // Whether this call updates running statistics from its input.
+  bool UpdatesStatistics() const;
 };
 
 struct Frame {
@@ -70,7 +80,10 @@ class Run {
   bool independent = false;    // Each tensor is held to the rounding of its own type, as in a checkpoint.
   bool has_call_sites = false;
   bool has_parents = false;
-  bool has_edges = false;  // It is a graph's: producers come first, and each input that one made names it.
+  // Its operators are the nodes of an exported or compiled model. Their types do not tell what was fused into them, or
+  // what they compute in, and they keep no state from one run to the next.
+  bool compiled = false;
+  bool lists_all_nodes = false;  // So an input without a producer was given to the model, and not made by unseen code.
   std::vector<Operator> ops;
   // These two are empty unless the run is a graph's. By operator: those of the source model that were fused into it.
   // By value: what the source model calls that tensor, if anything.
@@ -103,7 +116,10 @@ class Run {
   std::string NameOf(const Value& value) const;
 
  private:
+  const OperatorTraits* TraitsOf(const Operator& op);
+
   Arena arena_;
+  std::array<std::unordered_map<std::string_view, const OperatorTraits*>, 3> traits_by_type_;  // By Namespace.
   std::deque<Signature> signatures_;
   std::unordered_map<std::string_view, const Signature*> signature_by_key_;
   std::string key_;

@@ -35,7 +35,7 @@ LateBias FindLateBias(const Side& side, size_t row) {
   if (partners == nullptr || side.grid.tensor == 1) return {};
   if (const Cell* given = BiasOf(own, *output)) return {own.op.kind == OpKind::kModule ? given : nullptr};
   for (size_t next = row + 1; next < std::min(side.rows.size(), row + kLatest); ++next) {
-    if (side.rows[next].type != "add") continue;
+    if (side.rows[next].type() != "add") continue;
     for (const Cell* cell : side.rows[next].cells) {
       if (FitsAsBias(*cell, *output)) return {cell, true};
     }
@@ -49,7 +49,7 @@ const Cell* AdoptBias(Side& side, Row& row, const Cell& bias) {
   partners->partner = nullptr;
   if (bias.side != &side) {
     // It is borrowed, so only the tensors that follow can tell whether this side adds the right one.
-    row.torn = true;
+    row.unreplayable = true;
     return &bias;
   }
   Cell& adopted = side.cells.emplace_back(bias);

@@ -101,7 +101,7 @@ class Placer {
   void Blame(const Suspect& suspect, Finding& finding) const {
     finding.shards = suspect.words;
     const bool moves = suspect.row != RowOf(finding);
-    if (suspect.rank || !side_.rows[suspect.row].communicates) finding.run.rank = suspect.rank;
+    if (suspect.rank || !side_.rows[suspect.row].communicates()) finding.run.rank = suspect.rank;
     if (!moves) return;
     const Operator& op = runs_.target.ops[suspect.row];
     finding.seen_at = runs_.target.OperatorOf(ValueOf(finding)).name;
@@ -158,13 +158,14 @@ void DropReplays(const MeasuredRuns& runs, Evidence& evidence) {
   const std::vector<Row>& rows = runs.target.sharding->side->rows;
   const std::vector<uint32_t> forward = ForwardRecords(runs.target);
   // Gradients are replayed from the forward and the backward record.
-  std::vector<bool> torn_call(rows.size());
+  std::vector<bool> unreplayable_call(rows.size());
   for (size_t op = 0; op < rows.size(); ++op) {
-    if (rows[op].torn && forward[op] != kNoIndex && rows[op].op.phase != Phase::kParameterGradient)
-      torn_call[forward[op]] = true;
+    if (rows[op].unreplayable && forward[op] != kNoIndex && rows[op].op.phase != Phase::kParameterGradient)
+      unreplayable_call[forward[op]] = true;
   }
   for (size_t op = 0; op < rows.size(); ++op) {
-    if (!rows[op].torn && (forward[op] == kNoIndex || forward[op] == op || !torn_call[forward[op]])) continue;
+    if (!rows[op].unreplayable && (forward[op] == kNoIndex || forward[op] == op || !unreplayable_call[forward[op]]))
+      continue;
     for (const Value& value : runs.target.ops[op].values) evidence.replays[runs.pairing.IndexOf(value)].reset();
   }
 }

@@ -18,7 +18,6 @@ struct Layer {
 };
 
 std::vector<Layer> LayersOfKind(const Run& run, OpKind kind) {
-  Natures natures;
   std::vector<Layer> layers;
   for (uint32_t index = 0; index < run.ops.size(); ++index) {
     const Operator& op = run.ops[index];
@@ -26,7 +25,7 @@ std::vector<Layer> LayersOfKind(const Run& run, OpKind kind) {
     Layer layer{index};
     for (const Value& value : op.values) {
       if (!value.IsTensor() || value.role == Role::kOutput) continue;
-      const Value*& first = IsWeight(natures.Of(op), op, value) ? layer.weight : layer.input;
+      const Value*& first = IsWeight(op, value) ? layer.weight : layer.input;
       if (first == nullptr && (&first == &layer.input || value.shape().size() > 1)) first = &value;
     }
     if (layer.weight != nullptr) layers.push_back(layer);
@@ -71,9 +70,9 @@ Parallelism Relation(const Run& first, std::span<const Layer> own, const Run& ot
 using Offsets = std::array<std::vector<size_t>, 3>;
 
 // Nothing unless each of the first `count` ranks, and no other, has one place.
-std::optional<Grid> GridOf(const Offsets& offsets, size_t count) {
+std::optional<RankGrid> GridOf(const Offsets& offsets, size_t count) {
   const auto& [tensor, pipeline, data] = offsets;
-  Grid grid{tensor.size(), pipeline.size(), data.size()};
+  RankGrid grid{tensor.size(), pipeline.size(), data.size()};
   std::vector<bool> taken(count);
   for (const size_t stage : pipeline) {
     for (const size_t batch : data) {
@@ -100,10 +99,10 @@ bool SizesDiffer(const Run& target, const Run& golden) {
 
 }  // namespace
 
-bool IsWeight(const Nature& nature, const Operator& op, const Value& value) {
-  const bool learnt = nature.type == "matmul" && op.phase == Phase::kForward && value.role == Role::kInput &&
+bool IsWeight(const Operator& op, const Value& value) {
+  const bool learnt = op.traits->type == "matmul" && op.phase == Phase::kForward && value.role == Role::kInput &&
                       value.slot == "1" && value.shape().size() == 2 && value.requires_grad != false;
-  return value.IsTensor() && (learnt || nature.IsWeight(op, value));
+  return value.IsTensor() && (learnt || op.IsWeight(value));
 }
 
 std::vector<uint32_t> StartsOfPasses(const Run& run) {
@@ -135,7 +134,7 @@ bool LaidOutDifferently(const Run& target, const Run& golden) {
   return SizesDiffer(target, golden);
 }
 
-Grid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const std::string& origin) {
+RankGrid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const std::string& origin) {
   const Run& first = ranks[0].run;
   const std::vector<Layer> layers = LayersOf(first);
   const bool may_have_stages = other.size() > 1 || Depth(first) != Depth(other[0].run);
@@ -152,14 +151,14 @@ Grid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const s
       }
     }
   }
-  if (std::optional<Grid> grid = GridOf(offsets, ranks.size())) return std::move(*grid);
+  if (std::optional<RankGrid> grid = GridOf(offsets, ranks.size())) return std::move(*grid);
   Fail(
       "{}: its {} fit no layout, as they look like part of tp {} x pp {} x dp {}; copy any rank that is missing, or "
       "state the layout under layouts in the settings file",
       origin, Counted(ranks.size(), "rank"), offsets[0].size(), offsets[1].size(), offsets[2].size());
 }
 
-Grid StatedGrid(size_t ranks, const ShardSettings::Widths& widths, const std::string& origin) {
+RankGrid StatedGrid(size_t ranks, const ShardSettings::Widths& widths, const std::string& origin) {
   Offsets offsets = {{{0}, {0}, {0}}};
   size_t stride = 1;
   for (const auto& [kind, width] : widths) {
@@ -167,7 +166,7 @@ Grid StatedGrid(size_t ranks, const ShardSettings::Widths& widths, const std::st
       offsets[static_cast<size_t>(kind)].push_back(place * stride);
     stride *= offsets[static_cast<size_t>(kind)].size();
   }
-  std::optional<Grid> grid = GridOf(offsets, ranks);
+  std::optional<RankGrid> grid = GridOf(offsets, ranks);
   if (!grid) {
     Fail("{}: has {}, but the settings say {}; copy any rank that is missing, or correct the settings", origin,
          Counted(ranks, "rank"), WidthsText(widths));

@@ -34,7 +34,7 @@ void MakeLocal(Row& row, Cell& cell) {
   for (Cell* own : {&cell, cell.partner}) {
     if (own != nullptr) own->form = {{.local = true}};
   }
-  row.torn = true;
+  row.unreplayable = true;
 }
 
 bool TakesDivided(const Row& row, Level level) {
@@ -108,7 +108,7 @@ class Inference {
   }
 
   void PlaceRow(Row& row) {
-    if (row.communicates || row.partner->communicates) {
+    if (row.communicates() || row.partner->communicates()) {
       // What goes through a collective depends on how many ranks take part.
       for (Cell* cell : row.cells) MakeLocal(row, *cell);
       return;
@@ -126,7 +126,7 @@ class Inference {
     const auto splits_vocabulary = [](const Cell* cell) {
       return cell->is_weight && cell->form.Is(Level::kTensor, Kind::kSlice) && cell->form.placement.tensor.axis == 0;
     };
-    if (row.type != "embedding" || row.op.kind != OpKind::kCall) return;
+    if (row.type() != "embedding" || row.op.kind != OpKind::kCall) return;
     if (std::ranges::none_of(row.cells, splits_vocabulary) &&
         std::ranges::none_of(row.partner->cells, splits_vocabulary))
       return;
@@ -192,9 +192,9 @@ class Inference {
     // The sum of the batches' gradients is divided by their number only afterwards.
     const bool awaits_division = choice && choice->error > kFits && sides_[0]->grid.data != sides_[1]->grid.data &&
                                  cell.role == Role::kInput && memories_[0].delivered.contains(cell.Identity()) &&
-                                 memories_[1].delivered.contains(cell.partner->Identity()) && row.type == "div";
+                                 memories_[1].delivered.contains(cell.partner->Identity()) && row.type() == "div";
     if (awaits_division) return MakeLocal(row, cell);
-    row.torn = row.torn || !choice || !choice->sure;
+    row.unreplayable = row.unreplayable || !choice || !choice->sure;
     for (size_t side = 0; side < 2; ++side) {
       cells[side]->form = choice ? choice->forms[side] : Form{{.misfit = true}};
       cells[side]->error = choice ? choice->error : 1;
@@ -212,7 +212,7 @@ class Inference {
     if (&cell == row.First(Role::kOutput) && row.op.phase != Phase::kParameterGradient)
       memory.after_sum = cell.form.Is(Level::kTensor, Kind::kSum);
     // Its terms were rounded one by one, and may cancel.
-    row.torn = row.torn || cell.form.Is(Level::kData, Kind::kSum);
+    row.unreplayable = row.unreplayable || cell.form.Is(Level::kData, Kind::kSum);
   }
 
   // Nothing says how its members' tensors would join.

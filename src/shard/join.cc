@@ -43,11 +43,11 @@ void FindPartners(Side& target, Side& golden, const Pairer& pair) {
   const Pairing pairing = pair(target_outline, golden_outline);
   for (size_t index = 0; index < target.rows.size(); ++index) {
     const OpPair& op = pairing.ops[index];
-    if (!op.Whole() || op.reason == PairReason::kValues) continue;
+    if (!op.Paired() || op.reason == PairReason::kValues) continue;
     target.rows[index].partner = &golden.rows[static_cast<size_t>(op.golden - golden_outline.ops.data())];
     target.rows[index].partner->partner = &target.rows[index];
     for (const ValuePair& values : pairing.ValuesOf(op)) {
-      if (!values.Whole() || golden.by_value[values.golden->id]->partner != nullptr) continue;
+      if (!values.Paired() || golden.by_value[values.golden->id]->partner != nullptr) continue;
       target.by_value[values.target->id]->partner = golden.by_value[values.golden->id];
       golden.by_value[values.golden->id]->partner = target.by_value[values.target->id];
     }
@@ -65,14 +65,9 @@ void SetAsideBareMeans(Side& golden) {
 
 // Whether it is of the kind that packs, unpacks or averages what the ranks exchange.
 bool IsGlue(const Row& row, size_t members) {
-  static constexpr std::string_view kGlue[] = {"add",   "cat",     "chunk", "clone",    "concat",    "contiguous",
-                                               "copy",  "detach",  "div",   "empty",    "emptylike", "flatten",
-                                               "float", "getitem", "mul",   "narrow",   "permute",   "reshape",
-                                               "split", "squeeze", "stack", "to",       "transpose", "unsqueeze",
-                                               "view",  "viewas",  "zeros", "zeroslike"};
   const Cell* input = row.First(Role::kInput);
   const bool of_losses = input != nullptr && input->lead->elements() <= members;
-  return std::ranges::count(kGlue, row.type) > 0 || (of_losses && (row.type == "sum" || row.type == "mean"));
+  return row.op.Has(Trait::kPacks) || (of_losses && (row.type() == "sum" || row.type() == "mean"));
 }
 
 bool IsLocal(const Run& run, const Value& value) { return run.sharding && run.sharding->placements[value.id].local; }
@@ -113,7 +108,7 @@ std::pair<Run, Run> Join(Ranks target_ranks, Ranks golden_ranks, const ShardSett
 
 void UnpairLocalValues(const Run& target, const Run& golden, Pairing& pairing) {
   for (ValuePair& pair : pairing.values) {
-    if (pair.Whole() && (IsLocal(target, *pair.target) || IsLocal(golden, *pair.golden))) pair.golden = nullptr;
+    if (pair.Paired() && (IsLocal(target, *pair.target) || IsLocal(golden, *pair.golden))) pair.golden = nullptr;
   }
 }
 
@@ -124,7 +119,7 @@ bool IsEpilogue(const Run& run, size_t first) {
   const auto is_plain = [&](const Row& row) {
     const bool light =
         row.op.phase == Phase::kForward && !row.Weighted() && (row.partner != nullptr || IsGlue(row, side.members()));
-    return row.op.kind == OpKind::kCall && (row.communicates || light);
+    return row.op.kind == OpKind::kCall && (row.communicates() || light);
   };
   return std::ranges::all_of(rows, is_plain) && (side.passes > 1 || std::ranges::any_of(rows, &Row::communicates));
 }

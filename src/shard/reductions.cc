@@ -75,7 +75,7 @@ bool MayNotAdd(const Row& row) {
 }
 
 bool IsAllReduce(const Row& row) {
-  return row.communicates && Contains(row.type, "allreduce") && row.First(Role::kInput) != nullptr &&
+  return row.communicates() && Contains(row.type(), "allreduce") && row.First(Role::kInput) != nullptr &&
          row.First(Role::kOutput) != nullptr;
 }
 

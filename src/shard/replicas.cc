@@ -70,7 +70,7 @@ struct Picked {
 
 void PickInRow(Row& row, bool weights, Picked& picked, WorkerPool& pool) {
   for (Cell* cell : row.cells) {
-    if (!cell->IsTensor() && cell->form.pick != 0) row.torn = true;
+    if (!cell->IsTensor() && cell->form.pick != 0) row.unreplayable = true;
     if (!Comparable(*cell) || (cell->is_weight || cell->partner->is_weight) != weights) continue;
     const bool differ = PickWorst(*cell, pool);
     // Members in step have all been tried by now. Otherwise the golden's copies may be the ones that differ.
@@ -79,7 +79,7 @@ void PickInRow(Row& row, bool weights, Picked& picked, WorkerPool& pool) {
     picked.divided = picked.divided || cell->form.Divided();
     picked.inputs_differ = picked.inputs_differ || (differ && cell->role != Role::kOutput);
   }
-  row.torn = row.torn || picked.picks.size() > 1 || (picked.inputs_differ && picked.divided);
+  row.unreplayable = row.unreplayable || picked.picks.size() > 1 || (picked.inputs_differ && picked.divided);
 }
 
 }  // namespace
@@ -122,7 +122,7 @@ void RequireEachCopy(Side& target) {
         own->form = {{.misfit = true}};
         own->error = 1;
       }
-      row.torn = true;
+      row.unreplayable = true;
     }
   }
 }

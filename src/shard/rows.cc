@@ -63,7 +63,7 @@ Cell& CellFor(Side& side, Row& row, size_t position, const Value& value, bool is
   return cell;
 }
 
-void AddCells(Side& side, const Nature& nature, Row& row) {
+void AddCells(Side& side, Row& row) {
   for (size_t member = 0; member < row.held.size(); ++member) {
     if (row.held[member] == nullptr) continue;
     const std::span<const Value> values = row.held[member]->values;
@@ -75,7 +75,7 @@ void AddCells(Side& side, const Nature& nature, Row& row) {
     if (std::ranges::any_of(cell->held, is_tensor))
       std::ranges::replace_if(cell->held, std::not_fn(is_tensor), nullptr);
     cell->lead = *std::ranges::find_if(cell->held, [](const Value* value) { return value != nullptr; });
-    cell->is_weight = IsWeight(nature, row.op, *cell->lead);
+    cell->is_weight = IsWeight(row.op, *cell->lead);
     cell->is_gradient = row.op.phase != Phase::kForward;
   }
 }
@@ -111,15 +111,12 @@ std::vector<Row> LineUp(Side& side, size_t stage, const std::vector<const Lane*>
     const std::vector<const Operator*> found = Counterparts(lead, own, side.RankOf(stage, member).run, *lanes[member]);
     for (size_t row = 0; row < own.size(); ++row) rows[row].held.push_back(found[row]);
   }
-  Natures natures;
   for (Row& row : rows) {
     row.op = *row.held[0];
     row.op.parent = row.op.parent == kNoIndex ? kNoIndex : row_of[row.op.parent];
     row.stage = stage;
-    const Nature& nature = natures.Of(row.op);
-    row.type = nature.type;
-    row.communicates = nature.communicates;
-    AddCells(side, nature, row);
+
+    AddCells(side, row);
   }
   return rows;
 }

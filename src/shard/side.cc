@@ -54,7 +54,7 @@ bool Row::Weighted() const {
          std::ranges::any_of(cells, [](const Cell* cell) { return cell->is_weight && cell->lead->shape().size() > 1; });
 }
 
-bool Row::Reduces() const { return communicates && Contains(type, "reduce"); }
+bool Row::Reduces() const { return communicates() && Contains(type(), "reduce"); }
 
 const Rank& Side::RankOf(size_t stage, size_t member) const {
   const size_t batch = PlaceOf(member, Level::kData) / passes;
@@ -63,7 +63,7 @@ const Rank& Side::RankOf(size_t stage, size_t member) const {
 
 bool Side::ComparedAfter(size_t row) const {
   return std::ranges::any_of(std::span(rows).subspan(row + 1), [](const Row& later) {
-    return later.partner != nullptr && !later.communicates && later.op.phase == Phase::kForward;
+    return later.partner != nullptr && !later.communicates() && later.op.phase == Phase::kForward;
   });
 }
 

@@ -16,7 +16,7 @@ struct Rank {
   Run run;
 };
 
-struct Grid {
+struct RankGrid {
   size_t tensor = 1;
   size_t pipeline = 1;
   size_t data = 1;
@@ -83,11 +83,11 @@ struct Row {
   std::vector<const Operator*> held;
   std::vector<Cell*> cells;
   size_t stage = 0;
-  std::string type;  // As PlainType spells it.
-  bool communicates = false;
   Row* partner = nullptr;
-  bool torn = false;  // Its joined outputs need not follow from its joined inputs.
+  bool unreplayable = false;  // Its joined outputs need not follow from its joined inputs.
 
+  std::string_view type() const { return op.traits->type; }
+  bool communicates() const { return op.Has(Trait::kCommunicates); }
   // The first tensor of a role, or null.
   Cell* First(Role role) const;
   Cell* Find(Role role, std::string_view slot) const;
@@ -109,7 +109,7 @@ struct Suspect {
 struct Side {
   std::string origin;
   std::vector<Rank> ranks;
-  Grid grid;
+  RankGrid grid;
   size_t passes = 1;  // The micro-batches of each rank that count as members.
   Detail detail = Detail::kElements;
 

@@ -17,8 +17,8 @@ bool IsShared(const Row& row, const Cell& cell) {
   const Form& form = cell.form;
   const bool trained =
       cell.lead->requires_grad.value_or(cell.role == Role::kParameter || cell.lead->shape().size() > 1);
-  const bool divided =
-      form.Is(Level::kData, Cut::Kind::kSlice) || (row.type == "matmul" && !form.Is(Level::kData, Cut::Kind::kReplica));
+  const bool divided = form.Is(Level::kData, Cut::Kind::kSlice) ||
+                       (row.type() == "matmul" && !form.Is(Level::kData, Cut::Kind::kReplica));
   return trained && !divided && form.Placed() && cell.partner->Alike(Level::kData);
 }
 
@@ -52,7 +52,7 @@ std::vector<size_t> StrayWeights(const MeasuredRuns& runs) {
   if (!runs.target.sharding) return strays;
   const Side& side = *runs.target.sharding->side;
   for (const ValuePair& pair : runs.pairing.values) {
-    if (!pair.Whole()) continue;
+    if (!pair.Paired()) continue;
     const Cell& cell = *side.by_value[pair.target->id];
     if (IsShared(side.rows[pair.target->op], cell) && Strays(cell)) strays.push_back(runs.pairing.IndexOf(pair));
   }

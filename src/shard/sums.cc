@@ -62,7 +62,7 @@ class Follower {
   }
 
   void Reduce(const Row& row, bool forward) {
-    scatters_ = scatters_ || Contains(row.type, "scatter");
+    scatters_ = scatters_ || Contains(row.type(), "scatter");
     const Cell* input = row.First(Role::kInput);
     const auto fits = [&](const Open& open) { return open.cell->lead->elements() == input->lead->elements(); };
     // The all-reduces of weights' gradients run among those of the backward pass.
@@ -137,7 +137,7 @@ class Follower {
       form.placement.tensor = {};
       form.placement.with_bias = false;
       form.bias = nullptr;
-      side_.rows[open.row].torn = true;
+      side_.rows[open.row].unreplayable = true;
     }
     open_.clear();
   }

@@ -44,7 +44,7 @@ TEST(PairByName, PairsValuesBySlot) {
   const opdiff::Run golden = MakeRun({"a0"}, {"0", "keepdim", "dim"});
   std::string text;
   for (const ValuePair& pair : PairByName(target, golden).values) {
-    text.append(pair.Either().slot) += pair.Whole() ? ' ' : '?';
+    text.append(pair.Either().slot) += pair.Paired() ? ' ' : '?';
   }
   EXPECT_EQ(text, "0 dim out?keepdim?");
 }

@@ -26,15 +26,15 @@ TEST(PartFile, IsDamagedIfItsTracePointsPastItsOwnLists) {
   const RankTrace sound{.ops = 2,
                         .channels = {{}},
                         .exchanges = {{.op = 1}},
-                        .symptoms = {{.op = 1}},
-                        .sightings = {{.op = 1}},
+                        .sites = {{.op = 1}},
+                        .occurrences = {{.op = 1}},
                         .replicas = {{.op = 1}},
                         .cells = {{}}};
   EXPECT_EQ(ErrorOf(sound), "no error");
   std::vector<RankTrace> spoiled(8, sound);
   spoiled[0].exchanges[0].op = 2;
-  spoiled[1].symptoms[0].op = 2;
-  spoiled[2].sightings[0].op = 2;
+  spoiled[1].sites[0].op = 2;
+  spoiled[2].occurrences[0].op = 2;
   spoiled[3].replicas[0].op = 2;
   spoiled[4].exchanges[0].channel = 1;
   spoiled[5].cells.clear();

@@ -96,7 +96,7 @@ void TableLayout::WriteRow(const Row& row, std::string_view stack, std::string& 
 
 void TableLayout::WriteMeasures(const Row& row, std::string& scratch, CellRows& out) const {
   if (basis_ == Detail::kChecksums) {
-    const bool hidden = edition_ == Edition::k1 && row.pair->Whole() && !row.pair->HasTensor();
+    const bool hidden = edition_ == Edition::k1 && row.pair->Paired() && !row.pair->HasTensor();
     out.Text(hidden ? "None" : row.target.Checksum());
     out.Text(hidden ? "None" : row.golden.Checksum());
     return;

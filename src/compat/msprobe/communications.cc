@@ -10,8 +10,6 @@ namespace {
 
 using Words = std::initializer_list<std::string_view>;
 
-bool Among(std::string_view word, Words words) { return std::ranges::find(words, word) != words.end(); }
-
 // "isend" for "irecv", and the reverse. Any other API is its own.
 std::string Counterpart(std::string api) {
   if (const size_t send = api.find("send"); send != std::string::npos) return api.replace(send, 4, "recv");
@@ -20,7 +18,7 @@ std::string Counterpart(std::string api) {
 }
 
 bool IsPointToPoint(std::string_view api) {
-  return Among(api, {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list"});
+  return IsOneOf(api, {"send", "recv", "isend", "irecv", "send_object_list", "recv_object_list"});
 }
 
 // The communications of one rank that no lower rank has taken.
@@ -34,7 +32,7 @@ class Waiting {
   Communication* Take(const std::string& api, Direction direction, int64_t caller) {
     const auto by_peers = queues_.find({api, direction});
     if (by_peers == queues_.end()) return nullptr;
-    const bool needs_peer = IsPointToPoint(api) || Among(api, {"broadcast", "scatter", "gather"});
+    const bool needs_peer = IsPointToPoint(api) || IsOneOf(api, {"broadcast", "scatter", "gather"});
     std::deque<Communication*>* first = nullptr;
     for (auto& [peers, queue] : by_peers->second) {
       const bool fits = peers.empty() ? !needs_peer : std::ranges::binary_search(peers, caller);
@@ -61,7 +59,7 @@ Communication CommunicationOf(const Run& run, const Operator& op, size_t layer) 
       call.direction = value.slot == "src" ? Direction::kReceives : Direction::kSends;
     }
     // The group of a send holds more ranks than it reaches, and its second argument is the one that it does.
-    if (Among(value.slot, {"src", "dst", point_to_point ? "1" : "group"})) AddRanks(value.scalar, call.peers);
+    if (IsOneOf(value.slot, {"src", "dst", point_to_point ? "1" : "group"})) AddRanks(value.scalar, call.peers);
     if (const auto found = run.transfers.find(value.id); found != run.transfers.end())
       AddRanks(found->second.peer, call.peers);
   }

@@ -141,9 +141,9 @@ class Comparison {
     const std::vector<Operator>& golden = runs.golden.ops;
     const Operator* reached = nullptr;
     for (const OpPair& op : runs.pairing.ops) {
-      if (op.Whole() && (reached == nullptr || op.golden > reached)) reached = op.golden;
+      if (op.Paired() && (reached == nullptr || op.golden > reached)) reached = op.golden;
     }
-    if (reached == nullptr || reached == &golden.back() || !runs.pairing.ops[runs.target.ops.size() - 1].Whole())
+    if (reached == nullptr || reached == &golden.back() || !runs.pairing.ops[runs.target.ops.size() - 1].Paired())
       return;
     outcome_.warnings.push_back(Format("{}: ends at {}, but {} goes on with {}; check that both ran to the end",
                                        runs.target.origin, runs.target.ops.back().name, runs.golden.origin,

@@ -104,7 +104,7 @@ bool Decides(const Operator& op, const Value& value) {
 
 struct EntryRow {
   EntryRow(const ValuePair& values, bool by_checksum) : pair(values), target(pair.target), golden(pair.golden) {
-    if (!pair.Whole()) {
+    if (!pair.Paired()) {
       differs = !pair.Either().IsNone();
       return;
     }
@@ -164,16 +164,16 @@ class EntryFormat {
   bool Write(const OpPair& op, std::vector<EntryRow>& rows, EntryVerdicts& counts, std::string& out) const {
     rows.clear();
     bool differs = false;
-    bool paired = op.Whole();
-    bool unknown = op.target->damaged || (op.Whole() && op.golden->damaged);
+    bool paired = op.Paired();
+    bool unknown = op.target->damaged || (op.Paired() && op.golden->damaged);
     for (const ValuePair& pair : runs_.pairing.ValuesOf(op)) {
       const EntryRow& row = rows.emplace_back(pair, by_checksum_);
-      counts.paired += pair.Whole() ? 1 : 0;
-      paired = paired || pair.Whole();
+      counts.paired += pair.Paired() ? 1 : 0;
+      paired = paired || pair.Paired();
       if (!Decides(*op.target, pair.Either())) continue;
       differs = differs || row.differs;
       unknown = unknown || row.unknown;
-      if (pair.Either().IsTensor()) ++(pair.Whole() && !row.unknown ? counts.compared : counts.not_compared);
+      if (pair.Either().IsTensor()) ++(pair.Paired() && !row.unknown ? counts.compared : counts.not_compared);
     }
     const bool undecided = !differs && (unknown || !paired);
     counts.undecided += undecided ? 1 : 0;
@@ -217,7 +217,7 @@ class EntryFormat {
   void WriteResult(const EntryRow& row, JsonRows& out) const {
     const bool consistent = row.target.RequiresGrad() == row.golden.RequiresGrad();
     out.Cell() += consistent ? "true" : "false";
-    if (!row.pair.Whole()) {
+    if (!row.pair.Paired()) {
       out.Plain(kAbsent);
       out.Plain(row.pair.target != nullptr ? "No bench data matched." : "No NPU data matched.");
     } else if (row.unknown) {

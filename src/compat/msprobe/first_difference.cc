@@ -27,7 +27,7 @@ void FirstDifference::AddRank(const MeasuredRuns& runs, const std::vector<uint8_
   for (size_t index = 0; index < runs.target.ops.size(); ++index) {
     const Operator& op = runs.target.ops[index];
     if (IsPassedOver(op)) continue;
-    const bool communicates = IsCommunication(op);
+    const bool communicates = op.Has(Trait::kCommunicates);
     const bool in_first_stretch = communications.empty();
     if (differs[index] != 0 && !stretches.back()) {
       const Suspect suspect{rank, std::string(op.name), DescribeEntry(runs, op), in_first_stretch ? 0 : position};

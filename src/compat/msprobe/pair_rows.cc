@@ -59,8 +59,8 @@ void WriteDataMapping(const Run& target, const Run& golden, const Pairing& pairi
     const size_t start = text.size();
     AppendYamlText(text, RowName(target, *pair.target, scratch));
     if (text.size() - start > kLongestPlainKey) text.insert(start, "? ") += '\n';
-    text += pair.Whole() ? ": " : ": N/A";
-    if (pair.Whole()) AppendYamlText(text, RowName(golden, *pair.golden, scratch));
+    text += pair.Paired() ? ": " : ": N/A";
+    if (pair.Paired()) AppendYamlText(text, RowName(golden, *pair.golden, scratch));
     text += '\n';
     if (text.size() < kPieceBytes) continue;
     file.Write(text);

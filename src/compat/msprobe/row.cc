@@ -21,7 +21,7 @@ void Row::AddGap(Severity level, std::string_view message) {
 void Row::AddLine(std::string_view line) { messages.append(messages.empty() ? "" : "\n").append(line); }
 
 bool Row::RequiresGradDiffers() const {
-  return pair->Whole() && pair->target->requires_grad && pair->golden->requires_grad &&
+  return pair->Paired() && pair->target->requires_grad && pair->golden->requires_grad &&
          pair->target->requires_grad != pair->golden->requires_grad;
 }
 
@@ -39,7 +39,7 @@ void MakeRows(const MeasuredRuns& runs, const OpPair& op, std::vector<Row>& rows
   for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
     Row& row = rows.emplace_back(Row{&pair, Side(pair.target), Side(pair.golden)});
     row.is_output = has_outputs && pair.Either().role == Role::kOutput;
-    if (!pair.Whole()) continue;
+    if (!pair.Paired()) continue;
     if (runs.measurements.basis <= Detail::kStatistics) {
       for (size_t i = 0; i < kStatisticCount; ++i) {
         row.diffs[i] = StatisticDiff::Of(row.target.statistic(i), row.golden.statistic(i));

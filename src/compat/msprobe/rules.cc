@@ -41,7 +41,7 @@ class OpJudge {
         rows_(rows),
         basis_(runs.measurements.basis),
         exemption_(ExemptionOf(op.Either())),
-        damaged_(op.Either().damaged || (op.Whole() && op.golden->damaged)) {}
+        damaged_(op.Either().damaged || (op.Paired() && op.golden->damaged)) {}
 
   void Run() {
     const auto first_output = std::find_if(rows_.begin(), rows_.end(), [](const Row& row) { return row.is_output; });
@@ -50,7 +50,7 @@ class OpJudge {
     for (Row& row : rows_) {
       const bool is_first = weighs_outputs && first_output != rows_.end() && &row == &*first_output;
       const bool checked = exemption_ == Exemption::kNone || (exemption_ == Exemption::kInputs && row.is_output);
-      if (!row.pair->Whole()) {
+      if (!row.pair->Paired()) {
         CheckUnpaired(row);
       } else {
         const Difference difference = DifferenceOf(runs_.pairing, runs_.measurements, runs_.pairing.IndexOf(*row.pair));

@@ -34,7 +34,7 @@ struct Totals {
 
   void Add(const Row& row, uint64_t line) {
     ++counts.rows[static_cast<size_t>(row.severity)];
-    counts.paired += row.pair->Whole() ? 1 : 0;
+    counts.paired += row.pair->Paired() ? 1 : 0;
     counts.tensors += row.pair->Either().IsTensor() && row.pair->Either().elements() > 0 ? 1 : 0;
     counts.compared += row.compared ? 1 : 0;
     advisor.Note(row, line);

@@ -47,7 +47,7 @@ class Describer {
     if (!subject) return std::nullopt;
     const pattern::Survey survey = TakeSurvey(*subject);
     Found found = NonFinite(*subject, survey);
-    if (!found && pair.Whole() && !finding.replay) found = OtherAxes(*subject, survey, pair.golden->shape());
+    if (!found && pair.Paired() && !finding.replay) found = OtherAxes(*subject, survey, pair.golden->shape());
     // A few huge elements can also be the tip of a region.
     if (!found && survey.bad.count <= 2 * pattern::Survey::kWorstKept) found = Outliers(*subject, survey);
     if (!found && survey.masks_differ == 0 && survey.all.count > 1) found = ScaleOrOffset(survey.all);
@@ -77,7 +77,7 @@ class Describer {
                                            : pair.target->statistics[kNorm].Number().value_or(0);
     const double rms = norm / std::sqrt(static_cast<double>(pair.target->elements()));
     if (finding.replay && finding.pattern != Pattern::kNonFinite) {
-      const std::optional<replay::Attempt> attempt =
+      const std::optional<replay::PreparedReplay> attempt =
           replayer_->Prepare(*pair.target, {.variant = finding.replay->variant, .whole = true});
       if (attempt && !attempt->partial && Usable(*attempt))
         return Subject{attempt->recorded, attempt->computed, rms, finding.replay->limit};
@@ -89,7 +89,7 @@ class Describer {
   }
 
   // Computes it once, since several tests read it.
-  static bool Usable(const replay::Attempt& attempt) {
+  static bool Usable(const replay::PreparedReplay& attempt) {
     try {
       double first = 0;
       attempt.computed.size() <= replay::kMaxHeld ? void(attempt.computed.Whole())

@@ -13,38 +13,40 @@
 namespace opdiff {
 namespace {
 
-using Fate = Claim::Fate;
+using Status = Candidate::Status;
 using Number = std::optional<int64_t>;
 
 // Several ranks with other weights cannot have computed one tensor each for itself.
 void NoteShared(Step& step) {
-  std::map<uint64_t, std::vector<std::pair<uint64_t, Finding*>>> by_print;
-  for (Member& member : step) {
-    for (Claim& claim : member.claims) {
-      const bool hides = MayHideExchange(claim) && claim.finding->cause != Cause::kInputData;
-      if (claim.fate == Fate::kStands && hides && member.trace->exchanges.empty() && claim.symptom.print != 0)
-        by_print[claim.symptom.print].emplace_back(member.trace->weights, claim.finding);
+  std::map<uint64_t, std::vector<std::pair<uint64_t, Finding*>>> by_hash;
+  for (RankState& member : step) {
+    for (Candidate& candidate : member.candidates) {
+      const bool hides = MayHideExchange(candidate) && candidate.finding->cause != Cause::kInputData;
+      if (candidate.status == Status::kStands && hides && member.trace->exchanges.empty() && candidate.site.hash != 0)
+        by_hash[candidate.site.hash].emplace_back(member.trace->weights, candidate.finding);
     }
   }
-  for (const auto& item : by_print) {
+  for (const auto& item : by_hash) {
     const auto& holders = item.second;
     const bool shared = std::ranges::any_of(holders, [&](const auto& one) { return one.first != holders[0].first; });
     for (const auto& [weights, finding] : holders) finding->others.shared = shared;
   }
 }
 
-class Inquiry {
+class RankJudge {
  public:
-  explicit Inquiry(std::vector<int64_t> world) : world_(std::move(world)) {}
+  explicit RankJudge(std::vector<int64_t> world) : world_(std::move(world)) {}
 
   void AddStep(Step& step) {
-    for (Member& member : step) member.carried = carried_[member.rank()];
+    for (RankState& member : step) member.carried = carried_[member.rank()];
     replicas_.Judge(step);
     std::vector<Link> links;
-    const auto troubled = [](const Member& member) { return !member.claims.empty() || member.carried != nullptr; };
+    const auto troubled = [](const RankState& member) {
+      return !member.candidates.empty() || member.carried != nullptr;
+    };
     if (std::ranges::any_of(step, troubled)) {
       LinkExchanges(step, world_, links);
-      LinkSightings(step, links);
+      LinkOccurrences(step, links);
       LinkWeights(step, links);
     }
     const std::vector<Reach> reaches = FollowFaults(step, links);
@@ -81,17 +83,17 @@ class Inquiry {
   void NoteUnseen(Step& step) const {
     std::vector<int64_t> absent;
     for (const int64_t rank : world_) {
-      if (!std::ranges::binary_search(step, rank, {}, &Member::rank)) absent.push_back(rank);
+      if (!std::ranges::binary_search(step, rank, {}, &RankState::rank)) absent.push_back(rank);
     }
-    for (Member& member : step) {
-      for (Claim& claim : member.claims) {
-        const Finding& finding = *claim.finding;
+    for (RankState& member : step) {
+      for (Candidate& candidate : member.candidates) {
+        const Finding& finding = *candidate.finding;
         const bool trained = finding.cause == Cause::kWeight && finding.run.step > 0;
-        const bool hides = member.trace->exchanges.empty() && MayHideExchange(claim) && claim.symptom.floats &&
-                           (claim.Circumstantial() || !finding.module.empty());
-        if (claim.fate != Fate::kStands || !(trained || hides)) continue;
-        claim.finding->others.unseen = absent;
-        break;  // A wrong checkpoint has thousands of claims on each rank.
+        const bool hides = member.trace->exchanges.empty() && MayHideExchange(candidate) && candidate.site.floats &&
+                           (candidate.LacksOwnEvidence() || !finding.module.empty());
+        if (candidate.status != Status::kStands || !(trained || hides)) continue;
+        candidate.finding->others.unseen = absent;
+        break;  // A wrong checkpoint has thousands of candidates on each rank.
       }
     }
   }
@@ -102,7 +104,7 @@ class Inquiry {
     std::vector<size_t> hops(step.size());
     std::vector<size_t> order;
     const auto giver = [&](size_t member) {
-      return static_cast<size_t>(std::ranges::lower_bound(step, reaches[member].arrival->from, {}, &Member::rank) -
+      return static_cast<size_t>(std::ranges::lower_bound(step, reaches[member].arrival->from, {}, &RankState::rank) -
                                  step.begin());
     };
     for (size_t member = 0; member < step.size(); ++member) {
@@ -112,29 +114,29 @@ class Inquiry {
     std::ranges::stable_sort(order, {}, [&](size_t member) { return hops[member]; });
     for (const size_t member : order) {
       const Arrival& arrival = *reaches[member].arrival;
-      const Member& reached = step[member];
+      const RankState& reached = step[member];
       AddSpread({reached.trace->run.step, {reached.rank()}, WayOf(reached, arrival), arrival.at.name != kNoIndex},
                 arrival.fault->others.spread);
     }
   }
 
-  void Close(Member& member, const Reach& reach) {
+  void Close(RankState& member, const Reach& reach) {
     carried_[member.rank()] = reach.fault;
     result_.map.rows.push_back(MapRow(member, reach));
     std::set<uint32_t> inheriting;
     std::vector<Revision> revisions;
-    for (const Claim& claim : member.claims) {
-      const Finding& finding = *claim.finding;
-      const State before = claim.symptom.provisional ? State::kRounding : State::kFaulty;
-      const State after = claim.fate == Fate::kStands     ? State::kFaulty
-                          : claim.fate == Fate::kInherits ? State::kInherited
-                                                          : State::kRounding;
+    for (const Candidate& candidate : member.candidates) {
+      const Finding& finding = *candidate.finding;
+      const State before = candidate.site.provisional ? State::kRounding : State::kFaulty;
+      const State after = candidate.status == Status::kStands     ? State::kFaulty
+                          : candidate.status == Status::kInherits ? State::kInherited
+                                                                  : State::kRounding;
       if (after != before) revisions.push_back({finding.run, finding.pair, finding.tensor, after});
-      if (after == State::kInherited) inheriting.insert(claim.symptom.op);
+      if (after == State::kInherited) inheriting.insert(candidate.site.op);
       if (after == State::kRounding && before == State::kFaulty) NoteUnjudged(finding);
       if (after == State::kFaulty)
         standing_.push_back(
-            {claim.finding, {reach.arrival && reach.arrival->at.moment < claim.moment(), claim.symptom.op}});
+            {candidate.finding, {reach.arrival && reach.arrival->at.moment < candidate.moment(), candidate.site.op}});
     }
     result_.inheriting += inheriting.size();
     std::ranges::sort(revisions, {}, &Revision::pair);
@@ -156,12 +158,12 @@ class Inquiry {
   AcrossRanks result_;
 };
 
-// The findings of a run come in the order of its symptoms.
-bool AddClaim(Finding& finding, Member& member) {
-  const std::vector<Symptom>& symptoms = member.trace->symptoms;
-  const size_t next = member.claims.size();
-  if (next >= symptoms.size() || symptoms[next].pair != finding.pair) return false;
-  member.claims.push_back({.finding = &finding, .symptom = symptoms[next], .proven = finding.replay.has_value()});
+// The findings of a run come in the order of its sites.
+bool AddCandidate(Finding& finding, RankState& member) {
+  const std::vector<FindingSite>& sites = member.trace->sites;
+  const size_t next = member.candidates.size();
+  if (next >= sites.size() || sites[next].pair != finding.pair) return false;
+  member.candidates.push_back({.finding = &finding, .site = sites[next], .proven = finding.replay.has_value()});
   return true;
 }
 
@@ -171,25 +173,25 @@ AcrossRanks BlameAcrossRanks(std::vector<RankTrace> traces, std::vector<Finding>
                              const std::vector<int64_t>& all_ranks) {
   std::erase_if(traces, [](const RankTrace& trace) { return trace.ops == 0 || !trace.run.rank; });
   std::vector<int64_t> world = all_ranks;
-  std::map<std::pair<Number, Number>, Member> members;  // By step and rank.
+  std::map<std::pair<Number, Number>, RankState> members;  // By step and rank.
   for (const RankTrace& trace : traces) {
-    members.try_emplace({trace.run.step, trace.run.rank}, Member{.trace = &trace});
+    members.try_emplace({trace.run.step, trace.run.rank}, RankState{.trace = &trace});
     world.push_back(*trace.run.rank);
   }
   SortRanks(world);
   std::vector<Finding*> others;
   for (Finding& finding : findings) {
     const auto member = members.find({finding.run.step, finding.run.rank});
-    if (member == members.end() || !AddClaim(finding, member->second)) others.push_back(&finding);
+    if (member == members.end() || !AddCandidate(finding, member->second)) others.push_back(&finding);
   }
-  Inquiry inquiry(std::move(world));
+  RankJudge judge(std::move(world));
   for (auto at = members.begin(); at != members.end();) {
     Step step;
     for (const Number number = at->first.first; at != members.end() && at->first.first == number; ++at)
       step.push_back(std::move(at->second));
-    inquiry.AddStep(step);
+    judge.AddStep(step);
   }
-  return std::move(inquiry).Finish(others);
+  return std::move(judge).Finish(others);
 }
 
 }  // namespace opdiff

@@ -8,8 +8,6 @@
 namespace opdiff {
 namespace {
 
-using Words = std::initializer_list<std::string_view>;
-
 Route RouteOf(std::string_view api) {
   if (Contains(api, "send")) return Route::kSend;
   if (Contains(api, "recv")) return Route::kReceive;
@@ -43,15 +41,15 @@ std::vector<const Value*> ReceivedValues(const Operator& op) {
   return received;
 }
 
-void ReadArguments(const Operator& op, Passage& passage) {
-  Channel& channel = passage.channel;
+void ReadArguments(const Operator& op, Communication& communication) {
+  Channel& channel = communication.channel;
   const bool takes_list = channel.api.starts_with("gather") || channel.api.starts_with("scatter");
   if (takes_list) channel.peer = 0;
   for (const Value& value : op.values) {
     if (value.role != Role::kInput) continue;
     const Scalar::Type type = value.scalar.type();
     if (value.slot == "group" || Contains(value.signature->type, "ProcessGroup")) {
-      if (type == Scalar::Type::kList) passage.group = &value;
+      if (type == Scalar::Type::kList) communication.group = &value;
       // MindSpore gives a group's name. Its members are the ranks that use it.
       if (type == Scalar::Type::kText) channel.api.append(" ").append(value.scalar.text());
     }
@@ -59,36 +57,29 @@ void ReadArguments(const Operator& op, Passage& passage) {
     const bool in_group = value.slot == "group_src" || value.slot == "group_dst";
     if (in_group || value.slot == "src" || value.slot == "dst" || value.slot == (takes_list ? "2" : "1")) {
       channel.peer = value.scalar.integer();
-      passage.peer_in_group = in_group;
+      communication.peer_in_group = in_group;
     }
   }
 }
 
 // The outputs repeat the inputs, with what was received.
-std::vector<Passage> BatchOf(const Run& run, const Operator& op) {
-  std::vector<Passage> batch;
+std::vector<Communication> BatchOf(const Run& run, const Operator& op) {
+  std::vector<Communication> batch;
   for (const Value& value : op.values) {
     const auto found = run.transfers.find(value.id);
     if (value.role != Role::kInput || found == run.transfers.end()) continue;
     const auto& [operation, peer] = found->second;
-    Passage& passage = batch.emplace_back();
-    passage.channel.route = Contains(operation.text(), "send") ? Route::kSend : Route::kReceive;
-    if (peer.type() == Scalar::Type::kInteger) passage.channel.peer = peer.integer();
-    if (value.IsTensor()) passage.sent = {&value};
+    Communication& communication = batch.emplace_back();
+    communication.channel.route = Contains(operation.text(), "send") ? Route::kSend : Route::kReceive;
+    if (peer.type() == Scalar::Type::kInteger) communication.channel.peer = peer.integer();
+    if (value.IsTensor()) communication.sent = {&value};
     if (const Value* after = op.Find(Role::kOutput, value.slot); after != nullptr && after->IsTensor())
-      passage.received = {after};
+      communication.received = {after};
   }
   return batch;
 }
 
 }  // namespace
-
-bool IsCommunication(const Operator& op) {
-  const auto starts = [&](std::string_view word) { return op.name.starts_with(word); };
-  const auto has = [&](std::string_view word) { return Contains(op.name, word); };
-  return std::ranges::any_of(Words{"Distributed", "MintDistributed", "communication.comm_func"}, starts) &&
-         std::ranges::any_of(Words{"send", "recv", "broadcast", "reduce", "gather", "scatter", "all_to_all"}, has);
-}
 
 void AddRanks(const Scalar& scalar, std::vector<int64_t>& ranks) {
   if (scalar.type() != Scalar::Type::kInteger && scalar.type() != Scalar::Type::kList) return;
@@ -99,20 +90,20 @@ void AddRanks(const Scalar& scalar, std::vector<int64_t>& ranks) {
   }
 }
 
-std::vector<Passage> PassagesOf(const Run& run, const Operator& op) {
-  if (op.kind != OpKind::kCall || op.phase != Phase::kForward || !IsCommunication(op)) return {};
+std::vector<Communication> CommunicationsOf(const Run& run, const Operator& op) {
+  if (op.kind != OpKind::kCall || op.phase != Phase::kForward || !op.Has(Trait::kCommunicates)) return {};
   const std::string api = PlainType(op.type.substr(op.type.rfind('.') + 1));
   if (api.starts_with("batch")) return BatchOf(run, op);
-  Passage passage{
+  Communication communication{
       .channel = {.api = api, .route = RouteOf(api)}, .sent = SentValues(op, api), .received = ReceivedValues(op)};
-  ReadArguments(op, passage);
-  return {std::move(passage)};
+  ReadArguments(op, communication);
+  return {std::move(communication)};
 }
 
-Channel WholeChannel(const Passage& passage) {
-  Channel channel = passage.channel;
-  if (passage.group != nullptr) AddRanks(passage.group->scalar, channel.group);
-  if (passage.peer_in_group && static_cast<uint64_t>(channel.peer) < channel.group.size())
+Channel WholeChannel(const Communication& communication) {
+  Channel channel = communication.channel;
+  if (communication.group != nullptr) AddRanks(communication.group->scalar, channel.group);
+  if (communication.peer_in_group && static_cast<uint64_t>(channel.peer) < channel.group.size())
     channel.peer = channel.group[static_cast<size_t>(channel.peer)];
   std::ranges::sort(channel.group);
   if (channel.route == Route::kSend || channel.route == Route::kReceive) channel.group.clear();

@@ -8,13 +8,11 @@
 // Reads the record of a collective, a send or a receive.
 namespace opdiff {
 
-bool IsCommunication(const Operator& op);
-
 // From a rank, or a list of them.
 void AddRanks(const Scalar& scalar, std::vector<int64_t>& ranks);
 
 // One communication; a batch of sends and receives is several.
-struct Passage {
+struct Communication {
   Channel channel;                     // Without its group, which is costly to read.
   const Value* group = nullptr;        // The list of its ranks, if it names one.
   bool peer_in_group = false;          // The peer is a place in that list.
@@ -22,9 +20,9 @@ struct Passage {
   std::vector<const Value*> received;  // Likewise, what it gets.
 };
 
-std::vector<Passage> PassagesOf(const Run& run, const Operator& op);
+std::vector<Communication> CommunicationsOf(const Run& run, const Operator& op);
 
 // With its group.
-Channel WholeChannel(const Passage& passage);
+Channel WholeChannel(const Communication& communication);
 
 }  // namespace opdiff

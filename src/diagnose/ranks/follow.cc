@@ -7,7 +7,7 @@
 namespace opdiff {
 namespace {
 
-using Fate = Claim::Fate;
+using Status = Candidate::Status;
 
 constexpr uint64_t kNever = UINT64_MAX;
 
@@ -27,21 +27,23 @@ class Follower {
     for (Rank& rank : ranks_) std::ranges::stable_sort(rank.exits, {}, &Exit::moment);
   }
 
-  // Claims that nothing can account for stand at once. The others wait for a fault to reach them, and those that still
-  // wait at the end account only for each other.
+  // candidates that nothing can account for stand at once. The others wait for a fault to reach them, and those that
+  // still wait at the end account only for each other.
   std::vector<Reach> Settle() && {
     for (uint32_t member = 0; member < step_.size(); ++member) {
       if (step_[member].carried != nullptr) Carry(member);
     }
-    const std::vector<std::pair<uint32_t, Claim*>> claims = ClaimsInOrder();
-    for (const auto& [member, claim] : claims) {
-      if (claim->fate == Fate::kOpen && !Awaits(member, *claim)) Decide(member, *claim, Fate::kStands);
+    const std::vector<std::pair<uint32_t, Candidate*>> candidates = CandidatesInOrder();
+    for (const auto& [member, candidate] : candidates) {
+      if (candidate->status == Status::kOpen && !Awaits(member, *candidate))
+        Decide(member, *candidate, Status::kStands);
     }
-    for (const auto& [member, claim] : claims) {
-      if (claim->fate == Fate::kOpen && rounded_.contains(claim)) Decide(member, *claim, Fate::kRounding);
+    for (const auto& [member, candidate] : candidates) {
+      if (candidate->status == Status::kOpen && rounded_.contains(candidate))
+        Decide(member, *candidate, Status::kRounding);
     }
-    for (const auto& [member, claim] : claims) {
-      if (claim->fate == Fate::kOpen) Decide(member, *claim, Fate::kStands);
+    for (const auto& [member, candidate] : candidates) {
+      if (candidate->status == Status::kOpen) Decide(member, *candidate, Status::kStands);
     }
     return std::move(reaches_);
   }
@@ -50,72 +52,73 @@ class Follower {
   struct Exit {
     uint64_t moment;
     uint32_t link;
-    uint64_t party;
+    uint64_t group;
   };
 
   struct Rank {
     std::vector<Exit> exits;           // Those that no fault has taken.
     uint64_t first_sink = kNever;      // When something spoiled may first arrive.
     uint64_t tainted = kNever;         // When a fault first shows, or arrives.
-    uint64_t accounted_from = kNever;  // After this, circumstantial claims are settled.
+    uint64_t accounted_from = kNever;  // After this, candidates without evidence of their own are settled.
   };
 
   struct Fired {
     int times = 0;
-    uint64_t party = 0;  // That of the first source, whose sinks are left for another.
+    uint64_t group = 0;  // That of the first source, whose sinks are left for another.
   };
 
   void Index(uint32_t index) {
     const Link& link = links_[index];
-    const uint64_t party = link.sources[0].party;
-    const bool one_party = std::ranges::all_of(link.sources, [&](const Link::End& end) { return end.party == party; });
+    const uint64_t group = link.sources[0].group;
+    const bool one_group = std::ranges::all_of(link.sources, [&](const Link::End& end) { return end.group == group; });
     for (const Link::End& source : link.sources)
-      ranks_[source.member].exits.push_back({source.moment, index, source.party});
+      ranks_[source.member].exits.push_back({source.moment, index, source.group});
     for (const Link::End& sink : link.sinks) {
-      if (one_party && sink.party == party) continue;
-      if (sink.claim != nullptr) (link.sound ? rounded_ : awaiting_).insert(sink.claim);
+      if (one_group && sink.group == group) continue;
+      if (sink.candidate != nullptr) (link.sound ? rounded_ : awaiting_).insert(sink.candidate);
       if (!link.sound) ranks_[sink.member].first_sink = std::min(ranks_[sink.member].first_sink, sink.moment);
     }
   }
 
-  std::vector<std::pair<uint32_t, Claim*>> ClaimsInOrder() {
-    std::vector<std::pair<uint32_t, Claim*>> claims;
+  std::vector<std::pair<uint32_t, Candidate*>> CandidatesInOrder() {
+    std::vector<std::pair<uint32_t, Candidate*>> candidates;
     for (uint32_t member = 0; member < step_.size(); ++member) {
-      for (Claim& claim : step_[member].claims) claims.emplace_back(member, &claim);
+      for (Candidate& candidate : step_[member].candidates) candidates.emplace_back(member, &candidate);
     }
-    std::ranges::stable_sort(claims, {}, [](const auto& item) { return item.second->moment(); });
-    return claims;
+    std::ranges::stable_sort(candidates, {}, [](const auto& item) { return item.second->moment(); });
+    return candidates;
   }
 
-  bool Awaits(uint32_t member, const Claim& claim) const {
-    if (claim.proven) return false;
-    return awaiting_.contains(&claim) || rounded_.contains(&claim) ||
-           (claim.Circumstantial() && claim.moment() > ranks_[member].first_sink);
+  bool Awaits(uint32_t member, const Candidate& candidate) const {
+    if (candidate.proven) return false;
+    return awaiting_.contains(&candidate) || rounded_.contains(&candidate) ||
+           (candidate.LacksOwnEvidence() && candidate.moment() > ranks_[member].first_sink);
   }
 
   // What went wrong in an earlier step is in this step's weights, and in any input that it generated.
   void Carry(uint32_t member) {
-    for (Claim& claim : step_[member].claims) {
-      const Cause cause = claim.finding->cause;
-      if (cause == Cause::kWeight || cause == Cause::kInputData) claim.fate = Fate::kInherits;
-      if (claim.fate == Fate::kInherits) Account(member, claim.moment(), Fate::kInherits);
+    for (Candidate& candidate : step_[member].candidates) {
+      const Cause cause = candidate.finding->cause;
+      if (cause == Cause::kWeight || cause == Cause::kInputData) candidate.status = Status::kInherits;
+      if (candidate.status == Status::kInherits) Account(member, candidate.moment(), Status::kInherits);
     }
     Follow({member, 0, step_[member].carried});
   }
 
-  void Decide(uint32_t member, Claim& claim, Fate fate) {
-    claim.fate = fate;
+  void Decide(uint32_t member, Candidate& candidate, Status status) {
+    candidate.status = status;
     // A value that passed for now has spoiled nothing in its own run's eyes.
-    if (claim.symptom.provisional && fate == Fate::kRounding) return;
-    if (claim.symptom.provisional) Account(member, claim.moment(), Fate::kInherits);
-    Follow({member, claim.moment(), fate == Fate::kStands ? claim.finding : nullptr});
+    if (candidate.site.provisional && status == Status::kRounding) return;
+    if (candidate.site.provisional) Account(member, candidate.moment(), Status::kInherits);
+    Follow({member, candidate.moment(), status == Status::kStands ? candidate.finding : nullptr});
   }
 
-  void Account(uint32_t member, uint64_t moment, Fate fate) {
+  void Account(uint32_t member, uint64_t moment, Status status) {
     if (moment >= ranks_[member].accounted_from) return;
     ranks_[member].accounted_from = moment;
-    for (Claim& claim : step_[member].claims) {
-      if (claim.fate == Fate::kOpen && claim.Circumstantial() && claim.moment() > moment) claim.fate = fate;
+    for (Candidate& candidate : step_[member].candidates) {
+      if (candidate.status == Status::kOpen && candidate.LacksOwnEvidence() && candidate.moment() > moment)
+        candidate.status = status;
     }
   }
 
@@ -140,13 +143,14 @@ class Follower {
 
   void Fire(const Exit& exit, const Taint& taint) {
     Fired& fired = fired_[exit.link];
-    if (fired.times == 2 || (fired.times == 1 && fired.party == exit.party)) return;
-    if (++fired.times == 1) fired.party = exit.party;
-    const Fate fate = taint.fault != nullptr ? Fate::kInherits : Fate::kRounding;
+    if (fired.times == 2 || (fired.times == 1 && fired.group == exit.group)) return;
+    if (++fired.times == 1) fired.group = exit.group;
+    const Status status = taint.fault != nullptr ? Status::kInherits : Status::kRounding;
     for (const Link::End& sink : links_[exit.link].sinks) {
-      if ((sink.party == fired.party) == (fired.times == 1)) continue;
-      if (sink.claim != nullptr && sink.claim->fate == Fate::kOpen && !sink.claim->proven) sink.claim->fate = fate;
-      Account(sink.member, sink.moment, fate);
+      if ((sink.group == fired.group) == (fired.times == 1)) continue;
+      if (sink.candidate != nullptr && sink.candidate->status == Status::kOpen && !sink.candidate->proven)
+        sink.candidate->status = status;
+      Account(sink.member, sink.moment, status);
       const Taint passed{sink.member, sink.moment, taint.fault};
       if (Note(passed)) reaches_[sink.member].arrival = {taint.fault, step_[taint.member].rank(), sink};
       const std::vector<Exit>& exits = ranks_[sink.member].exits;
@@ -159,8 +163,8 @@ class Follower {
   std::vector<Rank> ranks_;
   std::vector<Reach> reaches_;
   std::vector<Fired> fired_;
-  std::unordered_set<const Claim*> awaiting_;  // They show what a spoiled link delivers.
-  std::unordered_set<const Claim*> rounded_;   // Likewise, a sound one.
+  std::unordered_set<const Candidate*> awaiting_;  // They show what a spoiled link delivers.
+  std::unordered_set<const Candidate*> rounded_;   // Likewise, a sound one.
   std::deque<Taint> pending_;
 };
 

@@ -20,7 +20,7 @@ struct Reach {
   std::optional<Arrival> arrival;  // Nothing if the rank had gone wrong before.
 };
 
-// Follows each fault along the links, and so settles every claim. Gives an item for each member.
+// Follows each fault along the links, and so settles every candidate. Gives an item for each member.
 std::vector<Reach> FollowFaults(Step& step, const std::vector<Link>& links);
 
 }  // namespace opdiff

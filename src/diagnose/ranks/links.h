@@ -11,9 +11,9 @@ struct Link {
   struct End {
     uint32_t member = 0;
     uint64_t moment = 0;
-    uint64_t party = 0;        // An error passes only between different parties. Mostly it is the member.
-    Claim* claim = nullptr;    // Of a sink: the one that shows what arrives here.
-    uint32_t name = kNoIndex;  // Of a sink: the communication, if it was recorded.
+    uint64_t group = 0;              // An error passes only between different groups. Mostly it is the member.
+    Candidate* candidate = nullptr;  // Of a sink: the one that shows what arrives here.
+    uint32_t name = kNoIndex;        // Of a sink: the communication, if it was recorded.
   };
 
   std::vector<End> sources;
@@ -26,12 +26,12 @@ struct Link {
 void LinkExchanges(Step& step, const std::vector<int64_t>& world, std::vector<Link>& links);
 
 // From tensors that several ranks hold, for communications that were not recorded.
-void LinkSightings(Step& step, std::vector<Link>& links);
+void LinkOccurrences(Step& step, std::vector<Link>& links);
 
 // From the weights that ranks keep alike, for a fault of an earlier step.
 void LinkWeights(Step& step, std::vector<Link>& links);
 
-// Whether a communication that was not recorded may lie in or just before the claim's operator.
-bool MayHideExchange(const Claim& claim);
+// Whether a communication that was not recorded may lie in or just before the candidate's operator.
+bool MayHideExchange(const Candidate& candidate);
 
 }  // namespace opdiff

@@ -28,15 +28,15 @@ uint64_t Mix(uint64_t hash, std::string_view more) {
   return Mix(hash, more.size());
 }
 
-uint64_t GoldenPrint(const ValuePair& pair, const Difference& difference) {
+uint64_t GoldenHash(const ValuePair& pair, const Difference& difference) {
   const uint64_t hash = Mix(0, pair.golden->elements());
   const Metrics* metrics = difference.metrics;
   if (metrics == nullptr) return MixRecord(hash, *pair.golden);
   return MixNumber(MixNumber(hash, metrics->golden_norm), metrics->golden_magnitude);
 }
 
-uint64_t Print(const ValuePair& pair, const Difference& difference) {
-  const uint64_t hash = GoldenPrint(pair, difference);
+uint64_t TensorHash(const ValuePair& pair, const Difference& difference) {
+  const uint64_t hash = GoldenHash(pair, difference);
   const Metrics* metrics = difference.metrics;
   if (metrics == nullptr) return MixRecord(hash, *pair.target);
   return Mix(MixNumber(MixNumber(hash, metrics->target_norm), metrics->distance), metrics->target_nonfinite);

@@ -12,8 +12,8 @@ uint64_t Mix(uint64_t hash, uint64_t more);
 uint64_t Mix(uint64_t hash, std::string_view more);
 
 // Of the golden's tensor, whatever its shape.
-uint64_t GoldenPrint(const ValuePair& pair, const Difference& difference);
+uint64_t GoldenHash(const ValuePair& pair, const Difference& difference);
 // Of both tensors.
-uint64_t Print(const ValuePair& pair, const Difference& difference);
+uint64_t TensorHash(const ValuePair& pair, const Difference& difference);
 
 }  // namespace opdiff

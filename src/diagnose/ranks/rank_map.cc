@@ -13,21 +13,21 @@ constexpr size_t kEventsKept = 8;   // In a row.
 
 }  // namespace
 
-std::string WayOf(const Member& member, const Arrival& arrival) {
+std::string WayOf(const RankState& member, const Arrival& arrival) {
   const Link::End& at = arrival.at;
-  return at.name != kNoIndex ? NameList::At(member.trace->names, at.name) : at.claim->finding->tensor;
+  return at.name != kNoIndex ? NameList::At(member.trace->names, at.name) : at.candidate->finding->tensor;
 }
 
-RankMap::Row MapRow(const Member& member, const Reach& reach) {
+RankMap::Row MapRow(const RankState& member, const Reach& reach) {
   const RankTrace& trace = *member.trace;
   RankMap::Row row{.run = trace.run, .ops = trace.ops, .cells = trace.cells};
   if (reach.arrival)
     row.events.push_back(
         {static_cast<uint32_t>(reach.arrival->at.moment / 2), WayOf(member, *reach.arrival), reach.arrival->from});
-  for (const Claim& claim : member.claims) {
-    if (claim.fate != Claim::Fate::kStands) continue;
-    row.cells.at(size_t{claim.symptom.op} * row.cells.size() / row.ops).state = State::kFaulty;
-    if (row.events.size() < kEventsKept) row.events.push_back({claim.symptom.op, claim.finding->op});
+  for (const Candidate& candidate : member.candidates) {
+    if (candidate.status != Candidate::Status::kStands) continue;
+    row.cells.at(size_t{candidate.site.op} * row.cells.size() / row.ops).state = State::kFaulty;
+    if (row.events.size() < kEventsKept) row.events.push_back({candidate.site.op, candidate.finding->op});
   }
   return row;
 }

@@ -6,10 +6,10 @@
 namespace opdiff {
 
 // The name of the communication, or else of the tensor in which the error shows.
-std::string WayOf(const Member& member, const Arrival& arrival);
+std::string WayOf(const RankState& member, const Arrival& arrival);
 
-// The member's claims must be settled.
-RankMap::Row MapRow(const Member& member, const Reach& reach);
+// The member's candidates must be settled.
+RankMap::Row MapRow(const RankState& member, const Reach& reach);
 
 // Keeps as many whole steps as there is room for: that of the first fault, then later ones, then earlier ones.
 void TrimMap(RankMap& map);

@@ -54,20 +54,19 @@ ReplicaNotes::ReplicaNotes(const MeasuredRuns& runs, const Diagnosis& diagnosis,
 void ReplicaNotes::AddWeights(const Operator& op) {
   if (has_parameters_ && op.kind == OpKind::kCall) return;
   const bool gradients = op.phase == Phase::kParameterGradient;
-  const Nature& nature = natures_.Of(op);
   for (const Value& value : op.values) {
-    if (value.IsTensor() && value.elements() >= kFewestElements && (gradients || nature.IsWeight(op, value)))
+    if (value.IsTensor() && value.elements() >= kFewestElements && (gradients || op.IsWeight(value)))
       Add(value, gradients ? ReplicaKind::kGradient : ReplicaKind::kWeight, Mix(Mix(0, op.stem), value.slot));
   }
 }
 
-void ReplicaNotes::AddPassage(const Passage& passage, Route route, uint64_t place) {
-  const std::string& api = passage.channel.api;
+void ReplicaNotes::AddCommunication(const Communication& communication, Route route, uint64_t place) {
+  const std::string& api = communication.channel.api;
   const bool reduces = api.starts_with("allreduce");
   const bool copies =
       route == Route::kSend || route == Route::kReceive || api.starts_with("allgather") || api.starts_with("broadcast");
   if (!reduces && !copies) return;
-  for (const Value* value : route == Route::kSend ? passage.sent : passage.received)
+  for (const Value* value : route == Route::kSend ? communication.sent : communication.received)
     Add(*value, reduces ? ReplicaKind::kReduced : ReplicaKind::kCopied, place++);
 }
 
@@ -76,7 +75,7 @@ void ReplicaNotes::Add(const Value& value, ReplicaKind kind, uint64_t place) {
   const ValuePair& pair = runs_.pairing.values[index];
   const Difference difference = DifferenceOf(runs_.pairing, runs_.measurements, index);
   if (difference.kind != Difference::Kind::kIdentical && difference.kind != Difference::Kind::kNumeric) return;
-  const uint64_t key = Mix(Mix(place, static_cast<uint64_t>(kind)), GoldenPrint(pair, difference));
+  const uint64_t key = Mix(Mix(place, static_cast<uint64_t>(kind)), GoldenHash(pair, difference));
   if (!keys_.insert(key).second) return;
   if (kind == ReplicaKind::kWeight) trace_.weights = Mix(trace_.weights, key);
   if (kind == ReplicaKind::kGradient) gradients_ = Mix(gradients_, key);

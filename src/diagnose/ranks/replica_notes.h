@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
-#include "diagnose/nature.h"
 #include "diagnose/ranks/communication.h"
 #include "diagnose/ranks/names.h"
+#include "match/op_type.h"
 
 namespace opdiff {
 
@@ -15,7 +15,7 @@ class ReplicaNotes {
 
   void AddWeights(const Operator& op);
   // `place` is a hash of which communication it is, equal on all that take part.
-  void AddPassage(const Passage& passage, Route route, uint64_t place);
+  void AddCommunication(const Communication& communication, Route route, uint64_t place);
   void Close();
 
  private:
@@ -25,7 +25,6 @@ class ReplicaNotes {
   const Diagnosis& diagnosis_;
   RankTrace& trace_;
   NameList& names_;
-  Natures natures_;
   bool has_parameters_ = false;
   std::unordered_set<uint64_t> keys_;
   size_t counts_[2] = {};   // Of weights and gradients, and of the rest.

@@ -16,7 +16,7 @@ constexpr double kResolution = 5e-7;
 constexpr size_t kPlacesKept = 1000;
 
 // Each measure moves by no more than the tensor does.
-double Gap(const Replica& a, const Replica& b) {
+double Distance(const Replica& a, const Replica& b) {
   return std::max({std::abs(a.norm - b.norm), std::abs(a.high - b.high), std::abs(a.low - b.low)});
 }
 
@@ -38,7 +38,7 @@ bool Same(const Holder& one, const Holder& other) {
   if (a.kind == ReplicaKind::kReduced || a.kind == ReplicaKind::kGradient) return Agree(a, b);
   // A copy is exact. Of statistics the extremes are too, unless the golden's are too coarse to tell shards apart.
   if (a.checksum != 0 && b.checksum != 0) return a.checksum == b.checksum;
-  if (!one.member->trace->from_statistics) return Gap(a, b) <= kResolution * std::max(1.0F, a.norm);
+  if (!one.member->trace->from_statistics) return Distance(a, b) <= kResolution * std::max(1.0F, a.norm);
   return Agree(a, b) && (a.kind == ReplicaKind::kWeight || (a.high == b.high && a.low == b.low));
 }
 
@@ -57,13 +57,13 @@ const Holder& Favourite(std::span<const Holder> holders) {
   return *favourite;
 }
 
-bool IsSpoiled(const Holder& holder) { return opdiff::IsSpoiled(holder.replica->state); }
+bool IsWrong(const Holder& holder) { return opdiff::IsWrong(holder.replica->state); }
 
-Claim* ClaimOn(const Holder& holder) {
-  std::vector<Claim>& claims = holder.member->claims;
-  const auto found =
-      std::ranges::find_if(claims, [&](const Claim& claim) { return claim.symptom.pair == holder.replica->pair; });
-  return found == claims.end() ? nullptr : &*found;
+Candidate* CandidateOn(const Holder& holder) {
+  std::vector<Candidate>& candidates = holder.member->candidates;
+  const auto found = std::ranges::find_if(
+      candidates, [&](const Candidate& candidate) { return candidate.site.pair == holder.replica->pair; });
+  return found == candidates.end() ? nullptr : &*found;
 }
 
 Finding FindingOn(const Holder& odd) {
@@ -93,13 +93,13 @@ Finding FindingOn(const Holder& odd) {
 }  // namespace
 
 bool Agree(const Replica& a, const Replica& b) {
-  return Gap(a, b) <= (kResolution + std::max(a.rounding, b.rounding)) * std::max(1.0F, a.norm);
+  return Distance(a, b) <= (kResolution + std::max(a.rounding, b.rounding)) * std::max(1.0F, a.norm);
 }
 
 void ReplicaJudge::Judge(Step& step) {
   if (step.size() < 2) return;
   std::vector<Holder> holders;
-  for (Member& member : step) {
+  for (RankState& member : step) {
     for (const Replica& replica : member.trace->replicas) holders.push_back({&member, &replica});
   }
   std::ranges::stable_sort(holders, {}, [](const Holder& holder) { return holder.replica->key; });
@@ -125,38 +125,38 @@ void ReplicaJudge::JudgeOne(std::span<const Holder> holders) {
   // A communication leaves its ranks alike even after a fault. Nothing makes weights and gradients do so.
   const bool exchanged = reference->replica->kind >= ReplicaKind::kCopied;
   for (const Holder& holder : odd) {
-    const bool after_fault = IsSpoiled(holder) || holder.member->carried != nullptr;
-    const bool others_wrong = IsSpoiled(*reference) && !IsSpoiled(holder);
-    if (ClaimOn(holder) != nullptr || (!others_wrong && (exchanged || !after_fault)))
+    const bool after_fault = IsWrong(holder) || holder.member->carried != nullptr;
+    const bool others_wrong = IsWrong(*reference) && !IsWrong(holder);
+    if (CandidateOn(holder) != nullptr || (!others_wrong && (exchanged || !after_fault)))
       Blame(holder, *reference, agreeing, by_majority);
   }
   // Where all differ, a kernel that is wrong on all of them has been named.
-  if (!by_majority && ClaimOn(*reference) != nullptr) named_.try_emplace(reference->member->rank(), nullptr);
+  if (!by_majority && CandidateOn(*reference) != nullptr) named_.try_emplace(reference->member->rank(), nullptr);
 }
 
 void ReplicaJudge::Blame(const Holder& odd, const Holder& reference, std::span<const Holder> agreeing,
                          bool by_majority) {
   const Replica& replica = *odd.replica;
   const auto [named, is_first] = named_.try_emplace(odd.member->rank(), nullptr);
-  Claim* claim = ClaimOn(odd);
-  if (claim == nullptr && !is_first) {
+  Candidate* candidate = CandidateOn(odd);
+  if (candidate == nullptr && !is_first) {
     if (named->second == nullptr || named->second->places.size() >= kPlacesKept) return;
     Finding again = FindingOn(odd);
     named->second->places.push_back({again.run, std::move(again.op), std::move(again.tensor)});
     return;
   }
-  if (claim == nullptr) {
+  if (candidate == nullptr) {
     named->second = &findings_.emplace_back(FindingOn(odd));
-    const Symptom symptom{
+    const FindingSite site{
         .pair = replica.pair, .op = replica.op, .output = replica.kind != ReplicaKind::kWeight, .provisional = true};
-    claim = &odd.member->claims.emplace_back(Claim{.finding = named->second, .symptom = symptom});
+    candidate = &odd.member->candidates.emplace_back(Candidate{.finding = named->second, .site = site});
   }
-  if (replica.kind >= ReplicaKind::kCopied) claim->proven = true;
-  // A wrong checkpoint has thousands of claims on each rank.
+  if (replica.kind >= ReplicaKind::kCopied) candidate->proven = true;
+  // A wrong checkpoint has thousands of candidates on each rank.
   if (!is_first) return;
-  OtherRanks& others = claim->finding->others;
+  OtherRanks& others = candidate->finding->others;
   for (const Holder& holder : agreeing) others.replicas.push_back(holder.member->rank());
-  others.replica_error = Gap(replica, *reference.replica);
+  others.replica_error = Distance(replica, *reference.replica);
   others.by_majority = by_majority;
 }
 

@@ -11,11 +11,11 @@ namespace opdiff {
 // replica that has strayed stays so.
 class ReplicaJudge {
  public:
-  // A replica that is off proves the claim that shows it, or else gets one, whose finding this object owns.
+  // A replica that is off proves the candidate that shows it, or else gets one, whose finding this object owns.
   void Judge(Step& step);
 
   struct Holder {
-    Member* member;
+    RankState* member;
     const Replica* replica;
   };
 

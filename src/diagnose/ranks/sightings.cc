@@ -35,16 +35,17 @@ class KeyedLinks {
 template <typename Visit>
 void ForEachSuspect(Step& step, Visit visit) {
   for (uint32_t member = 0; member < step.size(); ++member) {
-    for (Claim& claim : step[member].claims) {
-      if (MayHideExchange(claim)) visit(*step[member].trace, claim, Link::End{member, claim.moment(), member, &claim});
+    for (Candidate& candidate : step[member].candidates) {
+      if (MayHideExchange(candidate))
+        visit(*step[member].trace, candidate, Link::End{member, candidate.moment(), member, &candidate});
     }
   }
 }
 
 template <typename Visit>
-void ForEachSighting(const Step& step, Visit visit) {
+void ForEachOccurrence(const Step& step, Visit visit) {
   for (uint32_t member = 0; member < step.size(); ++member) {
-    for (const Sighting& seen : step[member].trace->sightings)
+    for (const Occurrence& seen : step[member].trace->occurrences)
       visit(*step[member].trace, seen, Link::End{member, Moment(seen.op, seen.output), member});
   }
 }
@@ -52,20 +53,20 @@ void ForEachSighting(const Step& step, Visit visit) {
 // An all-reduce leaves the same tensor on all its ranks, and a send leaves one rank's output as another's input. The
 // very tensor for which one rank is blamed is then one that another inherits, or has made.
 void LinkSameTensors(Step& step, std::vector<Link>& links) {
-  KeyedLinks spoiled;
+  KeyedLinks tainted;
   KeyedLinks sound(true);
-  ForEachSuspect(step, [&](const RankTrace&, const Claim& claim, const Link::End& sink) {
-    if (claim.symptom.print == 0) return;
-    spoiled.AddSink(Mix(claim.symptom.print, claim.symptom.output ? 1 : 0), sink);
-    if (!claim.symptom.output) sound.AddSink(claim.symptom.print, sink);
+  ForEachSuspect(step, [&](const RankTrace&, const Candidate& candidate, const Link::End& sink) {
+    if (candidate.site.hash == 0) return;
+    tainted.AddSink(Mix(candidate.site.hash, candidate.site.output ? 1 : 0), sink);
+    if (!candidate.site.output) sound.AddSink(candidate.site.hash, sink);
   });
-  ForEachSighting(step, [&](const RankTrace&, const Sighting& seen, const Link::End& source) {
-    if (seen.state == State::kRounding) return sound.AddSource(seen.print, source);
+  ForEachOccurrence(step, [&](const RankTrace&, const Occurrence& seen, const Link::End& source) {
+    if (seen.state == State::kRounding) return sound.AddSource(seen.hash, source);
     const bool inherited = seen.state == State::kInherited;
-    if (seen.output && inherited) spoiled.AddSource(Mix(seen.print, 1), source);
-    if (seen.output || inherited) spoiled.AddSource(Mix(seen.print, 0), source);
+    if (seen.output && inherited) tainted.AddSource(Mix(seen.hash, 1), source);
+    if (seen.output || inherited) tainted.AddSource(Mix(seen.hash, 0), source);
   });
-  spoiled.MoveTo(links);
+  tainted.MoveTo(links);
   sound.MoveTo(links);
 }
 
@@ -74,14 +75,15 @@ void LinkSameTensors(Step& step, std::vector<Link>& links) {
 void LinkShards(Step& step, std::vector<Link>& links) {
   const auto key = [](const RankTrace& trace, uint64_t moment) { return Mix(Mix(trace.program, trace.data), moment); };
   KeyedLinks shards;
-  ForEachSuspect(step, [&](const RankTrace& trace, const Claim& claim, Link::End sink) {
-    const std::string type = Lowercase(claim.finding->op_type);
-    sink.party = trace.weights;
-    if (trace.exchanges.empty() && (claim.Circumstantial() || Contains(type, "parallel") || Contains(type, "row")))
+  ForEachSuspect(step, [&](const RankTrace& trace, const Candidate& candidate, Link::End sink) {
+    const std::string type = Lowercase(candidate.finding->op_type);
+    sink.group = trace.weights;
+    if (trace.exchanges.empty() &&
+        (candidate.LacksOwnEvidence() || Contains(type, "parallel") || Contains(type, "row")))
       shards.AddSink(key(trace, sink.moment), sink);
   });
-  ForEachSighting(step, [&](const RankTrace& trace, const Sighting& seen, Link::End source) {
-    source.party = trace.weights;
+  ForEachOccurrence(step, [&](const RankTrace& trace, const Occurrence& seen, Link::End source) {
+    source.group = trace.weights;
     if (seen.state == State::kInherited) shards.AddSource(key(trace, source.moment), source);
   });
   shards.MoveTo(links);
@@ -92,15 +94,16 @@ void LinkStages(Step& step, std::vector<Link>& links) {
   constexpr double kAlike = 1.05;
   constexpr size_t kMostSources = 16;
   std::multimap<double, Link::End> results;
-  ForEachSighting(step, [&](const RankTrace& trace, const Sighting& seen, Link::End source) {
-    source.party = trace.weights;
+  ForEachOccurrence(step, [&](const RankTrace& trace, const Occurrence& seen, Link::End source) {
+    source.group = trace.weights;
     if (seen.leaves && seen.state != State::kRounding && seen.error > 0) results.emplace(seen.error, source);
   });
-  ForEachSuspect(step, [&](const RankTrace& trace, const Claim& claim, Link::End sink) {
-    const double error = claim.finding->error;
-    if (claim.finding->cause != Cause::kInputData || !claim.symptom.floats || !trace.exchanges.empty() || !(error > 0))
+  ForEachSuspect(step, [&](const RankTrace& trace, const Candidate& candidate, Link::End sink) {
+    const double error = candidate.finding->error;
+    if (candidate.finding->cause != Cause::kInputData || !candidate.site.floats || !trace.exchanges.empty() ||
+        !(error > 0))
       return;
-    sink.party = trace.weights;
+    sink.group = trace.weights;
     Link link{.sinks = {sink}};
     for (auto at = results.lower_bound(error / kAlike);
          at != results.end() && at->first <= error * kAlike && link.sources.size() < kMostSources; ++at) {
@@ -112,12 +115,12 @@ void LinkStages(Step& step, std::vector<Link>& links) {
 
 }  // namespace
 
-bool MayHideExchange(const Claim& claim) {
-  return claim.Circumstantial() ||
-         (!claim.proven && claim.finding->cause == Cause::kKernel && !claim.finding->communicates);
+bool MayHideExchange(const Candidate& candidate) {
+  return candidate.LacksOwnEvidence() ||
+         (!candidate.proven && candidate.finding->cause == Cause::kKernel && !candidate.finding->communicates);
 }
 
-void LinkSightings(Step& step, std::vector<Link>& links) {
+void LinkOccurrences(Step& step, std::vector<Link>& links) {
   LinkSameTensors(step, links);
   LinkShards(step, links);
   LinkStages(step, links);
@@ -142,8 +145,9 @@ void LinkWeights(Step& step, std::vector<Link>& links) {
       break;
     }
     if (link.sources.empty()) continue;
-    for (Claim& claim : step[member].claims) {
-      if (claim.finding->cause == Cause::kWeight) link.sinks.push_back({member, claim.moment(), member, &claim});
+    for (Candidate& candidate : step[member].candidates) {
+      if (candidate.finding->cause == Cause::kWeight)
+        link.sinks.push_back({member, candidate.moment(), member, &candidate});
     }
     links.push_back(std::move(link));
   }

@@ -14,8 +14,8 @@ namespace opdiff {
 namespace {
 
 constexpr size_t kCells = 128;
-// A fault leaves its rank at the next collective, or as a result. Of each sort so many sightings are kept.
-constexpr size_t kSightingsKept = 1024;
+// A fault leaves its rank at the next collective, or as a result. Of each sort so many occurrences are kept.
+constexpr size_t kOccurrencesKept = 1024;
 
 class Tracer {
  public:
@@ -32,15 +32,15 @@ class Tracer {
     trace_.from_statistics = runs_.measurements.basis != Detail::kElements;
     trace_.cells.resize(std::min(ops.size(), kCells));
     NoteData();
-    for (const Finding& finding : diagnosis_.findings) NoteSymptom(finding);
+    for (const Finding& finding : diagnosis_.findings) NoteSite(finding);
     for (uint32_t index = 0; index < ops.size(); ++index) {
       const Operator& op = ops[index];
       trace_.program = Mix(trace_.program, op.type);
-      const std::vector<Passage> passages = PassagesOf(runs_.target, op);
-      for (const Passage& passage : passages) NoteExchange(index, passage);
+      const std::vector<Communication> communications = CommunicationsOf(runs_.target, op);
+      for (const Communication& communication : communications) NoteExchange(index, communication);
       notes_.AddWeights(op);
       for (const Value& value : op.values) {
-        if (value.IsTensor()) NoteTensor(op, value, !passages.empty());
+        if (value.IsTensor()) NoteTensor(op, value, !communications.empty());
       }
     }
     notes_.Close();
@@ -57,23 +57,24 @@ class Tracer {
       const Value* input = FirstTensor(ops[at], Role::kInput);
       if (input == nullptr) continue;
       const size_t index = runs_.pairing.IndexOf(*input);
-      if (runs_.pairing.values[index].Whole())
-        trace_.data = GoldenPrint(runs_.pairing.values[index], DifferenceAt(index));
+      if (runs_.pairing.values[index].Paired())
+        trace_.data = GoldenHash(runs_.pairing.values[index], DifferenceAt(index));
       return;
     }
   }
 
-  void NoteSymptom(const Finding& finding) {
+  void NoteSite(const Finding& finding) {
     const ValuePair& pair = runs_.pairing.values[finding.pair];
     if (pair.target == nullptr) return;
-    trace_.symptoms.push_back({.print = pair.Whole() && pair.HasTensor() ? Print(pair, DifferenceAt(finding.pair)) : 0,
-                               .pair = finding.pair,
-                               .op = pair.target->op,
-                               .output = pair.target->role == Role::kOutput,
-                               .floats = HoldsFloats(*pair.target),
-                               .provisional = diagnosis_.values[finding.pair].state == State::kRounding});
+    trace_.sites.push_back(
+        {.hash = pair.Paired() && pair.HasTensor() ? TensorHash(pair, DifferenceAt(finding.pair)) : 0,
+         .pair = finding.pair,
+         .op = pair.target->op,
+         .output = pair.target->role == Role::kOutput,
+         .floats = HoldsFloats(*pair.target),
+         .provisional = diagnosis_.values[finding.pair].state == State::kRounding});
     // It shows again as the next operator's input, where it has not come from anywhere.
-    if (trace_.symptoms.back().provisional) sighted_.insert(trace_.symptoms.back().print);
+    if (trace_.sites.back().provisional) seen_.insert(trace_.sites.back().hash);
   }
 
   void NoteTensor(const Operator& op, const Value& value, bool communicates) {
@@ -82,9 +83,9 @@ class Tracer {
     if (state > State::kInherited) return;
     const bool output = value.role == Role::kOutput;
     Cell& cell = trace_.cells[size_t{value.op} * trace_.cells.size() / trace_.ops];
-    const State shown = IsSpoiled(state) ? State::kInherited : state;
+    const State shown = IsWrong(state) ? State::kInherited : state;
     cell.state = cell.state == State::kNotCompared ? shown : std::max(cell.state, shown);
-    if (state == State::kIdentical || !(output || IsSpoiled(state))) return;
+    if (state == State::kIdentical || !(output || IsWrong(state))) return;
 
     const Difference difference = DifferenceAt(index);
     const auto error = static_cast<float>(difference.error);
@@ -95,23 +96,24 @@ class Tracer {
     const ValuePair& pair = runs_.pairing.values[index];
     const bool leaves =
         output && op.kind == OpKind::kModule && op.parent == kNoIndex && op.phase != Phase::kParameterGradient;
-    if (!pair.Whole() || !(leaves || IsSpoiled(state))) return;
-    const uint64_t print = Print(pair, difference);
-    const bool first = IsSpoiled(state) && sighted_.insert(print).second;
+    if (!pair.Paired() || !(leaves || IsWrong(state))) return;
+    const uint64_t hash = TensorHash(pair, difference);
+    const bool first = IsWrong(state) && seen_.insert(hash).second;
     // What a communication delivers is linked through its record, and must not vouch for where it came from.
     if (communicates && output) return;
-    if ((first || leaves) && sighting_counts_[leaves ? 1 : 0]++ < kSightingsKept) {
-      const State seen = first || !IsSpoiled(state) ? state : State::kFaulty;
-      trace_.sightings.push_back({print, value.op, error, output, leaves, seen});
+    if ((first || leaves) && occurrence_counts_[leaves ? 1 : 0]++ < kOccurrencesKept) {
+      const State seen = first || !IsWrong(state) ? state : State::kFaulty;
+      trace_.occurrences.push_back({hash, value.op, error, output, leaves, seen});
     }
   }
 
-  uint32_t ChannelOf(const Passage& passage) {
-    const Channel& part = passage.channel;
-    const std::string_view group = passage.group != nullptr ? passage.group->scalar.text() : "";
-    const auto [found, is_new] = channels_.try_emplace({part.api, part.route, part.peer, passage.peer_in_group, group},
-                                                       static_cast<uint32_t>(trace_.channels.size()));
-    if (is_new) places_.push_back(PlaceOf(trace_.channels.emplace_back(WholeChannel(passage))));
+  uint32_t ChannelOf(const Communication& communication) {
+    const Channel& part = communication.channel;
+    const std::string_view group = communication.group != nullptr ? communication.group->scalar.text() : "";
+    const auto [found, is_new] =
+        channels_.try_emplace({part.api, part.route, part.peer, communication.peer_in_group, group},
+                              static_cast<uint32_t>(trace_.channels.size()));
+    if (is_new) places_.push_back(PlaceOf(trace_.channels.emplace_back(WholeChannel(communication))));
     return found->second;
   }
 
@@ -131,24 +133,24 @@ class Tracer {
     if (assessment.reason != Reason::kUnwritten) return assessment.state;
     const ValuePair& pair = runs_.pairing.values[index];
     const bool far_off = !(difference.error <= 4 * (level_ + Floor(diagnosis_.evidence.precision)));
-    return far_off || sighted_.contains(Print(pair, difference)) ? State::kInherited : State::kRounding;
+    return far_off || seen_.contains(TensorHash(pair, difference)) ? State::kInherited : State::kRounding;
   }
 
-  void NoteExchange(uint32_t op, const Passage& passage) {
-    Exchange exchange{.op = op, .name = names_.Add(runs_.target.ops[op].name), .channel = ChannelOf(passage)};
-    bool known = !passage.sent.empty();
-    for (const Value* value : passage.sent) {
+  void NoteExchange(uint32_t op, const Communication& communication) {
+    Exchange exchange{.op = op, .name = names_.Add(runs_.target.ops[op].name), .channel = ChannelOf(communication)};
+    bool known = !communication.sent.empty();
+    for (const Value* value : communication.sent) {
       const size_t index = runs_.pairing.IndexOf(*value);
       const Difference difference = DifferenceAt(index);
       const State state = StateOfSent(index, difference);
       known = known && state <= State::kInherited;
-      if (IsSpoiled(state)) exchange.sent = State::kInherited;
+      if (IsWrong(state)) exchange.sent = State::kInherited;
       exchange.sent_error = std::max(exchange.sent_error, static_cast<float>(difference.error));
     }
     if (exchange.sent != State::kInherited) exchange.sent = known ? State::kRounding : State::kNotCompared;
     trace_.exchanges.push_back(exchange);
     const uint64_t place = places_[exchange.channel];
-    notes_.AddPassage(passage, passage.channel.route, Mix(place, turns_[place]++));
+    notes_.AddCommunication(communication, communication.channel.route, Mix(place, turns_[place]++));
   }
 
   const MeasuredRuns& runs_;
@@ -159,8 +161,8 @@ class Tracer {
   std::map<std::tuple<std::string, Route, int64_t, bool, std::string_view>, uint32_t> channels_;
   std::vector<uint64_t> places_;        // By channel: a hash that is equal on all that take part.
   std::map<uint64_t, uint64_t> turns_;  // By place.
-  std::unordered_set<uint64_t> sighted_;
-  size_t sighting_counts_[2] = {};
+  std::unordered_set<uint64_t> seen_;
+  size_t occurrence_counts_[2] = {};
   double level_ = 0;  // The largest error that has passed.
 };
 

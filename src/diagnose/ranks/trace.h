@@ -8,7 +8,7 @@
 
 // What blame across ranks needs of one run, once that run is gone. Plain data. Every `op` counts the target's
 // operators, every `pair` is an index into the Pairing's values, and every `name` is one into RankTrace::names.
-// A `print` is a hash that a pair of tensors has wherever it is recorded, on any rank.
+// A `hash` is a hash that a pair of tensors has wherever it is recorded, on any rank.
 namespace opdiff {
 
 // Who gets whose data.
@@ -32,8 +32,8 @@ struct Exchange {
 };
 
 // Where a finding shows.
-struct Symptom {
-  uint64_t print = 0;
+struct FindingSite {
+  uint64_t hash = 0;
   uint32_t pair = 0;  // The finding's.
   uint32_t op = 0;
   bool output = false;
@@ -42,8 +42,8 @@ struct Symptom {
 };
 
 // The first record of a tensor that a fault spoiled, or of a result that may go to another rank.
-struct Sighting {
-  uint64_t print = 0;
+struct Occurrence {
+  uint64_t hash = 0;
   uint32_t op = 0;
   float error = 0;
   bool output = false;
@@ -88,8 +88,8 @@ struct RankTrace {
   std::string names;     // See NameList.
   std::vector<Channel> channels;
   std::vector<Exchange> exchanges;
-  std::vector<Symptom> symptoms;    // One for each finding.
-  std::vector<Sighting> sightings;  // These three are bounded, however long the run is.
+  std::vector<FindingSite> sites;       // One for each finding.
+  std::vector<Occurrence> occurrences;  // These three are bounded, however long the run is.
   std::vector<Replica> replicas;
   std::vector<Cell> cells;  // Operator i lies in cell i * cells.size() / ops.
 };

@@ -24,8 +24,8 @@ std::string_view Keyword(const Operator& op, std::string_view name) {
 
 }  // namespace
 
-Call::Call(const Records& records, const Manner& manner)
-    : records_(records), manner_(manner), known_(records.forward->values.size()) {
+Call::Call(const Records& records, const ReplayOptions& options)
+    : records_(records), manner_(options), known_(records.forward->values.size()) {
   Ignore({{kNoPosition, "out"}});
   if (records.backward == nullptr) return;
   if (records.run->OperatorOf(output()).phase == Phase::kParameterGradient) {
@@ -114,7 +114,8 @@ Array Call::Get(Operand operand) const {
   if (value != nullptr && !value->IsTensor()) return Number(operand, 0);
   Array array = Open(value);
   if (manner_.mantissa_bits == 0 || (manner_.rounded != nullptr && manner_.rounded != value)) return array;
-  return Map(array, [manner = manner_](double x) { return RoundMantissa(x, manner.mantissa_bits, manner.truncates); });
+  return Map(array,
+             [options = manner_](double x) { return RoundMantissa(x, options.mantissa_bits, options.truncates); });
 }
 
 std::optional<DType> Call::TypeOf(Operand operand) const {

@@ -28,7 +28,7 @@ struct Records {
 enum class GeluForm : uint8_t { kExact, kTanh, kSigmoid };
 
 // How to replay.
-struct Manner {
+struct ReplayOptions {
   uint32_t variant = 0;  // Settles every Choose.
   bool whole = false;    // No projection or sample.
   // Rounds tensor arguments, to test whether a kernel works in a lower precision.
@@ -45,7 +45,7 @@ struct Manner {
 // `sink` changes attention, so a record that has one is declined. An argument that is None counts as absent.
 class Call {
  public:
-  Call(const Records& records, const Manner& manner);
+  Call(const Records& records, const ReplayOptions& options);
 
   bool IsModule() const { return records_.forward->kind == OpKind::kModule; }
   // Whether it is one of torch_npu's own calls.
@@ -119,7 +119,7 @@ class Call {
   bool KnowsAllArguments() const;
 
   Records records_;
-  Manner manner_;
+  ReplayOptions manner_;
   const Value* wanted_ = nullptr;
   uint32_t variants_ = 1;
   uint32_t wanted_variants_ = 1;     // Those that were met before the formula ran.

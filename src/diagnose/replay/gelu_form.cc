@@ -27,7 +27,7 @@ std::optional<GeluForm> FormOf(const Value& output, double norm, Prepare prepare
   const double limit = std::max(2 * UnitRoundoff(output.dtype().value_or(DType::kFloat32)), replay::kLeastLimit);
   std::vector<std::pair<double, GeluForm>> errors;
   for (const GeluForm form : {GeluForm::kExact, GeluForm::kTanh, GeluForm::kSigmoid}) {
-    const std::optional<replay::Attempt> attempt = prepare(replay::Manner{.gelu = form});
+    const std::optional<replay::PreparedReplay> attempt = prepare(replay::ReplayOptions{.gelu = form});
     const auto residual = attempt ? Evaluate(*attempt, kClearly * limit * norm) : std::nullopt;
     errors.emplace_back(residual ? residual->error : kNever, form);
   }
@@ -51,13 +51,13 @@ std::optional<std::string> DescribeGeluForms(const MeasuredRuns& runs, const Evi
   const auto* metrics = runs.measurements.Get<Metrics>(finding.pair);
   const double norm = metrics != nullptr ? std::max(metrics->target_norm, metrics->golden_norm) : kNever;
   const auto own =
-      FormOf(*pair.target, norm, [&](const auto& manner) { return replayer.Prepare(*pair.target, manner); });
+      FormOf(*pair.target, norm, [&](const auto& options) { return replayer.Prepare(*pair.target, options); });
   if (!own) return std::nullopt;
   const std::string computes = Format("{}: it computes the {} form", kOtherGeluForm, NameOf(*own));
   if (pair.golden == nullptr || !IsGelu(runs.golden.OperatorOf(*pair.golden)))
     return finding.replay ? std::optional(computes + ", which was not asked for") : std::nullopt;
   const auto golden =
-      FormOf(*pair.golden, norm, [&](const auto& manner) { return replayer.PrepareGolden(*pair.golden, manner); });
+      FormOf(*pair.golden, norm, [&](const auto& options) { return replayer.PrepareGolden(*pair.golden, options); });
   if (!golden || golden == own) return std::nullopt;
   return Format("{}, and the golden the {} one", computes, NameOf(*golden));
 }

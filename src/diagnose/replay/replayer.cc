@@ -9,9 +9,9 @@
 namespace opdiff {
 namespace {
 
-using replay::Attempt;
 using replay::Formula;
 using replay::kLeastLimit;
+using replay::PreparedReplay;
 using replay::Records;
 using replay::Residual;
 
@@ -20,7 +20,7 @@ constexpr uint32_t kMaxVariants = 64;
 
 // One element may be off by this many times the limit of the L2 error. In a projection, large elements can cancel and
 // leave their rounding behind.
-double WorstFactor(const Attempt& attempt) { return attempt.partial && attempt.is_product ? 16 : 4; }
+double WorstFactor(const PreparedReplay& attempt) { return attempt.partial && attempt.is_product ? 16 : 4; }
 
 // Some kernels sum a gradient over the batch in its own narrow type, and n roundings add up to about sqrt(n) / 2.
 double SummingFactor(const Records& records) {
@@ -60,7 +60,7 @@ std::optional<Reproduction> Reproduce(const Formula& formula, const Records& rec
   std::optional<Reproduction> best;
   uint32_t variants = 1;
   for (uint32_t variant = 0; variant < std::min(variants, kMaxVariants); ++variant) {
-    const std::optional<Attempt> attempt = replay::Prepare(formula, records, {.variant = variant}, variants);
+    const std::optional<PreparedReplay> attempt = replay::Prepare(formula, records, {.variant = variant}, variants);
     const std::optional<Residual> residual = attempt ? Evaluate(*attempt, 2 * limit * norm) : std::nullopt;
     if (!residual || residual->error >= limit) continue;
     best = {*residual, variant};
@@ -72,13 +72,13 @@ std::optional<Reproduction> Reproduce(const Formula& formula, const Records& rec
 
 // A product sums in a wider type and rounds once. Other formulas, and operands that are narrowed first, round on the
 // way: the golden's own error, in its own roundoffs, shows how much that is magnified.
-void SetLimits(const Records& target, const Records& golden, const Attempt& attempt, const Residual& reproduced,
+void SetLimits(const Records& target, const Records& golden, const PreparedReplay& attempt, const Residual& reproduced,
                Replay& replay) {
   const Roundoffs own = RoundoffsOf(target);
   const double golden_roundoff = RoundoffsOf(golden).any;
   double factor = golden_roundoff < kLeastLimit ? 8 : 3;
   // Fused attention keeps its scores and sums wide too, and rounds only its weights on the way.
-  const bool attends = PlainType(target.forward->type).ends_with("attention");
+  const bool attends = target.forward->traits->type.ends_with("attention");
   if (attends) replay.limit *= target.backward == nullptr ? 1.5 : 4;
   // Its gradients are differences of like terms, which cancel where the weights are nearly even.
   if (attends && target.backward != nullptr && golden_roundoff > 0)
@@ -114,7 +114,7 @@ Replayer::Side::Side(const Run& own) : run(own), forward(ForwardRecords(own)), b
 
 std::optional<Records> Replayer::Side::RecordsOf(const Value& output) const {
   const uint32_t own_forward = forward[output.op];
-  if (run.has_edges || own_forward == kNoIndex || run.ops[own_forward].kind == OpKind::kSaved) return std::nullopt;
+  if (run.compiled || own_forward == kNoIndex || run.ops[own_forward].kind == OpKind::kSaved) return std::nullopt;
   if (own_forward == output.op) return Records{&run, &run.ops[own_forward], nullptr, &output};
   const uint32_t own_backward = run.ops[output.op].phase == Phase::kBackward ? output.op : backward[own_forward];
   if (own_backward == kNoIndex) return std::nullopt;
@@ -146,7 +146,7 @@ bool Replayer::WorthReplaying(const Records& records) const {
   if (&output != FirstTensor(*records.forward, Role::kOutput) && !holds_indices) return false;
   const Operator* golden = runs_.pairing.ops[output.op].golden;
   return !WrapsOneCall(runs_.target, *records.forward) || golden == nullptr || !WrapsOneCall(runs_.golden, *golden) ||
-         PlainType((records.forward - 1)->type) != PlainType((golden - 1)->type);
+         (records.forward - 1)->traits->type != (golden - 1)->traits->type;
 }
 
 double Replayer::InputError(const Operator& op) const {
@@ -158,25 +158,25 @@ double Replayer::InputError(const Operator& op) const {
   return largest;
 }
 
-std::optional<Attempt> Replayer::Prepare(const Value& output, const replay::Manner& manner) const {
-  return target_.Prepare(output, manner);
+std::optional<PreparedReplay> Replayer::Prepare(const Value& output, const replay::ReplayOptions& options) const {
+  return target_.Prepare(output, options);
 }
 
-std::optional<Attempt> Replayer::PrepareGolden(const Value& output, const replay::Manner& manner) const {
-  return golden_.Prepare(output, manner);
+std::optional<PreparedReplay> Replayer::PrepareGolden(const Value& output, const replay::ReplayOptions& options) const {
+  return golden_.Prepare(output, options);
 }
 
-std::optional<Attempt> Replayer::Side::Prepare(const Value& output, const replay::Manner& manner) const {
+std::optional<PreparedReplay> Replayer::Side::Prepare(const Value& output, const replay::ReplayOptions& options) const {
   const std::optional<Records> records = RecordsOf(output);
   const Formula* formula = records ? replay::FindFormula(*records->forward) : nullptr;
   uint32_t variants = 1;
-  return formula == nullptr ? std::nullopt : replay::Prepare(*formula, *records, manner, variants);
+  return formula == nullptr ? std::nullopt : replay::Prepare(*formula, *records, options, variants);
 }
 
 std::optional<Residual> Replayer::Side::MoveAgain(const Operator* op) const {
   // In a run that was joined from ranks, indices and axes still speak of one rank's share.
   const Value* output = op == nullptr || run.sharding ? nullptr : FirstTensor(*op, Role::kOutput);
-  const std::optional<Attempt> attempt = output == nullptr ? std::nullopt : Prepare(*output, {});
+  const std::optional<PreparedReplay> attempt = output == nullptr ? std::nullopt : Prepare(*output, {});
   return attempt && attempt->exact_in ? Evaluate(*attempt, kNever) : std::nullopt;
 }
 
@@ -237,7 +237,7 @@ std::optional<Replay> Replayer::Check(const Value& output) const {
   };
 
   uint32_t variants = 1;
-  std::optional<Attempt> attempt = replay::Prepare(*formula, *target, {}, variants);
+  std::optional<PreparedReplay> attempt = replay::Prepare(*formula, *target, {}, variants);
   if (attempt) replay.worst_limit = WorstFactor(*attempt) * replay.limit;
   const OpPair& op = runs_.pairing.ops[output.op];
   if (metrics == nullptr || op.reason >= PairReason::kFused) {

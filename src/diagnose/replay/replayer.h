@@ -21,9 +21,9 @@ class Replayer {
   std::optional<Replay> Check(const Value& output) const;
 
   // The arrays behind a replay of the target, for a closer look.
-  std::optional<replay::Attempt> Prepare(const Value& output, const replay::Manner& manner) const;
+  std::optional<replay::PreparedReplay> Prepare(const Value& output, const replay::ReplayOptions& options) const;
   // Likewise for an output of the golden.
-  std::optional<replay::Attempt> PrepareGolden(const Value& output, const replay::Manner& manner) const;
+  std::optional<replay::PreparedReplay> PrepareGolden(const Value& output, const replay::ReplayOptions& options) const;
   // Null if it was not dumped.
   const Operator* ForwardOf(const Operator& op) const;
 
@@ -31,7 +31,7 @@ class Replayer {
   struct Side {
     explicit Side(const Run& own);
     std::optional<replay::Records> RecordsOf(const Value& output) const;
-    std::optional<replay::Attempt> Prepare(const Value& output, const replay::Manner& manner) const;
+    std::optional<replay::PreparedReplay> Prepare(const Value& output, const replay::ReplayOptions& options) const;
     // Of an operator that only moves data.
     std::optional<replay::Residual> MoveAgain(const Operator* op) const;
 

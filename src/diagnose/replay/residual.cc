@@ -88,7 +88,7 @@ struct Sums {
 
 // Calls `visit` with each block of both arrays, until it returns false. Returns whether it came to the end.
 template <typename Visit>
-bool ForEachBlock(const Attempt& attempt, Visit visit) {
+bool ForEachBlock(const PreparedReplay& attempt, Visit visit) {
   const uint64_t size = attempt.recorded.size();
   std::vector<double> recorded(std::min<uint64_t>(size, kBlock));
   std::vector<double> computed(recorded.size());
@@ -103,7 +103,7 @@ bool ForEachBlock(const Attempt& attempt, Visit visit) {
   return true;
 }
 
-std::optional<Residual> EvaluateRounded(const Attempt& attempt, double give_up) {
+std::optional<Residual> EvaluateRounded(const PreparedReplay& attempt, double give_up) {
   Sums sums;
   const bool ended = ForEachBlock(attempt, [&](double* recorded, double* computed, size_t count) {
     for (size_t at = 0; at < count; at += kNeighbours)
@@ -114,7 +114,7 @@ std::optional<Residual> EvaluateRounded(const Attempt& attempt, double give_up) 
 }
 
 // Nearly every output is right, so sizes are summed in a second pass, and only if an element is wrong.
-std::optional<Residual> EvaluateExact(const Attempt& attempt, DType type) {
+std::optional<Residual> EvaluateExact(const PreparedReplay& attempt, DType type) {
   bool blurred = false;  // A float64 cannot tell the largest integers from their neighbours.
   const bool right = ForEachBlock(attempt, [&](const double* recorded, const double* computed, size_t count) {
     if (IsExact(type) && SizeOf(type) == 8)
@@ -144,14 +144,14 @@ std::optional<Residual> EvaluateExact(const Attempt& attempt, DType type) {
 
 }  // namespace
 
-std::optional<Attempt> Prepare(const Formula& formula, const Records& records, const Manner& manner,
-                               uint32_t& variants) {
+std::optional<PreparedReplay> Prepare(const Formula& formula, const Records& records, const ReplayOptions& options,
+                                      uint32_t& variants) {
   Array (*const function)(Call&) = records.backward == nullptr ? formula.forward : formula.backward;
   if (function == nullptr) return std::nullopt;
   std::optional<Call> call;
-  std::optional<Attempt> attempt;
+  std::optional<PreparedReplay> attempt;
   try {
-    const Array computed = function(call.emplace(records, manner));
+    const Array computed = function(call.emplace(records, options));
     call->RequireKnownArguments(formula.forward);
     const Array recorded = call->RecordedOutput();
     const std::optional<DType> dtype = records.output->dtype();
@@ -169,7 +169,7 @@ std::optional<Attempt> Prepare(const Formula& formula, const Records& records, c
   return attempt;
 }
 
-std::optional<Residual> Evaluate(const Attempt& attempt, double give_up) {
+std::optional<Residual> Evaluate(const PreparedReplay& attempt, double give_up) {
   try {
     return attempt.exact_in ? EvaluateExact(attempt, *attempt.exact_in) : EvaluateRounded(attempt, give_up);
   } catch (const CannotReplay&) {

@@ -7,7 +7,7 @@
 namespace opdiff::replay {
 
 // A recorded output beside what its formula gives, ready to be read.
-struct Attempt {
+struct PreparedReplay {
   Array recorded;
   Array computed;
   bool is_product;
@@ -18,8 +18,8 @@ struct Attempt {
 
 // Nothing if the formula does not fit, or does not know an argument. Raises `variants` to the number of them that this
 // attempt met.
-std::optional<Attempt> Prepare(const Formula& formula, const Records& records, const Manner& manner,
-                               uint32_t& variants);
+std::optional<PreparedReplay> Prepare(const Formula& formula, const Records& records, const ReplayOptions& options,
+                                      uint32_t& variants);
 
 // How far a recorded output lies from the computed one. Non-finite places and deep masks are left out. What may be a
 // shallow mask is judged apart from the rest. An exact attempt leaves out nothing, and has no error unless an element
@@ -33,6 +33,6 @@ struct Residual {
 inline constexpr double kLeastLimit = 4e-6;
 
 // Nothing if the formula cannot be evaluated, or as soon as the L2 distance is certain to pass `give_up`.
-std::optional<Residual> Evaluate(const Attempt& attempt, double give_up);
+std::optional<Residual> Evaluate(const PreparedReplay& attempt, double give_up);
 
 }  // namespace opdiff::replay

@@ -157,7 +157,7 @@ void Inspection::Explain(Diagnosis& diagnosis, WorkerPool& pool) const {
 
 void Inspection::AddCosts(ModelQuality& quality) const {
   for (const auto& [tensor, replayed] : replays_) {
-    const Trial& trial = replayed.trial;
+    const RegionRun& trial = replayed.trial;
     if (trial.precision.empty() || trial.discrete || trial.error == 0 || !std::isfinite(trial.error)) continue;
     const auto [own, other] = graphs_.MainNodes(graphs_.RegionOf({tensor}));
     // The golden's name is the one that a quantizer's list of nodes to leave out wants.

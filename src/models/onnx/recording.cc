@@ -15,7 +15,7 @@ class RunBuilder {
   explicit RunBuilder(const Recording& recording) : recording_(recording) {
     run_.origin = recording.model().path.native();
     run_.detail = Detail::kElements;
-    run_.has_edges = true;
+    run_.compiled = run_.lists_all_nodes = true;
   }
 
   void Add(const OnnxNode& node) {

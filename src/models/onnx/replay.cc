@@ -30,12 +30,12 @@ double Quantile(std::vector<double> numbers, double share) {
   return numbers[static_cast<size_t>(share * static_cast<double>(numbers.size() - 1))];
 }
 
-double Predicted(const Trial& trial) { return std::hypot(trial.noise, trial.grid_noise); }
+double Predicted(const RegionRun& trial) { return std::hypot(trial.noise, trial.grid_noise); }
 
 // What is usual in one model.
 class Siblings {
  public:
-  explicit Siblings(const Trials& trials) {
+  explicit Siblings(const RegionRuns& trials) {
     std::vector<double> clipped;
     std::vector<double> coarseness;
     for (const auto& [tensor, trial] : trials) {
@@ -48,7 +48,7 @@ class Siblings {
     most_coarseness_ = kUsualCoarseness * std::max(1.0, Quantile(coarseness, 0.5));
   }
 
-  double Margin(const Trial& trial) const {
+  double Margin(const RegionRun& trial) const {
     const auto siblings = ratios_.find({trial.kind, trial.precision});
     const bool enough = siblings != ratios_.end() && siblings->second.size() >= kFewestSiblings;
     const double margin =
@@ -57,9 +57,9 @@ class Siblings {
     return margin + 4 / std::sqrt(static_cast<double>(std::max<uint64_t>(trial.elements, 1)));
   }
 
-  bool ClipsTooMuch(const Trial& trial) const { return !trial.of_model_input && trial.clipped > most_clipped_; }
+  bool ClipsTooMuch(const RegionRun& trial) const { return !trial.of_model_input && trial.clipped > most_clipped_; }
 
-  bool IsTooCoarse(const Trial& trial) const {
+  bool IsTooCoarse(const RegionRun& trial) const {
     return !trial.of_model_input && trial.elements >= kFewestForRange && trial.coarseness > most_coarseness_ &&
            trial.grid_noise > kHarmlessNoise;
   }
@@ -70,7 +70,7 @@ class Siblings {
   double most_coarseness_ = 0;
 };
 
-Replayed Judge(const Trial& trial, const Siblings& siblings) {
+Replayed Judge(const RegionRun& trial, const Siblings& siblings) {
   Replayed replayed{trial, {.error = trial.error, .worst = trial.worst, .verified = true, .on_golden_inputs = true}};
   Replay& replay = replayed.replay;
   replay.limit = trial.floor + kFloatMargin * trial.noise;
@@ -88,7 +88,7 @@ Replayed Judge(const Trial& trial, const Siblings& siblings) {
 }
 
 // Sets the limits. Quantized regions are also measured against their siblings.
-Replays JudgeTrials(const Trials& trials) {
+Replays JudgeTrials(const RegionRuns& trials) {
   const Siblings siblings(trials);
   Replays replays;
   for (const auto& [tensor, trial] : trials) replays[tensor] = Judge(trial, siblings);
@@ -139,10 +139,10 @@ std::vector<OnnxRegion> RegionsToTry(const PairedGraphs& graphs) {
 
 Replays ReplayRegions(PairedGraphs& graphs, const Settings& settings, OnnxRuntime& runtime, WorkerPool& pool) {
   constexpr int kMostRounds = 16;
-  std::map<std::pair<std::vector<std::string>, std::vector<std::string>>, Trials> tried;
+  std::map<std::pair<std::vector<std::string>, std::vector<std::string>>, RegionRuns> tried;
   for (int round = 1;; ++round) {
     const std::vector<OnnxRegion> regions = RegionsToTry(graphs);
-    Trials trials;
+    RegionRuns trials;
     for (const OnnxRegion& region : regions) {
       const auto [found, is_new] = tried.try_emplace({region.inputs, region.outputs});
       if (is_new) found->second = TryRegion(graphs, region, settings, runtime, pool);

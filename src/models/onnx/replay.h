@@ -5,7 +5,7 @@
 namespace opdiff {
 
 struct Replayed {
-  Trial trial;
+  RegionRun trial;
   Replay replay;
   bool bad_grid = false;  // Its scale is far from what the golden's values need.
 };

@@ -37,17 +37,17 @@ struct Formats {
   bool Narrow() const { return SizeOf(narrowest) < sizeof(float); }
 };
 
-class Trier {
+class RegionRunner {
  public:
-  Trier(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
-        WorkerPool& pool)
+  RegionRunner(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
+               WorkerPool& pool)
       : graphs_(graphs), target_(graphs.target()), region_(region), runtime_(runtime), pool_(pool) {
     formats_.Note(settings.precision);
     FindFormats();
     if (settings.quantized == Quantization::kNone) formats_ = {.narrowest = formats_.narrowest};
   }
 
-  Trials Try() {
+  RegionRuns Try() {
     if (!std::ranges::all_of(region_.inputs, [&](const std::string& input) { return CanFeed(input); })) return {};
     const bool fed_already = std::ranges::all_of(region_.inputs, [&](const std::string& input) {
       return !graphs_.partners().contains(input) || graphs_.ErrorOf(input) == 0;
@@ -56,7 +56,7 @@ class Trier {
     const auto result = [&](const std::string& output) {
       return target_.Numbers(output, fed_already ? target_.Stored(output) : results.at(output));
     };
-    Trials trials;
+    RegionRuns trials;
     for (const std::string& output : region_.outputs) trials[output] = Begin(output, result(output));
     for (int probe = 1; probe <= kMostProbes && std::ranges::any_of(trials, InDoubt); ++probe) {
       const StoredValues moved = Run(probe);
@@ -74,8 +74,8 @@ class Trier {
   }
 
  private:
-  static bool InDoubt(const std::pair<const std::string, Trial>& named) {
-    const Trial& trial = named.second;
+  static bool InDoubt(const std::pair<const std::string, RegionRun>& named) {
+    const RegionRun& trial = named.second;
     const double explained = trial.floor + 1.25 * std::hypot(trial.noise, trial.grid_noise);
     return std::isfinite(trial.error) &&
            (trial.error > explained || trial.worst > 2 * trial.floor + 4 * trial.worst_noise + trial.grid_worst);
@@ -153,7 +153,7 @@ class Trier {
   }
 
   // A fault can itself make a region touchy. Only as much noise is excused as the golden's region makes too.
-  void CapByGolden(Trials& trials) {
+  void CapByGolden(RegionRuns& trials) {
     const Recording& golden = graphs_.golden();
     const OnnxRegion region = graphs_.GoldenRegionOf(region_);
     if (region.nodes.empty()) return;
@@ -235,7 +235,7 @@ class Trier {
     return RangeOf(*Mapped(Golden(tensor), beyond)).norm / Norm(tensor);
   }
 
-  void NoteGrids(const std::string& output, Trial& trial) {
+  void NoteGrids(const std::string& output, RegionRun& trial) {
     const Grid* grid = target_.GridOfNumbers(output);
     bool own_choice = grid != nullptr;
     for (const std::string& input : region_.inputs) {
@@ -256,15 +256,15 @@ class Trier {
       trial.coarseness = (grid->Highest() - grid->Lowest()) / (range.highest - range.lowest);
   }
 
-  Trial Begin(const std::string& output, const TensorPtr& result) {
+  RegionRun Begin(const std::string& output, const TensorPtr& result) {
     const OnnxNode* main = graphs_.MainNodes(region_).first;
-    Trial trial{.kind = std::string(main == nullptr ? "" : FamilyOf(main->type)),
-                .precision = formats_.bits > 0   ? Format("int{}", formats_.bits)
-                             : formats_.Narrow() ? std::string(Name(formats_.narrowest))
-                                                 : "",
-                .quantized = formats_.bits > 0,
-                .discrete = IsExact(result->dtype()),
-                .elements = result->elements()};
+    RegionRun trial{.kind = std::string(main == nullptr ? "" : FamilyOf(main->type)),
+                    .precision = formats_.bits > 0   ? Format("int{}", formats_.bits)
+                                 : formats_.Narrow() ? std::string(Name(formats_.narrowest))
+                                                     : "",
+                    .quantized = formats_.bits > 0,
+                    .discrete = IsExact(result->dtype()),
+                    .elements = result->elements()};
     std::tie(trial.error, trial.worst) = Apart(output, result, Golden(output));
     if (trial.discrete) return trial;
     const auto steps = static_cast<double>(std::ranges::count(region_.nodes, false, &OnnxNode::constant));
@@ -288,10 +288,10 @@ class Trier {
 
 }  // namespace
 
-Trials TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
-                 WorkerPool& pool) {
+RegionRuns TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings,
+                     OnnxRuntime& runtime, WorkerPool& pool) {
   try {
-    return Trier(graphs, region, settings, runtime, pool).Try();
+    return RegionRunner(graphs, region, settings, runtime, pool).Try();
   } catch (const Rejected&) {
     return {};  // It is then judged by the error that has built up.
   }

@@ -10,7 +10,7 @@ namespace opdiff {
 
 // What running one region on the golden's inputs showed of one of its outputs. Errors are relative to the golden's
 // norm, and those of one element to its largest magnitude.
-struct Trial {
+struct RegionRun {
   std::string kind;       // The family of its main node. Regions of one kind and precision are siblings.
   std::string precision;  // "float16", "int8"; empty if it computes in float32 or wider.
   bool quantized = false;
@@ -33,10 +33,10 @@ struct Trial {
 };
 
 // By the target's tensor.
-using Trials = std::map<std::string, Trial>;
+using RegionRuns = std::map<std::string, RegionRun>;
 
 // One for each output of the region; none if the runtime will not run it, or the golden's inputs do not fit its own.
-Trials TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
-                 WorkerPool& pool);
+RegionRuns TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings,
+                     OnnxRuntime& runtime, WorkerPool& pool);
 
 }  // namespace opdiff

@@ -27,25 +27,21 @@ constexpr double kProbeFloor = 1e-3;
 // Which inputs show a difference in an argument.
 enum class ShownBy : uint8_t { kAny, kSomeShapes, kSomeValues };
 
-bool IsAmong(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
 // Converters spell the first kind in many ways: an axis from either end, or a stride of 1 as none.
 ShownBy AttributeShownBy(std::string_view name) {
-  if (IsAmong(name,
+  if (IsOneOf(name,
               {"axis", "axes", "perm", "pads", "strides", "dilations", "kernel_shape", "output_padding", "keepdims",
                "noop_with_empty_axes", "allowzero", "num_outputs", "split", "activations", "hidden_size", "scale"}))
     return ShownBy::kAny;
-  return IsAmong(name, {"auto_pad", "output_shape", "starts", "ends", "start", "end"}) ? ShownBy::kSomeShapes
+  return IsOneOf(name, {"auto_pad", "output_shape", "starts", "ends", "start", "end"}) ? ShownBy::kSomeShapes
                                                                                        : ShownBy::kSomeValues;
 }
 
 ShownBy WeightShownBy(const UnequalWeight& weight) {
   if (!weight.is_argument) return ShownBy::kSomeValues;
-  if (weight.reader.starts_with("Reduce") || IsAmong(weight.reader, {"Squeeze", "Unsqueeze", "CumSum"}))
+  if (weight.reader.starts_with("Reduce") || IsOneOf(weight.reader, {"Squeeze", "Unsqueeze", "CumSum"}))
     return ShownBy::kAny;
-  return IsAmong(weight.reader, {"Reshape", "Expand", "Slice", "Split", "Resize", "Concat", "Gather"})
+  return IsOneOf(weight.reader, {"Reshape", "Expand", "Slice", "Split", "Resize", "Concat", "Gather"})
              ? ShownBy::kSomeShapes
              : ShownBy::kSomeValues;
 }
@@ -140,7 +136,7 @@ class Finder {
     const double floor = 4 * Floor(graphs_.target().Numbers(output)->dtype());
     const auto replayed = inspection_.replays().find(output);
     if (replayed == inspection_.replays().end()) return floor;
-    const Trial& trial = replayed->second.trial;
+    const RegionRun& trial = replayed->second.trial;
     return trial.quantized ? floor : floor + 2 * trial.error;
   }
 

@@ -48,7 +48,8 @@ class Assembler {
     for (const DraftOp& op : draft_.ops) AddTargetOp(op);
     runs_.target = std::move(target_).Finish();
     runs_.golden = std::move(golden_).Finish();
-    runs_.target.has_edges = draft_.has_edges;
+    runs_.target.compiled = draft_.compiled;
+    runs_.target.lists_all_nodes = draft_.compiled && runs_.rules.has_value();
     runs_.same_operators = draft_.same_operators;
     std::ranges::copy(draft_.warnings, std::back_inserter(runs_.target.warnings));
     runs_.target.gaps = draft_.gaps;

@@ -33,7 +33,7 @@ struct DraftOp {
 
 struct Draft {
   std::vector<DraftOp> ops;  // Producers first.
-  bool has_edges = false;
+  bool compiled = false;
   bool same_operators = false;  // Each pairs with the golden's of its own name.
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;

@@ -64,7 +64,7 @@ Draft DraftFromDumps(const DumpSet& target, const DumpSet& golden) {
     for (const Item& item : record.inputs) {
       op.values.push_back({.role = Role::kInput, .index = item.index, .item = &item});
       memory.FindProducer(op.values.back());
-      draft.has_edges = draft.has_edges || op.values.back().producer != kNoIndex;
+      draft.compiled = draft.compiled || op.values.back().producer != kNoIndex;
       if (item.overwritten) op.values.back().item = nullptr;
     }
     for (const Item& item : record.outputs) {
@@ -76,9 +76,9 @@ Draft DraftFromDumps(const DumpSet& target, const DumpSet& golden) {
       kernels[record.call->number].push_back(static_cast<uint32_t>(draft.ops.size()));
     draft.ops.push_back(std::move(op));
   }
-  if (draft.has_edges) std::ranges::for_each(draft.ops, FindParameters);
+  if (draft.compiled) std::ranges::for_each(draft.ops, FindParameters);
   // The way from a kernel to its call is known even without addresses.
-  draft.has_edges = draft.has_edges || !kernels.empty();
+  draft.compiled = draft.compiled || !kernels.empty();
   PairByName(target, golden, draft);
   return draft;
 }

@@ -190,7 +190,7 @@ class Drafter {
   const DumpSet& golden_;
   bool literal_;
   bool lacks_operators_ = false;
-  Draft draft_{.has_edges = true};
+  Draft draft_{.compiled = true};
   std::vector<const Record*> records_;                           // By the rules' operator,
   std::vector<uint32_t> places_;                                 // and its place in the draft.
   std::map<std::pair<uint32_t, int64_t>, const Item*> as_read_;  // An output, as its first reader's input.

@@ -14,8 +14,6 @@ namespace {
 
 using Words = std::initializer_list<std::string_view>;
 
-bool IsOneOf(std::string_view word, Words words) { return std::ranges::find(words, word) != words.end(); }
-
 std::vector<uint32_t> OrderOf(const std::vector<RuleOp>& ops) {
   std::vector<std::vector<uint32_t>> readers(ops.size());
   for (uint32_t i = 0; i < ops.size(); ++i) {

@@ -176,7 +176,7 @@ class Writer {
 
 std::vector<std::string> PackOperators(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool) {
   std::vector<uint32_t> op_by_value;
-  if (runs.target.has_edges) {
+  if (runs.target.compiled) {
     for (const Operator& op : runs.target.ops) {
       for (const Value& value : op.values) op_by_value.push_back(value.op);
     }

@@ -80,7 +80,7 @@ Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std
   };
   const auto findings = std::span(diagnosis.findings).first(std::min(diagnosis.findings.size(), kMarksKept));
   return Json::Object({{"targetOperators", runs.target.ops.size()},
-                       {"hasEdges", runs.target.has_edges},
+                       {"hasEdges", runs.target.compiled},
                        {"hasElements", runs.measurements.basis == Detail::kElements},
                        {"marks", Json::Each(findings, mark)},
                        {"insides", Json::Each(insides, inside)}});

@@ -9,19 +9,19 @@
 namespace opdiff {
 
 // The ways in which a value of the operator in hand can be far from the golden in a healthy run.
-class Excuses {
+class BenignCases {
  public:
-  explicit Excuses(const Walk& walk);
+  explicit BenignCases(const Walk& walk);
 
   // An excuse that leaves the rest of the run under the usual rules.
-  std::optional<Assessment> Find(const Item& item, const Gauge& gauge) const;
+  std::optional<Assessment> Find(const MeasuredPair& item, const LimitCheck& check) const;
   // Whether rounding can have tipped the choices that this tensor holds, or that gave it its rows.
-  bool CloseCall(const Item& item) const;
+  bool CloseCall(const MeasuredPair& item) const;
   // Whether the rows of an attention that are far off are as many as the model's mask pads. A padding token before the
   // first real one may attend to nothing, and each kernel fills such a row in its own way.
-  bool OnlyPadding(const Item& item, const Gauge& gauge) const;
+  bool OnlyPadding(const MeasuredPair& item, const LimitCheck& check) const;
   // Whether only padding has moved rows, and yet more tokens are further off than rounding could take them.
-  bool BeyondPadding(const Item& item, const Gauge& gauge) const;
+  bool BeyondPadding(const MeasuredPair& item, const LimitCheck& check) const;
   // Whether the outputs of the enclosing module are sound.
   bool EnclosureAgrees() const;
   // Whether the operator has taken over the work of others that follow it on one side, as a convolution does of a
@@ -43,10 +43,10 @@ class Excuses {
   // The largest root mean square among the operator's tensors.
   double Scale() const;
 
-  bool ZeroInTheory(const Item& item) const;
-  bool OtherForm(const Item& item) const;
-  bool Absorbed(const Item& item) const;
-  bool Unused(const Item& item) const;
+  bool ZeroInTheory(const MeasuredPair& item) const;
+  bool OtherForm(const MeasuredPair& item) const;
+  bool Absorbed(const MeasuredPair& item) const;
+  bool Unused(const MeasuredPair& item) const;
 
   // Of the tensors of one role of this or a later operator, by today's limit.
   Health HealthOf(size_t op, Role role) const;

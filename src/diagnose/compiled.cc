@@ -1,15 +1,42 @@
-#include "diagnose/graph/overflow.h"
+#include "diagnose/compiled.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "diagnose/masks.h"
 #include "diagnose/rounding.h"
+#include "match/op_type.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
 namespace {
+
+double SampledRms(const Tensor& tensor) {
+  constexpr uint64_t kPieces = 32;
+  constexpr uint64_t kPieceElements = 2048;
+  const uint64_t stride = std::max(kPieceElements, tensor.elements() / kPieces);
+  double squares = 0;
+  double count = 0;
+  for (uint64_t first = 0; first < tensor.elements(); first += stride) {
+    for (const double x : ReadNumbers<double>(tensor, first, std::min(kPieceElements, tensor.elements() - first))) {
+      squares += x * x;
+      count += 1;
+    }
+  }
+  return std::sqrt(squares / count);
+}
+
+// The layouts are not known here, but the channels are at an end of the weights, and second or last in the output.
+int64_t OutputChannels(const Shape& weights, const Shape& output) {
+  int64_t channels = std::max(weights.front(), weights.back());
+  for (const int64_t size : {weights.front(), weights.back()}) {
+    const bool in_output = size == output.back() || (output.size() > 2 && size == output[1]);
+    if (in_output && size > 1) channels = std::min(channels, size);
+  }
+  return channels;
+}
 
 constexpr uint64_t kBlockElements = 256 << 10;
 // Rounding on the way can carry a golden of this size past the largest float16.
@@ -54,6 +81,23 @@ Overflow Scan(const Tensor& target, const Tensor* golden) {
 }
 
 }  // namespace
+
+double GainOfWeights(const Run& run, const Operator& op) {
+  const Value* output = FirstTensor(op, Role::kOutput);
+  const auto weights = std::find_if(op.values.begin(), op.values.end(), [](const Value& value) {
+    return value.role == Role::kParameter && value.shape().size() >= 2 && value.elements() > 0 && !value.file.empty() &&
+           value.dtype() && IsFloat(*value.dtype());
+  });
+  if (weights == op.values.end() || output == nullptr || output->shape().empty()) return 0;
+  try {
+    const double terms = static_cast<double>(weights->elements()) /
+                         static_cast<double>(OutputChannels(weights->shape(), output->shape()));
+    const double gain = SampledRms(*run.open(*weights)) * std::sqrt(terms);
+    return std::isfinite(gain) ? gain : 0;
+  } catch (const Error&) {
+    return 0;
+  }
+}
 
 Overflow FindOverflow(const MeasuredRuns& runs, const ValuePair& pair) {
   const Value& value = *pair.target;

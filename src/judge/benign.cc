@@ -1,4 +1,4 @@
-#include "judge/excuses.h"
+#include "judge/benign.h"
 
 #include <algorithm>
 #include <cmath>
@@ -27,7 +27,7 @@ struct Padding {
 Padding PaddingAround(const Run& run, const Operator& op) {
   Padding padding;
   for (const Operator* at = &op; at != nullptr; at = at->parent == kNoIndex ? nullptr : &run.ops[at->parent]) {
-    padding.in_attention = padding.in_attention || Contains(Lowercase(at->type), "attention");
+    padding.in_attention = padding.in_attention || at->Has(Trait::kAttention);
     const Value* mask = at->Find(Role::kInput, "attention_mask");
     if (mask == nullptr || !HoldsIntegers(*mask) || mask->shape().size() != 2 || mask->statistics[kMax].Number() != 1)
       continue;
@@ -39,43 +39,43 @@ Padding PaddingAround(const Run& run, const Operator& op) {
 
 }  // namespace
 
-Excuses::Excuses(const Walk& walk) : walk_(walk), runs_(walk.runs()), golden_paired_(runs_.golden.ops.size()) {
+BenignCases::BenignCases(const Walk& walk) : walk_(walk), runs_(walk.runs()), golden_paired_(runs_.golden.ops.size()) {
   for (const OpPair& op : runs_.pairing.ops) {
-    if (op.Whole()) golden_paired_[static_cast<size_t>(op.golden - runs_.golden.ops.data())] = true;
+    if (op.Paired()) golden_paired_[static_cast<size_t>(op.golden - runs_.golden.ops.data())] = true;
   }
 }
 
-std::optional<Assessment> Excuses::Find(const Item& item, const Gauge& gauge) const {
-  if (ZeroInTheory(item)) return gauge.As(State::kRounding, Reason::kZeroInTheory);
-  if (OtherForm(item)) return gauge.As(State::kIgnored, Reason::kOtherForm);
-  if (Absorbed(item)) return gauge.As(State::kRounding, Reason::kAbsorbed);
-  if (Unused(item)) return gauge.As(State::kIgnored, Reason::kUnused);
+std::optional<Assessment> BenignCases::Find(const MeasuredPair& item, const LimitCheck& check) const {
+  if (ZeroInTheory(item)) return check.As(State::kRounding, Reason::kZeroInTheory);
+  if (OtherForm(item)) return check.As(State::kIgnored, Reason::kOtherForm);
+  if (Absorbed(item)) return check.As(State::kRounding, Reason::kAbsorbed);
+  if (Unused(item)) return check.As(State::kIgnored, Reason::kUnused);
   // Statistics scatter more than errors do. A fault goes on to the next tensors, and chance does not.
   // A layer with weights averages over many elements, so its statistics are steady.
   const bool steady = walk_.op().phase == Phase::kForward && item.value().role == Role::kOutput &&
-                      (walk_.nature().weight_positions != 0 || FirstTensor(walk_.op(), Role::kParameter) != nullptr);
+                      (walk_.op().traits->weights != 0 || FirstTensor(walk_.op(), Role::kParameter) != nullptr);
   const bool passing = item.Gradual() && !steady && runs_.measurements.basis != Detail::kElements &&
-                       gauge.error < 2 * gauge.expected && Recovers();
-  return passing ? std::optional(gauge.As(State::kRounding, Reason::kPassing)) : std::nullopt;
+                       check.error < 2 * check.expected && Recovers();
+  return passing ? std::optional(check.As(State::kRounding, Reason::kPassing)) : std::nullopt;
 }
 
-Excuses::Memo& Excuses::memo() const {
+BenignCases::Memo& BenignCases::memo() const {
   if (memo_.op != walk_.index()) memo_ = {.op = walk_.index()};
   return memo_;
 }
 
-double Excuses::Scale() const {
+double BenignCases::Scale() const {
   if (memo().scale) return *memo().scale;
   double scale = 0;
   for (const ValuePair& other : runs_.pairing.ValuesOf(walk_.pair())) {
-    if (!other.Whole() || !HoldsFloats(*other.golden) || LooksLikeMask(*other.golden)) continue;
-    scale = std::max(scale, GoldenRms(other, Item(runs_, other).difference));
+    if (!other.Paired() || !HoldsFloats(*other.golden) || LooksLikeMask(*other.golden)) continue;
+    scale = std::max(scale, GoldenRms(other, MeasuredPair(runs_, other).difference));
   }
   return memo().scale.emplace(scale);
 }
 
 // The golden holds only the noise of terms that cancel, and the target no more than its own such noise.
-bool Excuses::ZeroInTheory(const Item& item) const {
+bool BenignCases::ZeroInTheory(const MeasuredPair& item) const {
   const double golden_floor = Floor(item.pair.golden->dtype());
   if (item.kind() != Kind::kNumeric || golden_floor > limits::kNarrowFloor) return false;
   const double scale = Scale();
@@ -90,7 +90,7 @@ bool Excuses::ZeroInTheory(const Item& item) const {
 }
 
 // The two values are not the same tensor at all, the runs are built differently here, and what follows agrees.
-bool Excuses::OtherForm(const Item& item) const {
+bool BenignCases::OtherForm(const MeasuredPair& item) const {
   const PairReason pairing = walk_.pair().reason;
   if (pairing == PairReason::kValues) return true;
   if (item.kind() == Kind::kNumeric && item.difference.error < limits::kWhollyDifferent) return false;
@@ -114,13 +114,13 @@ bool Excuses::OtherForm(const Item& item) const {
 }
 
 // The golden's values lie beyond the target's type, and what follows agrees, as when tanh meets an infinity.
-bool Excuses::Absorbed(const Item& item) const {
+bool BenignCases::Absorbed(const MeasuredPair& item) const {
   return item.kind() == Kind::kNonFinite && item.value().dtype() == DType::kFloat16 &&
          LargestMagnitude(*item.pair.golden) > kLargestFloat16 * (1 - 4 * walk_.expectation().Level()) && Recovers();
 }
 
 // An input is wholly different, yet its module's result agrees: a buffer that is filled before it is read.
-bool Excuses::Unused(const Item& item) const {
+bool BenignCases::Unused(const MeasuredPair& item) const {
   if (!walk_.seen_output() || item.value().role != Role::kInput || !HoldsFloats(item.value()) ||
       !(item.difference.error >= 0.9))
     return false;
@@ -128,7 +128,7 @@ bool Excuses::Unused(const Item& item) const {
   return golden_is_wild ? Recovers() : item.kind() == Kind::kNumeric && EnclosureAgrees();
 }
 
-bool Excuses::CloseCall(const Item& item) const {
+bool BenignCases::CloseCall(const MeasuredPair& item) const {
   const Operator& op = walk_.op();
   const double level = walk_.expectation().Level();
   const Metrics* metrics = item.difference.metrics;
@@ -145,7 +145,7 @@ bool Excuses::CloseCall(const Item& item) const {
   if (item.Discrete()) {
     // A choice is made from floats. Where calls are dumped, it shows as an output before it is any input.
     if (is_output ? !(walk_.record().input_error > 0) : walk_.has_calls()) return false;
-    if (metrics == nullptr || walk_.nature().steps) return true;
+    if (metrics == nullptr || walk_.op().Has(Trait::kSteps)) return true;
     return static_cast<double>(metrics->differing) <=
            2 + static_cast<double>(metrics->elements) * std::min(0.5, limits::kTippedShare * level);
   }
@@ -158,9 +158,9 @@ bool Excuses::CloseCall(const Item& item) const {
          in_few_rows && AmongExperts(runs_.target, op);
 }
 
-bool Excuses::OnlyPadding(const Item& item, const Gauge& gauge) const {
+bool BenignCases::OnlyPadding(const MeasuredPair& item, const LimitCheck& check) const {
   const Metrics* metrics = item.difference.metrics;
-  if (!item.Gradual() || metrics == nullptr || item.TypicalError() > gauge.expected ||
+  if (!item.Gradual() || metrics == nullptr || item.TypicalError() > check.expected ||
       walk_.op().phase != Phase::kForward)
     return false;
   const Padding padding = PaddingAround(runs_.target, walk_.op());
@@ -169,10 +169,10 @@ bool Excuses::OnlyPadding(const Item& item, const Gauge& gauge) const {
   return padding.in_attention && metrics->far_rows > fewest && padding.Covers(*metrics);
 }
 
-bool Excuses::BeyondPadding(const Item& item, const Gauge& gauge) const {
+bool BenignCases::BeyondPadding(const MeasuredPair& item, const LimitCheck& check) const {
   const Metrics* metrics = item.difference.metrics;
   if (walk_.tipped() || walk_.arriving().moved != Moved::kRows || metrics == nullptr ||
-      limits::kWorstRow * gauge.expected >= kFarRow)
+      limits::kWorstRow * check.expected >= kFarRow)
     return false;
   const Padding padding = PaddingAround(runs_.target, walk_.op());
   const Shape& shape = item.value().shape();
@@ -184,23 +184,23 @@ bool Excuses::BeyondPadding(const Item& item, const Gauge& gauge) const {
   return rows_are_tokens && !padding.Covers(*metrics);
 }
 
-Excuses::Health Excuses::HealthOf(size_t op, Role role) const {
+BenignCases::Health BenignCases::HealthOf(size_t op, Role role) const {
   const auto [known, is_new] = memo().health.try_emplace({op, role}, Health::kUnseen);
   Health& health = known->second;
   if (!is_new) return health;
   for (const ValuePair& pair : runs_.pairing.ValuesOf(runs_.pairing.ops[op])) {
-    if (!pair.Whole() || pair.target->role != role || !pair.target->IsTensor() || !pair.golden->IsTensor()) continue;
-    const Item item(runs_, pair);
+    if (!pair.Paired() || pair.target->role != role || !pair.target->IsTensor() || !pair.golden->IsTensor()) continue;
+    const MeasuredPair item(runs_, pair);
     if (item.kind() == Kind::kSkipped) continue;
-    const Gauge gauge = walk_.expectation().OfActivation(walk_.index(), item, {.several_operators = true});
-    if (item.kind() != Kind::kIdentical && !(item.Gradual() && gauge.Within())) return health = Health::kUnsound;
+    const LimitCheck check = walk_.expectation().OfActivation(walk_.index(), item, {.several_operators = true});
+    if (item.kind() != Kind::kIdentical && !(item.Gradual() && check.Within())) return health = Health::kUnsound;
     health = Health::kSound;
   }
   return health;
 }
 
 // Whether an operator soon turns an unsound input into sound outputs, or the enclosing module's are sound.
-bool Excuses::Recovers() const {
+bool BenignCases::Recovers() const {
   const size_t op = walk_.index();
   for (size_t next = op; next < std::min(runs_.target.ops.size(), op + limits::kRecoveryOperators); ++next) {
     if (HealthOf(next, Role::kOutput) == Health::kSound &&
@@ -210,7 +210,7 @@ bool Excuses::Recovers() const {
   return EnclosureAgrees();
 }
 
-bool Excuses::EnclosureAgrees() const {
+bool BenignCases::EnclosureAgrees() const {
   for (uint32_t above = walk_.op().parent; above != kNoIndex; above = runs_.target.ops[above].parent) {
     if (const Health health = HealthOf(above, Role::kOutput); health != Health::kUnseen)
       return health == Health::kSound;
@@ -218,7 +218,7 @@ bool Excuses::EnclosureAgrees() const {
   return false;
 }
 
-bool Excuses::BuiltDifferently() const {
+bool BenignCases::BuiltDifferently() const {
   const OpPair& pair = walk_.pair();
   if (pair.target->type != pair.golden->type) return true;
   const auto golden = static_cast<size_t>(pair.golden - runs_.golden.ops.data());
@@ -226,14 +226,14 @@ bool Excuses::BuiltDifferently() const {
     const size_t t =
         walk_.index() + i - limits::kNearOperators;  // These wrap around before the start, and so are out of range too.
     const size_t g = golden + i - limits::kNearOperators;
-    if ((t < runs_.target.ops.size() && !runs_.pairing.ops[t].Whole()) ||
+    if ((t < runs_.target.ops.size() && !runs_.pairing.ops[t].Paired()) ||
         (g < golden_paired_.size() && !golden_paired_[g]))
       return true;
   }
   return false;
 }
 
-bool Excuses::Rearranged() const {
+bool BenignCases::Rearranged() const {
   const size_t op = walk_.index();
   if (walk_.op().phase != Phase::kForward || HealthOf(op, Role::kOutput) != Health::kUnsound) return false;
   bool agrees_above = walk_.op().parent == kNoIndex;
@@ -245,8 +245,8 @@ bool Excuses::Rearranged() const {
        ++next) {
     const OpPair& pair = runs_.pairing.ops[next];
     built_otherwise =
-        built_otherwise || !pair.Whole() || pair.golden != golden + 1 || pair.target->type != pair.golden->type;
-    if (pair.Whole()) golden = pair.golden;
+        built_otherwise || !pair.Paired() || pair.golden != golden + 1 || pair.target->type != pair.golden->type;
+    if (pair.Paired()) golden = pair.golden;
     const Health health = HealthOf(next, Role::kOutput);
     if (health == Health::kSound) return built_otherwise;
     if (health == Health::kUnsound && next != walk_.op().parent) break;
@@ -254,15 +254,15 @@ bool Excuses::Rearranged() const {
   return false;
 }
 
-double Excuses::ErrorAfter() const {
+double BenignCases::ErrorAfter() const {
   double largest = 0;
   size_t seen = 0;
   for (size_t next = walk_.index();
        next < std::min(runs_.target.ops.size(), walk_.index() + limits::kNearOperators) && seen < 2; ++next) {
     const OpPair& op = runs_.pairing.ops[next];
-    seen += op.Whole() ? 1 : 0;
+    seen += op.Paired() ? 1 : 0;
     for (const ValuePair& pair : runs_.pairing.ValuesOf(op))
-      largest = std::max(largest, Item(runs_, pair).difference.error);
+      largest = std::max(largest, MeasuredPair(runs_, pair).difference.error);
   }
   return largest;
 }
