@@ -10,6 +10,7 @@
 #include "compare/judged_runs.h"
 #include "compare/om_models.h"
 #include "compare/units.h"
+#include "models/onnx/pair.h"
 #include "models/sample_loop.h"
 
 namespace opdiff {
@@ -23,10 +24,13 @@ class ModelComparison {
 
   void Add(UnitRecord record) { conclusion_.Add(std::move(record)); }
 
-  void Add(const MeasuredRuns& runs, const Inspection* inspection = nullptr, const Completer& complete = {}) {
-    JudgedRuns judged(runs, options_.settings, pool_, inspection);
-    Add(judged.Judge(histories_[runs.id.rank], complete));
+  std::vector<Finding> Add(const MeasuredRuns& runs, const Inspector* inspector = nullptr) {
+    JudgedRuns judged(runs, options_.settings, pool_, inspector);
+    History none;
+    judged.Judge(none);
+    Add(judged.MakeRecord());
     if (observer_) observer_(runs, judged.diagnosis(), true)();
+    return judged.diagnosis().findings;
   }
 
   Result Finish(ModelQuality quality, const std::vector<std::string>& gaps,
@@ -56,7 +60,6 @@ class ModelComparison {
   WorkerPool& pool_;
   const RunsObserver& observer_;
   Conclusion conclusion_;
-  std::map<std::optional<int64_t>, History> histories_;  // By rank.
 };
 
 void RequireTwoOnnxModels(const CompareOptions& options) {
@@ -75,9 +78,8 @@ Result CompareOnnxModels(const CompareOptions& options, ModelComparison comparis
   RefuseIdleOptions(options, ModelKind::kOnnx);
   OnnxPair pair(options.target, options.golden, options.models, options.settings, pool);
   const auto run = [&](const Sample& sample) {
-    pair.Run(sample, [&](const MeasuredRuns& runs, const Inspection& inspection, const Completer& complete) {
-      comparison.Add(runs, &inspection, complete);
-    });
+    pair.Run(sample,
+             [&](const MeasuredRuns& runs, const Inspector* inspector) { return comparison.Add(runs, inspector); });
   };
   ForEachSample(pair.samples(), progress, run,
                 [&](const std::string& gap) { comparison.Add(RecordOfMessages({gap})); });

@@ -4,8 +4,7 @@
 #include <iterator>
 
 #include "base/format.h"
-#include "compare/doubts.h"
-#include "diagnose/merge.h"
+#include "compare/findings.h"
 
 namespace opdiff {
 namespace {
@@ -55,10 +54,7 @@ void Conclusion::Add(UnitRecord record) {
   AddExplained(record.share, result_);
   std::ranges::move(record.share.findings, std::back_inserter(result_.findings));
   gaps_.AddOfRun(record.run, record.share.gaps);
-  for (const std::string& warning : record.share.warnings) {
-    if (TellsOfGrowth(warning)) growths_.emplace_back(record.run, warning);
-  }
-  std::erase_if(record.share.warnings, TellsOfGrowth);
+  for (const std::string& warning : record.unless_found) unless_found_.emplace_back(record.run, warning);
   warnings_.AddOfRun(record.run, record.share.warnings);
   matched_.insert(record.matched.begin(), record.matched.end());
   for (const RankLayout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
@@ -74,9 +70,9 @@ Result Conclusion::Finish() && {
   }
   if (result_.runs > 0) NoteIdleSettings();
   SettleFindings();
-  for (const auto& growth : growths_) {
-    const auto explains = [&](const Finding& finding) { return finding.run.step <= growth.first.step; };
-    if (std::ranges::none_of(result_.findings, explains)) warnings_.AddOfRun(growth.first, {growth.second});
+  for (const auto& warning : unless_found_) {
+    const auto explains = [&](const Finding& finding) { return finding.run.step <= warning.first.step; };
+    if (std::ranges::none_of(result_.findings, explains)) warnings_.AddOfRun(warning.first, {warning.second});
   }
   result_.gaps = std::move(gaps_).Take();
   result_.warnings = std::move(warnings_).Take();
@@ -88,7 +84,7 @@ Result Conclusion::Finish() && {
 }
 
 void Conclusion::SettleFindings() {
-  AcrossRanks across = BlameAcrossRanks(std::move(traces_), std::move(result_.findings), all_ranks_);
+  AcrossRanks across = JudgeAcrossRanks(std::move(traces_), std::move(result_.findings), all_ranks_);
   result_.findings = MergeFindings(std::move(across.findings));
   result_.inheriting += across.inheriting;
   result_.rank_map = std::move(across.map);

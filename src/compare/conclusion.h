@@ -34,7 +34,7 @@ class Conclusion {
   std::vector<RankTrace> traces_;
   MessageList gaps_;
   MessageList warnings_;
-  std::vector<std::pair<RunId, std::string>> growths_;  // Warnings that wait for the findings of all ranks.
+  std::vector<std::pair<RunId, std::string>> unless_found_;  // Warnings that wait for the findings of all ranks.
   std::set<std::string> matched_;
   HintUse hints_;
 };

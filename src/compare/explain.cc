@@ -1,7 +1,7 @@
 #include "compare/explain.h"
 
 #include "compare/tally.h"
-#include "diagnose/finding.h"
+#include "diagnose/records.h"
 #include "run/sharding.h"
 
 namespace opdiff {

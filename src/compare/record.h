@@ -14,7 +14,8 @@ struct UnitRecord {
   RunId run;
   std::vector<std::string> matched;  // The patterns of the settings that name one of its operators.
   HintUse hints;
-  std::optional<RankTrace> trace;  // If its findings count.
+  std::optional<RankTrace> trace;         // If its findings count.
+  std::vector<std::string> unless_found;  // Warnings that a finding in that step or an earlier one makes needless.
 };
 
 inline UnitRecord RecordOfMessages(std::vector<std::string> gaps, std::vector<std::string> warnings = {}) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "diagnose/diagnosis.h"
-#include "diagnose/ranks/across.h"
+#include "judge/ranks/across.h"
 #include "models/quality.h"
 #include "run/sharding.h"
 

@@ -76,8 +76,9 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   result.basis = std::min(result.basis, runs.measurements.basis);
   result.loose = result.loose && runs.target.saved_by_hand;
   if (!result.precision) result.precision = diagnosis.evidence.precision;
-  result.quantized =
-      result.quantized || diagnosis.evidence.quantization_noise > 0 || diagnosis.evidence.quantizing_graph;
+  result.quantized = result.quantized || diagnosis.evidence.quantization_noise > 0 ||
+                     diagnosis.evidence.quantizing_graph || diagnosis.evidence.quantized_regions;
+  result.counts.not_compared += diagnosis.evidence.hidden_values;
   for (const Run* run : {&runs.target, &runs.golden}) {
     AddMessages(run->gaps, result.gaps);
     AddMessages(run->warnings, result.warnings);

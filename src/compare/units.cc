@@ -117,9 +117,10 @@ class Units {
       work.record = RecordOfMessages({*failure + " (it could be read a moment earlier, so its run is not judged)"});
       return;
     }
-    if (chain.units[chain.known] != work.unit && judged.NeedsHistory()) CatchUp(chain, work.unit);
     History unknown;
-    work.record = judged.Judge(chain.units[chain.known] == work.unit ? chain.history : unknown);
+    if (chain.units[chain.known] != work.unit && judged.Judge(unknown).needs_history) CatchUp(chain, work.unit);
+    if (chain.units[chain.known] == work.unit) judged.Judge(chain.history);
+    work.record = judged.MakeRecord();
     if (outlets_.observer) work.handover = outlets_.observer(*work.runs, judged.diagnosis(), in_turn);
     if (const std::optional<std::string>& failure = watch.failure()) {
       work.record.share.warnings.push_back(
@@ -131,7 +132,7 @@ class Units {
     for (; chain.units[chain.known] != unit; ++chain.known) {
       Work earlier{.unit = chain.units[chain.known]};
       Measure(earlier, nullptr);
-      if (earlier.runs) JudgedRuns(*earlier.runs, settings_, pool_).Skim(chain.history);
+      if (earlier.runs) JudgedRuns(*earlier.runs, settings_, pool_).Judge(chain.history);
     }
   }
 

@@ -42,6 +42,52 @@ enum class Cause : uint8_t {
   kPrecision,  // It computes rightly, but its type is too narrow for what it is given.
 };
 
+// What more there is to say of a fault than its cause and pattern. Each has advice of its own.
+enum class Symptom : uint8_t {
+  kNone,
+  kOverflow,  // It is the first float16 overflow on its path.
+  kNonFinite,
+  kOtherSize,
+  kFlatOrder,  // The elements agree in flat order, and the shapes do not.
+  kAllZero,
+  kOtherGeluForm,
+  kLoneArgument,   // Only one side is given an argument.
+  kOnlyUntouched,  // A model is wrong only while its nodes are not watched.
+  kOtherStep,      // The optimizer has changed a weight otherwise.
+  kNoGradient,     // Only one side gives a weight a gradient.
+  // The ranks of a joined run show these among themselves.
+  kUnreduced,
+  kReducedCopies,
+  kWrongSum,
+  kBiasOnEachRank,
+  kStrayWeight,
+};
+
+// How an error looks, as data and in words.
+struct Description {
+  Pattern pattern = Pattern::kOther;
+  std::string particulars;
+  Symptom symptom = Symptom::kNone;
+};
+
+// The judge's answer for one place where an error starts. It points into the runs and their evidence.
+struct Fault {
+  Cause cause = Cause::kKernel;
+  uint32_t op = kNoIndex;  // The target's operator that is blamed.
+  Symptom symptom = Symptom::kNone;
+  std::vector<uint32_t> unchecked;  // Operators that fed it and have no golden, so that any of them may be at fault.
+  uint32_t pair = 0;                // The value that shows it. This and `ruined` are indices into the Pairing.
+  uint32_t ruined = kNoIndex;       // For Cause::kPrecision, the result that it leaves far off.
+  double error = kUnknown;
+  double expected_error = kUnknown;
+  double input_error = kUnknown;  // Unknown if no input tensor was compared.
+  bool inputs_inherit = false;    // That error comes from an earlier fault.
+  bool communicates = false;
+  double step = kUnknown;               // For Symptom::kOtherStep, how many times the golden's change the target's is.
+  const Replay* replay = nullptr;       // If that is what shows the fault.
+  const RankFault* of_ranks = nullptr;  // Likewise.
+};
+
 struct Place {
   RunId run;
   std::string op;
@@ -56,7 +102,7 @@ struct Spread {
   bool recorded = false;  // It is a communication.
 };
 
-// What other ranks add to a finding. BlameAcrossRanks fills it in, so a single run's is empty.
+// What other ranks add to a finding. JudgeAcrossRanks fills it in, so a single run's is empty.
 struct OtherRanks {
   std::vector<Spread> spread;
   std::vector<int64_t> unseen;    // Not compared, and the error may come from them.
@@ -67,7 +113,7 @@ struct OtherRanks {
   bool shared = false;            // Several ranks hold this same wrong tensor, and any one may have made it.
 };
 
-// One independent fault. Plain data that outlives its runs.
+// A fault with all that is known of it, as plain data that outlives its runs.
 struct Finding {
   RunId run;
   std::string op;
@@ -91,7 +137,9 @@ struct Finding {
   bool from_statistics = false;
   bool communicates = false;
   bool in_graph = false;
-  bool overflows = false;  // It is the first float16 overflow on its path.
+  Symptom symptom = Symptom::kNone;
+  bool at_input = false;     // The value that shows it is an input of `op`.
+  bool at_gradient = false;  // It is a weight's gradient.
   std::optional<Frame> call_site;
   bool has_calls = false;     // The dump records calls, and not only modules.
   std::vector<Place> places;  // Where the same fault recurs.
@@ -169,11 +217,46 @@ struct Unverified {
 };
 
 // The verdict on each value of two runs, and the faults among them.
-struct Diagnosis {
+struct Judgement {
   std::vector<Assessment> values;  // One for each of Pairing::values.
-  std::vector<Finding> findings;
+  std::vector<Fault> faults;
   std::optional<Unverified> unverified;
+  bool needs_history = false;  // Other earlier steps of the rank could have led to another answer.
+};
+
+// A judgement, with what it rests on and what was made of it.
+struct Diagnosis : Judgement {
   Evidence evidence;
+  std::vector<Finding> findings;
+  std::vector<uint32_t> open;  // The sorted pairs whose state other ranks may yet change.
+};
+
+// What an Inspector can add to a fault. What is empty is as the runs' own records say.
+struct Insight {
+  std::optional<Description> description;
+  std::optional<Cause> cause;
+  std::string op;       // The user's name for the operator, or the node that does its region's work.
+  std::string op_type;  // Only of such a node.
+  std::optional<std::string> module_path;
+  std::optional<int64_t> rank;
+  std::string shards;
+  std::vector<std::string> differences;
+  std::optional<size_t> repeats;  // An earlier fault that this one only shows again.
+};
+
+// Knows more of two runs than their tensors tell: the runtime behind a model, or the ranks behind a joined run. It
+// informs the judge, and describes what the judge has found. It decides nothing.
+class Inspector {
+ public:
+  Inspector() = default;
+  Inspector(const Inspector&) = delete;
+  Inspector& operator=(const Inspector&) = delete;
+  virtual ~Inspector() = default;
+
+  virtual void AddTo(Evidence& evidence) const = 0;
+  // Gives an item for each fault. `descriptions` has one for each too.
+  virtual std::vector<Insight> Describe(std::span<const Fault> faults, std::span<const Description> descriptions,
+                                        WorkerPool& pool) const = 0;
 };
 
 }  // namespace opdiff

@@ -5,12 +5,16 @@
 #include <cstring>
 #include <mutex>
 
+#include "base/format.h"
+#include "base/text.h"
 #include "diagnose/compiled.h"
+#include "diagnose/diagnosis.h"
 #include "diagnose/difference.h"
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
 #include "diagnose/rounding.h"
 #include "opdiff/error.h"
+#include "run/saved.h"
 #include "tensor/blocks.h"
 #include "tensor/decode.h"
 
@@ -70,6 +74,20 @@ uint64_t CountOutside(const MeasuredRuns& runs, const ValuePair& pair, const Met
   }
 }
 
+// If every element is close, so are the extremes and the mean.
+bool StatisticsClose(const ValuePair& pair, double rtol, double atol) {
+  const double largest = std::max(std::abs(pair.golden->statistics[kMax].Number().value_or(0)),
+                                  std::abs(pair.golden->statistics[kMin].Number().value_or(0)));
+  for (const Statistic which : {kMax, kMin, kMean}) {
+    const double target = pair.target->statistics[which].Number().value_or(0);
+    const double golden = pair.golden->statistics[which].Number().value_or(0);
+    if (!BothMasks(target, golden) &&
+        std::abs(target - golden) > atol + rtol * (which == kMean ? largest : std::abs(golden)))
+      return false;
+  }
+  return true;
+}
+
 void CheckTolerances(const MeasuredRuns& runs, const Selection& selection, WorkerPool& pool, Evidence& evidence) {
   evidence.outside_tolerance.resize(runs.pairing.values.size());
   pool.ForEach(runs.target.ops.size(), [&](size_t op) {
@@ -87,7 +105,9 @@ void ReplayOutputs(const MeasuredRuns& runs, const Selection& selection, WorkerP
   const Replayer replayer(runs, evidence);
   evidence.replays.resize(runs.pairing.values.size());
   pool.ForEach(runs.target.ops.size(), [&](size_t op) {
-    if (selection.ToleranceOf(op) != nullptr || selection.Ignored(op)) return;
+    if (selection.ToleranceOf(op) != nullptr || selection.Ignored(op) ||
+        (!evidence.unreplayable.empty() && evidence.unreplayable[op]))
+      return;
     for (const Value& value : runs.target.ops[op].values)
       evidence.replays[runs.pairing.IndexOf(value)] = replayer.Check(value);
   });
@@ -114,10 +134,46 @@ void GatherFromGraph(const MeasuredRuns& runs, const Selection& selection, Worke
 
 }  // namespace
 
+std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evidence& evidence, size_t pair_index,
+                                           const Tolerance& tolerance) {
+  const ValuePair& pair = runs.pairing.values[pair_index];
+  const Difference difference = DifferenceOf(runs.pairing, runs.measurements, pair_index);
+  const uint64_t outside = evidence.outside_tolerance.empty() ? 0 : evidence.outside_tolerance[pair_index];
+  const std::string share = Format("{} of {}", Grouped(outside), Counted(pair.target->elements(), "element"));
+  if (tolerance.exact) {
+    const auto stored = [](const Value& value) {
+      return value.signature->type == kPythonFloats ? DType::kFloat64 : value.dtype();
+    };
+    if (stored(*pair.target) != stored(*pair.golden)) {
+      return Format("is {}, against {} in the golden", pair.target->signature->dtype_name,
+                    pair.golden->signature->dtype_name);
+    }
+    if (outside > 0) return Format("has other bits in {}", share);
+    if (difference.kind != Difference::Kind::kIdentical)
+      return difference.error > 0 ? "has other statistics" : "has another checksum";
+    return std::nullopt;
+  }
+  if (difference.kind == Difference::Kind::kIdentical) return std::nullopt;
+  if (tolerance.relative_l2 && difference.error > *tolerance.relative_l2) {
+    return Format("has a relative L2 error of {:.3g}, above the limit {}", difference.error, *tolerance.relative_l2);
+  }
+  const double rtol = tolerance.rtol.value_or(0);
+  const double atol = tolerance.atol.value_or(0);
+  if (outside > 0) return Format("misses rtol {} and atol {} in {}", rtol, atol, share);
+  if (difference.metrics == nullptr && (tolerance.rtol || tolerance.atol) && !StatisticsClose(pair, rtol, atol)) {
+    return Format("has statistics that miss rtol {} and atol {}", rtol, atol);
+  }
+  if (difference.metrics != nullptr && tolerance.cosine && !(difference.metrics->cosine >= *tolerance.cosine)) {
+    return Format("has a cosine of {:.8g}, below the limit {}", difference.metrics->cosine, *tolerance.cosine);
+  }
+  return std::nullopt;
+}
+
 Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, const Selection& selection,
-                        WorkerPool& pool) {
+                        const Inspector* inspector, WorkerPool& pool) {
   Evidence evidence{.precision = NarrowestFloat(runs.pairing), .stated_floor = Floor(settings.precision)};
   if (evidence.stated_floor > Floor(evidence.precision)) evidence.precision = settings.precision;
+  if (inspector != nullptr) inspector->AddTo(evidence);
   const bool by_elements = runs.measurements.basis == Detail::kElements;
   if (by_elements && !settings.tolerances.empty()) CheckTolerances(runs, selection, pool, evidence);
   // In a graph, an operator's type does not tell what was fused into it.

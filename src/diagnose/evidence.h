@@ -30,7 +30,27 @@ struct Overflow {
   uint64_t shared = 0;          // Where the golden is the same.
 };
 
-// What blame needs beyond the measurements. Plain data.
+enum class Symptom : uint8_t;
+class Inspector;
+
+// Something wrong that the ranks of a joined run show among themselves. It explains an error at or soon after `op`.
+struct RankFault {
+  size_t op = 0;
+  Symptom symptom{};
+  std::string words;
+  std::optional<int64_t> rank;
+  bool of_weight = false;
+  bool certain = false;  // It is a fault even where no compared tensor shows it.
+};
+
+// An output that is too far off when its model runs as its user runs it, with no node watched.
+struct UntouchedError {
+  uint32_t pair = 0;
+  double error = 0;
+  double limit = 0;
+};
+
+// What the judge needs beyond the measurements. Plain data.
 struct Evidence {
   // These two are by value pair, or empty.
   std::vector<std::optional<Replay>> replays;
@@ -44,16 +64,29 @@ struct Evidence {
   double quantization_noise = 0;      // The typical relative error of a quantized weight or layer.
   std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
 
-  // These are empty unless the target has edges.
+  // These are empty unless the target is compiled.
   std::unordered_map<size_t, Overflow> overflows;  // By value pair.
   std::vector<double> gains;                       // By operator: see GainOfWeights.
   bool quantizing_graph = false;                   // It has operators that quantize, and the user does not deny them.
+
+  // The rest comes from an Inspector.
+  std::vector<bool> unreplayable;  // By operator, or empty: no rank computed its joined values together.
+  std::vector<RankFault> rank_faults;
+  std::vector<size_t> stray_weights;  // The sorted pairs of the weights whose copies differ between the ranks.
+  std::vector<UntouchedError> untouched;
+  uint64_t hidden_values = 0;  // Nodes in branches, bodies and functions, and values that are not tensors.
+  bool quantized_regions = false;
 
   Overflow OverflowOf(size_t pair) const { return overflows.contains(pair) ? overflows.at(pair) : Overflow{}; }
   const Replay* ReplayOf(size_t pair) const { return replays.empty() || !replays[pair] ? nullptr : &*replays[pair]; }
 };
 
+// `inspector` may be null.
 Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, const Selection& selection,
-                        WorkerPool& pool);
+                        const Inspector* inspector, WorkerPool& pool);
+
+// How a compared pair of tensors misses the tolerance; nothing if it meets it.
+std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evidence& evidence, size_t pair_index,
+                                           const Tolerance& tolerance);
 
 }  // namespace opdiff

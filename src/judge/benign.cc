@@ -39,11 +39,8 @@ Padding PaddingAround(const Run& run, const Operator& op) {
 
 }  // namespace
 
-BenignCases::BenignCases(const Walk& walk) : walk_(walk), runs_(walk.runs()), golden_paired_(runs_.golden.ops.size()) {
-  for (const OpPair& op : runs_.pairing.ops) {
-    if (op.Paired()) golden_paired_[static_cast<size_t>(op.golden - runs_.golden.ops.data())] = true;
-  }
-}
+BenignCases::BenignCases(const Walk& walk)
+    : walk_(walk), runs_(walk.runs()), golden_paired_(PairedInGolden(runs_.pairing, runs_.golden)) {}
 
 std::optional<Assessment> BenignCases::Find(const MeasuredPair& item, const LimitCheck& check) const {
   if (ZeroInTheory(item)) return check.As(State::kRounding, Reason::kZeroInTheory);

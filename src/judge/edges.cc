@@ -13,17 +13,13 @@ Edges::Edges(const MeasuredRuns& runs, const Evidence& evidence)
       run_floor_(Floor(evidence.precision)),
       quantized_(evidence.quantization_noise > 0),
       has_tree_(HasModuleTree(runs.target)),
-      golden_paired_(runs.golden.ops.size()) {
+      golden_paired_(PairedInGolden(runs.pairing, runs.golden, PairReason::kFused)) {
   if (runs.target.saved_by_hand) order_.emplace(runs);
   if (runs.target.compiled) flow_by_id_.resize(runs.target.value_count());
   const auto has_edge = [](const ValuePair& pair) {
     return pair.target != nullptr && pair.target->producer != kNoIndex;
   };
   if (std::ranges::any_of(runs.pairing.values, has_edge)) pair_by_id_.resize(runs.target.value_count(), kNoIndex);
-  for (const OpPair& op : runs.pairing.ops) {
-    if (op.Paired() && op.reason < PairReason::kFused)
-      golden_paired_[static_cast<size_t>(op.golden - runs.golden.ops.data())] = true;
-  }
 }
 
 bool Edges::Scoped() const {

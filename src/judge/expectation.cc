@@ -75,7 +75,7 @@ Expectation::Expectation(const MeasuredRuns& runs, const Evidence& evidence, con
       type_floor_(Floor(evidence.precision)),
       floor_(type_floor_ + evidence.quantization_noise),
       first_gradient_op_(FirstGradient(runs.target)) {
-  if (!(runs.id.step > 0) || first_gradient_op_ == runs.target.ops.size()) return;
+  if (!trained()) return;
   earlier_level_ = history.baseline;
   // Gradients that are off by e turn a share e of Adam's steps around. Equal ones leave only the step's own rounding.
   const double stepped = std::max(history.baseline, type_floor_);

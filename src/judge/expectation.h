@@ -42,6 +42,8 @@ class Expectation {
   void Accept(size_t op, const Difference& difference);
   // The relative L2 error of the worst tensor so far, plus a rounding.
   double Level() const;
+  // Whether an optimizer may have changed the weights before this run.
+  bool trained() const { return runs_.id.step > 0 && first_gradient_op_ < runs_.target.ops.size(); }
   double baseline() const { return baselines_[0]; }
   // Whether it is a call after the gradients and outside all modules. An optimizer magnifies their errors.
   bool InOptimizer(size_t op) const;

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "diagnose/quantization.h"
-#include "diagnose/ranks/print.h"
 #include "diagnose/rounding.h"
+#include "judge/ranks/print.h"
 
 namespace opdiff {
 

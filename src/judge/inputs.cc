@@ -28,7 +28,7 @@ bool Has(const MeasuredRuns& runs, uint32_t module, Role role, const MeasuredPai
 }
 
 struct Origin {
-  size_t maker = SIZE_MAX;  // The innermost module that does not itself receive the tensor: its own code made it.
+  uint32_t maker = kNoIndex;  // The innermost module that does not itself receive the tensor: its own code made it.
   bool from_outside = false;
   bool stored = false;  // Or else it is one of that module's weights.
 };
@@ -41,7 +41,7 @@ Origin OriginOf(const MeasuredPair& item, const Walk& walk) {
     if (runs.pairing.ops[above].Paired() && !Has(runs, above, Role::kInput, item))
       return {above, !walk.seen_output(), Has(runs, above, Role::kParameter, item)};
   }
-  return {SIZE_MAX, !walk.seen_output() || item.Discrete() || outermost == RootOf(runs.target)};
+  return {kNoIndex, !walk.seen_output() || item.Discrete() || outermost == RootOf(runs.target)};
 }
 
 // Whether a tensor was right when its producer made it, and has since changed in the target alone.
@@ -60,7 +60,7 @@ bool WasOverwritten(const MeasuredPair& item, const Walk& walk) {
 // What went wrong in an earlier step is in this step's weights, and in any input that it generated.
 // A close call only nudges them.
 bool CarriesOver(const MeasuredPair& item, const Walk& walk, bool is_weight) {
-  const std::optional<Assessment>& taint = walk.history().taint;
+  const std::optional<Assessment>& taint = walk.EarlierFault();
   if (!taint || taint->state == State::kInherited) return taint.has_value();
   return item.kind() != Kind::kNonFinite &&
          !(is_weight && item.value().shape().size() > 1 && !(item.difference.error < limits::kWhollyDifferent));
@@ -71,9 +71,9 @@ Assessment BlameProducer(const MeasuredPair& item, const LimitCheck& check, Walk
   const uint32_t producer = walk.edges().ProducerOf(item.value());
   const Flow& from = walk.arriving();
   if (producer == kNoIndex || (!from.compared && from.unchecked.empty()))
-    return walk.Report(item, Cause::kInputData, check);
+    return walk.Report(item, check, {Cause::kInputData});
   // If it was right when it was made, something wrote over it.
-  if (from.unchecked.empty()) return walk.Report(item, Cause::kUndumpedCode, check);
+  if (from.unchecked.empty()) return walk.Report(item, check, {Cause::kUndumpedCode});
   return Blame(item, Cause::kKernel, check, walk.runs().pairing.values[producer].target->op, walk);
 }
 
@@ -88,23 +88,23 @@ Assessment JudgeScalar(const MeasuredPair& item, bool exactly, Walk& walk) {
   const Flow& before = walk.Before();
   const bool floats = target.type() == Scalar::Type::kFloat && golden.type() == Scalar::Type::kFloat;
   const bool setting = floats && item.value().role == Role::kInput && IsLiteral(target) && IsLiteral(golden);
-  if (exactly && !before.fault) return walk.Report(item, Cause::kTolerance, {});
+  if (exactly && !before.fault) return walk.Report(item, {}, {Cause::kTolerance});
   const double expected = limits::kSeveralOperators * walk.expectation().Level();
   if (floats && !setting && std::abs(*target.Number() / *golden.Number() - 1) <= expected)
     return {expected, State::kRounding};
   if (before.fault && !setting) return *before.fault;
   if (before.moved != Moved::kNothing && !setting) return walk.Follow(Moved::kIndices);
-  if (walk.op().kind == OpKind::kSaved) return walk.Report(item, Cause::kArgument, kNoLimit);
+  if (walk.op().kind == OpKind::kSaved) return walk.Report(item, kNoLimit, {Cause::kArgument});
   if (item.value().role == Role::kOutput) {
     // A count or a flag may follow from a close call. But nothing later would show what a model's own result did.
     const bool outermost = walk.op().kind == OpKind::kModule && walk.op().path.empty();
-    if (floats || outermost || walk.record().input_error == 0) return walk.Report(item, Cause::kKernel, kNoLimit);
+    if (floats || outermost || walk.record().input_error == 0) return walk.Report(item, kNoLimit, {Cause::kKernel});
   } else {
     // A float is blamed outright, since a wrong epsilon may show only on other data. Flags and axes have many
     // spellings, and a pair made by structure may be of two different calls.
     const bool idle = walk.op().Has(Trait::kRandom) && !walk.op().DrawsNumbers();
     if (floats && !idle && !walk.received().Wrong() && walk.pair().reason <= PairReason::kOrder)
-      return walk.Report(item, Cause::kArgument, kNoLimit);
+      return walk.Report(item, kNoLimit, {Cause::kArgument});
     walk.Suspect(item);
   }
   return {.state = State::kIgnored, .reason = Reason::kNoEffect};
@@ -131,7 +131,7 @@ Assessment JudgeWeight(const MeasuredPair& item, Walk& walk, const BenignCases& 
   }
   walk.record().rearranged = walk.record().rearranged || (item.Gradual() && benign.Rearranged());
   return walk.record().rearranged ? check.As(State::kIgnored, Reason::kOtherForm)
-                                  : walk.Report(item, Cause::kWeight, check);
+                                  : walk.Report(item, check, {Cause::kWeight});
 }
 
 Assessment JudgeInput(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
@@ -153,23 +153,24 @@ Assessment JudgeInput(const MeasuredPair& item, Walk& walk, const BenignCases& b
   if (excused && (!from.fault || excused->state == State::kRounding)) return *excused;
   const Origin origin = OriginOf(item, walk);
   if (overwritten) {
-    return walk.Report(item, Cause::kUndumpedCode, check,
-                       origin.maker != SIZE_MAX && walk.Blamed(origin.maker) ? SIZE_MAX : origin.maker);
+    return walk.Report(
+        item, check,
+        {Cause::kUndumpedCode, origin.maker != kNoIndex && walk.Blamed(origin.maker) ? kNoIndex : origin.maker});
   }
   if (const auto inherited = walk.Inherited(item, check)) return *inherited;
   if (origin.stored) {
     return CarriesOver(item, walk, true)
                ? walk.CarryOver(check)
-               : walk.Report(item, Cause::kWeight, walk.expectation().OfWeight(item), origin.maker);
+               : walk.Report(item, walk.expectation().OfWeight(item), {Cause::kWeight, origin.maker});
   }
   const Moved moved = benign.BeyondPadding(item, check) ? Moved::kNothing : from.moved;
   if (const auto tipped = AfterChoice(item, check, moved, walk)) return *tipped;
   if (benign.OnlyPadding(item, check)) return walk.Tip(check, Moved::kRows, Reason::kPadding);
   if (origin.from_outside)
-    return CarriesOver(item, walk, false) ? walk.CarryOver(check) : walk.Report(item, Cause::kInputData, check);
+    return CarriesOver(item, walk, false) ? walk.CarryOver(check) : walk.Report(item, check, {Cause::kInputData});
   if (benign.CloseCall(item))
     return walk.Tip(check, item.Discrete() ? Moved::kIndices : Moved::kAll, Reason::kCloseCall);
-  return walk.Report(item, Cause::kUndumpedCode, check, origin.maker);
+  return walk.Report(item, check, {Cause::kUndumpedCode, origin.maker});
 }
 
 }  // namespace opdiff

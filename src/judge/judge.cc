@@ -20,12 +20,11 @@ Assessment JudgeStrayWeight(const MeasuredPair& item, Walk& walk, const BenignCa
     const Assessment as_loaded = JudgeWeight(item, walk, benign);
     if (as_loaded.state != State::kRounding) return as_loaded;
   }
-  if (IsFault(walk.edges().run().fault) || IsFault(walk.history().taint)) return {.state = State::kInherited};
-  return walk.Report(item, Cause::kReplica, kNoLimit);
+  if (IsFault(walk.edges().run().fault) || IsFault(walk.EarlierFault())) return {.state = State::kInherited};
+  return walk.Report(item, kNoLimit, {.cause = Cause::kReplica, .symptom = Symptom::kStrayWeight});
 }
 
-Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, Walk& walk, const BenignCases& benign,
-                         std::span<const size_t> strays) {
+Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, Walk& walk, const BenignCases& benign) {
   if (selection.Ignored(walk.index())) return JudgeIgnored(item, walk);
   if (const auto overflow = JudgeOverflow(item, walk)) return *overflow;
   if (item.pair.golden == nullptr) return JudgeUnpaired(item, walk, benign);
@@ -37,11 +36,12 @@ Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, W
   const Tolerance* tolerance = selection.ToleranceOf(walk.index());
   const bool measured = item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric;
   if (tolerance != nullptr && item.pair.HasTensor() && measured) return JudgeByTolerance(item, *tolerance, walk);
-  if (measured && std::ranges::binary_search(strays, item.index)) return JudgeStrayWeight(item, walk, benign);
+  if (measured && std::ranges::binary_search(walk.evidence().stray_weights, item.index))
+    return JudgeStrayWeight(item, walk, benign);
   if (item.kind() == Kind::kIdentical) return {.state = State::kIdentical};
   const bool exactly = tolerance != nullptr && tolerance->exact;
   if (item.kind() == Kind::kScalar) return JudgeScalar(item, exactly, walk);
-  if (exactly && !walk.arriving().fault) return walk.Report(item, Cause::kTolerance, {});
+  if (exactly && !walk.arriving().fault) return walk.Report(item, {}, {Cause::kTolerance});
   if (walk.op().kind == OpKind::kSaved) return JudgeSaved(item, walk);
   if (item.value().role == Role::kOutput) return JudgeOutput(item, walk, benign);
   return walk.IsWeight(item.value()) ? JudgeWeight(item, walk, benign) : JudgeInput(item, walk, benign);
@@ -56,17 +56,17 @@ Assessment JudgeShape(const MeasuredPair& item, const Assessment& of_elements, c
   const Shape& golden = item.pair.golden->shape();
   if (target == golden || item.value().elements() != item.pair.golden->elements()) return of_elements;
   const bool exactly = tolerance != nullptr && tolerance->exact;
-  if (!exactly && (item.difference.metrics == nullptr || !AxesContradict(target, golden))) return of_elements;
+  // Where a runtime has run this very node, no layout of a compiler's is in play.
+  const bool of_node =
+      walk.compiled() && walk.evidence().ReplayOf(item.index) != nullptr && item.kind() == Kind::kIdentical;
+  const bool contradict =
+      of_node ? !SameSqueezed(target, golden) : item.difference.metrics != nullptr && AxesContradict(target, golden);
+  if (!exactly && !contradict) return of_elements;
   const bool is_weight = walk.op().IsWeight(item.value());
   const bool after_fault = IsFault(walk.Before().fault);
   if (after_fault && !is_weight) return {.state = State::kInherited};
-  const Assessment assessment = walk.Report(item, is_weight ? Cause::kWeight : Cause::kShape, kNoLimit);
-  if (assessment.state != State::kFaulty) return assessment;
-  walk.last_finding().error = kUnknown;
-  walk.last_finding().particulars =
-      Format("has shape {}, against {} in the golden, though their elements agree in flat order", ShapeText(target),
-             ShapeText(golden));
-  return assessment;
+  return walk.Report(item, kNoLimit,
+                     {.cause = is_weight ? Cause::kWeight : Cause::kShape, .symptom = Symptom::kFlatOrder});
 }
 
 // A module's parameter gradients are listed before the gradient that they are computed from; older dumps even list
@@ -93,10 +93,9 @@ std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs, bool follows_golden) {
 
 }  // namespace
 
-Diagnosis JudgeRuns(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history,
-                    std::span<const size_t> strays) {
-  Diagnosis diagnosis{.values = std::vector<Assessment>(runs.pairing.values.size()), .evidence = std::move(evidence)};
-  Walk walk(runs, history, diagnosis);
+Judgement JudgeRuns(const MeasuredRuns& runs, const Evidence& evidence, const Selection& selection, History& history) {
+  Judgement judgement{.values = std::vector<Assessment>(runs.pairing.values.size())};
+  Walk walk(runs, evidence, history, judgement);
   const BenignCases benign(walk);
   const std::optional<SavedOrder>& order = walk.edges().order();
   for (const size_t op : WalkOrder(runs, order && order->follows_golden())) {
@@ -105,18 +104,18 @@ Diagnosis JudgeRuns(const MeasuredRuns& runs, Evidence evidence, const Selection
       const MeasuredPair item(runs, pair);
       if (pair.target == nullptr) {
         const bool ignored = selection.Ignored(op);
-        diagnosis.values[item.index] = {
+        judgement.values[item.index] = {
             .state = ignored ? State::kIgnored : State::kGoldenOnly,
             .reason = ignored && op < runs.target.ops.size() ? Reason::kByUser : Reason::kNone};
         continue;
       }
       walk.Approach(item);
-      const Assessment of_elements = JudgeElements(item, selection, walk, benign, strays);
+      const Assessment of_elements = JudgeElements(item, selection, walk, benign);
       walk.Leave(item, JudgeShape(item, of_elements, selection.ToleranceOf(op), walk));
     }
   }
   history = walk.Close();
-  return diagnosis;
+  return judgement;
 }
 
 }  // namespace opdiff

@@ -7,15 +7,13 @@
 
 namespace opdiff {
 
-// Walks the target along its edges, gives each value its state, and makes a finding wherever an error starts. It reads
+// Walks the target along its edges, gives each value its state, and finds a fault wherever an error starts. It reads
 // no tensor. docs/diagnosis.md has the rules, and limits.h the numbers.
 //
 // Take y = x + gelu(a), where a is 0.3% off in bfloat16. Then gelu's output may be 3 x (0.3% + 0.4%) off. Beyond that
 // gelu is blamed, unless a replay clears it. Its error flows on to y, which inherits it, but not to other users of x.
 //
-// `history` comes from the rank's earlier steps, and is brought up to date. `strays` are the sorted indices, in the
-// Pairing, of the weights whose copies differ between the ranks of a joined target.
-Diagnosis JudgeRuns(const MeasuredRuns& runs, Evidence evidence, const Selection& selection, History& history,
-                    std::span<const size_t> strays = {});
+// `history` comes from the rank's earlier steps, and is brought up to date.
+Judgement JudgeRuns(const MeasuredRuns& runs, const Evidence& evidence, const Selection& selection, History& history);
 
 }  // namespace opdiff

@@ -52,6 +52,8 @@ inline constexpr double kWild = 1e15;
 // Operators count as near within this distance: for a difference in how two runs are built, and for recovering from it.
 inline constexpr size_t kNearOperators = 16;
 inline constexpr size_t kRecoveryOperators = 8;
+// A tensor that another rank has sent is first used within so many operators.
+inline constexpr size_t kReceiveOperators = 4;
 // Types with a floor above this are narrow enough to tip a choice that the dump does not show.
 inline constexpr double kNarrowFloor = 1e-4;
 // An error e tips a share of about this times e of the choices among near ties.
@@ -63,6 +65,11 @@ inline constexpr double kDriftSpread = 10;
 // this share of the largest element.
 inline constexpr double kMostFlips = 8;
 inline constexpr double kLongestStep = 0.25;
+// The measures by which replicas are compared are floats near 1, so they tell no finer difference than this.
+inline constexpr double kReplicaResolution = 5e-7;
+// A cast between two stages of a pipeline changes a tensor's error by no more than this factor.
+inline constexpr double kErrorAfterCast = 1.05;
+
 // A float of up to so many characters was typed by someone. A longer one may come from the data, and carry its error.
 inline constexpr size_t kLiteralCharacters = 8;
 

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "diagnose/records.h"
 #include "diagnose/rounding.h"
 #include "judge/limits.h"
-#include "judge/lone_arguments.h"
 #include "judge/rules.h"
 #include "match/op_type.h"
 #include "run/saved.h"
@@ -137,33 +137,15 @@ Assessment JudgeCleared(const MeasuredPair& item, const LimitCheck& check, Walk&
   if (walk.compiled()) return walk.Accept(item, check, Reason::kReplayed);
   // An argument that one side leaves out may only spell its default, so the inputs' error gets a margin.
   if (walk.record().input_error == 0 || check.error > limits::kOneOperator * check.expected) {
-    if (std::vector<std::string> lone = LoneArguments(walk.runs().pairing, walk.pair()); !lone.empty()) {
-      const Assessment assessment = walk.Report(item, Cause::kArgument, check);
-      if (assessment.state == State::kFaulty) walk.last_finding().differences = std::move(lone);
-      return assessment;
-    }
+    if (!LoneArguments(walk.runs().pairing, walk.pair()).empty())
+      return walk.Report(item, check, {.cause = Cause::kArgument, .symptom = Symptom::kLoneArgument});
   }
   const bool alike =
       !walk.opaque() && !walk.received().Wrong() && walk.op().traits->type == walk.pair().golden->traits->type;
   if (alike || walk.op().phase != Phase::kForward) return walk.Accept(item, check, Reason::kReplayed);
   const uint32_t parent = walk.op().parent;
   const bool has_maker = parent != kNoIndex && walk.runs().pairing.ops[parent].Paired();
-  return walk.Report(item, Cause::kUndumpedCode, check, has_maker ? parent : SIZE_MAX);
-}
-
-void DescribeOverflow(const MeasuredPair& item, Walk& walk) {
-  const Overflow overflow = walk.evidence().OverflowOf(item.index);
-  Finding& finding = walk.last_finding();
-  finding.overflows = true;
-  finding.pattern = Pattern::kNonFinite;
-  finding.replay.reset();
-  finding.particulars = Format("overflows float16: {} of {} {} {}", Grouped(overflow.elements),
-                               Counted(item.value().elements(), "element"), overflow.elements == 1 ? "is" : "are",
-                               overflow.nonfinite == 0                   ? "stuck at 65504"
-                               : overflow.nonfinite == overflow.elements ? "infinite or NaN"
-                                                                         : "infinite, NaN or stuck at 65504");
-  if (overflow.golden_magnitude > 0)
-    finding.particulars += Format(", where the golden reaches {:.6g}", overflow.golden_magnitude);
+  return walk.Report(item, check, {Cause::kUndumpedCode, has_maker ? parent : kNoIndex});
 }
 
 }  // namespace
@@ -204,8 +186,7 @@ std::optional<Assessment> AfterChoice(const MeasuredPair& item, const LimitCheck
 Assessment Blame(const MeasuredPair& item, Cause cause, const LimitCheck& check, size_t culprit, Walk& walk) {
   const Flow& from = walk.arriving();
   if (from.overflow != nullptr) {
-    const MeasuredPair first(walk.runs(), *from.overflow);
-    if (walk.ReportEarlier(first, Cause::kKernel, kNoLimit)) DescribeOverflow(first, walk);
+    walk.ReportEarlier(MeasuredPair(walk.runs(), *from.overflow), kNoLimit, {.symptom = Symptom::kOverflow});
     return check.As(State::kInherited);
   }
   if (from.choice != kNoIndex && MustLineUp(item, walk)) {
@@ -214,15 +195,10 @@ Assessment Blame(const MeasuredPair& item, Cause cause, const LimitCheck& check,
   }
   if (from.odd_constant != nullptr && walk.evidence().ReplayOf(item.index) == nullptr) {
     const MeasuredPair constant(walk.runs(), *from.odd_constant);
-    walk.ReportEarlier(constant, Cause::kWeight, walk.expectation().OfWeight(constant));
+    walk.ReportEarlier(constant, walk.expectation().OfWeight(constant), {Cause::kWeight});
     return check.As(State::kInherited);
   }
-  const Assessment assessment = walk.Report(item, cause, check, culprit);
-  if (assessment.state != State::kFaulty || cause != Cause::kKernel || walk.last_finding().replay) return assessment;
-  for (const uint32_t op : from.unchecked) {
-    if (op != culprit) walk.last_finding().unchecked.emplace_back(walk.runs().target.ops[op].name);
-  }
-  return assessment;
+  return walk.Report(item, check, {.cause = cause, .op = static_cast<uint32_t>(culprit), .unchecked = from.unchecked});
 }
 
 std::optional<Assessment> JudgeOverflow(const MeasuredPair& item, Walk& walk) {
@@ -236,9 +212,7 @@ std::optional<Assessment> JudgeOverflow(const MeasuredPair& item, Walk& walk) {
   if (from.Wrong() && from.fault->state == State::kInherited) return measured ? from.fault : std::nullopt;
   const LimitCheck check = measured ? CheckOutput(item, walk) : kNoLimit;
   if (from.overflow != nullptr) return Blame(item, Cause::kKernel, check, walk.index(), walk);
-  const Assessment assessment = walk.Report(item, Cause::kKernel, check);
-  if (assessment.state == State::kFaulty) DescribeOverflow(item, walk);
-  return assessment;
+  return walk.Report(item, check, {.symptom = Symptom::kOverflow});
 }
 
 Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
@@ -255,7 +229,7 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
     return Blame(item, cause, check, walk.index(), walk);
   if (seen && walk.record().encloses && !(IsTipped(*seen) && FailsToLineUp(item, check, walk))) return *seen;
   if (WithinRounding(item, check, walk))
-    return walk.Drifts(item) ? walk.Report(item, cause, check) : walk.Accept(item, check);
+    return walk.Drifts(item) ? walk.Report(item, check, {cause}) : walk.Accept(item, check);
 
   // It is beyond rounding. Does something earlier account for that?
   const Replay* replay = walk.evidence().ReplayOf(item.index);
@@ -266,7 +240,7 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
   if (const auto excused = AsBenign(item, check, alone, walk, benign)) return *excused;
 
   if (walk.suspect() != nullptr) {
-    walk.ReportEarlier(MeasuredPair(walk.runs(), *walk.suspect()), Cause::kArgument, kNoLimit);
+    walk.ReportEarlier(MeasuredPair(walk.runs(), *walk.suspect()), kNoLimit, {Cause::kArgument});
     return check.As(State::kInherited);
   }
   if (cleared && !item.Discrete()) return JudgeCleared(item, check, walk);
@@ -286,11 +260,11 @@ Assessment JudgeSaved(const MeasuredPair& item, Walk& walk) {
                                : walk.CheckOf(item, {.several_operators = !independent});
   if (item.Gradual() && check.Within()) return walk.Accept(item, check);
   const std::optional<Assessment> inherited = walk.Inherited(item, check);
-  return inherited ? *inherited : walk.Report(item, Cause::kTensor, check);
+  return inherited ? *inherited : walk.Report(item, check, {Cause::kTensor});
 }
 
 Assessment JudgeUnpaired(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
-  return FailsReplay(item, walk, benign) ? walk.Report(item, Cause::kKernel, kNoLimit)
+  return FailsReplay(item, walk, benign) ? walk.Report(item, kNoLimit, {Cause::kKernel})
                                          : Assessment{.state = State::kTargetOnly};
 }
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "diagnose/finding.h"
+#include "diagnose/records.h"
 #include "diagnose/rounding.h"
 #include "judge/limits.h"
 #include "match/op_type.h"
@@ -16,14 +16,24 @@ using Kind = Difference::Kind;
 
 constexpr Assessment kInherited{.state = State::kInherited};
 
-// What another rank delivers brings that rank's rounding, of which one run knows nothing. Such a finding is left for
-// BlameAcrossRanks to settle; meanwhile its value passes, and what follows is judged against it.
-bool MayBringRounding(const Finding& finding, const Evidence& evidence) {
+// What another rank delivers brings that rank's rounding, of which one run knows nothing. Such a fault is left for
+// JudgeAcrossRanks to settle; meanwhile its value passes, and what follows is judged against it.
+bool MayBringRounding(const Fault& fault, std::optional<int64_t> rank, const Evidence& evidence) {
   // Where communications are not recorded, a later stage of a pipeline shows only as a rank with inexact inputs.
-  const bool enters = finding.cause == Cause::kInputData && finding.run.rank > 0;
-  return finding.run.rank && (finding.communicates || enters) && finding.cause != Cause::kTolerance &&
-         !finding.replay &&
-         finding.error <= std::min(limits::kLargestLevel, limits::kLongestCreep * Floor(evidence.precision));
+  const bool enters = fault.cause == Cause::kInputData && rank > 0;
+  return rank && (fault.communicates || enters) && fault.cause != Cause::kTolerance && fault.replay == nullptr &&
+         fault.error <= std::min(limits::kLargestLevel, limits::kLongestCreep * Floor(evidence.precision));
+}
+
+bool Encloses(const Run& run, size_t module, size_t op) {
+  for (uint32_t above = run.ops[op].parent; above != kNoIndex; above = run.ops[above].parent) {
+    if (above == module) return true;
+  }
+  return false;
+}
+
+double ErrorOf(const Difference& difference) {
+  return difference.kind == Kind::kNumeric || difference.kind == Kind::kNonFinite ? difference.error : kUnknown;
 }
 
 // A tensor that few elements carry, such as a scalar, has an error that looks like a change of scale whatever made it.
@@ -44,17 +54,19 @@ bool IsCoarse(const MeasuredPair& scores) {
 
 }  // namespace
 
-Walk::Walk(const MeasuredRuns& runs, const History& history, Diagnosis& diagnosis)
+Walk::Walk(const MeasuredRuns& runs, const Evidence& evidence, const History& history, Judgement& judgement)
     : runs_(runs),
       history_(history),
-      diagnosis_(diagnosis),
-      expectation_(runs, diagnosis.evidence, history),
-      edges_(runs, diagnosis.evidence),
+      evidence_(evidence),
+      judgement_(judgement),
+      expectation_(runs, evidence, history),
+      edges_(runs, evidence),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)),
       used_(compiled() ? runs.target.value_count() : 0),
       has_tree_(HasModuleTree(runs.target)) {
   const std::vector<Operator>& ops = runs.target.ops;
+  judgement.needs_history = expectation_.trained();
   bool before_gradients = true;
   for (size_t index = 0; index < ops.size(); ++index) {
     has_calls_ = has_calls_ || ops[index].kind == OpKind::kCall;
@@ -314,7 +326,7 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
 }
 
 void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
-  diagnosis_.values[item.index] = assessment;
+  judgement_.values[item.index] = assessment;
   if (item.pair.target == nullptr || !item.pair.HasTensor()) return;
   const Value& value = item.value();
   Flow flow = FlowOf(item, assessment);
@@ -351,7 +363,7 @@ bool Walk::IsEnd(const MeasuredPair& item) const {
 }
 
 void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
-  const Reason reason = diagnosis_.values[item.index].reason;
+  const Reason reason = judgement_.values[item.index].reason;
   if (flow.fault || reason == Reason::kZeroInTheory || reason == Reason::kTolerance) return;
   if (flow.moved != Moved::kNothing && coarse_choice_ != kNoIndex && item.difference.error > limits::kRuined) {
     ruined_.emplace_back(item.index, Flow{.growth = limits::kGrossGrowth, .magnifier = coarse_choice_});
@@ -363,33 +375,53 @@ void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
   if (error > limits::kRuined && (broad || arriving_.error > limits::kRuined)) ruined_.emplace_back(item.index, flow);
 }
 
-void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
-  if (std::exchange(diagnosis_.values[narrow].state, State::kFaulty) == State::kFaulty) return;
-  const uint32_t op = runs_.pairing.values[narrow].target->op;
-  Finding finding = MakeFinding(runs_, runs_.pairing.ops[op], narrow, Cause::kPrecision);
-  finding.pattern = Pattern::kPrecision;
-  finding.has_calls = has_calls_;
-  finding.input_error = records_[op].input_error;
-  finding.particulars = Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
-                               runs_.target.NameOf(*runs_.pairing.values[ruined].target),
-                               100 * DifferenceOf(runs_.pairing, runs_.measurements, ruined).error);
-  const auto later =
-      std::ranges::find_if(diagnosis_.findings, [&](const Finding& other) { return other.pair > narrow; });
-  diagnosis_.findings.insert(later, std::move(finding));
+void Walk::Overrule(Fault fault) {
+  if (std::exchange(judgement_.values[fault.pair].state, State::kFaulty) == State::kFaulty) return;
+  fault.op = runs_.pairing.values[fault.pair].target->op;
+  std::vector<Fault>& faults = judgement_.faults;
+  const auto later = std::ranges::find_if(faults, [&](const Fault& other) { return other.pair > fault.pair; });
+  faults.insert(later, std::move(fault));
   edges_.Taint({.fault = kInherited});
+}
+
+void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
+  const MeasuredPair item(runs_, runs_.pairing.values[narrow]);
+  Overrule({.cause = Cause::kPrecision,
+            .pair = narrow,
+            .ruined = ruined,
+            .error = ErrorOf(item.difference),
+            .input_error = records_[item.value().op].input_error});
+}
+
+// Some faults show in no pair of tensors, but to the ranks among themselves, or in a model that runs unwatched.
+void Walk::ReportOwnEvidence() {
+  for (const RankFault& shown : evidence_.rank_faults) {
+    if (!shown.certain || std::ranges::count(judgement_.faults, shown.op, &Fault::op) > 0) continue;
+    const size_t pair = runs_.pairing.IndexOf(*FirstTensor(runs_.target.ops[shown.op], Role::kOutput));
+    if (judgement_.values[pair].reason != Reason::kByUser)
+      Overrule({.symptom = shown.symptom, .pair = static_cast<uint32_t>(pair), .of_ranks = &shown});
+  }
+  for (const auto& [pair, error, limit] : evidence_.untouched) {
+    Assessment& watched = judgement_.values[pair];
+    const bool tolerated = watched.reason == Reason::kTolerance && error <= watched.expected_error;
+    if (!judgement_.faults.empty() || watched.state > State::kRounding || tolerated) continue;
+    watched = {limit, watched.state};
+    Overrule({.symptom = Symptom::kOnlyUntouched, .pair = pair, .error = error, .expected_error = limit});
+  }
 }
 
 History Walk::Close() {
   for (const auto& [index, flow] : ruined_) {
     const Operator& last = runs_.target.OperatorOf(*runs_.pairing.values[index].target);
     if (flow.growth >= limits::kGrossGrowth) {
-      if (index != flow.magnifier) diagnosis_.values[index].state = State::kInherited;
+      if (index != flow.magnifier) judgement_.values[index].state = State::kInherited;
       ReportPrecision(flow.magnifier, index);
-    } else if (flow.doubted != kNoIndex && last.phase == Phase::kForward && !diagnosis_.unverified) {
-      diagnosis_.unverified = {flow.doubted, index};
+    } else if (flow.doubted != kNoIndex && last.phase == Phase::kForward && !judgement_.unverified) {
+      judgement_.unverified = {flow.doubted, index};
     }
   }
-  if (!diagnosis_.findings.empty()) diagnosis_.unverified.reset();
+  ReportOwnEvidence();
+  if (!judgement_.faults.empty()) judgement_.unverified.reset();
   if (compiled() || edges_.order()) return {};  // Neither has a state from one run to the next.
   std::optional<Assessment> taint = edges_.run().fault;
   if (!taint && tipped_) taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
@@ -422,42 +454,64 @@ Assessment Walk::CarryOver(const LimitCheck& check) {
   return IsTipped(*history_.taint) ? Tip(check, Moved::kAll) : check.As(*history_.taint);
 }
 
-Assessment Walk::Report(const MeasuredPair& item, Cause cause, const LimitCheck& check, size_t culprit) {
-  if (culprit == SIZE_MAX) culprit = op_;
-  if (records_[culprit].blamed && cause != Cause::kWeight && op().kind != OpKind::kSaved) return check.As(kInherited);
+// An operator's own evidence stands, unless what the ranks show lies inside it.
+const RankFault* Walk::RankFaultBehind(const Fault& fault) const {
+  if (fault.cause != Cause::kKernel && fault.cause != Cause::kUndumpedCode && fault.cause != Cause::kInputData)
+    return nullptr;
+  const Value& value = *runs_.pairing.values[fault.pair].target;
+  const RankFault* first = nullptr;
+  for (const RankFault& shown : evidence_.rank_faults) {
+    const bool near = shown.op < value.op && value.op - shown.op <= limits::kNearOperators &&
+                      (value.role == Role::kInput || (shown.of_weight && fault.replay == nullptr));
+    const bool explains = shown.op == value.op || near || Encloses(runs_.target, value.op, shown.op);
+    if (explains && (first == nullptr || shown.op < first->op)) first = &shown;
+  }
+  return first;
+}
+
+Assessment Walk::Report(const MeasuredPair& item, const LimitCheck& check, Fault fault) {
+  if (fault.op == kNoIndex) fault.op = static_cast<uint32_t>(op_);
+  if (records_[fault.op].blamed && fault.cause != Cause::kWeight && op().kind != OpKind::kSaved)
+    return check.As(kInherited);
   const bool misshapen = item.kind() == Kind::kSize || item.kind() == Kind::kType;
-  if (misshapen && cause != Cause::kWeight && cause != Cause::kInputData) cause = Cause::kShape;
-  Finding& finding =
-      diagnosis_.findings.emplace_back(MakeFinding(runs_, runs_.pairing.ops[culprit], item.index, cause));
-  finding.has_calls = has_calls_;
-  finding.expected_error = item.Discrete() ? 0 : check.expected;
+  if (misshapen && fault.cause != Cause::kWeight && fault.cause != Cause::kInputData) fault.cause = Cause::kShape;
+  fault.pair = item.index;
+  if (fault.symptom != Symptom::kFlatOrder) fault.error = ErrorOf(item.difference);
+  fault.expected_error = item.Discrete() ? 0 : check.expected;
   // What a receive delivers shows only in the input of its first user.
-  constexpr size_t kNear = 4;
   const bool may_be_received =
-      cause == Cause::kInputData || (cause == Cause::kUndumpedCode && item.value().role == Role::kInput);
-  for (size_t at = may_be_received ? op_ - std::min(op_, kNear) : op_; at <= op_; ++at)
-    finding.communicates = finding.communicates || runs_.target.ops[at].Has(Trait::kCommunicates);
+      fault.cause == Cause::kInputData || (fault.cause == Cause::kUndumpedCode && item.value().role == Role::kInput);
+  for (size_t at = may_be_received ? op_ - std::min(op_, limits::kReceiveOperators) : op_;
+       at <= op_ && !runs_.target.sharding; ++at)
+    fault.communicates = fault.communicates || runs_.target.ops[at].Has(Trait::kCommunicates);
   if (item.value().role == Role::kOutput && item.value().op == op_) {
-    finding.input_error = record().input_error;
-    finding.inputs_inherit =
+    fault.input_error = record().input_error;
+    fault.inputs_inherit =
         received_.Wrong() || (received_.fault && received_.error > received_.level + received_.floor);
   }
-  if (const Replay* replay = evidence().ReplayOf(item.index); replay != nullptr && replay->Failed())
-    finding.replay = *replay;
-  if (item.Gradual() && !runs_.target.sharding && MayBringRounding(finding, evidence())) return Accept(item, check);
+  const Replay* replay = evidence().ReplayOf(item.index);
+  if (replay != nullptr && replay->Failed() && fault.symptom != Symptom::kOverflow) fault.replay = replay;
+  if (fault.replay != nullptr || fault.cause != Cause::kKernel) fault.unchecked.clear();
+  std::erase(fault.unchecked, fault.op);
+  fault.of_ranks = RankFaultBehind(fault);
+  if (fault.of_ranks != nullptr && fault.of_ranks->op != fault.op) {
+    fault.op = static_cast<uint32_t>(fault.of_ranks->op);
+    fault.cause = fault.of_ranks->of_weight ? Cause::kWeight : Cause::kKernel;
+  }
+  const Fault& reported = judgement_.faults.emplace_back(std::move(fault));
+  if (item.Gradual() && MayBringRounding(reported, runs_.id.rank, evidence())) return Accept(item, check);
   for (size_t at = op_; at != kNoIndex; at = runs_.target.ops[at].parent)
     records_[at].blamed = records_[at].tainted = true;
   received_.Join({.fault = kInherited});
   if (!edges_.order() && !compiled()) edges_.Taint({.fault = kInherited});
   Assessment faulty = check.As(State::kFaulty);
-  faulty.expected_error = finding.expected_error;
+  faulty.expected_error = reported.expected_error;
   return faulty;
 }
 
-bool Walk::ReportEarlier(const MeasuredPair& item, Cause cause, const LimitCheck& check) {
-  if (!reported_.insert(item.index).second) return false;
-  diagnosis_.values[item.index] = Report(item, cause, check, item.value().op);
-  return diagnosis_.values[item.index].state == State::kFaulty;
+void Walk::ReportEarlier(const MeasuredPair& item, const LimitCheck& check, Fault fault) {
+  fault.op = item.value().op;
+  if (reported_.insert(item.index).second) judgement_.values[item.index] = Report(item, check, std::move(fault));
 }
 
 void Walk::Suspect(const MeasuredPair& argument) {

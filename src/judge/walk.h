@@ -22,7 +22,7 @@ struct OpRecord {
 // The state of the walk over the target. The rules read it, and give their answers through it.
 class Walk {
  public:
-  Walk(const MeasuredRuns& runs, const History& history, Diagnosis& diagnosis);
+  Walk(const MeasuredRuns& runs, const Evidence& evidence, const History& history, Judgement& judgement);
 
   // For each operator, and within it for each value: Approach, a rule, and Leave with its answer.
   void Enter(size_t op);
@@ -32,11 +32,15 @@ class Walk {
   History Close();
 
   const MeasuredRuns& runs() const { return runs_; }
-  const Evidence& evidence() const { return diagnosis_.evidence; }
+  const Evidence& evidence() const { return evidence_; }
   const Expectation& expectation() const { return expectation_; }
   const Edges& edges() const { return edges_; }
-  const History& history() const { return history_; }
-  const Assessment& AssessmentOf(size_t index) const { return diagnosis_.values[index]; }
+  // What a value gets that is off because of the rank's earlier steps.
+  const std::optional<Assessment>& EarlierFault() const {
+    judgement_.needs_history = true;
+    return history_.taint;
+  }
+  const Assessment& AssessmentOf(size_t index) const { return judgement_.values[index]; }
   bool compiled() const { return runs_.target.compiled; }
   bool has_calls() const { return has_calls_; }
   bool seen_output() const { return seen_output_; }
@@ -80,13 +84,13 @@ class Walk {
   Assessment Follow(Moved moved);
   // The value is off because of an earlier step.
   Assessment CarryOver(const LimitCheck& check);
-  // Blames the operator in hand, or `culprit`. One that already has a finding gets no second, but for a weight.
-  Assessment Report(const MeasuredPair& item, Cause cause, const LimitCheck& check, size_t culprit = SIZE_MAX);
+  // Blames the operator in hand, unless `fault` names another. One that already has a fault gets no second, but for a
+  // weight.
+  Assessment Report(const MeasuredPair& item, const LimitCheck& check, Fault fault);
   // Reports a value that had passed, once.
-  bool ReportEarlier(const MeasuredPair& item, Cause cause, const LimitCheck& check);
+  void ReportEarlier(const MeasuredPair& item, const LimitCheck& check, Fault fault);
   // Blames the operator of the sound tensor `narrow` for how far off `ruined` is. Both are indices into the Pairing.
   void ReportPrecision(uint32_t narrow, uint32_t ruined);
-  Finding& last_finding() { return diagnosis_.findings.back(); }
 
   // A scalar of the operator in hand that differs. It is blamed only if an output turns out wrong.
   void Suspect(const MeasuredPair& argument);
@@ -97,11 +101,16 @@ class Walk {
   void Account(const MeasuredPair& item, Flow& flow) const;
   void AddDrift(const MeasuredPair& item, Flow& flow) const;
   bool IsEnd(const MeasuredPair& item) const;
+  const RankFault* RankFaultBehind(const Fault& fault) const;
+  // Adds a fault that shows at a value which has passed.
+  void Overrule(Fault fault);
+  void ReportOwnEvidence();
   void AccountForEnd(const MeasuredPair& item, const Flow& flow);
 
   const MeasuredRuns& runs_;
   const History& history_;
-  Diagnosis& diagnosis_;
+  const Evidence& evidence_;
+  Judgement& judgement_;
   Expectation expectation_;
   Edges edges_;
   std::vector<OpRecord> records_;

@@ -55,6 +55,15 @@ void PairFirstOutputs(const Operator& target, const Operator& golden, std::vecto
 
 }  // namespace
 
+std::vector<bool> PairedInGolden(const Pairing& pairing, const Run& golden, std::optional<PairReason> weakest) {
+  std::vector<bool> paired(golden.ops.size());
+  for (const OpPair& op : pairing.ops) {
+    if (op.Paired() && !(op.reason >= weakest && weakest))
+      paired[static_cast<size_t>(op.golden - golden.ops.data())] = true;
+  }
+  return paired;
+}
+
 Pairing PairValues(const Run& target, const Run& golden, std::span<const Partner> partners) {
   Pairing pairing;
   pairing.ops.reserve(target.ops.size());

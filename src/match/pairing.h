@@ -64,6 +64,9 @@ struct Pairing {
   size_t IndexOf(const ValuePair& pair) const { return static_cast<size_t>(&pair - values.data()); }
 };
 
+// By the golden's operator: whether it has a partner, for a reason before `weakest`, if that is given.
+std::vector<bool> PairedInGolden(const Pairing& pairing, const Run& golden, std::optional<PairReason> weakest = {});
+
 // The golden operator chosen for a target operator.
 struct Partner {
   uint32_t golden = kNoIndex;

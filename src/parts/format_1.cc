@@ -1,13 +1,15 @@
 #include "parts/format_1.h"
 
+#include "base/text.h"
+#include "judge/ranks/names.h"
 #include "parts/codec.h"
 #include "run/entry_name.h"
 
 // Format 1 saved structs by position. A struct is the count of its fields and then each field. A text or list is its
 // length and then its items. An optional is 0, or 1 and the value. Numbers are as in protobuf, without a key.
 //
-// Format 2 took those positions, from 1, for its tags, and kept the numbers of the enumerators. So this file turns
-// bytes into bytes, and knows none of today's structs. Its description of format 1 never changes.
+// Format 2 took those positions, from 1, for its tags, and kept the numbers of the enumerators. So frames are turned
+// from bytes into bytes, without today's structs. Its description of format 1 never changes.
 namespace opdiff {
 namespace {
 
@@ -117,20 +119,39 @@ constexpr Type kReplay = Struct<Double, Double, Double, Double, Number, Number, 
 constexpr Type kFrame = Struct<Text, Text, Number, Text>;
 constexpr Type kPlace = Struct<kRunId, Text, Text>;
 
-// A finding had no path of its module. That of an operator which is itself a module is in its name.
+// Format 1 told a finding's symptom only in words. Each row has the tag of a text, those words, and the symptom's
+// number.
+constexpr std::tuple<uint32_t, std::string_view, uint64_t> kSymptoms[] = {{12, "only its own term", 11},
+                                                                          {12, "adds up copies", 12},
+                                                                          {12, "is not the sum", 13},
+                                                                          {12, "adds the whole bias", 14},
+                                                                          {12, "hold different values", 15},
+                                                                          {11, "overflows float16", 1},
+                                                                          {11, "NaN", 2},
+                                                                          {11, "has shape", 3},
+                                                                          {11, "every element is zero", 5},
+                                                                          {11, "another form of GELU", 6}};
+
+// The fields from tag 28 on are new, and follow from the texts.
 void Finding(Input& in, Writer& out, uint32_t tag) {
-  constexpr uint32_t kOpTag = 2;
-  constexpr uint32_t kModuleTag = 4;
-  constexpr uint32_t kModulePathTag = 28;
   Writer message(out, tag);
   const size_t start = in.written.size();
   CopyFields<kRunId, Text, Text, Text, kTexts, Text, Text, Text, kCause, kPattern, Text, Text, kTexts, kTexts, Double,
              Double, Double, Number, Optional<kReplay>, Number, Number, Number, Number, Optional<kFrame>, Number,
              List<kPlace>, Number>(in, message);
-  protozero::pbf_reader copy(in.written.data() + start, in.written.size() - start);
-  const std::string op = codec::Decoder::Next(copy, kOpTag).get_string();
-  if (codec::Decoder::Next(copy, kModuleTag).get_view().empty()) return;
-  codec::Put(message, kModulePathTag, ModulePath(ParseEntryName(op)));
+  const std::string copied = in.written.substr(start);
+  const auto text = [&](uint32_t field) {
+    protozero::pbf_reader reader(copied);
+    return codec::Decoder::Next(reader, field).get_string();
+  };
+  const std::string op = text(2);
+  const std::string label = text(7);
+  if (const bool is_module = !text(4).empty(); is_module) codec::Put(message, 28, ModulePath(ParseEntryName(op)));
+  const auto* symptom = std::ranges::find_if(
+      kSymptoms, [&](const auto& row) { return Contains(text(std::get<0>(row)), std::get<1>(row)); });
+  if (symptom != std::end(kSymptoms)) message.add_uint64(29, std::get<2>(*symptom));
+  message.add_bool(30, text(8).empty() && label.starts_with("input"));
+  message.add_bool(31, label.starts_with("gradient"));
 }
 
 constexpr Type kCounts = Struct<Number, Number, Number, Number, Number>;
@@ -158,6 +179,32 @@ constexpr Type kHintUse = Struct<kTexts, List<kHintListing>>;
 constexpr Type kUnitRecord = Struct<kResult, kRunId, kTexts, kHintUse, Optional<kRankTrace>>;
 
 }  // namespace
+
+std::vector<StateCell> StateCellsOfFormat1(std::string_view rows, const UnitRecord& record) {
+  constexpr size_t kTensorColumn = 3;
+  constexpr size_t kStateColumn = 6;
+  std::map<std::string, uint32_t, std::less<>> pairs;  // By the cell of the tensor.
+  for (const auto& finding : record.share.findings) pairs[CsvRows::Encode(finding.tensor)] = finding.pair;
+  if (record.trace) {
+    const std::vector<Replica>& replicas = record.trace->replicas;
+    NameList::ForEach(record.trace->names, [&](uint32_t index, const std::string& name) {
+      const auto replica = std::ranges::lower_bound(replicas, index, {}, &Replica::name);
+      if (replica != replicas.end() && replica->name == index) pairs[CsvRows::Encode(name)] = replica->pair;
+    });
+  }
+  std::vector<StateCell> cells;
+  auto found = pairs.end();
+  for (size_t start = 0, end = 0, column = 0; start < rows.size(); start = ++end) {
+    for (bool quoted = false; end < rows.size() && (quoted || (rows[end] != ',' && rows[end] != '\n')); ++end)
+      quoted = quoted != (rows[end] == '"');
+    if (column == kTensorColumn) found = pairs.find(rows.substr(start, end - start));
+    if (column == kStateColumn && found != pairs.end())
+      cells.push_back({found->second, start, static_cast<uint32_t>(end - start)});
+    column = rows.substr(end).starts_with(',') ? column + 1 : 0;
+  }
+  std::ranges::sort(cells, {}, &StateCell::pair);
+  return cells;
+}
 
 std::optional<std::string> FromFormat1(FrameKind kind, std::string_view bytes, uint64_t allowance_bytes) try {
   std::string written;

@@ -10,7 +10,7 @@
 // The file of a part: its format, a series of compressed frames, and its size and checksum. See docs/clusters.md.
 namespace opdiff {
 
-enum class FrameKind : uint8_t { kHead, kRows, kPage, kRecord };
+enum class FrameKind : uint8_t { kHead, kRows, kPage, kRecord, kStates };
 
 class FrameWriter {
  public:

@@ -19,6 +19,7 @@ bool IsSound(const PartHead& head) {
 }
 
 bool IsSound(const RunPage&) { return true; }
+bool IsSound(const std::vector<StateCell>& cells) { return std::ranges::is_sorted(cells, {}, &StateCell::pair); }
 
 // Blame across ranks takes these for indices.
 bool IsSound(const UnitRecord& record) {
@@ -41,8 +42,8 @@ PartWriter::PartWriter(const Path& path, const PartHead& head, WorkerPool& pool)
   frames_.Add(FrameKind::kHead, Encode(head));
 }
 
-void PartWriter::AddRows(const TableRows& rows) {
-  rows_ += rows.csv.bytes();
+void PartWriter::AddRows(const CsvRows& rows) {
+  rows_ += rows.bytes();
   if (rows_.size() >= kRowsBytes) FlushRows();
 }
 
@@ -51,8 +52,12 @@ void PartWriter::FlushRows() {
   rows_.clear();
 }
 
-void PartWriter::AddPage(const RunPage& page) {
+void PartWriter::EndRows(const RunId&, std::vector<StateCell> open) {
   FlushRows();
+  if (!open.empty()) frames_.Add(FrameKind::kStates, Encode(open));
+}
+
+void PartWriter::AddPage(const RunPage& page) {
   const bool kept = HasRoomFor(page.blamed);
   frames_.Add(FrameKind::kPage, kept ? Encode(page) : Encode(RunPage{page.name, page.blamed}));
   if (kept) budget_.Spend(page);
@@ -75,15 +80,27 @@ PartReader::PartReader(const Path& path) : frames_(path), head_(Read<PartHead>(F
 UnitRecord PartReader::ReadUnit(ShareSink* sink) {
   const RunId& run = head_.units.at(units_read_++).run;
   while (sink == nullptr && frames_.NextIs(FrameKind::kRows)) frames_.Skip(FrameKind::kRows);
+  uint64_t size_bytes = 0;
+  std::string of_format_1;
   while (sink != nullptr && frames_.NextIs(FrameKind::kRows)) {
-    TableRows rows{.run = run};
-    rows.csv.Plain(frames_.Read(FrameKind::kRows));
+    CsvRows rows;
+    rows.Plain(frames_.Read(FrameKind::kRows));
     sink->AddRows(rows);
+    size_bytes += rows.bytes().size();
+    if (frames_.format() == 1 && run.rank) of_format_1 += rows.bytes();
   }
+  std::vector<StateCell> open;
+  if (frames_.NextIs(FrameKind::kStates)) open = Read<std::vector<StateCell>>(FrameKind::kStates);
+  const auto is_outside = [&](const StateCell& cell) {
+    return cell.offset_bytes > size_bytes || cell.size_bytes > size_bytes - cell.offset_bytes;
+  };
+  if (sink != nullptr && std::ranges::any_of(open, is_outside)) frames_.FailAsDamaged();
   if (frames_.NextIs(FrameKind::kPage))
     sink != nullptr ? sink->AddPage(Read<RunPage>(FrameKind::kPage)) : frames_.Skip(FrameKind::kPage);
   auto record = Read<UnitRecord>(FrameKind::kRecord);
   if (frames_.AtEnd() != (units_read_ == head_.units.size())) frames_.FailAsDamaged();
+  if (!of_format_1.empty()) open = StateCellsOfFormat1(of_format_1, record);
+  if (sink != nullptr) sink->EndRows(run, std::move(open));
   return record;
 }
 

@@ -5,7 +5,8 @@
 #include "parts/part.h"
 #include "report/run_shares.h"
 
-// A part is its head, and then for each unit: any rows, a page unless it could not be read, and its record.
+// A part is its head, and then for each unit: any rows and their open states, a page unless it could not be read, and
+// its record.
 namespace opdiff {
 
 class PartWriter final : public ShareSink {
@@ -13,7 +14,8 @@ class PartWriter final : public ShareSink {
   PartWriter(const Path& path, const PartHead& head, WorkerPool& pool);
 
   bool HasRoomFor(const std::vector<std::string>& blamed) const override { return budget_.MayHaveRoomFor(blamed); }
-  void AddRows(const TableRows& rows) override;
+  void AddRows(const CsvRows& rows) override;
+  void EndRows(const RunId& run, std::vector<StateCell> open) override;
   void AddPage(const RunPage& page) override;
   // It ends the unit.
   void AddRecord(const UnitRecord& record);

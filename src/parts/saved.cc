@@ -1,6 +1,7 @@
 #include "parts/saved.h"
 
 #include "parts/codec.h"
+#include "report/tensor_table.h"
 
 // The numbers below are the format, whatever the names and the order in the structs and enums themselves. A new member
 // takes a tag that its struct has never had, and the tag of a member that goes is never used again. A new enumerator
@@ -26,6 +27,9 @@ OPDIFF_ENUMERATORS(Cause, kInputData, kWeight, kArgument, kKernel, kUndumpedCode
                    kTolerance, kReplica, kPrecision);
 OPDIFF_ENUMERATORS(Pattern, kInput, kParameter, kNonFinite, kScale, kOffset, kTranspose, kPermutation, kRegion,
                    kOutliers, kPrecision, kOther);
+OPDIFF_ENUMERATORS(Symptom, kNone, kOverflow, kNonFinite, kOtherSize, kFlatOrder, kAllZero, kOtherGeluForm,
+                   kLoneArgument, kOnlyUntouched, kOtherStep, kNoGradient, kUnreduced, kReducedCopies, kWrongSum,
+                   kBiasOnEachRank, kStrayWeight);
 OPDIFF_ENUMERATORS(State, kIdentical, kRounding, kFaulty, kInherited, kIgnored, kNotCompared, kTargetOnly, kGoldenOnly);
 OPDIFF_ENUMERATORS(Reason, kNone, kReplayed, kSeenBefore, kZeroInTheory, kCloseCall, kAfterCloseCall, kPassing,
                    kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding);
@@ -53,6 +57,7 @@ OPDIFF_FIELDS(PartHead::Unit, Tag<1>(it.order), Tag<2>(it.run));
 OPDIFF_FIELDS(PartHead, Tag<1>(it.job), Tag<2>(it.index), Tag<3>(it.files), Tag<4>(it.units), Tag<5>(it.unit_count),
               Tag<6>(it.gaps), Tag<7>(it.warnings), Tag<8>(it.all_ranks), Tag<9>(it.target), Tag<10>(it.golden));
 
+OPDIFF_FIELDS(StateCell, Tag<1>(it.pair), Tag<2>(it.offset_bytes), Tag<3>(it.size_bytes));
 OPDIFF_FIELDS(RunPage, Tag<1>(it.name), Tag<2>(it.blamed), Tag<3>(it.head), Tag<4>(it.operators));
 
 OPDIFF_FIELDS(Replay, Tag<1>(it.error), Tag<2>(it.limit), Tag<3>(it.worst), Tag<4>(it.worst_limit), Tag<5>(it.variant),
@@ -65,8 +70,9 @@ OPDIFF_FIELDS(Finding, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.op_type), Tag<4>
               Tag<11>(it.particulars), Tag<12>(it.shards), Tag<13>(it.differences), Tag<14>(it.unchecked),
               Tag<15>(it.error), Tag<16>(it.expected_error), Tag<17>(it.input_error), Tag<18>(it.inputs_inherit),
               Tag<19>(it.replay), Tag<20>(it.from_statistics), Tag<21>(it.communicates), Tag<22>(it.in_graph),
-              Tag<23>(it.overflows), Tag<24>(it.call_site), Tag<25>(it.has_calls), Tag<26>(it.places), Tag<27>(it.pair),
-              Tag<28>(it.module_path), Unsaved(it.others));
+              Tag<24>(it.call_site), Tag<25>(it.has_calls), Tag<26>(it.places), Tag<27>(it.pair),
+              Tag<28>(it.module_path), Tag<29>(it.symptom), Tag<30>(it.at_input), Tag<31>(it.at_gradient),
+              Unsaved(it.others));
 OPDIFF_FIELDS(Counts, Tag<1>(it.compared), Tag<2>(it.not_compared), Tag<3>(it.ignored), Tag<4>(it.target_only),
               Tag<5>(it.golden_only));
 OPDIFF_FIELDS(Assessment, Tag<1>(it.expected_error), Tag<2>(it.state), Tag<3>(it.reason), Tag<4>(it.limit),
@@ -101,7 +107,8 @@ OPDIFF_FIELDS(RankTrace, Tag<1>(it.run), Tag<2>(it.ops), Tag<3>(it.from_statisti
 OPDIFF_FIELDS(HintUse::Entry, Tag<1>(it.line), Tag<2>(it.used), Tag<3>(it.complaint));
 OPDIFF_FIELDS(HintUse::Listing, Tag<1>(it.path), Tag<2>(it.entries));
 OPDIFF_FIELDS(HintUse, Tag<1>(it.warnings), Tag<2>(it.listings));
-OPDIFF_FIELDS(UnitRecord, Tag<1>(it.share), Tag<2>(it.run), Tag<3>(it.matched), Tag<4>(it.hints), Tag<5>(it.trace));
+OPDIFF_FIELDS(UnitRecord, Tag<1>(it.share), Tag<2>(it.run), Tag<3>(it.matched), Tag<4>(it.hints), Tag<5>(it.trace),
+              Tag<6>(it.unless_found));
 
 }  // namespace codec
 
@@ -126,6 +133,8 @@ std::optional<Struct> Decode(std::string_view bytes, uint64_t allowance_bytes) t
 template std::string Encode(const Job&);
 template std::string Encode(const PartHead&);
 template std::string Encode(const RunPage&);
+template std::string Encode(const std::vector<StateCell>&);
+template std::optional<std::vector<StateCell>> Decode(std::string_view, uint64_t);
 template std::string Encode(const UnitRecord&);
 template std::optional<PartHead> Decode(std::string_view, uint64_t);
 template std::optional<RunPage> Decode(std::string_view, uint64_t);

@@ -70,7 +70,7 @@ std::string_view HowPaired(PairReason reason) {
   return kWays[static_cast<size_t>(reason)];
 }
 
-std::string Judgement(const Explained::Line& line, const Result& result) {
+std::string StateText(const Explained::Line& line, const Result& result) {
   const Assessment& assessment = line.assessment;
   constexpr std::string_view kStates[] = {
       "identical",         "passed", "blamed", "inherits an error", "ignored", "not compared", "only in the target",
@@ -98,15 +98,15 @@ std::string Judgement(const Explained::Line& line, const Result& result) {
 
 std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& result) {
   std::vector<EvidenceLine> lines;
-  if (!finding.seen_at.empty()) lines.push_back({"seen at", finding.seen_at});
-  if (!std::isnan(finding.input_error)) lines.push_back({"inputs", Inputs(finding, result)});
+  if (!finding.seen_at.empty()) lines.push_back({"seen at", finding.seen_at, true});
+  if (!std::isnan(finding.input_error)) lines.push_back({"inputs", Inputs(finding, result), true});
   const bool measured = finding.error > 0 && finding.pattern != Pattern::kNonFinite &&
                         finding.cause != Cause::kTolerance &&
-                        (std::isfinite(finding.error) || !Contains(finding.particulars, "NaN"));
+                        (std::isfinite(finding.error) || finding.symptom != Symptom::kNonFinite);
   if (measured || (!finding.replay && finding.cause != Cause::kReplica))
-    lines.push_back({finding.label, measured ? AgainstGolden(finding) : finding.particulars});
+    lines.push_back({finding.label, measured ? AgainstGolden(finding) : finding.particulars, true});
   if (finding.replay) {
-    lines.push_back({measured ? "own error" : finding.label, AgainstReplay(*finding.replay)});
+    lines.push_back({measured ? "own error" : finding.label, AgainstReplay(*finding.replay), !measured});
     if (!finding.replay->verified)
       lines.push_back({"doubt", "the golden has no such operator, so our formula for it could not be checked"});
   }
@@ -118,10 +118,10 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
   if (!finding.unchecked.empty())
     lines.push_back({"doubt", Format("{} before it could not be compared, and may be at fault instead",
                                      Listed(finding.unchecked))});
-  if (std::string places = Places(finding); !places.empty()) lines.push_back({"also in", std::move(places)});
+  if (std::string places = Places(finding); !places.empty()) lines.push_back({"also in", std::move(places), true});
   AddRankLines(finding, lines);
   if (const std::optional<Frame>& frame = finding.call_site) {
-    lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code)});
+    lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code), true});
   }
   if (std::string next = NextStep(finding, result); !next.empty()) lines.push_back({"next", std::move(next)});
   return lines;
@@ -130,9 +130,7 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
 std::string Explanation(const Finding& finding, const Result& result) {
   std::string text;
   for (const EvidenceLine& line : FindingLines(finding, result)) {
-    const bool is_subject = line.label == "inputs" || line.label == finding.label || line.label.ends_with(" at") ||
-                            line.label == "also in" || line.label == "found on" || line.label == "reaches";
-    std::string sentence = Format("{}{} {}.", line.label, is_subject ? "" : ":", line.text);
+    std::string sentence = Format("{}{} {}.", line.label, line.runs_on ? "" : ":", line.text);
     if (sentence[0] >= 'a' && sentence[0] <= 'z') sentence[0] = static_cast<char>(sentence[0] - 'a' + 'A');
     text += (text.empty() ? "" : " ") + sentence;
   }
@@ -148,7 +146,7 @@ std::vector<EvidenceLine> ExplainedLines(const Explained& explained, const Resul
     lines.push_back({"paired", Format("with {}, {}", Listed(explained.golden_ops), HowPaired(explained.pairing))});
   }
   for (const Explained::Line& line : explained.lines) {
-    lines.push_back({line.label, Judgement(line, result)});
+    lines.push_back({line.label, StateText(line, result)});
     if (!line.layout.empty()) lines.back().text += "; " + line.layout;
     if (line.replay) lines.push_back({"own error", AgainstReplay(*line.replay)});
   }

@@ -12,6 +12,7 @@ namespace opdiff {
 struct EvidenceLine {
   std::string label;
   std::string text;
+  bool runs_on = false;  // The text continues the label as one sentence.
 };
 
 // The evidence, the source line and a next step.

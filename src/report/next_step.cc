@@ -2,9 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "diagnose/replay/gelu_form.h"
 #include "report/rank_lines.h"
-#include "shard/symptoms.h"
 
 namespace opdiff {
 namespace {
@@ -47,19 +45,16 @@ std::string RankAdvice(const Finding& finding) {
 }
 
 std::string UndumpedAdvice(const Finding& finding) {
-  const bool outside = finding.seen_at.empty() && finding.label.starts_with("input");
   const std::string_view remedy =
       !finding.has_calls || finding.from_statistics
           ? "dump at level \"mix\" with task \"tensor\" to narrow it down (operators=True and tensors=True in Python)"
           : "look at the views, casts, joins and custom kernels there, which a dump leaves out";
   return Format("the error arises in code that was not dumped, {}; {}",
-                outside ? "just before this operator" : "inside this module", remedy);
+                finding.at_input ? "just before this operator" : "inside this module", remedy);
 }
 
 // Empty where the advice is the same as for a framework's run.
 std::string_view GraphAdvice(const Finding& finding) {
-  if (finding.overflows)
-    return "keep this operator and those that read its output in float32, or scale its inputs down";
   if (!finding.differences.empty())
     return "find the step of the conversion that changed this, or leave this node out of it";
   if (finding.cause == Cause::kUndumpedCode)
@@ -75,19 +70,35 @@ std::string_view GraphAdvice(const Finding& finding) {
                                        : "";
 }
 
-// Empty unless the ranks of a joined run show what is wrong.
-std::string_view ShardAdvice(const Finding& finding) {
-  const auto shows = [&](std::string_view symptom) { return Contains(finding.shards, symptom); };
-  if (shows(shard::kUnreduced)) return "all-reduce this result over the tensor-parallel ranks before it is used";
-  if (shows(shard::kReducedTwice) || shows(shard::kReducedCopies))
-    return "remove this all-reduce, or check that each rank should have computed only its own term";
-  if (shows(shard::kWrongSum))
-    return "check this all-reduce's operation and group, and that it has ended before its result is used";
-  if (shows(shard::kBiasOnEach)) return "add the bias once: after the all-reduce, or on one rank alone";
-  if (shows(shard::kStrayWeight) && finding.run.step > 0)
-    return "check that the gradients are all-reduced before each optimizer step, and that all ranks start from the "
-           "same weights";
-  return "";
+// Empty where the symptom has no advice of its own.
+std::string_view SymptomAdvice(const Finding& finding) {
+  switch (finding.symptom) {
+    case Symptom::kUnreduced:
+      return "all-reduce this result over the tensor-parallel ranks before it is used";
+    case Symptom::kReducedCopies:
+      return "remove this all-reduce, or check that each rank should have computed only its own term";
+    case Symptom::kWrongSum:
+      return "check this all-reduce's operation and group, and that it has ended before its result is used";
+    case Symptom::kBiasOnEachRank:
+      return "add the bias once: after the all-reduce, or on one rank alone";
+    case Symptom::kStrayWeight:
+      return finding.run.step > 0 ? "check that the gradients are all-reduced before each optimizer step, and that all "
+                                    "ranks start from the same weights"
+                                  : "";
+    case Symptom::kOverflow:
+      return "keep this operator and those that read its output in float32, or scale its inputs down";
+    case Symptom::kOtherGeluForm:
+      return "ask both runs for the same form; on most chips torch_npu takes the tanh form whatever is asked, unless "
+             "you "
+             "call torch_npu.npu.use_compatible_impl(True) or use npu_gelu";
+    case Symptom::kOtherStep:
+      return "check that the optimizer steps in both runs, with the same learning rate, schedule, clipping and loss "
+             "scaling";
+    case Symptom::kNoGradient:
+      return "check that both runs freeze the same weights, and that nothing after this layer is detached";
+    default:
+      return "";
+  }
 }
 
 // Rounding spreads over all elements, spares integers, and is expected already where the type is the coarsest.
@@ -99,21 +110,18 @@ bool MayBeRounding(const Finding& finding, const Result& result) {
 }  // namespace
 
 std::string NextStep(const Finding& finding, const Result& result) {
-  if (!ShardAdvice(finding).empty()) return std::string(ShardAdvice(finding));
+  if (!SymptomAdvice(finding).empty()) return std::string(SymptomAdvice(finding));
   if (std::string advice = RankAdvice(finding); !advice.empty()) return advice;
   if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
-  if (finding.particulars.starts_with(kOtherGeluForm))
-    return "ask both runs for the same form; on most chips torch_npu takes the tanh form whatever is asked, unless you "
-           "call torch_npu.npu.use_compatible_impl(True) or use npu_gelu";
   const bool computed = finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
   if (computed && !finding.in_graph && !finding.differences.empty())
     return "build both models with the same class and calls here, or check that the two are meant to compute the same";
   if (finding.cause == Cause::kWeight && !finding.in_graph && finding.shards.empty() &&
-      finding.particulars.starts_with("has shape"))
+      (finding.symptom == Symptom::kOtherSize || finding.symptom == Symptom::kFlatOrder))
     return "check that both models have the same configuration; if this is one rank's shard, give all the ranks";
   if (finding.run.step > 0 && finding.cause == Cause::kWeight && !finding.in_graph)
     return "check the optimizer and its settings; if this is the first step compared, how the weight is loaded too";
-  if (finding.run.step > 0 && finding.replay && finding.label.starts_with("gradient"))
+  if (finding.run.step > 0 && finding.replay && finding.at_gradient)
     return "check that both runs clear their gradients between steps, then this operator's backward kernel";
   if (finding.cause == Cause::kTensor && MayBeRounding(finding, result))
     return "if the target ran in a narrower type than it is stored in, say so, as in --precision bfloat16; or set a "
@@ -138,7 +146,7 @@ std::string NextStep(const Finding& finding, const Result& result) {
       return UndumpedAdvice(finding);
     case Cause::kKernel:
       if (finding.communicates) return "compare the other ranks too: the error may come from one of them";
-      if (finding.particulars.ends_with("every element is zero"))
+      if (finding.symptom == Symptom::kAllZero)
         return "check that this kernel writes its output, and that the tensor's file was copied to its end";
       return finding.from_statistics
                  ? "statistics cannot show more: dump this operator with task \"tensor\" (tensors=True in Python)"

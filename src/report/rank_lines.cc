@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "diagnose/ranks/spread.h"
+#include "judge/ranks/spread.h"
 #include "report/words.h"
 
 namespace opdiff {
@@ -22,13 +22,13 @@ void AddSpreadLines(const Finding& finding, std::vector<EvidenceLine>& lines) {
   std::vector<int64_t> rest;
   for (size_t i = 0; i < spread.size(); ++i) {
     if (i < kWaysShown) {
-      lines.push_back({"reaches", SpreadText(spread[i], finding)});
+      lines.push_back({"reaches", SpreadText(spread[i], finding), true});
     } else {
       rest.insert(rest.end(), spread[i].ranks.begin(), spread[i].ranks.end());
     }
   }
   SortRanks(rest);
-  if (!rest.empty()) lines.push_back({"reaches", RanksText(rest) + " after that"});
+  if (!rest.empty()) lines.push_back({"reaches", RanksText(rest) + " after that", true});
 }
 
 std::string ReplicaText(const OtherRanks& others) {
@@ -56,7 +56,7 @@ void AddRankLines(const Finding& finding, std::vector<EvidenceLine>& lines) {
   const std::vector<int64_t> ranks = RanksOf(finding);
   if (!others.sound.empty()) lines.push_back({"sent", Format("nothing wrong came from {}", RanksText(others.sound))});
   if (!others.replicas.empty()) lines.push_back({"replicas", ReplicaText(others)});
-  if (ranks.size() > 1) lines.push_back({"found on", RanksText(ranks)});
+  if (ranks.size() > 1) lines.push_back({"found on", RanksText(ranks), true});
   AddSpreadLines(finding, lines);
   if (others.shared && ranks.size() > 1) {
     lines.push_back({"doubt",

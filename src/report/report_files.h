@@ -14,7 +14,8 @@ class ReportFiles final : public ShareSink {
   explicit ReportFiles(const Path& folder);
 
   bool HasRoomFor(const std::vector<std::string>& blamed) const override { return report_.HasRoomFor(blamed); }
-  void AddRows(const TableRows& rows) override { table_.Add(rows); }
+  void AddRows(const CsvRows& rows) override { table_.Add(rows); }
+  void EndRows(const RunId& run, std::vector<StateCell> open) override { table_.EndRun(run, std::move(open)); }
   void AddPage(const RunPage& page) override { report_.Add(page); }
   void Commit(const Result& result, const Invocation& invocation);
 

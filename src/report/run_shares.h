@@ -20,7 +20,8 @@ class ShareSink {
   // Whether the page of a run that blames these operators is worth making. Once false, it stays so. Several threads
   // may ask at once, while nothing is added.
   virtual bool HasRoomFor(const std::vector<std::string>& blamed) const = 0;
-  virtual void AddRows(const TableRows& rows) = 0;
+  virtual void AddRows(const CsvRows& rows) = 0;
+  virtual void EndRows(const RunId& run, std::vector<StateCell> open) = 0;
   virtual void AddPage(const RunPage& page) = 0;
 };
 

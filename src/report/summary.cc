@@ -1,6 +1,6 @@
 #include "report/summary.h"
 
-#include "diagnose/ranks/spread.h"
+#include "judge/ranks/spread.h"
 #include "report/evidence_lines.h"
 #include "report/json_text.h"
 #include "report/layouts.h"

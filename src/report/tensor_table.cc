@@ -16,8 +16,11 @@ constexpr std::string_view kHeader =
     "mismatches,"
     "dtype,golden_dtype,shape,golden_shape,max,min,mean,norm,golden_max,golden_min,golden_mean,golden_norm,note,sample,"
     "layout";
-constexpr size_t kTensorColumn = 3;
-constexpr size_t kStateColumn = 6;
+
+struct Piece {
+  CsvRows csv;
+  std::vector<StateCell> open;
+};
 
 void NumberOrBlank(double number, CsvRows& out) { std::isnan(number) ? out.Plain("") : out.Number(number); }
 
@@ -50,7 +53,8 @@ void WriteDescriptions(const ValuePair& pair, std::string& scratch, CsvRows& out
 }
 
 void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair, const Diagnosis& diagnosis,
-              std::string& scratch, CsvRows& out) {
+              std::string& scratch, Piece& piece) {
+  CsvRows& out = piece.csv;
   const size_t index = runs.pairing.IndexOf(pair);
   const Assessment& assessment = diagnosis.values[index];
   for (const std::optional<int64_t>& number : {runs.id.step, runs.id.rank})
@@ -62,7 +66,11 @@ void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair,
     out.Text(scratch);
   }
   out.Plain(pair.Paired() ? Name(op.reason) : "");
-  out.Plain(Name(assessment.state));
+  const std::string_view state = Name(assessment.state);
+  out.Plain(state);
+  if (std::ranges::binary_search(diagnosis.open, index))
+    piece.open.push_back(
+        {static_cast<uint32_t>(index), out.bytes().size() - state.size(), static_cast<uint32_t>(state.size())});
   WriteMeasures(DifferenceOf(runs.pairing, runs.measurements, index), assessment, diagnosis.evidence.ReplayOf(index),
                 out);
   WriteDescriptions(pair, scratch, out);
@@ -74,32 +82,6 @@ void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair,
   out.EndRow();
 }
 
-// By the cell of the tensor.
-using NewStates = std::map<std::string, State, std::less<>>;
-
-// The first cell, with its quotes, but without the comma or the end of line that follows.
-std::string_view FirstCell(std::string_view rows) {
-  size_t end = 0;
-  for (bool quoted = false; end < rows.size() && (quoted || (rows[end] != ',' && rows[end] != '\n')); ++end)
-    quoted = quoted != (rows[end] == '"');
-  return rows.substr(0, end);
-}
-
-std::string Revised(std::string_view rows, const NewStates& states) {
-  std::string revised;
-  auto found = states.end();
-  for (size_t column = 0; !rows.empty();) {
-    const std::string_view cell = FirstCell(rows);
-    const std::string_view separator = rows.substr(cell.size(), 1);
-    if (column == kTensorColumn) found = states.find(cell);
-    revised += column == kStateColumn && found != states.end() ? Name(found->second) : cell;
-    revised += separator;
-    column = separator == "," ? column + 1 : 0;
-    rows.remove_prefix(cell.size() + separator.size());
-  }
-  return revised;
-}
-
 }  // namespace
 
 TensorTable::TensorTable(Path path) : file_(std::move(path)) {
@@ -109,46 +91,67 @@ TensorTable::TensorTable(Path path) : file_(std::move(path)) {
   file_.Write(header);
 }
 
-void TensorTable::Add(const TableRows& rows) {
-  file_.Write(rows.csv);
-  pieces_.push_back({rows.run.step, rows.run.rank, size_bytes_, rows.csv.bytes().size()});
-  size_bytes_ += rows.csv.bytes().size();
+void TensorTable::Add(const CsvRows& rows) {
+  file_.Write(rows);
+  size_bytes_ += rows.bytes().size();
+}
+
+void TensorTable::EndRun(const RunId& run, std::vector<StateCell> open) {
+  for (StateCell& cell : open) cell.offset_bytes += run_start_bytes_;
+  if (!open.empty()) open_[{run.step, run.rank}] = std::move(open);
+  run_start_bytes_ = size_bytes_;
 }
 
 OutputFile& TensorTable::Finish(const std::vector<Revision>& revisions) {
   OutputFile& file = file_.Finish();
+  std::map<uint64_t, std::pair<uint32_t, State>> changes;  // By offset: the cell's size, and its new state.
+  for (const Revision& revision : revisions) {
+    const std::vector<StateCell>& open = open_[{revision.run.step, revision.run.rank}];
+    const auto cell = std::ranges::lower_bound(open, revision.pair, {}, &StateCell::pair);
+    if (cell != open.end() && cell->pair == revision.pair)
+      changes[cell->offset_bytes] = {cell->size_bytes, revision.state};
+  }
   // It takes a copy of the file, which only a fault on one of several ranks asks for.
-  if (!revisions.empty())
-    file.Rewrite([&](const ByteSource& written, OutputFile& copy) { Revise(revisions, written, copy); });
+  if (changes.empty()) return file;
+  file.Rewrite([&](const ByteSource& written, OutputFile& copy) {
+    constexpr uint64_t kPieceBytes = 1 << 20;
+    const uint64_t header_bytes = written.size_bytes() - size_bytes_;
+    uint64_t at = 0;
+    const auto copy_up_to = [&](uint64_t end) {
+      for (; at < end; at = std::min(end, at + kPieceBytes))
+        copy.Write(written.ReadString(at, std::min(kPieceBytes, end - at)));
+    };
+    for (const auto& [offset_bytes, change] : changes) {
+      copy_up_to(header_bytes + offset_bytes);
+      copy.Write(Name(change.second));
+      at += change.first;
+    }
+    copy_up_to(written.size_bytes());
+  });
   return file;
 }
 
-void TensorTable::Revise(const std::vector<Revision>& revisions, const ByteSource& written, OutputFile& copy) const {
-  std::map<std::pair<std::optional<int64_t>, std::optional<int64_t>>, NewStates> by_run;
-  for (const Revision& revision : revisions)
-    by_run[{revision.run.step, revision.run.rank}][CsvRows::Encode(revision.tensor)] = revision.state;
-  const uint64_t header_bytes = written.size_bytes() - size_bytes_;
-  copy.Write(written.ReadString(0, header_bytes));
-  for (const Piece& piece : pieces_) {
-    const std::string rows = written.ReadString(header_bytes + piece.offset_bytes, piece.size_bytes);
-    const auto states = by_run.find({piece.step, piece.rank});
-    states == by_run.end() ? copy.Write(rows) : copy.Write(Revised(rows, states->second));
-  }
-}
-
-void MakeTableRows(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
-                   const std::function<void(const TableRows&)>& write) {
-  const auto make = [&](size_t first, size_t end, TableRows& rows) {
-    rows.run = runs.id;
-    rows.csv.Clear();
+std::vector<StateCell> MakeTableRows(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool,
+                                     const std::function<void(const CsvRows&)>& write) {
+  const auto make = [&](size_t first, size_t end, Piece& piece) {
+    piece.csv.Clear();
+    piece.open.clear();
     std::string scratch;
     for (const OpPair& op : std::span(runs.pairing.ops).subspan(first, end - first)) {
       for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-        if (pair.HasTensor() && !IsEdgeOnly(pair)) WriteRow(runs, op, pair, diagnosis, scratch, rows.csv);
+        if (pair.HasTensor() && !IsEdgeOnly(pair)) WriteRow(runs, op, pair, diagnosis, scratch, piece);
       }
     }
   };
-  WriteInPieces<TableRows>(runs.pairing.ops.size(), pool, make, write);
+  std::vector<StateCell> open;
+  uint64_t written_bytes = 0;
+  WriteInPieces<Piece>(runs.pairing.ops.size(), pool, make, [&](const Piece& piece) {
+    for (const StateCell& cell : piece.open)
+      open.push_back({cell.pair, written_bytes + cell.offset_bytes, cell.size_bytes});
+    written_bytes += piece.csv.bytes().size();
+    write(piece.csv);
+  });
+  return open;
 }
 
 }  // namespace opdiff

@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "diagnose/rounding.h"
 #include "shard/probe.h"
-#include "shard/symptoms.h"
 
 namespace opdiff::shard {
 namespace {
@@ -20,7 +19,6 @@ using Kind = Cut::Kind;
 // How the results of an all-reduce compare with the sums over some groups of members.
 struct Reduction {
   std::vector<size_t> wrong;  // Members.
-  double error = 0;
 };
 
 std::optional<Reduction> Check(const Cell& input, const Cell& output, const Placement& groups) {
@@ -37,10 +35,7 @@ std::optional<Reduction> Check(const Cell& input, const Cell& output, const Plac
     const Form sum{.placement = groups, .pick = batch * side.grid.tensor + place};
     const Form result{.pick = member};
     if (output.held[member] == nullptr || ShapeOf(input, sum) != output.held[member]->shape()) return std::nullopt;
-    const double error = probe.Error(sum, result);
-    if (error <= limit) continue;
-    reduction.wrong.push_back(member);
-    reduction.error = std::max(reduction.error, error);
+    if (!(probe.Error(sum, result) <= limit)) reduction.wrong.push_back(member);
   }
   return reduction;
 }
@@ -111,10 +106,12 @@ class Checker {
     const bool was_whole = input.Alike(Level::kTensor) && input.Alike(Level::kData);
     const bool whole_in_group = input.Alike(Level::kTensor) && side_.grid.tensor > 1 && !output.Alike(Level::kData);
     if (!was_whole && !whole_in_group) return false;
-    const char* words = repeats ? kReducedTwice : kReducedCopies;
+    const char* words = repeats ? "this all-reduce repeats an earlier one, so it adds up copies of a whole sum"
+                                : "every rank already held the same tensor, so this all-reduce adds up copies of it";
     // Counts and flags are equal by chance.
     const bool certain = repeats && input.lead->elements() > 1;
-    if (Changes(row)) side_.suspects.push_back({.row = index, .words = words, .error = certain ? 1.0 : 0});
+    if (Changes(row))
+      side_.faults.push_back({.op = index, .symptom = Symptom::kReducedCopies, .words = words, .certain = certain});
     return true;
   }
 
@@ -132,10 +129,11 @@ class Checker {
     const bool one = reduction->wrong.size() == 1;
     // Among more ranks, or across stages, it may have run in groups that we do not know.
     const bool certain = should_add && side_.grid.pipeline == 1 && (one || side_.members() == 2);
-    side_.suspects.push_back({.row = index,
-                              .words = kWrongSum,
-                              .rank = one ? output.RankOf(reduction->wrong[0]).number : std::nullopt,
-                              .error = certain ? reduction->error : 0});
+    side_.faults.push_back({.op = index,
+                            .symptom = Symptom::kWrongSum,
+                            .words = "the result of this all-reduce is not the sum of what the ranks put in",
+                            .rank = one ? output.RankOf(reduction->wrong[0]).number : std::nullopt,
+                            .certain = certain});
     if (!should_add || certain) return;
     const bool of_layer = sum != sums_.end() && sum->second->form.Is(Level::kTensor, Kind::kSum);
     NoteDoubt(index, of_layer || (side_.grid.pipeline == 1 && !has_subgroups_));

@@ -4,7 +4,7 @@
 
 namespace opdiff::shard {
 
-// Checks each all-reduce against the sum of what went in, and notes those that fail as suspects. One that may only have
+// Checks each all-reduce against the sum of what went in, and notes those that fail. One that may only have
 // run in groups that we do not know gets a warning or a gap.
 void CheckAllReduces(Side& side);
 

@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "diagnose/ranks/print.h"
+#include "judge/ranks/print.h"
 
 namespace opdiff::shard {
 namespace {

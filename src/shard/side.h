@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "diagnose/diagnosis.h"
 #include "run/sharding.h"
 
 // The ranks of one run, laid side by side. A member is one rank at work on one batch. A row holds each member's record
@@ -97,15 +98,6 @@ struct Row {
   bool Reduces() const;
 };
 
-// Something wrong that the ranks show among themselves. It explains a finding at or soon after its row.
-struct Suspect {
-  size_t row = 0;
-  std::string words;
-  std::optional<int64_t> rank;
-  bool of_weight = false;
-  double error = 0;  // If it is above zero, it is a fault even where no compared tensor shows it.
-};
-
 struct Side {
   std::string origin;
   std::vector<Rank> ranks;
@@ -116,7 +108,7 @@ struct Side {
   std::deque<Cell> cells;
   std::vector<Row> rows;
   std::vector<Cell*> by_value;  // Of the run that was last built from it.
-  std::vector<Suspect> suspects;
+  std::vector<RankFault> faults;
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;

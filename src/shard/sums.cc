@@ -9,7 +9,6 @@
 #include "diagnose/rounding.h"
 #include "shard/bias.h"
 #include "shard/probe.h"
-#include "shard/symptoms.h"
 
 namespace opdiff::shard {
 namespace {
@@ -130,7 +129,9 @@ class Follower {
     if (first == open_.end()) first = open_.begin();
     // A fault that spoils the sum comes first.
     if (first->cell->error < Noise(*first->cell)) {
-      side_.suspects.push_back({first->row, kUnreduced});
+      side_.faults.push_back(
+          {first->row, Symptom::kUnreduced,
+           "each rank holds only its own term of the sum, and no all-reduce adds them up before they are used"});
     }
     for (const Open& open : std::span(first, open_.end())) {
       Form& form = open.cell->form;
@@ -163,7 +164,8 @@ void CheckWeights(Side& side) {
   for (size_t index = 0; index < side.rows.size(); ++index) {
     const Row& row = side.rows[index];
     if (AddsBiasOnEachRank(row) && row.op.kind == OpKind::kCall)
-      side.suspects.push_back({index, Format("each of {} ranks {}", side.grid.tensor, kBiasOnEach)});
+      side.faults.push_back({index, Symptom::kBiasOnEachRank,
+                             Format("each of {} ranks adds the whole bias to its partial sum", side.grid.tensor)});
     for (const Cell* cell : row.cells) {
       const bool sliced = cell->form.Is(Level::kTensor, Kind::kSlice) && cell->error < kFits;
       if (sliced && cell->role == Role::kParameter && cell->lead->shape().size() > 1)
@@ -176,10 +178,10 @@ void CheckWeights(Side& side) {
       // An odd one differs from its neighbour, which the others agree with.
       const Cut& usual = cut(weights[(i + 1) % weights.size()]);
       if (std::ranges::count(weights, usual, cut) != std::ssize(weights) - 1 || cut(weights[i]) == usual) continue;
-      side.suspects.push_back({.row = weights[i].first,
-                               .words = Format("each rank's {} is a {}, but in other layers a {}",
-                                               weights[i].second->slot, CutText(cut(weights[i])), CutText(usual)),
-                               .of_weight = true});
+      side.faults.push_back({.op = weights[i].first,
+                             .words = Format("each rank's {} is a {}, but in other layers a {}",
+                                             weights[i].second->slot, CutText(cut(weights[i])), CutText(usual)),
+                             .of_weight = true});
     }
   }
 }

@@ -91,10 +91,11 @@ Answer Judged(const Net& net) {
   const Settings settings;
   const Selection selection(settings, runs);
   History history;
-  const Diagnosis diagnosis = JudgeRuns(runs, GatherEvidence(runs, settings, selection, pool), selection, history);
-  Answer answer{.passes = diagnosis.findings.empty() && !diagnosis.unverified,
+  const Evidence evidence = GatherEvidence(runs, settings, selection, nullptr, pool);
+  const Judgement judgement = JudgeRuns(runs, evidence, selection, history);
+  Answer answer{.passes = judgement.faults.empty() && !judgement.unverified,
                 .last_error = DifferenceOf(runs.pairing, runs.measurements, runs.pairing.values.size() - 1).error};
-  for (const Finding& finding : diagnosis.findings) answer.blamed.push_back(finding.op);
+  for (const Fault& fault : judgement.faults) answer.blamed.emplace_back(runs.target.ops[fault.op].name);
   return answer;
 }
 

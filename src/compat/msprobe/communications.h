@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/ranks/communication.h"
+#include "judge/ranks/communication.h"
 
 // How -da tells which calls on different ranks are one communication.
 namespace opdiff::msprobe {

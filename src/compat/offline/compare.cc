@@ -53,6 +53,7 @@ class OfflineComparison {
       msaccucmp::DumpTable table;
       pair.Run(sample, [&](const MeasuredRuns& runs, const auto&...) {
         table = TabulateNodes(runs, columns_, pool_, progress_);
+        return std::nullopt;
       });
       const PairFolders folders = FoldersIn(folder, false);
       WriteInputs(sample, folders.inputs);

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "base/format.h"
-#include "diagnose/finding.h"
 #include "diagnose/pattern/shapes.h"
+#include "diagnose/records.h"
 #include "diagnose/replay/gelu_form.h"
 #include "diagnose/replay/narrowing.h"
 #include "diagnose/replay/replayer.h"
@@ -17,7 +17,6 @@
 namespace opdiff {
 namespace {
 
-using pattern::Description;
 using pattern::Found;
 using pattern::Subject;
 using replay::Array;
@@ -32,30 +31,31 @@ class Describer {
   Describer(const MeasuredRuns& runs, const Evidence& evidence, bool replays)
       : runs_(runs), evidence_(evidence), replayer_(replays ? std::make_unique<Replayer>(runs, evidence) : nullptr) {}
 
-  Found Describe(const Finding& finding) const {
-    const ValuePair& pair = runs_.pairing.values[finding.pair];
-    if (finding.from_statistics) return pattern::FromStatistics(*pair.target, *pair.golden);
-    if (const auto forms = DescribeGeluForms(runs_, evidence_, finding)) return Description{Pattern::kOther, *forms};
-    const auto* metrics = runs_.measurements.Get<Metrics>(finding.pair);
+  Found Describe(const Fault& fault) const {
+    const ValuePair& pair = runs_.pairing.values[fault.pair];
+    if (runs_.measurements.basis != Detail::kElements) return pattern::FromStatistics(*pair.target, *pair.golden);
+    if (const auto forms = DescribeGeluForms(runs_, evidence_, fault))
+      return Description{Pattern::kOther, *forms, Symptom::kOtherGeluForm};
+    const auto* metrics = runs_.measurements.Get<Metrics>(fault.pair);
     // A pure scale shows in the measurements, and a large tensor need not be read again for it.
     if (metrics != nullptr && metrics->elements > replay::kBlock && metrics->nonfinite_mismatches == 0 &&
-        !finding.replay) {
+        fault.replay == nullptr) {
       const pattern::Moments moments = MomentsOf(*metrics);
       if (moments.ScaleShare() > 0.999 && std::abs(moments.Factor()) > 1e-3) return pattern::ScaleOrOffset(moments);
     }
-    const std::optional<Subject> subject = SubjectOf(finding, pair, metrics);
+    const std::optional<Subject> subject = SubjectOf(fault, pair, metrics);
     if (!subject) return std::nullopt;
     const pattern::Survey survey = TakeSurvey(*subject);
     Found found = NonFinite(*subject, survey);
-    if (!found && pair.Paired() && !finding.replay) found = OtherAxes(*subject, survey, pair.golden->shape());
+    if (!found && pair.Paired() && fault.replay == nullptr) found = OtherAxes(*subject, survey, pair.golden->shape());
     // A few huge elements can also be the tip of a region.
     if (!found && survey.bad.count <= 2 * pattern::Survey::kWorstKept) found = Outliers(*subject, survey);
     if (!found && survey.masks_differ == 0 && survey.all.count > 1) found = ScaleOrOffset(survey.all);
     if (!found) found = Transposed(*subject, survey);
     if (!found) found = Permuted(*subject, survey);
     if (!found && pair.target->dtype()) found = Narrowed(survey, *pair.target->dtype());
-    if (!found && finding.replay) found = NarrowedOperands(*pair.target, *finding.replay);
-    if (!found && finding.replay) found = NarrowedSum(*pair.target, *finding.replay);
+    if (!found && fault.replay != nullptr) found = NarrowedOperands(*pair.target, *fault.replay);
+    if (!found && fault.replay != nullptr) found = NarrowedSum(*pair.target, *fault.replay);
     if (!found) found = Region(*subject, survey);
     if (!found) found = Outliers(*subject, survey);
     return found ? *found : Unshaped(*subject, survey);
@@ -71,21 +71,21 @@ class Describer {
             .reference_squared = reference};
   }
 
-  std::optional<Subject> SubjectOf(const Finding& finding, const ValuePair& pair, const Metrics* metrics) const {
+  std::optional<Subject> SubjectOf(const Fault& fault, const ValuePair& pair, const Metrics* metrics) const {
     // A mask on one side only swamps that side's norm.
     const double norm = metrics != nullptr ? metrics->golden_norm > 1e30 ? metrics->target_norm : metrics->golden_norm
                                            : pair.target->statistics[kNorm].Number().value_or(0);
     const double rms = norm / std::sqrt(static_cast<double>(pair.target->elements()));
-    if (finding.replay && finding.pattern != Pattern::kNonFinite) {
+    if (fault.replay != nullptr && (metrics == nullptr || metrics->nonfinite_mismatches == 0)) {
       const std::optional<replay::PreparedReplay> attempt =
-          replayer_->Prepare(*pair.target, {.variant = finding.replay->variant, .whole = true});
+          replayer_->Prepare(*pair.target, {.variant = fault.replay->variant, .whole = true});
       if (attempt && !attempt->partial && Usable(*attempt))
-        return Subject{attempt->recorded, attempt->computed, rms, finding.replay->limit};
+        return Subject{attempt->recorded, attempt->computed, rms, fault.replay->limit};
     }
     if (metrics == nullptr) return std::nullopt;
     const Array actual = Array::Of(OpenWritten(runs_.target, *pair.target)).Reshaped(pair.target->shape());
     const Array reference = Array::Of(OpenWritten(runs_.golden, *pair.golden)).Reshaped(pair.target->shape());
-    return Subject{actual, reference, rms, std::isfinite(finding.expected_error) ? finding.expected_error : 0};
+    return Subject{actual, reference, rms, std::isfinite(fault.expected_error) ? fault.expected_error : 0};
   }
 
   // Computes it once, since several tests read it.
@@ -161,32 +161,32 @@ class Describer {
 
 }  // namespace
 
-void DescribePatterns(const MeasuredRuns& runs, Diagnosis& diagnosis, WorkerPool& pool) {
-  std::vector<Finding*> chosen;
+std::vector<std::optional<Description>> DescribePatterns(const MeasuredRuns& runs, const Evidence& evidence,
+                                                         std::span<const Fault> faults, WorkerPool& pool) {
+  std::vector<size_t> chosen;
   std::map<std::pair<std::string_view, Cause>, size_t> seen;
-  for (Finding& finding : diagnosis.findings) {
-    const bool has_tensors = finding.replay || !std::isnan(finding.error);
-    if (has_tensors && finding.cause != Cause::kTolerance && finding.cause != Cause::kPrecision && !finding.overflows &&
-        chosen.size() < kDescribedInAll && ++seen[{finding.op_type, finding.cause}] <= kDescribedOfAType) {
-      chosen.push_back(&finding);
-    }
+  for (size_t index = 0; index < faults.size() && chosen.size() < kDescribedInAll; ++index) {
+    const Fault& fault = faults[index];
+    const bool has_tensors = fault.replay != nullptr || !std::isnan(fault.error);
+    const bool is_plain = fault.cause != Cause::kTolerance && fault.cause != Cause::kPrecision &&
+                          (fault.symptom == Symptom::kNone || fault.symptom == Symptom::kLoneArgument);
+    if (has_tensors && is_plain && ++seen[{runs.target.ops[fault.op].type, fault.cause}] <= kDescribedOfAType)
+      chosen.push_back(index);
   }
-  if (chosen.empty()) return;
-  const bool replays = std::ranges::any_of(chosen, [](const Finding* finding) { return finding->replay.has_value(); });
-  const Describer describer(runs, diagnosis.evidence, replays);
-  pool.ForEach(chosen.size(), [&](size_t index) {
-    Finding& finding = *chosen[index];
+  std::vector<Found> found(faults.size());
+  if (chosen.empty()) return found;
+  const Describer describer(runs, evidence,
+                            std::ranges::any_of(chosen, [&](size_t index) { return faults[index].replay != nullptr; }));
+  pool.ForEach(chosen.size(), [&](size_t task) {
     try {
-      const Found found = describer.Describe(finding);
-      if (!found) return;
-      finding.particulars = found->particulars;
-      if (finding.pattern == Pattern::kOther && finding.cause != Cause::kRandomness) finding.pattern = found->pattern;
+      found[chosen[task]] = describer.Describe(faults[chosen[task]]);
     } catch (const replay::CannotReplay&) {
-      // The finding stands without a pattern.
+      // The fault stands without a pattern.
     } catch (const Error&) {
       // Likewise, if a file has gone since it was measured.
     }
   });
+  return found;
 }
 
 }  // namespace opdiff

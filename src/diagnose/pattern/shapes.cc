@@ -97,7 +97,8 @@ Found ScaleOrOffset(const Moments& moments) {
   if (offset >= kExplained && !(scale > offset))
     return Description{Pattern::kOffset, Format("an offset: every element is off by {:+.3g}", moments.Offset())};
   if (!(scale >= kExplained)) return std::nullopt;
-  if (std::abs(moments.Factor()) < 1e-6) return Description{Pattern::kScale, "a scale: every element is zero"};
+  if (std::abs(moments.Factor()) < 1e-6)
+    return Description{Pattern::kScale, "a scale: every element is zero", Symptom::kAllZero};
   return Description{Pattern::kScale,
                      Format("a scale: every element is {} times the right value", Factor(moments.Factor()))};
 }

@@ -9,10 +9,6 @@
 // Each test recognises one shape that an error can have.
 namespace opdiff::pattern {
 
-struct Description {
-  Pattern pattern;
-  std::string particulars;
-};
 using Found = std::optional<Description>;
 
 // A pattern must account for this share of the squared error.

@@ -42,20 +42,19 @@ std::string_view NameOf(GeluForm form) {
 
 }  // namespace
 
-std::optional<std::string> DescribeGeluForms(const MeasuredRuns& runs, const Evidence& evidence,
-                                             const Finding& finding) {
-  const ValuePair& pair = runs.pairing.values[finding.pair];
+std::optional<std::string> DescribeGeluForms(const MeasuredRuns& runs, const Evidence& evidence, const Fault& fault) {
+  const ValuePair& pair = runs.pairing.values[fault.pair];
   if (pair.target == nullptr || pair.target->role != Role::kOutput || !IsGelu(runs.target.OperatorOf(*pair.target)))
     return std::nullopt;
   const Replayer replayer(runs, evidence);
-  const auto* metrics = runs.measurements.Get<Metrics>(finding.pair);
+  const auto* metrics = runs.measurements.Get<Metrics>(fault.pair);
   const double norm = metrics != nullptr ? std::max(metrics->target_norm, metrics->golden_norm) : kNever;
   const auto own =
       FormOf(*pair.target, norm, [&](const auto& options) { return replayer.Prepare(*pair.target, options); });
   if (!own) return std::nullopt;
-  const std::string computes = Format("{}: it computes the {} form", kOtherGeluForm, NameOf(*own));
+  const std::string computes = Format("another form of GELU: it computes the {} form", NameOf(*own));
   if (pair.golden == nullptr || !IsGelu(runs.golden.OperatorOf(*pair.golden)))
-    return finding.replay ? std::optional(computes + ", which was not asked for") : std::nullopt;
+    return fault.replay != nullptr ? std::optional(computes + ", which was not asked for") : std::nullopt;
   const auto golden =
       FormOf(*pair.golden, norm, [&](const auto& options) { return replayer.PrepareGolden(*pair.golden, options); });
   if (!golden || golden == own) return std::nullopt;

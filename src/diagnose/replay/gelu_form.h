@@ -10,12 +10,8 @@
 // difference is real, so it is a finding, but one with a known cause.
 namespace opdiff {
 
-// The start of the particulars below.
-inline constexpr std::string_view kOtherGeluForm = "another form of GELU";
-
 // The finding's particulars, if its operator is a GELU that rightly computes another form than the golden does. Where
 // the golden has no GELU there, the form that was asked for stands in for it.
-std::optional<std::string> DescribeGeluForms(const MeasuredRuns& runs, const Evidence& evidence,
-                                             const Finding& finding);
+std::optional<std::string> DescribeGeluForms(const MeasuredRuns& runs, const Evidence& evidence, const Fault& fault);
 
 }  // namespace opdiff

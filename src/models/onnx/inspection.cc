@@ -5,11 +5,23 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "diagnose/finding.h"
+#include "diagnose/records.h"
+#include "diagnose/rounding.h"
 #include "models/onnx/differences.h"
 #include "models/value_range.h"
 
 namespace opdiff {
+
+namespace {
+
+// Other kernels round otherwise, so the untouched run has noise of its own, of about the same size.
+constexpr double kMargin = 3;
+constexpr double kWideSlack = 2e-4;
+constexpr double kQuantizedSlack = 0.02;
+constexpr double kNarrowRoundings = 10;
+constexpr double kTippedShare = 0.02;
+
+}  // namespace
 
 Inspection::Inspection(Recording target, const Recording& golden, const NamePairs& certain, const Settings& settings,
                        OnnxRuntime& runtime, WorkerPool& pool)
@@ -44,12 +56,6 @@ double Inspection::PairedShare() const {
   return all == 0 ? 1 : static_cast<double>(paired.size()) / static_cast<double>(all);
 }
 
-uint64_t Inspection::HiddenValues() const {
-  uint64_t count = std::ranges::count_if(target_.values(), [](const auto& named) { return !named.second.IsTensor(); });
-  for (const OnnxNode& node : target_.graph().nodes) count += node.inner_nodes;
-  return count;
-}
-
 std::vector<std::string> Inspection::HiddenNotes() const {
   std::vector<std::string> owners;
   uint64_t inner = 0;
@@ -72,34 +78,74 @@ std::vector<std::string> Inspection::HiddenNotes() const {
   return notes;
 }
 
+const std::vector<UntouchedOutput>& Inspection::MeasureUntouched(const StoredValues& untouched, Optimization level,
+                                                                 WorkerPool& pool) {
+  level_ = level;
+  const double slack = std::max(quantized() ? kQuantizedSlack : kWideSlack,
+                                kNarrowRoundings * Floor(NarrowestFloat(graphs_.runs().pairing)));
+  untouched_.clear();
+  for (const OnnxPort& output : graphs_.target().graph().outputs) {
+    const auto partner = graphs_.partners().find(output.name);
+    if (partner == graphs_.partners().end() || !untouched.at(output.name).IsTensor()) continue;
+    const TensorPtr real = graphs_.target().Numbers(output.name, untouched.at(output.name));
+    const TensorPtr exposed = graphs_.target().Numbers(output.name);
+    const TensorPtr golden = graphs_.golden().Numbers(partner->second);
+    UntouchedOutput one{output.name, MeasureOutput(output.name, real, golden, pool),
+                        MeasureOutput(output.name, exposed, golden, pool),
+                        UntouchedOutput::Error(MeasureOutput(output.name, real, exposed, pool))};
+    one.limit = kMargin * UntouchedOutput::Error(one.inspected) + (one.untouched.exact ? kTippedShare : slack);
+    untouched_.push_back(std::move(one));
+  }
+  return untouched_;
+}
+
+std::optional<std::string> Inspection::WatchingNote() const {
+  const auto widest = std::ranges::max_element(untouched_, {}, &UntouchedOutput::distance);
+  if (widest == untouched_.end() || widest->distance <= kWideSlack) return std::nullopt;
+  return Format(
+      "Watching its nodes moves the target's output {} by {:.2g}%; the errors of the outputs are those of the "
+      "untouched model.",
+      widest->tensor, 100 * widest->distance);
+}
+
 void Inspection::AddTo(Evidence& evidence) const {
   evidence.replays.assign(graphs_.runs().pairing.values.size(), std::nullopt);
   for (const auto& [tensor, replayed] : replays_) evidence.replays[graphs_.PairIndex(tensor)] = replayed.replay;
+  for (const UntouchedOutput& output : untouched_) {
+    if (output.Unexplained())
+      evidence.untouched.push_back({static_cast<uint32_t>(graphs_.PairIndex(output.tensor)),
+                                    UntouchedOutput::Error(output.untouched), output.limit});
+  }
+  evidence.hidden_values =
+      std::ranges::count_if(target_.values(), [](const auto& named) { return !named.second.IsTensor(); });
+  for (const OnnxNode& node : target_.graph().nodes) evidence.hidden_values += node.inner_nodes;
+  evidence.quantized_regions = quantized();
 }
 
-std::string Inspection::TensorOf(const Finding& finding) const {
-  return std::string(graphs_.runs().target.tensor_names[graphs_.runs().pairing.values[finding.pair].target->id]);
+std::string Inspection::TensorOf(size_t pair) const {
+  return std::string(graphs_.runs().target.tensor_names[graphs_.runs().pairing.values[pair].target->id]);
 }
 
-void Inspection::Explain(Finding& finding, WorkerPool& pool) const {
+Insight Inspection::Describe(const Fault& fault, const Description& description, WorkerPool& pool) const {
   constexpr size_t kMostSaid = 4;
-  const std::string tensor = TensorOf(finding);
-  if (!graphs_.partners().contains(tensor) || finding.overflows) return;
+  if (fault.symptom == Symptom::kOnlyUntouched) {
+    return {Description{
+        .particulars = Format(
+            "it is wrong only when the model runs untouched, at optimization level {}, and not while its nodes are "
+            "watched; suspect the runtime's optimizer or its reuse of memory, and try each --optimization level",
+            Name(level_))}};
+  }
+  const std::string tensor = TensorOf(fault.pair);
+  if (!graphs_.partners().contains(tensor) || fault.symptom == Symptom::kOverflow) return {};
   const OnnxRegion region = graphs_.RegionOf({tensor});
-  const OnnxNode* main = graphs_.MainNodes(region).first;
-  if (main == nullptr) return;
-  if (main->name != finding.op) finding.seen_at = std::exchange(finding.op, main->name);
-  finding.op_type = main->type;
-  if (finding.cause == Cause::kTolerance || finding.cause == Cause::kRandomness) return;
+  const OnnxNode* node = graphs_.MainNodes(region).first;
+  if (node == nullptr) return {};
+  if (fault.cause == Cause::kTolerance || fault.cause == Cause::kRandomness)
+    return {.op = node->name, .op_type = node->type};
 
   RegionDifferences differences = CompareRegions(graphs_, region, pool);
   // One inside a branch or body is no operator of the run.
-  if (const OnnxNode* extra = differences.extra; extra != main && std::ranges::count(region.nodes, extra) > 0) {
-    if (finding.seen_at.empty()) finding.seen_at = finding.op;
-    finding.op = extra->name;
-    finding.op_type = extra->type;
-    if (finding.seen_at == finding.op) finding.seen_at.clear();
-  }
+  if (std::ranges::count(region.nodes, differences.extra) > 0) node = differences.extra;
   if (const auto replayed = replays_.find(tensor); replayed != replays_.end() && replayed->second.bad_grid) {
     const Grid& grid = *target_.GridOfNumbers(tensor);
     const ValueRange range = RangeOf(*graphs_.golden().Numbers(graphs_.partners().at(tensor)));
@@ -107,52 +153,37 @@ void Inspection::Explain(Finding& finding, WorkerPool& pool) const {
         Format("scale {} is {:.4g}, which covers {:.4g} to {:.4g}, while the golden's values run from {:.4g} to {:.4g}",
                grid.scale, grid.step, grid.Lowest(), grid.Highest(), range.lowest, range.highest));
   }
+  Insight insight{.op = node->name, .op_type = node->type};
   for (const std::vector<std::string>* sentences : {&differences.arguments, &differences.weights, &differences.others})
-    finding.differences.insert(finding.differences.end(), sentences->begin(), sentences->end());
-  if (const size_t count = finding.differences.size(); count > kMostSaid) {
-    finding.differences.resize(kMostSaid - 1);
-    finding.differences.push_back(Format("and {} more weights or attributes", count + 1 - kMostSaid));
+    insight.differences.insert(insight.differences.end(), sentences->begin(), sentences->end());
+  if (const size_t count = insight.differences.size(); count > kMostSaid) {
+    insight.differences.resize(kMostSaid - 1);
+    insight.differences.push_back(Format("and {} more weights or attributes", count + 1 - kMostSaid));
   }
-  if (differences.arguments.empty() && differences.weights.empty()) return;
-  finding.cause = differences.arguments.empty() ? Cause::kWeight : Cause::kArgument;
-  finding.pattern = Pattern::kParameter;
+  if (differences.arguments.empty() && differences.weights.empty()) return insight;
+  insight.cause = differences.arguments.empty() ? Cause::kWeight : Cause::kArgument;
+  insight.description = {Pattern::kParameter, description.particulars, description.symptom};
+  return insight;
 }
 
-// Blame passes equal elements, but in a graph their shape decides what the next node does with them.
-void Inspection::AddWrongShapes(Diagnosis& diagnosis) const {
-  const MeasuredRuns& runs = graphs_.runs();
-  for (const auto& [tensor, replayed] : replays_) {
-    const size_t index = graphs_.PairIndex(tensor);
-    const ValuePair& pair = runs.pairing.values[index];
-    if (diagnosis.values[index].state != State::kIdentical || SameSqueezed(pair.target->shape(), pair.golden->shape()))
-      continue;
-    diagnosis.values[index].state = State::kFaulty;
-    Finding& finding =
-        diagnosis.findings.emplace_back(MakeFinding(runs, runs.pairing.ops[pair.target->op], index, Cause::kShape));
-    finding.particulars = Format("has shape {}, against {} in the golden", ShapeText(pair.target->shape()),
-                                 ShapeText(pair.golden->shape()));
-  }
-  std::ranges::stable_sort(diagnosis.findings, {}, &Finding::pair);
-}
-
-void Inspection::Explain(Diagnosis& diagnosis, WorkerPool& pool) const {
-  AddWrongShapes(diagnosis);
-  std::vector<Finding> findings;
+std::vector<Insight> Inspection::Describe(std::span<const Fault> faults, std::span<const Description> descriptions,
+                                          WorkerPool& pool) const {
+  std::vector<Insight> insights;
   std::map<const OnnxNode*, size_t> blamed;
-  for (Finding& finding : diagnosis.findings) {
-    Explain(finding, pool);
+  for (const Fault& fault : faults) {
+    Insight insight = Describe(fault, descriptions[insights.size()], pool);
     // Regions overlap where a tensor has no partner, and then one fault shows in each.
-    const std::vector<const OnnxNode*> nodes = graphs_.RegionOf({TensorOf(finding)}).nodes;
+    const std::vector<const OnnxNode*> nodes = graphs_.RegionOf({TensorOf(fault.pair)}).nodes;
     const auto shared = std::ranges::find_if(nodes, [&](const OnnxNode* node) { return blamed.contains(node); });
     if (shared != nodes.end() &&
-        (finding.differences.empty() || finding.differences == findings[blamed[*shared]].differences)) {
-      findings[blamed[*shared]].places.push_back({finding.run, finding.op, finding.tensor});
-      continue;
+        (insight.differences.empty() || insight.differences == insights[blamed[*shared]].differences)) {
+      insight.repeats = blamed[*shared];
+    } else {
+      for (const OnnxNode* node : nodes) blamed.try_emplace(node, insights.size());
     }
-    for (const OnnxNode* node : nodes) blamed.try_emplace(node, findings.size());
-    findings.push_back(std::move(finding));
+    insights.push_back(std::move(insight));
   }
-  diagnosis.findings = std::move(findings);
+  return insights;
 }
 
 void Inspection::AddCosts(ModelQuality& quality) const {

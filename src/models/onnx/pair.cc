@@ -174,7 +174,7 @@ std::unique_ptr<Inspection> OnnxPair::Refine(std::unique_ptr<Inspection> optimiz
   std::unique_ptr<Inspection> written =
       Inspect({target_, RecordTensors(target_, inputs, target_runtime_)}, optimized->graphs().golden());
   if (!failure || written->FirstFailure()) return written;
-  if (std::ranges::none_of(MeasureGaps(untouched, *written, pool_), &OutputGap::Unexplained)) {
+  if (std::ranges::none_of(written->MeasureUntouched(untouched, level_, pool_), &UntouchedOutput::Unexplained)) {
     warnings_.push_back(
         Format("{}: in the runtime's optimized graph this node is further off than expected, but not in the file, and "
                "the outputs are little worse for it; {}",
@@ -219,16 +219,15 @@ void OnnxPair::NoteSwappedOutputs(const PairedGraphs& graphs) {
   }
 }
 
-void OnnxPair::Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis) {
-  inspection.Explain(diagnosis, pool_);
-  for (const Finding& finding : diagnosis.findings) {
+void OnnxPair::FollowUp(const Inspection& inspection, const std::vector<Finding>& findings) {
+  for (const Finding& finding : findings) {
     if (!finding.differences.empty() || !MultipliesCodes(finding.op_type) || !target_runtime_.OnCpu()) continue;
     warnings_.push_back(Format("{}: no weight or attribute of it was found to differ; {}", finding.op, kSaturation));
   }
-  if (!options_.extract.empty() && !diagnosis.findings.empty() && !std::exchange(extracted_, true)) {
-    const Finding& first = diagnosis.findings[0];
+  if (!options_.extract.empty() && !findings.empty() && !std::exchange(extracted_, true)) {
+    const Finding& first = findings[0];
     try {
-      const std::string tensor = inspection.TensorOf(first);
+      const std::string tensor = inspection.TensorOf(first.pair);
       if (!inspection.graphs().partners().contains(tensor)) Fail("{} has no partner in the golden", tensor);
       quality_.notes.push_back(Format("{} was saved with its inputs; to see its fault alone, run {}", first.op,
                                       ExtractRegion(inspection.graphs(), tensor, options_.extract)));
@@ -236,8 +235,8 @@ void OnnxPair::Complete(const Inspection& inspection, const std::vector<OutputGa
       warnings_.push_back(Format("--extract saved no model: {}", error.what()));
     }
   }
-  const std::optional<std::string> gap = JudgeGaps(gaps, level_, inspection, diagnosis);
-  if (gap && !std::exchange(noted_gap_, true)) quality_.notes.push_back(*gap);
+  const std::optional<std::string> note = inspection.WatchingNote();
+  if (note && !std::exchange(noted_watching_, true)) quality_.notes.push_back(*note);
 }
 
 Recording OnnxPair::RecordGolden(const OnnxModel& model, const Sample& sample) {
@@ -293,8 +292,8 @@ void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
   std::unique_ptr<Inspection> inspection = Inspect(std::move(*target), *golden);
   if (optimized_) inspection = Refine(std::move(inspection), inputs, untouched);
 
-  const std::vector<OutputGap> gaps = MeasureGaps(untouched, *inspection, pool_);
-  for (const OutputGap& gap : gaps) quality_.Add(gap.untouched);
+  for (const UntouchedOutput& output : inspection->MeasureUntouched(untouched, level_, pool_))
+    quality_.Add(output.untouched);
   for (const OnnxPort& output : golden_.graph.outputs) {
     if (golden->Stored(output.name).IsTensor()) blank_.Add(output.name, *golden->Numbers(output.name));
   }
@@ -303,11 +302,11 @@ void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
   NoteSwappedOutputs(inspection->graphs());
   for (std::string& note : inspection->HiddenNotes()) warnings_.push_back(std::move(note));
   inspection->runs().id.inputs = sample.label;
-  visit(inspection->runs(), *inspection, [&](Diagnosis& diagnosis) {
-    Complete(*inspection, gaps, diagnosis);
-    // A finding keeps the models from passing, and its own weights would only be listed again.
-    diagnosis.findings.empty() ? NoteUnreached(*inspection, sample, inputs) : void(unreached_.emplace());
-  });
+  const std::optional<std::vector<Finding>> findings = visit(inspection->runs(), inspection.get());
+  if (!findings) return;
+  FollowUp(*inspection, *findings);
+  // A finding keeps the models from passing, and its own weights would only be listed again.
+  findings->empty() ? NoteUnreached(*inspection, sample, inputs) : void(unreached_.emplace());
 }
 
 }  // namespace opdiff

@@ -8,18 +8,16 @@
 
 #include "models/blank_outputs.h"
 #include "models/inputs.h"
+#include "models/onnx/inspection.h"
 #include "models/onnx/unreached.h"
-#include "models/onnx/untouched.h"
 
 namespace opdiff {
-
-// Adds to a diagnosis what only the models can say: what differs at each culprit, and how the untouched run did.
-using Completer = std::function<void(Diagnosis&)>;
 
 // An ONNX target with its ONNX golden, each in a runtime of its own.
 class OnnxPair {
  public:
-  using Visitor = std::function<void(const MeasuredRuns&, const Inspection&, const Completer&)>;
+  // It returns the findings, if it has judged the runs.
+  using Visitor = std::function<std::optional<std::vector<Finding>>(const MeasuredRuns&, const Inspector*)>;
 
   // Reads both and makes the samples. Throws Error for all that can be known to fail before anything runs.
   OnnxPair(const Path& target, const Path& golden, const ModelOptions& options, const Settings& settings,
@@ -43,7 +41,7 @@ class OnnxPair {
                                      const StoredValues& untouched);
   void NoteUnpairedOutputs(const PairedGraphs& graphs);
   void NoteSwappedOutputs(const PairedGraphs& graphs);
-  void Complete(const Inspection& inspection, const std::vector<OutputGap>& gaps, Diagnosis& diagnosis);
+  void FollowUp(const Inspection& inspection, const std::vector<Finding>& findings);
   Recording RecordGolden(const OnnxModel& model, const Sample& sample);
   std::vector<Unreached> SeekUnreached(const Inspection& inspection, const Sample& sample, const StoredValues& inputs);
   void NoteUnreached(const Inspection& inspection, const Sample& sample, const StoredValues& inputs);
@@ -65,7 +63,7 @@ class OnnxPair {
   bool tried_optimizing_ = false;
   bool has_run_ = false;
   bool extracted_ = false;
-  bool noted_gap_ = false;
+  bool noted_watching_ = false;
   NamePairs certain_;
   ModelQuality quality_;
   BlankOutputs blank_;

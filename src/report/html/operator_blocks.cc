@@ -1,7 +1,7 @@
 #include "report/html/operator_blocks.h"
 
 #include "compare/tally.h"
-#include "diagnose/finding.h"
+#include "diagnose/records.h"
 #include "report/evidence_lines.h"
 #include "report/html/packing.h"
 #include "report/html/page_data.h"

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "diagnose/finding.h"
+#include "diagnose/records.h"
 #include "report/html/page_data.h"
 
 namespace opdiff::html {

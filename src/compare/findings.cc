@@ -1,0 +1,240 @@
+#include "compare/findings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "diagnose/difference.h"
+#include "diagnose/pattern/describe.h"
+#include "diagnose/records.h"
+#include "run/entry_name.h"
+
+namespace opdiff {
+namespace {
+
+std::string Summary(const Value& value) {
+  if (value.IsTensor()) return "a tensor of shape " + ShapeText(value.shape());
+  std::string text;
+  value.scalar.type() == Scalar::Type::kText ? AppendPythonString(text, value.scalar.text())
+                                             : value.scalar.AppendTo(text);
+  return text;
+}
+
+std::string Particulars(const ValuePair& pair, const Difference& difference) {
+  const Value& target = *pair.target;
+  const Value& golden = *pair.golden;
+  const auto statistic = [&](Statistic which) {
+    return Format("{} is {:.6g}, against {:.6g} in the golden", Name(which),
+                  target.statistics[which].Number().value_or(kUnknown),
+                  golden.statistics[which].Number().value_or(kUnknown));
+  };
+  switch (difference.kind) {
+    case Difference::Kind::kSize:
+      return Format("has shape {}, against {} in the golden", ShapeText(target.shape()), ShapeText(golden.shape()));
+    case Difference::Kind::kType:
+    case Difference::Kind::kScalar:
+      return Format("is {}, against {} in the golden", Summary(target), Summary(golden));
+    case Difference::Kind::kNonFinite:
+      if (difference.metrics == nullptr) return statistic(kMax) + "; " + statistic(kMin);
+      return Format("NaN or infinity in {} of the target and {} of the golden",
+                    Counted(difference.metrics->target_nonfinite, "element"),
+                    Grouped(difference.metrics->golden_nonfinite));
+    default:
+      if (difference.metrics != nullptr) return "";
+      return difference.error > 0 ? statistic(difference.WorstStatistic()) : "the checksums differ";
+  }
+}
+
+std::string OverflowText(const Overflow& overflow, const Value& value) {
+  const std::string_view state = overflow.nonfinite == 0                   ? "stuck at 65504"
+                                 : overflow.nonfinite == overflow.elements ? "infinite or NaN"
+                                                                           : "infinite, NaN or stuck at 65504";
+  const std::string golden =
+      overflow.golden_magnitude > 0 ? Format(", where the golden reaches {:.6g}", overflow.golden_magnitude) : "";
+  return Format("overflows float16: {} of {} {} {}{}", Grouped(overflow.elements), Counted(value.elements(), "element"),
+                overflow.elements == 1 ? "is" : "are", state, golden);
+}
+
+std::string StepText(double times) {
+  if (times == 0) return "the optimizer has not changed it since the last step, while the golden's did";
+  if (std::isinf(times)) return "the optimizer has changed it since the last step, while the golden's did not";
+  if (std::isnan(times)) return "the optimizer has changed it in another way than the golden's did";
+  return Format("the optimizer has changed it by {:.2g} times as much as the golden's did", times);
+}
+
+class FindingMaker {
+ public:
+  FindingMaker(const MeasuredRuns& runs, const Evidence& evidence, const Selection& selection)
+      : runs_(runs),
+        evidence_(evidence),
+        selection_(selection),
+        golden_paired_(PairedInGolden(runs.pairing, runs.golden)) {
+    for (const OpPair& op : runs.pairing.ops) {
+      has_calls_ = has_calls_ || (op.target != nullptr && op.target->kind == OpKind::kCall);
+      pairs_calls_ = pairs_calls_ || (op.Paired() && op.target->kind == OpKind::kCall);
+    }
+  }
+
+  // `seen` is what the tensors show, if they were looked at.
+  Description Describe(const Fault& fault, const std::optional<Description>& seen) const {
+    const Difference difference = DifferenceOf(runs_.pairing, runs_.measurements, fault.pair);
+    Description description = seen ? *seen : FromMeasurements(fault, difference);
+    if (difference.kind == Difference::Kind::kNonFinite || fault.symptom == Symptom::kOverflow)
+      description.pattern = Pattern::kNonFinite;
+    else if (fault.cause == Cause::kRandomness)
+      description.pattern = Pattern::kOther;
+    if (fault.cause == Cause::kInputData) description.pattern = Pattern::kInput;
+    if (fault.cause == Cause::kWeight || fault.cause == Cause::kArgument || fault.cause == Cause::kReplica)
+      description.pattern = Pattern::kParameter;
+    if (difference.kind == Difference::Kind::kNonFinite) description.symptom = Symptom::kNonFinite;
+    if (fault.symptom != Symptom::kNone) description.symptom = fault.symptom;
+    if (fault.of_ranks != nullptr) description.symptom = fault.of_ranks->symptom;
+    return description;
+  }
+
+  Finding Make(const Fault& fault, const Description& own, const Insight& insight) const {
+    const Run& run = runs_.target;
+    const Operator& blamed = run.ops[fault.op];
+    const Value& shown = *runs_.pairing.values[fault.pair].target;
+    const Operator& holder = run.OperatorOf(shown);
+    const Description& description = insight.description ? *insight.description : own;
+    const bool is_renamed = !insight.op.empty() && insight.op_type.empty();
+    const std::string op = insight.op.empty() ? std::string(blamed.name) : insight.op;
+    const std::string tensor = run.NameOf(shown);
+    std::vector<std::string> unchecked;
+    unchecked.reserve(fault.unchecked.size());
+    for (const uint32_t index : fault.unchecked) unchecked.emplace_back(run.ops[index].name);
+    return {
+        .run = {runs_.id.step, insight.rank ? insight.rank : runs_.id.rank, runs_.id.inputs},
+        .op = op,
+        .op_type = insight.op_type.empty() ? std::string(blamed.type) : insight.op_type,
+        .module = std::string(blamed.kind == OpKind::kModule ? blamed.stem : ""),
+        .golden_ops = GoldenNames(runs_, runs_.pairing.ops[fault.op]),
+        .tensor = is_renamed && &holder == &blamed ? op + tensor.substr(holder.name.size()) : tensor,
+        .label = Label(holder, shown),
+        .seen_at = (insight.op_type.empty() ? &holder == &blamed : holder.name == op) ? "" : std::string(holder.name),
+        .cause = insight.cause.value_or(fault.cause),
+        .pattern = description.pattern,
+        .particulars = description.particulars,
+        .shards = insight.shards,
+        .differences = run.compiled || fault.of_ranks != nullptr ? insight.differences : DifferencesAt(fault),
+        .unchecked = std::move(unchecked),
+        .error = fault.error,
+        .expected_error = fault.expected_error,
+        .input_error = fault.input_error,
+        .inputs_inherit = fault.inputs_inherit,
+        .replay = fault.replay != nullptr ? std::optional(*fault.replay) : std::nullopt,
+        .from_statistics = !std::isnan(fault.error) && runs_.measurements.basis != Detail::kElements,
+        .communicates = fault.communicates,
+        .in_graph = run.compiled,
+        .symptom = description.symptom,
+        .at_input = &holder == &blamed && shown.role == Role::kInput && holder.phase != Phase::kParameterGradient,
+        .at_gradient = holder.phase == Phase::kParameterGradient,
+        .call_site = UserFrame(run, fault.of_ranks != nullptr ? blamed : holder),
+        .has_calls = has_calls_,
+        .module_path = insight.module_path ? insight.module_path : ModulePath(run, blamed),
+        .pair = fault.pair};
+  }
+
+ private:
+  Description FromMeasurements(const Fault& fault, const Difference& difference) const {
+    const ValuePair& pair = runs_.pairing.values[fault.pair];
+    const auto plain = [](std::string particulars) { return Description{.particulars = std::move(particulars)}; };
+    switch (fault.symptom) {
+      case Symptom::kNone:
+      case Symptom::kLoneArgument:
+        break;
+      case Symptom::kOverflow:
+        return plain(OverflowText(evidence_.OverflowOf(fault.pair), *pair.target));
+      case Symptom::kFlatOrder:
+        return plain(Format("has shape {}, against {} in the golden, though their elements agree in flat order",
+                            ShapeText(pair.target->shape()), ShapeText(pair.golden->shape())));
+      case Symptom::kOtherStep:
+        return plain(StepText(fault.step));
+      case Symptom::kNoGradient:
+        return plain(runs_.target.OperatorOf(*pair.target).phase == Phase::kParameterGradient
+                         ? "is not there in the golden, which trains other weights"
+                         : "gets no gradient, while the golden's does");
+      default:
+        return plain(fault.of_ranks != nullptr ? "is wrong by the ranks' own records" : "");
+    }
+    if (fault.cause == Cause::kPrecision) {
+      return {Pattern::kPrecision, Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
+                                          runs_.target.NameOf(*runs_.pairing.values[fault.ruined].target),
+                                          100 * DifferenceOf(runs_.pairing, runs_.measurements, fault.ruined).error)};
+    }
+    const bool measured =
+        difference.kind == Difference::Kind::kIdentical || difference.kind == Difference::Kind::kNumeric;
+    if (fault.cause == Cause::kTolerance && measured)
+      return plain(
+          MissedTolerance(runs_, evidence_, fault.pair, *selection_.ToleranceOf(pair.target->op)).value_or(""));
+    return {.particulars = pair.Paired() ? Particulars(pair, difference) : "",
+            .symptom = difference.kind == Difference::Kind::kSize ? Symptom::kOtherSize : Symptom::kNone};
+  }
+
+  // The calls without a partner between `op` and the last paired call before it.
+  std::vector<std::string> LoneCallsBefore(const Run& run, uint32_t op) const {
+    std::vector<std::string> names;
+    while (op-- > 0) {
+      if (run.ops[op].kind != OpKind::kCall) continue;
+      if (&run == &runs_.target ? runs_.pairing.ops[op].Paired() : golden_paired_[op]) break;
+      names.emplace_back(run.ops[op].name);
+    }
+    std::ranges::reverse(names);
+    return names;
+  }
+
+  // How the two models are built differently there.
+  std::vector<std::string> DifferencesAt(const Fault& fault) const {
+    const Pairing& pairing = runs_.pairing;
+    std::vector<std::string> differences;
+    if (fault.symptom == Symptom::kLoneArgument) differences = LoneArguments(pairing, pairing.ops[fault.op]);
+    const Operator& blamed = runs_.target.ops[fault.op];
+    const uint32_t module = blamed.kind == OpKind::kModule ? fault.op : blamed.parent;
+    if (module != kNoIndex && fault.cause != Cause::kInputData && OfOtherClasses(pairing.ops[module]))
+      differences.push_back(ClassesText(pairing.ops[module]));
+    // Unless some calls pair, one run may have been dumped without its calls.
+    const ValuePair& shown = pairing.values[fault.pair];
+    if (!pairs_calls_ || fault.cause != Cause::kUndumpedCode || !shown.Paired()) return differences;
+    if (const auto own = LoneCallsBefore(runs_.target, shown.target->op); !own.empty())
+      differences.push_back(Format("only the target calls {} before it", Listed(own)));
+    if (const auto other = LoneCallsBefore(runs_.golden, shown.golden->op); !other.empty())
+      differences.push_back(Format("only the golden calls {} before it", Listed(other)));
+    return differences;
+  }
+
+  const MeasuredRuns& runs_;
+  const Evidence& evidence_;
+  const Selection& selection_;
+  std::vector<bool> golden_paired_;
+  bool has_calls_ = false;
+  bool pairs_calls_ = false;
+};
+
+}  // namespace
+
+std::vector<Finding> MakeFindings(const MeasuredRuns& runs, const Evidence& evidence, const Selection& selection,
+                                  std::span<const Fault> faults, const Inspector* inspector, WorkerPool& pool) {
+  if (faults.empty()) return {};
+  const FindingMaker maker(runs, evidence, selection);
+  const std::vector<std::optional<Description>> seen = DescribePatterns(runs, evidence, faults, pool);
+  std::vector<Description> descriptions(faults.size());
+  std::ranges::transform(faults, seen, descriptions.begin(), std::bind_front(&FindingMaker::Describe, &maker));
+  const std::vector<Insight> insights =
+      inspector != nullptr ? inspector->Describe(faults, descriptions, pool) : std::vector<Insight>(faults.size());
+  std::vector<Finding> findings;
+  std::vector<size_t> by_fault(faults.size());
+  for (size_t index = 0; index < faults.size(); ++index) {
+    Finding finding = maker.Make(faults[index], descriptions[index], insights[index]);
+    by_fault[index] = findings.size();
+    if (const std::optional<size_t> first = insights[index].repeats) {
+      findings[by_fault[*first]].places.push_back({finding.run, finding.op, finding.tensor});
+    } else {
+      findings.push_back(std::move(finding));
+    }
+  }
+  return findings;
+}
+
+}  // namespace opdiff
