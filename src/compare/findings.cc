@@ -150,6 +150,12 @@ class FindingMaker {
       case Symptom::kFlatOrder:
         return plain(Format("has shape {}, against {} in the golden, though their elements agree in flat order",
                             ShapeText(pair.target->shape()), ShapeText(pair.golden->shape())));
+      case Symptom::kOtherScores:
+        return plain(Format("the scores that go into its softmax are {:.2g}% off the golden's",
+                            100 * evidence_.scores.at(fault.pair).error));
+      case Symptom::kOtherMask:
+        return plain(Format("{:.2g}% of its queries attend to other keys than the golden's",
+                            100 * evidence_.scores.at(fault.pair).other_mask));
       case Symptom::kOtherStep:
         return plain(StepText(fault.step));
       case Symptom::kNoGradient:
@@ -189,14 +195,16 @@ class FindingMaker {
   std::vector<std::string> DifferencesAt(const Fault& fault) const {
     const Pairing& pairing = runs_.pairing;
     std::vector<std::string> differences;
-    if (fault.symptom == Symptom::kLoneArgument) differences = LoneArguments(pairing, pairing.ops[fault.op]);
+    if (fault.cause == Cause::kArgument && fault.symptom != Symptom::kNone)
+      differences = LoneArguments(pairing, pairing.ops[fault.op]);
     const Operator& blamed = runs_.target.ops[fault.op];
     const uint32_t module = blamed.kind == OpKind::kModule ? fault.op : blamed.parent;
     if (module != kNoIndex && fault.cause != Cause::kInputData && OfOtherClasses(pairing.ops[module]))
       differences.push_back(ClassesText(pairing.ops[module]));
     // Unless some calls pair, one run may have been dumped without its calls.
     const ValuePair& shown = pairing.values[fault.pair];
-    if (!pairs_calls_ || fault.cause != Cause::kUndumpedCode || !shown.Paired()) return differences;
+    if (!pairs_calls_ || fault.cause != Cause::kUndumpedCode || fault.symptom != Symptom::kNone || !shown.Paired())
+      return differences;
     if (const auto own = LoneCallsBefore(runs_.target, shown.target->op); !own.empty())
       differences.push_back(Format("only the target calls {} before it", Listed(own)));
     if (const auto other = LoneCallsBefore(runs_.golden, shown.golden->op); !other.empty())

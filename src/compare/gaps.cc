@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include <bit>
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/loose_gaps.h"
@@ -89,9 +90,8 @@ void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
   }
 }
 
-// A graph has several ends, and some may be blank by design.
 void NoteBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
-  const std::optional<size_t> start = runs.target.compiled ? std::nullopt : StartOfBlankEnd(runs, diagnosis);
+  const std::optional<size_t> start = StartOfBlankEnd(runs, diagnosis);
   if (!start) return;
   result.gaps.push_back(
       Format("{}: from {} on, every result is NaN or infinite in both runs, so no fault can show there; compare runs "
@@ -104,8 +104,7 @@ void NoteUnverified(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result
   if (const std::optional<Unverified> stretch = diagnosis.unverified) {
     result.gaps.push_back(
         Format("{}: {} is {:.0f}% off, and from {} on nothing shows whether that is rounding; record every call there "
-               "with its "
-               "tensors (level \"mix\" and task \"tensor\" in msprobe), or compare in a wider type",
+               "with its tensors (level \"mix\" and task \"tensor\" in msprobe), or compare in a wider type",
                runs.target.origin, name(stretch->output),
                100 * DifferenceOf(runs.pairing, runs.measurements, stretch->output).error, name(stretch->first)));
   }
@@ -156,32 +155,39 @@ void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, con
   }
 }
 
-// No later operator shows a weight's gradient, so each needs its partner where both runs record such gradients.
-void NoteMissingGradients(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
-  const auto is_gradient = [](const OpPair& op) { return op.Either().phase == Phase::kParameterGradient; };
-  if (std::ranges::none_of(runs.pairing.ops, [&](const OpPair& op) { return op.Paired() && is_gradient(op); })) return;
-  std::set<std::string_view> paired[2];  // The stems of each side's modules.
+// Nothing vouches for a model that only one run calls, unless a compared tensor is its result.
+void NoteLoneModels(const MeasuredRuns& runs, const Diagnosis& diagnosis, const Run& run, Result& result) {
+  const auto side = &run == &runs.target ? &ValuePair::target : &ValuePair::golden;
+  const Omissions omissions(run, &run == &runs.target ? runs.golden : runs.target);
+  if (!runs.target.has_parents || !runs.golden.has_parents || !KindsInBoth(runs)[static_cast<size_t>(OpKind::kModule)])
+    return;
+  const auto extremes = [](const Value& value) {
+    const auto bits = [&](Statistic which) {
+      return std::bit_cast<uint64_t>(value.statistics[which].Number().value_or(0));
+    };
+    return std::array{value.elements(), bits(kMax), bits(kMin)};
+  };
+  std::map<std::array<uint64_t, 3>, const Operator*> lone;
   for (const OpPair& op : runs.pairing.ops) {
-    if (!op.Paired() || op.target->kind != OpKind::kModule) continue;
-    paired[0].insert(op.target->stem);
-    paired[1].insert(op.golden->stem);
+    const Operator* own = &run == &runs.target ? op.target : op.golden;
+    if (op.Paired() || own == nullptr || own->kind != OpKind::kModule || own->phase != Phase::kForward ||
+        !own->parent_name.empty() || omissions.Cover(*own))
+      continue;
+    const Value* made = FirstTensor(*own, Role::kOutput);
+    if (made == nullptr || diagnosis.values[op.first_value].state == State::kIgnored) continue;
+    lone[extremes(*made)] = own;
   }
-  std::vector<std::string> lone[2];
-  for (const OpPair& op : runs.pairing.ops) {
-    if (!is_gradient(op)) continue;
-    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-      const size_t side = pair.target != nullptr ? 0 : 1;
-      const Run& run = side == 0 ? runs.target : runs.golden;
-      if (!pair.Paired() && pair.HasTensor() && paired[side].contains(run.OperatorOf(pair.Either()).stem) &&
-          diagnosis.values[runs.pairing.IndexOf(pair)].state != State::kIgnored)
-        lone[side].push_back(run.NameOf(pair.Either()));
-    }
+  for (auto pair = runs.pairing.values.begin(); pair != runs.pairing.values.end() && !lone.empty(); ++pair) {
+    if (pair->Paired()) lone.erase(extremes(*((*pair).*side)));
   }
-  for (const size_t side : {0, 1}) {
-    if (lone[side].empty()) continue;
-    result.gaps.push_back(Format("{}: lacks the gradient {}; check that no weight is frozen or detached there",
-                                 (side == 0 ? runs.golden : runs.target).origin, Listed(lone[side])));
-  }
+  std::vector<std::string> names;
+  names.reserve(lone.size());
+  for (const auto& [key, op] : lone) names.emplace_back(op->name);
+  if (names.empty()) return;
+  result.gaps.push_back(
+      Format("{}: nothing in the {} pairs with {}, and no compared tensor is its result; run the same models in both, "
+             "or leave it out with --ignore",
+             run.origin, &run == &runs.target ? "golden" : "target", Listed(names)));
 }
 
 // In a graph, a tensor vouches for all that it was computed from.
@@ -262,9 +268,13 @@ void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_mo
     NoteUnpairedTensors(runs, diagnosis, result);
   } else {
     NoteMissingResult(runs, diagnosis, runs.pairing.ops[reach.target], result);
-    NoteMissingGradients(runs, diagnosis, result);
+
+    const size_t known = result.gaps.size();
     NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, reach.golden_unpaired, result);
     NoteEarlyEnd(runs.golden, reach.golden, runs.target, reach.target, reach.target_unpaired, result);
+    for (const Run* run : {&runs.target, &runs.golden}) {
+      if (result.gaps.size() == known) NoteLoneModels(runs, diagnosis, *run, result);
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "compare/record.h"
 #include "diagnose/settings.h"
+#include "judge/training.h"
 
 namespace opdiff {
 

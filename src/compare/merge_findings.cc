@@ -7,8 +7,11 @@
 #include <set>
 
 #include "base/format.h"
+#include "base/text.h"
+#include "judge/limits.h"
 #include "judge/ranks/spread.h"
 #include "match/op_type.h"
+#include "run/entry_name.h"
 
 namespace opdiff {
 namespace {
@@ -20,8 +23,7 @@ constexpr size_t kManyWeights = 8;
 
 // All matrix products run on one unit, and share its precision.
 bool IsProduct(const Finding& finding) {
-  const std::string type = PlainType(finding.op_type);
-  return type.ends_with("linear") || type.starts_with("conv") || type.ends_with("mm") || type == "matmul";
+  return LookUpTraits(PlainType(finding.op_type), Namespace::kFunctions).Has(Trait::kMatrixProduct);
 }
 
 bool IsComputation(const Finding& finding) {
@@ -30,6 +32,7 @@ bool IsComputation(const Finding& finding) {
 
 // Findings with equal keys may be one fault.
 std::string Key(const Finding& finding) {
+  if (finding.symptom == Symptom::kOtherStep) return "step";
   switch (finding.cause) {
     case Cause::kKernel:
     case Cause::kUndumpedCode:
@@ -52,12 +55,14 @@ std::string Key(const Finding& finding) {
 
 double OwnError(const Finding& finding) { return finding.replay ? finding.replay->error : finding.error; }
 
+bool LookUnlike(const Finding& a, const Finding& b) {
+  return a.pattern != Pattern::kOther && b.pattern != Pattern::kOther && a.pattern != b.pattern;
+}
+
 // One fault looks somewhat different on each rank's data. Two ranks that fail in plainly other ways have two.
 bool Clash(const Finding& a, const Finding& b) {
-  constexpr double kFarApart = 10;
-  const bool known = a.pattern != Pattern::kOther && b.pattern != Pattern::kOther;
-  return a.run.rank != b.run.rank && ((known && a.pattern != b.pattern) || OwnError(a) > kFarApart * OwnError(b) ||
-                                      OwnError(b) > kFarApart * OwnError(a));
+  return a.run.rank != b.run.rank && (LookUnlike(a, b) || OwnError(a) > limits::kGrossGrowth * OwnError(b) ||
+                                      OwnError(b) > limits::kGrossGrowth * OwnError(a));
 }
 
 // What the findings with one key have in common.
@@ -90,6 +95,7 @@ struct Group {
 // Findings with equal results are one fault.
 std::string FaultOf(const Finding& finding, const Group& group) {
   std::string key = Key(finding);
+  if (finding.symptom == Symptom::kOtherStep) return key;
   if (finding.cause == Cause::kWeight) return group.tensors.size() < kManyWeights ? key + finding.tensor : key;
   if (!IsComputation(finding)) return key;
   const bool imprecise =
@@ -98,6 +104,18 @@ std::string FaultOf(const Finding& finding, const Group& group) {
   if (group.Recurs()) return key;
   return Format("{}{} {}", key, finding.op,
                 group.clashing.contains(finding.run.rank) ? finding.run.rank.value_or(0) : -1);
+}
+
+// The same code runs in every layer, so what goes wrong at one line of one kind of module has one cause. It is empty
+// unless the module lies in a numbered block: the numbers of a Sequential's own children tell unlike layers apart.
+std::string SiteOf(const Finding& finding) {
+  const std::string path = finding.module_path.value_or("");
+  const std::string module = WithoutNumbers(path);
+  const bool in_block = Contains(module, "*.") || (module != path && finding.module.empty());
+  if (!in_block || finding.cause == Cause::kReplica || finding.cause == Cause::kTolerance || !finding.shards.empty())
+    return "";
+  return Format("{} {} {} {} {} {}", finding.run.rank.value_or(0), static_cast<int>(finding.cause), module,
+                finding.op_type, finding.label, finding.call_site ? finding.call_site->text : "");
 }
 
 void Absorb(const Finding& again, Finding& first) {
@@ -142,14 +160,19 @@ std::vector<Finding> MergeFindings(std::vector<Finding> findings) {
   std::map<std::string, size_t> by_fault;
   // The gradients of a module's input and weights come from one kernel.
   std::map<std::pair<std::optional<int64_t>, std::string>, size_t> by_module;
+  std::map<std::string, size_t> by_site;
   for (Finding& finding : findings) {
     const bool of_module = IsComputation(finding) && !finding.module.empty();
     const auto sibling = of_module ? by_module.find({finding.run.rank, finding.module}) : by_module.end();
+    const std::string site = SiteOf(finding);
+    const auto twin = site.empty() ? by_site.end() : by_site.find(site);
     const size_t first =
-        sibling != by_module.end()
-            ? sibling->second
+        sibling != by_module.end() ? sibling->second
+        : twin != by_site.end() && !LookUnlike(merged[twin->second], finding)
+            ? twin->second
             : by_fault.try_emplace(FaultOf(finding, groups[Key(finding)]), merged.size()).first->second;
     if (of_module) by_module.try_emplace({finding.run.rank, finding.module}, first);
+    by_site.try_emplace(site, first);
     if (first == merged.size()) {
       merged.push_back(std::move(finding));
     } else {

@@ -34,14 +34,21 @@ bool SharesNan(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t pair
 }
 
 std::optional<size_t> StartOfBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  // A graph has several ends, and each must show something.
+  std::vector<bool> read(runs.target.compiled ? runs.target.value_count() : 0);
+  for (const ValuePair& pair : runs.pairing.values) {
+    if (pair.target != nullptr && pair.target->producer < read.size()) read[pair.target->producer] = true;
+  }
   std::optional<size_t> start;
   for (size_t index = runs.pairing.values.size(); index-- > 0;) {
     const Value* value = runs.pairing.values[index].target;
     if (diagnosis.values[index].state > State::kInherited || value == nullptr || value->role != Role::kOutput ||
         !HoldsFloats(*value) || value->elements() == 0)
       continue;
-    if (!SharesNan(runs, diagnosis, index) || !HoldsNoNumber(runs, index))
-      return runs.target.independent || runs.golden.independent ? std::nullopt : start;
+    const bool blank = SharesNan(runs, diagnosis, index) && HoldsNoNumber(runs, index);
+    if (runs.target.compiled && blank && !read[value->id]) return index;
+    if (runs.target.compiled) continue;
+    if (!blank) return runs.target.independent || runs.golden.independent ? std::nullopt : start;
     start = index;
   }
   return start;

@@ -11,7 +11,7 @@ namespace opdiff {
 bool SharesNan(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t pair_index);
 
 // The pair from which on no float result holds a number, if the runs end so. Checkpoints have no end, so of them it
-// takes every tensor.
+// takes every tensor. Of a graph, it is any such tensor that nothing reads.
 std::optional<size_t> StartOfBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis);
 
 }  // namespace opdiff

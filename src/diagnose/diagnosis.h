@@ -52,6 +52,8 @@ enum class Symptom : uint8_t {
   kAllZero,
   kOtherGeluForm,
   kLoneArgument,   // Only one side is given an argument.
+  kOtherScores,    // Two forms of one attention give their softmax other scores.
+  kOtherMask,      // Or they hide other keys.
   kOnlyUntouched,  // A model is wrong only while its nodes are not watched.
   kOtherStep,      // The optimizer has changed a weight otherwise.
   kNoGradient,     // Only one side gives a weight a gradient.
@@ -201,13 +203,6 @@ struct Assessment {
   Reason reason = Reason::kNone;
   Limit limit = Limit::kNone;
   uint32_t edge = kNoIndex;  // For Limit::kEdge, that tensor's index in the Pairing.
-};
-
-// What the earlier steps of a rank leave to the next.
-struct History {
-  std::optional<int64_t> step;  // The last of them.
-  double baseline = 0;
-  std::optional<Assessment> taint;  // What a value gets that is off because of those steps.
 };
 
 // An output that is far off, although no operator on the way to it could be blamed or cleared. By index in the Pairing.

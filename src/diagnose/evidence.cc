@@ -12,11 +12,13 @@
 #include "diagnose/difference.h"
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
+#include "diagnose/replay/scores.h"
 #include "diagnose/rounding.h"
 #include "opdiff/error.h"
 #include "run/saved.h"
 #include "tensor/blocks.h"
 #include "tensor/decode.h"
+#include "match/op_type.h"
 
 namespace opdiff {
 namespace {
@@ -104,12 +106,53 @@ void CheckTolerances(const MeasuredRuns& runs, const Selection& selection, Worke
 void ReplayOutputs(const MeasuredRuns& runs, const Selection& selection, WorkerPool& pool, Evidence& evidence) {
   const Replayer replayer(runs, evidence);
   evidence.replays.resize(runs.pairing.values.size());
+  std::mutex mutex;
   pool.ForEach(runs.target.ops.size(), [&](size_t op) {
     if (selection.ToleranceOf(op) != nullptr || selection.Ignored(op) ||
         (!evidence.unreplayable.empty() && evidence.unreplayable[op]))
       return;
     for (const Value& value : runs.target.ops[op].values)
       evidence.replays[runs.pairing.IndexOf(value)] = replayer.Check(value);
+    const Value* result = FirstTensor(runs.target.ops[op], Role::kOutput);
+    const std::optional<ScoresError> scores =
+        result != nullptr ? CompareScores(runs, runs.pairing.ops[op]) : std::nullopt;
+    if (!scores) return;
+    const std::lock_guard lock(mutex);
+    evidence.scores[runs.pairing.IndexOf(*result)] = *scores;
+  });
+}
+
+std::vector<double> SampleOf(const MeasuredRuns& runs, const Run& run, const Value& weight) {
+  constexpr uint64_t kElements = 256;
+  if (runs.measurements.basis != Detail::kElements)
+    return {weight.statistics[kMax].Number().value_or(0), weight.statistics[kMin].Number().value_or(0)};
+  const uint64_t count = std::min(kElements, weight.elements());
+  try {
+    return ReadNumbers<double>(*run.open(weight), (weight.elements() - count) / 2, count);
+  } catch (const Error&) {
+    return {};  // It was readable a moment ago, which the pipeline notices.
+  }
+}
+
+void SampleWeights(const MeasuredRuns& runs, WorkerPool& pool, Evidence& evidence) {
+  const auto is_gradient = [](const Operator& op) { return op.phase != Phase::kForward; };
+  if (!runs.id.step || std::ranges::none_of(runs.target.ops, is_gradient)) return;
+  for (const ValuePair& pair : runs.pairing.values) {
+    const Value* value = pair.target;
+    if (!pair.Paired() || pair.other_layout || value->shape().size() < 2 || value->requires_grad == false ||
+        !runs.target.OperatorOf(*value).IsWeight(*value) || !IsFloat(value->dtype().value_or(DType::kBool)))
+      continue;
+    const size_t index = runs.pairing.IndexOf(pair);
+    if (DifferenceOf(runs.pairing, runs.measurements, index).HasError())
+      evidence.weights.push_back({static_cast<uint32_t>(index)});
+  }
+  pool.ForEach(evidence.weights.size(), [&](size_t index) {
+    WeightSample& sample = evidence.weights[index];
+    const ValuePair& pair = runs.pairing.values[sample.pair];
+    const auto* metrics = runs.measurements.Get<Metrics>(sample.pair);
+    sample.target = SampleOf(runs, runs.target, *pair.target);
+    sample.golden =
+        metrics != nullptr && metrics->Identical() ? sample.target : SampleOf(runs, runs.golden, *pair.golden);
   });
 }
 
@@ -184,6 +227,7 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
     evidence.quantizing_graph =
         settings.quantized != Quantization::kNone && std::ranges::any_of(runs.target.ops, quantizes);
   }
+  SampleWeights(runs, pool, evidence);
   AllowForQuantization(runs, settings.quantized, evidence);
   return evidence;
 }

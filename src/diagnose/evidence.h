@@ -43,6 +43,20 @@ struct RankFault {
   bool certain = false;  // It is a fault even where no compared tensor shows it.
 };
 
+// How what goes into the softmax differs between two forms of one attention.
+struct ScoresError {
+  double error = 0;       // Of the median row, relative L2, where neither side's mask hides a key.
+  double other_mask = 0;  // The share of rows in which only one side hides some key.
+};
+
+// Some elements of a weight. They are the same ones in every step, and on both sides. From statistics, they are its
+// extremes.
+struct WeightSample {
+  uint32_t pair = 0;
+  std::vector<double> target;
+  std::vector<double> golden;
+};
+
 // An output that is too far off when its model runs as its user runs it, with no node watched.
 struct UntouchedError {
   uint32_t pair = 0;
@@ -63,6 +77,9 @@ struct Evidence {
   bool quantized_activations = false;
   double quantization_noise = 0;      // The typical relative error of a quantized weight or layer.
   std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
+
+  std::unordered_map<size_t, ScoresError> scores;  // By the pair of an attention's result.
+  std::vector<WeightSample> weights;               // Of the trained matrices, if the run has gradients.
 
   // These are empty unless the target is compiled.
   std::unordered_map<size_t, Overflow> overflows;  // By value pair.

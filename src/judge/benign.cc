@@ -166,6 +166,8 @@ bool BenignCases::OnlyPadding(const MeasuredPair& item, const LimitCheck& check)
   return padding.in_attention && metrics->far_rows > fewest && padding.Covers(*metrics);
 }
 
+double BenignCases::PaddedShare() const { return PaddingAround(runs_.target, walk_.op()).share; }
+
 bool BenignCases::BeyondPadding(const MeasuredPair& item, const LimitCheck& check) const {
   const Metrics* metrics = item.difference.metrics;
   if (walk_.tipped() || walk_.arriving().moved != Moved::kRows || metrics == nullptr ||

@@ -20,6 +20,8 @@ class BenignCases {
   // Whether the rows of an attention that are far off are as many as the model's mask pads. A padding token before the
   // first real one may attend to nothing, and each kernel fills such a row in its own way.
   bool OnlyPadding(const MeasuredPair& item, const LimitCheck& check) const;
+  // The share of the tokens that the model's mask pads.
+  double PaddedShare() const;
   // Whether only padding has moved rows, and yet more tokens are further off than rounding could take them.
   bool BeyondPadding(const MeasuredPair& item, const LimitCheck& check) const;
   // Whether the outputs of the enclosing module are sound.

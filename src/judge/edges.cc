@@ -74,6 +74,41 @@ uint32_t Edges::ProducerOf(const Value& value) const {
   return value.producer < value.id ? pair_by_id_[value.producer] : kNoIndex;
 }
 
+// The edge counts if the golden has it too. A kernel that was not recorded may have filled that memory since.
+std::optional<Flow> Edges::ThroughView(const MeasuredPair& item) const {
+  const uint32_t producer = ProducerOf(item.value());
+  if (producer == kNoIndex || !runs_.pairing.values[producer].Paired()) return std::nullopt;
+  const MeasuredPair whole(runs_, runs_.pairing.values[producer]);
+  const Known* known = Find(whole);
+  if (known == nullptr || !item.Gradual() || !whole.Gradual() || item.pair.golden->producer != whole.pair.golden->id ||
+      item.difference.metrics == nullptr ||
+      item.difference.metrics->golden_magnitude > whole.difference.metrics->golden_magnitude * (1 + run_floor_))
+    return std::nullopt;
+  Flow flow = known->flow;
+  // A part may be just the worst row, and a cast may have passed through any type of the module.
+  const bool is_part = item.value().elements() < whole.value().elements();
+  const Flow around = Around(false);
+  flow.Join({.recovered = true,
+             .level = is_part ? std::min(flow.worst, around.level) : 0,
+             .source = producer,
+             .floor = around.floor});
+  return flow;
+}
+
+bool Edges::Rescaled(const MeasuredPair& item) const {
+  const Metrics* now = item.difference.metrics;
+  const auto found = now != nullptr && !quantized_ ? last_made_.find(now->elements) : last_made_.end();
+  if (found == last_made_.end()) return false;
+  const Metrics& then = *found->second;
+  const double target = std::abs(now->target_norm / then.target_norm - 1);
+  const double golden = std::abs(now->golden_norm / then.golden_norm - 1);
+  const double roundoff = UnitRoundoff(DType::kFloat32);
+  const double change = golden <= roundoff && now->golden_magnitude == then.golden_magnitude   ? target
+                        : target <= roundoff && now->target_magnitude == then.target_magnitude ? golden
+                                                                                               : 0;
+  return change > limits::kLeastDrift + limits::kWeightRoundings * run_floor_;
+}
+
 Flow Edges::Into(const MeasuredPair& item) const {
   const Value& value = item.value();
   if (order_ && !from_order_) return {};
@@ -83,7 +118,9 @@ Flow Edges::Into(const MeasuredPair& item) const {
   if (!runs_.target.compiled) {
     if (item.kind() == Difference::Kind::kIdentical || !item.pair.Paired()) return {};
     const Known* known = Find(item);
-    return known != nullptr ? known->flow : Around(false);
+    if (known != nullptr) return known->flow;
+    const std::optional<Flow> viewed = ThroughView(item);
+    return viewed ? *viewed : Around(false);
   }
   if (value.producer < value.id) return flow_by_id_[value.producer];
   return value.role == Role::kInput && !runs_.target.lists_all_nodes ? run_ : Flow{};
@@ -128,6 +165,8 @@ void Edges::Add(const MeasuredPair& item, const Assessment& assessment, const Fl
   if (order_ && flow.Wrong()) last_wrong_ = flow;
   if (order_) return order_->Leave(flow.Wrong() ? flow.fault : std::nullopt, flow.recovered && HoldsFloats(value));
   if (!pair_by_id_.empty()) pair_by_id_[value.id] = item.index;
+  if (is_output && !runs_.target.compiled && item.Gradual() && item.difference.metrics != nullptr && flow.recovered)
+    last_made_[value.elements()] = item.difference.metrics;
   const bool notable = flow.Wrong() || (assessment.reason != Reason::kNone && assessment.state != State::kIgnored);
   const bool by_elements = runs_.measurements.basis == Detail::kElements && !runs_.target.compiled;
   if (item.pair.Paired() && item.kind() > Difference::Kind::kIdentical && (notable || by_elements))

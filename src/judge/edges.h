@@ -10,9 +10,9 @@ namespace opdiff {
 
 // Knows where each tensor of the target came from, and so what flows into it.
 //
-// A compiled graph names its edges. In a framework's run, an input is the latest tensor with the same content. One that
-// has none was made by code that was not dumped, from whatever the modules around it have made so far. Loose tensors
-// follow their SavedOrder.
+// A compiled graph names its edges. In a framework's run, an input is the latest tensor with the same content, or else
+// the one that a recording says it is a view or a cast of. One that has neither was made by code that was not dumped,
+// from whatever the modules around it have made so far. Loose tensors follow their SavedOrder.
 class Edges {
  public:
   // A tensor that was judged before.
@@ -35,6 +35,8 @@ class Edges {
   Flow Into(const MeasuredPair& item) const;
   // What code that was not dumped may have used: that of the innermost module, or else of any around the operator.
   Flow Around(bool innermost) const;
+  // Whether one side has handed the last tensor of this size on as it was, and the other has changed its scale.
+  bool Rescaled(const MeasuredPair& item) const;
   // By how much the operators that only one side has just run may have multiplied an error. Mostly 0.
   double magnification() const { return magnification_; }
   // The first fault so far, and whether any choice was tipped.
@@ -48,6 +50,7 @@ class Edges {
   // Whether the modules around the operator in hand bound what reaches it.
   bool Scoped() const;
   Flow& Scope(uint32_t module) const;
+  std::optional<Flow> ThroughView(const MeasuredPair& item) const;
   void Magnify(const Operator& unpaired);
 
   const MeasuredRuns& runs_;
@@ -65,7 +68,8 @@ class Edges {
   std::vector<uint32_t> pair_by_id_;  // Only if the format names producers.
   std::vector<Flow> flow_by_id_;      // Only in a compiled graph.
   std::unordered_map<uint64_t, Known> by_content_;
-  mutable std::unordered_map<uint32_t, Flow> scopes_;  // By module, while it runs. kNoIndex is outside all.
+  std::unordered_map<uint64_t, const Metrics*> last_made_;  // By the count of its elements.
+  mutable std::unordered_map<uint32_t, Flow> scopes_;       // By module, while it runs. kNoIndex is outside all.
   Flow run_;
 };
 

@@ -18,11 +18,6 @@ double RmsDistance(const MeasuredPair& item) {
                                                                      : LargestMagnitude(*item.pair.golden));
 }
 
-double Median(std::vector<double> numbers) {
-  std::ranges::sort(numbers);
-  return numbers[(numbers.size() - 1) / 2];
-}
-
 // After an optimizer step, weights have moved by about the same distance in every layer, whatever their size. That is
 // rounding's doing only if their error is at most `most_error`; else this gives 0.
 double TypicalDrift(const MeasuredRuns& runs, double most_error) {
@@ -147,12 +142,13 @@ LimitCheck Expectation::OfActivation(size_t op, const MeasuredPair& item, const 
   // Errors of single elements average out in a mean or a norm, but less so where a few elements carry the tensor.
   const double norm = item.pair.golden->statistics[kNorm].Number().value_or(0);
   const double concentration = norm > 0 ? std::min(1.0, LargestMagnitude(*item.pair.golden) / norm) : 1;
-  const double extremes = std::max(Baseline(op, 0), Baseline(op, 2));
+  const auto baseline_of = [&](size_t kind) { return from != nullptr ? from->level : Baseline(op, kind); };
+  const double extremes = std::max(baseline_of(0), baseline_of(2));
   check.error = difference.kind == Difference::Kind::kNumeric ? 0 : difference.error;
   raise(Limit::kRun, factor * (std::max(extremes, allowance.input_error) + floor));
   raise(Limit::kGate, jumps);
   for (size_t i = 0; i < kStatisticCount; ++i) {
-    const double baseline = kKindOf[i] == 0 ? extremes : std::max(Baseline(op, kKindOf[i]), concentration * extremes);
+    const double baseline = kKindOf[i] == 0 ? extremes : std::max(baseline_of(kKindOf[i]), concentration * extremes);
     const LimitCheck one{difference.statistic_errors[i], std::max(factor * (baseline + floor), jumps), check.limit};
     if (one.error * check.expected > check.error * one.expected) check = one;
   }

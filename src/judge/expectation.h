@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "judge/flow.h"
+#include "judge/training.h"
 
 namespace opdiff {
 

@@ -6,7 +6,7 @@
 
 #include "diagnose/quantization.h"
 #include "diagnose/rounding.h"
-#include "judge/ranks/print.h"
+#include "base/hash.h"
 
 namespace opdiff {
 
@@ -79,6 +79,11 @@ Assessment Consequence(const Assessment& cause) {
   if (cause.reason == Reason::kCloseCall) consequence.reason = Reason::kAfterCloseCall;
   if (cause.reason == Reason::kReplayed) consequence.reason = Reason::kSeenBefore;
   return consequence;
+}
+
+double Median(std::vector<double> numbers) {
+  std::ranges::sort(numbers);
+  return numbers[(numbers.size() - 1) / 2];
 }
 
 bool IsTipped(const Assessment& assessment) {

@@ -83,6 +83,9 @@ Assessment Consequence(const Assessment& cause);
 bool IsSound(const Assessment& assessment);
 bool IsTipped(const Assessment& assessment);
 
+// There must be some.
+double Median(std::vector<double> numbers);
+
 // The root mean square error that a right operator's output gets from these inputs; 0 if only their relative errors
 // matter. `floor` is one rounding, and `gain` that of a product's weights.
 double PassedOnError(Propagation propagation, const std::vector<Flow>& inputs, double gain, double floor,

@@ -112,6 +112,11 @@ Assessment JudgeScalar(const MeasuredPair& item, bool exactly, Walk& walk) {
 
 Assessment JudgeWeight(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {
   const LimitCheck check = walk.expectation().OfWeight(item);
+  if (const std::optional<double> times = item.Gradual() ? walk.training().OtherStep(item.index) : std::nullopt) {
+    const std::optional<Assessment> seen = walk.SeenBefore(item, check);
+    if (seen && seen->state == State::kInherited) return *seen;
+    return walk.Report(item, kNoLimit, {.cause = Cause::kWeight, .symptom = Symptom::kOtherStep, .step = *times});
+  }
   if (item.Gradual() && check.Within())
     return item.value().shape().size() < 2 ? check.As(State::kRounding) : walk.Accept(item, check);
   // A compiler folds other constants into a weight and keeps its name, so only the output can convict it.

@@ -4,6 +4,7 @@
 
 #include "diagnose/diagnosis.h"
 #include "diagnose/settings.h"
+#include "judge/training.h"
 
 namespace opdiff {
 

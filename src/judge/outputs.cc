@@ -130,6 +130,25 @@ bool MayHaveTipped(const MeasuredPair& item, const LimitCheck& check, const Walk
   return item.Discrete() && !walk.HoldsCodes(item) && !replayed && benign.CloseCall(item);
 }
 
+// The module around the operator in hand, if the golden has it too.
+uint32_t PairedParent(const Walk& walk) {
+  const uint32_t parent = walk.op().parent;
+  return parent != kNoIndex && walk.runs().pairing.ops[parent].Paired() ? parent : kNoIndex;
+}
+
+// How two forms of one attention differ before their softmax, if they do. What a row of padding sees does not matter,
+// and rows that a choice has moved are keys to all the others.
+Symptom OtherAttention(const MeasuredPair& item, const Walk& walk, const BenignCases& benign) {
+  const auto found = walk.evidence().scores.find(item.index);
+  const Flow& from = walk.arriving();
+  if (found == walk.evidence().scores.end() || from.fault || from.moved > Moved::kRows) return Symptom::kNone;
+  if (found->second.other_mask > benign.PaddedShare() * (1 + limits::kNotable)) return Symptom::kOtherMask;
+  const double error =
+      from.level + std::max(from.floor, walk.evidence().stated_floor) + walk.evidence().quantization_noise;
+  const double moved_error = walk.tipped() ? from.moved_error : 0;
+  return found->second.error > limits::kOneOperator * (error + moved_error) ? Symptom::kOtherScores : Symptom::kNone;
+}
+
 // For an output beyond its limit, of an operator that computes rightly. That clears only the kernel: its error is
 // rounding if all that it was given was compared, and agrees.
 Assessment JudgeCleared(const MeasuredPair& item, const LimitCheck& check, Walk& walk) {
@@ -143,9 +162,7 @@ Assessment JudgeCleared(const MeasuredPair& item, const LimitCheck& check, Walk&
   const bool alike =
       !walk.opaque() && !walk.received().Wrong() && walk.op().traits->type == walk.pair().golden->traits->type;
   if (alike || walk.op().phase != Phase::kForward) return walk.Accept(item, check, Reason::kReplayed);
-  const uint32_t parent = walk.op().parent;
-  const bool has_maker = parent != kNoIndex && walk.runs().pairing.ops[parent].Paired();
-  return walk.Report(item, check, {Cause::kUndumpedCode, has_maker ? parent : kNoIndex});
+  return walk.Report(item, check, {Cause::kUndumpedCode, PairedParent(walk)});
 }
 
 }  // namespace
@@ -227,6 +244,13 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
       item.kind() != Kind::kNonFinite || walk.compiled() || (walk.received().finite && !benign.Find(item, check));
   if (answerable && FailsReplay(item, walk, benign) && !(seen && seen->state == State::kInherited))
     return Blame(item, cause, check, walk.index(), walk);
+  if (const Symptom symptom = OtherAttention(item, walk, benign); symptom != Symptom::kNone) {
+    // Two fused calls differ in what they were given.
+    const bool are_calls = walk.pair().reason < PairReason::kFused;
+    return walk.Report(
+        item, kNoLimit,
+        {are_calls ? Cause::kArgument : Cause::kUndumpedCode, are_calls ? kNoIndex : PairedParent(walk), symptom});
+  }
   if (seen && walk.record().encloses && !(IsTipped(*seen) && FailsToLineUp(item, check, walk))) return *seen;
   if (WithinRounding(item, check, walk))
     return walk.Drifts(item) ? walk.Report(item, check, {cause}) : walk.Accept(item, check);

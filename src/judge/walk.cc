@@ -60,6 +60,7 @@ Walk::Walk(const MeasuredRuns& runs, const Evidence& evidence, const History& hi
       evidence_(evidence),
       judgement_(judgement),
       expectation_(runs, evidence, history),
+      training_(runs, evidence, history),
       edges_(runs, evidence),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)),
@@ -133,6 +134,8 @@ void Walk::Approach(const MeasuredPair& item) {
   if (backward && (forward_record() == nullptr || forward_record()->tainted))
     arriving_.Join({.fault = edges_.run().fault});
   if (backward) arriving_.moved = std::max(arriving_.moved, edges_.run().moved);
+  if (const OpRecord* forward = forward_record())
+    arriving_.Join({.recovered = true, .level = forward->level, .floor = forward->floor});
   if (opaque_ || record().encloses || op().Has(Trait::kCommunicates) || std::isnan(record().input_error)) {
     arriving_.Join(edges_.Around(opaque_ || record().encloses));
   } else if (backward || item.difference.metrics == nullptr) {
@@ -145,9 +148,14 @@ void Walk::Approach(const MeasuredPair& item) {
 const Flow& Walk::Before() const { return edges_.order() || compiled() ? arriving_ : edges_.run(); }
 
 LimitCheck Walk::CheckOf(const MeasuredPair& item, Allowance allowance) const {
-  const bool follows_edges = compiled() || (op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
-                                            item.difference.metrics != nullptr && !expectation_.InOptimizer(op_));
   const bool guessed = item.value().role != Role::kOutput || opaque_ || record().encloses;
+  const bool forward = op().phase == Phase::kForward;
+  // Statistics bound an error only from below, so they tell what arrives only if that is nothing. Gradients that are
+  // summed on their way have no edge.
+  const bool tells = item.difference.metrics != nullptr
+                         ? forward || (!guessed && forward_record() != nullptr && !std::isnan(record().input_error))
+                         : forward && !guessed && record().input_error == 0 && arriving_.floor <= limits::kNarrowFloor;
+  const bool follows_edges = compiled() || (tells && op().kind != OpKind::kSaved && !expectation_.InOptimizer(op_));
   allowance.guessed_edges = guessed && !compiled();
   if (allowance.guessed_edges && op().phase == Phase::kForward) {
     const double level = has_tree_ && follows_edges ? arriving_.level + arriving_.floor : expectation_.Level();
@@ -155,7 +163,9 @@ LimitCheck Walk::CheckOf(const MeasuredPair& item, Allowance allowance) const {
   }
   if (follows_edges && (has_tree_ || !allowance.guessed_edges)) allowance.from = &arriving_;
   allowance.guessed_edges = allowance.guessed_edges && item.value().role != Role::kOutput;
-  return expectation_.OfActivation(op_, item, allowance);
+  LimitCheck check = expectation_.OfActivation(op_, item, allowance);
+  check.stray = check.stray || (forward && edges_.Rescaled(item));
+  return check;
 }
 
 std::optional<Assessment> Walk::Inherited(const MeasuredPair& item, const LimitCheck& check) const {
@@ -352,6 +362,7 @@ void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
     own.input_error = std::fmax(own.input_error, compiled() ? flow.error : item.Discrete() ? 0 : item.difference.error);
   opaque_ = opaque_ || (!compiled() && assessment.reason == Reason::kOtherForm);
   received_.Join(flow);
+  std::tie(own.level, own.floor) = std::tie(received_.level, received_.floor);
   if (value.role == Role::kInput) inputs_.push_back(std::move(flow));
 }
 
@@ -393,13 +404,23 @@ void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
             .input_error = records_[item.value().op].input_error});
 }
 
-// Some faults show in no pair of tensors, but to the ranks among themselves, or in a model that runs unwatched.
+// Some faults show in no pair of tensors, but among the ranks, in a gradient that is missing, or in a model that runs
+// unwatched.
 void Walk::ReportOwnEvidence() {
   for (const RankFault& shown : evidence_.rank_faults) {
     if (!shown.certain || std::ranges::count(judgement_.faults, shown.op, &Fault::op) > 0) continue;
     const size_t pair = runs_.pairing.IndexOf(*FirstTensor(runs_.target.ops[shown.op], Role::kOutput));
     if (judgement_.values[pair].reason != Reason::kByUser)
       Overrule({.symptom = shown.symptom, .pair = static_cast<uint32_t>(pair), .of_ranks = &shown});
+  }
+  bool found_lone = false;
+  for (const uint32_t pair : LoneGradients(runs_)) {
+    State& state = judgement_.values[pair].state;
+    if (state == State::kIgnored || state == State::kFaulty) continue;
+    if (std::exchange(found_lone, true))
+      state = State::kInherited;
+    else
+      Overrule({.cause = Cause::kWeight, .symptom = Symptom::kNoGradient, .pair = pair});
   }
   for (const auto& [pair, error, limit] : evidence_.untouched) {
     Assessment& watched = judgement_.values[pair];
@@ -413,11 +434,13 @@ void Walk::ReportOwnEvidence() {
 History Walk::Close() {
   for (const auto& [index, flow] : ruined_) {
     const Operator& last = runs_.target.OperatorOf(*runs_.pairing.values[index].target);
-    if (flow.growth >= limits::kGrossGrowth) {
+    // If each step on the way is shown to be rounding, the one that lost most needs a wider type.
+    const bool all_rounding = flow.doubted == kNoIndex && last.phase == Phase::kForward;
+    if (flow.magnifier != kNoIndex && (all_rounding || flow.growth >= limits::kGrossGrowth)) {
       if (index != flow.magnifier) judgement_.values[index].state = State::kInherited;
       ReportPrecision(flow.magnifier, index);
-    } else if (flow.doubted != kNoIndex && last.phase == Phase::kForward && !judgement_.unverified) {
-      judgement_.unverified = {flow.doubted, index};
+    } else if (last.phase == Phase::kForward && !judgement_.unverified) {
+      judgement_.unverified = {std::min(flow.doubted, index), index};
     }
   }
   ReportOwnEvidence();
@@ -427,7 +450,7 @@ History Walk::Close() {
   if (!taint && tipped_) taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
   const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
   return {runs_.id.step, std::max(history_.baseline, expectation_.baseline()),
-          taint && !faulty_before ? taint : history_.taint};
+          taint && !faulty_before ? taint : history_.taint, training_.TakeWeights()};
 }
 
 Assessment Walk::Accept(const MeasuredPair& item, const LimitCheck& check, Reason reason) {

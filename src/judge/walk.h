@@ -13,6 +13,8 @@ namespace opdiff {
 // What is known of an operator once its inputs are judged.
 struct OpRecord {
   double input_error = kUnknown;
+  double level = 0;  // These two are of the Flow that it received.
+  double floor = 0;
   bool encloses = false;    // It may be more than one kernel.
   bool blamed = false;      // It, or something in it, has a finding.
   bool tainted = false;     // A finding reaches one of its values.
@@ -34,6 +36,7 @@ class Walk {
   const MeasuredRuns& runs() const { return runs_; }
   const Evidence& evidence() const { return evidence_; }
   const Expectation& expectation() const { return expectation_; }
+  const Training& training() const { return training_; }
   const Edges& edges() const { return edges_; }
   // What a value gets that is off because of the rank's earlier steps.
   const std::optional<Assessment>& EarlierFault() const {
@@ -112,6 +115,7 @@ class Walk {
   const Evidence& evidence_;
   Judgement& judgement_;
   Expectation expectation_;
+  Training training_;
   Edges edges_;
   std::vector<OpRecord> records_;
   std::vector<uint32_t> forward_;

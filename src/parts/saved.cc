@@ -29,7 +29,7 @@ OPDIFF_ENUMERATORS(Pattern, kInput, kParameter, kNonFinite, kScale, kOffset, kTr
                    kOutliers, kPrecision, kOther);
 OPDIFF_ENUMERATORS(Symptom, kNone, kOverflow, kNonFinite, kOtherSize, kFlatOrder, kAllZero, kOtherGeluForm,
                    kLoneArgument, kOnlyUntouched, kOtherStep, kNoGradient, kUnreduced, kReducedCopies, kWrongSum,
-                   kBiasOnEachRank, kStrayWeight);
+                   kBiasOnEachRank, kStrayWeight, kOtherScores, kOtherMask);
 OPDIFF_ENUMERATORS(State, kIdentical, kRounding, kFaulty, kInherited, kIgnored, kNotCompared, kTargetOnly, kGoldenOnly);
 OPDIFF_ENUMERATORS(Reason, kNone, kReplayed, kSeenBefore, kZeroInTheory, kCloseCall, kAfterCloseCall, kPassing,
                    kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding);
@@ -102,7 +102,8 @@ OPDIFF_FIELDS(Replica, Tag<1>(it.key), Tag<2>(it.op), Tag<3>(it.pair), Tag<4>(it
 OPDIFF_FIELDS(Cell, Tag<1>(it.error), Tag<2>(it.state));
 OPDIFF_FIELDS(RankTrace, Tag<1>(it.run), Tag<2>(it.ops), Tag<3>(it.from_statistics), Tag<4>(it.program),
               Tag<5>(it.data), Tag<6>(it.weights), Tag<7>(it.names), Tag<8>(it.channels), Tag<9>(it.exchanges),
-              Tag<10>(it.sites), Tag<11>(it.occurrences), Tag<12>(it.replicas), Tag<13>(it.cells));
+              Tag<10>(it.sites), Tag<11>(it.occurrences), Tag<12>(it.replicas), Tag<13>(it.cells),
+              Tag<14>(it.weights_left_out));
 
 OPDIFF_FIELDS(HintUse::Entry, Tag<1>(it.line), Tag<2>(it.used), Tag<3>(it.complaint));
 OPDIFF_FIELDS(HintUse::Listing, Tag<1>(it.path), Tag<2>(it.entries));

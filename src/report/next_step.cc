@@ -91,6 +91,10 @@ std::string_view SymptomAdvice(const Finding& finding) {
       return "ask both runs for the same form; on most chips torch_npu takes the tanh form whatever is asked, unless "
              "you "
              "call torch_npu.npu.use_compatible_impl(True) or use npu_gelu";
+    case Symptom::kOtherScores:
+      return "check the scale, the position bias and any cap of the scores in both forms of this attention";
+    case Symptom::kOtherMask:
+      return "check the causal mask, the window and the padding mask that both forms of this attention get";
     case Symptom::kOtherStep:
       return "check that the optimizer steps in both runs, with the same learning rate, schedule, clipping and loss "
              "scaling";

@@ -51,6 +51,13 @@ Operator ParseEntryName(std::string_view name) {
   return op;
 }
 
+std::string WithoutNumbers(std::string_view name) {
+  std::string plain;
+  for (const std::string_view part : Split(name, '.'))
+    plain.append(plain.empty() ? "" : ".").append(ParseCount(part) ? "*" : part);
+  return plain;
+}
+
 std::optional<std::string> ModulePath(const Run& run, const Operator& op) {
   const Operator* at = &op;
   while (at->kind != OpKind::kModule && at->parent != kNoIndex) at = &run.ops[at->parent];

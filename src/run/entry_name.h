@@ -17,4 +17,7 @@ std::optional<std::string> ModulePath(const Run& run, const Operator& op);
 // The same by its own record alone.
 std::optional<std::string> ModulePath(const Operator& op);
 
+// "layers.*.mlp" for "layers.3.mlp".
+std::string WithoutNumbers(std::string_view name);
+
 }  // namespace opdiff

@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "run/entry_name.h"
 #include "shard/assemble.h"
 
 namespace opdiff::shard {

@@ -82,7 +82,6 @@ class Checker {
     }
     for (const Cell& cell : side.cells) {
       if (cell.form.Has(Kind::kSum)) sums_.emplace(cell.Identity(), &cell);
-      has_subgroups_ = has_subgroups_ || cell.form.placement.tensor.copies > 1;
     }
   }
 
@@ -135,13 +134,12 @@ class Checker {
                             .rank = one ? output.RankOf(reduction->wrong[0]).number : std::nullopt,
                             .certain = certain});
     if (!should_add || certain) return;
-    const bool of_layer = sum != sums_.end() && sum->second->form.Is(Level::kTensor, Kind::kSum);
-    NoteDoubt(index, of_layer || (side_.grid.pipeline == 1 && !has_subgroups_));
+    NoteDoubt(index);
   }
 
   // Only the first gap and the first warning are told.
-  void NoteDoubt(size_t index, bool groups_known) {
-    const bool is_gap = groups_known && !side_.ComparedAfter(index);
+  void NoteDoubt(size_t index) {
+    const bool is_gap = !side_.ComparedAfter(index);
     if (std::exchange(is_gap ? has_gap_ : has_warning_, true)) return;
     std::vector<std::string>& messages = is_gap ? side_.gaps : side_.warnings;
     messages.push_back(
@@ -155,7 +153,7 @@ class Checker {
   std::set<uint64_t> added_;  // It goes into an all-reduce that changes it.
   std::set<uint64_t> results_;
   std::map<uint64_t, const Cell*> sums_;
-  bool has_subgroups_ = false;
+
   bool has_gap_ = false;
   bool has_warning_ = false;
 };

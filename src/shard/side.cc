@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "judge/ranks/print.h"
+#include "base/hash.h"
 
 namespace opdiff::shard {
 namespace {
@@ -76,13 +76,6 @@ std::string NameOf(const Row& row, const Cell& cell) {
   const size_t member = static_cast<size_t>(std::ranges::find(cell.held, cell.lead) - cell.held.begin());
   const Run& run = cell.RankOf(member).run;
   return Format("{}{}", row.op.name, run.NameOf(*cell.lead).substr(run.OperatorOf(*cell.lead).name.size()));
-}
-
-std::string WithoutNumbers(std::string_view name) {
-  std::string plain;
-  for (const std::string_view part : Split(name, '.'))
-    plain.append(plain.empty() ? "" : ".").append(ParseCount(part) ? "*" : part);
-  return plain;
 }
 
 }  // namespace opdiff::shard

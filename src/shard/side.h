@@ -131,7 +131,4 @@ bool InStep(const Side& a, const Side& b, Level level);
 // "Module.fc.Linear.forward.0.parameters.weight".
 std::string NameOf(const Row& row, const Cell& cell);
 
-// "layers.*.mlp" for "layers.3.mlp".
-std::string WithoutNumbers(std::string_view name);
-
 }  // namespace opdiff::shard

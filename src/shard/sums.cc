@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/rounding.h"
+#include "run/entry_name.h"
 #include "shard/bias.h"
 #include "shard/probe.h"
 
@@ -107,7 +108,7 @@ class Follower {
   void EndForward() {
     if (open_.empty()) return;
     if (has_calls_ || FirstWithWholeTwin() != open_.end()) return Demote();
-    side_.warnings.push_back(Format(
+    side_.gaps.push_back(Format(
         "{}: {} is a partial sum that is compared as its total, but the dump ends before any all-reduce of it; to see "
         "that too, dump at level \"mix\"",
         side_.origin, NameOf(side_.rows[open_.back().row], *open_.back().cell)));
@@ -118,7 +119,7 @@ class Follower {
     if (open_.empty() || taken_whole_) return;
     // Under sequence parallelism, some gradients are added up only before the optimizer's step.
     if (!scatters_ && (reduces_backward_ || FirstWithWholeTwin() != open_.end())) return Demote();
-    side_.warnings.push_back(Format(
+    side_.gaps.push_back(Format(
         "{}: {} is a partial sum that is compared as its total, but the dump has no all-reduce of it; check that "
         "the ranks add it up",
         side_.origin, NameOf(side_.rows[open_.back().row], *open_.back().cell)));

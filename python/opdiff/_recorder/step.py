@@ -179,6 +179,13 @@ class Step:
                 if captured.place and slot.partition(".")[0] == ("out" if given_out else "0"):
                     self._edges.forget(captured.place)
 
+    def copied(self, source: object, copy: object) -> None:
+        if copy is source or type(copy) is not torch.Tensor or type(source) is not torch.Tensor:
+            return
+        # Sparse and nested tensors, and those inside a transform such as vmap, have no storage to go by.
+        with self.lock, tensors.Unobserved(), suppress(RuntimeError):
+            self._edges.add_copy(place_of(source), place_of(copy))
+
     def with_producers(self, inputs: Captures) -> Captures:
         """Must follow the capture at once, before the call can write to its inputs."""
         with self.lock:

@@ -199,7 +199,10 @@ class Tracer:
     def call_function(self, function: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs = spelling.with_lost_keywords(function, caller, args, kwargs)
         result = self._record_function(function, caller, args, kwargs)
-        self._unwritten.note(getattr(function, "__name__", ""), args, kwargs, result)
+        name = getattr(function, "__name__", "")
+        self._unwritten.note(name, args, kwargs, result)
+        if name in names.COPIES and args and (step := self._watching()) is not None:
+            step.copied(args[0], result)
         return result
 
     def _record_function(self, function: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@
 
 #include "diagnose/replay/formula.h"
 #include "diagnose/replay/products.h"
+#include "match/op_type.h"
 
 namespace opdiff::replay {
 namespace {
@@ -47,8 +48,12 @@ struct Attention {
   Shape ScoresShape() const { return {query.Length(0), query.Length(1), query.Length(2), key.Length(2)}; }
   double Work() const { return static_cast<double>(query.size()) * static_cast<double>(key.Length(2)); }
 
+  Array Scores(const Array& queries, const Array& biases) const {
+    return Matmul(Grouped(queries), Grouped(key), true) * scale + Grouped(biases);
+  }
+
   Array Weights(const Array& queries, const Array& biases) const {
-    const Array scores = Matmul(Grouped(queries), Grouped(key), true) * scale + Grouped(biases);
+    const Array scores = Scores(queries, biases);
     if (!sink) return Softmax(scores);
     // The keys together get sigmoid(logsumexp(scores) - sink).
     const Array totals = MapRows(scores, [](double* row, size_t width) {
@@ -204,6 +209,16 @@ constexpr Formula kFormulas[] = {
 };
 
 }  // namespace
+
+Array AttentionScores(const Run& run, const Operator& op) {
+  const Formula* formula = FindFormula(op);
+  Require(formula == &kFormulas[0] || formula == &kFormulas[1]);
+  Call call({&run, &op, nullptr, FirstTensor(op, Role::kOutput)}, {});
+  const Attention attention = formula == &kFormulas[0] ? DotProductAttention(call) : FusionAttention(call);
+  call.RequireKnownArguments(formula->forward);
+  return attention.Scores(attention.query, Broadcast(attention.bias, attention.ScoresShape()))
+      .Reshaped(attention.ScoresShape());
+}
 
 std::span<const Formula> AttentionFormulas() { return kFormulas; }
 

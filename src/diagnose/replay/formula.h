@@ -30,6 +30,9 @@ std::span<const Formula> SelectionFormulas();
 // any "Activation". It takes no exact formula: a T5Stack is no `stack`. Null if there is none.
 const Formula* FindFormula(const Operator& op);
 
+// What goes into the softmax of a fused attention call. Throws CannotReplay for any other operator.
+Array AttentionScores(const Run& run, const Operator& op);
+
 Array Softmax(const Array& x);
 // The gradient of a softmax's input, from its output. Both work along the last axis.
 Array SoftmaxBackward(const Array& y, const Array& gradient);

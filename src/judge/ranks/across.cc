@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "judge/ranks/rank_map.h"
 #include "judge/ranks/replicas.h"
 #include "judge/ranks/spread.h"
@@ -40,6 +41,11 @@ class RankJudge {
   void AddStep(Step& step) {
     for (RankState& member : step) member.carried = carried_[member.rank()];
     replicas_.Judge(step);
+    if (const RankTrace& trace = *step[0].trace; step.size() > 1 && trace.weights_left_out > 0) {
+      result_.gaps.push_back(Format(
+          "{}: has {} too many to hold against the other ranks' copies; compare the model in pieces, with --include",
+          trace.run.ToString(), Counted(trace.weights_left_out, "weight")));
+    }
     std::vector<Link> links;
     const auto troubled = [](const RankState& member) {
       return !member.candidates.empty() || member.carried != nullptr;

@@ -18,15 +18,7 @@ uint64_t MixRecord(uint64_t hash, const Value& value) {
 
 }  // namespace
 
-uint64_t Mix(uint64_t hash, uint64_t more) {
-  hash = (std::rotl(hash, 23) ^ more ^ 0x9e3779b97f4a7c15) * 0xbf58476d1ce4e5b9;
-  return hash ^ (hash >> 31);
-}
 
-uint64_t Mix(uint64_t hash, std::string_view more) {
-  for (const char character : more) hash = (hash ^ static_cast<uint8_t>(character)) * 0x100000001b3;
-  return Mix(hash, more.size());
-}
 
 uint64_t GoldenHash(const ValuePair& pair, const Difference& difference) {
   const uint64_t hash = Mix(0, pair.golden->elements());

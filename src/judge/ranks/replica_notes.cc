@@ -13,7 +13,7 @@ namespace opdiff {
 namespace {
 
 // In one run: so many weights and gradients, and as many results of communications.
-constexpr size_t kReplicasKept = 2048;
+constexpr size_t kReplicasKept = 16384;
 // Smaller tensors are equal on two ranks by chance.
 constexpr uint64_t kFewestElements = 8;
 
@@ -86,7 +86,11 @@ void ReplicaNotes::Add(const Value& value, ReplicaKind kind, uint64_t place) {
   // The user's word stands for replicas too.
   const bool by_user = assessment.reason == Reason::kByUser || assessment.reason == Reason::kAfterIgnored ||
                        assessment.reason == Reason::kTolerance;
-  if (count >= kReplicasKept || by_user) return;
+  if (by_user) return;
+  // Only a trained weight may be further from the golden than its own rounding, and so hide that its copies differ.
+  const bool trained = kind == ReplicaKind::kWeight && runs_.id.step > 0 && assessment.state == State::kRounding;
+  trace_.weights_left_out += count >= kReplicasKept && trained ? 1 : 0;
+  if (count >= kReplicasKept) return;
   Replica replica{.key = key,
                   .op = value.op,
                   .pair = static_cast<uint32_t>(index),

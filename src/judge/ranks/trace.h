@@ -91,7 +91,8 @@ struct RankTrace {
   std::vector<FindingSite> sites;       // One for each finding.
   std::vector<Occurrence> occurrences;  // These three are bounded, however long the run is.
   std::vector<Replica> replicas;
-  std::vector<Cell> cells;  // Operator i lies in cell i * cells.size() / ops.
+  std::vector<Cell> cells;        // Operator i lies in cell i * cells.size() / ops.
+  uint64_t weights_left_out = 0;  // There was no room for these trained ones among the replicas.
 };
 
 RankTrace TraceRank(const MeasuredRuns& runs, const Diagnosis& diagnosis);

@@ -1,0 +1,103 @@
+#include "diagnose/replay/scores.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "opdiff/error.h"
+#include "diagnose/replay/formula.h"
+#include "match/op_type.h"
+#include "tensor/mask.h"
+
+namespace opdiff {
+namespace {
+
+using replay::Array;
+
+// `last` is a fused call, or the product that ends an eager form.
+Array ScoresOf(const Run& run, const Operator& last) {
+  // A cast, a dropout and a head mask may lie between the softmax and that product.
+  constexpr ptrdiff_t kMostBetween = 4;
+  if (last.Has(Trait::kAttention)) return replay::AttentionScores(run, last);
+  for (const Operator* op = &last; op != run.ops.data() && &last - op <= kMostBetween;) {
+    const Value* input = FirstTensor(*--op, Role::kInput);
+    if (op->traits->type == "softmax" && input != nullptr && !input->file.empty() && input->elements() > 0 &&
+        !input->shape().empty())
+      return Array::Of(run.open(*input)).Reshaped(input->shape());
+  }
+  throw replay::CannotReplay();
+}
+
+struct Row {
+  double error = 0;
+  bool other_mask = false;
+};
+
+// Nothing if a side hides every key, as in a row of padding. A softmax ignores what all scores of a row share.
+std::optional<Row> CompareRow(const std::vector<double>& target, const std::vector<double>& golden) {
+  constexpr double kHidden = kShallowMask / 2;
+  // A key that is further below the best one than this has no weight to speak of.
+  constexpr double kWeightless = -10;
+  const double tops[] = {std::ranges::max(target), std::ranges::max(golden)};
+  if (!(std::min(tops[0], tops[1]) > kHidden) || !std::isfinite(tops[0] + tops[1])) return std::nullopt;
+  Row row;
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+  double size = 0;
+  for (size_t key = 0; key < target.size(); ++key) {
+    const auto [lower, higher] = std::minmax({target[key] - tops[0], golden[key] - tops[1]});
+    row.other_mask = row.other_mask || (lower < kHidden && higher > kWeightless);
+    if (!(lower >= kHidden)) continue;
+    count += 1;
+    sum += target[key] - golden[key];
+    squares += std::pow(target[key] - golden[key], 2);
+    size += std::max(target[key] * target[key], golden[key] * golden[key]);
+  }
+  if (size > 0) row.error = std::sqrt(std::max(0.0, squares - sum * sum / count) / size);
+  return row;
+}
+
+bool SpellsOtherwise(const Pairing& pairing, const OpPair& op) {
+  return op.reason >= PairReason::kFused || op.target->type != op.golden->type ||
+         std::ranges::any_of(pairing.ValuesOf(op), [](const ValuePair& pair) {
+           return !pair.Paired() || HoldsFloats(*pair.target) != HoldsFloats(*pair.golden);
+         });
+}
+
+}  // namespace
+
+std::optional<ScoresError> CompareScores(const MeasuredRuns& runs, const OpPair& op) try {
+  constexpr uint64_t kMostScores = 256 << 10;
+  if (!op.Paired() || op.target->kind != OpKind::kCall || op.target->phase != Phase::kForward ||
+      !(op.target->Has(Trait::kAttention) || op.golden->Has(Trait::kAttention)) || !SpellsOtherwise(runs.pairing, op))
+    return std::nullopt;
+  const Array target = ScoresOf(runs.target, *op.target);
+  const Array golden = ScoresOf(runs.golden, *op.golden);
+  replay::Require(target.size() == golden.size() && target.Length(-1) == golden.Length(-1));
+  const auto keys = static_cast<size_t>(target.Length(-1));
+  // The sample must not keep to a few places in the sequence.
+  uint64_t stride = 1 + target.size() / std::max<uint64_t>(kMostScores, 64 * keys);
+  while (std::gcd(stride, static_cast<uint64_t>(target.Length(-2))) != 1) ++stride;
+  std::vector<double> own(keys);
+  std::vector<double> other(keys);
+  std::vector<double> errors;
+  double rows = 0;
+  double other_masks = 0;
+  for (uint64_t first = 0; first < target.size(); first += stride * keys, rows += 1) {
+    target.Fill(first, keys, own.data());
+    golden.Fill(first, keys, other.data());
+    const std::optional<Row> row = CompareRow(own, other);
+    if (row) errors.push_back(row->error);
+    other_masks += row && row->other_mask ? 1 : 0;
+  }
+  if (errors.empty()) return std::nullopt;
+  std::ranges::sort(errors);
+  return ScoresError{errors[errors.size() / 2], other_masks / rows};
+} catch (const replay::CannotReplay&) {
+  return std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;  // Measuring has already reported the file.
+}
+
+}  // namespace opdiff

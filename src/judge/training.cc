@@ -1,0 +1,146 @@
+#include "judge/training.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "judge/flow.h"
+#include "judge/limits.h"
+
+namespace opdiff {
+namespace {
+
+// The errors of a step's gradients.
+class GradientErrors {
+ public:
+  explicit GradientErrors(const MeasuredRuns& runs) {
+    for (const ValuePair& pair : runs.pairing.values) {
+      if (!pair.Paired() || pair.target->shape().size() < 2) continue;
+      const Operator& op = runs.target.OperatorOf(*pair.target);
+      if (op.phase == Phase::kForward) continue;
+      const MeasuredPair gradient(runs, pair);
+      const double error = std::max(gradient.difference.error, gradient.TypicalError());
+      if (op.phase == Phase::kParameterGradient) {
+        double& known = by_weight_[{op.stem, pair.target->slot}];
+        known = std::max(known, error);
+      }
+      worst_ = std::max(worst_, error);
+    }
+  }
+
+  // A call's record does not say which gradient belongs to its weight.
+  double Of(const Operator& op, const Value& weight) const {
+    const auto own = by_weight_.find({op.stem, weight.slot});
+    return own != by_weight_.end() ? own->second : worst_;
+  }
+
+ private:
+  std::map<std::pair<std::string_view, std::string_view>, double> by_weight_;
+  double worst_ = 0;
+};
+
+// How the changes of some elements compare with the golden's. Only those count that rounding the weights cannot hide.
+// Rounding turns a few of Adam's steps around, so it is the majority that decides.
+class Changes {
+ public:
+  void Add(const WeightSample& before, const WeightSample& after, double rounding, double tolerance) {
+    for (size_t i = 0; i < after.target.size(); ++i) {
+      const double own = after.target[i] - before.target[i];
+      const double right = after.golden[i] - before.golden[i];
+      const double hidden = 2 * rounding * std::max(std::abs(before.golden[i]), std::abs(after.golden[i]));
+      if (!(std::max(std::abs(own), std::abs(right)) > 2 * hidden) || !std::isfinite(own + right)) continue;
+      ratios_.push_back(right == 0 ? INFINITY : own / right);
+      if (std::abs(own - right) > tolerance * std::abs(right) + hidden) ++(ratios_.back() > 1 ? longer_ : shorter_);
+    }
+  }
+
+  // The typical ratio, if most are too long or most too short.
+  std::optional<double> Factor() const {
+    return AreMost(std::max(longer_, shorter_)) ? std::optional(Median(ratios_)) : std::nullopt;
+  }
+  bool MostDiffer() const { return AreMost(longer_ + shorter_); }
+
+ private:
+  bool AreMost(size_t count) const {
+    return static_cast<double>(count) >= limits::kBroad && 2 * count > ratios_.size();
+  }
+
+  std::vector<double> ratios_;
+  size_t longer_ = 0;
+  size_t shorter_ = 0;
+};
+
+}  // namespace
+
+Training::Training(const MeasuredRuns& runs, const Evidence& evidence, const History& history) {
+  if (evidence.weights.empty() || evidence.quantization_noise > 0) return;
+  const GradientErrors gradients(runs);
+  const bool tipped = history.taint && IsTipped(*history.taint);
+  const int64_t steps = runs.id.step.value_or(0) - history.step.value_or(0);
+  const bool by_elements = runs.measurements.basis == Detail::kElements;
+  Changes all;
+  for (const WeightSample& sample : evidence.weights) {
+    const ValuePair& pair = runs.pairing.values[sample.pair];
+    const std::string name = runs.target.NameOf(*pair.target);
+    const auto earlier = history.weights.find(name);
+    const double earlier_error = earlier != history.weights.end() ? earlier->second.gradient_error : 0;
+    const double largest_error =
+        std::max(earlier_error, gradients.Of(runs.target.OperatorOf(*pair.target), *pair.target));
+    if (sample.target.size() != sample.golden.size()) continue;
+    weights_[name] = {sample, largest_error};
+    if (earlier == history.weights.end() || earlier->second.sample.target.size() != sample.target.size() ||
+        (history.taint && !tipped))
+      continue;
+
+    // Of the gradients in steps that were not recorded, only this step's can tell.
+    const double error = (steps > 1 ? largest_error : earlier_error) * (by_elements ? 1 : limits::kSeveralOperators);
+    const double roundoff =
+        std::max({UnitRoundoff(*pair.target->dtype()), UnitRoundoff(pair.golden->dtype().value_or(DType::kFloat32)),
+                  evidence.stated_floor});
+    const double rounding = static_cast<double>(steps) * roundoff;
+    const double tolerance = limits::kOneOperator * (error + roundoff);
+    all.Add(earlier->second.sample, sample, rounding, std::max(limits::kLeastDrift, tolerance));
+    Changes own;
+    own.Add(earlier->second.sample, sample, rounding,
+            std::max(limits::kNotable, limits::kSeveralOperators * tolerance));
+    // A tipped route leaves an expert with other tokens.
+    if (!tipped && own.MostDiffer()) by_pair_[sample.pair] = own.Factor().value_or(kUnknown);
+  }
+  of_all_ = all.Factor();
+}
+
+std::optional<double> Training::OtherStep(uint32_t pair) const {
+  return of_all_ || !by_pair_.contains(pair) ? of_all_ : by_pair_.at(pair);
+}
+
+std::vector<uint32_t> LoneGradients(const MeasuredRuns& runs) {
+  const auto is_gradient = [](const OpPair& op) { return op.Either().phase == Phase::kParameterGradient; };
+  if (std::ranges::none_of(runs.pairing.ops, [&](const OpPair& op) { return op.Paired() && is_gradient(op); }) ||
+      !runs.target.gaps.empty() || !runs.golden.gaps.empty())
+    return {};
+  std::map<std::string_view, const Operator*> modules[2];  // By each side's stem: the target's forward record.
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!op.Paired() || op.target->kind != OpKind::kModule || op.target->phase != Phase::kForward ||
+        op.target->values.empty())
+      continue;
+    modules[0][op.target->stem] = modules[1][op.golden->stem] = op.target;
+  }
+  std::map<uint32_t, uint32_t, std::greater<>> lone;  // By the place of the weight in the forward pass.
+  for (const OpPair& op : runs.pairing.ops) {
+    // Joining ranks leaves a gradient unpaired if it is each rank's own.
+    if (!is_gradient(op) || (op.Paired() && (runs.target.sharding || runs.golden.sharding))) continue;
+    for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+      const auto& own = modules[pair.target != nullptr ? 0 : 1];
+      const auto module = own.find(pair.target != nullptr ? op.target->stem : op.golden->stem);
+      if (pair.Paired() || !pair.HasTensor() || module == own.end()) continue;
+      const Value* weight = module->second->Find(Role::kParameter, pair.Either().slot);
+      const Value& stand_in = weight != nullptr ? *weight : module->second->values.back();
+      lone[stand_in.id] = static_cast<uint32_t>(runs.pairing.IndexOf(pair.target != nullptr ? *pair.target : stand_in));
+    }
+  }
+  std::vector<uint32_t> pairs;
+  pairs.reserve(lone.size());
+  for (const auto& [place, pair] : lone) pairs.push_back(pair);
+  return pairs;
+}
+
+}  // namespace opdiff

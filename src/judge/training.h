@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "diagnose/diagnosis.h"
+
+// Judges an optimizer's step by how it has changed the weights, and not by their size. With a learning rate of 1e-5, a
+// step that goes the wrong way leaves each weight within 0.1% of the golden's, but each change is -1 times the
+// golden's.
+namespace opdiff {
+
+// What the earlier steps of a rank leave to the next.
+struct History {
+  struct Weight {
+    WeightSample sample;
+    double gradient_error = 0;  // The largest so far, since an optimizer remembers its gradients.
+  };
+
+  std::optional<int64_t> step;  // The last of them.
+  double baseline = 0;
+  std::optional<Assessment> taint;  // What a value gets that is off because of those steps.
+  std::map<std::string, Weight> weights;
+};
+
+class Training {
+ public:
+  Training(const MeasuredRuns& runs, const Evidence& evidence, const History& history);
+
+  // If the last step has changed this weight otherwise than the golden's: by how many times as much, or NaN if no
+  // factor tells it.
+  std::optional<double> OtherStep(uint32_t pair) const;
+  // For the next step's history.
+  std::map<std::string, History::Weight> TakeWeights() { return std::move(weights_); }
+
+ private:
+  std::map<std::string, History::Weight> weights_;
+  std::optional<double> of_all_;
+  std::map<uint32_t, double> by_pair_;
+};
+
+// Where both runs record the gradients of weights: the values of the target that stand for the weights which get one
+// on only one side. Those that are nearest to the loss come first.
+std::vector<uint32_t> LoneGradients(const MeasuredRuns& runs);
+
+}  // namespace opdiff
