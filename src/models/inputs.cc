@@ -193,6 +193,28 @@ ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other) {
   return merged;
 }
 
+std::vector<std::string> FrozenAxisGaps(const ModelInputs& target, const ModelInputs& golden,
+                                        const ModelOptions& options) {
+  if (!options.input_data.empty() || !options.input_shape.empty() || !options.shape_range.empty()) return {};
+  const auto partners = PairInputs(NamesOf(golden.specs), target);
+  for (size_t input = 0; input < partners.size(); ++input) {
+    if (!partners[input]) continue;
+    const InputSpec& own = target.specs[input];
+    const InputSpec& other = golden.specs[*partners[input]];
+    const auto is_as_free = [](const InputAxis& ours, const InputAxis& theirs) {
+      return ours.size < 0 || theirs.size >= 0;
+    };
+    if (own.axes.size() != other.axes.size() || std::ranges::equal(own.axes, other.axes, is_as_free)) continue;
+    std::vector<std::string> unused;
+    const Shape shape = ChooseShapes(Reconciled(target, golden), PartialShapes(partners.size()), 1, unused)[input];
+    return {
+        Format("{}: takes only {}, where the golden takes {}; export it with that axis free or, if this size is "
+               "all that it needs, say so with --input-shape '{}'",
+               target.origin, Describe(own), Describe(other), ShapesText({{Printable(own.name, 80), shape}}))};
+  }
+  return {};
+}
+
 Sample AdaptSample(const Sample& sample, const ModelInputs& other) {
   const std::vector<std::string> names = NamesOf(sample.feeds);
   Sample adapted{.label = sample.label, .shapes = sample.shapes, .widened = sample.widened};

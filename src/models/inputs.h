@@ -79,6 +79,11 @@ std::vector<std::optional<size_t>> PairInputs(const std::vector<std::string>& na
 // Make the samples from this, so that they suit both models.
 ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other);
 
+// Returns a gap if the target takes only one size on an axis that the golden leaves free, and so cannot stand in for
+// it. There is none once `options` give shapes or data, since the user has then said which sizes matter.
+std::vector<std::string> FrozenAxisGaps(const ModelInputs& target, const ModelInputs& golden,
+                                        const ModelOptions& options);
+
 // The same values for the inputs of `other`, paired by name, else by order, in its order, names and dtypes. Throws
 // Error if the two models' inputs do not correspond.
 Sample AdaptSample(const Sample& sample, const ModelInputs& other);

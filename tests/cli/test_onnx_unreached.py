@@ -149,6 +149,33 @@ def test_another_spelling_is_no_difference(opdiff, target, golden):
     assert_passes(compare(opdiff, target, golden))
 
 
+def bounded(lowest, then="Atan"):
+    net = Net()
+    x = net.add("Clip", "bound", net.add("Sin", "before", net.input("x", (4, 8))), net.constant("deep", lowest))
+    return net.model(net.add(then, "after", x))
+
+
+def gated(factor, then="Atan"):
+    """The factor meets only zeros."""
+    net = Net()
+    x = net.input("x", (4, 8))
+    gate = net.add("Mul", "gate", net.add("Floor", "zeros", x), net.constant("deep", factor))
+    return net.model(net.add(then, "after", net.add("Add", "sum", x, gate)))
+
+
+@pytest.mark.parametrize("build", [bounded, gated])
+@pytest.mark.parametrize(("own", "other"), [(-2e4, -1e4), (-2e9, -1e9), (-1e4, -3.4e38)])
+def test_a_very_negative_constant_is_a_mask_only_before_a_softmax(opdiff, build, own, other):
+    assert_unreached(compare(opdiff, build(own), build(other)), f"deep is {own:.6g}, against {other:.6g}")
+    assert_passes(compare(opdiff, build(own, "Softmax"), build(other, "Softmax")))
+
+
+@pytest.mark.parametrize("build", [bounded, gated])
+def test_float16_excuses_only_a_constant_that_it_cannot_hold(opdiff, build):
+    assert_passes(compare(opdiff, halved(build(-3.4e38)), build(-3.4e38)))
+    assert_unreached(compare(opdiff, halved(build(-2e4)), build(-1e4)), "deep is -20000, against -10000")
+
+
 def test_a_traced_shape_that_the_given_inputs_happen_to_fit(opdiff):
     target, golden = (one_node("Reshape", sizes, shape=("n", 4, 6)) for sizes in ([1, -1], [0, -1]))
     assert_unreached(compare(opdiff, target, golden, "--input-shape", "x:1,4,6"), "c0 is [1, -1], against [0, -1]")

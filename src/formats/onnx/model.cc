@@ -158,7 +158,7 @@ class Reader {
     ForEachField(message, [&](const WireField& field) {
       if (field.tag == 1) attribute.name = field.Text();
       if (field.tag == 3) attribute.integer = static_cast<int64_t>(field.number);
-      if (field.tag == 5) AppendItem(attribute.text, TensorText(value.emplace(ReadOnnxWeight(field.content, files_))));
+      if (field.tag == 5) AddTensor(value.emplace(ReadOnnxWeight(field.content, files_)), attribute);
       if (field.tag == 6) AddSubgraph(field.content, attribute.graphs.emplace_back(), node, depth);
       is_list = is_list || (field.tag >= 7 && field.tag <= 9);
       AppendItems(field, attribute.text);
@@ -173,9 +173,11 @@ class Reader {
     for (const OnnxNode& node : graph.nodes) owner.inner_nodes += (node.is_weight ? 0 : 1) + node.inner_nodes;
   }
 
-  static std::string TensorText(const OnnxWeight& weight) {
-    if (weight.elements() != 1 || !weight.type.dtype()) return "a tensor of shape " + ShapeText(weight.shape);
-    return Format("{:.6g}", ReadNumbers<double>(*OpenWeight(weight), 0, 1)[0]);
+  static void AddTensor(const OnnxWeight& weight, OnnxAttribute& attribute) {
+    attribute.is_array = weight.elements() != 1 || !weight.type.dtype();
+    AppendItem(attribute.text, attribute.is_array
+                                   ? "a tensor of shape " + ShapeText(weight.shape)
+                                   : Format("{:.6g}", ReadNumbers<double>(*OpenWeight(weight), 0, 1)[0]));
   }
 
   std::string name_;

@@ -16,6 +16,7 @@ struct OnnxAttribute {
   int64_t integer = 0;
   std::vector<OnnxGraph> graphs;  // The branch or body that it is, if it is one.
   ByteRange message;
+  bool is_array = false;  // It is a tensor whose elements `text` does not spell out.
 };
 
 struct OnnxNode {

@@ -9,20 +9,19 @@
 namespace opdiff {
 namespace {
 
-bool SameValue(const OnnxAttribute& own, const OnnxAttribute& other) {
-  if (own.text.starts_with("a tensor")) return SameBytes(own.message, other.message);
+bool SameValue(const OnnxAttribute& own, const OnnxAttribute& other, bool is_mask) {
+  if (own.is_array) return SameBytes(own.message, other.message);
   if (own.text == other.text) return true;
   const std::optional<double> ours = ParseReal(own.text);
   const std::optional<double> theirs = ParseReal(other.text);
   // Only the value that fills a tensor is converted with the model's weights.
   return ours && theirs && own.integer == other.integer &&
-         SameConstant(*ours, *theirs, own.name == "value" ? DType::kFloat16 : DType::kFloat32);
+         SameConstant(*ours, *theirs, own.name == "value" ? DType::kFloat16 : DType::kFloat32, is_mask);
 }
 
 // These choose a precision, or matter only in training.
 bool IsIdle(std::string_view attribute) {
-  constexpr std::string_view kNames[] = {"stash_type", "accuracy_level", "dtype", "momentum", "consumed_inputs"};
-  return std::ranges::count(kNames, attribute) > 0;
+  return IsOneOf(attribute, {"stash_type", "accuracy_level", "dtype", "momentum", "consumed_inputs"});
 }
 
 int64_t OpsetOf(const OnnxModel& model, const OnnxNode& node) {
@@ -33,7 +32,7 @@ int64_t OpsetOf(const OnnxModel& model, const OnnxNode& node) {
 }  // namespace
 
 std::vector<UnequalAttribute> UnequalAttributes(const PairedGraphs& graphs, const OnnxNode& own, const OnnxNode& other,
-                                                OnnxRuntime& runtime) {
+                                                const ConstantRules& rules, OnnxRuntime& runtime) {
   const OnnxModel& target = graphs.target().model();
   const OnnxModel& golden = graphs.golden().model();
   std::set<std::string> names;
@@ -47,9 +46,10 @@ std::vector<UnequalAttribute> UnequalAttributes(const PairedGraphs& graphs, cons
     UnequalAttribute pair{own.Find(name), other.Find(name)};
     if (pair.own == nullptr) pair.own = runtime.DefaultOf(target, own, name);
     if (pair.other == nullptr) pair.other = runtime.DefaultOf(golden, other, name);
+    const bool is_mask = name == "mask_filter_value" || (!own.outputs.empty() && rules.masks.contains(own.outputs[0]));
     const bool both = pair.own != nullptr && pair.other != nullptr;
     // Another version of the operator may not know the attribute at all.
-    if (both ? !SameValue(*pair.own, *pair.other) : OpsetOf(target, own) == OpsetOf(golden, other))
+    if (both ? !SameValue(*pair.own, *pair.other, is_mask) : OpsetOf(target, own) == OpsetOf(golden, other))
       unequal.push_back(pair);
   }
   return unequal;

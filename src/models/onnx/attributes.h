@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/onnx/paired.h"
+#include "models/onnx/differences.h"
 
 namespace opdiff {
 
@@ -14,6 +14,6 @@ struct UnequalAttribute {
 
 // Of a node of the target and one of the golden. Branches and bodies are left out.
 std::vector<UnequalAttribute> UnequalAttributes(const PairedGraphs& graphs, const OnnxNode& own, const OnnxNode& other,
-                                                OnnxRuntime& runtime);
+                                                const ConstantRules& rules, OnnxRuntime& runtime);
 
 }  // namespace opdiff

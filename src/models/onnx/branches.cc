@@ -4,11 +4,20 @@
 #include <deque>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "models/onnx/attributes.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
 namespace {
+
+// A tensor that depends on no input was not recorded, and is computed now.
+TensorPtr NumbersOf(const Recording& recording, const std::string& tensor, OnnxRuntime& runtime) {
+  if (const OnnxWeight* weight = recording.graph().Weight(tensor)) return OpenWeight(*weight);
+  if (recording.values().contains(tensor)) return recording.Numbers(tensor);
+  runtime.Load(recording.model(), CutRegion(recording.graph(), {tensor}, [](const std::string&) { return false; }), {});
+  return runtime.Run({}, {tensor}).at(tensor).Open();
+}
 
 // A tensor, and the graph that gives it.
 struct Place {
@@ -82,18 +91,8 @@ class Scopes {
   }
 
  private:
-  // A tensor that depends on no input was not recorded, and is computed now.
   double Number(const std::string& tensor, OnnxRuntime& runtime) const {
-    TensorPtr numbers;
-    if (const OnnxWeight* weight = recording_.graph().Weight(tensor)) {
-      numbers = OpenWeight(*weight);
-    } else if (recording_.values().contains(tensor)) {
-      numbers = recording_.Numbers(tensor);
-    } else {
-      runtime.Load(recording_.model(),
-                   CutRegion(recording_.graph(), {tensor}, [](const std::string&) { return false; }), {});
-      numbers = runtime.Run({}, {tensor}).at(tensor).Open();
-    }
+    const TensorPtr numbers = NumbersOf(recording_, tensor, runtime);
     return numbers->elements() == 0 ? 0 : ReadNumbers<double>(*numbers, 0, 1)[0];
   }
 
@@ -106,8 +105,8 @@ class Scopes {
 class BodyWalk {
  public:
   BodyWalk(const PairedGraphs& graphs, const Scopes& ours, const Scopes& theirs, OnnxRuntime& runtime,
-           std::optional<DType> precision, WorkerPool& pool)
-      : graphs_(graphs), ours_(ours), theirs_(theirs), runtime_(runtime), precision_(precision), pool_(pool) {}
+           const ConstantRules& rules, WorkerPool& pool)
+      : graphs_(graphs), ours_(ours), theirs_(theirs), runtime_(runtime), rules_(rules), pool_(pool) {}
 
   std::optional<std::string> FirstDifference(const OnnxGraph& own, const OnnxGraph& other) && {
     std::optional<std::string> difference = Enter(own, other);
@@ -138,8 +137,7 @@ class BodyWalk {
   std::optional<std::string> Compare(const Place& own, const Place& other) {
     const OnnxWeight* weight = own.graph->Weight(own.name);
     const OnnxWeight* other_weight = other.graph->Weight(other.name);
-    if (weight != nullptr && other_weight != nullptr)
-      return WeightDifference(*weight, *other_weight, precision_, pool_);
+    if (weight != nullptr && other_weight != nullptr) return WeightDifference(*weight, *other_weight, rules_, pool_);
     if (ArePartners(own, other)) return std::nullopt;
     const OnnxNode* node = own.Producer();
     const OnnxNode* other_node = other.Producer();
@@ -163,7 +161,7 @@ class BodyWalk {
   std::optional<std::string> CompareNodes(const Place& own, const Place& other) {
     const OnnxNode& node = *own.Producer();
     const OnnxNode& other_node = *other.Producer();
-    const auto unequal = UnequalAttributes(graphs_, node, other_node, runtime_);
+    const auto unequal = UnequalAttributes(graphs_, node, other_node, rules_, runtime_);
     if (!unequal.empty()) return AttributeSentence(node.name, unequal[0].own, unequal[0].other);
     for (size_t i = 0; i < std::max(node.inputs.size(), other_node.inputs.size()); ++i) {
       const auto has = [&](const OnnxNode& reader) { return i < reader.inputs.size() && !reader.inputs[i].empty(); };
@@ -183,17 +181,90 @@ class BodyWalk {
   const Scopes& ours_;
   const Scopes& theirs_;
   OnnxRuntime& runtime_;
-  std::optional<DType> precision_;
+  const ConstantRules& rules_;
   WorkerPool& pool_;
   std::set<std::pair<Place, Place>> seen_;
   std::deque<std::pair<Place, Place>> pending_;
 };
 
+// Returns the sizes that the free axes of the model's inputs have on this sample.
+std::set<int64_t> FreeSizes(const Recording& recording) {
+  std::set<int64_t> sizes;
+  for (const OnnxPort& input : recording.graph().inputs) {
+    const auto stored = recording.values().find(input.name);
+    for (size_t axis = 0; stored != recording.values().end() && axis < stored->second.shape.size(); ++axis) {
+      if (!input.axes || (axis < input.axes->size() && (*input.axes)[axis].size < 0))
+        sizes.insert(stored->second.shape[axis]);
+    }
+  }
+  return sizes;
+}
+
+// Returns an argument of a Slice, which was an attribute before opset 10. It is empty unless it is constant.
+std::vector<double> SliceArgument(const Recording& recording, const OnnxNode& slice, std::string_view attribute,
+                                  size_t input, OnnxRuntime& runtime) {
+  std::vector<double> numbers;
+  if (const OnnxAttribute* list = slice.Find(attribute); list != nullptr && list->text.starts_with('[')) {
+    for (const std::string_view item : ListItems(std::string_view(list->text).substr(1, list->text.size() - 2), ','))
+      numbers.push_back(ParseReal(item).value_or(0));
+  }
+  const OnnxGraph& graph = recording.graph();
+  if (input >= slice.inputs.size() || !graph.IsConstant(slice.inputs[input])) return numbers;
+  // Exporters wrap each bound in an Unsqueeze, which is not worth a run.
+  const OnnxNode* producer = graph.Producer(slice.inputs[input]);
+  const bool wrapped = producer != nullptr && producer->type == "Unsqueeze";
+  const TensorPtr tensor = NumbersOf(recording, wrapped ? producer->inputs[0] : slice.inputs[input], runtime);
+  return ReadNumbers<double>(*tensor, 0, tensor->elements());
+}
+
+// Returns the constant bounds of a region's slices that cut nothing from this sample, but would from a larger one. Each
+// comes with a phrase for what it does. A bound that just covers an axis counts only if that axis may be a free one.
+std::map<double, std::string> IdleBounds(const Recording& recording, const OnnxRegion& region,
+                                         const std::set<int64_t>& free_sizes, OnnxRuntime& runtime) {
+  constexpr double kUnbounded = 1e9;  // Exporters write such a number, or a larger one, for "to the end".
+  std::map<double, std::string> bounds;
+  for (const OnnxNode* node : region.nodes) {
+    if (node->type != "Slice" || node->constant || !recording.values().contains(node->inputs[0])) continue;
+    const Shape& shape = recording.Stored(node->inputs[0]).shape;
+    const std::vector<double> axes = SliceArgument(recording, *node, "axes", 3, runtime);
+    for (const bool is_end : {false, true}) {
+      const std::vector<double> places =
+          SliceArgument(recording, *node, is_end ? "ends" : "starts", is_end ? 2 : 1, runtime);
+      for (size_t i = 0; i < places.size(); ++i) {
+        const auto given = static_cast<int64_t>(i < axes.size() ? axes[i] : static_cast<double>(i));
+        const auto axis = static_cast<size_t>(given < 0 ? given + std::ssize(shape) : given);
+        const double kept = is_end ? places[i] : -places[i];
+        if (axis >= shape.size() || kept <= 0 || kept >= kUnbounded) continue;
+        if (static_cast<int64_t>(kept) < shape[axis] + (free_sizes.contains(shape[axis]) ? 0 : 1)) continue;
+        bounds[places[i]] = Format("{} (Slice) keeps no more than the {} {} along axis {}", node->name,
+                                   is_end ? "first" : "last", kept, axis);
+      }
+    }
+  }
+  return bounds;
+}
+
 }  // namespace
+
+std::vector<std::string> SliceDifferences(const PairedGraphs& graphs, const OnnxRegion& target,
+                                          const OnnxRegion& golden, OnnxRuntime& runtime) {
+  const std::set<int64_t> free_sizes = FreeSizes(graphs.target());
+  if (free_sizes.empty() || FreeSizes(graphs.golden()).empty()) return {};
+  const std::map<double, std::string> ours = IdleBounds(graphs.target(), target, free_sizes, runtime);
+  const std::map<double, std::string> theirs = IdleBounds(graphs.golden(), golden, free_sizes, runtime);
+  std::vector<std::string> sentences;
+  for (const auto& [own, other] : {std::pair(&ours, &theirs), std::pair(&theirs, &ours)}) {
+    for (const auto& [bound, phrase] : *own) {
+      if (!other->contains(bound))
+        sentences.push_back(Format("{}, only in the {}", phrase, own == &ours ? "target" : "golden"));
+    }
+  }
+  return sentences;
+}
 
 std::vector<std::string> UntakenDifferences(const PairedGraphs& graphs, const OnnxRegion& target,
                                             const OnnxRegion& golden, const NodePairs& nodes,
-                                            std::optional<DType> precision, OnnxRuntime& runtime, WorkerPool& pool) {
+                                            const ConstantRules& rules, OnnxRuntime& runtime, WorkerPool& pool) {
   const Scopes ours(graphs.target(), target);
   const Scopes theirs(graphs.golden(), golden);
   std::vector<std::string> sentences;
@@ -202,8 +273,8 @@ std::vector<std::string> UntakenDifferences(const PairedGraphs& graphs, const On
       const OnnxAttribute* other_body = other->Find(body.name);
       if (body.graphs.empty() || other_body == nullptr || other_body->graphs.empty() || ours.Ran(*own, body, runtime))
         continue;
-      const auto difference = BodyWalk(graphs, ours, theirs, runtime, precision, pool)
-                                  .FirstDifference(body.graphs[0], other_body->graphs[0]);
+      const auto difference =
+          BodyWalk(graphs, ours, theirs, runtime, rules, pool).FirstDifference(body.graphs[0], other_body->graphs[0]);
       if (difference) sentences.push_back(Format("in the {} of {}, {}", body.name, own->name, *difference));
     }
   }

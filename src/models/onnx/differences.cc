@@ -80,8 +80,20 @@ std::vector<Epsilon> EpsilonsOf(const OnnxGraph& graph, const std::vector<const 
 }
 
 bool Commutes(std::string_view type) {
-  constexpr std::string_view kTypes[] = {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Xor", "Equal"};
-  return std::ranges::find(kTypes, type) != std::end(kTypes);
+  return IsOneOf(type, {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Xor", "Equal"});
+}
+
+bool AppliesMask(std::string_view type) {
+  return Contains(type, "Softmax") || Contains(type, "Attention") ||
+         IsOneOf(type, {"ReduceMax", "ArgMax", "TopK", "ReduceLogSumExp"});
+}
+
+bool CarriesMask(std::string_view type) {
+  return OnlyRecodes(type) ||
+         IsOneOf(FamilyOf(type),
+                 {"Add",      "Sub",     "Mul",     "Div",     "Where",     "Min",      "Max",  "Clip",
+                  "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand",   "Tile", "Transpose",
+                  "Slice",    "Concat",  "Gather",  "Pad",     "Trilu",     "ScatterND"});
 }
 
 // Inputs that stand for other tensors than the golden's node reads in their places.
@@ -119,6 +131,25 @@ void NameLoneNodes(const std::vector<const OnnxNode*>& ours, const std::vector<c
 }
 
 }  // namespace
+
+std::unordered_set<std::string> MaskTensors(const OnnxGraph& graph) {
+  std::vector<const OnnxNode*> top;
+  for (const OnnxNode& node : graph.nodes) top.push_back(&node);
+  std::unordered_multimap<std::string, const OnnxNode*> carriers;  // The keys are their outputs.
+  std::vector<std::string> pending;
+  for (const auto& [own_graph, node] : WithInnerNodes(graph, top)) {
+    if (AppliesMask(node->type)) pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    if (!CarriesMask(node->type)) continue;
+    for (const std::string& output : node->outputs) carriers.emplace(output, node);
+  }
+  std::unordered_set<std::string> masks;
+  for (size_t next = 0; next < pending.size(); ++next) {
+    if (!masks.insert(pending[next]).second) continue;
+    for (auto [found, end] = carriers.equal_range(pending[next]); found != end; ++found)
+      pending.insert(pending.end(), found->second->inputs.begin(), found->second->inputs.end());
+  }
+  return masks;
+}
 
 NodePairs PairNodes(const PairedGraphs& graphs, const OnnxRegion& target, const OnnxRegion& golden) {
   NodePairs nodes{.target_only = WorkingNodes(graphs.target().graph(), target),

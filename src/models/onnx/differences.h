@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "models/onnx/paired.h"
@@ -31,6 +32,16 @@ std::string AttributeSentence(const std::string& node, const OnnxAttribute* own,
 // A sentence for each epsilon that nodes without a partner spell in different ways, and with different values.
 std::vector<std::string> EpsilonDifferences(const PairedGraphs& graphs, const NodePairs& nodes);
 
+// What excuses a constant of the target that is not the golden's, beside the rounding of its own type.
+struct ConstantRules {
+  std::optional<DType> precision;         // The user says that the target computes in this type.
+  std::unordered_set<std::string> masks;  // See MaskTensors.
+};
+
+// Returns the tensors that reach a softmax, an attention or a maximum with only their places or their scale changed.
+// A very negative number in one of them hides an element, and does so whatever its exact size.
+std::unordered_set<std::string> MaskTensors(const OnnxGraph& graph);
+
 // A weight with an element that is further from the golden's than rounding takes it.
 struct UnequalWeight {
   std::string name;
@@ -40,18 +51,17 @@ struct UnequalWeight {
   TensorPtr replacement;     // The golden's values in its type and shape. Null for a table that cannot take them.
 };
 
-// `precision` is what the user says that the target computes in.
 std::vector<UnequalWeight> UnequalWeights(const OnnxGraph& target_graph, const OnnxRegion& target,
                                           const OnnxGraph& golden_graph, const OnnxRegion& golden,
-                                          std::optional<DType> precision, WorkerPool& pool);
+                                          const ConstantRules& rules, WorkerPool& pool);
 
 // Says how two weights differ in their shape or in an element. Nothing if rounding explains all.
-std::optional<std::string> WeightDifference(const OnnxWeight& own, const OnnxWeight& other,
-                                            std::optional<DType> precision, WorkerPool& pool);
+std::optional<std::string> WeightDifference(const OnnxWeight& own, const OnnxWeight& other, const ConstantRules& rules,
+                                            WorkerPool& pool);
 
 // Whether a constant of a model in this type is the other one, as converters round and clamp it. `scale` is the size
 // of the numbers around it.
-bool SameConstant(double own, double other, DType narrowest, double scale = 0);
+bool SameConstant(double own, double other, DType narrowest, bool is_mask = false, double scale = 0);
 
 // The weights' part of CompareRegions. Differences that rounding or quantization explains are left out.
 void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, const OnnxGraph& golden_graph,

@@ -101,6 +101,7 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
       quality_{.seed = samples_.seed, .notes = samples_.notes} {
   if (!options.extract.empty()) CheckExtractFolder(target, golden, options);
   AdaptSample(samples_.items[0], golden_inputs_);
+  gaps_ = FrozenAxisGaps(InputsOf(target_), golden_inputs_, options);
   PairPorts();
   golden_runtime_.Provider();
   if (target_runtime_.OnCpu() && UsesFloat16(target_.graph)) {

@@ -68,7 +68,7 @@ class Finder {
       : inspection_(inspection),
         graphs_(inspection.graphs()),
         shapes_vary_(shapes_vary),
-        settings_(settings),
+        rules_{settings.precision, MaskTensors(graphs_.target().graph())},
         runtime_(runtime),
         pool_(pool) {}
 
@@ -81,8 +81,8 @@ class Finder {
     const bool folded = HasNormalization(nodes.target_only) || HasNormalization(nodes.golden_only);
     int64_t table_rows = 0;
     if (!folded) {
-      for (const UnequalWeight& weight : UnequalWeights(graphs_.target().graph(), region, graphs_.golden().graph(),
-                                                        golden, settings_.precision, pool_)) {
+      for (const UnequalWeight& weight :
+           UnequalWeights(graphs_.target().graph(), region, graphs_.golden().graph(), golden, rules_, pool_)) {
         if (weight.replacement != nullptr && weight.reader == "Gather" && weight.replacement->shape().size() > 1)
           table_rows = weight.replacement->shape()[0];
         if (weight.replacement == nullptr) {
@@ -94,7 +94,8 @@ class Finder {
     }
     const Effects effects = EffectsOf(region, swaps);
     AddMessages(effects.unreached, sentences);
-    AddMessages(UntakenDifferences(graphs_, region, golden, nodes, settings_.precision, runtime_, pool_), sentences);
+    AddMessages(UntakenDifferences(graphs_, region, golden, nodes, rules_, runtime_, pool_), sentences);
+    AddMessages(SliceDifferences(graphs_, region, golden, runtime_), sentences);
     if (!sentences.empty() || IsQuantized(region)) return sentences;
     const double limit = kProbeMargin * Slack(region.outputs[0]) + kProbeFloor;
     std::optional<std::string> sentence = ProbeThresholds(graphs_, region, golden, nodes, limit, runtime_, pool_);
@@ -119,7 +120,7 @@ class Finder {
     std::vector<Swap> swaps;
     for (const auto& [own, other] : nodes.pairs) {
       if (own->type != other->type) continue;
-      for (const UnequalAttribute& unequal : UnequalAttributes(graphs_, *own, *other, runtime_)) {
+      for (const UnequalAttribute& unequal : UnequalAttributes(graphs_, *own, *other, rules_, runtime_)) {
         if (!MayHide(AttributeShownBy(unequal.name()))) continue;
         std::vector<OnnxAttribute> attributes = own->attributes;
         std::erase_if(attributes, [&](const OnnxAttribute& attribute) { return attribute.name == unequal.name(); });
@@ -173,7 +174,7 @@ class Finder {
   const Inspection& inspection_;
   const PairedGraphs& graphs_;
   bool shapes_vary_;
-  const Settings& settings_;
+  ConstantRules rules_;
   OnnxRuntime& runtime_;
   WorkerPool& pool_;
 };

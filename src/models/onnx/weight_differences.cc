@@ -160,17 +160,20 @@ class WeightPair {
   TensorPtr Theirs() const { return metrics_ ? theirs_ : nullptr; }
 
   // Unlike Agrees, this sees one wrong element among millions. Neither weight is coded.
-  bool EachElementAgrees(std::optional<DType> precision) const {
+  bool EachElementAgrees(const ConstantRules& rules) const {
     if (!metrics_) return false;
-    if (metrics_->differing == 0 && metrics_->nonfinite_mismatches == 0) return true;
+    const ValueRange range = RangeOf(*theirs_);
+    // The metrics leave out whatever looks like a mask.
+    if (!range.has_masks && metrics_->differing == 0 && metrics_->nonfinite_mismatches == 0) return true;
+    const bool is_mask = rules.masks.contains(own_.name);
     DType narrowest = own_.numbers->dtype();
-    for (const DType dtype : {theirs_->dtype(), precision.value_or(narrowest)}) {
+    for (const DType dtype : {theirs_->dtype(), rules.precision.value_or(narrowest)}) {
       if (IsFloat(narrowest) && UnitRoundoff(dtype) > UnitRoundoff(narrowest)) narrowest = dtype;
     }
-    const double rms = RangeOf(*theirs_).norm / std::sqrt(static_cast<double>(theirs_->elements()));
+    const double rms = range.norm / std::sqrt(static_cast<double>(theirs_->elements()));
     return !AnyBlock<double>(*own_.numbers, [&](uint64_t first, const std::vector<double>& ours) {
       return !std::ranges::equal(ours, ReadNumbers<double>(*theirs_, first, ours.size()),
-                                 [&](double a, double b) { return SameConstant(a, b, narrowest, rms); });
+                                 [&](double a, double b) { return SameConstant(a, b, narrowest, is_mask, rms); });
     });
   }
 
@@ -258,7 +261,7 @@ bool IsTable(const Weight& weight) {
 
 }  // namespace
 
-bool SameConstant(double own, double other, DType narrowest, double scale) {
+bool SameConstant(double own, double other, DType narrowest, bool is_mask, double scale) {
   // A converter may fold constants in float32 and in another order.
   constexpr double kLeastShare = 1e-5;
   // Converters keep the constants of a float16 model within these.
@@ -266,9 +269,12 @@ bool SameConstant(double own, double other, DType narrowest, double scale) {
   constexpr double kHuge = 1e4;
   if (own == other || (std::isnan(own) && std::isnan(other))) return true;
   if (IsExact(narrowest)) return false;
-  if (own <= kShallowMask && other <= kShallowMask) return true;
+  if (is_mask && own <= kShallowMask && other <= kShallowMask) return true;
   const double off = std::abs(own - other);
-  if (narrowest == DType::kFloat16 && (off <= kTiny || std::min(own, other) >= kHuge)) return true;
+  const double smaller = (own < 0) == (other < 0) ? std::min(std::abs(own), std::abs(other)) : 0;
+  const bool clamped = smaller >= kHuge && std::max(std::abs(own), std::abs(other)) > kLargestFloat16;
+  if (narrowest == DType::kFloat16 && (off <= kTiny || clamped)) return true;
+  if (smaller >= -kSurelyMask) return true;  // Both stand for infinity.
   return std::isfinite(off) &&
          off <= std::max(2 * UnitRoundoff(narrowest), kLeastShare) * std::max(std::abs(other), scale);
 }
@@ -283,7 +289,7 @@ void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, con
 
 std::vector<UnequalWeight> UnequalWeights(const OnnxGraph& target_graph, const OnnxRegion& target,
                                           const OnnxGraph& golden_graph, const OnnxRegion& golden,
-                                          std::optional<DType> precision, WorkerPool& pool) {
+                                          const ConstantRules& rules, WorkerPool& pool) {
   std::vector<UnequalWeight> unequal;
   ForEachWeightPair(target_graph, target, golden_graph, golden, pool, [&](const WeightPair& pair) {
     const Weight& own = pair.own();
@@ -295,7 +301,7 @@ std::vector<UnequalWeight> UnequalWeights(const OnnxGraph& target_graph, const O
     } else if (pair.Theirs() == nullptr) {
       if (!is_table || own.numbers->shape().size() < 2) return;
     } else {
-      if (own.packed || pair.EachElementAgrees(precision)) return;
+      if (own.packed || pair.EachElementAgrees(rules)) return;
       replacement = Converted(pair.Theirs(), own.numbers->dtype(), own.numbers->shape());
     }
     unequal.push_back({own.name, own.reader, pair.Sentence(), IsArgument(own) && !IsTable(own), replacement});
@@ -303,8 +309,8 @@ std::vector<UnequalWeight> UnequalWeights(const OnnxGraph& target_graph, const O
   return unequal;
 }
 
-std::optional<std::string> WeightDifference(const OnnxWeight& own, const OnnxWeight& other,
-                                            std::optional<DType> precision, WorkerPool& pool) {
+std::optional<std::string> WeightDifference(const OnnxWeight& own, const OnnxWeight& other, const ConstantRules& rules,
+                                            WorkerPool& pool) {
   const bool same_shape = own.shape == other.shape;
   if (!IsReal(own) || !IsReal(other)) {
     if (same_shape && own.type.number == other.type.number && SameBytes(own.message, other.message))
@@ -314,7 +320,7 @@ std::optional<std::string> WeightDifference(const OnnxWeight& own, const OnnxWei
   const Weight ours = PlainWeight(own, "");
   const Weight theirs = PlainWeight(other, "");
   const WeightPair pair(ours, theirs, pool);
-  if (!pair.EachElementAgrees(precision)) return pair.Sentence();
+  if (!pair.EachElementAgrees(rules)) return pair.Sentence();
   if (same_shape || own.elements() == 1) return std::nullopt;
   return Format("weight {} has shape {}, against {} in the golden", own.name, ShapeText(own.shape),
                 ShapeText(other.shape));
