@@ -11,7 +11,7 @@
 #include <string>
 
 #include "base/format.h"
-#include "formats/inflate.h"
+#include "formats/zip/deflate.h"
 #include "measure/kernel.h"
 #include "measure/measure.h"
 #include "tensor/layout.h"

@@ -20,13 +20,13 @@ done
 dictionary() {
   local sources
   case $1 in
-    pickle) sources=(src/formats/{pickle*,torch*,numpy_dtype}.cc src/tensor/dtype.cc) ;;
-    npy) sources=(src/formats/{npy,npz,numpy_dtype}.cc) ;;
-    safetensors) sources=(src/formats/safetensors.{h,cc}) ;;
+    pickle) sources=(src/formats/tensors/{pickle*,torch*,npy}.cc src/tensor/dtype.cc) ;;
+    npy) sources=(src/formats/tensors/npy.cc) ;;
+    safetensors) sources=(src/formats/tensors/safetensors.{h,cc}) ;;
     dump_json) sources=(src/read/{framework_dump,dump_*,recording/*}.cc src/tensor/dtype.cc) ;;
     ascend) sources=(src/formats/ascend/atb.cc src/read/ascend/slice_plan.cc) ;;
-    om) sources=(src/formats/ascend/{om,graph_json}.cc src/read/ascend/*rules.cc src/tensor/layout.cc) ;;
-    onnx) sources=(src/formats/onnx/*.cc) ;;
+    om) sources=(src/formats/ascend/{om,graph}.cc src/read/ascend/*rules.cc src/tensor/layout.cc) ;;
+    onnx) sources=(src/formats/{onnx/*,protobuf}.cc) ;;
     parts) sources=(src/parts/frames.cc src/diagnose/ranks/*.cc) ;;
   esac
   grep -hv '^#' "${sources[@]}" | grep -oE '"[A-Za-z0-9_.$=/]{2,60}"' | sort -u

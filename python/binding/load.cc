@@ -7,8 +7,8 @@
 #include "base/fail.h"
 #include "binding/binding.h"
 #include "binding/caller.h"
-#include "formats/numpy_dtype.h"
 #include "formats/onnx/model.h"
+#include "formats/tensors/npy.h"
 #include "read/contents.h"
 #include "tensor/derived.h"
 

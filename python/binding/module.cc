@@ -6,7 +6,7 @@
 #include "base/python.h"
 #include "base/shortage.h"
 #include "binding/binding.h"
-#include "formats/csv.h"
+#include "formats/sheets/csv.h"
 #include "opdiff/error.h"
 #include "opdiff/version.h"
 #include "read/recording/summary.h"

@@ -5,7 +5,7 @@
 #include "binding/binding.h"
 #include "binding/caller.h"
 #include "compat/msprobe/compare_dumps.h"
-#include "compat/msprobe/editions.h"
+#include "compat/msprobe/flags.h"
 
 namespace opdiff::python {
 namespace {

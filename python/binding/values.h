@@ -5,7 +5,7 @@
 
 #include "binding/binding.h"
 #include "binding/caller.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 
 namespace opdiff::python {
 

@@ -3,7 +3,6 @@
 
 #include "base/fail.h"
 #include "cli/commands.h"
-#include "cli/ray_words.h"
 #include "cli/terminal.h"
 #include "compare/settings_reader.h"
 #include "models/inputs/shape_flags.h"

@@ -12,7 +12,7 @@ namespace opdiff {
 inline constexpr int kExitSame = 0;
 inline constexpr int kExitDifferent = 1;
 inline constexpr int kExitTrouble = 2;
-// Of --part, whatever the part holds, so that a job that waits for its success goes on to merge.
+// --part exits so whatever the part holds, so that a job that waits for its success goes on to merge.
 inline constexpr int kExitSaved = 0;
 
 struct CompareArguments {
@@ -24,6 +24,10 @@ int RunCompare(const CompareArguments& arguments);
 // It needs an output folder.
 int RunPart(const CompareArguments& arguments, PartNumber number, bool node_local);
 int RunOnRay(const CompareArguments& arguments, const RayOptions& ray);
+
+// Puts an empty word after a --ray that no address follows, so that it takes no path for one. An address is "auto",
+// HOST:PORT or ray://HOST, and names no file.
+std::vector<std::string> WithRayAddress(std::span<const std::string> words);
 
 struct MergeArguments {
   std::vector<Path> parts;

@@ -2,16 +2,16 @@
 
 #include <cstdio>
 
+#include "base/file.h"
 #include "base/format.h"
 #include "base/output_folder.h"
 #include "base/scratch_folder.h"
 #include "base/shell_word.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/progress_bar.h"
 #include "cli/terminal.h"
+#include "parts/division.h"
 #include "parts/merge.h"
-#include "parts/resume.h"
 #include "report/report_files.h"
 #include "report/screen.h"
 
@@ -35,6 +35,12 @@ void ShowPartsDone(size_t done, size_t count) {
   } else {
     std::fputs(Format("\r{}\x1b[K", done < count ? line : "").c_str(), stderr);
   }
+}
+
+bool IsAddress(std::string_view word) {
+  if (word.starts_with("ray://")) return true;
+  if (IsFile(word) || IsFolder(word) || Contains(word, "/") || word.starts_with('-')) return false;
+  return word == "auto" || (Contains(word, ":") && ParseCount(word.substr(word.rfind(':') + 1)));
 }
 
 }  // namespace
@@ -73,6 +79,22 @@ int RunMerge(const MergeArguments& arguments) {
   WorkerPool pool(arguments.threads);
   const Result result = MergeParts(arguments.parts, arguments.output, pool, ProgressBar().progress());
   return PrintVerdict(result, arguments.output);
+}
+
+std::vector<std::string> WithRayAddress(std::span<const std::string> words) {
+  std::vector<std::string> completed;
+  bool only_paths = false;
+  for (size_t index = 0; index < words.size(); ++index) {
+    only_paths = only_paths || words[index] == "--";
+    const bool has_none = words[index] == "--ray=" ||
+                          (words[index] == "--ray" && (index + 1 == words.size() || !IsAddress(words[index + 1])));
+    if (has_none && !only_paths) {
+      completed.insert(completed.end(), {"--ray", ""});
+    } else {
+      completed.push_back(words[index]);
+    }
+  }
+  return completed;
 }
 
 }  // namespace opdiff

@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "formats/npy_writer.h"
-#include "formats/safetensors_writer.h"
+#include "formats/tensors/npy.h"
+#include "formats/tensors/safetensors.h"
 #include "models/om/pair.h"
 #include "read/contents.h"
 #include "tensor/derived.h"
@@ -145,7 +145,7 @@ class Converter {
 
   const ConvertArguments& arguments_;
   const Source& source_;
-  std::set<Path> inputs_;  // With links resolved. Listed only once a file is in the way.
+  std::set<Path> inputs_;  // These are canonical paths, listed only once a file is in the way.
   std::set<std::string> widened_;
   uint64_t written_ = 0;
   uint64_t without_elements_ = 0;

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "formats/json.h"
+#include "formats/text/json.h"
 #include "report/graph_listing.h"
 #include "report/listing.h"
 

@@ -1,6 +1,6 @@
 #include "compare/hint_files.h"
 
-#include "match/hints.h"
+#include "match/mapping.h"
 
 namespace opdiff {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "formats/yaml.h"
+#include "formats/text/yaml.h"
 
 namespace opdiff {
 namespace {

@@ -6,9 +6,9 @@
 #include <unordered_map>
 
 #include "base/fail.h"
-#include "formats/tensor_file.h"
-#include "formats/yaml.h"
-#include "match/links.h"
+#include "formats/tensors/tensor_file.h"
+#include "formats/text/yaml.h"
+#include "match/mapping.h"
 #include "tensor/decode.h"
 
 namespace opdiff {

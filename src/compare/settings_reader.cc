@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "compare/shard_settings.h"
 #include "diagnose/quantization.h"
-#include "formats/yaml.h"
+#include "formats/text/yaml.h"
 
 namespace opdiff {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/yaml.h"
+#include "formats/text/yaml.h"
 #include "run/sharding.h"
 
 // The keys `layouts` and `shards` of a settings file. Both functions throw Error with the line of a mistake.

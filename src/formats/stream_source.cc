@@ -101,7 +101,7 @@ class StreamSource final : public ByteSource {
   uint64_t size_bytes_;
   std::function<std::unique_ptr<StreamDecoder>()> start_;
   mutable std::mutex mutex_;
-  mutable std::map<uint64_t, std::unique_ptr<StreamDecoder>> parked_;  // By position.
+  mutable std::map<uint64_t, std::unique_ptr<StreamDecoder>> parked_;  // The keys are positions.
   mutable uint64_t passed_bytes_ = 0;
   mutable std::unique_ptr<const Spool> spool_;
 };

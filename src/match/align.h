@@ -9,7 +9,7 @@ namespace opdiff {
 // `hints` is empty, or has an item for each target operator; its pairs are kept whatever else speaks against them.
 Pairing Align(const Run& target, const Run& golden, std::span<const Partner> hints = {});
 
-// The same, before the values are paired: a partner for each target operator.
+// Aligns as Align does, but pairs no values. Returns a partner for each target operator.
 std::vector<Partner> AlignOperators(const Run& target, const Run& golden, std::span<const Partner> hints);
 
 }  // namespace opdiff

@@ -55,11 +55,11 @@ std::string_view CommonStart(const std::vector<Single>& singles) {
 }
 
 struct Links {
-  std::vector<std::pair<uint32_t, uint32_t>> ops;  // In `longer` and `shorter`.
+  std::vector<std::pair<uint32_t, uint32_t>> ops;  // The first is in `longer`, and the second in `shorter`.
   size_t tensors = 0;
 };
 
-// Those of `longer` that lack the prefix, as an epoch beside a state_dict does, pair by their whole keys.
+// Pairs keys once `longer` has dropped the prefix. A key that lacks it, as an epoch's does, stays whole.
 Links LinksWithout(std::string_view prefix, const std::vector<Single>& longer, const std::vector<Single>& shorter) {
   std::unordered_map<std::string_view, uint32_t> free;
   for (const Single& single : shorter) free.emplace(single.key, single.op);
@@ -74,7 +74,7 @@ Links LinksWithout(std::string_view prefix, const std::vector<Single>& longer, c
   return links;
 }
 
-// For the prefix of all tensors of `longer` that pairs most.
+// Tries each prefix that all tensors of `longer` share, and returns the links of the one that pairs most.
 Links LinksWithoutPrefix(const std::vector<Single>& longer, const std::vector<Single>& shorter) {
   // A hostile key may have any number of dots, and each try reads all names.
   constexpr int kMostParts = 8;

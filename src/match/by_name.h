@@ -8,7 +8,7 @@ namespace opdiff {
 // shifts their call numbers.
 Pairing PairByName(const Run& target, const Run& golden);
 
-// The same for tensors saved by hand. Those that are left pair without the names of wrappers, such as _orig_mod. If
+// Pairs tensors saved by hand by their names, and then without the names of wrappers, such as _orig_mod. If
 // still no tensor pairs, one side may drop a prefix that all its tensors share, such as "state_dict.".
 Pairing PairSavedTensors(const Run& target, const Run& golden);
 

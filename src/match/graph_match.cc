@@ -1,13 +1,44 @@
 #include "match/graph_match.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "match/graph_edges.h"
+#include "run/run.h"
 
 namespace opdiff {
 namespace {
+
+// The edges of a run that has them, in both directions. A tensor is known by the output that it is.
+class GraphEdges {
+ public:
+  explicit GraphEdges(const Run& run) : by_id_(run.value_count()), readers_(run.value_count()) {
+    for (const Operator& op : run.ops) {
+      for (const Value& value : op.values) {
+        by_id_[value.id] = &value;
+        if (value.role == Role::kOutput) outputs_.push_back(&value);
+        if (value.producer != kNoIndex) readers_[value.producer].push_back(value.op);
+      }
+    }
+  }
+
+  const std::vector<const Value*>& outputs() const { return outputs_; }
+  const std::vector<uint32_t>& ReadersOf(const Value& output) const { return readers_[output.id]; }
+
+  std::vector<const Value*> InputsOf(const Operator& op) const {
+    std::vector<const Value*> inputs;
+    for (const Value& value : op.values) {
+      if (value.producer != kNoIndex) inputs.push_back(by_id_[value.producer]);
+    }
+    return inputs;
+  }
+
+ private:
+  std::vector<const Value*> by_id_;
+  std::vector<const Value*> outputs_;
+  std::vector<std::vector<uint32_t>> readers_;
+};
 
 // A fused attention stands for about 50 operators.
 constexpr size_t kReachOps = 160;
@@ -204,6 +235,41 @@ class Matcher {
   size_t names_overruled_ = 0;
 };
 
+class Counterparts {
+ public:
+  Counterparts(const Run& golden, const GraphPartners& partners)
+      : golden_(golden), edges_(golden), paired_(golden.value_count()), covered_(golden.ops.size()) {
+    for (const Value* partner : partners) {
+      if (partner != nullptr) paired_[partner->id] = true;
+    }
+  }
+
+  bool Covered(size_t op) const { return covered_[op]; }
+
+  // Covers the operators that lead to `partner`, and lists them unless they only work out a shape.
+  void Add(const Value& partner, std::set<uint32_t>& listed) {
+    std::vector<std::pair<const Value*, bool>> pending = {{&partner, true}};
+    std::set<std::pair<uint32_t, bool>> seen;
+    while (!pending.empty()) {
+      const auto [value, list] = pending.back();
+      pending.pop_back();
+      if (!seen.emplace(value->op, list).second) continue;
+      covered_[value->op] = true;
+      if (list) listed.insert(value->op);
+      const std::vector<const Value*> inputs = edges_.InputsOf(golden_.OperatorOf(*value));
+      for (const Value* input : inputs) {
+        if (!paired_[input->id]) pending.emplace_back(input, list && (input == inputs[0] || !HoldsIntegers(*input)));
+      }
+    }
+  }
+
+ private:
+  const Run& golden_;
+  GraphEdges edges_;
+  std::vector<bool> paired_;
+  std::vector<bool> covered_;
+};
+
 }  // namespace
 
 std::string_view FamilyOf(std::string_view type) {
@@ -226,6 +292,35 @@ bool OnlyRecodes(std::string_view type) {
 GraphPartners MatchGraphs(const Run& target, const Run& golden, GraphPartners partners,
                           const TensorDistance& distance) {
   return Matcher(target, golden, std::move(partners), distance).Match();
+}
+
+Pairing PairGraphs(const Run& target, const Run& golden, const GraphPartners& partners) {
+  Pairing pairing;
+  Counterparts counterparts(golden, partners);
+  const auto begin = [&](const Operator* own, const Operator* other, size_t values) -> OpPair& {
+    return pairing.ops.emplace_back(
+        OpPair{own, other, static_cast<uint32_t>(pairing.values.size()), static_cast<uint32_t>(values)});
+  };
+  for (const Operator& op : target.ops) {
+    OpPair& pair = begin(&op, nullptr, op.values.size());
+    std::set<uint32_t> listed;
+    for (const Value& value : op.values) {
+      const Value* partner = partners[value.id];
+      pairing.values.push_back({&value, partner});
+      if (partner == nullptr) continue;
+      if (pair.golden == nullptr) pair.golden = &golden.OperatorOf(*partner);
+      pair.reason = PairReason::kOrigin;
+      counterparts.Add(*partner, listed);
+    }
+    std::vector<std::string_view>& names = pairing.counterparts.emplace_back();
+    for (const uint32_t index : listed) names.push_back(golden.ops[index].name);
+  }
+  for (size_t index = 0; index < golden.ops.size(); ++index) {
+    if (counterparts.Covered(index)) continue;
+    begin(nullptr, &golden.ops[index], golden.ops[index].values.size());
+    for (const Value& value : golden.ops[index].values) pairing.values.push_back({nullptr, &value});
+  }
+  return pairing;
 }
 
 }  // namespace opdiff

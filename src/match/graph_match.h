@@ -1,3 +1,5 @@
+// Pairs the runs of two ONNX graphs, which have edges and tensor names.
+
 #pragma once
 
 #include <functional>
@@ -6,10 +8,9 @@
 
 #include "match/pairing.h"
 
-// Pairs the runs of two ONNX graphs, which have edges and tensor names.
 namespace opdiff {
 
-// By the id of a target's output: the golden's output that it stands for, or null.
+// The id of a target's output is the index of the golden's output that it stands for, or of null.
 using GraphPartners = std::vector<const Value*>;
 
 // Roughly the relative error between two tensors of one size.

@@ -4,13 +4,14 @@
 #include <unordered_map>
 #include <vector>
 
+#include "match/mapping.h"
 #include "match/pairing.h"
 
 namespace opdiff {
 
 // What an operator is called in a vocabulary that both runs share.
 struct OpKey {
-  uint32_t name = kNoIndex;  // From a NameTable. kNoIndex pairs with nothing.
+  uint32_t name = kNoIndex;  // A NameTable gives this number. kNoIndex pairs with nothing.
   bool from_file = false;    // An entry of a mapping file made it.
   int64_t call = 0;
 };
@@ -44,5 +45,16 @@ enum class KeyRule : uint8_t {
 
 // Finds partners for operators that have none yet.
 void PairByKeys(const Run& target, const Run& golden, const Keys& keys, KeyRule rule, std::vector<Partner>& partners);
+
+struct NameKeys {
+  Keys keys;
+  std::vector<MappingEntry*> api_entries;  // Each target operator has the entry that renamed it, or null.
+};
+
+// Keys operators by their names less the call number, after the cell and API mappings have renamed the target's.
+NameKeys KeysByName(const Run& target, const Run& golden, Mappings& mappings);
+
+// Keys operators by their place in the model, after a layer mapping has translated the target's.
+Keys KeysByLayer(const Run& target, const Run& golden, MappingFile& layers);
 
 }  // namespace opdiff

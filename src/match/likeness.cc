@@ -16,7 +16,7 @@ uint32_t Mix(uint32_t hash, uint64_t item) {
 }
 uint32_t Hash(std::string_view text) { return static_cast<uint32_t>(std::hash<std::string_view>()(text)); }
 
-// By size, so that [batch, tokens, width] fits [batch * tokens, width].
+// Only the count of elements is hashed, so that [batch, tokens, width] fits [batch * tokens, width].
 uint32_t SizeHash(const Value* value) { return value == nullptr ? 0 : Mix(0, value->elements()); }
 
 // MindSpore's operators are here of one kind with PyTorch's. PlainType keeps them apart, as their arguments differ.

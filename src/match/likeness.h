@@ -11,7 +11,7 @@ namespace opdiff {
 struct Fingerprint {
   std::array<float, kStatisticCount> numbers;  // Max, min, mean, and the root mean square.
 
-  // From 0 (equal) to 1 (unrelated). Tensors without statistics are at 0.
+  // The distance goes from 0 (equal) to 1 (unrelated). Tensors without statistics are at 0.
   float DistanceTo(const Fingerprint& other) const;
 };
 

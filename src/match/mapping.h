@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "match/pairing.h"
+
 namespace opdiff {
 
 // Which of a call's values an API mapping's list is about.
@@ -18,7 +20,7 @@ struct MappingEntry {
   size_t line = 0;
   std::string owner;                  // In a layer mapping, the class that has these children.
   std::vector<MappingEntry> slots;    // In an API mapping, which values pair.
-  SlotList list = SlotList::kInputs;  // Of such a slot.
+  SlotList list = SlotList::kInputs;  // A slot belongs to this list.
   // One rank of a pipeline holds only some layers, so an entry is a mistake only if no pair of runs uses it.
   bool used = false;
   std::string complaint;
@@ -50,13 +52,35 @@ struct Mappings {
   std::optional<MappingFile> cell;
   std::optional<MappingFile> api;
   std::optional<MappingFile> layer;
-  std::vector<std::string> warnings;  // From reading and pairing.
+  std::vector<std::string> warnings;  // Reading and pairing add these.
 
   bool any() const { return data || cell || api || layer; }
   // Many ranks tend to say the same, which is kept once.
   void Warn(const std::string& warning);
-  // Those above, and one for each entry that has matched nothing so far.
+  // Returns `warnings`, and one more for each entry that has matched nothing so far.
   std::vector<std::string> AllWarnings() const;
 };
+
+// A link gives one value of the target another partner than its slot would, or none.
+
+// What a data mapping calls a value: its file less the extension, else its own name. Valid while `scratch` is.
+std::string_view RowName(const Run& run, const Value& value, std::string& scratch);
+
+// Returns the links that a data mapping lists. A row whose partner the golden lacks gets none.
+std::vector<ValuePair> DataLinks(const Run& target, const Run& golden, MappingFile& rows);
+
+// Returns an API mapping's links for the operators that it renamed. `entries` has an item for each target operator.
+std::vector<ValuePair> ApiLinks(const Pairing& pairing, std::span<MappingEntry* const> entries, MappingFile& apis);
+
+// Links the parameters and keywords that MindSpore and PyTorch name differently.
+std::vector<ValuePair> SynonymLinks(const Pairing& pairing);
+
+// If a value has two links, the later holds. A golden value may end up in several pairs, and in those of an operator
+// that is not its own operator's partner.
+void ApplyLinks(const Run& target, const Run& golden, std::span<const ValuePair> links, Pairing& pairing);
+
+// Aligns two runs. The operators that an entry of a mapping file speaks of pair first, and stay paired. Parameters and
+// keywords pair across MindSpore's and PyTorch's names.
+Pairing AlignWithHints(const Run& target, const Run& golden, Mappings& mappings);
 
 }  // namespace opdiff

@@ -1,9 +1,8 @@
-#include "match/name_keys.h"
-
 #include <algorithm>
 
 #include "base/format.h"
 #include "base/text.h"
+#include "match/keys.h"
 #include "match/mindspore_names.h"
 
 namespace opdiff {

@@ -4,10 +4,9 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "models/inputs/free_axes.h"
 #include "models/inputs/input_files.h"
 #include "models/inputs/meaning.h"
-#include "models/inputs/random_values.h"
+#include "models/inputs/random_inputs.h"
 #include "models/inputs/shape_flags.h"
 
 namespace opdiff {
@@ -114,7 +113,7 @@ Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, con
   return samples;
 }
 
-// Any two models agree on nothing.
+// Any two models agree on empty inputs, so those are refused.
 void RequireElements(const ModelInputs& model, const Samples& samples) {
   for (const Sample& sample : samples.items) {
     const auto is_empty = [](const Feed& feed) { return feed.tensor->elements() == 0; };

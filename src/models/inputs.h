@@ -12,7 +12,7 @@ namespace opdiff {
 
 struct InputAxis {
   int64_t size = -1;   // Negative if it is free.
-  std::string symbol;  // Of a free axis, if it has one.
+  std::string symbol;  // A free axis may have a name.
   int64_t usual = 0;   // If positive, the size that a free axis gets when the user gives none.
 };
 
@@ -42,8 +42,8 @@ struct Feed {
 
 // One value for each input, in the model's order.
 struct Sample {
-  std::string label;   // For RunId::inputs. Empty if it is the only sample.
-  std::string shapes;  // In a sweep, its point: "x:2,3;y:4". Otherwise empty.
+  std::string label;   // It becomes RunId::inputs, and is empty for the only sample.
+  std::string shapes;  // Only a sweep sets this, as in "x:2,3;y:4".
   std::vector<Feed> feeds;
   bool widened = false;  // We chose its batch of more than one, which a golden may declare and yet not take.
 };
@@ -54,7 +54,7 @@ struct Samples {
   std::vector<std::string> notes;  // What we chose for the user, as sentences.
 };
 
-// Of inputs, feeds, ports or nodes.
+// Returns the names of inputs, feeds, ports or nodes.
 template <typename Named>
 std::vector<std::string> NamesOf(const std::vector<Named>& items) {
   std::vector<std::string> names;
@@ -84,7 +84,7 @@ ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other);
 std::vector<std::string> FrozenAxisGaps(const ModelInputs& target, const ModelInputs& golden,
                                         const ModelOptions& options);
 
-// The same values for the inputs of `other`, paired by name, else by order, in its order, names and dtypes. Throws
+// Returns the same values in the order, names and dtypes of `other`. Inputs pair by name, else by order. Throws
 // Error if the two models' inputs do not correspond.
 Sample AdaptSample(const Sample& sample, const ModelInputs& other);
 

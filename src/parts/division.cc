@@ -1,14 +1,115 @@
+// Divides a comparison into parts, and measures one of them unless an earlier command has finished it.
+
 #include "parts/division.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cstdint>
+#include <span>
 
 #include "base/fail.h"
+#include "base/output_file.h"
+#include "compare/hint_files.h"
+#include "formats/zip/deflate.h"
+#include "opdiff/error.h"
 #include "opdiff/version.h"
-#include "parts/digests.h"
 #include "parts/part_file.h"
+#include "parts/saved.h"
 
 namespace opdiff {
 namespace {
+
+// A digest changes when an input does. It guards against slips, not forgery, and FNV-1a is the same on every machine.
+class Digest {
+ public:
+  uint64_t value() const { return value_; }
+
+  void Add(uint64_t number) { Mix({reinterpret_cast<const char*>(&number), sizeof(number)}); }
+  void Add(std::string_view text) {
+    Add(text.size());
+    Mix(text);
+  }
+
+  // A folder's own time says only that something was saved in it.
+  void AddStamp(const Path& path, bool with_status_time) {
+    Add(path.native());
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+    Add(status.st_size);
+    Add(status.st_mtim);
+    if (with_status_time) Add(status.st_ctim);
+  }
+
+  void AddContent(const Path& path) {
+    constexpr uint64_t kPieceBytes = 1 << 20;
+    if (!IsFile(path)) return;
+    const File file(path);
+    for (uint64_t offset = 0; offset < file.size_bytes(); offset += kPieceBytes)
+      Add(Crc32(file.ReadString(offset, std::min(kPieceBytes, file.size_bytes() - offset))));
+  }
+
+ private:
+  void Add(const timespec& time) {
+    Add(time.tv_sec);
+    Add(time.tv_nsec);
+  }
+
+  void Mix(std::string_view bytes) {
+    for (const char byte : bytes) value_ = (value_ ^ static_cast<uint8_t>(byte)) * 0x100000001b3U;
+  }
+
+  uint64_t value_ = 0xcbf29ce484222325U;
+};
+
+// The status time also tells of a file that has become readable, or was replaced by one with an older time.
+void AddFilesOf(const Source& source, const RunPlace& place, Digest& digest) {
+  digest.AddStamp(place.path, true);
+  if (source.kind == SourceKind::kFrameworkDump) {
+    for (const char* name : {"stack.json", "construct.json"}) digest.AddStamp(place.path.parent_path() / name, true);
+  }
+  try {
+    for (const Path& file : ListTensorFiles({source.path, source.kind, {place}})) digest.AddStamp(file, true);
+  } catch (const Error& error) {
+    digest.Add(error.what());
+  }
+}
+
+// Digests the content of the files that the options name.
+uint64_t DigestOfHints(const CompareOptions& options, const HintFiles& hints) {
+  Digest digest;
+  for (const HintUse::Listing& listing : hints.Use().listings) digest.AddContent(listing.path);
+  digest.AddContent(options.right_matmul);
+  for (const Path& matrix : hints.matmul().matrix_paths()) digest.AddContent(matrix);
+  for (const Path& graph : {options.graphs.target, options.graphs.quantization, options.graphs.golden})
+    digest.AddContent(graph);
+  return digest.value();
+}
+
+// Digests which run pairs with which, and the size and time of each one's main file. Every part works it out.
+uint64_t DigestOfPlan(const Plan& plan) {
+  Digest digest;
+  for (const PlacePair& pair : plan.pairs) {
+    digest.Add(pair.target.id.ToString());
+    for (const RunPlace& place : pair.TargetPlaces()) digest.AddStamp(place.path, false);
+    for (const RunPlace& place : pair.GoldenPlaces()) digest.AddStamp(place.path, false);
+  }
+  for (const std::string& gap : plan.gaps) digest.Add(gap);
+  return digest.value();
+}
+
+// Digests the size and times of all files of these units, and reads none of them.
+uint64_t DigestOfFiles(const Plan& plan, std::span<const size_t> units, WorkerPool& pool) {
+  std::vector<Digest> digests(units.size());
+  pool.ForEach(units.size(), [&](size_t index) {
+    const PlacePair& pair = plan.pairs[units[index]];
+    for (const RunPlace& place : pair.TargetPlaces()) AddFilesOf(plan.target, place, digests[index]);
+    for (const RunPlace& place : pair.GoldenPlaces()) AddFilesOf(plan.golden, place, digests[index]);
+  });
+  Digest all;
+  for (const Digest& digest : digests) all.Add(digest.value());
+  return all.value();
+}
 
 struct Share {
   std::vector<size_t> own;
@@ -18,7 +119,7 @@ struct Share {
 // Where the `index`th of `count` even stretches of `size` items starts.
 size_t Start(size_t index, size_t count, size_t size) { return (index * size + count - 1) / count; }
 
-// Whole ranks, while there are enough. Else each rank gets some of the parts, which share its steps.
+// A part gets whole ranks while there are enough. Otherwise each rank gets some of the parts, which share its steps.
 Share ShareOf(const std::vector<std::vector<size_t>>& by_rank, PartNumber number) {
   Share share;
   const size_t ranks = by_rank.size();
@@ -78,6 +179,29 @@ Job JobOf(const CompareOptions& options, const HintFiles& hints, bool node_local
           .ranks = options.runs.ranks};
 }
 
+bool IsFinished(const Path& path, const PartHead& head) {
+  try {
+    return Encode(PartReader(path).head()) == Encode(head);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// If one node cannot plan, nothing else tells the merge that its part is of an earlier job. The part is not removed,
+// as the cause may be a slip in the command.
+Division PlanOrSetAside(const CompareOptions& options, bool node_local, const Path& path, WorkerPool& pool) {
+  try {
+    return {options, "--part", node_local, pool};
+  } catch (const Error& error) {
+    if (!node_local || !IsFile(path)) throw;
+    const Path aside = Path(path).concat(".old");
+    std::error_code failure;
+    std::filesystem::rename(path, aside, failure);
+    if (failure) Fail("{}. Remove {}, which is from before, so that no merge takes it", error.what(), path.native());
+    Fail("{}. The part from before is now {}, so that no merge takes it", error.what(), aside.native());
+  }
+}
+
 }  // namespace
 
 Division::Division(const CompareOptions& options, std::string_view flag, bool node_local, WorkerPool& pool)
@@ -134,6 +258,26 @@ void Division::Measure(const PartHead& head, const Path& path, Progress* progres
   const UnitOutlets outlets{ObserveFor(writer, pool_), [&](const UnitRecord& record) { writer.AddRecord(record); }};
   CompareUnits(plan_, units, options_.settings, hints_, outlets, pool_, progress);
   writer.Commit();
+}
+
+Earlier KeepIfFinished(const Path& path, const PartHead& head) {
+  if (!IsFile(path)) return Earlier::kAbsent;
+  if (IsFinished(path, head)) return Earlier::kFinished;
+  std::error_code error;
+  std::filesystem::remove(path, error);
+  if (error) FailToWrite(path, error.value());
+  return Earlier::kStale;
+}
+
+SavedPart SavePart(const CompareOptions& options, PartNumber number, bool node_local, const Path& folder,
+                   WorkerPool& pool, Progress* progress) {
+  CheckOutputFolder(folder);
+  const Path path = folder / number.FileName();
+  const Division division = PlanOrSetAside(options, node_local, path, pool);
+  const PartHead head = division.HeadOf(number);
+  const Earlier earlier = KeepIfFinished(path, head);
+  if (earlier != Earlier::kFinished) division.Measure(head, path, progress);
+  return {path, head.units.size(), earlier};
 }
 
 }  // namespace opdiff

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/zlib_stream.h"
+#include "formats/zip/deflate.h"
 
 namespace opdiff {
 namespace {

@@ -56,7 +56,7 @@ class FrameReader {
   File file_;
   uint32_t format_ = 0;
   uint64_t end_ = 0;
-  // Of the next frame.
+  // These describe the next frame.
   uint64_t offset_ = 0;
   FrameKind kind_ = FrameKind::kHead;
   uint64_t packed_bytes_ = 0;

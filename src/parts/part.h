@@ -8,7 +8,7 @@
 
 namespace opdiff {
 
-// More is a slip of the finger.
+// A larger count is surely a typing mistake.
 inline constexpr uint32_t kMaxParts = 1'000'000;
 
 // Which share of a comparison. The index counts from 0.
@@ -16,7 +16,7 @@ struct PartNumber {
   uint32_t index = 0;
   uint32_t count = 1;
 
-  // Of "3/8". Throws Error.
+  // Parses a text such as "3/8". Throws Error.
   static PartNumber Parse(std::string_view text);
   std::string ToString() const;
   std::string FileName() const;
@@ -26,7 +26,7 @@ inline constexpr std::string_view kPartExtension = ".opdiff";
 
 // What all parts of one comparison have in common.
 struct Job {
-  std::string version;  // Of opdiff.
+  std::string version;  // This release of opdiff made it.
   Invocation invocation;
   uint64_t hints = 0;   // A digest of the files that options name.
   uint64_t inputs = 0;  // A digest of the plan, and of the size and time of its runs. 0 if `node_local`.
@@ -57,7 +57,7 @@ struct SeenSide {
 // All that is known of a part before it is measured. Equal heads stand for equal parts.
 struct PartHead {
   struct Unit {
-    uint64_t order = 0;  // In the plan.
+    uint64_t order = 0;  // It is the unit's index in the plan.
     RunId run;
   };
 
@@ -66,7 +66,7 @@ struct PartHead {
   uint64_t files = 0;       // A digest of the size and times of every file that this part may read.
   std::vector<Unit> units;  // In order.
 
-  // Of the plan.
+  // These describe the whole plan.
   uint64_t unit_count = 0;
   std::vector<std::string> gaps;
   std::vector<std::string> warnings;

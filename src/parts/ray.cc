@@ -6,8 +6,8 @@
 #include "base/python.h"
 #include "base/scratch_folder.h"
 #include "base/text.h"
+#include "parts/division.h"
 #include "parts/part_file.h"
-#include "parts/resume.h"
 #include "parts/saved.h"
 
 namespace opdiff {
@@ -45,7 +45,7 @@ class Launcher {
   void Stop() { helper_.Call({"stop"}); }
 
  private:
-  ScratchFolder scratch_;  // For Ray's logs and sockets.
+  ScratchFolder scratch_;  // Ray keeps its logs and sockets here.
   PythonHelper helper_;
 };
 

@@ -9,12 +9,12 @@ namespace opdiff {
 struct RayOptions {
   std::string address;                 // Empty to start a Ray of our own, on this machine alone.
   uint32_t parts = 0;                  // 0 for one for each rank, within reason.
-  size_t threads = 0;                  // Of each task; 0 to share the cluster's cores.
+  size_t threads = 0;                  // Each task gets so many; 0 shares the cluster's cores.
   std::vector<std::string> arguments;  // The command line of a task, but for its number and folder.
 };
 
 struct RayOutcome {
-  std::vector<Path> parts;  // Those that are finished.
+  std::vector<Path> parts;  // Only finished parts are listed.
   std::vector<std::string> gaps;
 };
 

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/unicode.h"
+#include "formats/text/unicode.h"
 #include "read/ascend/dump_set.h"
 #include "read/ascend/view.h"
 #include "read/loose_tensors.h"

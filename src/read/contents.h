@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "formats/ascend/graph.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 #include "read/source.h"
 
 namespace opdiff {

@@ -7,7 +7,7 @@
 #include "base/hash_index.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/json_members.h"
+#include "formats/text/json_members.h"
 
 namespace opdiff {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/unicode.h"
+#include "formats/text/unicode.h"
 
 namespace opdiff {
 namespace {

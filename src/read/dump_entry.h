@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/json_members.h"
+#include "formats/text/json_members.h"
 #include "run/entry_name.h"
 
 namespace opdiff {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/format.h"
-#include "formats/json_pieces.h"
+#include "formats/text/json_members.h"
 #include "read/dump_entry.h"
 
 namespace opdiff {

@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 #include "base/progress.h"
 #include "base/worker_pool.h"
-#include "formats/json.h"
+#include "formats/text/json.h"
 #include "run/run.h"
 
 namespace opdiff {

@@ -8,7 +8,7 @@
 #include "base/python.h"
 #include "base/scratch_folder.h"
 #include "base/text.h"
-#include "formats/numpy_dtype.h"
+#include "formats/tensors/npy.h"
 #include "tensor/strided.h"
 
 namespace opdiff {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 #include "run/saved.h"
 
 namespace opdiff {

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/worker_pool.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 #include "run/run.h"
 
 namespace opdiff {

@@ -5,8 +5,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/tensor_file.h"
-#include "formats/unicode.h"
+#include "formats/tensors/tensor_file.h"
+#include "formats/text/unicode.h"
 #include "read/ascend/tree.h"
 #include "read/hdf5_dump.h"
 #include "read/loose_tensors.h"

@@ -6,8 +6,8 @@
 #include "base/fail.h"
 #include "base/file_name.h"
 #include "base/text.h"
-#include "formats/json_members.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
+#include "formats/text/json_members.h"
 #include "read/side_files.h"
 
 namespace opdiff {

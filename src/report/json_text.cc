@@ -1,7 +1,7 @@
 #include "report/json_text.h"
 
 #include "base/text.h"
-#include "formats/json.h"
+#include "formats/text/json.h"
 
 namespace opdiff {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/difference.h"
-#include "formats/json.h"
+#include "formats/text/json.h"
 #include "report/json_text.h"
 #include "tensor/decode.h"
 

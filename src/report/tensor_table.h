@@ -3,7 +3,7 @@
 #include <optional>
 
 #include <map>
-#include "formats/csv.h"
+#include "formats/sheets/csv.h"
 #include "judge/ranks/across.h"
 
 namespace opdiff {

@@ -1,4 +1,4 @@
-#include "cli/progress_bar.h"
+#include "cli/terminal.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
 #include "base/format.h"
-#include "formats/npy_writer.h"
-#include "formats/safetensors_writer.h"
 #include "formats/tensor_inputs.h"
+#include "formats/tensors/npy.h"
+#include "formats/tensors/safetensors.h"
 #include "support/error_text.h"
 #include "support/seeded_property.h"
 #include "support/temp_folder.h"

@@ -1,4 +1,4 @@
-#include "formats/json_members.h"
+#include "formats/text/json_members.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "formats/json.h"
+#include "formats/text/json.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "formats/pickle.h"
+#include "formats/tensors/pickle.h"
 
 #include <gmock/gmock.h>
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 
 namespace opdiff {
 

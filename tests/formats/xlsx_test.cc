@@ -1,9 +1,9 @@
-#include "formats/xlsx.h"
+#include "formats/sheets/xlsx.h"
 
 #include <gtest/gtest.h>
 
-#include "formats/table_reader.h"
-#include "formats/zip.h"
+#include "formats/sheets/table_reader.h"
+#include "formats/zip/zip.h"
 #include "support/temp_folder.h"
 
 namespace opdiff {

@@ -1,4 +1,4 @@
-#include "formats/zip.h"
+#include "formats/zip/zip.h"
 
 #include <gmock/gmock.h>
 

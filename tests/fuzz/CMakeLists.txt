@@ -13,7 +13,7 @@ foreach(name precompiled_bare measure match diagnose shard models)
 endforeach()
 
 # RapidJSON adds to a null pointer to learn that its stack is empty.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/formats/json.cc TARGET_DIRECTORY opdiff_formats PROPERTIES
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/formats/text/json.cc TARGET_DIRECTORY opdiff_formats PROPERTIES
                             COMPILE_OPTIONS -fno-sanitize=pointer-overflow SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(fuzz_driver OBJECT target.cc libfuzzer.cc)

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 
 // A target feeds any bytes to a parser, and uses what it gets. libFuzzer runs one; fuzz_test replays inputs/NAME/ of
 // all.

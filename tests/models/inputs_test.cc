@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "formats/npy_writer.h"
+#include "formats/tensors/npy.h"
 #include "models/inputs/convert.h"
 #include "support/error_text.h"
 #include "support/temp_folder.h"

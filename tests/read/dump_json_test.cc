@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/format.h"
-#include "formats/json_pieces.h"
+#include "formats/text/json_members.h"
 
 namespace opdiff {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/progress.h"
 #include "base/worker_pool.h"
 #include "compat/msaccucmp/flags.h"
-#include "compat/msaccucmp/outcome.h"
+#include "compat/msaccucmp/outputs.h"
 
 // Each throws Error if it can do nothing at all. `progress` may be null.
 namespace opdiff::msaccucmp {
@@ -11,7 +11,7 @@ namespace opdiff::msaccucmp {
 // `compare`, for whatever the two paths are.
 Outcome Compare(const CompareFlags& flags, WorkerPool& pool, Progress* progress);
 
-// `compare` of two folders of dumps: the table with its advice, the mapping table, a single operator, or a batch.
+// `compare` of two folders of dumps writes the table with its advice, the mapping table, one operator, or a batch.
 Outcome CompareFolders(const CompareFlags& flags, WorkerPool& pool, Progress* progress);
 
 Outcome FileCompare(const FileCompareFlags& flags, WorkerPool& pool, Progress* progress);

@@ -1,3 +1,5 @@
+// Which rows msaccucmp's tables have, and in what order.
+
 #pragma once
 
 #include <memory>
@@ -9,13 +11,14 @@
 #include "match/pairing.h"
 #include "read/ascend/runs.h"
 
-// Which rows msaccucmp's tables have, and in what order.
 namespace opdiff::msaccucmp {
 
 struct PairedDumps {
   ascend::DumpRuns runs;
   Pairing pairing;
   std::vector<std::string> warnings;
+
+  const Value& GoldenOf(const Value& paired) const { return *pairing.values[pairing.IndexOf(paired)].golden; }
 };
 
 // Throws Error, also if msaccucmp does not take such folders with those graphs.

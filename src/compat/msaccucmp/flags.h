@@ -1,3 +1,5 @@
+// The parser checks all that needs no input: numbers' ranges, and which flags need or exclude others.
+
 #pragma once
 
 #include <cstdint>
@@ -10,10 +12,10 @@
 #include <vector>
 
 #include "base/file.h"
+#include "compat/given_flags.h"
 #include "read/ascend/graph_paths.h"
 #include "tensor/shape.h"
 
-// The parser checks all that needs no input: numbers' ranges, and which flags need or exclude others.
 namespace opdiff::msaccucmp {
 
 // The built-in metrics, by their numbers.
@@ -81,7 +83,7 @@ struct CompareFlags {
 
 enum class FileType : uint8_t { kNpy, kBin, kMsnpy, kPt };
 
-// Of `convert`, and of `msprobe parse`.
+// Both `convert` and `msprobe parse` take these flags.
 struct ConvertFlags {
   std::string dumps;  // -d as it was given: a file, a folder, or files between commas.
   Path output = ".";
@@ -117,5 +119,13 @@ Command ParseFlags(std::span<const std::string> arguments);
 std::vector<Algorithm> AllAlgorithms();
 
 std::string_view Help();
+
+// The three rule files. msprobe's flags for them have the same long names.
+GraphPaths GraphsOf(const Given& given);
+
+enum class Inputs : uint8_t { kFolders, kArrays, kHdf5 };
+
+// Goes by the names, as msaccucmp does.
+Inputs InputsOf(const Path& target, const Path& golden);
 
 }  // namespace opdiff::msaccucmp

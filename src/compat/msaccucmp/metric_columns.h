@@ -26,9 +26,15 @@ struct MeasuredPair {
   std::function<std::pair<TensorPtr, TensorPtr>()> open;
 };
 
+// One metric as it is printed, and the reason if it could not be computed.
+struct Cell {
+  std::string text;
+  std::string reason;
+};
+
 struct MetricCells {
   std::vector<std::string> cells;  // One for each title.
-  std::string reason;              // For CompareFailReason: messages between commas, or empty.
+  std::string reason;              // The CompareFailReason cell shows this. Commas part its messages.
   // The one to judge by, even if it is not a column. Unlike its cell, it is a scalar's true one, and 0 if just one side
   // is zero. kNotComputed if nothing was measured.
   std::string cosine;
@@ -55,12 +61,12 @@ class MetricColumns {
   ~MetricColumns();
 
   std::vector<std::string> Titles() const;
-  // For Measure or MeasurePairs. It asks for no more than the columns need.
+  // These options make Measure or MeasurePairs compute just what the columns need.
   const MeasureOptions& options() const { return options_; }
 
   // Thread-safe.
   MetricCells Cells(const MeasuredPair& pair) const;
-  // Those of a row that was not measured.
+  // Returns the cells of a row that was not measured.
   MetricCells Failed(std::string reason) const;
 
  private:

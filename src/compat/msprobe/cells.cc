@@ -1,14 +1,15 @@
 #include "compat/msprobe/cells.h"
 
-#include <zlib.h>
-
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <limits>
 
 #include "base/format.h"
 #include "base/text.h"
-#include "match/links.h"
+#include "formats/text/json.h"
+#include "formats/zip/deflate.h"
+#include "match/mapping.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -21,10 +22,7 @@ std::string_view PythonClass(const Scalar& scalar) {
 
 std::string_view LastPart(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-bool NamesAPeer(std::string_view slot) {
-  const std::string_view last = LastPart(slot);
-  return last == "src" || last == "dst" || last == "group_src" || last == "group_dst";
-}
+bool NamesAPeer(std::string_view slot) { return IsOneOf(LastPart(slot), {"src", "dst", "group_src", "group_dst"}); }
 
 void WriteNumber(double number, Edition edition, CellRows& rows) {
   if (std::isnan(number)) return rows.Plain("Nan");
@@ -93,7 +91,7 @@ std::string Side::Checksum() const {
   if (value_->IsTensor() || value_->signature->type == "torch.memory_format") return "00000000";
   std::string text = value_->scalar.ToString();
   if (checksum_is_text_) return text;
-  return Format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
+  return Format("{:08x}", Crc32(text));
 }
 
 bool Side::HasNonFiniteExtreme() const {
@@ -199,6 +197,56 @@ void MetricCells::Write(Edition edition, CellRows& rows) const {
     if (oldest && column == kDistance) continue;
     const std::optional<double>& number = numbers[column];
     number ? WriteNumber(*number, edition, rows) : rows.Plain(oldest && word == "unsupported" ? "None" : word);
+  }
+}
+
+void Row::Add(Severity level, std::string_view message) {
+  constexpr std::string_view kPrefixes[] = {"note: ", "warning: ", "error: "};
+  if (!messages.empty()) messages += ", ";
+  AppendJsonString(messages, std::string(kPrefixes[static_cast<size_t>(level)]).append(message));
+  severity = std::max(severity, level);
+}
+
+void Row::AddGap(Severity level, std::string_view message) {
+  Add(level, message);
+  if (gap.empty()) gap = message;
+}
+
+void Row::AddLine(std::string_view line) { messages.append(messages.empty() ? "" : "\n").append(line); }
+
+bool Row::RequiresGradDiffers() const {
+  return pair->Paired() && pair->target->requires_grad && pair->golden->requires_grad &&
+         pair->target->requires_grad != pair->golden->requires_grad;
+}
+
+bool Row::TruthDiffers() const {
+  const auto differs = [&](size_t i) {
+    return diffs[i].word == "Diff" && target.statistic(i).type() == Scalar::Type::kBool &&
+           golden.statistic(i).type() == Scalar::Type::kBool;
+  };
+  return pair->HasTensor() && (differs(kMax) || differs(kMin));
+}
+
+void MakeRows(const MeasuredRuns& runs, const OpPair& op, std::vector<Row>& rows) {
+  rows.clear();
+  const bool has_outputs = op.Either().kind != OpKind::kSaved && op.Either().phase != Phase::kParameterGradient;
+  for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
+    Row& row = rows.emplace_back(Row{&pair, Side(pair.target), Side(pair.golden)});
+    row.is_output = has_outputs && pair.Either().role == Role::kOutput;
+    if (!pair.Paired()) continue;
+    if (runs.measurements.basis <= Detail::kStatistics) {
+      for (size_t i = 0; i < kStatisticCount; ++i) {
+        row.diffs[i] = StatisticDiff::Of(row.target.statistic(i), row.golden.statistic(i));
+      }
+    } else if (pair.target->IsTensor() && pair.golden->IsTensor()) {
+      const auto* metrics = runs.measurements.Get<Metrics>(runs.pairing.IndexOf(pair));
+      const bool both_have_files = !pair.target->file.empty() && !pair.golden->file.empty();
+      if (both_have_files && pair.target->elements() > 0 && !SameSqueezed(pair.target->shape(), pair.golden->shape())) {
+        row.metrics = {.word = "shape unmatched", .shapes_differ = true};
+      } else if (metrics != nullptr) {
+        row.metrics = MetricCells::Of(*metrics, *pair.target, *pair.golden);
+      }
+    }
   }
 }
 

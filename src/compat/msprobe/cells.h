@@ -4,14 +4,17 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "compare/measured_runs.h"
 #include "compat/msprobe/flags.h"
-#include "formats/cell_rows.h"
+#include "formats/sheets/cell_rows.h"
 #include "measure/metrics.h"
 #include "run/run.h"
 
-// The text of msprobe's cells.
 namespace opdiff::msprobe {
+
+// The text of msprobe's cells.
 
 inline constexpr std::string_view kAbsent = "N/A";
 
@@ -58,9 +61,44 @@ struct MetricCells {
 
   std::string_view word = "unsupported";  // Stands in each cell that has no number.
   std::array<std::optional<double>, kCount> numbers;
+  bool shapes_differ = false;
 
   static MetricCells Of(const Metrics& metrics, const Value& target, const Value& golden);
   void Write(Edition edition, CellRows& rows) const;
 };
+
+enum class Severity : uint8_t { kPass, kWarning, kError };
+
+// One line of the table, for one pair of values.
+struct Row {
+  const ValuePair* pair;
+  Side target;
+  Side golden;
+  bool is_output = false;
+  bool compared = false;  // It holds tensors, and their values were set against each other.
+  std::array<StatisticDiff, kStatisticCount> diffs;
+  MetricCells metrics;
+  Severity severity = Severity::kPass;
+  std::string messages;  // JSON strings, joined by commas. In the older editions, plain lines.
+  std::string gap;       // Why it was not compared, or not in full.
+
+  // Only the older editions set these.
+  std::string_view verdict;
+  bool suspect = false;  // The advisor may name it.
+  Fill fill = Fill::kNone;
+
+  // A message of Severity::kPass is a note, and leaves the result as it is.
+  void Add(Severity level, std::string_view message);
+  void AddGap(Severity level, std::string_view message);
+  void AddLine(std::string_view line);
+
+  // A side that does not say is not different.
+  bool RequiresGradDiffers() const;
+  // Whether the statistics of two boolean tensors disagree.
+  bool TruthDiffers() const;
+};
+
+// Replaces `rows` with those of one operator, measured but not yet judged.
+void MakeRows(const MeasuredRuns& runs, const OpPair& op, std::vector<Row>& rows);
 
 }  // namespace opdiff::msprobe

@@ -19,7 +19,7 @@ struct WrittenEntries {
 struct Analysis {
   std::vector<WrittenEntries> ranks;
   std::vector<Suspect> suspects;
-  Path path;  // Of the suspects, if there are any.
+  Path path;  // This file lists the suspects, if there are any.
 };
 
 struct CompareOutcome {

@@ -5,9 +5,9 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compat/msprobe/cells.h"
-#include "formats/cell_rows.h"
-#include "formats/json.h"
-#include "match/links.h"
+#include "formats/sheets/cell_rows.h"
+#include "formats/text/json.h"
+#include "match/mapping.h"
 
 namespace opdiff::msprobe {
 namespace {

@@ -1,14 +1,27 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "compare/measured_runs.h"
-#include "compat/msprobe/communications.h"
+#include "judge/ranks/communication.h"
 
 namespace opdiff::msprobe {
+
+// How -da tells which calls on different ranks are one communication.
+
+enum class Direction : int8_t { kReceives = -1, kNeither = 0, kSends = 1 };
+
+struct Communication {
+  std::string api;
+  Direction direction = Direction::kNeither;
+  std::vector<int64_t> peers;  // Sorted. Empty if the call names none.
+  size_t layer = 0;            // Its number on its rank, until it takes that of a lower rank's.
+  size_t group = 0;            // Linked ones share it. 0 until linked.
+};
 
 struct Suspect {
   int64_t rank = 0;
@@ -27,7 +40,7 @@ class FirstDifference {
   std::vector<Suspect> Find() &&;
 
  private:
-  // For each stretch of a rank up to and with a communication, the first entry that differs. One more stretch follows
+  // A stretch of a rank ends with a communication, and keeps its first entry that differs. One more stretch follows
   // the last communication.
   using Stretches = std::vector<std::optional<Suspect>>;
 

@@ -1,16 +1,98 @@
 #include "compat/msprobe/flags.h"
 
 #include <algorithm>
+#include <set>
 
+#include "base/environment.h"
 #include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "compat/given_flags.h"
-#include "compat/msaccucmp/compare_flags.h"
-#include "compat/msprobe/compare_json.h"
-#include "compat/msprobe/editions.h"
+#include "compat/msaccucmp/flags.h"
+#include "formats/text/json_members.h"
+#include "formats/text/yaml.h"
+#include "opdiff/version.h"
 
 namespace opdiff::msprobe {
 namespace {
+
+// Only these releases have an edition's columns and rows. Those from 1.2 to 8.1 are each somewhere in between.
+constexpr std::pair<std::string_view, Edition> kVersions[] = {
+    {"1.0", Edition::k1},          {"1.0.4", Edition::k1}, {"1.1", Edition::k1},   {"1.1.0", Edition::k1},
+    {"1.1.1", Edition::k1},        {"8", Edition::k8},     {"8.2", Edition::k8},   {"8.2.0", Edition::k8},
+    {"8.2.1", Edition::k8},        {"8.3", Edition::k8},   {"8.3.0", Edition::k8}, {"8.3.1", Edition::k8},
+    {"8.3.2", Edition::k8},        {"8.3.3", Edition::k8}, {"26", Edition::k26},   {"26.2", Edition::k26},
+    {kNewestRelease, Edition::k26}};
+
+constexpr std::string_view kExample = R"({"npu_path": "TARGET", "bench_path": "GOLDEN"})";
+
+// Null, false, "" and [] are what templates hold for a key that is not used.
+bool IsUnset(const JsonNode& member) {
+  if (member.IsArray()) return member.descendants == 0;
+  return member.Is(JsonType::kNull) || (member.Is(JsonType::kBool) && member.leaf.integer == 0) ||
+         (member.Is(JsonType::kString) && member.leaf.text.empty());
+}
+
+Path PathIn(const Path& file, const JsonNode& member) {
+  if (IsUnset(member)) return {};
+  if (!member.Is(JsonType::kString) || Contains(member.leaf.text, {"\0", 1})) {
+    Fail("{}: \"{}\" is not a path; give one path, in double quotes", file.native(), member.key);
+  }
+  return member.leaf.text;
+}
+
+bool SwitchIn(const Path& file, const JsonNode& member) {
+  const std::string word = Keyword(member.leaf.text);
+  if (IsUnset(member) || word == "false" || word == "0") return false;
+  if (member.Is(JsonType::kBool) || word == "true" || word == "1") return true;
+  Fail("{}: \"{}\" is neither true nor false; write one of these", file.native(), member.key);
+}
+
+void Apply(const Path& file, std::string_view key, const JsonNode& member, CompareFlags& flags) {
+  if (key == "npu_path" || key == "npu_json_path") {
+    flags.target = PathIn(file, member);
+  } else if (key == "bench_path" || key == "bench_json_path") {
+    flags.golden = PathIn(file, member);
+  } else if (key == "stack_path" || key == "stack_json_path") {
+    flags.stack_file = PathIn(file, member);
+  } else if (key == "is_print_compare_log") {
+    flags.tensor_log = flags.tensor_log || SwitchIn(file, member);
+  } else if (key != "rank_id" && key != "step_id" && key != "common") {
+    flags.warnings.push_back(
+        Format("{}: \"{}\" is ignored; the keys are npu_path, bench_path, stack_path and is_print_compare_log",
+               file.native(), Printable(member.key, 80)));
+  } else if (key == "common" ? SwitchIn(file, member) : !IsUnset(member)) {
+    Fail("{}: \"{}\" is not supported; {}", file.native(), member.key,
+         key == "common" ? "to compare folders of tensor files, run: opdiff TARGET GOLDEN"
+                         : "it selects static-graph kernel dumps, so leave it out or use msprobe itself");
+  }
+}
+
+// Sets what the compare.json of the older command line says. Relative paths start from the working folder, as there.
+// Throws Error for a mistake, and for a key that selects a mode that is not built.
+void ReadCompareJson(const Path& path, CompareFlags& flags) {
+  std::set<std::string> keys;
+  const auto visit = [&](const JsonNode& member) {
+    const std::string key = Keyword(member.key);
+    if (!keys.insert(key).second) {
+      Fail("{}: \"{}\" is given twice; keep one", path.native(), Printable(member.key, 80));
+    }
+    Apply(path, key, member, flags);
+  };
+  constexpr uint64_t kMaxBytes = 1 << 20;
+  const File file(path);
+  if (file.size_bytes() > kMaxBytes) {
+    Fail("{}: is too large for a compare.json; -i takes a file such as {}", path.native(), kExample);
+  }
+  if (const auto fault = ReadJsonMembers(file, {.member = visit})) {
+    Fail("{}: {}; write it as {}, with / in paths, no comments and no comma at the end", path.native(), fault->what,
+         kExample);
+  }
+  if (flags.target.empty() || flags.golden.empty()) {
+    Fail("{}: \"{}\" is missing; -i takes a file such as {}", path.native(),
+         flags.target.empty() ? "npu_path" : "bench_path", kExample);
+  }
+}
 
 // The command lines that have a flag, as bits.
 enum Syntax : uint8_t {
@@ -199,6 +281,33 @@ Command CompareCommand(std::span<const std::string> words, bool names_framework)
 
 }  // namespace
 
+std::optional<Edition> ChosenEdition(const std::optional<std::string>& given, std::string_view label) {
+  const std::string version = given.value_or(Environment("OPDIFF_MSPROBE_VERSION"));
+  if (!given && version.empty()) return std::nullopt;
+  const auto* found = std::ranges::find(kVersions, version, &std::pair<std::string_view, Edition>::first);
+  if (found != std::end(kVersions)) return found->second;
+  Fail("{}{} names no version whose tables opdiff writes; give 1.1, 8 (for 8.2 and 8.3) or 26",
+       given ? label : "OPDIFF_MSPROBE_VERSION=", Printable(version, 40));
+}
+
+bool XlsxByDefault() {
+  const std::string format = Environment("OPDIFF_MSPROBE_FORMAT");
+  if (Lowercase(format) == "xlsx") return true;
+  if (format.empty() || Lowercase(format) == "csv") return false;
+  Fail("OPDIFF_MSPROBE_FORMAT={} names no format; set it to xlsx or csv", format);
+}
+
+void FollowOlderEdition(Edition edition, const OlderSwitches& switches, CompareFlags& flags) {
+  // Each of a folder's ranks has its own stack file.
+  if (IsFolder(flags.target)) flags.stack_file.clear();
+  const bool oldest = edition == Edition::k1;
+  flags.edition = edition;
+  flags.xlsx = true;
+  flags.stack_column = switches.stack_mode || (!oldest && flags.stack_file.empty());
+  flags.advisor = switches.advisor;
+  flags.highlight = switches.highlight || oldest;
+}
+
 Command ParseFlags(std::span<const std::string> arguments) {
   if (AsksForHelp(arguments)) return {};
   const size_t count = CountLeadingFlags(arguments);
@@ -217,6 +326,77 @@ Command ParseFlags(std::span<const std::string> arguments) {
       "msprobe: {} is not supported; opdiff offers compare, merge_result, parse and offline_dump; see opdiff msprobe "
       "--help",
       arguments[0]);
+}
+
+// Scripts take the second word for the version.
+std::string VersionText() { return Format("msprobe {} (imitated by opdiff {})\n", kNewestRelease, Version()); }
+
+std::string_view Help() {
+  return R"(Write msprobe's comparison tables for two dumps or two models.
+
+Usage: opdiff msprobe compare -tp TARGET -gp GOLDEN [OPTIONS]
+       opdiff msprobe -f pytorch|mindspore compare -i compare.json [OPTIONS]
+       opdiff msprobe merge_result -i DIR -o DIR -config FILE
+       opdiff msprobe compare -m offline_data|offline_model -tp TARGET -gp GOLDEN [OPTIONS]
+       opdiff msprobe parse -d PATH [-t npy|pt] [-o DIR]
+       opdiff msprobe offline_dump --model_path MODEL [OPTIONS]
+       opdiff msprobe -V|--version
+
+compare, for PyTorch and MindSpore dumps:
+  -tp, --target_path PATH      The dump under test: its root, a step, a rank folder or the JSON file
+  -gp, --golden_path PATH      The dump that is trusted
+  -o,  --output_path [DIR]     Where the tables go (default: output)
+       --xlsx                  Write XLSX, not CSV; OPDIFF_MSPROBE_FORMAT=xlsx makes this the default
+  -fm, --fuzzy_match           Pair operators whatever their call numbers
+  -dm, --data_mapping FILE     Pair rows as the file lists them
+  -cm, --cell_mapping [FILE]   Rename the target's modules
+  -am, --api_mapping [FILE]    Rename the target's APIs, from MindSpore's to PyTorch's
+  -lm, --layer_mapping [FILE]  Pair operators by their place in the model
+  -da, --diff_analyze          Find the first difference within and across ranks; writes JSON
+  -tensor_log                  Print each row's metrics
+       --config FILE           Multiply the listed tensors by matrices first
+  -m,  --mode MODE             auto (the default), or one of the two below
+       --threads N             Default: all cores
+
+compare, as up to msprobe 8.x (always XLSX):
+  -i,  --input_path FILE       {"npu_path": "TARGET", "bench_path": "GOLDEN"}
+  -s,  --stack_mode            Show the call stacks
+  -c,  --compare_only          Write no advisor's file
+  -f                           The same as -fm
+  -hl, --highlight             Colour suspect rows red or yellow
+       --msprobe_version V     Whose tables: 1.1, or 8 for 8.2 and 8.3 (default: OPDIFF_MSPROBE_VERSION, else 8)
+
+merge_result sets the tables of several ranks side by side:
+  -i,  --input_dir DIR         Holds compare_result_rankN_TIME.csv or .xlsx
+  -o,  --output_dir DIR        Where the workbook goes
+  -config FILE                 YAML with the lists api and compare_index
+
+compare -m offline_data, for folders of Ascend operator dumps (opdiff msaccucmp has more):
+  -fr,  --fusion_rule_file FILE        The target's graph: its .om file, or atc's JSON
+  -qfr, --quant_fusion_rule_file FILE  Maps a quantized model to its original
+  -cfr, --close_fusion_rule_file FILE  The graph of a golden built with fusion off
+
+compare -m offline_model runs two models, and offline_dump one:
+       --input_data FILES      Inputs, between commas (default: random ones)
+       --input_shape SHAPES    Such as "x:1,3,224,224;mask:1,128"
+       --dym_shape_range R     Compare at each shape of a range
+       --output_size SIZES     In bytes, for an .om with dynamic outputs
+  -ofs, --onnx_fusion_switch   True or False: whether ONNX Runtime may fuse
+       --rank N                The device that runs an .om
+       --seed N                For the random inputs
+
+parse writes the tensors of Ascend operator dumps as files:
+  -d,  --dump_path PATH        A dump file, or a folder of them
+  -t,  --type npy|pt           Default: pt
+  -o,  --output_path [DIR]     Default: output
+
+Exit status: 0 if the command ran, whatever it found; 1 if any of it failed.
+
+Example:
+  opdiff msprobe compare -tp npu_dump/step0 -gp gpu_dump/step0 -o out
+
+Started through a link named msprobe, opdiff acts as this command.
+)";
 }
 
 }  // namespace opdiff::msprobe

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "compare/tally.h"
 #include "diagnose/difference.h"
 
@@ -17,14 +18,13 @@ enum class Exemption : uint8_t { kNone, kInputs, kRules, kValues };
 
 Exemption ExemptionOf(const Operator& op) {
   if (op.kind != OpKind::kCall) return Exemption::kNone;
-  const auto among = [&](std::initializer_list<std::string_view> names) {
-    return std::find(names.begin(), names.end(), op.type) != names.end();
-  };
-  if (among({"empty", "empty_like", "empty_with_format", "empty_strided", "new_empty", "new_empty_strided"})) {
+  if (IsOneOf(op.type,
+              {"empty", "empty_like", "empty_with_format", "empty_strided", "new_empty", "new_empty_strided"})) {
     return Exemption::kValues;
   }
-  if (among({"numpy", "to", "__setitem__"})) return Exemption::kRules;
-  const bool receives = among({"_reduce_scatter_base", "_all_gather_base", "all_to_all_single", "batch_isend_irecv"});
+  if (IsOneOf(op.type, {"numpy", "to", "__setitem__"})) return Exemption::kRules;
+  const bool receives =
+      IsOneOf(op.type, {"_reduce_scatter_base", "_all_gather_base", "all_to_all_single", "batch_isend_irecv"});
   return receives ? Exemption::kInputs : Exemption::kNone;
 }
 
@@ -206,7 +206,7 @@ class OpJudge {
     } else if (difference.Lacking()) {
       row.AddGap(difference.skip == Skip::kUnreadable ? Severity::kError : Severity::kWarning,
                  Format("Not compared: {}.", SkipReason(runs_, runs_.pairing.IndexOf(pair))));
-    } else if (!checked && (difference.kind == Kind::kSize || row.metrics.word == "shape unmatched")) {
+    } else if (!checked && (difference.kind == Kind::kSize || row.metrics.shapes_differ)) {
       row.Add(Severity::kError, "The shape of NPU and Bench are inconsistent.");
     } else if (difference.kind == Kind::kNonFinite && row.severity != Severity::kError &&
                (checked || exemption_ == Exemption::kRules)) {

@@ -5,16 +5,200 @@
 #include <mutex>
 
 #include "base/format.h"
-#include "compat/msprobe/advisor.h"
-#include "compat/msprobe/columns.h"
-#include "compat/msprobe/highlight.h"
-#include "compat/msprobe/older_rules.h"
-#include "compat/msprobe/row_log.h"
+#include "base/text.h"
+#include "compat/msprobe/cells.h"
 #include "compat/msprobe/rules.h"
-#include "formats/csv.h"
+#include "formats/sheets/csv.h"
+#include "formats/sheets/xlsx.h"
 
 namespace opdiff::msprobe {
 namespace {
+
+// Which columns a table has, and what stands in them.
+class TableLayout {
+ public:
+  TableLayout(const MeasuredRuns& runs, const CompareFlags& flags);
+
+  std::span<const Column> columns() const { return columns_; }
+  // The text of each of the target's call sites. Empty without the column.
+  std::vector<std::string> StackCells() const;
+  // `stack` is the token of a stack cell, or empty.
+  void WriteRow(const Row& row, std::string_view stack, std::string& scratch, CellRows& out) const;
+
+ private:
+  void AddColumns(std::initializer_list<std::string_view> titles, size_t width);
+  void WriteMeasures(const Row& row, std::string& scratch, CellRows& out) const;
+  void WriteVerdict(const Row& row, std::string& scratch, CellRows& out) const;
+  void WriteFiles(const ValuePair& pair, std::string& scratch, CellRows& out) const;
+
+  const MeasuredRuns& runs_;
+  Detail basis_;
+  Edition edition_;
+  bool has_stacks_;
+  bool has_messages_;
+  std::vector<Column> columns_;
+};
+
+constexpr size_t kNumberWidth = 14;
+constexpr size_t kPercentWidth = 23;
+constexpr size_t kProseWidth = 100;
+
+size_t NameWidth(const Run& run) {
+  size_t longest = 0;
+  for (const Operator& op : run.ops) longest = std::max(longest, op.name.size());
+  return longest + std::string_view(".parameters.weight").size();
+}
+
+TableLayout::TableLayout(const MeasuredRuns& runs, const CompareFlags& flags)
+    : runs_(runs),
+      basis_(runs.measurements.basis),
+      edition_(flags.edition),
+      has_stacks_(flags.stack_column && runs.target.has_call_sites),
+      has_messages_(edition_ == Edition::k26 || basis_ != Detail::kChecksums) {
+  const bool oldest = edition_ == Edition::k1;
+  AddColumns({"NPU Name"}, NameWidth(runs.target));
+  AddColumns({"Bench Name"}, NameWidth(runs.golden));
+  AddColumns({"NPU Dtype", "Bench Dtype"}, 18);
+  AddColumns({"NPU Tensor Shape", "Bench Tensor Shape"}, 22);
+  if (!oldest) AddColumns({"NPU Requires_grad", "Bench Requires_grad"}, 0);
+  for (const std::string_view title : MetricTitles(basis_)) {
+    if (!oldest || title != "EucDist")
+      AddColumns({title}, title.ends_with("RelativeErr") ? kPercentWidth : kNumberWidth);
+  }
+  if (basis_ != Detail::kChecksums) {
+    AddColumns({"NPU max", "NPU min", "NPU mean", "NPU l2norm", "Bench max", "Bench min", "Bench mean", "Bench l2norm"},
+               kNumberWidth);
+  }
+  if (!oldest) AddColumns({"Requires_grad Consistent"}, 0);
+  AddColumns({edition_ != Edition::k26 && basis_ == Detail::kElements ? "Accuracy Reached or Not" : "Result"}, 0);
+  if (has_messages_) AddColumns({"Err_message"}, kProseWidth);
+  if (has_stacks_) AddColumns({"NPU_Stack_Info"}, kProseWidth);
+  if (basis_ == Detail::kElements) AddColumns({"Data_name"}, kProseWidth);
+}
+
+void TableLayout::AddColumns(std::initializer_list<std::string_view> titles, size_t width) {
+  for (const std::string_view title : titles) columns_.push_back({title, width});
+}
+
+std::vector<std::string> TableLayout::StackCells() const {
+  std::vector<std::string> cells;
+  if (!has_stacks_) return cells;
+  for (const CallSite& site : runs_.target.call_sites) {
+    std::string& list = cells.emplace_back("[");
+    for (const Frame& frame : site) {
+      if (list.size() > 1) list += ", ";
+      AppendPythonString(list, frame.text);
+    }
+    list += ']';
+  }
+  return cells;
+}
+
+void TableLayout::WriteRow(const Row& row, std::string_view stack, std::string& scratch, CellRows& out) const {
+  if (row.fill != Fill::kNone) out.Paint(row.fill);
+  out.Text(row.target.Name(runs_.target, edition_, scratch));
+  out.Text(row.golden.Name(runs_.golden, edition_, scratch));
+  out.Text(row.target.dtype());
+  out.Text(row.golden.dtype());
+  row.target.WriteShape(scratch, out);
+  row.golden.WriteShape(scratch, out);
+  if (edition_ != Edition::k1) {
+    out.Plain(row.target.RequiresGrad());
+    out.Plain(row.golden.RequiresGrad());
+  }
+  WriteMeasures(row, scratch, out);
+  if (edition_ != Edition::k1) out.Plain(row.target.RequiresGrad() == row.golden.RequiresGrad() ? "True" : "False");
+  WriteVerdict(row, scratch, out);
+  if (has_stacks_) stack.empty() ? out.Plain(edition_ == Edition::k1 ? "None" : kAbsent) : out.Recurring(stack);
+  if (basis_ == Detail::kElements) WriteFiles(*row.pair, scratch, out);
+  out.EndRow();
+}
+
+void TableLayout::WriteMeasures(const Row& row, std::string& scratch, CellRows& out) const {
+  if (basis_ == Detail::kChecksums) {
+    const bool hidden = edition_ == Edition::k1 && row.pair->Paired() && !row.pair->HasTensor();
+    out.Text(hidden ? "None" : row.target.Checksum());
+    out.Text(hidden ? "None" : row.golden.Checksum());
+    return;
+  }
+  if (basis_ == Detail::kElements) {
+    row.metrics.Write(edition_, out);
+  } else {
+    for (const StatisticDiff& diff : row.diffs) diff.WriteDiff(edition_, out);
+    for (const StatisticDiff& diff : row.diffs) diff.WriteRelativeError(edition_, scratch, out);
+  }
+  row.target.WriteStatistics(edition_, out);
+  row.golden.WriteStatistics(edition_, out);
+}
+
+void TableLayout::WriteVerdict(const Row& row, std::string& scratch, CellRows& out) const {
+  constexpr std::string_view kResults[] = {"pass", "warning", "error"};
+  if (edition_ == Edition::k26) {
+    out.Plain(kResults[static_cast<size_t>(row.severity)]);
+    out.Text(scratch.assign("[").append(row.messages).append("]"));
+  } else {
+    out.Plain(row.verdict);
+    if (has_messages_) out.Text(row.messages);
+  }
+}
+
+void TableLayout::WriteFiles(const ValuePair& pair, std::string& scratch, CellRows& out) const {
+  const auto file = [](const Value* value) {
+    return value == nullptr ? kAbsent : value->file.empty() ? "-1" : value->file;
+  };
+  if (edition_ == Edition::k1) return out.Text(file(pair.target));
+  scratch = "[";
+  AppendPythonString(scratch, file(pair.target));
+  scratch += ", ";
+  AppendPythonString(scratch, file(pair.golden));
+  out.Text(scratch += "]");
+}
+
+// Rows as lines for the screen, with only their metrics and verdict: "[NAME] Cosine 1.0, EucDist 0.0, Result pass".
+class RowLog final : public CellRows {
+ public:
+  explicit RowLog(std::span<const Column> columns) : columns_(columns) {}
+
+  void Text(std::string_view text) override;
+  void Plain(std::string_view text) override { Text(text); }
+  void Number(double value) override;
+  void Integer(int64_t value) override { Text(std::to_string(value)); }
+  void EndRow() override;
+
+  std::string_view lines() const { return lines_; }
+
+ private:
+  std::span<const Column> columns_;
+  size_t next_column_ = 0;
+  std::string name_;
+  std::string cells_;
+  std::string lines_;
+};
+
+bool DescribesOneSide(std::string_view title) {
+  return !title.ends_with("MD5") && (title.starts_with("NPU") || title.starts_with("Bench") ||
+                                     title.starts_with("Requires_grad") || title == "Data_name");
+}
+
+void RowLog::Text(std::string_view text) {
+  const std::string_view title = columns_[next_column_++].title;
+  if (title == "NPU Name" || (title == "Bench Name" && name_ == kAbsent)) name_ = text;
+  if (DescribesOneSide(title) || text.empty() || text == "[]") return;
+  cells_.append(cells_.empty() ? "" : ", ").append(title).append(" ").append(text);
+}
+
+void RowLog::Number(double value) {
+  std::string text;
+  AppendFloat(text, value);
+  Text(text);
+}
+
+void RowLog::EndRow() {
+  std::replace(cells_.begin(), cells_.end(), '\n', ' ');
+  lines_ += Format("[{}] {}\n", Printable(name_), Printable(cells_));
+  cells_.clear();
+  next_column_ = 0;
+}
 
 constexpr uint64_t kRowsInCsvPart = 1'000'000;
 constexpr uint64_t kRowsThatSplitSheets = 1'048'500;
@@ -162,8 +346,8 @@ class TableWriter {
   const CompareFlags& flags_;
   WorkerPool& pool_;
   TableLayout layout_;
-  std::vector<std::string> stacks_;       // By call site: texts, until a file turns them into its tokens.
-  std::vector<uint64_t> first_lines_{0};  // Of each operator, and then the count of all.
+  std::vector<std::string> stacks_;       // Each call site has a text, until a file turns it into a token.
+  std::vector<uint64_t> first_lines_{0};  // Each operator starts at this line. The last item is the count of lines.
   std::mutex totals_mutex_;
   Totals totals_;
 };
@@ -176,6 +360,18 @@ std::string AdviceName(std::string stem) {
 }
 
 }  // namespace
+
+std::span<const std::string_view> MetricTitles(Detail basis) {
+  static constexpr std::string_view kChecksums[] = {"NPU MD5", "BENCH MD5"};
+  static constexpr std::string_view kElements[] = {
+      "Cosine", "EucDist", "MaxAbsErr", "MaxRelativeErr", "One Thousandth Err Ratio", "Five Thousandths Err Ratio"};
+  static constexpr std::string_view kStatistics[] = {"Max diff",        "Min diff",       "Mean diff",
+                                                     "L2norm diff",     "MaxRelativeErr", "MinRelativeErr",
+                                                     "MeanRelativeErr", "NormRelativeErr"};
+  if (basis == Detail::kChecksums) return kChecksums;
+  if (basis == Detail::kElements) return kElements;
+  return kStatistics;
+}
 
 TableCounts& TableCounts::operator+=(const TableCounts& other) {
   for (size_t i = 0; i < rows.size(); ++i) rows[i] += other.rows[i];

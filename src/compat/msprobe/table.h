@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,8 +13,11 @@
 
 namespace opdiff::msprobe {
 
+// The titles of the metrics of a mode, as the newest msprobe has them.
+std::span<const std::string_view> MetricTitles(Detail basis);
+
 struct TableCounts {
-  std::array<uint64_t, 3> rows{};  // By Severity.
+  std::array<uint64_t, 3> rows{};  // The index is a Severity.
   uint64_t paired = 0;
   uint64_t tensors = 0;  // Rows that hold one, on either side.
   uint64_t compared = 0;

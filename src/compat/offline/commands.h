@@ -1,13 +1,14 @@
+// These take the words after "compare" (with -m offline_model among them) or after "offline_dump", and parse them
+// themselves; -h has been dealt with. Each throws Error if it can do nothing at all. `progress` may be null.
+
 #pragma once
 
 #include <span>
 #include <string>
 
 #include "base/progress.h"
-#include "compat/msaccucmp/outcome.h"
+#include "compat/msaccucmp/outputs.h"
 
-// These take the words after "compare" (with -m offline_model among them) or after "offline_dump", and parse them
-// themselves; -h has been dealt with. Each throws Error if it can do nothing at all. `progress` may be null.
 namespace opdiff::msprobe {
 
 msaccucmp::Outcome CompareOfflineModel(std::span<const std::string> words, Progress* progress);

@@ -4,11 +4,17 @@
 #include <vector>
 
 #include "compat/msaccucmp/dump_table.h"
-#include "compat/msaccucmp/outcome.h"
+#include "compat/msaccucmp/outputs.h"
+#include "diagnose/measurements.h"
 #include "formats/onnx/model.h"
-#include "formats/xlsx.h"
+#include "formats/sheets/xlsx.h"
 
 namespace opdiff::msprobe {
+
+// The table of an ONNX target, in the columns of an .om's: a row for each input and output of each node. Weights have
+// none.
+msaccucmp::DumpTable TabulateNodes(const MeasuredRuns& runs, const msaccucmp::MetricColumns& columns, WorkerPool& pool,
+                                   Progress* progress);
 
 // The relative distance beyond which a row, or a model's output, is in error.
 inline constexpr double kMostDistance = 0.05;

@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint64_t kPrefixBytes = sizeof(uint64_t);
 
-// By their numbers.
+// The index of a name is its number in a header.
 // clang-format off
 constexpr std::string_view kDTypeNames[] = {
     "undefined", "float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "int64", "uint32",
@@ -77,7 +77,7 @@ void Judge(const std::string& path, uint64_t file_bytes, DumpTensor& tensor) {
   };
 }
 
-// Returns where they end.
+// Gives each payload its offset, and returns where the last one ends.
 uint64_t PlacePayloads(Dump& dump, uint64_t offset_bytes) {
   const auto place = [&](Payload& payload) {
     payload.offset_bytes = offset_bytes;

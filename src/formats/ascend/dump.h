@@ -22,7 +22,7 @@ struct Payload {
 struct DumpTensor {
   std::string name;            // For messages: "FILE: output 0".
   std::string dtype_name;      // The header's: "float16", "uint1", "undefined", "int4", "dtype 77".
-  std::optional<DType> dtype;  // That of Open(): uint8 for uint1. Nothing if it cannot be decoded.
+  std::optional<DType> dtype;  // Open() gives this type, such as uint8 for uint1. It is unset if we cannot decode it.
   Layout layout = Layout::kNd;
   uint32_t groups = 0;
   Shape shape;           // As stored.

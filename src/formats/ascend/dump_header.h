@@ -1,3 +1,5 @@
+// These read the variants of a dump's header. They fill in what a header says, and dump.cc checks it.
+
 #pragma once
 
 #include <cstdint>
@@ -6,7 +8,6 @@
 
 #include "formats/ascend/dump.h"
 
-// What the readers of the variants of a dump's header share. They fill in what a header says; dump.cc judges it.
 namespace opdiff::ascend {
 
 inline constexpr uint32_t kNanoMagic = 0x5A5A5A5A;
@@ -19,7 +20,7 @@ void ReadVersion1(const std::shared_ptr<const ByteSource>& file, Dump& dump);
 
 // Sets the dtype and its name from the number in a protobuf header.
 void SetDType(DumpTensor& tensor, int64_t number);
-// The same from AscendCL's number, which nano headers and ATB's files use.
+// Sets them from AscendCL's number, which nano headers and ATB's files use.
 void SetAclDType(DumpTensor& tensor, int64_t number);
 // The low byte of `format` is the layout. The next two hold the groups, unless the dumper moved them to a field.
 void SetLayout(DumpTensor& tensor, uint64_t format);

@@ -9,8 +9,9 @@
 #include "base/file.h"
 #include "tensor/shape.h"
 
-// A compiled Ascend model's graphs, the same from an .om file as from atc's JSON of it. Nothing is interpreted.
 namespace opdiff::ascend {
+
+// A compiled Ascend model's graphs, the same from an .om file as from atc's JSON of it. Nothing is interpreted.
 
 struct Attribute;
 
@@ -31,7 +32,7 @@ struct Attribute {
   std::vector<int64_t> integers;  // A bool is 0 or 1.
   bool is_list = false;
   bool is_bool = false;
-  Attributes members;  // Of a nested attribute, such as "aipp".
+  Attributes members;  // Only a nested attribute, such as "aipp", has members.
 };
 
 struct TensorDescriptor {
@@ -72,5 +73,13 @@ CompiledModel ReadCompiledModel(const Path& path);
 
 // In the form of atc's JSON, with what this model holds.
 std::string CompiledModelJson(const CompiledModel& model);
+
+// Our name for a dtype of a graph: DT_FLOAT16 is float16, and DT_FLOAT float32.
+std::string PlainDTypeName(std::string_view graph_dtype);
+
+// The two forms of a compiled model, behind ReadCompiledModel.
+
+CompiledModel ReadOm(const ByteSource& file);
+CompiledModel ReadGraphJson(const ByteSource& file, uint64_t offset_bytes, uint64_t size_bytes);
 
 }  // namespace opdiff::ascend

@@ -1,6 +1,6 @@
 #include "base/format.h"
 #include "formats/ascend/graph.h"
-#include "formats/json.h"
+#include "formats/text/json.h"
 
 namespace opdiff::ascend {
 namespace {

@@ -2,16 +2,17 @@
 // partitions, one of which is a protobuf ModelDef. The others hold weights and kernels, and are never read.
 //
 // An .om2 file is a zip archive. It holds each ModelDef as JSON, in ROOT/data/model_N/debug/ge_visual_*.json.
-#include <algorithm>
 #include <protozero/pbf_reader.hpp>
+
+#include <algorithm>
 #include <set>
 
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/ascend/field_keys.h"
-#include "formats/ascend/graph_readers.h"
-#include "formats/zip.h"
+#include "formats/ascend/graph.h"
+#include "formats/protobuf.h"
+#include "formats/zip/zip.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -29,6 +30,13 @@ void AppendIntegers(pbf_reader& message, std::vector<int64_t>& out) {
   for (const int64_t number : message.get_packed_int64()) out.push_back(number);
 }
 
+// Reads a message whose first field is a list of integers.
+void AppendList(pbf_reader message, std::vector<int64_t>& out) {
+  ForEachField(message, [&](uint32_t key, pbf_reader& field) {
+    if (key == Nested(1) || key == Varint(1)) AppendIntegers(field, out);
+  });
+}
+
 std::string DTypeName(int64_t number) {
   constexpr std::string_view kNames[] = {"UNDEFINED", "FLOAT", "FLOAT16", "INT8",   "UINT8", "INT16", "UINT16",
                                          "INT32",     "INT64", "UINT32",  "UINT64", "BOOL",  "DOUBLE"};
@@ -44,21 +52,11 @@ class ModelDefParser {
     most_expanded_bytes_ = std::min(kMostGraphBytes, kMaxRepeatedBytes.Of(bytes.size()));
     CompiledModel model;
     std::vector<pbf_reader> graphs;
-    for (pbf_reader message(bytes); message.next();) {
-      switch (message.tag_and_type()) {
-        case Nested(1):
-          model.name = message.get_string();
-          break;
-        case Nested(7):
-          graphs.push_back(message.get_message());
-          break;
-        case Nested(11):
-          model.attributes.items.push_back(ParseEntry(message.get_message(), 0));
-          break;
-        default:
-          message.skip();
-      }
-    }
+    ForEachField(pbf_reader(bytes), [&](uint32_t key, pbf_reader& field) {
+      if (key == Nested(1)) model.name = field.get_string();
+      if (key == Nested(7)) graphs.push_back(field.get_message());
+      if (key == Nested(11)) model.attributes.items.push_back(ParseEntry(field.get_message(), 0));
+    });
     // The tables may follow the graphs that use them.
     for (const auto& [table, key] : {std::pair(&keys_, "attr_name_enum"), std::pair(&texts_, "attr_value_enum"),
                                      std::pair(&holds_text_, "attrs_use_string_value")}) {
@@ -71,79 +69,36 @@ class ModelDefParser {
  private:
   Graph ParseGraph(pbf_reader message) {
     Graph graph;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case Nested(1):
-          graph.name = message.get_string();
-          break;
-        case Nested(6):
-          graph.ops.push_back(ParseOp(message.get_message()));
-          break;
-        default:
-          message.skip();
-      }
-    }
+    ForEachField(message, [&](uint32_t key, pbf_reader& field) {
+      if (key == Nested(1)) graph.name = field.get_string();
+      if (key == Nested(6)) graph.ops.push_back(ParseOp(field.get_message()));
+    });
     return graph;
   }
 
   GraphOp ParseOp(pbf_reader message) {
     GraphOp op;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case Nested(1):
-          op.name = message.get_string();
-          break;
-        case Nested(2):
-          op.type = message.get_string();
-          break;
-        case Nested(5):
-          op.inputs.push_back(message.get_string());
-          break;
-        case Nested(10):
-          op.attributes.items.push_back(ParseEntry(message.get_message(), 0));
-          break;
-        case Varint(21):
-          op.id = message.get_int64();
-          break;
-        case Nested(33):
-          op.input_descriptors.push_back(ParseDescriptor(message.get_message()));
-          break;
-        case Nested(34):
-          op.output_descriptors.push_back(ParseDescriptor(message.get_message()));
-          break;
-        case Nested(35):
-          op.subgraphs.push_back(message.get_string());
-          break;
-        default:
-          message.skip();
-      }
-    }
+    ForEachField(message, [&](uint32_t key, pbf_reader& field) {
+      if (key == Nested(1)) op.name = field.get_string();
+      if (key == Nested(2)) op.type = field.get_string();
+      if (key == Nested(5)) op.inputs.push_back(field.get_string());
+      if (key == Nested(10)) op.attributes.items.push_back(ParseEntry(field.get_message(), 0));
+      if (key == Varint(21)) op.id = field.get_int64();
+      if (key == Nested(33)) op.input_descriptors.push_back(ParseDescriptor(field.get_message()));
+      if (key == Nested(34)) op.output_descriptors.push_back(ParseDescriptor(field.get_message()));
+      if (key == Nested(35)) op.subgraphs.push_back(field.get_string());
+    });
     return op;
   }
 
   TensorDescriptor ParseDescriptor(pbf_reader message) {
     TensorDescriptor descriptor;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case Varint(2):
-          descriptor.dtype = DTypeName(message.get_int64());
-          break;
-        case Nested(3):
-          for (pbf_reader shape = message.get_message(); shape.next();) {
-            const bool is_axis = shape.tag_and_type() == Nested(1) || shape.tag_and_type() == Varint(1);
-            is_axis ? AppendIntegers(shape, descriptor.shape) : shape.skip();
-          }
-          break;
-        case Nested(4):
-          descriptor.layout = message.get_string();
-          break;
-        case Nested(5):
-          descriptor.attributes.items.push_back(ParseEntry(message.get_message(), 0));
-          break;
-        default:
-          message.skip();
-      }
-    }
+    ForEachField(message, [&](uint32_t key, pbf_reader& field) {
+      if (key == Varint(2)) descriptor.dtype = DTypeName(field.get_int64());
+      if (key == Nested(3)) AppendList(field.get_message(), descriptor.shape);
+      if (key == Nested(4)) descriptor.layout = field.get_string();
+      if (key == Nested(5)) descriptor.attributes.items.push_back(ParseEntry(field.get_message(), 0));
+    });
     return descriptor;
   }
 
@@ -151,19 +106,10 @@ class ModelDefParser {
     if (depth > kMaxNesting) Damaged("its attributes nest too deeply");
     Attribute attribute;
     pbf_reader value;
-    while (message.next()) {
-      switch (message.tag_and_type()) {
-        case Nested(1):
-          attribute.key = message.get_string();
-          break;
-        case Nested(2):
-          value = message.get_message();
-          ParseValue(value, depth, attribute);
-          break;
-        default:
-          message.skip();
-      }
-    }
+    ForEachField(message, [&](uint32_t key, pbf_reader& field) {
+      if (key == Nested(1)) attribute.key = field.get_string();
+      if (key == Nested(2)) ParseValue(value = field.get_message(), depth, attribute);
+    });
     if (attribute.key.starts_with('\0')) Expand(attribute);
     if (attribute.key == "shape_range") ParseRanges(value, attribute);
     return attribute;
@@ -174,10 +120,7 @@ class ModelDefParser {
     while (value.next(14, pbf_wire_type::length_delimited)) {
       attribute.is_list = true;
       for (pbf_reader pairs = value.get_message(); pairs.next(1, pbf_wire_type::length_delimited);) {
-        for (pbf_reader ends = pairs.get_message(); ends.next();) {
-          const bool is_end = ends.tag_and_type() == Nested(1) || ends.tag_and_type() == Varint(1);
-          is_end ? AppendIntegers(ends, attribute.integers) : ends.skip();
-        }
+        AppendList(pairs.get_message(), attribute.integers);
       }
     }
   }

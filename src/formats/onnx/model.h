@@ -26,11 +26,11 @@ struct OnnxNode {
   std::vector<std::string> inputs;  // An absent optional one is empty, as is such an output.
   std::vector<std::string> outputs;
   std::vector<std::string> captured;      // What its branches and bodies read from outside.
-  std::vector<OnnxAttribute> attributes;  // In the order of their names.
+  std::vector<OnnxAttribute> attributes;  // They are sorted by name.
   std::vector<ByteRange> other_fields;    // All but its name and attributes.
   bool is_weight = false;                 // A Constant, whose value the graph lists among its weights.
   bool constant = false;                  // It depends on no input of the graph.
-  uint64_t inner_nodes = 0;               // In its branches and bodies, or in the function that it calls.
+  uint64_t inner_nodes = 0;               // It counts the nodes in its branches, bodies or called function.
 
   const OnnxAttribute* Find(std::string_view attribute) const;
   int64_t Integer(std::string_view attribute, int64_t otherwise) const;
@@ -56,7 +56,7 @@ struct OnnxGraph {
   std::vector<OnnxPort> inputs;  // Without those that a weight gives a default.
   std::vector<OnnxPort> outputs;
   std::vector<ByteRange> other_fields;                  // All but its nodes and weights.
-  std::unordered_map<std::string, uint32_t> producers;  // Into `nodes`, by tensor.
+  std::unordered_map<std::string, uint32_t> producers;  // It maps a tensor's name to an index in `nodes`.
   std::unordered_map<std::string, uint32_t> weight_places;
 
   // Null where there is none.
@@ -74,7 +74,7 @@ struct OnnxModel {
   Path path;
   ByteRange bytes;
   int64_t ir_version = 0;
-  std::map<std::string, int64_t> opsets;  // By domain. That of the standard operators is empty.
+  std::map<std::string, int64_t> opsets;  // The keys are domains, and the standard one is empty.
   bool has_functions = false;
   OnnxGraph graph;
   std::vector<ByteRange> definitions;  // The fields with its opsets and functions.
@@ -88,5 +88,12 @@ bool LooksLikeOnnx(const Path& path);
 
 // Throws Error if the file is damaged, its graph has a cycle or a loose end, or its external data is missing.
 OnnxModel ReadOnnx(const Path& path);
+
+// Names the nodes of a graph that was just read, sorts them, and fills in all that follows from its edges. Returns the
+// tensors that it reads but does not have. Throws Error, naming `file`, for a cycle or a tensor that is made twice.
+std::vector<std::string> ConnectGraph(OnnxGraph& graph, const std::string& file);
+
+// Removes the nodes that no output depends on, from a connected graph and from its branches and bodies.
+void DropUnusedNodes(OnnxGraph& graph);
 
 }  // namespace opdiff

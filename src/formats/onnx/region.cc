@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
-#include "formats/onnx/wire.h"
+#include "formats/protobuf.h"
 
 namespace opdiff {
 namespace {

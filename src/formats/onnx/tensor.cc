@@ -7,7 +7,7 @@
 #include "base/file_name.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/onnx/wire.h"
+#include "formats/protobuf.h"
 #include "formats/stream_source.h"
 
 namespace opdiff {
@@ -32,7 +32,7 @@ struct TypeRow {
   int32_t number;
   DType dtype;
   int packed_bits = 0;
-  int exponent_bits = 0;  // Of a packed float.
+  int exponent_bits = 0;  // Only packed floats set this.
 };
 using enum DType;
 constexpr TypeRow kTypes[] = {
@@ -149,7 +149,7 @@ class ListDecoder final : public StreamDecoder {
   std::optional<ByteCursor> list_cursor_;
   bool integers_ = false;
   uint64_t item_ = 0;
-  size_t item_bytes_ = 0;  // Those not yet given out.
+  size_t item_bytes_ = 0;  // So many bytes of the item are not yet given out.
 };
 
 ByteRange ExternalRange(const OnnxWeight& weight, std::map<std::string, std::string>& entries, OnnxDataFiles& files) {

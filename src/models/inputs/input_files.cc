@@ -5,8 +5,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/npy.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/npy.h"
+#include "formats/tensors/tensor_file.h"
 #include "models/inputs/convert.h"
 #include "models/inputs/meaning.h"
 #include "models/inputs/shape_flags.h"
@@ -58,7 +58,7 @@ bool AddStored(const Path& path, std::vector<Stored>& stored) {
   return named;
 }
 
-// In the model's order.
+// Returns what the files hold, in the order of the model's inputs.
 std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) {
   std::vector<Stored> stored;
   bool named = false;

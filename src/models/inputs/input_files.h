@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "models/inputs.h"
-#include "models/inputs/free_axes.h"
+#include "models/inputs/random_inputs.h"
 
 namespace opdiff {
 

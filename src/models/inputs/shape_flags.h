@@ -20,7 +20,7 @@ using NamedShapes = std::vector<NamedShape>;
 // "ids:1,8;x:0:3;flag:". A name ends at its last colon. Throws Error.
 NamedShapes ParseShapes(std::string_view text);
 
-// The same, where a size may also be a~b, a~b~step or the list a-b-c. Gives every combination, the last size varying
+// Here a size may also be a~b, a~b~step or the list a-b-c. Returns every combination, with the last size varying
 // fastest.
 std::vector<NamedShapes> ExpandShapeRanges(std::string_view text);
 

@@ -9,10 +9,9 @@
 #include "base/fail.h"
 #include "base/python.h"
 #include "base/text.h"
-#include "formats/json.h"
-#include "formats/npy_writer.h"
-#include "formats/tensor_file.h"
-#include "formats/write_elements.h"
+#include "formats/tensors/npy.h"
+#include "formats/tensors/tensor_file.h"
+#include "formats/text/json.h"
 #include "models/inputs/shape_flags.h"
 #include "models/om/aipp.h"
 #include "models/om/gears.h"
@@ -112,12 +111,6 @@ void FindLeaves(const Path& folder, size_t depth, std::vector<Path>& leaves) {
   for (const Path& path : ListFolder(folder)) {
     if (IsFolder(path)) FindLeaves(path, depth + 1, leaves);
   }
-}
-
-void WriteRaw(const Tensor& tensor, const Path& path) {
-  OutputFile file(path);
-  WriteElements(tensor, file);
-  file.Commit();
 }
 
 // The runner names them after the first input's file. Each gets its raw form beside it.

@@ -6,9 +6,9 @@
 #include "base/fail.h"
 #include "base/file_name.h"
 #include "base/output_file.h"
-#include "formats/csv.h"
-#include "formats/npy_writer.h"
 #include "formats/onnx/region.h"
+#include "formats/sheets/csv.h"
+#include "formats/tensors/npy.h"
 #include "read/ascend/dump_name.h"
 
 namespace opdiff {

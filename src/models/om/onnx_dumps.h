@@ -4,7 +4,7 @@
 #include <string>
 
 #include "models/om/twin_names.h"
-#include "models/onnx/record.h"
+#include "models/onnx/recording.h"
 
 namespace opdiff {
 

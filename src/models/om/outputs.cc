@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/ascend/graph_dtype.h"
+#include "formats/ascend/graph.h"
 #include "read/ascend/folder.h"
 #include "read/ascend/view.h"
 #include "tensor/views.h"

@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/output_file.h"
 #include "base/text.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 #include "models/om/samples.h"
 
 namespace opdiff {

@@ -3,7 +3,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "models/inputs/meaning.h"
-#include "models/inputs/random_values.h"
+#include "models/inputs/random_inputs.h"
 #include "models/inputs/shape_flags.h"
 #include "models/om/aipp.h"
 

@@ -67,4 +67,27 @@ bool SameConstant(double own, double other, DType narrowest, bool is_mask = fals
 void CompareWeights(const OnnxGraph& target_graph, const OnnxRegion& target, const OnnxGraph& golden_graph,
                     const OnnxRegion& golden, WorkerPool& pool, RegionDifferences& differences);
 
+// An attribute in which two nodes of one type differ. Either is null if it is not set and has no default.
+struct UnequalAttribute {
+  const OnnxAttribute* own = nullptr;
+  const OnnxAttribute* other = nullptr;
+
+  const std::string& name() const { return (own != nullptr ? own : other)->name; }
+};
+
+// Compares a node of the target with one of the golden. Branches and bodies are left out.
+std::vector<UnequalAttribute> UnequalAttributes(const PairedGraphs& graphs, const OnnxNode& own, const OnnxNode& other,
+                                                const ConstantRules& rules, OnnxRuntime& runtime);
+
+// A sentence for each branch or body of two regions that is not known to have run, and that is not written alike in
+// both. Casts between floats, and the rounding of weights, are no difference.
+std::vector<std::string> UntakenDifferences(const PairedGraphs& graphs, const OnnxRegion& target,
+                                            const OnnxRegion& golden, const NodePairs& nodes,
+                                            const ConstantRules& rules, OnnxRuntime& runtime, WorkerPool& pool);
+
+// Returns a sentence for each bound of a Slice that only one of two regions has, and that this sample is too small to
+// reach. x[:8] is an example, on a batch of 2.
+std::vector<std::string> SliceDifferences(const PairedGraphs& graphs, const OnnxRegion& target,
+                                          const OnnxRegion& golden, OnnxRuntime& runtime);
+
 }  // namespace opdiff

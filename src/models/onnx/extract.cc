@@ -6,7 +6,7 @@
 #include "base/output_file.h"
 #include "base/shell_word.h"
 #include "base/text.h"
-#include "formats/npy_writer.h"
+#include "formats/tensors/npy.h"
 #include "models/inputs/shape_flags.h"
 
 namespace opdiff {

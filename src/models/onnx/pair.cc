@@ -4,9 +4,9 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/onnx/edges.h"
+#include "formats/onnx/model.h"
 #include "models/onnx/extract.h"
-#include "models/onnx/record.h"
+#include "models/onnx/recording.h"
 
 namespace opdiff {
 namespace {

@@ -1,14 +1,102 @@
 #include "models/onnx/recording.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/fail.h"
 #include "diagnose/rounding.h"
+#include "formats/onnx/model.h"
+#include "formats/tensors/npy.h"
 #include "models/inputs/convert.h"
 #include "models/mapped.h"
 #include "models/value_range.h"
 
 namespace opdiff {
 namespace {
+
+// For the weights of one batch, and again for its results.
+constexpr uint64_t kBatchBytes = uint64_t{128} << 20;
+constexpr uint64_t kFirstBatchTensors = 16;
+constexpr uint64_t kMostBatchTensors = 256;
+
+bool OnlyMoves(const OnnxNode& node) {
+  constexpr std::string_view kTypes[] = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice"};
+  return std::ranges::find(kTypes, node.type) != std::end(kTypes);
+}
+
+// The size of the smallest table in which the values of each input are looked up.
+std::map<std::string, int64_t> TableRows(const OnnxGraph& graph) {
+  std::map<std::string, int64_t> rows;
+  const auto note = [&](const std::string& tensor, int64_t count) {
+    int64_t& least = rows.try_emplace(tensor, count).first->second;
+    least = std::min(least, count);
+  };
+  const auto look_up = [&](const OnnxNode& node, size_t indices, size_t table, int64_t axis) {
+    if (std::max(indices, table) >= node.inputs.size()) return;
+    const OnnxNode* decoder = graph.Producer(node.inputs[table]);
+    const bool decoded = decoder != nullptr && (decoder->type == "DequantizeLinear" || decoder->type == "Cast");
+    const OnnxWeight* weight =
+        graph.Weight(decoded && !decoder->inputs.empty() ? decoder->inputs[0] : node.inputs[table]);
+    if (weight != nullptr && axis >= 0 && axis < std::ssize(weight->shape))
+      note(node.inputs[indices], weight->shape[axis]);
+  };
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const OnnxNode* node = &graph.nodes[index];
+    if (node->type == "Gather" || node->type == "GatherBlockQuantized") look_up(*node, 1, 0, node->Integer("axis", 0));
+    if (node->type.ends_with("EmbedLayerNormalization")) {
+      look_up(*node, 0, 2, 0);
+      look_up(*node, 1, 4, 0);
+    }
+    if (OnlyMoves(*node) && !node->inputs.empty() && !node->outputs.empty() && rows.contains(node->outputs[0]))
+      note(node->inputs[0], rows[node->outputs[0]]);
+    for (const OnnxAttribute& attribute : node->attributes) {
+      for (const OnnxGraph& inner : attribute.graphs) {
+        for (const auto& [tensor, count] : TableRows(inner)) note(tensor, count);
+      }
+    }
+  }
+  return rows;
+}
+
+bool SumsMask(const OnnxGraph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const OnnxNode& node) {
+    return node.type == "GroupQueryAttention" || node.type == "SparseAttention" ||
+           std::ranges::any_of(node.attributes, [](const OnnxAttribute& attribute) {
+             return std::ranges::any_of(attribute.graphs, SumsMask);
+           });
+  });
+}
+
+uint64_t WeightBytes(const OnnxGraph& graph, const OnnxNode& node) {
+  uint64_t bytes = 0;
+  for (const std::string& input : node.inputs) {
+    // Weights may come by way of a Cast or a DequantizeLinear, which makes them float32.
+    const OnnxNode* decoder = graph.IsConstant(input) ? graph.Producer(input) : nullptr;
+    const bool decoded = decoder != nullptr && !decoder->inputs.empty();
+    const OnnxWeight* weight = graph.Weight(decoded ? decoder->inputs[0] : input);
+    if (weight != nullptr) bytes += weight->elements() * (decoded ? 32 : weight->type.bits()) / 8;
+  }
+  return bytes;
+}
+
+// Returns the size of the largest result.
+uint64_t RunBatch(const OnnxModel& model, const std::vector<std::string>& tensors, OnnxRuntime& runtime,
+                  StoredValues& recorded) {
+  // What cannot be fed, such as a sequence, is computed again.
+  const OnnxRegion region = CutRegion(model.graph, tensors, [&](const std::string& tensor) {
+    const auto found = recorded.find(tensor);
+    return found != recorded.end() && found->second.IsTensor() && !found->second.type.packed();
+  });
+  StoredValues inputs;
+  for (const std::string& input : region.inputs) inputs[input] = recorded.at(input);
+  runtime.Load(model, region, inputs);
+  uint64_t largest = 1;
+  for (auto& [name, value] : runtime.Run(inputs, tensors)) {
+    largest = std::max(largest, value.bytes.size_bytes);
+    recorded[name] = std::move(value);
+  }
+  return largest;
+}
 
 class RunBuilder {
  public:
@@ -77,6 +165,97 @@ class RunBuilder {
 };
 
 }  // namespace
+
+ModelInputs InputsOf(const OnnxModel& model) {
+  std::map<std::string, int64_t> rows = TableRows(model.graph);
+  ModelInputs inputs{.origin = model.path.native(), .sums_mask = SumsMask(model.graph)};
+  for (const OnnxPort& port : model.graph.inputs) {
+    if (!port.type.dtype() || port.type.packed()) {
+      Fail(
+          "{}: its input {} is a sequence, a string or of packed numbers, which opdiff cannot feed; export the part of "
+          "the model that follows it",
+          inputs.origin, port.name);
+    }
+    InputSpec spec{.name = port.name, .dtype = *port.type.dtype(), .any_rank = !port.axes};
+    spec.table_rows = IsExact(spec.dtype) ? rows[port.name] : 0;
+    for (const OnnxPort::Axis& axis : port.axes.value_or(std::vector<OnnxPort::Axis>()))
+      spec.axes.push_back({.size = axis.size, .symbol = axis.symbol});
+    inputs.specs.push_back(std::move(spec));
+  }
+  return inputs;
+}
+
+StoredValues StoreSample(const Sample& sample, OnnxRuntime& runtime) {
+  StoredValues values;
+  for (const Feed& feed : sample.feeds) values[feed.name] = runtime.Store(*feed.tensor);
+  return values;
+}
+
+std::optional<OnnxModel> Optimized(const OnnxModel& model, Optimization level, OnnxRuntime& runtime) {
+  const Path path = runtime.NewPath(".onnx");
+  try {
+    runtime.Load(model, level, path);
+  } catch (const Rejected&) {
+    return std::nullopt;
+  }
+  try {
+    OnnxModel optimized = ReadOnnx(path);
+    // Before IR version 4 every weight is an input too, and stays one when the optimizer removes the weight.
+    std::erase_if(optimized.graph.inputs, [&](const OnnxPort& input) {
+      return std::ranges::count(model.graph.inputs, input.name, &OnnxPort::name) == 0;
+    });
+    DropUnusedNodes(optimized.graph);
+    optimized.path = model.path;  // For messages.
+    return optimized;
+  } catch (const Error&) {
+    return std::nullopt;  // Some versions refer to the original's external data as if it lay beside the copy.
+  }
+}
+
+StoredValues RecordTensors(const OnnxModel& model, const StoredValues& inputs, OnnxRuntime& runtime) {
+  StoredValues recorded = inputs;
+  std::vector<std::string> batch;
+  uint64_t room = kFirstBatchTensors;
+  uint64_t weight_bytes = 0;
+  uint64_t largest = 1;
+  for (const OnnxNode& node : model.graph.nodes) {
+    if (node.constant) continue;
+    std::ranges::copy_if(node.outputs, std::back_inserter(batch),
+                         [](const std::string& name) { return !name.empty(); });
+    weight_bytes += WeightBytes(model.graph, node);
+    if (batch.empty() || (batch.size() < room && weight_bytes < kBatchBytes)) continue;
+    // Sizes are known only afterwards, so the tensors so far stand for those to come.
+    largest = std::max(largest, RunBatch(model, batch, runtime, recorded));
+    room = std::clamp<uint64_t>(kBatchBytes / largest, 1, std::min(2 * room, kMostBatchTensors));
+    batch.clear();
+    weight_bytes = 0;
+  }
+  for (const OnnxPort& output : model.graph.outputs) {
+    if (model.graph.IsConstant(output.name) && std::ranges::find(batch, output.name) == batch.end())
+      batch.push_back(output.name);
+  }
+  if (!batch.empty()) RunBatch(model, batch, runtime, recorded);
+  return recorded;
+}
+
+std::vector<NodeOutput> RecordNodeOutputs(const OnnxModel& model, const Sample& sample, Optimization level,
+                                          OnnxRuntime& runtime, const Path& folder) {
+  const std::optional<OnnxModel> optimized =
+      level == Optimization::kNone ? std::nullopt : Optimized(model, std::min(level, Optimization::kExtended), runtime);
+  const StoredValues recorded = RecordTensors(optimized ? *optimized : model, StoreSample(sample, runtime), runtime);
+  std::vector<NodeOutput> outputs;
+  for (const OnnxNode& node : model.graph.nodes) {
+    for (uint32_t index = 0; index < node.outputs.size(); ++index) {
+      const auto found = recorded.find(node.outputs[index]);
+      if (found == recorded.end()) continue;
+      outputs.push_back({node.name, index, found->first});
+      if (!found->second.IsTensor()) continue;
+      outputs.back().file = folder / Format("{}.npy", outputs.size() - 1);
+      WriteNpy(*found->second.Open(), outputs.back().file);
+    }
+  }
+  return outputs;
+}
 
 Recording::Recording(const OnnxModel& model, StoredValues values) : model_(model), values_(std::move(values)) {
   for (const OnnxNode& node : model.graph.nodes) {

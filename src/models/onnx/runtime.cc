@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/worker_pool.h"
-#include "formats/write_elements.h"
+#include "formats/tensors/tensor_file.h"
 
 namespace opdiff {
 namespace {
@@ -31,7 +31,7 @@ std::shared_ptr<const ByteSource> Adopt(const Path& path) {
           }};
 }
 
-// From the four words that the helper says of it.
+// Parses the four words by which the helper describes a value.
 StoredValue ParseValue(const std::string* words, const std::shared_ptr<const ByteSource>& file) {
   const auto count = [](std::string_view word) { return static_cast<uint64_t>(ParseCount(word).value_or(0)); };
   StoredValue value{.type = {static_cast<int32_t>(count(words[0]))}, .bytes = {file, count(words[2]), count(words[3])}};
@@ -155,10 +155,9 @@ const OnnxAttribute* OnnxRuntime::DefaultOf(const OnnxModel& model, const OnnxNo
 StoredValue OnnxRuntime::Store(const Tensor& tensor) {
   const std::optional<OnnxType> type = OnnxType::Of(tensor.dtype());
   if (!type) Fail("ONNX has no type {}; give the input in another", Name(tensor.dtype()));
-  OutputFile out(NewPath(".in"));
-  WriteElements(tensor, out);
-  out.Commit();
-  return {.type = *type, .shape = tensor.shape(), .bytes = WholeOf(Adopt(out.path()))};
+  const Path path = NewPath(".in");
+  WriteRaw(tensor, path);
+  return {.type = *type, .shape = tensor.shape(), .bytes = WholeOf(Adopt(path))};
 }
 
 Path OnnxRuntime::NewPath(std::string_view suffix) { return scratch_.path() / Format("{}{}", ++paths_, suffix); }

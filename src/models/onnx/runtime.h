@@ -65,7 +65,7 @@ class OnnxRuntime {
   std::string provider_;
   std::string loaded_;  // For messages.
   uint64_t paths_ = 0;
-  // By domain and type, then by the first opset of each version. Empty until one is wanted.
+  // The keys are a domain and a type, then the first opset of each version. It is filled on first use.
   std::map<std::pair<std::string, std::string>, std::map<int64_t, OnnxNode>> defaults_;
 };
 

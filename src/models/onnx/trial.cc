@@ -7,11 +7,37 @@
 #include "base/format.h"
 #include "diagnose/rounding.h"
 #include "models/mapped.h"
-#include "models/onnx/noise.h"
 #include "models/value_range.h"
 
 namespace opdiff {
 namespace {
+
+class DitheredSource final : public ByteSource {
+ public:
+  DitheredSource(ByteRange codes, int bits, double one_in, uint64_t seed)
+      : codes_(std::move(codes)), bits_(bits), below_(2 / one_in - 1), seed_(seed) {}
+
+  const std::string& name() const override { return codes_.source->name(); }
+  uint64_t size_bytes() const override { return codes_.size_bytes; }
+
+ private:
+  void ReadChecked(uint64_t offset, size_t count, void* out) const override {
+    codes_.source->Read(codes_.offset_bytes + offset, count, out);
+    auto* bytes = static_cast<uint8_t*>(out);
+    for (uint64_t bit = (offset * 8 + bits_ - 1) / bits_ * bits_; bit < (offset + count) * 8; bit += bits_)
+      bytes[bit / 8 - offset] ^= static_cast<uint8_t>((Noise(seed_, bit) < below_ ? 1 : 0) << (bit % 8));
+  }
+
+  ByteRange codes_;
+  int bits_;
+  double below_;
+  uint64_t seed_;
+};
+
+// Packed codes of which one in `one_in` is off by one. With 12, that is as much noise as rounding to them made.
+ByteRange Dithered(const ByteRange& codes, int bits, double one_in, uint64_t seed) {
+  return WholeOf(std::make_shared<DitheredSource>(codes, bits, one_in, seed));
+}
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // In roundings. Wide types sum in their own precision, and their kernels approximate exp, erf and tanh.
@@ -28,7 +54,7 @@ struct Formats {
   DType narrowest = DType::kFloat64;
   std::vector<CodedWeight> weights;
   bool rounds_inside = false;  // It quantizes something that is neither an input nor an output.
-  int bits = 0;                // Of its narrowest codes; 0 if it has none.
+  int bits = 0;                // Its narrowest codes have so many bits; 0 if it has none.
 
   void Note(std::optional<DType> dtype) {
     if (dtype && UnitRoundoff(*dtype) > UnitRoundoff(narrowest)) narrowest = Info(*dtype).part;
@@ -145,7 +171,7 @@ class RegionRunner {
     });
   }
 
-  // Of the codes that an input is rounded to; 0 if it is not.
+  // Returns the step of the codes that an input is rounded to, or 0 if it is not rounded.
   double StepOf(const std::string& input) {
     if (const Grid* grid = formats_.bits > 0 ? target_.GridOfCodes(input) : nullptr) return grid->step;
     const ValueRange& range = GoldenRange(input);
@@ -287,6 +313,13 @@ class RegionRunner {
 };
 
 }  // namespace
+
+double Noise(uint64_t seed, uint64_t place) {
+  uint64_t bits = (place + 1) * 0x9e3779b97f4a7c15 + seed * 0xd1b54a32d192ed03;
+  bits = (bits ^ (bits >> 32)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 29)) * 0x94d049bb133111eb;
+  return static_cast<double>(static_cast<int64_t>(bits) >> 11) * 0x1p-52;
+}
 
 RegionRuns TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings,
                      OnnxRuntime& runtime, WorkerPool& pool) {

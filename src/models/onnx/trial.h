@@ -4,9 +4,13 @@
 #include <string>
 
 #include "diagnose/evidence.h"
+#include "formats/byte_range.h"
 #include "models/onnx/paired.h"
 
 namespace opdiff {
+
+// Evenly spread over [-1, 1), and the same for the same arguments.
+double Noise(uint64_t seed, uint64_t place);
 
 // What running one region on the golden's inputs showed of one of its outputs. Errors are relative to the golden's
 // norm, and those of one element to its largest magnitude.
@@ -28,11 +32,11 @@ struct RegionRun {
   double grid_worst = 0;
   double coarseness = 0;  // Its step, over that which the golden's range needs. 0 if it was not chosen for this tensor.
   double clipped = 0;     // What lies beyond its ends.
-  double clipped_before = 0;  // The same for the inputs, which is not this region's doing.
+  double clipped_before = 0;  // The inputs were clipped so much, which is not this region's doing.
   bool of_model_input = false;
 };
 
-// By the target's tensor.
+// The keys are the target's tensors.
 using RegionRuns = std::map<std::string, RegionRun>;
 
 // One for each output of the region; none if the runtime will not run it, or the golden's inputs do not fit its own.

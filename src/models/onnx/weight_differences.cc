@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "diagnose/rounding.h"
-#include "formats/onnx/wire.h"
+#include "formats/protobuf.h"
 #include "models/inputs/convert.h"
 #include "models/mapped.h"
 #include "models/onnx/differences.h"

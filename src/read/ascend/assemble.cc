@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/ascend/graph_dtype.h"
+#include "formats/ascend/graph.h"
 #include "read/ascend/run_builder.h"
 
 namespace opdiff::ascend {

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/tensor_file.h"
+#include "formats/tensors/tensor_file.h"
 #include "read/ascend/folder.h"
 #include "read/ascend/slice_plan.h"
 #include "tensor/views.h"

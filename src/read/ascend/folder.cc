@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/table_reader.h"
-#include "formats/tensor_file.h"
+#include "formats/sheets/table_reader.h"
+#include "formats/tensors/tensor_file.h"
 #include "read/side_files.h"
 
 namespace opdiff::ascend {

@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/json.h"
+#include "formats/text/json.h"
 
 namespace opdiff::ascend {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/unicode.h"
+#include "formats/text/unicode.h"
 #include "read/dump_context.h"
 #include "read/dump_entry.h"
 #include "read/recording/stored_tensors.h"

@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/safetensors.h"
+#include "formats/tensors/safetensors.h"
 #include "read/recording/recording.h"
 
 namespace opdiff {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "formats/zlib_stream.h"
+#include "formats/zip/deflate.h"
 
 namespace opdiff::html {
 namespace {

@@ -1,5 +1,5 @@
 // A .npy or .npz file, or the text of a header.
-#include "formats/npy.h"
+#include "formats/tensors/npy.h"
 
 #include "fuzz/target.h"
 

@@ -1,6 +1,6 @@
 // A part, whose size and checksum are put right; or its frames. Each is a protobuf field of two bytes, whose tag is the
 // format and whose value is the kind, and then its plain content.
-#include "formats/zlib_stream.h"
+#include "formats/zip/deflate.h"
 #include "fuzz/target.h"
 #include "parts/frames.h"
 #include "parts/merge.h"

@@ -1,6 +1,6 @@
 // A .pt file in either container, or a pickle. Further pieces are its storages 0, 1 and so on.
 #include "base/text.h"
-#include "formats/pickle_walk.h"
+#include "formats/tensors/torch_file.h"
 #include "fuzz/target.h"
 
 namespace opdiff::fuzz {
