@@ -4,10 +4,9 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "models/inputs/free_axes.h"
 #include "models/inputs/input_files.h"
 #include "models/inputs/meaning.h"
-#include "models/inputs/random_values.h"
+#include "models/inputs/random_inputs.h"
 #include "models/inputs/shape_flags.h"
 
 namespace opdiff {
@@ -114,7 +113,7 @@ Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, con
   return samples;
 }
 
-// Any two models agree on nothing.
+// Any two models agree on empty inputs, so those are refused.
 void RequireElements(const ModelInputs& model, const Samples& samples) {
   for (const Sample& sample : samples.items) {
     const auto is_empty = [](const Feed& feed) { return feed.tensor->elements() == 0; };
@@ -191,6 +190,28 @@ ModelInputs Reconciled(const ModelInputs& model, const ModelInputs& other) {
     if (partners[input]) Merge(other.specs[*partners[input]], merged.specs[input]);
   }
   return merged;
+}
+
+std::vector<std::string> FrozenAxisGaps(const ModelInputs& target, const ModelInputs& golden,
+                                        const ModelOptions& options) {
+  if (!options.input_data.empty() || !options.input_shape.empty() || !options.shape_range.empty()) return {};
+  const auto partners = PairInputs(NamesOf(golden.specs), target);
+  for (size_t input = 0; input < partners.size(); ++input) {
+    if (!partners[input]) continue;
+    const InputSpec& own = target.specs[input];
+    const InputSpec& other = golden.specs[*partners[input]];
+    const auto is_as_free = [](const InputAxis& ours, const InputAxis& theirs) {
+      return ours.size < 0 || theirs.size >= 0;
+    };
+    if (own.axes.size() != other.axes.size() || std::ranges::equal(own.axes, other.axes, is_as_free)) continue;
+    std::vector<std::string> unused;
+    const Shape shape = ChooseShapes(Reconciled(target, golden), PartialShapes(partners.size()), 1, unused)[input];
+    return {
+        Format("{}: takes only {}, where the golden takes {}; export it with that axis free or, if this size is "
+               "all that it needs, say so with --input-shape '{}'",
+               target.origin, Describe(own), Describe(other), ShapesText({{Printable(own.name, 80), shape}}))};
+  }
+  return {};
 }
 
 Sample AdaptSample(const Sample& sample, const ModelInputs& other) {

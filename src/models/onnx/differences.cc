@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "formats/protobuf.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
@@ -80,8 +81,20 @@ std::vector<Epsilon> EpsilonsOf(const OnnxGraph& graph, const std::vector<const 
 }
 
 bool Commutes(std::string_view type) {
-  constexpr std::string_view kTypes[] = {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Xor", "Equal"};
-  return std::ranges::find(kTypes, type) != std::end(kTypes);
+  return IsOneOf(type, {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Xor", "Equal"});
+}
+
+bool AppliesMask(std::string_view type) {
+  return Contains(type, "Softmax") || Contains(type, "Attention") ||
+         IsOneOf(type, {"ReduceMax", "ArgMax", "TopK", "ReduceLogSumExp"});
+}
+
+bool CarriesMask(std::string_view type) {
+  return OnlyRecodes(type) ||
+         IsOneOf(FamilyOf(type),
+                 {"Add",      "Sub",     "Mul",     "Div",     "Where",     "Min",      "Max",  "Clip",
+                  "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand",   "Tile", "Transpose",
+                  "Slice",    "Concat",  "Gather",  "Pad",     "Trilu",     "ScatterND"});
 }
 
 // Inputs that stand for other tensors than the golden's node reads in their places.
@@ -118,7 +131,46 @@ void NameLoneNodes(const std::vector<const OnnxNode*>& ours, const std::vector<c
   if (ours.size() == 1 && !ours[0]->constant) differences.extra = ours[0];
 }
 
+bool SameValue(const OnnxAttribute& own, const OnnxAttribute& other, bool is_mask) {
+  if (own.is_array) return SameBytes(own.message, other.message);
+  if (own.text == other.text) return true;
+  const std::optional<double> ours = ParseReal(own.text);
+  const std::optional<double> theirs = ParseReal(other.text);
+  // Only the value that fills a tensor is converted with the model's weights.
+  return ours && theirs && own.integer == other.integer &&
+         SameConstant(*ours, *theirs, own.name == "value" ? DType::kFloat16 : DType::kFloat32, is_mask);
+}
+
+// These choose a precision, or matter only in training.
+bool IsIdle(std::string_view attribute) {
+  return IsOneOf(attribute, {"stash_type", "accuracy_level", "dtype", "momentum", "consumed_inputs"});
+}
+
+int64_t OpsetOf(const OnnxModel& model, const OnnxNode& node) {
+  const auto found = model.opsets.find(node.domain);
+  return found == model.opsets.end() ? 0 : found->second;
+}
+
 }  // namespace
+
+std::unordered_set<std::string> MaskTensors(const OnnxGraph& graph) {
+  std::vector<const OnnxNode*> top;
+  for (const OnnxNode& node : graph.nodes) top.push_back(&node);
+  std::unordered_multimap<std::string, const OnnxNode*> carriers;  // The keys are their outputs.
+  std::vector<std::string> pending;
+  for (const auto& [own_graph, node] : WithInnerNodes(graph, top)) {
+    if (AppliesMask(node->type)) pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    if (!CarriesMask(node->type)) continue;
+    for (const std::string& output : node->outputs) carriers.emplace(output, node);
+  }
+  std::unordered_set<std::string> masks;
+  for (size_t next = 0; next < pending.size(); ++next) {
+    if (!masks.insert(pending[next]).second) continue;
+    for (auto [found, end] = carriers.equal_range(pending[next]); found != end; ++found)
+      pending.insert(pending.end(), found->second->inputs.begin(), found->second->inputs.end());
+  }
+  return masks;
+}
 
 NodePairs PairNodes(const PairedGraphs& graphs, const OnnxRegion& target, const OnnxRegion& golden) {
   NodePairs nodes{.target_only = WorkingNodes(graphs.target().graph(), target),
@@ -186,6 +238,30 @@ RegionDifferences CompareRegions(const PairedGraphs& graphs, const OnnxRegion& r
   if (differences.others.empty() && IsAsExported(region) && IsAsExported(golden))
     NameLoneNodes(unpaired, others, differences);
   return differences;
+}
+
+std::vector<UnequalAttribute> UnequalAttributes(const PairedGraphs& graphs, const OnnxNode& own, const OnnxNode& other,
+                                                const ConstantRules& rules, OnnxRuntime& runtime) {
+  const OnnxModel& target = graphs.target().model();
+  const OnnxModel& golden = graphs.golden().model();
+  std::set<std::string> names;
+  for (const OnnxNode* node : {&own, &other}) {
+    for (const OnnxAttribute& attribute : node->attributes) {
+      if (attribute.graphs.empty() && !IsIdle(attribute.name)) names.insert(attribute.name);
+    }
+  }
+  std::vector<UnequalAttribute> unequal;
+  for (const std::string& name : names) {
+    UnequalAttribute pair{own.Find(name), other.Find(name)};
+    if (pair.own == nullptr) pair.own = runtime.DefaultOf(target, own, name);
+    if (pair.other == nullptr) pair.other = runtime.DefaultOf(golden, other, name);
+    const bool is_mask = name == "mask_filter_value" || (!own.outputs.empty() && rules.masks.contains(own.outputs[0]));
+    const bool both = pair.own != nullptr && pair.other != nullptr;
+    // Another version of the operator may not know the attribute at all.
+    if (both ? !SameValue(*pair.own, *pair.other, is_mask) : OpsetOf(target, own) == OpsetOf(golden, other))
+      unequal.push_back(pair);
+  }
+  return unequal;
 }
 
 }  // namespace opdiff
