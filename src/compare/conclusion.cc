@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "base/format.h"
-#include "compare/findings.h"
+#include "judge/merge.h"
 
 namespace opdiff {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "compare/explain.h"
-#include "compare/findings.h"
 #include "compare/gaps.h"
 #include "compare/loose_gaps.h"
 #include "compare/tally.h"
 #include "compare/warnings.h"
+#include "diagnose/findings.h"
 #include "judge/judge.h"
 #include "shard/inspector.h"
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "diagnose/difference.h"
 #include "diagnose/masks.h"
-#include "diagnose/rounding.h"
 #include "match/op_type.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"

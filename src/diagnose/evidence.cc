@@ -13,12 +13,11 @@
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
 #include "diagnose/replay/scores.h"
-#include "diagnose/rounding.h"
+#include "match/op_type.h"
 #include "opdiff/error.h"
 #include "run/saved.h"
 #include "tensor/blocks.h"
 #include "tensor/decode.h"
-#include "match/op_type.h"
 
 namespace opdiff {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "tensor/blocks.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"

@@ -1,14 +1,61 @@
+// A mixture of experts sorts its tokens by expert into a buffer of fixed size. A grouped operator computes the rows of
+// each expert, and leaves the rest of its output as it was in memory. Groups of 2, 0 and 3 rows are listed in one of
+// three ways: by their ends [2, 2, 5], by their sizes [2, 0, 3], or as pairs of group and size [[0, 2], [2, 3], [1,
+// 0]].
+
 #include "diagnose/measurements.h"
 
 #include <algorithm>
 #include <cstring>
 
+#include "base/format.h"
 #include "diagnose/masks.h"
-#include "diagnose/written_rows.h"
 #include "opdiff/error.h"
+#include "tensor/decode.h"
 
 namespace opdiff {
 namespace {
+
+// These are the values of `group_list_type`.
+enum Listing : uint8_t { kEnds = 0, kSizes = 1, kPairs = 2 };
+
+struct GroupedOperator {
+  std::string_view type;
+  std::string_view keyword;   // Of the list of groups.
+  std::string_view position;  // The same argument, unless it is only a keyword.
+  Listing by_default;
+};
+
+// The other variants write every row: `_add` groups along the summed axis, and `_finalize_routing` scatters its rows.
+constexpr GroupedOperator kOperators[] = {
+    {"npu_grouped_matmul", "group_list", "", kEnds},
+    {"npu_grouped_matmul_swiglu_quant", "group_list", "2", kEnds},
+    {"npu_grouped_matmul_swiglu_quant_v2", "group_list", "4", kEnds},
+    {"npu_dequant_swiglu_quant", "group_index", "", kSizes},
+};
+
+// Nothing if the argument is no number.
+std::optional<double> Setting(const Operator& op, std::string_view keyword, double fallback) {
+  const Value* value = op.Find(Role::kInput, keyword);
+  return value == nullptr || value->IsNone() ? fallback : value->scalar.Number();
+}
+
+// The numbers of a tensor or of a Python list. None if they were not kept, or if their shape is not the listing's.
+std::vector<double> ReadList(const Run& run, const Operator& op, std::string_view slot, bool in_pairs) {
+  constexpr uint64_t kMostNumbers = 1 << 20;
+  if (const Value* list = op.Find(Role::kInput, slot)) {
+    const Shape& shape = list->shape();
+    const bool fits = in_pairs ? shape.size() == 2 && shape[1] == 2 : shape.size() == 1;
+    if (!fits || list->file.empty() || !HoldsIntegers(*list) || list->elements() > kMostNumbers) return {};
+    return ReadNumbers<double>(*run.open(*list), 0, list->elements());
+  }
+  std::vector<double> numbers;
+  for (const Value& item : op.values) {
+    if (in_pairs || item.role != Role::kInput || item.slot != Format("{}.{}", slot, numbers.size())) continue;
+    numbers.push_back(item.scalar.Number().value_or(-1));
+  }
+  return numbers;
+}
 
 class ZeroedTail final : public Tensor {
  public:
@@ -36,6 +83,33 @@ bool Measurable(const ValuePair& pair) {
 uint64_t RecordedBytes(const ValuePair& pair) {
   const auto size = [](const Value& value) { return value.elements() * SizeOf(value.dtype().value_or(DType::kUInt8)); };
   return size(*pair.target) + size(*pair.golden);
+}
+
+// How many rows of this output its operator writes, if that is one of torch_npu's that write only the rows of their
+// groups. Nothing for any other value, and where the arguments leave a doubt, so that every row counts. Throws Error.
+std::optional<uint64_t> WrittenRows(const Run& run, const Value& value) {
+  const Operator& op = run.OperatorOf(value);
+  if (value.role != Role::kOutput || op.kind != OpKind::kCall || op.phase != Phase::kForward) return std::nullopt;
+  // The name of an overload may follow a dot.
+  const auto* grouped = std::ranges::find(kOperators, op.type.substr(0, op.type.find('.')), &GroupedOperator::type);
+  // Only a `group_type` of 0 groups the rows.
+  if (grouped == std::end(kOperators) || Setting(op, "group_type", 0) != 0) return std::nullopt;
+  // Grouped along the summed axis, the plain product gives one matrix for each group.
+  if (grouped->type == "npu_grouped_matmul" && value.shape().size() != 2) return std::nullopt;
+
+  const std::optional<double> listing = Setting(op, "group_list_type", grouped->by_default);
+  const auto is = [&](Listing kind) { return listing == static_cast<double>(kind); };
+  std::vector<double> list = ReadList(run, op, grouped->keyword, is(kPairs));
+  if (list.empty() && !grouped->position.empty()) list = ReadList(run, op, grouped->position, is(kPairs));
+  const auto is_count = [](double number) { return number >= 0 && number < 0x1p40; };
+  if (list.empty() || !std::ranges::all_of(list, is_count)) return std::nullopt;
+
+  if (is(kEnds)) return std::ranges::is_sorted(list) ? std::optional(static_cast<uint64_t>(list.back())) : std::nullopt;
+  if (!is(kSizes) && !is(kPairs)) return std::nullopt;
+  const size_t step = is(kPairs) ? 2 : 1;
+  uint64_t rows = 0;
+  for (size_t i = step - 1; i < list.size(); i += step) rows += static_cast<uint64_t>(list[i]);
+  return rows;
 }
 
 }  // namespace

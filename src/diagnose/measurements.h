@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "match/pairing.h"
 #include "measure/measure.h"
+#include "run/run.h"
 
 namespace opdiff {
 

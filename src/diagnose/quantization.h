@@ -1,6 +1,7 @@
 #pragma once
 
 #include "diagnose/evidence.h"
+#include "diagnose/measurements.h"
 
 namespace opdiff {
 

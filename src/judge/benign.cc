@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "diagnose/difference.h"
 #include "diagnose/masks.h"
-#include "diagnose/rounding.h"
 #include "judge/limits.h"
 #include "match/op_type.h"
 #include "measure/rows.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "judge/limits.h"
 #include "match/op_type.h"
 

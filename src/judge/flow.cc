@@ -4,9 +4,9 @@
 #include <bit>
 #include <cmath>
 
-#include "diagnose/quantization.h"
-#include "diagnose/rounding.h"
 #include "base/hash.h"
+#include "diagnose/difference.h"
+#include "diagnose/quantization.h"
 
 namespace opdiff {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "diagnose/difference.h"
 #include "diagnose/records.h"
-#include "diagnose/rounding.h"
 #include "judge/limits.h"
 #include "judge/rules.h"
 #include "match/op_type.h"

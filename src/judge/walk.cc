@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "diagnose/difference.h"
 #include "diagnose/records.h"
-#include "diagnose/rounding.h"
 #include "judge/limits.h"
 #include "match/op_type.h"
 
@@ -439,7 +439,8 @@ History Walk::Close() {
     if (flow.magnifier != kNoIndex && (all_rounding || flow.growth >= limits::kGrossGrowth)) {
       if (index != flow.magnifier) judgement_.values[index].state = State::kInherited;
       ReportPrecision(flow.magnifier, index);
-    } else if (last.phase == Phase::kForward && !judgement_.unverified) {
+    } else if (last.phase == Phase::kForward && (!all_rounding || flow.moved == Moved::kNothing) &&
+               !judgement_.unverified) {
       judgement_.unverified = {std::min(flow.doubted, index), index};
     }
   }

@@ -1,7 +1,7 @@
 #include "parts/format_1.h"
 
 #include "base/text.h"
-#include "judge/ranks/names.h"
+#include "judge/ranks/trace.h"
 #include "parts/codec.h"
 #include "run/entry_name.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "judge/ranks/spread.h"
+#include "judge/ranks/across.h"
 #include "report/words.h"
 
 namespace opdiff {

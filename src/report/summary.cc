@@ -1,6 +1,6 @@
 #include "report/summary.h"
 
-#include "judge/ranks/spread.h"
+#include "judge/ranks/across.h"
 #include "report/evidence_lines.h"
 #include "report/json_text.h"
 #include "report/layouts.h"

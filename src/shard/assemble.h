@@ -1,11 +1,16 @@
+
+
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "shard/side.h"
+#include "tensor/tensor.h"
+
+namespace opdiff::shard {
 
 // Makes the shape, the statistics or the lazy tensor that a cell has in some form.
-namespace opdiff::shard {
 
 // Nothing if the members' shapes do not go together in that form. The functions below need them to.
 std::optional<Shape> ShapeOf(const Cell& cell, const Form& form);

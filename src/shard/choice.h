@@ -3,10 +3,18 @@
 #include <map>
 
 #include "shard/bias.h"
-#include "shard/candidates.h"
+#include "shard/side.h"
+
+namespace opdiff::shard {
+
+// A form for each of two partnered cells: the target's, then the golden's.
+using Forms = std::array<Form, 2>;
+
+inline bool Either(const Forms& forms, Level level, Cut::Kind kind) {
+  return forms[0].Is(level, kind) || forms[1].Is(level, kind);
+}
 
 // Chooses the forms of two partnered tensors, by trying those that their shapes and their place in the run allow.
-namespace opdiff::shard {
 
 // How much speaks for a partial sum, besides its values.
 enum class Odds : uint8_t {

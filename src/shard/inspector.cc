@@ -6,9 +6,9 @@
 #include <limits>
 
 #include "base/format.h"
+#include "diagnose/difference.h"
 #include "diagnose/pattern/shapes.h"
 #include "diagnose/replay/residual.h"
-#include "diagnose/rounding.h"
 #include "match/op_type.h"
 #include "opdiff/error.h"
 #include "run/entry_name.h"

@@ -1,6 +1,9 @@
+
+
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include "base/worker_pool.h"
 #include "match/pairing.h"

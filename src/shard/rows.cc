@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/format.h"
+#include "base/text.h"
 #include "match/op_type.h"
 #include "match/sequence.h"
 #include "shard/grid.h"
@@ -80,8 +82,199 @@ void AddCells(Side& side, Row& row) {
   }
 }
 
-}  // namespace
+// A module's stem around the number of its layer.
+struct Numbered {
+  std::string_view before;  // "Module.model.layers."
+  int64_t number;
+  std::string_view after;  // ".mlp.LlamaMLP"
+};
 
+// The first number counts, but for that of a model's chunk, as in 0.decoder.layers.3.
+std::optional<Numbered> NumberIn(const Operator& op) {
+  constexpr int64_t kMostLayers = 1 << 24;
+  std::optional<Numbered> found;
+  if (op.kind != OpKind::kModule) return found;
+  for (const std::string_view part : Split(op.stem, '.')) {
+    const std::optional<int64_t> number = ParseCount(part);
+    if (!number || *number > kMostLayers) continue;
+    const auto at = static_cast<size_t>(part.data() - op.stem.data());
+    const bool leads = !found && Split(op.path, '.')[0] == part && Contains(op.path, ".layers.");
+    found = {op.stem.substr(0, at), *number, op.stem.substr(at + part.size())};
+    if (!leads) break;
+  }
+  return found;
+}
+
+// Gives each stage's operators the names that they would have in one process.
+class Renamer {
+ public:
+  explicit Renamer(Side& side) : side_(side), stages_(side.grid.pipeline) {
+    std::map<std::string_view, int64_t> next_layer;
+    std::map<std::string, int64_t> next_call;
+    for (size_t stage = 0; stage < stages_.size(); ++stage) {
+      NumberLayers(stage, next_layer);
+      NumberCalls(stage, next_call);
+    }
+    for (const auto& [before, next] : next_layer) lists_.push_back(before);
+  }
+
+  // Whether it is a module around the layers, of which each stage has a part.
+  bool SpansStages(const Operator& op) const {
+    if (op.kind != OpKind::kModule) return false;
+    const std::string_view place = op.stem.substr(0, op.stem.size() - std::min(op.stem.size(), op.type.size()));
+    return std::ranges::any_of(lists_, [&](std::string_view list) { return list.starts_with(place); });
+  }
+
+  void Rename(size_t stage, Operator& op) const {
+    const std::string stem = StemOf(stage, op);
+    const int64_t call = op.call + (SpansStages(op) ? 0 : stages_[stage].calls.at(stem));
+    if ((stem == op.stem && call == op.call) || !op.name.starts_with(op.stem)) return;
+    std::string name = stem;
+    const std::vector<std::string_view> parts = Split(op.name.substr(op.stem.size()), '.');
+    for (size_t i = 1; i < parts.size(); ++i)
+      name += Format(".{}", ParseCount(parts[i]) ? std::to_string(call) : std::string(parts[i]));
+    op.name = side_.names.Copy(name);
+    if (const size_t at = op.stem.find(op.path); stem != op.stem && at != std::string_view::npos)
+      op.path = op.name.substr(at, op.path.size() + stem.size() - op.stem.size());
+    op.stem = op.name.substr(0, stem.size());
+    op.call = call;
+  }
+
+ private:
+  // What is added to the numbers of one stage.
+  struct Shifts {
+    std::map<std::string_view, int64_t> layers;  // By Numbered::before.
+    std::map<std::string, int64_t> calls;        // By new stem.
+  };
+
+  std::string StemOf(size_t stage, const Operator& op) const {
+    const std::optional<Numbered> parts = NumberIn(op);
+    if (!parts) return std::string(op.stem);
+    return Format("{}{}{}", parts->before, parts->number + stages_[stage].layers.at(parts->before), parts->after);
+  }
+
+  void NumberLayers(size_t stage, std::map<std::string_view, int64_t>& next) {
+    std::map<std::string_view, std::pair<int64_t, int64_t>> ranges;
+    for (const Operator& op : side_.RankOf(stage, 0).run.ops) {
+      const std::optional<Numbered> parts = NumberIn(op);
+      if (!parts) continue;
+      auto& [first, last] = ranges.try_emplace(parts->before, parts->number, parts->number).first->second;
+      first = std::min(first, parts->number);
+      last = std::max(last, parts->number);
+    }
+    for (const auto& [before, range] : ranges) {
+      const int64_t shift = stages_[stage].layers[before] = std::max<int64_t>(next[before] - range.first, 0);
+      next[before] = range.second + shift + 1;
+      if (shift == 0 || stage != 1) continue;
+      side_.notes.push_back(Format("Layers are renumbered: {0}{1} of stage 1 is {0}{2}{3}.", before, range.first,
+                                   range.first + shift, stages_.size() > 2 ? ", and so on" : ""));
+    }
+  }
+
+  void NumberCalls(size_t stage, std::map<std::string, int64_t>& next) {
+    constexpr int64_t kMostCalls = int64_t{1} << 40;
+    for (const Operator& op : side_.RankOf(stage, 0).run.ops) {
+      const std::string stem = StemOf(stage, op);
+      const int64_t shift = stages_[stage].calls.try_emplace(stem, next[stem]).first->second;
+      next[stem] = std::max(next[stem], shift + std::min(op.call, kMostCalls) + 1);
+    }
+  }
+
+  Side& side_;
+  std::vector<Shifts> stages_;
+  std::vector<std::string_view> lists_;
+};
+
+// Puts the rows of all stages, for one micro-batch or all, in the order of one process.
+class Chain {
+ public:
+  Chain(std::vector<std::vector<Row>> stages, const Renamer& renamer) : stages_(std::move(stages)) {
+    for (size_t stage = 0; stage < stages_.size(); ++stage) {
+      for (Row& row : stages_[stage]) renamer.Rename(stage, row.op);
+      Append(stage, 0, EndOfForward(stage), renamer);
+    }
+    for (size_t stage = stages_.size(); stage-- > 0;)
+      Append(stage, EndOfForward(stage), stages_[stage].size(), renamer);
+  }
+
+  void MoveTo(std::vector<Row>& rows) && {
+    std::map<const Row*, uint32_t> index;
+    std::erase_if(order_, [&](const Row* row) { return successors_.contains(row); });
+    for (const Row* row : order_) index.emplace(row, static_cast<uint32_t>(rows.size() + index.size()));
+    for (Row* row : order_) {
+      if (row->op.parent == kNoIndex) continue;
+      const Row* parent = &stages_[row->stage][row->op.parent];
+      while (successors_.contains(parent)) parent = successors_[parent];
+      row->op.parent = index.at(parent);
+      row->op.parent_name = parent->op.name;
+    }
+    for (Row* row : order_) rows.push_back(std::move(*row));
+  }
+
+ private:
+  size_t EndOfForward(size_t stage) const {
+    const std::vector<Row>& rows = stages_[stage];
+    const auto end = std::ranges::find_if(rows, [](const Row& row) { return row.op.phase == Phase::kBackward; });
+    return static_cast<size_t>(end - rows.begin());
+  }
+
+  void Append(size_t stage, size_t first, size_t end, const Renamer& renamer) {
+    for (Row& row : std::span(stages_[stage]).subspan(first, end - first)) {
+      order_.push_back(&row);
+      if (!renamer.SpansStages(row.op)) continue;
+      Row*& earlier = spanning_[row.op.name];
+      if (earlier != nullptr) Merge(*earlier, row);
+      earlier = &row;
+    }
+  }
+
+  // The whole module takes what its first part took, and gives what its last part gave.
+  void Merge(const Row& earlier, Row& later) {
+    std::erase_if(later.cells, [](const Cell* cell) { return cell->role == Role::kInput; });
+    const auto end = std::ranges::upper_bound(earlier.cells, Role::kInput, {}, &Cell::role);
+    later.cells.insert(later.cells.begin(), earlier.cells.begin(), end);
+    successors_[&earlier] = &later;
+  }
+
+  std::vector<std::vector<Row>> stages_;
+  std::vector<Row*> order_;
+  std::map<std::string_view, Row*> spanning_;
+  std::map<const Row*, const Row*> successors_;
+};
+
+// Lines up the members of one stage, which have a lane each. An operator that the first member lacks is left out.
+// Parents are indices into the result.
+std::vector<Row> LineUp(Side& side, size_t stage, const std::vector<const Lane*>& lanes) {
+  const Run& lead = side.RankOf(stage, 0).run;
+  const Lane& own = *lanes[0];
+  std::vector<Row> rows(own.size());
+  std::vector<uint32_t> row_of(lead.ops.size(), kNoIndex);
+  for (uint32_t row = 0; row < own.size(); ++row) row_of[own[row]] = row;
+  for (size_t member = 0; member < lanes.size(); ++member) {
+    const std::vector<const Operator*> found = Counterparts(lead, own, side.RankOf(stage, member).run, *lanes[member]);
+    for (size_t row = 0; row < own.size(); ++row) rows[row].held.push_back(found[row]);
+  }
+  for (Row& row : rows) {
+    row.op = *row.held[0];
+    row.op.parent = row.op.parent == kNoIndex ? kNoIndex : row_of[row.op.parent];
+    row.stage = stage;
+
+    AddCells(side, row);
+  }
+  return rows;
+}
+
+std::vector<Row> RowsOfStage(Side& side, size_t stage, const std::vector<std::vector<Lane>>& lanes, size_t pass) {
+  std::vector<const Lane*> members;
+  members.reserve(side.members());
+  for (size_t member = 0; member < side.members(); ++member) {
+    const auto rank = static_cast<size_t>(&side.RankOf(stage, member) - side.ranks.data());
+    members.push_back(&lanes[rank][pass + side.PlaceOf(member, Level::kData) % side.passes]);
+  }
+  return LineUp(side, stage, members);
+}
+
+// A run's operators, by micro-batch. There are always `passes` lanes.
 std::vector<Lane> SplitPasses(const Run& run, size_t passes) {
   const std::vector<uint32_t> starts = passes > 1 ? Beginnings(run) : std::vector<uint32_t>();
   const std::vector<uint32_t> forward = ForwardRecords(run);
@@ -101,24 +294,24 @@ std::vector<Lane> SplitPasses(const Run& run, size_t passes) {
   return lanes;
 }
 
-std::vector<Row> LineUp(Side& side, size_t stage, const std::vector<const Lane*>& lanes) {
-  const Run& lead = side.RankOf(stage, 0).run;
-  const Lane& own = *lanes[0];
-  std::vector<Row> rows(own.size());
-  std::vector<uint32_t> row_of(lead.ops.size(), kNoIndex);
-  for (uint32_t row = 0; row < own.size(); ++row) row_of[own[row]] = row;
-  for (size_t member = 0; member < lanes.size(); ++member) {
-    const std::vector<const Operator*> found = Counterparts(lead, own, side.RankOf(stage, member).run, *lanes[member]);
-    for (size_t row = 0; row < own.size(); ++row) rows[row].held.push_back(found[row]);
-  }
-  for (Row& row : rows) {
-    row.op = *row.held[0];
-    row.op.parent = row.op.parent == kNoIndex ? kNoIndex : row_of[row.op.parent];
-    row.stage = stage;
+}  // namespace
 
-    AddCells(side, row);
+void MakeRows(Side& side, size_t passes) {
+  if (side.grid.pipeline == 1) passes = side.passes;
+  std::vector<std::vector<Lane>> lanes;
+  lanes.reserve(side.ranks.size());
+  for (const Rank& rank : side.ranks) lanes.push_back(SplitPasses(rank.run, passes));
+  if (side.grid.pipeline == 1) {
+    side.rows = RowsOfStage(side, 0, lanes, 0);
+    return;
   }
-  return rows;
+  const Renamer renamer(side);
+  for (size_t pass = 0; pass < passes; pass += side.passes) {
+    std::vector<std::vector<Row>> stages;
+    stages.reserve(side.grid.pipeline);
+    for (size_t stage = 0; stage < side.grid.pipeline; ++stage) stages.push_back(RowsOfStage(side, stage, lanes, pass));
+    Chain(std::move(stages), renamer).MoveTo(side.rows);
+  }
 }
 
 }  // namespace opdiff::shard

@@ -7,11 +7,8 @@ namespace opdiff::shard {
 // Indices of a run's operators, in order.
 using Lane = std::vector<uint32_t>;
 
-// A run's operators, by micro-batch. There are always `passes` lanes.
-std::vector<Lane> SplitPasses(const Run& run, size_t passes);
-
-// Lines up the members of one stage, which have a lane each. An operator that the first member lacks is left out.
-// Parents are indices into the result.
-std::vector<Row> LineUp(Side& side, size_t stage, const std::vector<const Lane*>& lanes);
+// Makes the rows of a side whose grid is known. Each rank runs `passes` micro-batches: as members if side.passes says
+// so too, and otherwise one after the other. Forward records go from the first stage to the last, and the rest back.
+void MakeRows(Side& side, size_t passes);
 
 }  // namespace opdiff::shard

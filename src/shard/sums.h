@@ -11,4 +11,8 @@ void RequireReductions(Side& side);
 // Notes a bias that each rank adds to its partial sum, and a weight that is sliced unlike its twins in other layers.
 void CheckWeights(Side& side);
 
+// Checks each all-reduce against the sum of what went in, and notes those that fail. One that may only have
+// run in groups that we do not know gets a warning or a gap.
+void CheckAllReduces(Side& side);
+
 }  // namespace opdiff::shard

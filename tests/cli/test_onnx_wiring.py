@@ -52,7 +52,7 @@ def test_outputs_that_hold_nothing_do_not_pass(opdiff):
     outcome = compare(opdiff, model("Log"), model("Sqrt"))
     assert outcome.verdict == "incomplete" and outcome.says("no finite number in last_out")
     outcome = compare(opdiff, model("Sqrt", "Tanh"), model("Sqrt", "Tanh"))
-    assert outcome.status == 0 and outcome.says("no finite number in last_out")
+    assert outcome.verdict == "incomplete" and outcome.says("NaN or infinite in both runs")
 
 
 def test_an_extra_node_is_the_culprit(opdiff):

@@ -8,7 +8,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "compat/msaccucmp/user_scripts.h"
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 
 namespace opdiff::msaccucmp {
 namespace {

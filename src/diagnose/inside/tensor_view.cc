@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "tensor/mask.h"
 
 namespace opdiff::view {

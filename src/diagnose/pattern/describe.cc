@@ -6,12 +6,12 @@
 #include <memory>
 
 #include "base/format.h"
+#include "diagnose/difference.h"
 #include "diagnose/pattern/shapes.h"
 #include "diagnose/records.h"
 #include "diagnose/replay/gelu_form.h"
 #include "diagnose/replay/narrowing.h"
 #include "diagnose/replay/replayer.h"
-#include "diagnose/rounding.h"
 #include "opdiff/error.h"
 
 namespace opdiff {

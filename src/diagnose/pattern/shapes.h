@@ -1,3 +1,5 @@
+// Each test recognises one shape that an error can have.
+
 #pragma once
 
 #include <optional>
@@ -6,7 +8,6 @@
 #include "diagnose/diagnosis.h"
 #include "diagnose/pattern/survey.h"
 
-// Each test recognises one shape that an error can have.
 namespace opdiff::pattern {
 
 using Found = std::optional<Description>;

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 
 namespace opdiff::replay {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <span>
 
+#include "diagnose/difference.h"
 #include "diagnose/replay/narrowing.h"
-#include "diagnose/rounding.h"
 
 namespace opdiff::replay {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "match/op_type.h"
 
 namespace opdiff {

@@ -1,19 +1,40 @@
 #include "judge/ranks/trace.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <map>
+#include <set>
 #include <tuple>
 #include <unordered_set>
 
-#include <set>
-#include "diagnose/rounding.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "diagnose/difference.h"
 #include "judge/limits.h"
-#include "judge/ranks/print.h"
-#include "judge/ranks/replica_notes.h"
+#include "judge/ranks/replicas.h"
 #include "match/op_type.h"
 
 namespace opdiff {
 namespace {
+
+std::optional<size_t> TakeCount(std::string_view& text) {
+  const size_t end = text.find(' ');
+  if (end == std::string_view::npos) return std::nullopt;
+  const std::optional<int64_t> count = ParseCount(text.substr(0, end));
+  text.remove_prefix(end + 1);
+  return count;
+}
+
+// The last digits of a sum depend on the order of its terms, and so on the processor. Half of the mantissa is kept.
+uint64_t MixNumber(uint64_t hash, double number) {
+  return Mix(hash, std::isnan(number) ? 1 : (std::bit_cast<uint64_t>(number) + (1ULL << 27)) >> 28);
+}
+
+uint64_t MixRecord(uint64_t hash, const Value& value) {
+  for (const Scalar& statistic : value.statistics) hash = MixNumber(hash, statistic.Number().value_or(0));
+  return Mix(hash, value.checksum);
+}
 
 constexpr size_t kCells = 128;
 // A fault leaves its rank at the next collective, or as a result. Of each sort so many occurrences are kept.
@@ -170,6 +191,48 @@ class Tracer {
 };
 
 }  // namespace
+
+uint32_t NameList::Add(std::string_view name) {
+  const auto shared = static_cast<size_t>(std::ranges::mismatch(name, last_).in1 - name.begin());
+  text_ += Format("{} {} {}", shared, name.size() - shared, name.substr(shared));
+  last_ = name;
+  return count_++;
+}
+
+void NameList::ForEach(std::string_view text, const std::function<void(uint32_t, const std::string&)>& visit) {
+  std::string name;
+  for (uint32_t index = 0;; ++index) {
+    const std::optional<size_t> shared = TakeCount(text);
+    const std::optional<size_t> rest = TakeCount(text);
+    if (!shared || !rest || *shared > name.size() || *rest > text.size()) return;
+    name.resize(*shared);
+    name += text.substr(0, *rest);
+    text.remove_prefix(*rest);
+    visit(index, name);
+  }
+}
+
+std::string NameList::At(std::string_view text, uint32_t index) {
+  std::string found;
+  ForEach(text, [&](uint32_t at, const std::string& name) {
+    if (at == index) found = name;
+  });
+  return found;
+}
+
+uint64_t GoldenHash(const ValuePair& pair, const Difference& difference) {
+  const uint64_t hash = Mix(0, pair.golden->elements());
+  const Metrics* metrics = difference.metrics;
+  if (metrics == nullptr) return MixRecord(hash, *pair.golden);
+  return MixNumber(MixNumber(hash, metrics->golden_norm), metrics->golden_magnitude);
+}
+
+uint64_t TensorHash(const ValuePair& pair, const Difference& difference) {
+  const uint64_t hash = GoldenHash(pair, difference);
+  const Metrics* metrics = difference.metrics;
+  if (metrics == nullptr) return MixRecord(hash, *pair.target);
+  return Mix(MixNumber(MixNumber(hash, metrics->target_norm), metrics->distance), metrics->target_nonfinite);
+}
 
 std::vector<uint32_t> OpenPairs(const RankTrace& trace) {
   std::set<uint32_t> pairs;

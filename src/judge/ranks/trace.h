@@ -1,15 +1,43 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/hash.h"
 #include "diagnose/diagnosis.h"
+#include "diagnose/difference.h"
+
+namespace opdiff {
+
+// Many like names in one short text. Each is "K N REST": the first K characters of the one before, then the N of REST.
+class NameList {
+ public:
+  explicit NameList(std::string& text) : text_(text) {}
+
+  // Gives its index.
+  uint32_t Add(std::string_view name);
+
+  // Reads from the start, so it is for the few names that are shown. Empty if there is no such name.
+  static std::string At(std::string_view text, uint32_t index);
+  static void ForEach(std::string_view text, const std::function<void(uint32_t, const std::string&)>& visit);
+
+ private:
+  std::string& text_;
+  std::string last_;
+  uint32_t count_ = 0;
+};
+
+// A hash of the golden's tensor, whatever its shape. It is the same wherever that is recorded, on any rank.
+uint64_t GoldenHash(const ValuePair& pair, const Difference& difference);
+// The same for both tensors.
+uint64_t TensorHash(const ValuePair& pair, const Difference& difference);
 
 // What blame across ranks needs of one run, once that run is gone. Plain data. Every `op` counts the target's
 // operators, every `pair` is an index into the Pairing's values, and every `name` is one into RankTrace::names.
-// A `hash` is a hash that a pair of tensors has wherever it is recorded, on any rank.
-namespace opdiff {
+// Every `hash` is a TensorHash.
 
 // Who gets whose data.
 enum class Route : uint8_t { kAmongAll, kFromRoot, kToRoot, kSend, kReceive };

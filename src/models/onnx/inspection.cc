@@ -5,8 +5,8 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "diagnose/difference.h"
 #include "diagnose/records.h"
-#include "diagnose/rounding.h"
 #include "models/onnx/differences.h"
 #include "models/value_range.h"
 

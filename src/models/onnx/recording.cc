@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "formats/onnx/model.h"
 #include "formats/tensors/npy.h"
 #include "models/inputs/convert.h"

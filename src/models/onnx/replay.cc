@@ -5,7 +5,7 @@
 #include <limits>
 #include <set>
 
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 
 namespace opdiff {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "base/format.h"
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "models/mapped.h"
 #include "models/value_range.h"
 

@@ -13,7 +13,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "models/mapped.h"
 #include "models/onnx/differences.h"
 #include "models/onnx/trial.h"

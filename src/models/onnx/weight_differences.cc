@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/format.h"
-#include "diagnose/rounding.h"
+#include "diagnose/difference.h"
 #include "formats/protobuf.h"
 #include "models/inputs/convert.h"
 #include "models/mapped.h"

@@ -1,4 +1,4 @@
-#include "compare/findings.h"
+#include "diagnose/findings.h"
 
 #include <algorithm>
 #include <cmath>
@@ -243,6 +243,28 @@ std::vector<Finding> MakeFindings(const MeasuredRuns& runs, const Evidence& evid
     }
   }
   return findings;
+}
+
+Finding MakeFinding(const ReplicaFault& fault) {
+  // The tensor's name is its operator's, its role unless it is a gradient, and its slot.
+  std::string_view slot = std::string_view(fault.tensor).substr(std::min(fault.tensor.size(), fault.op.size() + 1));
+  std::string_view role = "gradient";
+  if (!fault.is_gradient) {
+    role = slot.substr(0, slot.find('.'));
+    slot.remove_prefix(std::min(slot.size(), role.size() + 1));
+  }
+  return {.run = fault.run,
+          .op = fault.op,
+          .tensor = fault.tensor,
+          .label = Format("{}{}{}", role == "parameters" ? "parameter" : role, slot.empty() ? "" : " ", slot),
+          .cause = Cause::kReplica,
+          .pattern = fault.is_weight ? Pattern::kParameter : Pattern::kOther,
+          .error = fault.error,
+          .from_statistics = fault.from_statistics,
+          .communicates = !fault.is_weight && !fault.is_gradient,
+          .at_gradient = fault.is_gradient,
+          .module_path = fault.module_path ? fault.module_path : ModulePath(ParseEntryName(fault.op)),
+          .pair = fault.pair};
 }
 
 }  // namespace opdiff

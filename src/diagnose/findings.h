@@ -11,9 +11,18 @@ namespace opdiff {
 std::vector<Finding> MakeFindings(const MeasuredRuns& runs, const Evidence& evidence, const Selection& selection,
                                   std::span<const Fault> faults, const Inspector* inspector, WorkerPool& pool);
 
-// Makes one finding of each fault that recurs: at one line of the model, in the calls of one kind of operator, in later
-// steps, on other ranks or on other samples. The first stands for the rest, and lists them as its places. The findings
-// come in the order of their runs.
-std::vector<Finding> MergeFindings(std::vector<Finding> findings);
+// A tensor that is not what the other ranks hold. That shows only when its run is gone.
+struct ReplicaFault {
+  RunId run;
+  std::string op;
+  std::string tensor;
+  std::optional<std::string> module_path;
+  uint32_t pair = 0;
+  double error = 0;
+  bool from_statistics = false;
+  bool is_weight = false;  // If it is neither of these, a communication delivered it.
+  bool is_gradient = false;
+};
+Finding MakeFinding(const ReplicaFault& fault);
 
 }  // namespace opdiff

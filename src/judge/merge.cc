@@ -1,4 +1,4 @@
-#include "compare/findings.h"
+#include "judge/merge.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "judge/limits.h"
-#include "judge/ranks/spread.h"
+#include "judge/ranks/across.h"
 #include "match/op_type.h"
 #include "run/entry_name.h"
 
