@@ -23,8 +23,8 @@ dictionary() {
     pickle) sources=(src/formats/tensors/{pickle*,torch*,npy}.cc src/tensor/dtype.cc) ;;
     npy) sources=(src/formats/tensors/npy.cc) ;;
     safetensors) sources=(src/formats/tensors/safetensors.{h,cc}) ;;
-    dump_json) sources=(src/read/{framework_dump,dump_*,recording/*}.cc src/tensor/dtype.cc) ;;
-    ascend) sources=(src/formats/ascend/atb.cc src/read/ascend/slice_plan.cc) ;;
+    dump_json) sources=(src/read/{msprobe,recording}/*.cc src/tensor/dtype.cc) ;;
+    ascend) sources=(src/formats/ascend/atb.cc src/read/ascend/slices.cc) ;;
     om) sources=(src/formats/ascend/{om,graph}.cc src/read/ascend/*rules.cc src/tensor/layout.cc) ;;
     onnx) sources=(src/formats/{onnx/*,protobuf}.cc) ;;
     parts) sources=(src/parts/frames.cc src/diagnose/ranks/*.cc) ;;

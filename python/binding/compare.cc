@@ -14,7 +14,7 @@
 #include "binding/options.h"
 #include "binding/values.h"
 #include "opdiff/error.h"
-#include "read/loose_run.h"
+#include "read/tensors/reader.h"
 #include "report/report_files.h"
 #include "report/screen.h"
 #include "report/words.h"
@@ -52,11 +52,8 @@ void SetSide(const Side& side, Caller& caller, Path& path, std::optional<Source>
                       .sequence = ordered ? 0 : kNoIndex});
     if (held->open) values.back().open = [&caller, value = held] { return value->open(caller); };
   }
-  in_memory = Source{.path = path, .kind = SourceKind::kInMemory, .runs = {{}}};
+  in_memory = SourceInMemory(path, std::move(values), checkpoint);
   for (const nb::bytes& warning : warnings) in_memory->warnings.push_back(ToText(warning));
-  in_memory->in_memory = [path, values = std::move(values), known = checkpoint] {
-    return MakeLooseRun(path, values, {.checkpoint = known});
-  };
 }
 
 using Files = std::vector<std::pair<std::string, std::string>>;

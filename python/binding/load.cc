@@ -9,7 +9,8 @@
 #include "binding/caller.h"
 #include "formats/onnx/model.h"
 #include "formats/tensors/npy.h"
-#include "read/contents.h"
+#include "read/ascend/reader.h"
+#include "read/source.h"
 #include "tensor/derived.h"
 
 namespace opdiff::python {
@@ -18,7 +19,7 @@ namespace {
 Source FindSource(const nb::bytes& given) {
   const Path path = ToText(given);
   const nb::gil_scoped_release released;
-  if (LooksLikeOnnx(path) || ReadIfCompiledModel(path))
+  if (LooksLikeOnnx(path) || ascend::ReadIfCompiledModel(path))
     Fail("{}: is a model, which has tensors only when it runs; give a dump or a tensor file", path.native());
   return FindRuns(path);
 }
@@ -40,10 +41,9 @@ Contents ReadOneRun(const Source& source, size_t index) {
   Contents contents;
   const auto read = [&] {
     WorkerPool pool(0, &caller.progress());
-    contents = ReadContents(source, source.runs.at(index), pool, &caller.progress());
+    contents = source.reader->ListContents(source.runs.at(index), pool, &caller.progress());
   };
-  if (source.kind == SourceKind::kHdf5Dump) {
-    // Its helper ends with the thread that starts it.
+  if (source.traits.bound_to_thread) {
     const nb::gil_scoped_release released;
     read();
   } else {

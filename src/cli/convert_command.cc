@@ -10,7 +10,8 @@
 #include "formats/tensors/npy.h"
 #include "formats/tensors/safetensors.h"
 #include "models/om/pair.h"
-#include "read/contents.h"
+#include "read/ascend/reader.h"
+#include "read/source.h"
 #include "tensor/derived.h"
 
 namespace opdiff {
@@ -59,13 +60,12 @@ class Converter {
     }
     for (const std::string& failure : contents.failures) Report(failure);
     const Path folder = FolderOf(contents.place.id);
-    const std::string own_name = source_.kind == SourceKind::kTensorFile ? source_.path.stem().native() : "tensors";
     std::set<std::string> taken;
     std::vector<NamedTensor> gathered;
     for (const ListedTensor& listed : contents.tensors) {
       const TensorPtr tensor = Open(listed);
       if (!tensor) continue;
-      const std::string& key = listed.key.empty() ? own_name : listed.key;
+      const std::string& key = listed.key.empty() ? contents.name : listed.key;
       if (arguments_.safetensors) {
         TensorPtr kept = std::make_shared<ReopenedTensor>(*tensor, listed);
         if (kept->dtype() == DType::kHiFloat8) {
@@ -78,12 +78,12 @@ class Converter {
       }
       ++written_;
     }
-    if (!gathered.empty()) WriteSafetensors(gathered, Destination(folder / (own_name + ".safetensors")));
+    if (!gathered.empty()) WriteSafetensors(gathered, Destination(folder / (contents.name + ".safetensors")));
   }
 
   int Finish() {
     if (written_ == 0 && !failed_) {
-      if (source_.IsAscend()) Fail("{}: holds no tensor; dump with inputs or outputs", source_.path.native());
+      if (without_elements_ == 0) Fail("{}: holds no tensor; dump with inputs or outputs", source_.path.native());
       Fail("{}: holds statistics but no tensors; dump with task \"tensor\" (tensors=True in Python)",
            source_.path.native());
     }
@@ -137,7 +137,10 @@ class Converter {
     if (!IsFile(path)) return path;
     std::error_code ignored;
     if (inputs_.empty()) {
-      for (const Path& input : ListTensorFiles(source_)) inputs_.insert(std::filesystem::canonical(input, ignored));
+      for (const RunPlace& place : source_.runs) {
+        for (const Path& input : source_.reader->ListFiles(place))
+          inputs_.insert(std::filesystem::canonical(input, ignored));
+      }
     }
     if (inputs_.contains(std::filesystem::canonical(path, ignored))) FailReplacing(path);
     return path;
@@ -175,7 +178,7 @@ int ConvertGraph(const ascend::CompiledModel& model, const ConvertArguments& arg
 int RunConvert(const ConvertArguments& arguments) {
   RefuseFileName(arguments.output);
   CheckOutputFolder(arguments.output);
-  if (const auto model = ReadIfCompiledModel(arguments.path)) return ConvertGraph(*model, arguments);
+  if (const auto model = ascend::ReadIfCompiledModel(arguments.path)) return ConvertGraph(*model, arguments);
   const Source source = FindRuns(arguments.path);
   PrintWarnings(source.warnings);
   // It waits, since many files may be converted into one folder at once.

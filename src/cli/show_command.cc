@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "formats/text/json.h"
+#include "read/ascend/reader.h"
 #include "report/graph_listing.h"
 #include "report/listing.h"
 
@@ -85,7 +86,7 @@ class Shower {
 }  // namespace
 
 int RunShow(const ShowArguments& arguments) {
-  if (const std::optional<ascend::CompiledModel> model = ReadIfCompiledModel(arguments.path)) {
+  if (const std::optional<ascend::CompiledModel> model = ascend::ReadIfCompiledModel(arguments.path)) {
     if (arguments.values) Fail("{}: is a graph, which has no values to show; leave out --values", model->origin);
     Print(arguments.json ? GraphListingJson(*model) : GraphListing(*model));
     return kExitSame;

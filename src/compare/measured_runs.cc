@@ -2,8 +2,7 @@
 
 #include "base/fail.h"
 #include "match/backend_names.h"
-#include "match/by_origin.h"
-#include "read/ascend/runs.h"
+#include "match_ascend/pair.h"
 #include "shard/join.h"
 
 namespace opdiff {
@@ -14,53 +13,13 @@ std::string_view Holding(Detail detail) {
   return kWords[static_cast<size_t>(detail)];
 }
 
-void ReadAndPair(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool, Progress* progress,
-                 MeasuredRuns& runs) {
-  std::string failures[2];
-  pool.ForEach(2, [&](size_t side) {
-    try {
-      if (side == 0) runs.target = ReadRun(plan.target, places.target, stages.read_target, pool, progress);
-      if (side == 1) runs.golden = ReadRun(plan.golden, places.golden, stages.read_golden, pool, progress);
-    } catch (const Error& error) {
-      failures[side] = error.what();
-    }
-  });
-  if (!failures[0].empty() && !failures[1].empty() && failures[0] != failures[1])
-    Fail("{}. Also {}", failures[0], failures[1]);
-  if (!failures[0].empty() || !failures[1].empty()) throw Error(failures[failures[0].empty() ? 1 : 0]);
-  if (stages.prepare) stages.prepare(runs.target, runs.golden);
-  const bool of_backends = plan.target.kind == SourceKind::kHdf5Dump && plan.golden.kind == SourceKind::kHdf5Dump;
-  runs.pairing = of_backends ? PairAcrossBackends(runs.target, runs.golden) : stages.pair(runs.target, runs.golden);
-}
-
-shard::Ranks ReadRanks(const Source& source, const std::vector<RunPlace>& places, const ReadOptions& options,
-                       WorkerPool& pool, Progress* progress) {
-  shard::Ranks read{source.path.native(), std::vector<shard::Rank>(places.size())};
-  if (source.lists_steps && places[0].id.step) read.origin += Format(", step {}", *places[0].id.step);
-  pool.ForEach(places.size(), [&](size_t rank) {
-    read.ranks[rank] = {places[rank].id.rank, ReadRun(source, places[rank], options, pool, progress)};
-  });
-  return read;
-}
-
-void JoinAndPair(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool, Progress* progress,
-                 MeasuredRuns& runs) {
-  shard::Ranks target = ReadRanks(plan.target, places.target_ranks, stages.read_target, pool, progress);
-  shard::Ranks golden = ReadRanks(plan.golden, places.golden_ranks, stages.read_golden, pool, progress);
-  std::tie(runs.target, runs.golden) =
-      shard::Join(std::move(target), std::move(golden), plan.sharding.value(), stages.pair, pool);
-  if (stages.prepare) stages.prepare(runs.target, runs.golden);
-  runs.pairing = stages.pair(runs.target, runs.golden);
-  shard::UnpairLocalValues(runs.target, runs.golden, runs.pairing);
-}
-
 // A quantized model's outputs are plain .npy files too: only their graph says what they are.
 bool AreDumpsOfGraph(const Plan& plan, const GraphPaths& graphs) {
-  if (plan.target.IsAscend() || plan.golden.IsAscend()) return true;
-  const bool folders = plan.target.kind == SourceKind::kTensorFolder && plan.golden.kind == SourceKind::kTensorFolder;
+  if (plan.target.traits.naming == Naming::kGraphNodes || plan.golden.traits.naming == Naming::kGraphNodes) return true;
+  const bool outputs = plan.target.traits.may_be_node_outputs && plan.golden.traits.may_be_node_outputs;
   for (const auto& [flag, given] :
        {std::pair("--graph", !graphs.target.empty()), std::pair("--golden-graph", !graphs.golden.empty()),
-        std::pair("--quant-graph", !graphs.quantization.empty() && !folders)}) {
+        std::pair("--quant-graph", !graphs.quantization.empty() && !outputs)}) {
     if (!given) continue;
     const std::optional<Path> below = ascend::FindDumpsBelow(plan.target.path);
     Fail("{}: holds no Ascend operator dumps, so {} has no use; {}", plan.target.path.native(), flag,
@@ -69,26 +28,79 @@ bool AreDumpsOfGraph(const Plan& plan, const GraphPaths& graphs) {
   return graphs.Any();
 }
 
-void ReadAndPairDumps(const PlacePair& places, const Stages& stages, WorkerPool& pool, MeasuredRuns& runs) {
-  ascend::DumpRuns dumps = ascend::ReadDumpRuns(places.target, places.golden, {.graphs = stages.graphs}, pool);
-  runs.target = std::move(dumps.target);
-  runs.golden = std::move(dumps.golden);
+// One side, as it was read. A graph's dumps stay headers, since a tensor's partner may have to say what is padding.
+struct Side {
+  shard::Ranks runs;
+  ascend::DumpSide dumps;
+  std::string failure;
+};
+
+shard::Ranks ReadRanks(const Source& source, std::span<const RunPlace> places, const ReadOptions& options,
+                       WorkerPool& pool, Progress* progress) {
+  shard::Ranks read{source.path.native(), std::vector<shard::Rank>(places.size())};
+  if (source.lists_steps && places[0].id.step) read.origin += Format(", step {}", *places[0].id.step);
+  pool.ForEach(places.size(), [&](size_t rank) {
+    read.ranks[rank] = {places[rank].id.rank, source.reader->Read(places[rank], options, pool, progress)};
+  });
+  return read;
+}
+
+std::array<Side, 2> ReadSides(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
+                              Progress* progress) {
+  const bool of_graph = AreDumpsOfGraph(plan, stages.graphs);
+  std::array<Side, 2> sides;
+  pool.ForEach(2, [&](size_t index) {
+    const bool is_target = index == 0;
+    const std::span<const RunPlace> own = is_target ? places.TargetPlaces() : places.GoldenPlaces();
+    try {
+      if (of_graph) {
+        sides[index].dumps = ascend::ReadSide(own[0], is_target, {.graphs = stages.graphs}, pool);
+      } else {
+        sides[index].runs = ReadRanks(is_target ? plan.target : plan.golden, own,
+                                      is_target ? stages.read_target : stages.read_golden, pool, progress);
+      }
+    } catch (const Error& error) {
+      sides[index].failure = error.what();
+    }
+  });
+  const std::string& first = sides[0].failure;
+  const std::string& second = sides[1].failure;
+  if (!first.empty() && !second.empty() && first != second) Fail("{}. Also {}", first, second);
+  if (!first.empty() || !second.empty()) throw Error(first.empty() ? second : first);
+  return sides;
+}
+
+// Makes one run of each side, and pairs the two.
+MeasuredRuns PairSides(std::array<Side, 2> sides, const Plan& plan, const PlacePair& places, const Stages& stages,
+                       WorkerPool& pool) {
+  auto& [target, golden] = sides;
+  MeasuredRuns runs{.id = places.target.id};
+  if (target.dumps.dumps != nullptr) {
+    ascend::DumpRuns dumps = ascend::PairSides(std::move(target.dumps), std::move(golden.dumps),
+                                               {.graphs = stages.graphs, .explain_missing = stages.explain_missing});
+    runs.target = std::move(dumps.target);
+    runs.golden = std::move(dumps.golden);
+    runs.pairing = std::move(dumps.pairing);
+    if (stages.prepare) stages.prepare(runs.target, runs.golden);
+    return runs;
+  }
+  std::tie(runs.target, runs.golden) =
+      places.Joins()
+          ? shard::Join(std::move(target.runs), std::move(golden.runs), plan.sharding.value(), stages.pair, pool)
+          : std::pair(std::move(target.runs.ranks[0].run), std::move(golden.runs.ranks[0].run));
   if (stages.prepare) stages.prepare(runs.target, runs.golden);
-  runs.pairing = PairByOrigin(runs.target, runs.golden, dumps.partners, dumps.same_operators);
+  const bool of_backends =
+      plan.target.traits.naming == Naming::kAutogradNodes && plan.golden.traits.naming == Naming::kAutogradNodes;
+  runs.pairing = of_backends ? PairAcrossBackends(runs.target, runs.golden) : stages.pair(runs.target, runs.golden);
+  if (places.Joins()) shard::UnpairLocalValues(runs.target, runs.golden, runs.pairing);
+  return runs;
 }
 
 }  // namespace
 
 MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
                          Progress* progress) {
-  MeasuredRuns runs{.id = places.target.id};
-  if (AreDumpsOfGraph(plan, stages.graphs)) {
-    ReadAndPairDumps(places, stages, pool, runs);
-  } else if (places.Joins()) {
-    JoinAndPair(plan, places, stages, pool, progress, runs);
-  } else {
-    ReadAndPair(plan, places, stages, pool, progress, runs);
-  }
+  MeasuredRuns runs = PairSides(ReadSides(plan, places, stages, pool, progress), plan, places, stages, pool);
   runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
   if (runs.target.detail != runs.golden.detail && runs.target.gaps.empty() && runs.golden.gaps.empty()) {
     runs.target.warnings.push_back(

@@ -4,7 +4,7 @@
 
 #include "compare/plan.h"
 #include "diagnose/measurements.h"
-#include "read/ascend/graph_paths.h"
+#include "read/source.h"
 
 namespace opdiff {
 
@@ -12,10 +12,11 @@ namespace opdiff {
 struct Stages {
   ReadOptions read_target;
   ReadOptions read_golden;
-  std::function<void(Run& target, Run& golden)> prepare;  // Optional. It sees the runs before they are paired.
+  std::function<void(Run& target, Run& golden)> prepare;  // Optional. It sees the runs before `pair` does.
   std::function<Pairing(const Run& target, const Run& golden)> pair;
   MeasureOptions measure;
   GraphPaths graphs;
+  std::function<std::string(std::string_view op)> explain_missing;  // Optional. See ascend::PairingOptions.
 };
 
 // Reads, pairs and measures. Throws Error if a run cannot be read.

@@ -1,7 +1,6 @@
 #include "compare/om_models.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/fail.h"
 #include "base/scratch_folder.h"
@@ -24,39 +23,12 @@ void RestoreNames(MeasuredRuns& runs) {
   for (auto& names : runs.pairing.counterparts) std::ranges::for_each(names, restore);
 }
 
-// The scratch folders are gone when the user reads a message, so it names the models.
-void NameModels(MeasuredRuns& runs, const CompareOptions& options) {
-  const auto rename = [&](std::string& message) {
-    for (const auto& [run, model] :
-         {std::pair(&runs.target, &options.target), std::pair(&runs.golden, &options.golden)}) {
-      if (message.starts_with(run->origin + ": ")) message.replace(0, run->origin.size(), model->native());
-    }
-  };
-  for (Run* run : {&runs.target, &runs.golden}) {
-    std::ranges::for_each(run->gaps, rename);
-    std::ranges::for_each(run->warnings, rename);
-  }
-  for (Outcome& outcome : runs.measurements.outcomes) {
-    if (auto* unreadable = std::get_if<Unreadable>(&outcome)) rename(unreadable->message);
-  }
-  runs.target.origin = options.target;
-  runs.golden.origin = options.golden;
-}
-
-// Operators pair by the names of the nodes that they were compiled from.
-void NoteOtherSource(MeasuredRuns& runs, const OnnxModel& golden) {
-  std::set<std::string_view> known;
-  for (const OnnxNode& node : golden.graph.nodes) known.insert(node.name);
-  for (size_t pair = 0; pair < runs.measurements.outcomes.size(); ++pair) {
-    const Value* value = runs.pairing.values[pair].golden;
-    auto* unreadable = std::get_if<Unreadable>(&runs.measurements.outcomes[pair]);
-    if (value == nullptr || unreadable == nullptr || !unreadable->message.starts_with(runs.golden.origin)) continue;
-    const std::string_view name = runs.golden.OperatorOf(*value).name;
-    if (known.contains(name)) continue;
-    unreadable->message =
-        Format("{}: has no node named {}, from which {} was compiled; give the very file that atc was given",
-               runs.golden.origin, Printable(name, 80), runs.target.origin);
-  }
+// The scratch folders are gone when the user reads a message, so messages name the model.
+Source DumpsOf(const Path& model, const Path& folder) {
+  Source source = FindRuns(folder);
+  source.path = model;
+  for (RunPlace& place : source.runs) place.label = model;
+  return source;
 }
 
 // Operators can all agree although the outputs do not, as where the golden ends in nodes that the .om lacks.
@@ -88,7 +60,9 @@ class OmComparison {
         pool_(pool),
         progress_(progress),
         pair_(options.target, options.golden, options.models, {}),
-        outcome_{.quality = {.seed = samples().seed, .notes = samples().notes}, .warnings = pair_.warnings()} {}
+        outcome_{.quality = {.seed = samples().seed, .notes = samples().notes}, .gaps = pair_.gaps()} {
+    if (pair_.golden_onnx()) stages_.explain_missing = std::bind_front(&OmComparison::ExplainMissing, this);
+  }
 
   const Samples& samples() const { return pair_.samples(); }
   void AddGap(std::string gap) { outcome_.gaps.push_back(std::move(gap)); }
@@ -106,15 +80,14 @@ class OmComparison {
     const std::vector<OutputQuality> outputs = MeasureOutputs(dumps);
     stages_.graphs.target = dumps.graphs.target;
     stages_.graphs.golden = dumps.graphs.golden;
-    const Plan plan = MakePlan(folders.target, folders.golden);
+    const Source target = DumpsOf(options_.target, folders.target);
+    const Plan plan = MakePlan(target, DumpsOf(options_.golden, folders.golden));
     for (const auto* gaps : {&dumps.gaps, &plan.gaps})
       outcome_.gaps.insert(outcome_.gaps.end(), gaps->begin(), gaps->end());
     outcome_.warnings.insert(outcome_.warnings.end(), plan.warnings.begin(), plan.warnings.end());
     MeasuredRuns runs = MeasureRuns(plan, plan.pairs.back(), stages_, pool_, progress_);
     runs.id = {.inputs = sample.label};
     RestoreNames(runs);
-    NameModels(runs, options_);
-    if (pair_.golden_onnx()) NoteOtherSource(runs, *pair_.golden_onnx());
     NoteUnexplained(runs, outputs, outcome_.gaps);
     return runs;
   }
@@ -126,6 +99,14 @@ class OmComparison {
   }
 
  private:
+  // Operators pair by the names of the nodes that they were compiled from.
+  std::string ExplainMissing(std::string_view op) const {
+    const std::string_view name = TwinNames::Unmarked(op);
+    if (std::ranges::count(pair_.golden_onnx()->graph.nodes, name, &OnnxNode::name) > 0) return "";
+    return Format("{}: has no node named {}, from which {} was compiled; give the very file that atc was given",
+                  options_.golden.native(), Printable(name, 80), options_.target.native());
+  }
+
   std::vector<OutputQuality> MeasureOutputs(const PairDumps& dumps) {
     std::vector<OutputQuality> outputs;
     for (const OutputFiles& files : dumps.outputs) {

@@ -96,20 +96,10 @@ void Keep(const Level& level, const Ranges& ranges, Source& source, std::vector<
   if (source.runs.empty()) throw Error(gaps.back());
 }
 
-// Its files would pass for loose tensors, in an order and with roles that are not the run's.
-void RefuseTensorsOfDump(const Source& source) {
-  std::error_code ignored;
-  Path folder = std::filesystem::absolute(source.path, ignored).lexically_normal();
-  if (!folder.has_filename()) folder = folder.parent_path();
-  if (source.kind != SourceKind::kTensorFolder || folder.filename() != "dump_tensor_data") return;
-  if (!IsFile(folder.parent_path() / "dump.json") && !IsFile(folder.parent_path() / "debug.json")) return;
-  Fail("{}: holds only a dump's tensors, without their order; give its parent, {}", source.path.native(),
-       folder.parent_path().native());
-}
+bool IsOfGraph(const Source& source) { return source.traits.naming == Naming::kGraphNodes; }
 
 void RefuseOtherThanOutputs(const Source& dumps, const Source& other) {
-  const bool is_npy = other.kind == SourceKind::kTensorFile && other.path.extension() == ".npy";
-  if (!dumps.IsAscend() || other.IsAscend() || other.kind == SourceKind::kTensorFolder || is_npy) return;
+  if (!IsOfGraph(dumps) || IsOfGraph(other) || other.traits.may_be_node_outputs) return;
   Fail(
       "{}: cannot be compared with the Ascend dumps in {}; give other such dumps, or a folder of files named "
       "<operator>.<output>.<timestamp>.npy",
@@ -138,7 +128,8 @@ bool LaidOutDifferently(const Plan& plan, const Places& target, const Places& go
   try {
     WorkerPool pool(1);
     const ReadOptions briefly{.call_sites = false, .parents = false};
-    const Run runs[] = {ReadRun(plan.target, own, briefly, pool), ReadRun(plan.golden, other, briefly, pool)};
+    const Run runs[] = {plan.target.reader->Read(own, briefly, pool, nullptr),
+                        plan.golden.reader->Read(other, briefly, pool, nullptr)};
     return runs[0].gaps.empty() && runs[1].gaps.empty() && shard::LaidOutDifferently(runs[0], runs[1]);
   } catch (const Error&) {
     return false;  // Comparing reads it again, and reports it.
@@ -147,7 +138,7 @@ bool LaidOutDifferently(const Plan& plan, const Places& target, const Places& go
 
 // It holds for all steps, so that one which has lost a rank is not taken for another layout.
 bool JoinsRanks(const Plan& plan, const Steps& steps) {
-  if (!plan.sharding || plan.target.IsAscend() || plan.golden.IsAscend()) return false;
+  if (!plan.sharding || IsOfGraph(plan.target) || IsOfGraph(plan.golden)) return false;
   const ShardSettings& stated = *plan.sharding;
   if (stated.target && stated.golden) return WidthsText(*stated.target) != WidthsText(*stated.golden);
   if (stated.target || stated.golden) return true;
@@ -207,8 +198,9 @@ Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter) {
 
 Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::optional<ShardSettings> sharding) {
   Plan plan{.target = std::move(target), .golden = std::move(golden), .sharding = std::move(sharding)};
-  RefuseTensorsOfDump(plan.target);
-  RefuseTensorsOfDump(plan.golden);
+  for (const Source* source : {&plan.target, &plan.golden}) {
+    if (!source->refusal.empty()) throw Error(source->refusal);
+  }
   RefuseOtherThanOutputs(plan.target, plan.golden);
   RefuseOtherThanOutputs(plan.golden, plan.target);
   plan.warnings = plan.target.warnings;
@@ -221,11 +213,11 @@ Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::option
     }
   }
   plan.warnings.insert(plan.warnings.end(), plan.golden.warnings.begin(), plan.golden.warnings.end());
-  if (plan.target.kind == SourceKind::kAscendDump && plan.golden.kind != SourceKind::kAscendDump) {
+  if (IsOfGraph(plan.target) && plan.golden.traits.may_be_node_outputs) {
     PairWithModel(plan);
-    return plan;
+  } else {
+    PairRanks(PairLevel(kSteps, plan.target.runs, plan.golden.runs, plan), plan);
   }
-  PairRanks(PairLevel(kSteps, plan.target.runs, plan.golden.runs, plan), plan);
   if (plan.pairs.empty()) {
     const Level& level = plan.target.runs[0].id.step == plan.golden.runs[0].id.step ||
                                  !(plan.target.lists_steps || plan.golden.lists_steps)

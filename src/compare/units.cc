@@ -20,10 +20,9 @@ constexpr size_t kUnitsPerThread = 4;
 
 using Rank = std::optional<int64_t>;
 
-// Only a framework dump tells the size of its run before it is read. The other kinds use all threads by themselves.
+// Only an index tells the size of its run before it is read. The other kinds use all threads by themselves.
 std::optional<uint64_t> SizeBytes(const Plan& plan, const PlacePair& places) {
-  if (plan.target.kind != SourceKind::kFrameworkDump || plan.golden.kind != SourceKind::kFrameworkDump)
-    return std::nullopt;
+  if (plan.target.traits.index_name.empty() || plan.golden.traits.index_name.empty()) return std::nullopt;
   uint64_t total = 0;
   for (const std::span<const RunPlace> side : {places.TargetPlaces(), places.GoldenPlaces()}) {
     for (const RunPlace& place : side) {

@@ -65,11 +65,8 @@ class Digest {
 // The status time also tells of a file that has become readable, or was replaced by one with an older time.
 void AddFilesOf(const Source& source, const RunPlace& place, Digest& digest) {
   digest.AddStamp(place.path, true);
-  if (source.kind == SourceKind::kFrameworkDump) {
-    for (const char* name : {"stack.json", "construct.json"}) digest.AddStamp(place.path.parent_path() / name, true);
-  }
   try {
-    for (const Path& file : ListTensorFiles({source.path, source.kind, {place}})) digest.AddStamp(file, true);
+    for (const Path& file : source.reader->ListFiles(place)) digest.AddStamp(file, true);
   } catch (const Error& error) {
     digest.Add(error.what());
   }
@@ -151,7 +148,7 @@ const CompareOptions& OfDumps(const CompareOptions& options, std::string_view fl
 
 SeenSide SeenOf(const Source& source) {
   const auto numbered = [](const RunPlace& place) { return place.id.rank.has_value(); };
-  if (source.IsAscend() || !source.lists_ranks || !std::ranges::all_of(source.runs, numbered)) {
+  if (!source.traits.in_rank_folders || !source.lists_ranks || !std::ranges::all_of(source.runs, numbered)) {
     Fail(
         "{}: holds no folders named rank<number>, by which --node-local tells one node's runs from another's; give the "
         "dump's root or a step's folder, or leave --node-local out",

@@ -65,6 +65,15 @@ NumbersInText FindNumbers(std::string_view text) {
 
 }  // namespace
 
+bool HasTensorSuffix(const Path& path) {
+  return IsOneOf(Lowercase(path.extension().native()), {".pt", ".pth", ".npy", ".npz", ".safetensors"});
+}
+
+bool NamesNumbers(const Path& path) {
+  const bool raw = IsOneOf(Lowercase(path.extension().native()), {".bin", ".raw", ".pkl"});
+  return (raw || HasTensorSuffix(path)) && !NamesNoResults(path);
+}
+
 bool NamesNoResults(const Path& path) {
   const std::string suffix = Lowercase(path.extension().native());
   if (IsOneOf(suffix, {".md", ".rst", ".pdf", ".html", ".log", ".py", ".pyc", ".ipynb", ".sh", ".jinja", ".toml",

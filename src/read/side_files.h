@@ -7,6 +7,12 @@
 // Tells which of the files beside a run's tensors could hold results too.
 namespace opdiff {
 
+// A file with such a name counts even if it is damaged, so that it is reported.
+bool HasTensorSuffix(const Path& path);
+
+// Whether the name says that it holds tensors or raw numbers.
+bool NamesNumbers(const Path& path);
+
 // Whether the name says that it holds none, whatever is in it: documents, source code, a trainer's own files, and ours.
 bool NamesNoResults(const Path& path);
 

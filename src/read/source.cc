@@ -5,17 +5,29 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "formats/tensors/tensor_file.h"
-#include "formats/text/unicode.h"
-#include "read/ascend/tree.h"
-#include "read/hdf5_dump.h"
-#include "read/loose_tensors.h"
+#include "read/ascend/reader.h"
+#include "read/hdf5/dump.h"
+#include "read/msprobe/dump.h"
 #include "read/recording/recording.h"
 #include "read/side_files.h"
-#include "read/tensor_folder.h"
+#include "read/tensors/reader.h"
 
 namespace opdiff {
 namespace {
+
+// The first reader that recognises a path gets it. Step and rank folders are looked for before any other folder.
+const std::vector<std::shared_ptr<const Reader>>& Readers() {
+  static const std::vector<std::shared_ptr<const Reader>> kReaders = {
+      Hdf5Reader(),                  //
+      ascend::ModelOutputsReader(),  //
+      ascend::DeviceDumpReader(),    //
+      TensorFolderReader(),          // It takes any other folder.
+      RecordingReader(),             //
+      MsprobeReader(),               // It takes any other JSON file.
+      TensorFileReader(),            // It takes any other file, since it can best say what is wrong with one.
+  };
+  return kReaders;
+}
 
 // The 3 of a folder named "rank3" or "rank03".
 std::optional<int64_t> NumberAfter(std::string_view prefix, const Path& folder) {
@@ -32,46 +44,53 @@ RunId IdFromPath(const Path& path, bool is_file) {
   return {step ? step : NumberAfter("step", folder.parent_path()), NumberAfter("rank", folder)};
 }
 
-bool IsRenamedDumpFile(const Path& file) {
-  return Lowercase(file.extension().native()) == ".json" && (LooksLikeFrameworkDump(file) || IsRecordingIndex(file));
-}
-
 // A link whose folder is gone stands for a run that was lost.
 bool IsOrWasFolder(const Path& path) {
   std::error_code ignored;
   return IsFolder(path) || (std::filesystem::is_symlink(path, ignored) && !std::filesystem::exists(path, ignored));
 }
 
-// The JSON file of the dump in a folder, even where it was renamed or lost.
-std::optional<Path> FindDumpJson(const Path& folder) {
-  for (const std::string_view name : {std::string_view("dump.json"), std::string_view("debug.json"), kRecordingIndex}) {
-    if (IsFile(folder / name)) return folder / name;
-  }
-  std::vector<std::string> renamed;
-  bool has_recorded_tensors = false;
-  std::error_code error;
-  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    if (IsRenamedDumpFile(it->path())) renamed.push_back(it->path());
-    has_recorded_tensors = has_recorded_tensors || IsRecordedTensorFile(it->path().filename().native());
-  }
-  std::sort(renamed.begin(), renamed.end());
-  if (renamed.size() > 1) Fail("{}: holds several dumps ({}); give one of them", folder.native(), Listed(renamed));
-  if (!renamed.empty()) return renamed[0];
-  if (has_recorded_tensors) return folder / kRecordingIndex;
-  if (IsFile(folder / "stack.json") || IsFolder(folder / "dump_tensor_data")) return folder / "dump.json";
-  return std::nullopt;
+[[noreturn]] void FailSeveralDumps(const Path& folder, const std::vector<std::string>& files) {
+  Fail("{}: holds several dumps ({}); give one of them", folder.native(), Listed(files));
 }
 
-class DumpFinder {
+// A run whose index is there goes before one that has lost it.
+std::optional<Source> RecogniseRunFolder(const Path& folder) {
+  std::optional<Source> found;
+  for (const auto& reader : Readers()) {
+    std::optional<Source> run = reader->traits().in_rank_folders ? reader->Recognise(folder) : std::nullopt;
+    if (!run || (found && (!IsFile(run->runs[0].path) || run->runs[0].path == found->runs[0].path))) continue;
+    if (found && IsFile(found->runs[0].path)) FailSeveralDumps(folder, {found->runs[0].path, run->runs[0].path});
+    found = std::move(run);
+  }
+  return found;
+}
+
+// Walks ROOT/step<N>/<rank<N>, rank or proc<pid>>, from any level.
+class RankFolders {
  public:
-  explicit DumpFinder(Source& source) : source_(source) {}
+  explicit RankFolders(const Path& path) : source_{.path = path} {}
 
-  // Whether any folder held a dump. If none did, the ranks are plain folders that happen to have such names.
-  bool found() const { return found_; }
+  // Nothing if no folder holds a run. The ranks are then plain folders that happen to have such names.
+  std::optional<Source> Find() && {
+    const RunId id = IdFromPath(source_.path, false);
+    AddRun(source_.path, id);
+    if (source_.reader == nullptr) AddBelow(id.step);
+    if (source_.reader == nullptr) return std::nullopt;
+    for (const size_t run : lost_) source_.runs[run].path /= source_.traits.index_name;
+    NoteFilesBeside();
+    return std::move(source_);
+  }
 
-  void AddSteps(const Path& root) {
-    for (const auto& [step, folder] : Numbered("step", root)) {
-      if (!IsFolder(folder) || !AddRanks(folder, step)) AddRun(folder, {step, std::nullopt});
+ private:
+  void AddBelow(std::optional<int64_t> step) {
+    source_.runs.clear();
+    lost_.clear();
+    source_.lists_ranks = true;
+    if (AddRanks(source_.path, step)) return;
+    source_.lists_steps = true;
+    for (const auto& [number, folder] : Numbered("step", source_.path)) {
+      if (!IsFolder(folder) || !AddRanks(folder, number)) AddRun(folder, {number, std::nullopt});
     }
   }
 
@@ -91,11 +110,16 @@ class DumpFinder {
     return !processes.empty();
   }
 
- private:
+  // The first run that is found chooses the reader of them all.
   void AddRun(const Path& folder, const RunId& id) {
-    const std::optional<Path> file = FindDumpJson(folder);
-    found_ = found_ || file.has_value();
-    source_.runs.push_back({id, file.value_or(folder / "dump.json")});
+    const std::optional<Source> run = source_.reader ? source_.reader->Recognise(folder) : RecogniseRunFolder(folder);
+    if (run) {
+      source_.reader = run->reader;
+      source_.traits = run->traits;
+    } else {
+      lost_.push_back(source_.runs.size());
+    }
+    source_.runs.push_back({id, run ? run->runs[0].path : folder});
   }
 
   std::map<int64_t, Path> Numbered(std::string_view prefix, const Path& parent) {
@@ -115,74 +139,60 @@ class DumpFinder {
     return folders;
   }
 
-  Source& source_;
-  bool found_ = false;
+  // Results that were saved by hand beside a dump are no part of it.
+  void NoteFilesBeside() {
+    std::vector<std::string> names;
+    for (const Path& entry : ListFolder(source_.path)) {
+      if (NamesNumbers(entry) && !source_.reader->Owns(entry.filename().native())) names.push_back(entry.filename());
+    }
+    if (names.empty()) return;
+    source_.gaps.push_back(
+        Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",
+               source_.path.native(), Listed(names)));
+  }
+
+  Source source_;
+  std::vector<size_t> lost_;  // No reader recognised the folders of these runs.
 };
 
-Source FindInFile(const Path& path) {
-  const File file(path);
-  if (IsCheckpointIndex(path)) return {path, SourceKind::kTensorFolder, {{{}, path}}};
-  if (LooksLikeHdf5(file)) return {path, SourceKind::kHdf5Dump, {{{}, path}}};
-  if (!LooksLikeTensorFile(file)) {
-    if (std::optional<Source> dump = ascend::FindDumpFile(path)) return std::move(*dump);
+}  // namespace
+
+std::optional<Source> Reader::FindIndexedRun(const Path& folder, std::initializer_list<std::string_view> names,
+                                             bool (*is_index)(const Path&)) const {
+  for (const std::string_view name : names) {
+    if (IsFile(folder / name)) return OneRun(folder, folder / name);
   }
-  const bool json = Lowercase(path.extension().native()) == ".json" || !JsonObjectHead(file).empty();
-  // Anything else goes to the tensor reader, which can best say what is wrong with it.
-  if (!json || LooksLikeTensorFile(file)) return {path, SourceKind::kTensorFile, {{{}, path}}};
-  return {path, SourceKind::kFrameworkDump, {{IdFromPath(path, true), path}}};
+  std::vector<std::string> renamed;
+  bool has_remains = false;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
+    if (Lowercase(it->path().extension().native()) == ".json" && is_index(it->path())) renamed.push_back(it->path());
+    has_remains = has_remains || Owns(it->path().filename().native());
+  }
+  std::ranges::sort(renamed);
+  if (renamed.size() > 1) FailSeveralDumps(folder, renamed);
+  if (renamed.empty() && !has_remains) return std::nullopt;
+  return OneRun(folder, renamed.empty() ? folder / traits_.index_name : Path(renamed[0]));
 }
 
-// Results that were saved by hand beside a dump are no part of it.
-Source WithGapsBeside(Source dump) {
-  std::vector<std::string> names;
-  for (const Path& entry : ListFolder(dump.path)) {
-    const std::string suffix = Lowercase(entry.extension().native());
-    const bool holds_numbers = HasTensorSuffix(entry) || suffix == ".bin" || suffix == ".raw" || suffix == ".pkl";
-    if (holds_numbers && !NamesNoResults(entry) && !IsRecordedTensorFile(entry.filename().native()))
-      names.push_back(entry.filename());
-  }
-  if (!names.empty()) {
-    dump.gaps.push_back(
-        Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",
-               dump.path.native(), Listed(names)));
-  }
-  return dump;
+Contents Reader::ListContents(const RunPlace& place, WorkerPool& pool, Progress* progress) const {
+  return ContentsOf(place, Read(place, {.call_sites = false, .parents = false}, pool, progress));
 }
 
-Source FindInFolder(const Path& path) {
-  const RunId id = IdFromPath(path, false);
-  if (const std::optional<Path> file = FindDumpJson(path))
-    return WithGapsBeside({path, SourceKind::kFrameworkDump, {{id, *file}}});
-  Source source{.path = path, .lists_ranks = true};
-  DumpFinder finder(source);
-  if (!finder.AddRanks(path, id.step)) {
-    source.lists_steps = true;
-    finder.AddSteps(path);
-  }
-  if (finder.found()) return WithGapsBeside(std::move(source));
-  const std::vector<Path> modes = FindModeFolders(path);
-  if (modes.size() == 1) return FindInFolder(modes[0]);
-  if (!modes.empty()) {
-    Fail("{}: holds a dump for each of MindSpore's modes; give {} or {}", path.native(), modes[0].native(),
-         modes[1].native());
-  }
-  if (std::optional<Source> dumps = ascend::FindDumpRuns(path)) return std::move(*dumps);
-  for (const Path& entry : ListFolder(path)) {
-    if (IsFile(entry / "dump.json") || IsFolder(entry / "step0")) {
-      Fail("{}: is not a dump itself, but {} in it looks like one; give that path", path.native(), entry.native());
+Contents Reader::ContentsOf(const RunPlace& place, Run run) {
+  const auto kept = std::make_shared<const Run>(std::move(run));
+  Contents contents{.place = place, .warnings = kept->warnings, .failures = kept->gaps, .owner = kept};
+  for (const Operator& op : kept->ops) {
+    for (const Value& value : op.values) {
+      if (!value.IsTensor()) continue;
+      ListedTensor& listed = contents.tensors.emplace_back(
+          ListedTensor{.key = kept->NameOf(value), .dtype = std::string(value.DTypeName()), .shape = value.shape()});
+      for (size_t i = 0; i < kStatisticCount; ++i) listed.statistics[i] = value.statistics[i].Number();
+      if (kept->open && !value.file.empty()) listed.open = [owner = kept.get(), &value] { return owner->open(value); };
     }
   }
-  if (const TensorFolder found = ListTensorFolder(path); found.members.empty() && found.gaps.empty()) {
-    std::vector<std::string> names;
-    for (const Path& other : found.others) names.push_back(other.filename());
-    Fail("{}: holds no dump.json, no step or rank folder with one, and no tensor file{}", path.native(),
-         names.empty() ? "; check the path"
-                       : Format(", only {}; check the path, or save those as .pt, .npy or safetensors", Listed(names)));
-  }
-  return {path, SourceKind::kTensorFolder, {{{}, path}}};
+  return contents;
 }
-
-}  // namespace
 
 Source FindRuns(const Path& path) {
   if (path.empty()) Fail("a path is empty; check the variable that should hold it");
@@ -192,7 +202,24 @@ Source FindRuns(const Path& path) {
     if (!link.empty()) Fail("{}: is a link to {}, which is missing; mend the link", path.native(), link.native());
     Fail("{}: no such file or folder; check the path", path.native());
   }
-  return IsFolder(path) ? FindInFolder(path) : FindInFile(path);
+  const bool is_folder = IsFolder(path);
+  if (is_folder) {
+    if (std::optional<Source> source = RankFolders(path).Find()) return std::move(*source);
+    const std::vector<Path> modes = FindModeFolders(path);
+    if (modes.size() == 1) return FindRuns(modes[0]);
+    if (!modes.empty()) {
+      Fail("{}: holds a dump for each of MindSpore's modes; give {} or {}", path.native(), modes[0].native(),
+           modes[1].native());
+    }
+  }
+  for (const auto& reader : Readers()) {
+    const bool numbered = reader->traits().in_rank_folders;
+    std::optional<Source> source = numbered && is_folder ? std::nullopt : reader->Recognise(path);
+    if (!source) continue;
+    if (numbered) source->runs[0].id = IdFromPath(path, true);
+    return std::move(*source);
+  }
+  Fail("{}: is nothing that opdiff reads; check the path", path.native());
 }
 
 std::vector<Path> FindModeFolders(const Path& root) {
@@ -204,39 +231,17 @@ std::vector<Path> FindModeFolders(const Path& root) {
   return folders;
 }
 
-std::vector<Path> ListTensorFiles(const Source& source) {
-  if (source.kind == SourceKind::kTensorFile || source.kind == SourceKind::kHdf5Dump) return {source.path};
-  std::vector<Path> files;
-  if (source.kind == SourceKind::kTensorFolder) {
-    const TensorFolder found = ListTensorFolder(source.path);
-    for (const TensorFolder::Member& member : found.members) files.push_back(member.path);
-    for (const TensorFolder::Index& index : found.indices) files.push_back(index.path);
-    files.insert(files.end(), found.others.begin(), found.others.end());
-    return files;
-  }
+void VisitContents(const Source& source, WorkerPool& pool, const std::function<void(const Contents&)>& visit) {
   for (const RunPlace& place : source.runs) {
-    if (source.IsAscend()) {
-      for (const Path& part : place.parts.empty() ? std::vector<Path>{place.path} : place.parts) {
-        std::ranges::move(IsFolder(part) ? ListFolder(part) : std::vector<Path>{part}, std::back_inserter(files));
-      }
-    } else if (IsRecordingIndex(place.path)) {
-      std::ranges::move(ListFolder(std::filesystem::absolute(place.path).parent_path()), std::back_inserter(files));
-    } else if (const std::optional<Path> folder = FindTensorFolder(place.path)) {
-      std::ranges::move(ListFolder(*folder), std::back_inserter(files));
+    Contents contents{.place = place};
+    try {
+      contents = source.reader->ListContents(place, pool, nullptr);
+    } catch (const Error& error) {
+      if (source.runs.size() == 1) throw;
+      contents.failures.emplace_back(error.what());
     }
+    visit(contents);
   }
-  return files;
-}
-
-Run ReadRun(const Source& source, const RunPlace& place, const ReadOptions& options, WorkerPool& pool,
-            Progress* progress) {
-  if (source.kind == SourceKind::kInMemory) return source.in_memory();
-  if (source.kind == SourceKind::kFrameworkDump) {
-    return IsRecordingIndex(place.path) ? ReadRecording(place.path, options, progress)
-                                        : ReadFrameworkDump(place.path, options, pool, progress);
-  }
-  if (source.kind == SourceKind::kHdf5Dump) return ReadHdf5Dump(place.path).run;
-  return ReadLooseTensors(place.path, Depth::kEverything, pool);
 }
 
 }  // namespace opdiff

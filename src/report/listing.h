@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "read/contents.h"
+#include "read/source.h"
 
 // What `opdiff show` prints, in pieces, since the values of a tensor may not fit in memory.
 namespace opdiff {

@@ -281,6 +281,57 @@ def test_an_operator_without_a_dump_is_a_gap_only_at_the_end(opdiff):
     assert outcome.verdict == "incomplete" and outcome.says("output relu:0 could not be compared")
 
 
+def test_an_operator_without_a_dump_is_judged_through_a_later_tensor(opdiff):
+    net = Net().add("x", "Data").add("a", "Exp", "x", dump=False, error=0.5).add("b", "Abs", "a", error=0.5)
+    net.end("b")
+    ascend_files.write_dump(net.file("b"), "b", [], [net.made["b:0"]])
+    assert with_graph(opdiff).verdict == "different"
+
+
+def cache_update(net):
+    """`update` writes to a cache that only a later inference reads."""
+    net.add("x", "Data").add("update", "ScatterUpdate", "x", dump=False, error=0.5)
+    net.op("steer", "StreamActive", [], [], dump=False)
+    for step in range(12):
+        net.add(f"op{step}", "Abs", f"op{step - 1}" if step else "x")
+    return net.end("op11")
+
+
+@pytest.mark.parametrize("two_devices", [False, True])
+def test_an_operator_without_a_dump_that_reaches_nothing_compared_is_a_gap(opdiff, two_devices):
+    cache_update(Net(golden=None) if two_devices else Net())
+    if two_devices:
+        cache_update(Net("golden", None))
+    outcome = with_graph(opdiff)
+    (gap,) = outcome.summary["gaps"]
+    assert outcome.verdict == "incomplete" and "no dump of update," in gap
+
+
+def test_an_operator_without_a_dump_in_a_branch_reaches_its_callers_result(opdiff):
+    net = Net().add("x", "Data").add("if", "If", "x", dump=False).add("last", "Abs", "if").end("last")
+    net.ops[1]["subgraph_name"] = ["then", "else"]
+    graphs = [{"name": "net", "op": net.ops}]
+    for branch in "then", "else":
+        net.ops = []
+        net.add(f"{branch}_in", "Data").add(f"{branch}_exp", "Exp", f"{branch}_in", dump=branch == "then")
+        net.op(f"{branch}_out", "NetOutput", [f"{branch}_exp"], [], [])
+        graphs.append({"name": branch, "op": net.ops})
+    Path("graph.json").write_text(json.dumps({"name": "net", "graph": graphs}))
+    outcome = with_graph(opdiff)
+    assert outcome.summary["gaps"] == [] and outcome.says("has no dump of 1 operator", "else_exp")
+
+
+@pytest.mark.parametrize(("kind", "verdict"), [("MemSet", "rounding"), ("Exp", "incomplete")])
+def test_a_dumped_operator_that_the_graph_lacks_is_a_gap_if_it_computes(opdiff, kind, verdict):
+    net = Net().add("x", "Data").add("extra", kind, "x", save=False)
+    del net.ops[-1]
+    for step in range(8):
+        net.add(f"op{step}", "Abs", f"op{step - 1}" if step else "x")
+    net.end("op7")
+    outcome = with_graph(opdiff)
+    assert outcome.verdict == verdict and outcome.says("lacks 1 of the 9 operators", "extra")
+
+
 def test_an_operator_that_the_compiler_named_needs_no_golden(opdiff):
     net = Net().add("x", "Data").add("nms_TransposeBefore", "Transpose", "x", save=False)
     net.add("nms", "NMS", "nms_TransposeBefore").end("nms")

@@ -166,8 +166,8 @@ def test_inputs_from_an_npz_go_by_name(opdiff):
 )
 def test_the_golden_is_fed_what_aipp_made(opdiff, network, build):
     outcome = opdiff.compare(*network.both(**build))
-    assert outcome.verdict == "rounding"
-    assert outcome.says("AIPP is not checked")
+    (gap,) = outcome.summary["gaps"]
+    assert outcome.verdict == "incomplete" and "AIPP is not checked" in gap and "--insert_op_conf" in gap
     (finding,) = opdiff.compare(*network.both(**build, faults={"conv": 1.25})).findings
     assert finding["golden_ops"] == ["conv", "relu"]
 
@@ -176,10 +176,19 @@ def test_aipp_with_files_and_a_golden_om(opdiff):
     np.arange(2 * 4 * 6 * 3, dtype=np.uint8).tofile("pixels.bin")
     target = BATCH.om(aipp="RGB888_U8", **BATCHES)
     options = ["--input-data", "pixels.bin", "--input-shape", "x:2,3,4,6"]
-    for golden in (BATCH.onnx(), Network().om("floats.om"), Network().om("pixels.om", aipp="RGB888_U8")):
-        assert opdiff.compare(target, golden, *options).verdict in ("identical", "rounding"), golden
+    for golden in (BATCH.onnx(), Network().om("floats.om")):
+        (gap,) = opdiff.compare(target, golden, *options).summary["gaps"]
+        assert "AIPP is not checked" in gap
+    assert opdiff.compare(target, Network().om("pixels.om", aipp="RGB888_U8"), *options).status == 0
     assert refused(opdiff.compare("floats.om", "pixels.om"), "swap the two models")
     assert refused(opdiff.compare(*Network().both(aipp="RGB888_U8", undumped=["x_5d"])), "x_5d was not dumped")
+
+
+@pytest.mark.parametrize(("form", "verdict"), [("onnx", "incomplete"), ("om", "different")])
+def test_a_wrong_aipp_does_not_pass(opdiff, form, verdict):
+    target = Network().om(aipp="RGB888_U8", faults={"x_5d": 2})
+    golden = Network().onnx() if form == "onnx" else Network().om("golden.om", aipp="RGB888_U8")
+    assert opdiff.compare(target, golden).verdict == verdict
 
 
 def test_names_that_files_spell_alike_or_cannot_hold(opdiff):

@@ -186,7 +186,7 @@ def test_nameless_nodes_are_counted_as_atc_counts_them(opdiff, names):
 )
 def test_a_dynamic_model_without_an_atc_command(opdiff, network, build, shape, value):
     outcome = opdiff.compare(*network.both(**build, atc=False), *(["--input-shape", shape] if shape else []))
-    assert outcome.verdict == "rounding", outcome.text
+    assert outcome.verdict == ("incomplete" if "aipp" in build else "rounding"), outcome.text
     assert [call[build["flag"]] for call in calls()] == [value]
 
 
@@ -220,7 +220,8 @@ def test_a_free_batch_gets_two_sizes_if_the_golden_takes_them(opdiff):
     ("network", "build"), [(Network(), {}), (BATCH, {**BATCHES, "atc": False, "aipp": "RGB888_U8"})]
 )
 def test_an_om2_is_read_and_run_as_its_om_is(opdiff, network, build):
-    assert opdiff.compare(network.om("net.om2", **build), network.onnx()).verdict == "rounding"
+    outcome = opdiff.compare(network.om("net.om2", **build), network.onnx())
+    assert outcome.verdict == ("incomplete" if "aipp" in build else "rounding")
     (finding,) = opdiff.compare(network.om("net.om2", **build, faults={"conv": 1.25}), "net.onnx").findings
     assert finding["golden_ops"] == ["conv", "relu"]
     shown = opdiff.run("show", "net.om2")

@@ -161,3 +161,17 @@ def test_members_of_a_later_writer_are_ignored(opdiff):
     edit('"records":', '"host":{"name":"a"},"records":')
     edit('"input":', '"stream":[1],"input":')
     assert opdiff.compare().verdict == "identical"
+
+
+def test_a_folder_with_a_recording_and_a_dump_is_refused(opdiff):
+    (rank,) = Path(write_dump("dump", [call("Torch.relu", [WEIGHT], [WEIGHT])])).rglob("dump.json")
+    shutil.copy(rank, INDEX.with_name("copy.json"))
+    outcome = opdiff.compare()
+    assert outcome.status == 2 and outcome.says("holds several dumps", "recording.json", "copy.json")
+
+
+def test_a_lost_step_is_missed_by_the_name_of_its_own_index(opdiff):
+    shutil.rmtree(INDEX.parent)
+    INDEX.parent.mkdir()
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says(str(INDEX))

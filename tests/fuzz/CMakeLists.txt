@@ -5,7 +5,7 @@ set(CMAKE_CXX_COMPILE_OPTIONS_PIE -fPIC)
 
 # Merging needs these layers to link, but runs little of them. Bare, they compile several times as fast.
 opdiff_precompile(bare)
-foreach(name precompiled_bare measure match diagnose shard models)
+foreach(name precompiled_bare measure match match_ascend diagnose shard models)
   target_compile_options(opdiff_${name} PRIVATE -O0 -g0 -fno-sanitize=all)
   if(NOT name STREQUAL precompiled_bare)
     set_target_properties(opdiff_${name} PROPERTIES PRECOMPILE_HEADERS_REUSE_FROM opdiff_precompiled_bare)

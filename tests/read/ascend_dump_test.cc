@@ -3,6 +3,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "read/ascend/folder.h"
+#include "read/source.h"
 #include "support/error_text.h"
 #include "support/temp_folder.h"
 #include "support/tensor_values.h"
@@ -152,6 +153,29 @@ TEST(DumpFolder, HoldsOneKind) {
   EXPECT_EQ(RecogniseDumpFolder(folder.path()), DumpKind::kNumpy);
   folder.Write("a.0.1700000000000000.pb", "");
   EXPECT_THAT(ErrorText([&] { Keys(folder, SliceKeys::kForGraph); }), HasSubstr("both .npy files and .pb files"));
+}
+
+TEST(DeviceDumpReader, ReadsOneSideWithItsOwnGraph) {
+  const TempFolder folder;
+  folder.Write("dumps/Exp.first.1.2.1700000000000001", Sample(DumpVariant::kVersion2));
+  folder.Write("dumps/Abs.second.2.2.1700000000000002", Sample(DumpVariant::kVersion2));
+  const Path graph = folder.Write("graph.json", R"({"name": "net", "graph": [{"name": "net", "op": [
+      {"name": "x", "type": "Data"}, {"name": "first", "type": "Exp", "input": ["x:0"]},
+      {"name": "second", "type": "Abs", "input": ["first:0"],
+       "attr": [{"key": "_datadump_original_op_names", "value": {"list": {"s": ["neg", "abs"]}}}]}]}]})");
+  const Source source = FindRuns(folder.path() / "dumps");
+  WorkerPool pool(1);
+  const opdiff::Run bare = source.reader->Read(source.runs[0], {}, pool, nullptr);
+  ASSERT_EQ(bare.ops.size(), 2U);
+  EXPECT_EQ(bare.ops[1].values[0].producer, kNoIndex);
+
+  const opdiff::Run run = source.reader->Read(source.runs[0], {.graph = graph}, pool, nullptr);
+  ASSERT_EQ(run.ops.size(), 2U);
+  const Value* output = run.ops[0].Find(Role::kOutput, "0");
+  EXPECT_EQ(run.ops[1].values[0].producer, output->id);
+  EXPECT_EQ(StoredBytes(*run.open(*output)), "defg");
+  EXPECT_THAT(run.originals[1], ElementsAre("neg", "abs"));
+  EXPECT_THAT(run.gaps, ElementsAre());
 }
 
 }  // namespace

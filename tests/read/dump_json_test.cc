@@ -1,4 +1,4 @@
-#include "read/dump_json.h"
+#include "read/msprobe/dump.h"
 
 #include <gmock/gmock.h>
 

@@ -1,9 +1,9 @@
-#include "read/framework_dump.h"
+#include "read/msprobe/dump.h"
 
 #include "base/format.h"
 #include "base/text.h"
 #include "opdiff/error.h"
-#include "read/dump_entry.h"
+#include "read/msprobe/entry.h"
 #include "support/seeded_property.h"
 #include "support/temp_folder.h"
 

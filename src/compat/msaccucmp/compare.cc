@@ -17,7 +17,7 @@
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
 #include "match/backend_names.h"
-#include "read/hdf5_dump.h"
+#include "read/hdf5/dump.h"
 
 namespace opdiff::msaccucmp {
 namespace {

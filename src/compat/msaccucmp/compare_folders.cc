@@ -16,7 +16,7 @@
 #include "compat/msaccucmp/outputs.h"
 #include "compat/timestamp.h"
 #include "formats/ascend/graph.h"
-#include "read/ascend/tree.h"
+#include "read/ascend/reader.h"
 
 namespace opdiff::msaccucmp {
 namespace {
@@ -130,7 +130,7 @@ class GraphFiles {
 // Returns the folders of the steps, keyed by the folder of their model on a device.
 std::map<Path, std::vector<Path>> StepsByModel(const Path& dumps) {
   std::map<Path, std::vector<Path>> steps;
-  const std::optional<Source> source = IsFolder(dumps) ? ascend::FindDumpRuns(dumps) : std::nullopt;
+  const std::optional<Source> source = IsFolder(dumps) ? ascend::DeviceDumpReader()->Recognise(dumps) : std::nullopt;
   if (!source || !source->lists_ranks || !source->lists_steps) {
     Fail(
         "{}: holds no <device>/<model>/<model id>/<step> with dumps, which a folder of graphs needs; give -m the "

@@ -15,8 +15,8 @@
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
 #include "formats/tensors/torch_file.h"
-#include "read/ascend/dump_name.h"
-#include "read/ascend/slice_plan.h"
+#include "read/ascend/folder.h"
+#include "read/ascend/slices.h"
 #include "tensor/derived.h"
 #include "tensor/views.h"
 

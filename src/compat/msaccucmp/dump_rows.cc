@@ -8,7 +8,6 @@
 #include "compat/msaccucmp/dump_table.h"
 #include "compat/msaccucmp/metric_columns.h"
 #include "compat/msaccucmp/user_scripts.h"
-#include "match/by_origin.h"
 
 namespace opdiff::msaccucmp {
 namespace {
@@ -266,10 +265,11 @@ PairedDumps PairDumps(const RunPlace& target, const RunPlace& golden, const Comp
                                        .literal = true,
                                        .join_named_slices = !flags.separate_slices,
                                        .converters = LoadCustomConverters(flags.custom_scripts)};
-  PairedDumps dumps{ascend::ReadDumpRuns(target, golden, options, pool)};
+  ascend::DumpSide own = ascend::ReadSide(target, true, options, pool);
+  PairedDumps dumps{ascend::PairSides(std::move(own), ascend::ReadSide(golden, false, options, pool), options)};
   const ascend::DumpRuns& runs = dumps.runs;
   RequireGraphs(runs, flags.graphs);
-  dumps.pairing = PairByOrigin(runs.target, runs.golden, runs.partners, runs.same_operators);
+  dumps.pairing = std::move(dumps.runs.pairing);
   for (const auto* messages : {&runs.target.warnings, &runs.golden.warnings, &runs.target.gaps}) {
     dumps.warnings.insert(dumps.warnings.end(), messages->begin(), messages->end());
   }

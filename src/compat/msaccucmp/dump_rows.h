@@ -9,7 +9,7 @@
 
 #include "compat/msaccucmp/flags.h"
 #include "match/pairing.h"
-#include "read/ascend/runs.h"
+#include "match_ascend/pair.h"
 
 namespace opdiff::msaccucmp {
 

@@ -13,7 +13,7 @@
 
 #include "base/file.h"
 #include "compat/given_flags.h"
-#include "read/ascend/graph_paths.h"
+#include "read/source.h"
 #include "tensor/shape.h"
 
 namespace opdiff::msaccucmp {

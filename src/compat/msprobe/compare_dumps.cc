@@ -18,7 +18,7 @@
 #include "match/keys.h"
 #include "match/mapping.h"
 #include "match/pairing.h"
-#include "read/dump_context.h"
+#include "read/msprobe/context.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -84,7 +84,7 @@ void WriteDataMapping(const Run& target, const Run& golden, const Pairing& pairi
 }
 
 void RequireDump(const Source& source) {
-  if (source.kind == SourceKind::kFrameworkDump) return;
+  if (source.traits.naming == Naming::kCalls) return;
   Fail(
       "{}: is not a dump with a dump.json or debug.json; for Ascend operator dumps add -m offline_data, for models -m "
       "offline_model, and to compare tensor files, run: opdiff TARGET GOLDEN",

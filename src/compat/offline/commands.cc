@@ -16,9 +16,9 @@
 #include "compat/offline/table.h"
 #include "compat/timestamp.h"
 #include "models/inputs/shape_flags.h"
+#include "models/om/aipp.h"
 #include "models/om/model.h"
 #include "models/om/pair.h"
-#include "models/om/samples.h"
 #include "models/onnx/pair.h"
 #include "models/options.h"
 #include "models/sample_loop.h"
@@ -214,7 +214,7 @@ class OfflineComparison {
   msaccucmp::Outcome OfOm() && {
     OmPair pair(flags_.target, flags_.golden, flags_.models, {FreeAxes::kRefuse, level_, /*complete=*/true});
     const std::optional<OnnxModel>& onnx = pair.golden_onnx();
-    outcome_.warnings = pair.warnings();
+    outcome_.warnings = pair.gaps();
     return Tabulate(pair.samples(), onnx ? &onnx->graph : nullptr, [&](const Sample& sample, const Path& folder) {
       const PairFolders folders = FoldersIn(folder, !onnx);
       if (onnx) WriteExposedIn(folder, *onnx);

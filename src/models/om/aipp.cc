@@ -4,6 +4,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "models/inputs/meaning.h"
+#include "models/inputs/random_inputs.h"
 #include "models/inputs/shape_flags.h"
 #include "models/om/outputs.h"
 #include "read/ascend/view.h"
@@ -88,6 +90,68 @@ ascend::DumpTensor FindOutput(const OmModel& model, const Aipp& aipp, const std:
       model.path.native(), Printable(aipp.ops[0], 80));
 }
 
+// The uint8 tensor that stands for an input of that shape: [N, H, W, bytes], or [N, H * 3 / 2, W] in YUV420.
+Shape PixelShape(const Aipp& aipp, const InputSpec& spec, const Shape& shape) {
+  RequireImage(spec);
+  const size_t rows = ChannelsLast(spec) ? 1 : 2;
+  const int64_t height = aipp.height > 0 ? aipp.height : shape[rows];
+  const int64_t width = aipp.width > 0 ? aipp.width : shape[rows + 1];
+  if (aipp.pixels == Aipp::Pixels::kYuv420) return {shape[0], std::min(height, INT64_MAX / 3) * 3 / 2, width};
+  return {shape[0], height, width, aipp.pixels == Aipp::Pixels::kXrgb ? 4 : aipp.pixels == Aipp::Pixels::kRgb ? 3 : 1};
+}
+
+// What the Aipp operator made of the pixels, in the axes that `wanted` has. `folders` hold the model's dumps.
+TensorPtr ReadAippOutput(const OmModel& model, const Aipp& aipp, const std::vector<Path>& folders,
+                         const InputSpec& wanted) {
+  const ascend::DumpTensor output = FindOutput(model, aipp, folders);
+  const Shape& stored = output.shape;
+  if (stored.size() != 5 || stored[1] != 1) {
+    const ascend::View view = ascend::LogicalView(output, {});
+    if (view.tiled) {
+      Fail(
+          "{}: is stored as {} {} without a logical shape, so the image cannot be told from its padding; convert the "
+          "model without AIPP",
+          output.name, LayoutName(output.layout), ShapeText(stored));
+    }
+    const bool flat = output.original_shape.size() == 4 && view.shape.size() != 4 &&
+                      CountElements(output.original_shape) == CountElements(view.shape);
+    return flat ? Reshaped(view.Open(), output.original_shape) : view.Open();
+  }
+  const bool last = ChannelsLast(wanted);
+  int64_t channels = wanted.axes.size() == 4 ? wanted.axes[last ? 3 : 1].size : -1;
+  if (channels < 0) channels = aipp.pixels == Aipp::Pixels::kGrey ? 1 : 3;
+  const TensorPtr image = Sliced(Reshaped(output.Open(), {stored[0], stored[2], stored[3], stored[4]}), 3, 0,
+                                 std::min(channels, stored[4]));
+  return last ? image : Permuted(image, {0, 3, 1, 2});
+}
+
+void TakePixels(const Shape& shape, InputSpec& spec) {
+  spec = {.name = spec.name, .dtype = DType::kUInt8, .axes = AxesOf(shape)};
+}
+
+// `inputs`, where those with AIPP take the pixels for the shapes that `sample` has.
+ModelInputs WithPixels(const OmModel& model, ModelInputs inputs, const Sample& sample) {
+  for (const Aipp& aipp : model.aipps) {
+    const Shape shape = PixelShape(aipp, model.inputs.specs[aipp.input], sample.feeds[aipp.input].tensor->shape());
+    if (!CountElements(shape)) {
+      Fail("{}: its AIPP takes images of the shape {}, which cannot be; build it again", model.path.native(),
+           ShapeText(shape));
+    }
+    TakePixels(shape, inputs.specs[aipp.input]);
+  }
+  return inputs;
+}
+
+Samples PixelsFromFiles(const OmModel& model, const ModelInputs& inputs, ModelOptions options, FreeAxes free_axes) {
+  const Samples shaped = MakeSamples(inputs, {.input_shape = options.input_shape}, free_axes);
+  NamedShapes shapes = ParseShapes(options.input_shape);
+  for (const Aipp& aipp : model.aipps) {
+    std::erase_if(shapes, [&](const NamedShape& shape) { return shape.name == inputs.specs[aipp.input].name; });
+  }
+  options.input_shape = ShapesText(shapes);
+  return MakeSamples(WithPixels(model, inputs, shaped.items[0]), options, free_axes);
+}
+
 }  // namespace
 
 void ReadAipps(OmModel& model) {
@@ -118,15 +182,6 @@ Shape SourceShape(const InputSpec& spec, const Shape& pixels) {
   return shape;
 }
 
-Shape PixelShape(const Aipp& aipp, const InputSpec& spec, const Shape& shape) {
-  RequireImage(spec);
-  const size_t rows = ChannelsLast(spec) ? 1 : 2;
-  const int64_t height = aipp.height > 0 ? aipp.height : shape[rows];
-  const int64_t width = aipp.width > 0 ? aipp.width : shape[rows + 1];
-  if (aipp.pixels == Aipp::Pixels::kYuv420) return {shape[0], std::min(height, INT64_MAX / 3) * 3 / 2, width};
-  return {shape[0], height, width, aipp.pixels == Aipp::Pixels::kXrgb ? 4 : aipp.pixels == Aipp::Pixels::kRgb ? 3 : 1};
-}
-
 Shape ShapeOfInput(const OmModel& model, size_t input, const Shape& fed) {
   const Aipp* aipp = model.AippOf(input);
   if (aipp == nullptr) return fed;
@@ -140,28 +195,47 @@ Shape ShapeOfInput(const OmModel& model, size_t input, const Shape& fed) {
   return shape;
 }
 
-TensorPtr ReadAippOutput(const OmModel& model, const Aipp& aipp, const std::vector<Path>& folders,
-                         const InputSpec& wanted) {
-  const ascend::DumpTensor output = FindOutput(model, aipp, folders);
-  const Shape& stored = output.shape;
-  if (stored.size() != 5 || stored[1] != 1) {
-    const ascend::View view = ascend::LogicalView(output, {});
-    if (view.tiled) {
-      Fail(
-          "{}: is stored as {} {} without a logical shape, so the image cannot be told from its padding; convert the "
-          "model without AIPP",
-          output.name, LayoutName(output.layout), ShapeText(stored));
-    }
-    const bool flat = output.original_shape.size() == 4 && view.shape.size() != 4 &&
-                      CountElements(output.original_shape) == CountElements(view.shape);
-    return flat ? Reshaped(view.Open(), output.original_shape) : view.Open();
+Samples MakeOmSamples(const OmModel& model, const ModelInputs& inputs, const ModelOptions& options,
+                      FreeAxes free_axes) {
+  if (model.aipps.empty()) return MakeSamples(inputs, options, free_axes);
+  if (!options.input_data.empty()) return PixelsFromFiles(model, inputs, options, free_axes);
+  Samples samples = MakeSamples(inputs, options, free_axes);
+  for (size_t i = 0; i < samples.items.size(); ++i) {
+    Sample& sample = samples.items[i];
+    const ModelInputs pixels = WithPixels(model, inputs, sample);
+    std::vector<Shape> shapes;
+    for (const Feed& feed : sample.feeds) shapes.push_back(feed.tensor->shape());
+    for (const Aipp& aipp : model.aipps) shapes[aipp.input] = *FixedShape(pixels.specs[aipp.input]);
+    sample.feeds = RandomFeeds(pixels, shapes, *samples.seed, i);
   }
-  const bool last = ChannelsLast(wanted);
-  int64_t channels = wanted.axes.size() == 4 ? wanted.axes[last ? 3 : 1].size : -1;
-  if (channels < 0) channels = aipp.pixels == Aipp::Pixels::kGrey ? 1 : 3;
-  const TensorPtr image = Sliced(Reshaped(output.Open(), {stored[0], stored[2], stored[3], stored[4]}), 3, 0,
-                                 std::min(channels, stored[4]));
-  return last ? image : Permuted(image, {0, 3, 1, 2});
+  return samples;
+}
+
+Sample GoldenSample(const OmModel& target, const Sample& sample, const OmRun& run, const ModelInputs& golden,
+                    const OmModel* golden_om) {
+  const auto partners = PairInputs(NamesOf(sample.feeds), golden);
+  Sample processed = sample;
+  ModelInputs wanted = golden;
+  for (size_t input = 0; input < partners.size(); ++input) {
+    if (!partners[input]) continue;
+    const Aipp* aipp = target.AippOf(*partners[input]);
+    const Aipp* own = golden_om != nullptr ? golden_om->AippOf(input) : nullptr;
+    TensorPtr& tensor = processed.feeds[*partners[input]].tensor;
+    if (own != nullptr && (aipp == nullptr || aipp->pixels != own->pixels)) {
+      Fail("{}: takes pixels for input {}, in a format that {} does not; {}", golden.origin,
+           Printable(wanted.specs[input].name, 80), target.path.native(),
+           aipp == nullptr ? "swap the two models" : "build both with one AIPP input format");
+    }
+    if (own != nullptr) {
+      const Shape shape = ShapeOfInput(*golden_om, input, tensor->shape());
+      TakePixels(PixelShape(*own, golden.specs[input], shape), wanted.specs[input]);
+    } else if (aipp != nullptr && !run.leaves.empty()) {
+      tensor = ReadAippOutput(target, *aipp, run.leaves, golden.specs[input]);
+    } else if (aipp != nullptr) {
+      wanted.specs[input] = {.name = golden.specs[input].name, .dtype = DType::kUInt8, .any_rank = true};
+    }
+  }
+  return AdaptSample(processed, wanted);
 }
 
 }  // namespace opdiff

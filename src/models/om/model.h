@@ -50,4 +50,7 @@ bool IsOmFile(const Path& path);
 // Throws Error if the file is damaged, or the model is of a kind that cannot be fed.
 OmModel ReadOm(const Path& path);
 
+// What tells ais_bench these shapes, one for each input. Throws Error, listing the gears, if the model lacks them.
+std::vector<std::string> ShapeArguments(const OmModel& model, const std::vector<Shape>& shapes);
+
 }  // namespace opdiff

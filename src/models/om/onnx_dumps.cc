@@ -9,7 +9,7 @@
 #include "formats/onnx/region.h"
 #include "formats/sheets/csv.h"
 #include "formats/tensors/npy.h"
-#include "read/ascend/dump_name.h"
+#include "read/ascend/folder.h"
 
 namespace opdiff {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "formats/tensors/tensor_file.h"
-#include "models/om/samples.h"
+#include "models/om/aipp.h"
 
 namespace opdiff {
 namespace {
@@ -67,8 +67,10 @@ OmPair::OmPair(const Path& target, const Path& golden, const ModelOptions& optio
     if (golden_runner_ && target_.aipps.size() == golden_om_->aipps.size()) golden_runner_->Check(adapted);
   }
   if (target_.aipps.size() > (golden_om_ ? golden_om_->aipps.size() : 0)) {
-    warnings_.push_back(
-        Format("{}: its AIPP is not checked, since the golden is fed what AIPP made of the pixels", target.native()));
+    gaps_.push_back(
+        Format("{}: its AIPP is not checked, since the golden is fed what AIPP made of the pixels; give a golden .om "
+               "that has an AIPP you trust, or build the model without --insert_op_conf",
+               target.native()));
   }
   twins_ = FindTwins();
   // A missing package should show before the device is used.

@@ -6,7 +6,7 @@
 
 #include "models/om/ais_bench.h"
 #include "models/om/onnx_dumps.h"
-#include "read/ascend/graph_paths.h"
+#include "read/source.h"
 
 namespace opdiff {
 
@@ -51,7 +51,8 @@ class OmPair {
   OmPair& operator=(const OmPair&) = delete;
 
   const Samples& samples() const { return samples_; }
-  const std::vector<std::string>& warnings() const { return warnings_; }
+  // What no sample can check.
+  const std::vector<std::string>& gaps() const { return gaps_; }
   const std::optional<OnnxModel>& golden_onnx() const { return golden_onnx_; }
 
   // False if the golden is an ONNX model that the runtime refuses to run on it.
@@ -77,7 +78,7 @@ class OmPair {
   ModelInputs onnx_inputs_;
   TwinNames twins_;
   Samples samples_;
-  std::vector<std::string> warnings_;
+  std::vector<std::string> gaps_;
 };
 
 // Throws Error if --output-size is given though none of the models could use it.

@@ -13,12 +13,12 @@ constexpr std::string_view kOtherBuild = "give the graph of the build that made 
 
 class Drafter {
  public:
-  Drafter(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal)
+  Drafter(const Rules& rules, const DumpSet& dumps, DraftOptions options)
       : rules_(rules),
-        target_(target),
-        golden_(golden),
-        literal_(literal),
-        records_(RecordsOf(rules, target)),
+        dumps_(dumps),
+        literal_(options.literal),
+        gear_selectors_(options.gear_selectors || options.literal),
+        records_(RecordsOf(rules, dumps)),
         places_(rules.ops.size(), kNoIndex) {}
 
   Draft Make() && {
@@ -36,25 +36,29 @@ class Drafter {
 
  private:
   void CheckNames() {
-    std::vector<bool> known(target_.records().size());
+    std::vector<bool> known(dumps_.records().size());
     for (const Record* record : records_) {
-      if (record != nullptr) known[target_.IndexOf(*record)] = true;
+      if (record != nullptr) known[dumps_.IndexOf(*record)] = true;
     }
     std::vector<std::string> unknown;
     size_t count = 0;
-    for (const Record& record : target_.records()) {
+    bool computes = false;
+    for (const Record& record : dumps_.records()) {
       if (record.inputs.empty() && record.outputs.empty() && record.problem.empty()) continue;
       ++count;
-      if (!known[target_.IndexOf(record)]) unknown.push_back(record.name);
+      if (known[dumps_.IndexOf(record)]) continue;
+      unknown.push_back(record.name);
+      computes = computes || (RuleOp{.type = record.type}.Computes() &&
+                              !IsOneOf(record.type, {"Cast", "TransData", "MemcpyAsync"}));
     }
     if (unknown.empty()) return;
     lacks_operators_ = true;
     const std::string message =
         Format("{}: lacks {} of the {} dumped in {}, which were not compared: {}; {}", rules_.file,
-               Grouped(unknown.size()), Counted(count, "operator"), target_.origin(), Listed(unknown), kOtherBuild);
+               Grouped(unknown.size()), Counted(count, "operator"), dumps_.origin(), Listed(unknown), kOtherBuild);
     if (unknown.size() == count) throw Error(message);
-    // The runtime adds a few tasks of its own, such as clearing memory.
-    (5 * unknown.size() > count ? draft_.gaps : draft_.warnings).push_back(message);
+    // The runtime adds a few tasks of its own, which clear, copy or convert memory.
+    (computes || 5 * unknown.size() > count ? draft_.gaps : draft_.warnings).push_back(message);
   }
 
   // Those with a dump, and those that lead to one.
@@ -64,8 +68,7 @@ class Drafter {
       const uint32_t index = rules_.order[place];
       const RuleOp& op = rules_.ops[index];
       const Record* record = records_[index];
-      // The gear that was chosen shows in every shape.
-      const bool idle = op.selects_gear && !literal_ && golden_.Find(op.name) == nullptr;
+      const bool idle = op.selects_gear && !gear_selectors_;
       kept[index] = (record != nullptr && !idle) || (kept[index] && !op.IsConstant() && !op.IsModelInput());
       for (size_t i = 0; kept[index] && i < op.inputs.size(); ++i) {
         const Edge& edge = op.inputs[i];
@@ -87,29 +90,15 @@ class Drafter {
                        [&](const auto& result) { return result.second == input.tensor.address; });
   }
 
-  // The compiler names what it adds after the operator that it serves, and does not always say that it added it.
-  bool LooksAdded(const Origin& origin) const {
-    const std::string& name = origin.op;
-    if (name.starts_with("trans_") || name.starts_with("PartitionedCall_")) return true;
-    if (!origin.assumed) return false;
-    for (size_t end = name.find_first_of("_/", 1); end != name.npos; end = name.find_first_of("_/", end + 1)) {
-      if (golden_.Find(name.substr(0, end)) != nullptr) return true;
-    }
-    return false;
-  }
-
   void SetOrigin(Origin origin, bool quantized, DraftValue& value) const {
     value.origin = std::move(origin);
     if (quantized && !literal_) value.origin.op.clear();
-    if (!target_.is_device()) value.origin.layout.clear();
-    value.needs_golden = value.origin.computed && !LooksAdded(value.origin);
-    // One who names two files has not asked about the other tensors.
-    if (golden_.is_one_file() && target_.is_one_file()) value.needs_golden = false;
+    if (!dumps_.is_device()) value.origin.layout.clear();
   }
 
   // Codes in place of numbers, or the reverse: only one of the graph and the dumps is of a quantized build.
   void CheckCodes(DraftValue& value) {
-    if (literal_ || value.item == nullptr || !target_.is_device()) return;
+    if (literal_ || value.item == nullptr || !dumps_.is_device()) return;
     const DumpTensor& tensor = value.item->tensor;
     const bool codes_for_numbers =
         tensor.dtype_name == "int8" && (value.graph_dtype == "DT_FLOAT16" || value.graph_dtype == "DT_FLOAT");
@@ -168,7 +157,7 @@ class Drafter {
         value.graph_dtype = rule.outputs[index].dtype;
         const bool own = op.record != nullptr && op.record->Find(Role::kOutput, index) != nullptr;
         // The graph has the shape of a slice, or of a part in the L1 buffer. A model's input has its reader's.
-        if (own && target_.is_device() && !op.record->sliced && rule.l1_group.empty() && !rule.IsModelInput())
+        if (own && dumps_.is_device() && !op.record->sliced && rule.l1_group.empty() && !rule.IsModelInput())
           CheckShape(rule.outputs[index], value);
       }
       op.values.push_back(std::move(value));
@@ -186,11 +175,11 @@ class Drafter {
   }
 
   const Rules& rules_;
-  const DumpSet& target_;
-  const DumpSet& golden_;
+  const DumpSet& dumps_;
   bool literal_;
+  bool gear_selectors_;
   bool lacks_operators_ = false;
-  Draft draft_{.compiled = true};
+  Draft draft_{.compiled = true, .of_graph = true};
   std::vector<const Record*> records_;                           // By the rules' operator,
   std::vector<uint32_t> places_;                                 // and its place in the draft.
   std::map<std::pair<uint32_t, int64_t>, const Item*> as_read_;  // An output, as its first reader's input.
@@ -214,8 +203,8 @@ std::vector<const Record*> RecordsOf(const Rules& rules, const DumpSet& dumps) {
   return records;
 }
 
-Draft DraftFromRules(const Rules& rules, const DumpSet& target, const DumpSet& golden, bool literal) {
-  return Drafter(rules, target, golden, literal).Make();
+Draft DraftFromRules(const Rules& rules, const DumpSet& dumps, DraftOptions options) {
+  return Drafter(rules, dumps, options).Make();
 }
 
 }  // namespace opdiff::ascend

@@ -76,9 +76,9 @@ void DropNulls(std::vector<Item>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i].index = static_cast<int64_t>(i);
 }
 
-void NoteDropped(const std::vector<std::string>& names, std::vector<std::string>& losses) {
+void NoteDropped(const std::vector<std::string>& names, DumpSet& dumps) {
   if (names.empty()) return;
-  losses.push_back(
+  dumps.AddLoss(
       Format("{}{}: is not compared, as the file lacks some of the operator's tensors and nothing tells which; dump "
              "them all, without a blacklist",
              names[0], names.size() > 1 ? Format(" (and {} more)", Grouped(names.size() - 1)) : ""));
@@ -132,61 +132,37 @@ void PlaceByGraph(const Rules& rules, DumpSet& dumps) {
   if (!dumps.is_device()) return;
   const GraphSlots slots(rules, dumps);
   const std::vector<const Record*> of_ops = RecordsOf(rules, dumps);
-  dumps.Edit([&](std::vector<Record>& records, std::vector<std::string>& losses) {
-    std::vector<std::string> dropped;
-    std::vector<bool> done(records.size());
-    for (uint32_t index = 0; index < rules.ops.size(); ++index) {
-      if (of_ops[index] == nullptr || done[dumps.IndexOf(*of_ops[index])]) continue;
-      done[dumps.IndexOf(*of_ops[index])] = true;
-      const RuleOp& op = rules.ops[index];
-      Record& record = records[dumps.IndexOf(*of_ops[index])];
-      // The graph has the shape of a slice, or of a part in the L1 buffer.
-      const bool with_sizes = !record.sliced && op.l1_group.empty();
-      if (record.inputs.size() > op.inputs.size()) DropNulls(record.inputs);
-      for (const Role role : {Role::kInput, Role::kOutput})
-        Place(slots.Of(index, role, with_sizes), record.Items(role), dropped);
-      std::erase_if(record.outputs, [&](const Item& item) {
-        return item.tensor.is_null && item.index < std::ssize(op.outputs) && op.outputs[item.index].left_out;
-      });
-    }
-    NoteDropped(dropped, losses);
-  });
-}
-
-void PlaceByPartner(const DumpSet& other, DumpSet& dumps) {
-  dumps.Edit([&](std::vector<Record>& records, std::vector<std::string>& losses) {
-    std::vector<std::string> dropped;
-    for (Record& record : records) {
-      const Record* same = other.FindSame(record, dumps);
-      if (same == nullptr) continue;
-      for (const Role role : {Role::kInput, Role::kOutput}) {
-        if (record.Items(role).size() >= same->Items(role).size()) continue;
-        std::vector<Slot> slots;
-        for (const Item& item : same->Items(role)) slots.push_back({CountElements(item.tensor.shape)});
-        Place(slots, record.Items(role), dropped);
-      }
-    }
-    NoteDropped(dropped, losses);
-  });
-}
-
-void DropSharedNulls(DumpSet& target, DumpSet& golden) {
-  const auto is_null = [](const Item& item) { return item.tensor.is_null; };
-  target.Edit([&](std::vector<Record>& records, std::vector<std::string>& /*losses*/) {
-    golden.Edit([&](std::vector<Record>& partners, std::vector<std::string>& /*losses*/) {
-      for (Record& record : records) {
-        const Record* same = golden.FindSame(record, target);
-        // An operator that left no result at all has not been checked.
-        if (same == nullptr || (!record.outputs.empty() && std::ranges::all_of(record.outputs, is_null))) continue;
-        for (const Role role : {Role::kInput, Role::kOutput}) {
-          std::erase_if(record.Items(role), [&](const Item& item) {
-            const auto is_twin = [&](const Item& other) { return other.index == item.index && is_null(other); };
-            return is_null(item) && std::erase_if(partners[golden.IndexOf(*same)].Items(role), is_twin) > 0;
-          });
-        }
-      }
+  std::vector<std::string> dropped;
+  std::vector<bool> done(dumps.records().size());
+  for (uint32_t index = 0; index < rules.ops.size(); ++index) {
+    if (of_ops[index] == nullptr || done[dumps.IndexOf(*of_ops[index])]) continue;
+    done[dumps.IndexOf(*of_ops[index])] = true;
+    const RuleOp& op = rules.ops[index];
+    Record& record = dumps.Editable(*of_ops[index]);
+    // The graph has the shape of a slice, or of a part in the L1 buffer.
+    const bool with_sizes = !record.sliced && op.l1_group.empty();
+    if (record.inputs.size() > op.inputs.size()) DropNulls(record.inputs);
+    for (const Role role : {Role::kInput, Role::kOutput})
+      Place(slots.Of(index, role, with_sizes), record.Items(role), dropped);
+    std::erase_if(record.outputs, [&](const Item& item) {
+      return item.tensor.is_null && item.index < std::ssize(op.outputs) && op.outputs[item.index].left_out;
     });
-  });
+  }
+  NoteDropped(dropped, dumps);
+}
+
+void PlaceBySizes(const std::function<const Record*(const Record&)>& fuller, DumpSet& dumps) {
+  std::vector<std::string> dropped;
+  for (const Record& record : dumps.records()) {
+    const Record* model = fuller(record);
+    for (const Role role : {Role::kInput, Role::kOutput}) {
+      if (model == nullptr || record.Items(role).size() >= model->Items(role).size()) continue;
+      std::vector<Slot> slots;
+      for (const Item& item : model->Items(role)) slots.push_back({CountElements(item.tensor.shape)});
+      Place(slots, dumps.Editable(record).Items(role), dropped);
+    }
+  }
+  NoteDropped(dropped, dumps);
 }
 
 }  // namespace opdiff::ascend

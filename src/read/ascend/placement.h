@@ -13,10 +13,7 @@ namespace opdiff::ascend {
 
 void PlaceByGraph(const Rules& rules, DumpSet& dumps);
 
-// Goes by the other device's dump of the same operator, where that holds more tensors.
-void PlaceByPartner(const DumpSet& other, DumpSet& dumps);
-
-// A tensor whose address is null on both devices is an optional one that neither run has.
-void DropSharedNulls(DumpSet& target, DumpSet& golden);
+// Goes by another dump of the same operator, where that holds more tensors. `fuller` gives it, or null.
+void PlaceBySizes(const std::function<const Record*(const Record&)>& fuller, DumpSet& dumps);
 
 }  // namespace opdiff::ascend

@@ -1,9 +1,8 @@
-#include "read/ascend/record.h"
-
 #include <algorithm>
 #include <map>
 
 #include "base/fail.h"
+#include "read/ascend/dump_set.h"
 
 namespace opdiff::ascend {
 namespace {

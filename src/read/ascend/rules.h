@@ -1,13 +1,15 @@
+// What a compiled graph says about the source model: which operators each of its own stands for, and which tensors.
+
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "formats/ascend/graph.h"
 #include "run/value.h"
 
-// What a compiled graph says about the source model: which operators each of its own stands for, and which tensors.
 namespace opdiff::ascend {
 
 // A tensor of the source model.
@@ -51,6 +53,8 @@ struct RuleOp {
   std::string l1_group;
   std::vector<Edge> inputs;  // Numbered as in its dump.
   std::vector<RuleOutput> outputs;
+  bool has_results = false;  // The graph describes an output. An operator that only steers the streams has none.
+  std::vector<uint32_t> subgraph_ends;  // The NetOutput operators of the subgraphs that it calls.
   uint32_t group = 0;
   bool between_quantizers = false;  // It reads codes, and does not turn them back into numbers.
   bool selects_gear = false;        // The compiler added it, to choose among the copies for dynamic batches.
@@ -92,11 +96,11 @@ std::string WithoutBatch(std::string_view name);
 // Of the copies for dynamic batches, keeps only `batch`.
 Rules MakeRules(const CompiledModel& model, std::optional<int64_t> batch);
 
-// `rules` lead to a quantized model, and `quantization` from there to the original. Now they lead all the way.
-void FollowQuantization(const Rules& quantization, Rules& rules);
+// Numbers the groups by first appearance among `ops`.
+void FormGroups(std::span<const uint32_t> ops, Rules& rules);
 
-// Makes `rules` lead to the operators of another build of the same model.
-void FollowOtherBuild(const Rules& other, Rules& rules);
+// Sets each output's `origin` from the `own` ones.
+void TraceCopies(Rules& rules);
 
 // A copy that names its origin also names that of the tensor it copies, where the graph left that out.
 void NameSourcesOfCopies(Rules& rules);

@@ -61,6 +61,11 @@ TensorPtr View::Open() const {
   return permutation.empty() ? opened : Permuted(opened, permutation);
 }
 
+View BestView(const DumpTensor& tensor, const ViewHints& hints, const CustomConverters& converters) {
+  View view = LogicalView(tensor, hints, converters);
+  return view.problem.empty() ? view : StoredView(tensor);
+}
+
 View StoredView(const DumpTensor& tensor) {
   if (!tensor.problem.empty()) return {.tensor = &tensor, .problem = tensor.problem};
   return {.tensor = &tensor, .shape = tensor.shape, .tiled = !IsStoredPlainly(tensor)};

@@ -40,4 +40,7 @@ View LogicalView(const DumpTensor& tensor, const ViewHints& hints, const CustomC
 
 View StoredView(const DumpTensor& tensor);
 
+// Without its padding if that can be told, and otherwise as it is stored.
+View BestView(const DumpTensor& tensor, const ViewHints& hints, const CustomConverters& converters);
+
 }  // namespace opdiff::ascend

@@ -1,21 +1,142 @@
 #include "read/recording/recording.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "formats/tensors/safetensors.h"
 #include "formats/text/unicode.h"
-#include "read/dump_context.h"
-#include "read/dump_entry.h"
-#include "read/recording/stored_tensors.h"
+#include "read/msprobe/context.h"
+#include "read/msprobe/entry.h"
+#include "tensor/strided.h"
 
 namespace opdiff {
 namespace {
 
 constexpr int64_t kNewestVersion = 1;
+constexpr std::string_view kRecordingIndex = "recording.json";
+
+bool IsRecordingIndex(const Path& file) {
+  if (file.filename() == kRecordingIndex) return true;
+  try {
+    return Contains(JsonObjectHead(File(file)), "\"opdiff recording\"");
+  } catch (const Error&) {
+    return false;  // Whoever reads it meets the same fault, and reports it.
+  }
+}
+
+bool IsRecordedTensorFile(std::string_view name) {
+  constexpr std::string_view kStart = "tensors-";
+  constexpr std::string_view kEnd = ".safetensors";
+  constexpr size_t kTokenSize = 8;
+  if (!name.starts_with(kStart) || !name.ends_with(kEnd)) return false;
+  const std::string_view middle = name.substr(kStart.size(), name.size() - kStart.size() - kEnd.size());
+  return middle.find_first_not_of("0123456789abcdef") == kTokenSize && middle[kTokenSize] == '-' &&
+         ParseCount(middle.substr(kTokenSize + 1));
+}
+
+// The index, its folder or neither may be a link, and the other files may lie at either end of that.
+Path FindStored(const Path& index, std::optional<int64_t> step, std::string_view file) {
+  std::error_code ignored;
+  const Path given = std::filesystem::absolute(index, ignored).lexically_normal().parent_path();
+  const auto in_step = [&](const Path& own) {
+    // From ROOT/step3/rank1 to ROOT/step0/rank1.
+    return (step ? own.parent_path().parent_path() / Format("step{}", *step) / own.filename() : own) / file;
+  };
+  // Where it can, a message spells the file as the user did, and so the same way from every step.
+  const Path spelt = index.parent_path();
+  const bool shows_step =
+      spelt.filename().native().starts_with("rank") && spelt.parent_path().filename().native().starts_with("step");
+  Path first = in_step(!step || shows_step ? spelt : given);
+  for (const Path& path : {first, in_step(std::filesystem::canonical(given, ignored)),
+                           in_step(std::filesystem::canonical(index, ignored).parent_path())}) {
+    if (IsFile(path)) return path;
+  }
+  return first;
+}
+
+// Where the elements of a recorded run's values are. Many values may share one tensor, of this step or an earlier one.
+class StoredTensors {
+ public:
+  explicit StoredTensors(Path index) : index_(std::move(index)) {}
+
+  // `key` must outlive this. False if `file` is not a name that the recorder gives.
+  bool Add(uint32_t value_id, std::optional<int64_t> step, std::string_view file, std::string_view key) {
+    if (!IsRecordedTensorFile(file) || step.value_or(0) < 0) return false;
+    const auto [found, is_new] = files_.try_emplace({step, std::string(file)});
+    if (is_new) {
+      found->second.path = FindStored(index_, step, file);
+      found->second.step = step;
+    }
+    places_.resize(std::max<size_t>(places_.size(), size_t{value_id} + 1));
+    places_[value_id] = {&found->second, key};
+    return true;
+  }
+
+  // Says which files are missing.
+  std::vector<std::string> Gaps() const {
+    std::map<std::optional<int64_t>, std::vector<std::string>> missing;
+    for (const auto& [name, file] : files_) {
+      if (!IsFile(file.path)) missing[file.step].push_back(name.second);
+    }
+    std::vector<std::string> gaps;
+    gaps.reserve(missing.size());
+    for (const auto& [step, names] : missing) {
+      gaps.push_back(
+          step ? Format("{}: lacks the weights that have not changed since step {}, which are stored there in "
+                        "{}; put the folder step{} of the same recording beside this step's",
+                        index_.native(), *step, Listed(names), *step)
+               : Format("{}: lacks {} beside it; copy the whole folder", index_.native(), Listed(names)));
+    }
+    return gaps;
+  }
+
+  // Thread-safe. Throws Error.
+  TensorPtr Open(const Value& value) {
+    if (value.id >= places_.size() || places_[value.id].file == nullptr || !value.dtype()) {
+      Fail("{}: holds no elements of this {} tensor", index_.native(), Printable(value.signature->dtype_name, 100));
+    }
+    const auto [stored, key] = places_[value.id];
+    auto file = std::make_shared<File>(stored->path);
+    {
+      const std::lock_guard lock(stored->mutex);
+      if (!stored->layouts) stored->layouts = ReadSafetensorsLayouts(*file);
+    }
+    const auto found = stored->layouts->find(std::string(key));
+    if (found == stored->layouts->end()) {
+      Fail("{}: has no tensor {}, which the index names; copy the recording again", file->name(), Printable(key, 200));
+    }
+    StridedLayout layout{.dtype = *value.dtype(), .shape = value.shape(), .offset_bytes = found->second.offset_bytes};
+    if (found->second.dtype != Info(layout.dtype).part ||
+        SpanBytes(found->second, file->name()) != SpanBytes(layout, file->name())) {
+      Fail("{}: holds {} as {} {}, but the index has {} {}; copy the recording again", file->name(),
+           Printable(key, 200), Name(found->second.dtype), ShapeText(found->second.shape), Name(layout.dtype),
+           ShapeText(layout.shape));
+    }
+    return MakeStridedTensor(std::move(file), std::move(layout));
+  }
+
+ private:
+  struct StoredFile {
+    Path path;
+    std::optional<int64_t> step;  // If it is another step's.
+    std::mutex mutex;
+    std::optional<std::unordered_map<std::string, StridedLayout>> layouts;  // Read at first need.
+  };
+  struct Place {
+    StoredFile* file = nullptr;
+    std::string_view key;
+  };
+
+  Path index_;
+  std::map<std::pair<std::optional<int64_t>, std::string>, StoredFile> files_;
+  std::vector<Place> places_;  // By the value's id.
+};
 
 std::optional<int64_t> IntegerIn(const JsonNode& object, std::string_view key) {
   const JsonNode* member = object.Find(key);
@@ -158,26 +279,29 @@ class IndexReader {
   std::optional<std::string> error_;  // Empty if the step ended well; nothing if its end is missing.
 };
 
+class FolderReader final : public Reader {
+ public:
+  FolderReader() : Reader({.naming = Naming::kCalls, .in_rank_folders = true, .index_name = kRecordingIndex}) {}
+
+  std::optional<Source> Recognise(const Path& path) const override {
+    if (!IsFile(path)) return FindIndexedRun(path, {kRecordingIndex}, IsRecordingIndex);
+    return IsRecordingIndex(path) ? std::optional(OneRun(path, path)) : std::nullopt;
+  }
+
+  Run Read(const RunPlace& place, const ReadOptions& options, WorkerPool&, Progress* progress) const override {
+    return ReadRecording(place.path, options, progress);
+  }
+
+  std::vector<Path> ListFiles(const RunPlace& place) const override {
+    return ListFolder(std::filesystem::absolute(place.path).parent_path());
+  }
+
+  bool Owns(std::string_view name) const override { return IsRecordedTensorFile(name); }
+};
+
 }  // namespace
 
-bool IsRecordingIndex(const Path& file) {
-  if (file.filename() == kRecordingIndex) return true;
-  try {
-    return Contains(JsonObjectHead(File(file)), "\"opdiff recording\"");
-  } catch (const Error&) {
-    return false;  // Whoever reads it meets the same fault, and reports it.
-  }
-}
-
-bool IsRecordedTensorFile(std::string_view name) {
-  constexpr std::string_view kStart = "tensors-";
-  constexpr std::string_view kEnd = ".safetensors";
-  constexpr size_t kTokenSize = 8;
-  if (!name.starts_with(kStart) || !name.ends_with(kEnd)) return false;
-  const std::string_view middle = name.substr(kStart.size(), name.size() - kStart.size() - kEnd.size());
-  return middle.find_first_not_of("0123456789abcdef") == kTokenSize && middle[kTokenSize] == '-' &&
-         ParseCount(middle.substr(kTokenSize + 1));
-}
+std::shared_ptr<const Reader> RecordingReader() { return std::make_shared<FolderReader>(); }
 
 Run ReadRecording(const Path& index, const ReadOptions& options, Progress* progress) {
   Run run;

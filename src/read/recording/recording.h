@@ -1,18 +1,12 @@
 #pragma once
 
-#include "read/framework_dump.h"
+#include "read/source.h"
 
 namespace opdiff {
 
-// opdiff.record writes a folder for each step and rank, with this index and safetensors files. docs/formats.md
+// opdiff.record writes a folder for each step and rank, with an index and safetensors files. docs/formats.md
 // describes them.
-inline constexpr std::string_view kRecordingIndex = "recording.json";
-
-// Whether a file has the name or the first bytes of an index.
-bool IsRecordingIndex(const Path& file);
-
-// Whether a file has the name that the recorder gives to one with tensors.
-bool IsRecordedTensorFile(std::string_view name);
+std::shared_ptr<const Reader> RecordingReader();
 
 // The whole records before any damage are kept, and the damage becomes a gap. Throws Error if there are none.
 Run ReadRecording(const Path& index, const ReadOptions& options = {}, Progress* progress = nullptr);

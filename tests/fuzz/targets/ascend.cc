@@ -4,7 +4,7 @@
 #include "formats/ascend/overflow_record.h"
 #include "fuzz/target.h"
 #include "read/ascend/view.h"
-#include "read/contents.h"
+#include "read/source.h"
 
 namespace opdiff::fuzz {
 namespace {

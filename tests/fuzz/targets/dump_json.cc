@@ -1,5 +1,6 @@
 // dump.json, stack.json and construct.json; or a recording's index and its tensors.
 #include "fuzz/target.h"
+#include "read/msprobe/dump.h"
 #include "read/recording/recording.h"
 
 namespace opdiff::fuzz {
