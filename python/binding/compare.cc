@@ -11,8 +11,9 @@
 #include "base/output_file.h"
 #include "base/output_folder.h"
 #include "base/scratch_folder.h"
-#include "binding/options.h"
+#include "base/text.h"
 #include "binding/values.h"
+#include "compare/options.h"
 #include "opdiff/error.h"
 #include "read/loose_run.h"
 #include "report/report_files.h"
@@ -26,7 +27,7 @@ using NamedValues = std::vector<std::pair<nb::bytes, const HeldValue*>>;
 // A path; or the name for messages, the values, whether they are known to be a checkpoint, whether they are in the
 // order in which they were saved, and warnings.
 using Side = std::tuple<nb::bytes, NamedValues, bool, bool, std::vector<nb::bytes>>;
-using Options = std::vector<std::pair<std::string, nb::bytes>>;
+using OptionTexts = std::vector<std::pair<std::string, nb::bytes>>;
 
 // Less is measured sooner than threads are started.
 constexpr uint64_t kElementsForThreads = 1 << 18;
@@ -71,28 +72,51 @@ Result CompareIntoMemory(const CompareOptions& options, WorkerPool& pool, Progre
   return result;
 }
 
-// The verdict, the screen's text, the warnings, and if asked the files of -o by name.
-nb::tuple CompareSides(const Side& target, const Side& golden, const Options& given, size_t threads, bool with_files) {
+// The command lets one side join axes, with a warning. A test must not pass that, so these are listed for assert_close.
+RunsObserver ListReshaped(std::vector<std::string>& lines) {
+  return [&lines](const MeasuredRuns& runs, const Diagnosis& diagnosis, bool) -> Handover {
+    std::vector<std::string> found;
+    for (size_t index = 0; index < diagnosis.values.size(); ++index) {
+      const ValuePair& pair = runs.pairing.values[index];
+      if (diagnosis.values[index].state > State::kRounding || !pair.Paired() || !pair.target->IsTensor()) continue;
+      // Two different operators may lay their results out in different ways.
+      if (runs.pairing.ops[pair.target->op].reason >= PairReason::kFused) continue;
+      if (SameSqueezed(pair.target->shape(), pair.golden->shape())) continue;
+      const std::string run = runs.id.ToString();
+      found.push_back(Format("{}{}: has shape {}, against {} in the golden", run.empty() ? "" : run + ", ",
+                             Printable(runs.target.NameOf(*pair.target)), ShapeText(pair.target->shape()),
+                             ShapeText(pair.golden->shape())));
+    }
+    return [&lines, found = std::move(found)] { lines.insert(lines.end(), found.begin(), found.end()); };
+  };
+}
+
+// Returns the verdict, the screen's text, the warnings, and either the files of -o by name or the reshaped tensors.
+nb::tuple CompareSides(const Side& target, const Side& golden, const OptionTexts& texts, size_t threads,
+                       bool with_files) {
   Caller caller;
   CompareOptions options;
-  for (const auto& [name, value] : given) ApplyOption(name, ToText(value), options);
+  std::map<std::string, std::vector<std::string>> given;
+  for (const auto& [name, text] : texts) given[name].push_back(ToText(text));
+  ApplyOptions(given, options);
   SetSide(target, caller, options.target, options.target_in_memory);
   SetSide(golden, caller, options.golden, options.golden_in_memory);
   if (IsSmall(target) && IsSmall(golden)) threads = 1;
   Result result;
   Files files;
+  std::vector<std::string> reshaped;
   caller.Await([&] {
     WorkerPool pool(threads, &caller.progress());
     result = with_files ? CompareIntoMemory(options, pool, caller.progress(), files)
-                        : Compare(options, pool, {}, &caller.progress());
+                        : Compare(options, pool, ListReshaped(reshaped), &caller.progress());
   });
   // A verdict on nothing would hide that a file is bad.
   if (result.runs == 0 && !result.gaps.empty()) throw Error(result.gaps.front());
-  nb::list warnings;
-  for (const std::string& warning : result.warnings) warnings.append(ToBytes(warning));
   nb::dict by_name;
   for (const auto& [name, bytes] : files) by_name[name.c_str()] = ToBytes(bytes);
-  return nb::make_tuple(std::string(Name(result.verdict)), ToBytes(RenderScreen(result, {})), warnings, by_name);
+  const std::string screen = RenderScreen(result, {.whole_list = "the result of opdiff.compare holds them all"});
+  return nb::make_tuple(std::string(Name(result.verdict)), ToBytes(screen), ListOf(result.warnings), by_name,
+                        ListOf(reshaped));
 }
 
 void SaveFiles(const nb::bytes& folder, const std::vector<std::pair<std::string, nb::bytes>>& files) {
@@ -111,6 +135,9 @@ void SaveFiles(const nb::bytes& folder, const std::vector<std::pair<std::string,
 
 void DefineCompare(nb::module_& module) {
   module.attr("max_threads") = kMaxThreads;
+  nb::dict kinds;
+  for (const Option& option : Options()) kinds[std::string(option.name).c_str()] = std::string(option.kind.name);
+  module.attr("option_kinds") = kinds;
   module.def("compare", CompareSides);
   module.def("save", SaveFiles);
 }

@@ -7,6 +7,7 @@
 #include "base/shortage.h"
 #include "binding/binding.h"
 #include "formats/sheets/csv.h"
+#include "models/options.h"
 #include "opdiff/error.h"
 #include "opdiff/version.h"
 #include "read/recording/summary.h"
@@ -18,6 +19,14 @@ void Raise(void* type, const char* what) {
   const nb::object text =
       nb::steal(PyUnicode_DecodeUTF8(what, static_cast<Py_ssize_t>(std::strlen(what)), "surrogateescape"));
   if (text.is_valid()) PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+}
+
+void RaiseOptionError(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const OptionError& error) {
+    Raise(type, error.what());
+  }
 }
 
 void RaiseError(const std::exception_ptr& thrown, void* type) {
@@ -35,12 +44,17 @@ std::array<double, 4> SummarizeAt(uintptr_t address, size_t count) {
   return SummarizeFloats({reinterpret_cast<const float*>(address), count});
 }
 
-void DefineError(nb::module_& module) {
-  PyObject* type = PyErr_NewExceptionWithDoc(
-      "opdiff.Error", "A file cannot be read or written. The text names it, and says what to try.", nullptr, nullptr);
-  if (type == nullptr) throw nb::python_error();
-  module.attr("Error") = nb::handle(type);
-  nb::register_exception_translator(RaiseError, type);
+void DefineErrors(nb::module_& module) {
+  const auto define = [&](const char* name, const char* doc, void (*raise)(const std::exception_ptr&, void*)) {
+    PyObject* type = PyErr_NewExceptionWithDoc(Format("opdiff.{}", name).c_str(), doc, nullptr, nullptr);
+    if (type == nullptr) throw nb::python_error();
+    module.attr(name) = nb::handle(type);
+    nb::register_exception_translator(raise, type);
+  };
+  // The later translator is tried first.
+  define("Error", "A file cannot be read or written. The text names it, and says what to try.", RaiseError);
+  define("OptionError", "The value of an option is wrong. The package raises ValueError in its place.",
+         RaiseOptionError);
 }
 
 }  // namespace
@@ -55,7 +69,7 @@ NB_MODULE(_core, module) {
   module.def("set_python", [](const nb::bytes& path) { SetOwnPython(ToText(path)); });
   module.def("without_guard", [](const nb::bytes& cell) { return ToBytes(CsvRows::WithoutGuard(ToText(cell))); });
   module.def("summarize_floats", SummarizeAt, nb::call_guard<nb::gil_scoped_release>());
-  DefineError(module);
+  DefineErrors(module);
   DefineValues(module);
   DefineCompare(module);
   DefineLoad(module);

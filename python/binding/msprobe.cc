@@ -60,12 +60,6 @@ nb::list FilesOf(const msprobe::CompareOutcome& outcome) {
   return files;
 }
 
-nb::list ListOf(const std::vector<std::string>& messages) {
-  nb::list list;
-  for (const std::string& message : messages) list.append(ToBytes(message));
-  return list;
-}
-
 // The files that were written, the warnings and the failures.
 nb::tuple CompareDumps(const Texts& texts, const Switches& on, const nb::callable& log) {
   const msprobe::CompareFlags flags = FlagsOf(texts, on);

@@ -40,7 +40,7 @@ def compare(target: object, golden: object, **options: Unpack[Options]) -> Resul
 
     Raises TypeError or ValueError for a wrong argument, and opdiff.Error for a bad file.
     """
-    verdict, text, _, files = _run(target, golden, options, with_files=True)
+    verdict, text, _, files, _ = _run(target, golden, options, with_files=True)
     return Result(verdict, text, files)
 
 
@@ -48,25 +48,29 @@ def assert_close(target: object, golden: object, **options: Unpack[Options]) -> 
     """Raises AssertionError, with the diagnosis, unless the two are identical or differ by rounding alone.
 
     It takes what `compare` takes. What was not compared never passes, so a key that only one side has fails, unless
-    it is left out with `ignore` or `include`. The warnings of a comparison that passes are issued as UserWarning.
+    it is left out with `ignore` or `include`. So do shapes that differ by more than axes of size 1. The warnings of a
+    comparison that passes are issued as UserWarning.
     """
     __tracebackhide__ = True
-    verdict, text, doubts, _ = _run(target, golden, options, with_files=False)
+    verdict, text, doubts, _, reshaped = _run(target, golden, options, with_files=False)
     if verdict not in PASSING:
         raise AssertionError(text)
+    if reshaped:
+        more = f" (and {len(reshaped) - 1:,} more)" if len(reshaped) > 1 else ""
+        raise AssertionError(f"{decode(reshaped[0])}{more}; the elements agree in flat order, so reshape one side")
     for doubt in doubts:
         warnings.warn(in_python_terms(decode(doubt)), stacklevel=2)
 
 
 def _run(
     target: object, golden: object, options: Mapping[str, object], with_files: bool
-) -> tuple[Verdict, str, list[bytes], dict[str, bytes]]:
+) -> tuple[Verdict, str, list[bytes], dict[str, bytes], list[bytes]]:
     texts, threads = read_options(options)
+    sides = make_sides(target, golden)
     try:
-        verdict, screen, doubts, files = _core.compare(*make_sides(target, golden), texts, threads, with_files)
+        verdict, screen, doubts, files, reshaped = _core.compare(*sides, texts, threads, with_files)
+    except _core.OptionError as error:
+        raise ValueError(in_python_terms(str(error))) from None
     except _core.Error as error:
-        message = in_python_terms(str(error))
-        # The values of some options can be judged only beside the model, and then the message starts with the flag.
-        about_option = str(error).startswith("--") and not message.startswith("--")
-        raise (ValueError(message.replace("=:", ":", 1)) if about_option else _core.Error(message)) from None
-    return verdict, in_python_terms(decode(screen)).rstrip("\n"), doubts, files
+        raise _core.Error(in_python_terms(str(error))) from None
+    return verdict, in_python_terms(decode(screen)).rstrip("\n"), doubts, files, reshaped

@@ -16,6 +16,8 @@ from opdiff._text import PATH_TYPES, PathLike, encode, encode_path, wrong_type
 
 
 class Options(TypedDict, total=False):
+    """This is for type checkers. The table in the core decides which options there are."""
+
     include: str | Iterable[str] | None
     ignore: str | Iterable[str] | None
     explain: str | Iterable[str] | None
@@ -73,8 +75,8 @@ def _paths(name: str, value: object) -> list[bytes]:
     return [encode_path(name, item) for item in items]
 
 
-def _count(least: int, most: int) -> _Reader:
-    return lambda name, value: [b"%d" % whole_number(name, value, least, most)]
+def _whole(name: str, value: object) -> list[bytes]:
+    return [b"%d" % whole_number(name, value, most=2**64 - 1)]
 
 
 def _ranges(name: str, value: object) -> list[bytes]:
@@ -124,57 +126,49 @@ def _tolerance(name: str, value: object) -> list[bytes]:
     return rules
 
 
-_LIMITS: dict[str, _Reader] = {"exact": _flag, "rel_l2": _limit, "rtol": _limit, "atol": _limit, "cosine": _limit}
-# In the order in which they are applied, so that the others override the settings file.
-_READERS: dict[str, _Reader] = {
-    "settings": _path,
-    **dict.fromkeys(["include", "ignore", "explain"], _patterns),
-    **dict.fromkeys(["steps", "ranks"], _ranges),
-    "precision": _precision,
-    "quantized": _text,
-    **_LIMITS,
-    "tolerance": _tolerance,
-    **dict.fromkeys(["data_mapping", "cell_mapping", "api_mapping", "layer_mapping", "matmul"], _path),
-    **dict.fromkeys(["graph", "quant_graph", "golden_graph", "extract"], _path),
-    "input_data": _paths,
-    **dict.fromkeys(["input_shape", "shape_range", "output_size"], _text),
-    **dict.fromkeys(["target_provider", "golden_provider", "optimization"], _text),
-    "samples": _count(1, 10_000),
-    "seed": _count(0, 2**64 - 1),
-    "device": _count(0, 255),
-    "threads": _count(1, _core.max_threads),
+_BY_KIND: dict[str, _Reader] = {
+    "switch": _flag,
+    "text": _text,
+    "whole": _whole,
+    "real": _limit,
+    "dtype": _precision,
+    "path": _path,
+    "paths": _paths,
+    "patterns": _patterns,
+    "rules": _tolerance,
+    "ranges": _ranges,
 }
+_READERS = {name: _BY_KIND[kind] for name, kind in _core.option_kinds.items()}
+_LIMITS = {name: _READERS[name] for name in ("exact", "rel_l2", "rtol", "atol", "cosine")}
+_NAMES = [*_READERS, "threads"]
 
 
 def read_options(options: Mapping[str, object]) -> tuple[list[tuple[str, bytes]], int]:
     """The options as texts, and the number of threads, which is 0 for all cores."""
     for name in options:
-        if name not in _READERS:
-            close = difflib.get_close_matches(name, _READERS, 1)
+        if name not in _NAMES:
+            close = difflib.get_close_matches(name, _NAMES, 1)
             hint = f"did you mean {close[0]}? The options are" if close else "the options are"
-            raise TypeError(f"{name}: is no option; {hint} {', '.join(_READERS)}")
-    given = [name for name in _READERS if options.get(name) is not None]
-    texts = [(name, text) for name in given for text in _READERS[name](name, options[name])]
-    return [pair for pair in texts if pair[0] != "threads"], int(dict(texts).get("threads", 0))
+            raise TypeError(f"{name}: is no option; {hint} {', '.join(_NAMES)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    threads = whole_number("threads", given.pop("threads"), 1, _core.max_threads) if "threads" in given else 0
+    return [(name, text) for name, value in given.items() for text in _READERS[name](name, value)], threads
 
 
-_FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9_-]*)(?![\w/]|\.\w)(?: (bfloat16|none|DIR|\d+)\b)?")
+_FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z0-9_-]*)(?![\w/]|\.\w)(?:(:)| (bfloat16|none|DIR|\d+)\b)?")
 
 
 def in_python_terms(message: str) -> str:
-    """The core's advice names the command's flags."""
+    """Spells each flag that the core names as a keyword argument."""
 
     def argument(found: re.Match[str]) -> str:
-        name, value = found[1].replace("-", "_"), found[2]
-        if name not in _READERS:
+        name, colon, value = found[1].replace("-", "_"), found[2], found[3]
+        if name not in _NAMES:
             return found[0]
+        if colon:
+            return f"{name}:"
         if value is None:
-            return "exact=True" if name == "exact" else f"{name}="
+            return f"{name}=True" if _READERS.get(name) is _flag else f"{name}="
         return f"{name}={value}" if value == "DIR" or value.isdigit() else f'{name}="{value}"'
 
-    for phrase, own in (
-        ("with -o DIR, summary.json lists them all", "the result of opdiff.compare holds them all"),
-        ('the options that --help lists under "Two models"', "the options for two models"),
-    ):
-        message = message.replace(phrase, own)
     return _FLAG.sub(argument, message)

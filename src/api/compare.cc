@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "base/shortage.h"
-#include "compare/settings_reader.h"
+#include "compare/options.h"
 #include "report/evidence_lines.h"
 #include "report/report_files.h"
 #include "report/screen.h"

@@ -4,8 +4,7 @@
 #include "base/fail.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "compare/settings_reader.h"
-#include "models/inputs/shape_flags.h"
+#include "compare/options.h"
 #include "opdiff/version.h"
 
 namespace opdiff {
@@ -58,99 +57,13 @@ CLI::Option* AddPath(CLI::App& app, const std::string& name, Destination& path, 
       ->type_name("");
 }
 
-template <typename Destination>
-CLI::Option* AddFile(CLI::App& app, const std::string& name, Destination& path, const std::string& help) {
-  const auto given = [](const std::string& text) { return text.empty() ? "the path is empty" : ""; };
-  return AddPath(app, name, path, help)->type_name("FILE")->check(given);
-}
-
-// The settings are applied after parsing, so that the command line overrides the file wherever each stands.
-class SettingOptions {
- public:
-  explicit SettingOptions(CLI::App& app) {
-    constexpr const char* kChoice = "What to compare";
-    constexpr const char* kLimits = "Limits of your own, in place of the expected error";
-    Add(app, kChoice, "--steps", "LIST", "Only these steps, such as 0,2-5");
-    Add(app, kChoice, "--ranks", "LIST", "Only these ranks");
-    Add(app, kChoice, "--include", "PATTERN", "Judge only these operators, such as layers.3 or '*_proj'");
-    Add(app, kChoice, "--ignore", "PATTERN", "Never blame these operators");
-    Add(app, kChoice, "--precision", "TYPE", "bfloat16, float16 or tf32, if the target is stored wider than it ran");
-    Add(app, kChoice, "--quantized", "FORMAT", "int8, int4, fp8 or none (default: go by the weights)");
-    Add(app, kLimits, "--rel-l2", "X", "The largest relative L2 error of a tensor");
-    Add(app, kLimits, "--rtol", "X", "With --atol, the limit for each element, as in numpy.allclose");
-    Add(app, kLimits, "--atol", "X", "See --rtol");
-    Add(app, kLimits, "--cosine", "X", "The least cosine of a tensor");
-    app.add_flag("--exact", exact_, "Demand equal bits")->group(kLimits);
-    Add(app, kLimits, "--tolerance", "RULE", "Limits for some operators, such as mlp:rel_l2=0.05,cosine=0.999");
-    AddPath(app, "--settings", file_, "Read settings from a YAML file; options override it")->type_name("FILE");
-  }
-
-  void Apply(CompareOptions& options) const {
-    if (file_) ApplySettingsFile(*file_, options);
-    if (exact_) ApplySetting("exact", "true", "--exact", options);
-    for (const CLI::Option* option : options_) {
-      const std::string flag = option->get_name();
-      std::string name = flag.substr(2);
-      std::replace(name.begin(), name.end(), '-', '_');
-      for (const std::string& value : option->results()) {
-        name == "tolerance" ? ApplyTolerance(value, flag, options) : ApplySetting(name, value, flag, options);
-      }
-    }
-  }
-
- private:
-  void Add(CLI::App& app, const char* group, const char* flag, const char* type, const char* help) {
-    const bool repeats = std::string_view(type) == "PATTERN" || std::string_view(type) == "RULE";
-    options_.push_back(app.add_option(flag)->description(help)->type_name(type)->group(group)->multi_option_policy(
-        repeats ? CLI::MultiOptionPolicy::TakeAll : CLI::MultiOptionPolicy::Throw));
-  }
-
-  std::vector<const CLI::Option*> options_;
-  std::optional<Path> file_;
-  bool exact_ = false;
-};
-
-void AddMappingOptions(CLI::App& app, CompareOptions& options) {
-  const auto add = [&](const char* flag, auto& path, const char* help) {
-    AddFile(app, flag, path, help)->group("Hints, in msprobe's YAML files");
-  };
-  add("--data-mapping", options.mappings.data, "Tensors that pair");
-  add("--cell-mapping", options.mappings.cell, "Modules that were renamed");
-  add("--api-mapping", options.mappings.api, "Calls that were renamed, and their arguments");
-  add("--layer-mapping", options.mappings.layer, "Children that were renamed, by class");
-  add("--matmul", options.right_matmul, "Tensors to multiply by a matrix first");
-}
-
-void AddGraphOptions(CLI::App& app, GraphPaths& graphs) {
-  const auto add = [&](const char* flag, Path& path, const char* help) {
-    AddFile(app, flag, path, help)->group("Ascend operator dumps");
-  };
-  add("--graph", graphs.target, "The target's .om file, or atc's JSON of it");
-  add("--quant-graph", graphs.quantization, "The JSON that maps a quantized model to its original");
-  add("--golden-graph", graphs.golden, "The graph of a golden that was built with fusion off");
-}
-
-void AddModelOptions(CLI::App& app, ModelOptions& models) {
-  const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
-    return app.add_option(flag, value, help)->type_name(type)->allow_extra_args(false)->group("Two models");
-  };
-  // These two are also spelt as msprobe spells them.
-  add("--input-data,--input_data", models.input_data, "FILES", "x.npy,y.bin or all.npz; repeat it for more samples");
-  add("--input-shape,--input_shape", models.input_shape, "SHAPES", "Such as 'ids:1,128;mask:1,128'");
-  add("--shape-range", models.shape_range, "RANGES", "Sweep shapes, such as 'x:1~4,224-256'");
-  add("--samples", models.samples, "N", "How many random inputs to try (default: 1)")
-      ->check(CLI::Range(size_t{1}, kMaxSamples).description(""));
-  add("--seed", models.seed, "N", "For the random inputs (default: 0)");
-  add("--target-provider", models.target_provider, "NAME",
-      "ONNX Runtime's execution provider, such as cuda (default: cpu)");
-  add("--golden-provider", models.golden_provider, "NAME", "The same for the golden");
-  add("--optimization", models.optimization, "LEVEL", "Of an ONNX target: none, basic, extended or all");
-  AddFile(app, "--extract", models.extract, "Save the culprit there as a small model, with its inputs")
-      ->type_name("DIR")
-      ->group("Two models");
-  add("--output-size", models.output_size, "BYTES", "To reserve for each output of a dynamic .om");
-  add("--device", models.device, "N", "The Ascend device that runs an .om (default: 0)")
-      ->check(CLI::Range(0, 255).description(""));
+void AddOption(CLI::App& app, const Option& option) {
+  const std::string flags = option.Flag() + (option.other_flag.empty() ? "" : Format(",{}", option.other_flag));
+  CLI::Option* added = option.placeholder.empty() ? app.add_flag(flags) : app.add_option(flags);
+  added->description(std::string(option.help))
+      ->type_name(std::string(option.placeholder))
+      ->group(std::string(option.group.heading));
+  if (option.kind.form == OptionKind::kRepeated) added->take_all();
 }
 
 void AddOutputOptions(CLI::App& app, std::optional<Path>& output, size_t& threads) {
@@ -220,21 +133,16 @@ int ParseCompare(std::span<const std::string> words) {
   AddPath(app, "TARGET", arguments.options.target, "The run under test")->required();
   AddPath(app, "GOLDEN", arguments.options.golden, "The run that is trusted")->required();
   AddOutputOptions(app, arguments.output, arguments.threads);
-  app.add_option("--explain", arguments.options.settings.explain,
-                 "Show why an operator was passed, blamed or left unpaired")
-      ->type_name("PATTERN")
-      ->allow_extra_args(false);
-  SettingOptions settings(app);  // NOLINT(misc-const-correctness): parsing writes to it.
-  AddMappingOptions(app, arguments.options);
-  AddGraphOptions(app, arguments.options.graphs);
-  AddModelOptions(app, arguments.options.models);
+  for (const Option& option : Options()) AddOption(app, option);
   ClusterOptions cluster(app);
   if (words.empty()) {
     std::fputs(app.help().c_str(), stderr);
     return kExitTrouble;
   }
   if (!Parse(app, WithRayAddress(words))) return kExitSame;
-  settings.Apply(arguments.options);
+  std::map<std::string, std::vector<std::string>> given;
+  for (const Option& option : Options()) given.emplace(option.name, app[option.Flag()]->results());
+  ApplyOptions(given, arguments.options);
   return cluster.Run(app, arguments);
 }
 

@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "base/scratch_folder.h"
 #include "base/text.h"
-#include "compare/idle_options.h"
+#include "compare/options.h"
 #include "models/blank_outputs.h"
 #include "models/om/pair.h"
 #include "models/sample_loop.h"

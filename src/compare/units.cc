@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compare/judged_runs.h"
+#include "compare/options.h"
 #include "compare/read_watch.h"
 #include "opdiff/error.h"
 
@@ -150,7 +151,7 @@ class Units {
 Sides FindSides(const CompareOptions& options) {
   Sides sides{options.target_in_memory ? *options.target_in_memory : FindRuns(options.target),
               options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden)};
-  RefuseModelOptions(options.models, options.target);
+  RefuseIdleOptions(options, ModelKind::kNone);
   return sides;
 }
 

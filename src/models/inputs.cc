@@ -19,11 +19,11 @@ void Place(const NamedShapes& shapes, std::string_view flag, const ModelInputs& 
   for (const auto& [name, shape] : shapes) {
     const auto spec = std::ranges::find(model.specs, name, &InputSpec::name);
     if (spec == model.specs.end()) {
-      Fail("{}: {} has no input named {}; it takes {}", flag, model.origin, Printable(name, 80), Describe(model));
+      FailOption("{}: {} has no input named {}; it takes {}", flag, model.origin, Printable(name, 80), Describe(model));
     }
-    if (!CountElements(shape)) Fail("{}: {} has too many elements; give a smaller shape", flag, ShapeText(shape));
+    if (!CountElements(shape)) FailOption("{}: {} has too many elements; give a smaller shape", flag, ShapeText(shape));
     if (!Fits(shape, *spec)) {
-      Fail("{}: {} cannot be the shape of input {} of {}", flag, ShapeText(shape), Describe(*spec), model.origin);
+      FailOption("{}: {} cannot be the shape of input {} of {}", flag, ShapeText(shape), Describe(*spec), model.origin);
     }
     placed[spec - model.specs.begin()] = shape;
   }
@@ -48,7 +48,7 @@ void CheckSizes(const ModelInputs& model, const std::vector<Shape>& shapes) {
 Samples SamplesFromFiles(const ModelInputs& model, const ModelOptions& options, const PartialShapes& given) {
   const std::string_view idle = options.samples ? "--samples" : options.seed ? "--seed" : "--shape-range";
   if (options.samples || options.seed || !options.shape_range.empty()) {
-    Fail("{}: is for random inputs, so it cannot go with --input-data; drop one of the two", idle);
+    FailOption("{}: is for random inputs, so it cannot go with --input-data; drop one of the two", idle);
   }
   Samples samples;
   for (const std::string& files : options.input_data) {
@@ -70,8 +70,8 @@ Samples RandomSamples(const ModelInputs& model, const ModelOptions& options, con
   const bool both_ways = first_switch != model.specs.end() && !options.samples && free_axes == FreeAxes::kChoose;
   const size_t repeats = std::max(options.samples.value_or(both_ways ? 2 : 1), 1);
   if (points.size() * repeats > kMaxSamples) {
-    Fail("--samples: {} for each of {} are more than {} runs; ask for fewer", repeats, Counted(points.size(), "shape"),
-         Grouped(kMaxSamples));
+    FailOption("--samples: {} for each of {} are more than {} runs; ask for fewer", repeats,
+               Counted(points.size(), "shape"), Grouped(kMaxSamples));
   }
   Samples samples{.seed = options.seed.value_or(0)};
   std::vector<std::string> chosen;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.h"
 #include "base/file.h"
 
 namespace opdiff {
@@ -24,11 +25,18 @@ struct ModelOptions {
 
   std::string output_size;
   std::optional<int> device;
-
-  bool operator==(const ModelOptions&) const = default;
 };
 
-// For a comparison of anything but models, in which these options would mean nothing.
-void RefuseModelOptions(const ModelOptions& options, const Path& target);
+// The value of an option is wrong. Python raises ValueError for it, and not the Error of a bad file.
+class OptionError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Write the message as "--FLAG: what was found; what to try".
+template <typename... Args>
+[[noreturn]] void FailOption(fmt::format_string<const Args&...> pattern, const Args&... args) {
+  throw OptionError(Format(pattern, args...));
+}
 
 }  // namespace opdiff

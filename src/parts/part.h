@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "report/invocation.h"
+#include "compare/options.h"
 
 namespace opdiff {
 

@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "report/json_text.h"
+#include "formats/text/json_text.h"
 
 namespace opdiff {
 namespace {
@@ -79,11 +79,12 @@ std::string GraphListing(const ascend::CompiledModel& model) {
 }
 
 std::string GraphListingJson(const ascend::CompiledModel& model) {
-  Json operators = Json::List();
+  std::string lines;
   for (const ascend::Graph& graph : model.graphs) {
-    for (const GraphOp& op : graph.ops) operators.Append(OpJson(graph.name, op));
+    for (const GraphOp& op : graph.ops)
+      lines += (lines.empty() ? "\n    " : ",\n    ") + OpJson(graph.name, op).Spaced(0);
   }
-  return Json::Object({{"operators", operators}}).Spaced(2) + "\n";
+  return Format("{{\n  \"operators\": [{}\n  ]\n}}\n", lines);
 }
 
 }  // namespace opdiff

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "report/json_text.h"
+#include "formats/text/json_text.h"
 #include "run/sharding.h"
 
 namespace opdiff {

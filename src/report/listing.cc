@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "diagnose/difference.h"
 #include "formats/text/json.h"
-#include "report/json_text.h"
+#include "formats/text/json_text.h"
 #include "tensor/decode.h"
 
 namespace opdiff {

@@ -69,7 +69,7 @@ class Screen {
   }
 
   void AddRest(size_t count, std::string_view before) {
-    text_ += Format("{}  and {} more; with -o DIR, summary.json lists them all\n", before, Grouped(count));
+    text_ += Format("{}  and {} more; {}\n", before, Grouped(count), style_.whole_list);
   }
 
   void AddBlock(const std::string& op, const RunId& id, std::vector<EvidenceLine> lines) {

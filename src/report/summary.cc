@@ -1,8 +1,8 @@
 #include "report/summary.h"
 
+#include "formats/text/json_text.h"
 #include "judge/ranks/spread.h"
 #include "report/evidence_lines.h"
-#include "report/json_text.h"
 #include "report/layouts.h"
 #include "report/words.h"
 
@@ -66,7 +66,6 @@ Json CountsJson(const Counts& counts) {
 }
 
 std::string RenderSummary(const Result& result) {
-  constexpr size_t kLevels = 4;  // Down to the lists of a finding.
   const auto finding = [&](const Finding& one) { return FindingJson(one, result); };
   const Json summary = Json::Object({{"format", kFormat},
                                      {"verdict", Name(result.verdict)},
@@ -80,7 +79,7 @@ std::string RenderSummary(const Result& result) {
                                      {"seed", result.models.seed},
                                      {"notes", Json::Each(result.models.notes)},
                                      {"layouts", Json::Each(result.layouts, LayoutJson)}});
-  return summary.Spaced(kLevels) + "\n";
+  return summary.Spaced(2) + "\n";
 }
 
 std::vector<std::string> GapsAndWarnings(const Result& result) {

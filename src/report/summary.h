@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compare/result.h"
-#include "report/json_text.h"
+#include "formats/text/json_text.h"
 
 namespace opdiff {
 

@@ -171,6 +171,9 @@ def test_a_mistake_in_the_file_is_named_with_its_line(opdiff, text, complaint):
     [
         ("--ranks one", "--ranks: 'one' is not a number"),
         ("--atol nan", "--atol: 'nan' is not a number"),
+        ("--seed=-1", "--seed: '-1' is not a whole number from 0 to"),
+        ("--device 256", "--device: '256' is not a whole number from 0 to 255"),
+        ("--steps 0 --steps 1", "--steps: At Most 1"),
         ("--tolerance mlp=0.05", "'mlp=0.05' is not of the form"),
         ("--tolerance mlp:0.05", "not of the form PATTERN:NAME=LIMIT"),
         ("--settings absent.yaml", "absent.yaml"),

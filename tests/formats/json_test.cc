@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "formats/text/json_text.h"
 
 namespace opdiff {
 namespace {
@@ -63,6 +64,15 @@ TEST(Json, ATokenMayStraddleTwoBuffers) {
   for (size_t before = 0; before <= json.size(); ++before) {
     EXPECT_EQ(Parsed("\xEF\xBB\xBF" + std::string((64 << 10) - 3 - before, ' ') + json), Parsed(json)) << before;
   }
+}
+
+TEST(Json, IsLaidOutAsPythonDoesAndKeepsItsTokens) {
+  const Json json =
+      Json::Object({{"a\"", Json::List({1e-5, UINT64_MAX, "\xff, \n"})}, {"b", Json::Raw("[ -Infinity,NaN, {} ]")}});
+  EXPECT_EQ(json.Spaced(0), R"({"a\"": [1e-05, 18446744073709551615, "\ufffd, \n"], "b": [-Infinity, NaN, {}]})");
+  EXPECT_EQ(Json::Object({{"a", Json::List({true, Json::List()})}}).Spaced(2),
+            "{\n  \"a\": [\n    true,\n    []\n  ]\n}");
+  EXPECT_EQ(Json::List({1.7976931348623157e308, -5e-324}).Spaced(0), "[1.7976931348623157e+308, -5e-324]");
 }
 
 TEST(Json, WritesStrictJson) {

@@ -89,8 +89,16 @@ def test_nan_and_sizes():
     (finding,) = opdiff.compare(broken, X).findings
     assert (finding["pattern"], finding["error"]) == ("nonfinite", math.inf)
     assert math.isnan(opdiff.compare(X[1:], X).findings[0]["error"])
-    with pytest.warns(UserWarning, match=r"has shape \[48, 10\], against \[6, 8, 10\]"):
+
+
+def test_assert_close_demands_the_same_shape():
+    with pytest.raises(AssertionError, match=r"^tensor: has shape \[48, 10\], against \[6, 8, 10\]"):
         opdiff.assert_close(X.reshape(48, 10), X)
+    with pytest.raises(AssertionError, match=r"^b: has shape \[480\]"):
+        opdiff.assert_close({"a": X, "b": X.ravel()}, {"a": X, "b": X}, rtol=0.1)
+    opdiff.assert_close({"a": X, "b": X.ravel()}, {"a": X, "b": X}, ignore="b")
+    opdiff.assert_close(X[None, :, None], X)
+    assert "flat order" in opdiff.compare(X.reshape(48, 10), X).warnings[0]
 
 
 def test_names_are_those_of_a_file():

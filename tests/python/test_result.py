@@ -16,7 +16,7 @@ import pytest
 from dumps import noise, three_ops, write_dump
 
 import opdiff
-from opdiff._options import _READERS, Options
+from opdiff._options import _NAMES, Options
 
 X = noise(4, 8)
 
@@ -129,10 +129,10 @@ def test_options_are_the_flags(dumps, command, options, flags, verdict):
 def test_every_flag_is_a_typed_and_documented_option(command):
     flags = {flag.replace("-", "_") for flag in re.findall(r"^  (?:-\w,)?--([\w-]+)", command("--help").stdout, re.M)}
     of_the_command_alone = {"help", "version", "output", "part", "ray_tasks", "node_local", "ray"}
-    assert flags - of_the_command_alone == set(_READERS)
-    assert set(Options.__annotations__) == set(_READERS)
+    assert flags - of_the_command_alone == set(_NAMES)
+    assert set(Options.__annotations__) == set(_NAMES)
     manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    assert [name for name in _READERS if f"`{name}`" not in manual or name not in inspect.getdoc(opdiff.compare)] == []
+    assert [name for name in _NAMES if f"`{name}`" not in manual or name not in inspect.getdoc(opdiff.compare)] == []
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,8 @@ def test_every_flag_is_a_typed_and_documented_option(command):
         ({"tolerance": {"a": 0.1}}, TypeError, "tolerance['a']: is of type float; give a dict"),
         ({"tolerance": {"a": {"l2": 1}}}, ValueError, "give one or more of exact, rel_l2"),
         ({"graph": 3}, TypeError, "graph: is of type int; give a path"),
-        ({"seed": 3}, opdiff.Error, "is not a model, so there is nothing to run; drop the options for two models"),
+        ({"seed": 3}, opdiff.Error, "is not a model, so there is nothing to run, and seed= has no use"),
+        ({"samples": 0}, ValueError, "samples: '0' is not a whole number from 1 to 10000"),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
 )
@@ -165,6 +166,14 @@ def test_a_wrong_option_is_named(options, error, message):
 def test_advice_names_arguments_and_not_flags():
     rounded = X.astype(np.float16).astype(X.dtype)
     assert 'as in precision="bfloat16"; or set a limit with rel_l2=' in repr(opdiff.compare(rounded, X))
+
+
+def test_a_file_named_like_a_flag_is_still_a_file():
+    with pytest.raises(opdiff.Error):
+        opdiff.compare("--seed", X)
+    Path("bad.yaml").write_text("rtol: -1\n")
+    with pytest.raises(opdiff.Error, match=r"^bad\.yaml: line 1: '-1' is not a number"):
+        opdiff.compare(X, X, settings="bad.yaml")
 
 
 def test_two_models_run_in_this_python(monkeypatch):
@@ -179,3 +188,6 @@ def test_two_models_run_in_this_python(monkeypatch):
     assert [finding["op"] for finding in result.findings] == ["act1"] and "OPDIFF_PYTHON" not in os.environ
     with pytest.raises(ValueError, match=r"^optimization: 'most' is no level"):
         opdiff.compare("target.onnx", "golden.onnx", optimization="most")
+    for name, value in {"input_shape": "absent:1", "shape_range": "x:", "input_data": "x.npy,x.npy"}.items():
+        with pytest.raises(ValueError, match=f"^{name}: "):
+            opdiff.compare("target.onnx", "golden.onnx", **{name: value})

@@ -9,12 +9,13 @@
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"
 #include "compat/msaccucmp/dump_table.h"
-#include "compat/msaccucmp/record_json.h"
 #include "formats/ascend/atb.h"
+#include "formats/ascend/overflow_record.h"
 #include "formats/byte_range.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
 #include "formats/tensors/torch_file.h"
+#include "formats/text/json_text.h"
 #include "read/ascend/dump_name.h"
 #include "read/ascend/slice_plan.h"
 #include "tensor/derived.h"
@@ -185,6 +186,29 @@ Outcome UnpackAll(const ConvertFlags& flags, bool with_atb, WorkerPool& pool, Pr
   return outcome;
 }
 
+Json UnitJson(const ascend::OverflowUnit& unit) {
+  Json json = Json::Object({});
+  for (const ascend::RecordField& field : unit.fields) {
+    const auto number = [&](uint64_t value) { return field.is_address ? Json(Format("{:#x}", value)) : Json(value); };
+    json.Add(field.name, field.values.size() == 1 ? number(field.values[0]) : Json::Each(field.values, number));
+  }
+  return json;
+}
+
+Json RecordJson(const ascend::OverflowRecord& record) {
+  if (const auto& header = record.header) {
+    const Json list = Json::Object({{"valid", header->valid},
+                                    {"acc_type", record.units[0].name},
+                                    {"rsv", header->reserved},
+                                    {"data_len", header->size_bytes},
+                                    {"data", UnitJson(record.units[0])}});
+    return Json::Object({{"magic", Format("{:#x}", header->magic)}, {"version", header->version}, {"acc_list", list}});
+  }
+  Json units = Json::Object({});
+  for (const ascend::OverflowUnit& unit : record.units) units.Add(unit.name, UnitJson(unit));
+  return units;
+}
+
 }  // namespace
 
 bool IsOverflowRecord(std::string_view file_name) { return file_name.starts_with("Opdebug."); }
@@ -297,7 +321,7 @@ TensorPtr Unpacker::Converted(const DumpTensor& tensor, bool is_slice, Unpacked&
 void Unpacker::UnpackRecords(const Dump& dump, Unpacked& unpacked) {
   for (size_t i = 0; i < dump.outputs.size(); ++i) {
     Attempt(Format("output:{}", i), unpacked, [&] {
-      const std::string json = RecordJson(ascend::ReadOverflowRecord(dump, i));
+      const std::string json = RecordJson(ascend::ReadOverflowRecord(dump, i)).Spaced(4);
       OutputFile file(names_.PathOf(Format("{}.output.{}.json", unpacked.dump.filename().native(), i)));
       file.Write(json);
       file.Commit();

@@ -16,18 +16,20 @@ using Titles = std::initializer_list<std::string_view>;
 
 constexpr std::string_view kOwnStatistics[] = {"NPU max", "NPU min", "NPU mean", "NPU l2norm"};
 
-// Writes rows as JSON objects, whose keys and indents are laid out once.
+constexpr size_t kCellIndent = 16;
+
+// Writes rows as JSON objects. Keys and indents are most of the file, so they are laid out once and not by RapidJSON.
 class JsonRows final : public CellRows {
  public:
   JsonRows(const std::vector<std::string>& keys, std::string& out) : keys_(keys), out_(out) {}
 
-  static std::vector<std::string> Keys(const std::vector<std::string_view>& titles, size_t indent, size_t step) {
+  static std::vector<std::string> Keys(const std::vector<std::string_view>& titles) {
     std::vector<std::string> keys;
     for (const std::string_view title : titles) {
-      keys.push_back((keys.empty() ? "{\n" : ",\n") + std::string(indent + step, ' '));
+      keys.push_back((keys.empty() ? "{\n" : ",\n") + std::string(kCellIndent, ' '));
       keys.back().append("\"").append(title).append("\": ");
     }
-    keys.push_back('\n' + std::string(indent, ' ') + '}');
+    keys.push_back('\n' + std::string(kCellIndent - 4, ' ') + '}');
     return keys;
   }
 
@@ -80,13 +82,13 @@ void WriteTransfer(const Run& run, const Value* value, Scalar Transfer::*part, J
   scalar.type() == Scalar::Type::kInteger ? scalar.AppendTo(out.Cell()) : out.Text(scalar.ToString());
 }
 
-std::string StackJson(const CallSite& site, size_t indent, size_t step) {
+std::string StackJson(const CallSite& site) {
   std::string list = "[";
   for (const Frame& frame : site) {
-    list.append(list.size() > 1 ? ",\n" : "\n").append(indent + step, ' ');
+    list.append(list.size() > 1 ? ",\n" : "\n").append(kCellIndent + 4, ' ');
     AppendJsonString(list, frame.text);
   }
-  return site.empty() ? "[]" : list.append(1, '\n').append(indent, ' ') + ']';
+  return site.empty() ? "[]" : list.append(1, '\n').append(kCellIndent, ' ') + ']';
 }
 
 std::string_view StateOf(const Operator& op, const Value& value) {
@@ -156,8 +158,8 @@ class EntryFormat {
     add({"Requires_grad Consistent", "Result", "Err_message"});
     if (runs.target.has_call_sites) add({"NPU_Stack_Info"});
     add({"state", "api_origin_name", "NPU P2POp op", "Bench P2POp op", "NPU P2POp peer", "Bench P2POp peer"});
-    keys_ = JsonRows::Keys(titles, 12, 4);
-    for (const CallSite& site : runs.target.call_sites) stacks_.push_back(StackJson(site, 16, 4));
+    keys_ = JsonRows::Keys(titles);
+    for (const CallSite& site : runs.target.call_sites) stacks_.push_back(StackJson(site));
   }
 
   // Returns whether the entry differs. `rows` is scratch space.
@@ -284,34 +286,29 @@ EntryVerdicts WriteEntries(const MeasuredRuns& runs, const Path& path, WorkerPoo
   return verdicts;
 }
 
-std::string DescribeEntry(const MeasuredRuns& runs, const Operator& op) {
+Json DescribeEntry(const MeasuredRuns& runs, const Operator& op) {
   const bool by_checksum = runs.measurements.basis == Detail::kChecksums;
   std::vector<std::string_view> titles(std::begin(kOwnStatistics), std::end(kOwnStatistics));
   if (by_checksum) titles = {"NPU MD5"};
   titles.emplace_back("NPU P2POp peer");
-  const std::vector<std::string> keys = JsonRows::Keys(titles, 10, 2);
-  std::string out = "    {\n      \"op_name\": ";
-  AppendJsonString(out, op.name);
-  out += ",\n      \"data_info\": {\n";
-  JsonRows cells(keys, out);
+  const std::vector<std::string> keys = JsonRows::Keys(titles);
+  Json inputs = Json::Object({});
+  Json outputs = Json::Object({});
   std::string scratch;
-  for (const Role role : {Role::kInput, Role::kOutput}) {
-    out += role == Role::kInput ? "        \"input\": {" : ",\n        \"output\": {";
-    for (const Value& value : op.values) {
-      if (value.role != role) continue;
-      out += out.ends_with('{') ? "\n          " : ",\n          ";
-      AppendJsonString(out, RowName(runs.target, value, scratch));
-      out += ": ";
-      const Side side(&value);
-      by_checksum ? cells.Text(side.Checksum()) : WriteStatistics(&value, side, cells);
-      WriteTransfer(runs.target, &value, &Transfer::peer, cells);
-      cells.EndRow();
-    }
-    out += out.ends_with('{') ? "}" : "\n        }";
+  for (const Value& value : op.values) {
+    if (value.role != Role::kInput && value.role != Role::kOutput) continue;
+    std::string row;
+    JsonRows cells(keys, row);
+    const Side side(&value);
+    by_checksum ? cells.Text(side.Checksum()) : WriteStatistics(&value, side, cells);
+    WriteTransfer(runs.target, &value, &Transfer::peer, cells);
+    cells.EndRow();
+    (value.role == Role::kInput ? inputs : outputs).Add(RowName(runs.target, value, scratch), Json::Raw(row));
   }
-  out += "\n      },\n      \"stack_info\": ";
-  out += op.call_site == kNoIndex ? "null" : StackJson(runs.target.call_sites[op.call_site], 6, 2);
-  return out + "\n    }";
+  const Json stack = op.call_site == kNoIndex ? Json() : Json::Raw(StackJson(runs.target.call_sites[op.call_site]));
+  return Json::Object({{"op_name", op.name},
+                       {"data_info", Json::Object({{"input", inputs}, {"output", outputs}})},
+                       {"stack_info", stack}});
 }
 
 }  // namespace opdiff::msprobe

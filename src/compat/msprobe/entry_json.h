@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compare/measured_runs.h"
+#include "formats/text/json_text.h"
 
 // The JSON that -da writes about the entries of one rank. It goes by statistics or checksums, never by elements.
 namespace opdiff::msprobe {
@@ -21,6 +22,6 @@ struct EntryVerdicts {
 EntryVerdicts WriteEntries(const MeasuredRuns& runs, const Path& path, WorkerPool& pool);
 
 // A target operator as an item of the file of first differences.
-std::string DescribeEntry(const MeasuredRuns& runs, const Operator& op);
+Json DescribeEntry(const MeasuredRuns& runs, const Operator& op);
 
 }  // namespace opdiff::msprobe

@@ -154,19 +154,13 @@ std::vector<Suspect> FirstDifference::AmongCommunications() {
 }
 
 void WriteSuspects(const std::vector<Suspect>& suspects, const Path& path) {
-  std::string text = "{";
-  const Suspect* previous = nullptr;
-  for (const Suspect& suspect : suspects) {
-    if (previous != nullptr && previous->rank == suspect.rank) {
-      text += ",\n";
-    } else {
-      text += Format("{}\n  \"rank_{}\": [\n", previous == nullptr ? "" : "\n  ],", suspect.rank);
-    }
-    text += suspect.json;
-    previous = &suspect;
-  }
+  std::map<int64_t, Json> by_rank;
+  for (const Suspect& suspect : suspects)
+    by_rank.try_emplace(suspect.rank, Json::List()).first->second.Append(suspect.json);
+  Json ranks = Json::Object({});
+  for (const auto& [rank, list] : by_rank) ranks.Add(Format("rank_{}", rank), list);
   OutputFile file(path);
-  file.Write(text + "\n  ]\n}\n");
+  file.Write(ranks.Spaced(2) + "\n");
   file.Commit();
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compare/measured_runs.h"
+#include "formats/text/json_text.h"
 #include "judge/ranks/communication.h"
 
 namespace opdiff::msprobe {
@@ -26,7 +27,7 @@ struct Communication {
 struct Suspect {
   int64_t rank = 0;
   std::string name;
-  std::string json;
+  Json json;
   size_t position = 0;  // Computations since the rank's last communication.
 };
 

@@ -64,7 +64,7 @@ std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) 
   bool named = false;
   const auto paths = IsFile(files) ? std::vector{files} : ListItems(files, ',');
   for (const std::string_view path : paths) {
-    if (path.empty()) Fail("--input-data: '{}' has an empty file name; put one comma between two files", files);
+    if (path.empty()) FailOption("--input-data: '{}' has an empty file name; put one comma between two files", files);
     named = AddStored(path, stored) || named;
   }
   std::vector<Stored> by_name;
@@ -77,13 +77,13 @@ std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) 
     }
   }
   if (stored.size() != model.specs.size()) {
-    Fail("--input-data: '{}' gives {}, but {} takes {}", files, Counted(stored.size(), "input"), model.origin,
-         Describe(model));
+    FailOption("--input-data: '{}' gives {}, but {} takes {}", files, Counted(stored.size(), "input"), model.origin,
+               Describe(model));
   }
   if (named) return by_name;
   if (by_name.size() == stored.size() && !std::ranges::equal(by_name, stored, {}, &Stored::key, &Stored::key)) {
-    Fail("--input-data: '{}' is named after the inputs but in another order, and the order decides; {} takes {}", files,
-         model.origin, Describe(model));
+    FailOption("--input-data: '{}' is named after the inputs but in another order, and the order decides; {} takes {}",
+               files, model.origin, Describe(model));
   }
   return stored;
 }

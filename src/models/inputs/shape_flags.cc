@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "models/options.h"
 
 namespace opdiff {
 namespace {
@@ -25,8 +26,8 @@ struct Entry {
 };
 
 [[noreturn]] void FailTooMany(std::string_view text) {
-  Fail("{}: '{}' gives more than {} runs; use a step, as in 8~512~8, or a list, as in 8-64-512", kRangeFlag.name,
-       Printable(text, 80), Grouped(kMaxSamples));
+  FailOption("{}: '{}' gives more than {} runs; use a step, as in 8~512~8, or a list, as in 8-64-512", kRangeFlag.name,
+             Printable(text, 80), Grouped(kMaxSamples));
 }
 
 Sizes ParseAxis(std::string_view text, const Flag& flag) {
@@ -37,7 +38,7 @@ Sizes ParseAxis(std::string_view text, const Flag& flag) {
   }
   const size_t most = !flag.ranges ? 1 : is_range ? 3 : kMaxSamples;
   if (numbers.empty() || numbers.size() > most || std::ranges::count(numbers, -1) > 0) {
-    Fail("{}: '{}' is not a size; {}", flag.name, Printable(text, 40), flag.form);
+    FailOption("{}: '{}' is not a size; {}", flag.name, Printable(text, 40), flag.form);
   }
   Sizes sizes;
   if (!is_range) {
@@ -48,7 +49,7 @@ Sizes ParseAxis(std::string_view text, const Flag& flag) {
   }
   const int64_t step = numbers.size() == 3 ? numbers[2] : 1;
   if (step == 0 || numbers[0] > numbers[1]) {
-    Fail("{}: '{}' is empty; write FIRST~LAST~STEP, with FIRST at most LAST and a STEP above 0", flag.name, text);
+    FailOption("{}: '{}' is empty; write FIRST~LAST~STEP, with FIRST at most LAST and a STEP above 0", flag.name, text);
   }
   const int64_t steps = (numbers[1] - numbers[0]) / step;
   if (steps >= static_cast<int64_t>(kMaxSamples)) FailTooMany(text);
@@ -62,19 +63,20 @@ std::vector<Entry> ParseEntries(std::string_view text, const Flag& flag) {
     if (piece.empty()) continue;
     const size_t colon = piece.rfind(':');
     if (colon == std::string_view::npos || colon == 0) {
-      Fail("{}: '{}' does not start with an input's name and a colon; {}", flag.name, Printable(piece, 80),
-           kShapeFlag.form);
+      FailOption("{}: '{}' does not start with an input's name and a colon; {}", flag.name, Printable(piece, 80),
+                 kShapeFlag.form);
     }
     Entry entry{.name = std::string(piece.substr(0, colon))};
     if (std::ranges::count(entries, entry.name, &Entry::name) > 0) {
-      Fail("{}: names {} twice; give each input once", flag.name, Printable(entry.name, 80));
+      FailOption("{}: names {} twice; give each input once", flag.name, Printable(entry.name, 80));
     }
     const auto axes = ListItems(piece.substr(colon + 1), ',');
-    if (axes.size() > kMaxAxes) Fail("{}: gives {} more than {} axes", flag.name, Printable(entry.name, 80), kMaxAxes);
+    if (axes.size() > kMaxAxes)
+      FailOption("{}: gives {} more than {} axes", flag.name, Printable(entry.name, 80), kMaxAxes);
     for (const std::string_view axis : axes) entry.axes.push_back(ParseAxis(axis, flag));
     entries.push_back(std::move(entry));
   }
-  if (entries.empty() && !text.empty()) Fail("{}: names no input; {}", flag.name, kShapeFlag.form);
+  if (entries.empty() && !text.empty()) FailOption("{}: names no input; {}", flag.name, kShapeFlag.form);
   return entries;
 }
 

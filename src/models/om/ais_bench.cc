@@ -32,8 +32,9 @@ std::string OutputSizes(const OmModel& model, const std::string& given) {
   std::string text;
   for (const std::string_view size : sizes) {
     if (ParseCount(size).value_or(0) == 0 || sizes.size() != model.output_count) {
-      Fail("--output-size: '{}' does not suit {}, which has {}; give a positive count of bytes for each, with commas",
-           Printable(given, 80), model.path.native(), Counted(model.output_count, "output"));
+      FailOption(
+          "--output-size: '{}' does not suit {}, which has {}; give a positive count of bytes for each, with commas",
+          Printable(given, 80), model.path.native(), Counted(model.output_count, "output"));
     }
     text += Format("{}{}", text.empty() ? "" : ",", size);
   }

@@ -173,7 +173,7 @@ PairDumps OmPair::Run(const Sample& sample, const PairFolders& folders) {
 void RefuseIdleOutputSize(const ModelOptions& options, const OmModel& model, const OmModel* other) {
   if (options.output_size.empty() || model.dynamism != Dynamism::kNone) return;
   if (other != nullptr && other->dynamism != Dynamism::kNone) return;
-  Fail("--output-size: has no effect, since the shapes of {} are fixed; leave it out", model.path.native());
+  FailOption("--output-size: has no effect, since the shapes of {} are fixed; leave it out", model.path.native());
 }
 
 void WriteGraphJson(const ascend::CompiledModel& model, const Path& path) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/worker_pool.h"
 #include "formats/tensors/tensor_file.h"
+#include "models/options.h"
 
 namespace opdiff {
 namespace {
@@ -48,7 +49,8 @@ StoredValue ParseValue(const std::string* words, const std::shared_ptr<const Byt
 
 Optimization ParseOptimization(std::string_view text) {
   const auto* found = std::ranges::find(kLevels, text);
-  if (found == std::end(kLevels)) Fail("--optimization: '{}' is no level; give none, basic, extended or all", text);
+  if (found == std::end(kLevels))
+    FailOption("--optimization: '{}' is no level; give none, basic, extended or all", text);
   return static_cast<Optimization>(found - kLevels);
 }
 

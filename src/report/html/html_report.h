@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/output_file.h"
-#include "report/invocation.h"
-#include "report/json_text.h"
+#include "compare/options.h"
+#include "formats/text/json_text.h"
 
 namespace opdiff {
 

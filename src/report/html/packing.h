@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "report/json_text.h"
+#include "formats/text/json_text.h"
 
 // How data lies in the page; page/packing.js reads it.
 //

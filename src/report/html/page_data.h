@@ -2,7 +2,7 @@
 
 #include "compare/compare.h"
 #include "diagnose/inside/gather.h"
-#include "report/json_text.h"
+#include "formats/text/json_text.h"
 
 // The parts of the page's data that are plain JSON.
 namespace opdiff::html {

@@ -25,6 +25,8 @@ class Json {
   Json(const std::optional<Value>& value) : Json(value ? Json(*value) : Json()) {}
   // NOLINTEND(google-explicit-constructor)
 
+  // The text must be one JSON value, in which numbers may also be NaN or Infinity.
+  static Json Raw(std::string text);
   static Json Object(std::initializer_list<std::pair<std::string_view, Json>> members);
   static Json List(std::initializer_list<Json> items = {});
   // A list of `make(item)` for each of `items`.
@@ -45,8 +47,8 @@ class Json {
   void Add(std::string_view key, const Json& value);
 
   const std::string& text() const { return text_; }
-  // For people. The outermost `levels` of nesting have a line for each item, but for lists of numbers.
-  std::string Spaced(size_t levels) const;
+  // Lays the value out as Python's json.dumps does with this indent. With 0 it stays on one line.
+  std::string Spaced(unsigned indent) const;
 
  private:
   std::string text_;

@@ -1,11 +1,11 @@
-#include "compare/shard_settings.h"
-
 #include <algorithm>
 #include <numeric>
 
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "compare/options.h"
+#include "formats/text/yaml.h"
 
 namespace opdiff {
 namespace {
@@ -70,8 +70,6 @@ Cut ReadCut(const Path& path, const YamlNode& rule) {
   return cut;
 }
 
-}  // namespace
-
 void ReadLayouts(const Path& path, const YamlNode& map, ShardSettings& settings) {
   if (map.kind != Kind::kMap && map.kind != Kind::kNull)
     Refuse(path, map, "layouts must map target or golden to its widths, as in  target: {tp: 2, dp: 4}");
@@ -86,6 +84,66 @@ void ReadShardRules(const Path& path, const YamlNode& map, ShardSettings& settin
   if (map.kind != Kind::kMap && map.kind != Kind::kNull)
     Refuse(path, map, "shards must map patterns to replica, sum or a slice, as in  qkv.*.weight: {axis: 0}");
   for (const YamlNode& rule : map.children) settings.rules.push_back({rule.key, ReadCut(path, rule)});
+}
+
+// Adds the file and the line to the complaint about a value.
+void AtLine(const Path& path, const YamlNode& node, const std::function<void()>& apply) {
+  try {
+    apply();
+  } catch (const Error& error) {
+    Refuse(path, node, error.what());
+  }
+}
+
+void ReadTolerances(const Path& path, const YamlNode& map, CompareOptions& options) {
+  if (map.kind != Kind::kMap && map.kind != Kind::kNull)
+    Refuse(path, map, "tolerance must map patterns to limits, as in  mlp: {rel_l2: 0.05}");
+  for (const YamlNode& rule : map.children) {
+    if (rule.kind == Kind::kScalar && Keyword(rule.text) == "exact") {
+      AtLine(path, rule, [&] { SetLimit(rule.key, "exact", "true", options); });
+    } else if (rule.kind != Kind::kMap || rule.children.empty()) {
+      Refuse(path, rule, Format("{0} needs named limits, as in  {0}: {{rel_l2: 0.05}}", rule.key));
+    }
+    for (const YamlNode& limit : KeywordMembers(path, rule))
+      AtLine(path, limit, [&] { SetLimit(rule.key, limit.key, limit.text, options); });
+  }
+}
+
+void ReadOption(const Path& path, const YamlNode& member, const Option& option, CompareOptions& options) {
+  const auto apply = [&](const YamlNode& node, std::string_view text) {
+    AtLine(path, node, [&] { option.access.apply(option, text, options); });
+  };
+  if (member.kind == Kind::kScalar || option.kind.form == OptionKind::kSingle)
+    return apply(member, member.children.empty() ? member.text : "a list or map");
+  std::string joined;
+  for (const YamlNode& item : member.children) {
+    if (member.kind != Kind::kList || item.kind != Kind::kScalar)
+      Refuse(path, item, Format("{} takes a value or a list of values", option.name));
+    if (option.kind.form == OptionKind::kRepeated) apply(item, item.text);
+    joined += (joined.empty() ? "" : ",") + item.text;
+  }
+  if (option.kind.form == OptionKind::kCommaList && !joined.empty()) apply(member, joined);
+}
+
+void ReadMember(const Path& path, const YamlNode& member, CompareOptions& options) {
+  if (member.key == "tolerance") return ReadTolerances(path, member, options);
+  if (member.key == "layouts") return ReadLayouts(path, member, options.settings.sharding);
+  if (member.key == "shards") return ReadShardRules(path, member, options.settings.sharding);
+  std::string known;
+  for (const Option& option : Options()) {
+    if (!option.group.in_settings_file) continue;
+    if (option.name == member.key) return ReadOption(path, member, option, options);
+    known += Format("{}, ", option.name);
+  }
+  Refuse(path, member, Format("'{}' is no setting; use {}layouts or shards", member.key, known));
+}
+
+}  // namespace
+
+void ApplySettingsFile(const Path& path, CompareOptions& options) {
+  const YamlNode root = ReadYaml(path);
+  if (root.kind == Kind::kList) Refuse(path, root, "is a list; write the settings as NAME: VALUE");
+  for (const YamlNode& member : KeywordMembers(path, root)) ReadMember(path, member, options);
 }
 
 }  // namespace opdiff
