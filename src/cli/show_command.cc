@@ -6,7 +6,6 @@
 #include "cli/terminal.h"
 #include "formats/text/json.h"
 #include "read/ascend/reader.h"
-#include "report/graph_listing.h"
 #include "report/listing.h"
 
 namespace opdiff {

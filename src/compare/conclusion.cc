@@ -4,10 +4,22 @@
 #include <iterator>
 
 #include "base/format.h"
+#include "base/text.h"
+#include "judge/limits.h"
 #include "judge/merge.h"
 
 namespace opdiff {
 namespace {
+
+constexpr uint64_t kFewRuns = 2;
+
+// Without the run's name before it, and without numbers.
+std::string WordsOf(std::string_view message, const RunId& run) {
+  const std::string prefix = Format("{}, ", run.ToString());
+  std::string words(message.substr(message.starts_with(prefix) ? prefix.size() : 0));
+  std::erase_if(words, [](char letter) { return (letter >= '0' && letter <= '9') || letter == ','; });
+  return words;
+}
 
 void AddCounts(const Counts& more, Counts& counts) {
   counts.compared += more.compared;
@@ -49,6 +61,25 @@ void AddExplained(Result& share, Result& result) {
 
 }  // namespace
 
+void MessageList::Add(const std::string& message) {
+  if (seen_.insert(message).second) first_.push_back(message);
+}
+
+void MessageList::AddOfRun(const RunId& run, const std::vector<std::string>& messages) {
+  std::unordered_set<const uint64_t*> counted;
+  for (const std::string& message : messages) {
+    if (!seen_.insert(message).second) continue;
+    uint64_t& runs = runs_by_words_[WordsOf(message, run)];
+    if (counted.insert(&runs).second) ++runs;
+    (runs > kFewRuns ? last_ : first_).push_back(message);
+  }
+}
+
+std::vector<std::string> MessageList::Take() && {
+  std::ranges::move(last_, std::back_inserter(first_));
+  return std::move(first_);
+}
+
 void Conclusion::Add(UnitRecord record) {
   AddFigures(record, result_);
   AddExplained(record.share, result_);
@@ -60,6 +91,21 @@ void Conclusion::Add(UnitRecord record) {
   for (const RankLayout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
   hints_.Add(record.hints);
   if (record.trace) traces_.push_back(std::move(*record.trace));
+}
+
+void Conclusion::AddModels(const ModelQuality& quality, bool was_to_extract) {
+  result_.models = quality;
+  for (const OutputQuality& output : quality.outputs) result_.identical = result_.identical && output.error == 0;
+  if (!result_.findings.empty()) return;
+  if (was_to_extract) result_.models.notes.emplace_back("There is no culprit, so --extract saved nothing.");
+  const std::vector<std::string> poor = quality.PoorOutputs();
+  if (poor.empty() || !gaps_.empty()) return;
+  // On random inputs the top choice is often a near tie, so it alone does not keep a model from passing.
+  const auto is_ruined = [](const OutputQuality& output) { return !output.exact && output.error > limits::kRuined; };
+  (std::ranges::any_of(quality.outputs, is_ruined) ? gaps_ : warnings_)
+      .Add(Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
+                  "real inputs, and keep the costliest layers in a wider type",
+                  Listed(poor)));
 }
 
 Result Conclusion::Finish() && {

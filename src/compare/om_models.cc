@@ -6,9 +6,8 @@
 #include "base/scratch_folder.h"
 #include "base/text.h"
 #include "compare/options.h"
-#include "models/blank_outputs.h"
+#include "models/model_pair.h"
 #include "models/om/pair.h"
-#include "models/sample_loop.h"
 
 namespace opdiff {
 namespace {
@@ -52,27 +51,30 @@ void NoteUnexplained(const MeasuredRuns& runs, const std::vector<OutputQuality>&
   }
 }
 
-class OmComparison {
+class OmModels final : public ModelPair {
  public:
-  OmComparison(const CompareOptions& options, Stages stages, WorkerPool& pool, Progress* progress)
-      : options_(options),
+  OmModels(const CompareOptions& options, Stages stages, WorkerPool& pool, Progress* progress)
+      : ModelPair(options.golden),
+        options_(options),
         stages_(std::move(stages)),
         pool_(pool),
         progress_(progress),
-        pair_(options.target, options.golden, options.models, {}),
-        outcome_{.quality = {.seed = samples().seed, .notes = samples().notes}, .gaps = pair_.gaps()} {
-    if (pair_.golden_onnx()) stages_.explain_missing = std::bind_front(&OmComparison::ExplainMissing, this);
+        pair_(options.target, options.golden, options.models, {}) {
+    quality_ = {.seed = pair_.samples().seed, .notes = pair_.samples().notes};
+    gaps_ = pair_.gaps();
+    if (pair_.golden_onnx()) stages_.explain_missing = std::bind_front(&OmModels::ExplainMissing, this);
   }
 
-  const Samples& samples() const { return pair_.samples(); }
-  void AddGap(std::string gap) { outcome_.gaps.push_back(std::move(gap)); }
+  const Samples& samples() const override { return pair_.samples(); }
 
-  bool LeavesOut(const Sample& sample) {
-    if (!sample.widened || pair_.GoldenTakes(sample)) return false;
-    AddMessages({NarrowGoldenNote(options_.golden)}, outcome_.quality.notes);
-    return true;
+  void Run(const Sample& sample, const Visitor& visit) override {
+    if (sample.widened && !pair_.GoldenTakes(sample))
+      return AddMessages({NarrowGoldenNote(options_.golden)}, quality_.notes);
+    const ScratchFolder scratch;
+    visit(RejectingOnError([&] { return Measure(sample, scratch.path()); }), nullptr);
   }
 
+ private:
   MeasuredRuns Measure(const Sample& sample, const Path& root) {
     const PairFolders folders{root / "inputs", root / "golden-inputs", root / "target", root / "golden",
                               root / "graphs"};
@@ -82,23 +84,15 @@ class OmComparison {
     stages_.graphs.golden = dumps.graphs.golden;
     const Source target = DumpsOf(options_.target, folders.target);
     const Plan plan = MakePlan(target, DumpsOf(options_.golden, folders.golden));
-    for (const auto* gaps : {&dumps.gaps, &plan.gaps})
-      outcome_.gaps.insert(outcome_.gaps.end(), gaps->begin(), gaps->end());
-    outcome_.warnings.insert(outcome_.warnings.end(), plan.warnings.begin(), plan.warnings.end());
+    for (const auto* gaps : {&dumps.gaps, &plan.gaps}) gaps_.insert(gaps_.end(), gaps->begin(), gaps->end());
+    warnings_.insert(warnings_.end(), plan.warnings.begin(), plan.warnings.end());
     MeasuredRuns runs = MeasureRuns(plan, plan.pairs.back(), stages_, pool_, progress_);
     runs.id = {.inputs = sample.label};
     RestoreNames(runs);
-    NoteUnexplained(runs, outputs, outcome_.gaps);
+    NoteUnexplained(runs, outputs, gaps_);
     return runs;
   }
 
-  OmOutcome Finish() && {
-    outcome_.gaps = blank_.WithGap(std::move(outcome_.gaps), options_.golden);
-    outcome_.warnings = blank_.WithWarning(std::move(outcome_.warnings), options_.golden);
-    return std::move(outcome_);
-  }
-
- private:
   // Operators pair by the names of the nodes that they were compiled from.
   std::string ExplainMissing(std::string_view op) const {
     const std::string_view name = TwinNames::Unmarked(op);
@@ -111,8 +105,8 @@ class OmComparison {
     std::vector<OutputQuality> outputs;
     for (const OutputFiles& files : dumps.outputs) {
       const TensorPtr expected = files.OpenGolden();
-      outcome_.quality.Add(outputs.emplace_back(MeasureOutput(files.name, files.OpenTarget(), expected, pool_)));
-      blank_.Add(files.name, *expected);
+      quality_.Add(outputs.emplace_back(MeasureOutput(files.name, files.OpenTarget(), expected, pool_)));
+      NoteGoldenOutput(files.name, *expected);
     }
     return outputs;
   }
@@ -122,25 +116,13 @@ class OmComparison {
   WorkerPool& pool_;
   Progress* progress_;
   OmPair pair_;
-  OmOutcome outcome_;
-  BlankOutputs blank_;
 };
 
 }  // namespace
 
-bool HasOmSide(const CompareOptions& options) { return IsOmFile(options.target) || IsOmFile(options.golden); }
-
-OmOutcome MeasureOmModels(const CompareOptions& options, Stages stages, WorkerPool& pool, Progress* progress,
-                          const std::function<void(const MeasuredRuns&)>& visit) {
-  OmComparison comparison(options, std::move(stages), pool, progress);
-  RefuseIdleOptions(options, ModelKind::kOm);
-  const auto run = [&](const Sample& sample) {
-    if (comparison.LeavesOut(sample)) return;
-    const ScratchFolder scratch;
-    visit(RejectingOnError([&] { return comparison.Measure(sample, scratch.path()); }));
-  };
-  ForEachSample(comparison.samples(), progress, run, [&](const std::string& gap) { comparison.AddGap(gap); });
-  return std::move(comparison).Finish();
+std::unique_ptr<ModelPair> OpenOmModels(const CompareOptions& options, Stages stages, WorkerPool& pool,
+                                        Progress* progress) {
+  return std::make_unique<OmModels>(options, std::move(stages), pool, progress);
 }
 
 }  // namespace opdiff

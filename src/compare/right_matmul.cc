@@ -167,7 +167,7 @@ void RightMatmul::Apply(Listing& listing, Run& run) {
   for (const Operator& op : run.ops) {
     for (const Value& value : op.values) {
       if (value.file.empty()) continue;
-      files.push_back(value.file.ends_with(".safetensors") ? run.NameOf(value) : std::string(value.file));
+      files.push_back(run.shares_files || run.saved ? run.NameOf(value) : std::string(value.file));
       auto found = listed.find(value.file);
       if (found == listed.end()) found = listed.find(RowName(run, value, scratch));
       if (found == listed.end()) found = listed.find(run.NameOf(value));

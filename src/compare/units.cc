@@ -4,13 +4,102 @@
 #include <map>
 #include <set>
 
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
 #include "compare/judged_runs.h"
 #include "compare/options.h"
-#include "compare/read_watch.h"
+#include "diagnose/measurements.h"
 #include "opdiff/error.h"
 
 namespace opdiff {
 namespace {
+
+// While it lives, notices when a tensor that was measured can no longer be read. Those who gather evidence go on
+// without such a tensor, which could hide a fault or invent one.
+class ReadWatch {
+ public:
+  explicit ReadWatch(MeasuredRuns& runs);
+  ReadWatch(const ReadWatch&) = delete;
+  ReadWatch& operator=(const ReadWatch&) = delete;
+  ~ReadWatch();
+
+  // The message of one of the failures. Ask once the reading is over.
+  const std::optional<std::string>& failure() const { return failure_; }
+
+ private:
+  class WatchedTensor;
+  using Opener = decltype(Run::open);
+
+  Opener Watched(const Opener& open, const Value* ValuePair::*side);
+  void Note(const char* failure);
+
+  MeasuredRuns& runs_;
+  Opener open_target_;
+  Opener open_golden_;
+  std::mutex mutex_;
+  std::optional<std::string> failure_;
+};
+
+class ReadWatch::WatchedTensor final : public Tensor {
+ public:
+  WatchedTensor(TensorPtr tensor, ReadWatch& watch)
+      : Tensor(tensor->dtype(), tensor->shape()), tensor_(std::move(tensor)), watch_(watch) {}
+
+  Access access() const override { return tensor_->access(); }
+  const std::byte* resident() const override { return tensor_->resident(); }
+
+  void Read(uint64_t first, size_t count, std::byte* out) const override {
+    try {
+      tensor_->Read(first, count, out);
+    } catch (const Error& error) {
+      watch_.Note(error.what());
+      throw;
+    }
+  }
+
+ private:
+  TensorPtr tensor_;
+  ReadWatch& watch_;
+};
+
+ReadWatch::ReadWatch(MeasuredRuns& runs)
+    : runs_(runs), open_target_(std::move(runs.target.open)), open_golden_(std::move(runs.golden.open)) {
+  runs.target.open = Watched(open_target_, &ValuePair::target);
+  runs.golden.open = Watched(open_golden_, &ValuePair::golden);
+}
+
+ReadWatch::~ReadWatch() {
+  runs_.target.open = std::move(open_target_);
+  runs_.golden.open = std::move(open_golden_);
+}
+
+ReadWatch::Opener ReadWatch::Watched(const Opener& open, const Value* ValuePair::*side) {
+  if (!open) return nullptr;
+  std::vector<bool> measured;  // By the value's id.
+  for (size_t pair = 0; pair < runs_.measurements.outcomes.size(); ++pair) {
+    if (runs_.measurements.Get<Metrics>(pair) == nullptr) continue;
+    const size_t id = (runs_.pairing.values[pair].*side)->id;
+    measured.resize(std::max(measured.size(), id + 1));
+    measured[id] = true;
+  }
+  return [this, &open, measured = std::move(measured)](const Value& value) -> TensorPtr {
+    if (value.id >= measured.size() || !measured[value.id]) return open(value);
+    try {
+      return std::make_shared<WatchedTensor>(open(value), *this);
+    } catch (const Error& error) {
+      Note(error.what());
+      throw;
+    }
+  };
+}
+
+// The least, so that it does not depend on the threads.
+void ReadWatch::Note(const char* failure) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_ || failure < *failure_) failure_ = failure;
+}
 
 // Of JSON, in the units that are in hand together. They and their rows of the table take about as much memory.
 constexpr uint64_t kLeastBatchBytes = 128 << 20;
@@ -180,6 +269,21 @@ void CompareUnits(const Plan& plan, std::span<const size_t> units, const Setting
     comparison.Compare(units.first(count));
     units = units.subspan(count);
   }
+}
+
+void CompareSamples(ModelPair& models, const Settings& settings, const UnitOutlets& outlets, WorkerPool& pool,
+                    Progress* progress) {
+  const auto judge = [&](const MeasuredRuns& runs, const Inspector* inspector) {
+    JudgedRuns judged(runs, settings, pool, inspector);
+    History none;
+    judged.Judge(none);
+    outlets.record(judged.MakeRecord());
+    if (outlets.observer) outlets.observer(runs, judged.diagnosis(), true)();
+    return judged.diagnosis().findings;
+  };
+  ForEachSample(
+      models.samples(), progress, [&](const Sample& sample) { models.Run(sample, judge); },
+      [&](const std::string& gap) { outlets.record(RecordOfMessages({gap})); });
 }
 
 }  // namespace opdiff

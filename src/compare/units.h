@@ -5,6 +5,7 @@
 
 #include "compare/hint_files.h"
 #include "compare/record.h"
+#include "models/model_pair.h"
 
 namespace opdiff {
 
@@ -33,5 +34,9 @@ struct UnitOutlets {
 // a step depends on earlier steps that are not listed, those are measured too, for that alone.
 void CompareUnits(const Plan& plan, std::span<const size_t> units, const Settings& settings, const HintFiles& hints,
                   const UnitOutlets& outlets, WorkerPool& pool, Progress* progress);
+
+// Each sample is a unit. One that a model rejects becomes a gap, unless all are rejected.
+void CompareSamples(ModelPair& models, const Settings& settings, const UnitOutlets& outlets, WorkerPool& pool,
+                    Progress* progress);
 
 }  // namespace opdiff

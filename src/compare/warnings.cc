@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "compare/shared_nan.h"
+#include "compare/gaps.h"
 #include "diagnose/quantization.h"
 #include "diagnose/records.h"
 

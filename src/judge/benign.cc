@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/text.h"
 #include "diagnose/difference.h"
 #include "diagnose/masks.h"
 #include "judge/limits.h"

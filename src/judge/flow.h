@@ -76,6 +76,8 @@ struct Flow {
   void Join(const Flow& other);
 };
 
+inline constexpr Assessment kInherited{.state = State::kInherited};
+
 // What a value gets that is computed from one with this assessment.
 Assessment Consequence(const Assessment& cause);
 

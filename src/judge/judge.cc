@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/format.h"
 #include "judge/rules.h"
 
 namespace opdiff {

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/format.h"
 #include "diagnose/difference.h"
 #include "diagnose/records.h"
 #include "judge/limits.h"

@@ -1,8 +1,6 @@
 // Judges values as the user's settings say.
 #include <cmath>
 
-#include "base/format.h"
-#include "base/text.h"
 #include "judge/rules.h"
 #include "run/saved.h"
 

@@ -222,9 +222,7 @@ std::vector<std::string> Mappings::AllWarnings() const {
 }
 
 std::string_view RowName(const Run& run, const Value& value, std::string& scratch) {
-  // A recording keeps many values in one file.
-  const bool own_file = !value.file.empty() && (run.saved_by_hand || !value.file.ends_with(".safetensors"));
-  if (own_file) return value.file.substr(0, value.file.rfind('.'));
+  if (!value.file.empty() && !run.shares_files) return value.file.substr(0, value.file.rfind('.'));
   scratch.clear();
   run.AppendName(scratch, value);
   return scratch;

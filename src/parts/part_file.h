@@ -3,7 +3,7 @@
 #include "compare/record.h"
 #include "parts/frames.h"
 #include "parts/part.h"
-#include "report/run_shares.h"
+#include "report/report_files.h"
 
 // A part is its head, and then for each unit: any rows and their open states, a page unless it could not be read, and
 // its record.

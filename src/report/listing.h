@@ -1,12 +1,14 @@
+// What `opdiff show` prints, in pieces, since the values of a tensor may not fit in memory.
+
 #pragma once
 
 #include <functional>
 #include <string>
 #include <string_view>
 
+#include "formats/ascend/graph.h"
 #include "read/source.h"
 
-// What `opdiff show` prints, in pieces, since the values of a tensor may not fit in memory.
 namespace opdiff {
 
 using TextSink = std::function<void(std::string_view)>;
@@ -16,5 +18,10 @@ std::string ListingLine(const ListedTensor& listed, size_t key_width, const Tens
 
 // One JSON object, with every value if the tensor is given.
 void WriteListingJson(const ListedTensor& listed, const RunId& run, const Tensor* values, const TextSink& sink);
+
+// What `opdiff show` prints for a compiled model: its operators, their outputs, and the original operators in each.
+
+std::string GraphListing(const ascend::CompiledModel& model);
+std::string GraphListingJson(const ascend::CompiledModel& model);
 
 }  // namespace opdiff

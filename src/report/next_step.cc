@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "report/rank_lines.h"
+#include "report/words.h"
 
 namespace opdiff {
 namespace {

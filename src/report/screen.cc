@@ -6,7 +6,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "report/evidence_lines.h"
-#include "report/layouts.h"
 #include "report/words.h"
 
 namespace opdiff {

@@ -1,9 +1,8 @@
 #include "report/summary.h"
 
-#include "judge/ranks/across.h"
 #include "formats/text/json_text.h"
+#include "judge/ranks/across.h"
 #include "report/evidence_lines.h"
-#include "report/layouts.h"
 #include "report/words.h"
 
 namespace opdiff {

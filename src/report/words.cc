@@ -7,6 +7,28 @@
 #include "base/text.h"
 
 namespace opdiff {
+namespace {
+
+std::string_view SideName(const RankLayout& layout) { return layout.golden ? "golden" : "target"; }
+
+std::string Widths(const RankLayout& layout) {
+  ShardSettings::Widths widths = {{Parallelism::kTensor, layout.tensor},
+                                  {Parallelism::kPipeline, layout.pipeline},
+                                  {Parallelism::kData, layout.data}};
+  std::erase_if(widths, [](const ShardSettings::Width& width) { return width.ranks == 1; });
+  const std::string text = WidthsText(widths);
+  return layout.micro_batches > 1 ? Format("{} with {} micro-batches", text, layout.micro_batches) : text;
+}
+
+std::string Tensors(const RankLayout& layout) {
+  std::vector<std::string> counts;
+  if (layout.replicas > 0) counts.push_back(Counted(layout.replicas, "replica"));
+  if (layout.slices > 0) counts.push_back(Counted(layout.slices, "sliced tensor"));
+  if (layout.sums > 0) counts.push_back(Counted(layout.sums, "partial sum"));
+  return counts.empty() ? "" : ": " + Listed(counts);
+}
+
+}  // namespace
 
 std::string Rounding(const Result& result) {
   if (result.by_tolerance) return "your tolerance";
@@ -49,6 +71,18 @@ std::string_view Name(State state) {
   return kNames[static_cast<size_t>(state)];
 }
 
+std::string RanksText(const std::vector<int64_t>& ranks) {
+  constexpr size_t kRangesShown = 12;
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (size_t start = 0, end = 0, shown = 0; start < ranks.size(); start = ++end, ++shown) {
+    if (shown == kRangesShown) return Format("{} and {} more", text, Grouped(ranks.size() - start));
+    while (end + 1 < ranks.size() && ranks[end + 1] == ranks[end] + 1) ++end;
+    text += Format("{}{}", start > 0 ? ", " : "", ranks[start]);
+    if (end > start) text += Format("-{}", ranks[end]);
+  }
+  return text;
+}
+
 std::string ErrorText(double error) {
   if (error == 0) return "0";
   return error >= 1e-4 && error < 1e3 ? TwoDigits(100 * error) + "%" : Format("{:.1e}", error);
@@ -84,6 +118,29 @@ std::string Headline(const Result& result) {
       if (result.counts.compared == 0) return "Incomplete: nothing was compared.";
       return Format("Incomplete: no fault in the {} compared, but some of the data went unchecked.", tensors);
   }
+}
+
+std::vector<std::string> LayoutLines(const std::vector<RankLayout>& layouts) {
+  std::vector<std::string> lines;
+  for (const RankLayout& layout : layouts) {
+    lines.push_back(Format("The {} is {} as {}{}.", SideName(layout), layout.stated ? "stated" : "read", Widths(layout),
+                           Tensors(layout)));
+    for (const std::string& note : layout.notes) lines.push_back("  " + note);
+  }
+  return lines;
+}
+
+Json LayoutJson(const RankLayout& layout) {
+  return Json::Object({{"side", SideName(layout)},
+                       {"tp", layout.tensor},
+                       {"pp", layout.pipeline},
+                       {"dp", layout.data},
+                       {"micro_batches", layout.micro_batches},
+                       {"stated", layout.stated},
+                       {"replicas", layout.replicas},
+                       {"slices", layout.slices},
+                       {"sums", layout.sums},
+                       {"notes", Json::Each(layout.notes)}});
 }
 
 }  // namespace opdiff

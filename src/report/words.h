@@ -1,11 +1,15 @@
+// The wording that the screen and the files share.
+
 #pragma once
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "compare/result.h"
+#include "formats/text/json_text.h"
+#include "run/sharding.h"
 
-// The wording that the screen and the files share.
 namespace opdiff {
 
 std::string_view Name(Verdict verdict);
@@ -23,7 +27,15 @@ std::string Headline(const Result& result);
 // "bfloat16 rounding", or whatever else explains the errors of this comparison.
 std::string Rounding(const Result& result);
 
+// "rank 3", or "ranks 0, 2-7". They must be sorted.
+std::string RanksText(const std::vector<int64_t>& ranks);
 // "8.4" or "1,234".
 std::string TwoDigits(double number);
+
+// For each side that was joined, a line with its widths and counts, and then its notes.
+std::vector<std::string> LayoutLines(const std::vector<RankLayout>& layouts);
+
+// One object of `layouts` in summary.json.
+Json LayoutJson(const RankLayout& layout);
 
 }  // namespace opdiff

@@ -60,6 +60,7 @@ Run Build(Side& side, Value (*make)(Run&, const Cell&)) {
   run.independent = first.independent;
   run.has_call_sites = first.has_call_sites;
   run.has_parents = first.has_parents;
+  run.shares_files = first.shares_files;
   std::vector<uint32_t> first_site;
   for (size_t stage = 0; stage < side.grid.pipeline; ++stage) {
     first_site.push_back(static_cast<uint32_t>(run.call_sites.size()));

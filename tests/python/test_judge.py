@@ -17,6 +17,12 @@ def decoder(attention):
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
 
 
+def padded_inputs():
+    mask = torch.ones(2, 12, dtype=torch.long)
+    mask[1, :5] = 0
+    return {"input_ids": torch.arange(24).view(2, 12), "attention_mask": mask}
+
+
 def modules(result):
     assert result.verdict != "incomplete", result
     return [finding["module"] for finding in result.findings]
@@ -24,9 +30,7 @@ def modules(result):
 
 @pytest.mark.parametrize("operators", [True, False])
 def test_rows_of_padding_are_no_fault_and_hide_none(operators):
-    mask = torch.ones(2, 12, dtype=torch.long)
-    mask[1, :5] = 0
-    inputs = {"input_ids": torch.arange(24).view(2, 12), "attention_mask": mask}
+    inputs = padded_inputs()
     target, golden = decoder("sdpa"), decoder("eager")
     assert modules(opdiff.compare_models(target, golden, kwargs=inputs, operators=operators)) == []
     target.model.layers[1].self_attn.scaling *= 1.1
@@ -42,9 +46,7 @@ def test_padding_hides_no_wrong_mask_in_a_few_other_rows(place, operators):
         mask[place] = ~mask[place]
         return args, kwargs | {"attention_mask": mask}
 
-    mask = torch.ones(2, 12, dtype=torch.long)
-    mask[1, :5] = 0
-    inputs = {"input_ids": torch.arange(24).view(2, 12), "attention_mask": mask}
+    inputs = padded_inputs()
     target = decoder("sdpa")
     target.model.layers[1].register_forward_pre_hook(flip, with_kwargs=True)
     result = opdiff.compare_models(target, decoder("eager"), kwargs=inputs, operators=operators)
@@ -57,15 +59,6 @@ def test_a_module_is_held_to_the_formula_of_the_goldens_class():
     target = copy.deepcopy(golden).bfloat16()
     target[1] = nn.GELU()
     assert modules(opdiff.compare_models(target, golden, torch.randn(16, 64))) == ["1"]
-
-
-@pytest.mark.parametrize("operators", [True, False])
-def test_a_weight_without_its_gradient_does_not_pass(operators):
-    golden = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 4))
-    target = copy.deepcopy(golden)
-    target[1].requires_grad_(False)
-    result = opdiff.compare_models(target, golden, torch.randn(4, 8), backward=True, operators=operators)
-    assert result.verdict in ("different", "incomplete") and "Module.1.Linear.parameters_grad" in result.gaps[0]
 
 
 @pytest.mark.parametrize("operators", [True, False])
@@ -102,3 +95,54 @@ def test_a_massive_activation_moves_no_call_to_another_module():
             model(x.to(dtype))
     result = opdiff.compare("target", "golden")
     assert result.verdict == "rounding" and set(result.table["paired_by"]) == {"name"}
+
+
+@pytest.mark.parametrize("forms", [("eager", "sdpa"), ("sdpa", "eager")])
+@pytest.mark.parametrize("factor", [1, 1.2])
+def test_two_forms_of_attention_are_held_to_the_same_scores(forms, factor):
+    target, golden = decoder(forms[0]).bfloat16(), decoder(forms[1])
+    target.model.layers[2].self_attn.scaling *= factor
+    result = opdiff.compare_models(target, golden, kwargs=padded_inputs())
+    assert modules(result) == ["model.layers.2.self_attn"] * (factor != 1)
+
+
+def test_a_narrow_type_hides_no_wrong_mask_in_a_later_layer():
+    def show_the_future(module, args, kwargs):
+        mask = kwargs["attention_mask"].clone()
+        mask[0, 0, :8, 8] = True
+        return args, kwargs | {"attention_mask": mask}
+
+    target = decoder("sdpa").bfloat16()
+    target.model.layers[2].register_forward_pre_hook(show_the_future, with_kwargs=True)
+    result = opdiff.compare_models(target, decoder("eager"), kwargs=padded_inputs())
+    assert modules(result) == ["model.layers.2.self_attn"] and "attend to other keys" in str(result)
+
+
+@pytest.mark.parametrize("in_target", [True, False])
+def test_a_scale_that_only_one_side_applies_is_found_under_larger_rounding(in_target):
+    target, golden = decoder("sdpa").bfloat16(), decoder("sdpa")
+    (target if in_target else golden).model.layers[2].register_forward_hook(lambda _, __, hidden: hidden * 1.02)
+    assert modules(opdiff.compare_models(target, golden, torch.arange(24).view(2, 12))) == ["model.layers.2"]
+
+
+def test_one_mistake_in_every_layer_is_one_finding():
+    target, golden = decoder("sdpa"), decoder("sdpa")
+    for layer in target.model.layers:
+        layer.self_attn.q_proj.weight.data = layer.self_attn.q_proj.weight.data.flip(0)
+    target.model.layers[1].mlp.up_proj.weight.data *= 2
+    result = opdiff.compare_models(target, golden, torch.arange(24).view(2, 12))
+    assert modules(result) == ["model.layers.0.self_attn.q_proj", "model.layers.1.mlp.up_proj"]
+    assert [len(finding["places"]) for finding in result.findings] == [2, 0]
+
+
+def test_a_model_that_only_one_run_calls_does_not_pass():
+    torch.manual_seed(0)
+    models = nn.ModuleDict({"extra": nn.Linear(8, 3), "main": nn.Linear(8, 8)})
+    x = torch.randn(4, 8)
+    for folder, names in ("target", ["main"]), ("golden", ["extra", "main"]):
+        with opdiff.record(models, folder), torch.no_grad():
+            for name in names:
+                models[name](x)
+    result = opdiff.compare("target", "golden")
+    assert result.verdict == "incomplete" and "Module.extra" in result.gaps[0]
+    assert opdiff.compare("target", "golden", ignore="extra").verdict == "identical"

@@ -86,8 +86,17 @@ def test_a_modules_gradients_are_those_that_pass_through_it(operators):
     assert ("Functional.linear.1.backward" in found) == operators
 
 
-def test_an_input_names_its_producer_even_through_a_view():
-    found = record_call(lambda x: (x.exp().reshape(2, 2).T.sin(), x.cos()[:2].tan()), torch.ones(4))
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda x: x.reshape(2, 2).T,
+        lambda x: x[1:3],
+        lambda x: x.chunk(2)[1].expand(3, 2),
+        lambda x: x.view(2, 2).T.contiguous()[0].bfloat16().float(),
+    ],
+)
+def test_an_input_names_its_producer_through_views_and_casts(between):
+    found = record_call(lambda x: (between(x.exp()).sin(), between(x).tan()), torch.ones(4))
     assert found["Tensor.sin.0.forward"]["input"]["0"]["from"] == found["Tensor.exp.0.forward"]["output"]["0"]["id"]
     assert "from" not in found["Tensor.tan.0.forward"]["input"]["0"]
 

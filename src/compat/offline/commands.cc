@@ -16,12 +16,12 @@
 #include "compat/offline/table.h"
 #include "compat/timestamp.h"
 #include "models/inputs/shape_flags.h"
+#include "models/model_pair.h"
 #include "models/om/aipp.h"
 #include "models/om/model.h"
 #include "models/om/pair.h"
 #include "models/onnx/pair.h"
 #include "models/options.h"
-#include "models/sample_loop.h"
 
 namespace opdiff::msprobe {
 namespace {

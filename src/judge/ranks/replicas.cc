@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/text.h"
 #include "diagnose/difference.h"
 #include "diagnose/findings.h"
 #include "judge/limits.h"

@@ -88,7 +88,8 @@ bool VariesFreeAxes(const ModelInputs& inputs, const Samples& samples) {
 
 OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& options, const Settings& settings,
                    WorkerPool& pool)
-    : options_(options),
+    : ModelPair(golden),
+      options_(options),
       settings_(settings),
       pool_(pool),
       level_(options.optimization.empty() ? Optimization::kAll : ParseOptimization(options.optimization)),
@@ -97,8 +98,8 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
       golden_inputs_(InputsOf(golden_)),
       samples_(MakeSamples(Reconciled(InputsOf(target_), golden_inputs_), options)),
       target_runtime_(options.target_provider),
-      golden_runtime_(options.golden_provider),
-      quality_{.seed = samples_.seed, .notes = samples_.notes} {
+      golden_runtime_(options.golden_provider) {
+  quality_ = {.seed = samples_.seed, .notes = samples_.notes};
   if (!options.extract.empty()) CheckExtractFolder(target, golden, options);
   AdaptSample(samples_.items[0], golden_inputs_);
   gaps_ = FrozenAxisGaps(InputsOf(target_), golden_inputs_, options);
@@ -114,12 +115,10 @@ OnnxPair::OnnxPair(const Path& target, const Path& golden, const ModelOptions& o
 }
 
 std::vector<std::string> OnnxPair::gaps() const {
-  std::vector<std::string> gaps = gaps_;
+  std::vector<std::string> gaps = ModelPair::gaps();
   if (unreached_) AddMessages(UnreachedGaps(*unreached_, target_.path), gaps);
-  return blank_.WithGap(std::move(gaps), golden_.path);
+  return gaps;
 }
-
-std::vector<std::string> OnnxPair::warnings() const { return blank_.WithWarning(warnings_, golden_.path); }
 
 void OnnxPair::PairPorts() {
   const std::vector<std::string> inputs = DistinctNames(target_.graph.inputs);
@@ -296,7 +295,7 @@ void OnnxPair::Run(const Sample& sample, const Visitor& visit) {
   for (const UntouchedOutput& output : inspection->MeasureUntouched(untouched, level_, pool_))
     quality_.Add(output.untouched);
   for (const OnnxPort& output : golden_.graph.outputs) {
-    if (golden->Stored(output.name).IsTensor()) blank_.Add(output.name, *golden->Numbers(output.name));
+    if (golden->Stored(output.name).IsTensor()) NoteGoldenOutput(output.name, *golden->Numbers(output.name));
   }
   inspection->AddCosts(quality_);
   NoteUnpairedOutputs(inspection->graphs());

@@ -6,31 +6,23 @@
 #include <string>
 #include <vector>
 
-#include "models/blank_outputs.h"
 #include "models/inputs.h"
+#include "models/model_pair.h"
 #include "models/onnx/inspection.h"
 #include "models/onnx/unreached.h"
 
 namespace opdiff {
 
 // An ONNX target with its ONNX golden, each in a runtime of its own.
-class OnnxPair {
+class OnnxPair final : public ModelPair {
  public:
-  // It returns the findings, if it has judged the runs.
-  using Visitor = std::function<std::optional<std::vector<Finding>>(const MeasuredRuns&, const Inspector*)>;
-
   // Reads both and makes the samples. Throws Error for all that can be known to fail before anything runs.
   OnnxPair(const Path& target, const Path& golden, const ModelOptions& options, const Settings& settings,
            WorkerPool& pool);
 
-  const Samples& samples() const { return samples_; }
-  // These three cover the runs so far.
-  const ModelQuality& quality() const { return quality_; }
-  std::vector<std::string> gaps() const;
-  std::vector<std::string> warnings() const;
-
-  // Throws Rejected if the runtime refuses a model or this sample, and Error for anything worse.
-  void Run(const Sample& sample, const Visitor& visit);
+  const Samples& samples() const override { return samples_; }
+  void Run(const Sample& sample, const Visitor& visit) override;
+  std::vector<std::string> gaps() const override;
 
  private:
   void PairPorts();
@@ -65,10 +57,6 @@ class OnnxPair {
   bool extracted_ = false;
   bool noted_watching_ = false;
   NamePairs certain_;
-  ModelQuality quality_;
-  BlankOutputs blank_;
-  std::vector<std::string> gaps_;
-  std::vector<std::string> warnings_;
 };
 
 }  // namespace opdiff

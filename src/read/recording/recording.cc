@@ -227,6 +227,7 @@ class IndexReader {
                                  Printable(Listed(unrecorded_), 600)));
     }
     NoteDamagedEntries(run_);
+    run_.shares_files = true;
     run_.has_parents = options_.parents;
     run_.has_call_sites = !run_.call_sites.empty();
     LinkParents(run_);

@@ -2,7 +2,6 @@
 
 #include "report/evidence_lines.h"
 #include "report/html/page_data.h"
-#include "report/layouts.h"
 #include "report/summary.h"
 #include "report/words.h"
 

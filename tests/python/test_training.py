@@ -1,0 +1,80 @@
+"""Training is judged by what each step does to the weights."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import opdiff
+
+OPTIMIZERS = {"adam": (torch.optim.AdamW, 1e-5), "sgd": (torch.optim.SGD, 1e-2)}
+
+
+def train(folder, kind, rate=1, narrow=None, skipped=None, only=None, record=None, **settings):
+    """`rate` is a factor on the learning rate: of every layer, or of the layer `only`."""
+    torch.manual_seed(0)
+    model = nn.Sequential(*[part for _ in range(12) for part in (nn.Linear(32, 32), nn.LayerNorm(32), nn.GELU())])
+    x, y = torch.randn(2, 64, 32)
+    if narrow == "weights":
+        model, x = model.bfloat16(), x.bfloat16()
+    make, base = OPTIMIZERS[kind]
+    groups = [
+        {"params": part.parameters(), "lr": base * (rate if only in (None, at) else 1)} for at, part in enumerate(model)
+    ]
+    optimizer = make(groups, **settings)
+    with opdiff.record(model, folder, **{"operators": False} | (record or {})) as recording:
+        for step in range(3):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.bfloat16, enabled=narrow == "products"):
+                output = model(x)
+            nn.functional.mse_loss(output.float(), y).backward()
+            if step != skipped:
+                optimizer.step()
+            recording.step()
+
+
+def compared(kind, record=None, **target):
+    train("target", kind, record=record, **target)
+    train("golden", kind, record=record)
+    return opdiff.compare("target", "golden")
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.parametrize("narrow", ["products", "weights"])
+@pytest.mark.parametrize("tensors", [True, False])
+def test_rounding_is_no_other_step(kind, narrow, tensors):
+    assert compared(kind, {"tensors": tensors}, narrow=narrow).verdict == "rounding"
+
+
+@pytest.mark.parametrize("narrow", [None, "products"])
+@pytest.mark.parametrize(
+    ("target", "step", "words"),
+    [
+        ({"maximize": True}, 1, "-1 times as much"),
+        ({"rate": 1.5}, 1, "1.5 times as much"),
+        ({"skipped": 1}, 2, "has not changed it"),
+    ],
+)
+def test_another_step_is_one_finding_however_small_it_is(target, step, words, narrow):
+    (finding,) = compared("adam", narrow=narrow, **target).findings
+    assert (finding["cause"], finding["step"]) == ("weight", step) and words in finding["explanation"]
+
+
+def test_statistics_show_a_step_that_goes_the_wrong_way():
+    (finding,) = compared("adam", {"tensors": False}, narrow="products", maximize=True).findings
+    assert "-1 times as much" in finding["explanation"]
+
+
+def test_one_layer_with_another_learning_rate_is_named():
+    assert compared("adam", rate=2, only=6).findings[0]["module"] == "6"
+
+
+@pytest.mark.parametrize("operators", [True, False])
+@pytest.mark.parametrize("frozen_in_target", [True, False])
+def test_a_weight_without_its_gradient_is_a_finding(operators, frozen_in_target):
+    golden = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 4))
+    target = copy.deepcopy(golden)
+    (target if frozen_in_target else golden)[1].requires_grad_(False)
+    (finding,) = opdiff.compare_models(target, golden, torch.randn(4, 8), backward=True, operators=operators).findings
+    assert (finding["module"], finding["cause"]) == ("1", "weight")
