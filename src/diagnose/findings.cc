@@ -159,6 +159,7 @@ class FindingMaker {
       case Symptom::kOtherStep:
         return plain(StepText(fault.step));
       case Symptom::kNoGradient:
+        if (difference.kind == Difference::Kind::kType) break;
         return plain(runs_.target.OperatorOf(*pair.target).phase == Phase::kParameterGradient
                          ? "is not there in the golden, which trains other weights"
                          : "gets no gradient, while the golden's does");

@@ -55,6 +55,7 @@ Assessment Walk::Report(const MeasuredPair& item, const LimitCheck& check, Fault
     return check.As(kInherited);
   const bool misshapen = item.kind() == Kind::kSize || item.kind() == Kind::kType;
   if (misshapen && fault.cause != Cause::kWeight && fault.cause != Cause::kInputData) fault.cause = Cause::kShape;
+  if (item.kind() == Kind::kType && op().phase != Phase::kForward) fault.symptom = Symptom::kNoGradient;
   fault.pair = item.index;
   if (fault.symptom != Symptom::kFlatOrder) fault.error = ErrorOf(item.difference);
   fault.expected_error = item.Discrete() ? 0 : check.expected;
@@ -118,8 +119,7 @@ void Walk::ReportOwnEvidence() {
   for (const RankFault& shown : evidence_.rank_faults) {
     if (!shown.certain || std::ranges::count(judgement_.faults, shown.op, &Fault::op) > 0) continue;
     const size_t pair = runs_.pairing.IndexOf(*FirstTensor(runs_.target.ops[shown.op], Role::kOutput));
-    if (judgement_.values[pair].reason != Reason::kByUser)
-      Overrule({.symptom = shown.symptom, .pair = static_cast<uint32_t>(pair), .of_ranks = &shown});
+    Overrule({.symptom = shown.symptom, .pair = static_cast<uint32_t>(pair), .of_ranks = &shown});
   }
   bool found_lone = false;
   for (const uint32_t pair : LoneGradients(runs_)) {

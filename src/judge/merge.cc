@@ -30,9 +30,14 @@ bool IsComputation(const Finding& finding) {
   return finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
 }
 
+// One optimizer steps all weights, and one break in the graph leaves many without a gradient.
+bool IsOfTraining(const Finding& finding) {
+  return finding.symptom == Symptom::kOtherStep || finding.symptom == Symptom::kNoGradient;
+}
+
 // Findings with equal keys may be one fault.
 std::string Key(const Finding& finding) {
-  if (finding.symptom == Symptom::kOtherStep) return "step";
+  if (IsOfTraining(finding)) return Format("training {}", static_cast<int>(finding.symptom));
   switch (finding.cause) {
     case Cause::kKernel:
     case Cause::kUndumpedCode:
@@ -95,7 +100,7 @@ struct Group {
 // Findings with equal results are one fault.
 std::string FaultOf(const Finding& finding, const Group& group) {
   std::string key = Key(finding);
-  if (finding.symptom == Symptom::kOtherStep) return key;
+  if (IsOfTraining(finding)) return key;
   if (finding.cause == Cause::kWeight) return group.tensors.size() < kManyWeights ? key + finding.tensor : key;
   if (!IsComputation(finding)) return key;
   const bool imprecise =

@@ -27,7 +27,7 @@ from answers import RIGHT, Answer
 
 HERE = Path(__file__).resolve().parent
 LIST = HERE / "still_wrong.txt"
-MANUAL = HERE.parents[1] / "docs/diagnosis.md"
+MANUAL = HERE.parents[1] / "docs/accuracy.md"
 README = HERE.parents[1] / "README.md"
 ROWS = {
     "held-out: healthy": "Held out: healthy runs of other models",

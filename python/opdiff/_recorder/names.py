@@ -25,9 +25,10 @@ _BOOKKEEPING = """
 """
 _LEFT_OUT = frozenset((_RESHAPING + _BOOKKEEPING).split())
 # Of those, these may return their first argument's elements in other memory.
-COPIES = frozenset(
-    "reshape reshape_as flatten ravel contiguous clone to type type_as cpu cuda npu xpu float double half bfloat16".split()
-)
+_COPYING = """
+    reshape reshape_as flatten ravel contiguous clone to type type_as cpu cuda npu xpu float double half bfloat16
+"""
+COPIES = frozenset(_COPYING.split())
 _FAMILIES = {"npu": "NPU", "aten": "Aten"}
 # The member of each wrapper that holds the user's module.
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
