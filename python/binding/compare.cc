@@ -9,8 +9,7 @@
 #include <deque>
 
 #include "base/output_file.h"
-#include "base/output_folder.h"
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "base/text.h"
 #include "binding/values.h"
 #include "compare/options.h"

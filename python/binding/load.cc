@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "binding/binding.h"
 #include "binding/caller.h"
 #include "formats/onnx/model.h"

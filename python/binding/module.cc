@@ -10,7 +10,7 @@
 #include "models/options.h"
 #include "opdiff/error.h"
 #include "opdiff/version.h"
-#include "read/recording/summary.h"
+#include "read/recording/recording.h"
 
 namespace opdiff::python {
 namespace {

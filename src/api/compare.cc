@@ -1,6 +1,6 @@
 #include "opdiff/compare.h"
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/shortage.h"
 #include "compare/options.h"
 #include "report/evidence_lines.h"

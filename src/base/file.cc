@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/shortage.h"
 #include "base/text.h"
 

@@ -15,7 +15,7 @@
 #include <mutex>
 
 #include "base/environment.h"
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/shortage.h"
 #include "base/text.h"
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "base/environment.h"
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/shortage.h"
 

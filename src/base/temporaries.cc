@@ -1,8 +1,13 @@
 #include "base/temporaries.h"
 
 #include <unistd.h>
-
+#include <cerrno>
+#include <cstdlib>
 #include <set>
+
+#include "base/environment.h"
+#include "base/format.h"
+#include "base/shortage.h"
 
 namespace opdiff {
 namespace {
@@ -52,5 +57,27 @@ void Temporaries::RemoveAll() {
   Shared().mutex.lock();
   for (const Path& path : Shared().paths) RemoveFromDisk(path);
 }
+
+Path TemporaryRoot() {
+  const std::string chosen = Environment("TMPDIR");
+  return std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
+}
+
+ScratchFolder::ScratchFolder(const Path& parent) {
+  std::string name = parent / "opdiff-XXXXXX";
+  Temporaries temporaries;
+  if (mkdtemp(name.data()) == nullptr) {
+    const int reason = errno;
+    const std::string message =
+        Format("{}: cannot make a temporary folder there ({}); set TMPDIR to a folder with room", parent.native(),
+               SystemReason(reason));
+    if (reason == ENOSPC || reason == EDQUOT) throw Shortage(message);
+    throw Error(message);
+  }
+  path_ = name;
+  temporaries.Add(path_);
+}
+
+ScratchFolder::~ScratchFolder() { Temporaries().Remove(path_); }
 
 }  // namespace opdiff

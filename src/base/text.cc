@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 
@@ -174,6 +175,30 @@ void AddMessages(const std::vector<std::string>& more, std::vector<std::string>&
   for (const std::string& message : more) {
     if (std::find(messages.begin(), messages.end(), message) == messages.end()) messages.push_back(message);
   }
+}
+
+bool StaysInFolder(std::string_view relative) {
+  // The system would end the path at a NUL.
+  if (relative.empty() || relative.starts_with('/') || Contains(relative, {"\0", 1})) return false;
+  return !Contains(relative, "..") || std::ranges::count(Split(relative, '/'), "..") == 0;
+}
+
+std::string AsFileName(std::string text) {
+  for (char& c : text) {
+    if (c == '/' || static_cast<uint8_t>(c) < 0x20) c = '_';
+  }
+  if (text.empty() || text.starts_with('.')) text.insert(text.begin(), '_');
+  return text;
+}
+
+std::string ShellWord(std::string_view word) {
+  const auto plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || Contains("_-+=./:,@%", {&c, 1});
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), plain)) return std::string(word);
+  std::string quoted = "'";
+  for (const char c : Printable(word)) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
 }
 
 }  // namespace opdiff

@@ -56,4 +56,16 @@ std::string Listed(const std::vector<std::string>& items, size_t max_items = 4);
 // Appends those of `more` that are not there yet.
 void AddMessages(const std::vector<std::string>& more, std::vector<std::string>& messages);
 
+// Text from an input becomes part of a path only through one of these.
+
+// For reading: whether `relative` names something in the folder that it starts from, or below it. Links are the
+// user's own, and are not looked at.
+bool StaysInFolder(std::string_view relative);
+
+// For writing: one visible file's name. Slashes and control characters become '_', which also goes before a first dot.
+std::string AsFileName(std::string text);
+
+// A word as a shell needs it, for commands that the user may copy.
+std::string ShellWord(std::string_view word);
+
 }  // namespace opdiff

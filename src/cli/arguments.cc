@@ -1,7 +1,7 @@
 // The one file that includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "compare/options.h"

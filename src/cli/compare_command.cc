@@ -4,9 +4,8 @@
 
 #include "base/file.h"
 #include "base/format.h"
-#include "base/output_folder.h"
-#include "base/scratch_folder.h"
-#include "base/shell_word.h"
+#include "base/output_file.h"
+#include "base/temporaries.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
-#include "base/shell_word.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"

@@ -1,9 +1,7 @@
 #include <set>
 
-#include "base/fail.h"
-#include "base/file_name.h"
+#include "base/format.h"
 #include "base/output_file.h"
-#include "base/output_folder.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"

@@ -12,7 +12,6 @@
 #include <new>
 
 #include "base/environment.h"
-#include "base/fail.h"
 #include "base/file.h"
 #include "base/format.h"
 #include "base/shortage.h"

@@ -3,7 +3,7 @@
 #include <map>
 #include <numeric>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "compare/conclusion.h"
 #include "compare/om_models.h"

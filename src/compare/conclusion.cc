@@ -5,7 +5,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "judge/limits.h"
 #include "judge/merge.h"
 
 namespace opdiff {
@@ -100,13 +99,10 @@ void Conclusion::AddModels(const ModelQuality& quality, bool was_to_extract) {
   if (was_to_extract) result_.models.notes.emplace_back("There is no culprit, so --extract saved nothing.");
   const std::vector<std::string> poor = quality.PoorOutputs();
   if (poor.empty() || !gaps_.empty()) return;
-  // On random inputs the top choice is often a near tie, so it alone does not keep a model from passing.
-  const auto is_ruined = [](const OutputQuality& output) { return !output.exact && output.error > limits::kRuined; };
-  const bool by_user = !settings_.tolerances.empty() || !settings_.ignore.empty() || !settings_.include.empty();
-  (!by_user && std::ranges::any_of(quality.outputs, is_ruined) ? gaps_ : warnings_)
-      .Add(Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
-                  "real inputs, and keep the costliest layers in a wider type",
-                  Listed(poor)));
+  warnings_.Add(
+      Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
+             "real inputs, and keep the costliest layers in a wider type",
+             Listed(poor)));
 }
 
 Result Conclusion::Finish() && {

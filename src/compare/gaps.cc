@@ -8,14 +8,13 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "compare/tally.h"
-#include "match/omissions.h"
-#include "match/op_type.h"
+#include "compare/judged_runs.h"
+#include "match/pairing.h"
 #include "opdiff/error.h"
+#include "run/queries.h"
 #include "run/saved.h"
 #include "shard/join.h"
 #include "tensor/blocks.h"
-#include "tensor/same_bytes.h"
 
 namespace opdiff {
 namespace {
@@ -195,7 +194,7 @@ void NoteUnverified(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result
                runs.target.origin, name(stretch->output),
                100 * DifferenceOf(runs.pairing, runs.measurements, stretch->output).error, name(stretch->first)));
   }
-  if (runs.measurements.basis != Detail::kChecksums || !diagnosis.findings.empty()) return;
+  if (runs.measurements.basis != Detail::kChecksums || diagnosis.Fails()) return;
   for (size_t index = 0; index < diagnosis.values.size(); ++index) {
     const ValuePair& pair = runs.pairing.values[index];
     if (diagnosis.values[index].state != State::kRounding || diagnosis.values[index].reason == Reason::kTolerance ||

@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "formats/text/yaml.h"
 
 namespace opdiff {

@@ -1,6 +1,6 @@
 #include "compare/measured_runs.h"
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "match/backend_names.h"
 #include "match_ascend/pair.h"
 #include "shard/join.h"

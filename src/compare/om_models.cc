@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
-#include "base/scratch_folder.h"
+#include "base/format.h"
+#include "base/temporaries.h"
 #include "base/text.h"
 #include "compare/options.h"
 #include "models/model_pair.h"

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <limits>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "diagnose/quantization.h"
 #include "formats/text/yaml.h"

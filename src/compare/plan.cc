@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "shard/grid.h"
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "formats/tensors/tensor_file.h"
 #include "formats/text/yaml.h"
 #include "match/mapping.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "compare/options.h"

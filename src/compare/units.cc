@@ -95,13 +95,13 @@ ReadWatch::Opener ReadWatch::Watched(const Opener& open, const Value* ValuePair:
   };
 }
 
-// The least, so that it does not depend on the threads.
+// It keeps the message that sorts first, so that the result does not depend on the threads.
 void ReadWatch::Note(const char* failure) {
   const std::lock_guard lock(mutex_);
   if (!failure_ || failure < *failure_) failure_ = failure;
 }
 
-// Of JSON, in the units that are in hand together. They and their rows of the table take about as much memory.
+// The units that are in hand together have this much JSON. They and their rows of the table take about as much memory.
 constexpr uint64_t kLeastBatchBytes = 128 << 20;
 // One thread pairs and blames a unit, so many cores need several large units at once.
 constexpr uint64_t kBatchBytesPerThread = 16 << 20;
@@ -185,6 +185,7 @@ class Units {
     for (Work* work : steps) {
       if (work->runs) Judge(*work, chain, in_turn);
       if (chain.units[chain.known] == work->unit) ++chain.known;
+      if (work->unit == chain.units.back()) chain.history = {};
       work->record.hints = work->hints->Use();
       work->runs.reset();
       if (progress_ != nullptr) ++progress_->runs_done;

@@ -36,7 +36,7 @@ std::optional<Warning> WarningOf(const MeasuredRuns& runs, const Diagnosis& diag
   const bool unblamed = assessment.state == State::kTargetOnly || assessment.state == State::kRounding;
   if (replay != nullptr && replay->Failed() && !replay->verified && unblamed) return Warning::kUnverified;
   const Overflow overflow = diagnosis.evidence.OverflowOf(index);
-  if (overflow.elements > 0 && diagnosis.findings.empty()) return Warning::kAbsorbed;
+  if (overflow.elements > 0 && !diagnosis.Fails()) return Warning::kAbsorbed;
   if (overflow.shared > 0 && assessment.state <= State::kRounding) return Warning::kSharedOverflow;
   if (!pair.Paired()) return std::nullopt;
   if (assessment.reason == Reason::kCloseCall) return Warning::kCloseCall;
@@ -47,11 +47,11 @@ std::optional<Warning> WarningOf(const MeasuredRuns& runs, const Diagnosis& diag
     return Warning::kOtherForm;
   if (assessment.reason == Reason::kUnused) return Warning::kUnused;
   if (assessment.reason == Reason::kPassing) return Warning::kPassing;
-  if (assessment.reason == Reason::kNoEffect && diagnosis.findings.empty()) return Warning::kArgument;
+  if (assessment.reason == Reason::kNoEffect && !diagnosis.Fails()) return Warning::kArgument;
   if (assessment.reason == Reason::kAfterIgnored) return Warning::kAfterIgnored;
   if (assessment.state > State::kRounding || !pair.target->IsTensor()) return std::nullopt;
   if (SharesNan(runs, diagnosis, index)) return Warning::kSharedNan;
-  const bool grown = diagnosis.findings.empty() && assessment.state == State::kRounding &&
+  const bool grown = !diagnosis.Fails() && assessment.state == State::kRounding &&
                      assessment.expected_error > kLargeError &&
                      (assessment.reason == Reason::kNone || assessment.reason == Reason::kReplayed);
   if (grown && DifferenceOf(runs.pairing, runs.measurements, index).error > kLargeError) return Warning::kLarge;
@@ -149,8 +149,7 @@ void NoteWarnings(const MeasuredRuns& runs, const Diagnosis& diagnosis, const Se
         "both sides have as many ranks, so rank is compared with rank, but their tensors differ in size; if the runs "
         "are laid out differently, state that under layouts in the settings file");
   }
-  const std::optional<std::string> classes =
-      diagnosis.findings.empty() ? OtherClassWarning(runs, diagnosis) : std::nullopt;
+  const std::optional<std::string> classes = !diagnosis.Fails() ? OtherClassWarning(runs, diagnosis) : std::nullopt;
   if (classes) warnings.push_back(*classes);
   struct Occurrences {
     size_t first;

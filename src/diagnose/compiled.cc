@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "diagnose/difference.h"
 #include "diagnose/masks.h"
-#include "match/op_type.h"
 #include "opdiff/error.h"
+#include "run/queries.h"
 #include "tensor/decode.h"
 
 namespace opdiff {

@@ -217,6 +217,11 @@ struct Judgement {
   std::vector<Fault> faults;
   std::optional<Unverified> unverified;
   bool needs_history = false;  // Other earlier steps of the rank could have led to another answer.
+
+  // Whether it has a fault besides those that another rank's rounding may yet explain.
+  bool Fails() const {
+    return std::ranges::any_of(faults, [&](const Fault& fault) { return values[fault.pair].state == State::kFaulty; });
+  }
 };
 
 // A judgement, with what it rests on and what was made of it.
@@ -240,7 +245,7 @@ struct Insight {
 };
 
 // Knows more of two runs than their tensors tell: the runtime behind a model, or the ranks behind a joined run. It
-// informs the judge, and describes what the judge has found. It decides nothing.
+// informs the judge, and describes what the judge has found. It can neither add a fault nor take one away.
 class Inspector {
  public:
   Inspector() = default;

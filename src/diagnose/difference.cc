@@ -113,6 +113,13 @@ Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements
   }
 }
 
+double Median(std::vector<double> numbers) {
+  if (numbers.empty()) return 0;
+  const auto middle = numbers.begin() + static_cast<ptrdiff_t>((numbers.size() - 1) / 2);
+  std::ranges::nth_element(numbers, middle);
+  return *middle;
+}
+
 std::string_view Name(Statistic statistic) {
   constexpr std::string_view kNames[] = {"Max", "Min", "Mean", "Norm"};
   return kNames[statistic];

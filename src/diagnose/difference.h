@@ -40,6 +40,9 @@ struct Difference {
 
 Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements, size_t pair_index);
 
+// The lower of the middle two, if there are two. It is 0 if there are no numbers.
+double Median(std::vector<double> numbers);
+
 // "Max", "Min", "Mean" or "Norm".
 std::string_view Name(Statistic statistic);
 

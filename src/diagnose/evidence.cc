@@ -13,8 +13,8 @@
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
 #include "diagnose/replay/scores.h"
-#include "match/op_type.h"
 #include "opdiff/error.h"
+#include "run/queries.h"
 #include "run/saved.h"
 #include "tensor/blocks.h"
 #include "tensor/decode.h"
@@ -121,24 +121,35 @@ void ReplayOutputs(const MeasuredRuns& runs, const Selection& selection, WorkerP
   });
 }
 
-std::vector<double> SampleOf(const MeasuredRuns& runs, const Run& run, const Value& weight) {
-  constexpr uint64_t kElements = 256;
-  if (runs.measurements.basis != Detail::kElements)
-    return {weight.statistics[kMax].Number().value_or(0), weight.statistics[kMin].Number().value_or(0)};
-  const uint64_t count = std::min(kElements, weight.elements());
+std::vector<float> SampleOf(const MeasuredRuns& runs, const Run& run, const Value& weight) {
+  constexpr uint64_t kPieces = 4;
+  constexpr uint64_t kPieceElements = 16;
+  const auto extreme = [&](Statistic which) {
+    return static_cast<float>(weight.statistics[which].Number().value_or(0));
+  };
+  if (runs.measurements.basis != Detail::kElements) return {extreme(kMax), extreme(kMin)};
+  std::vector<float> sample;
   try {
-    return ReadNumbers<double>(*run.open(weight), (weight.elements() - count) / 2, count);
+    const TensorPtr tensor = run.open(weight);
+    for (uint64_t first = 0; first < weight.elements();
+         first += std::max(kPieceElements, weight.elements() / kPieces + 1))
+      std::ranges::copy(ReadNumbers<float>(*tensor, first, std::min(kPieceElements, weight.elements() - first)),
+                        std::back_inserter(sample));
   } catch (const Error&) {
-    return {};  // It was readable a moment ago, which the pipeline notices.
+    sample.clear();  // It was readable a moment ago, which the pipeline notices.
   }
+  return sample;
 }
 
 void SampleWeights(const MeasuredRuns& runs, WorkerPool& pool, Evidence& evidence) {
-  const auto is_gradient = [](const Operator& op) { return op.phase != Phase::kForward; };
-  if (!runs.id.step || std::ranges::none_of(runs.target.ops, is_gradient)) return;
+  const auto trains = [](const Operator& op) {
+    return op.phase != Phase::kForward ||
+           (!op.values.empty() && op.values.back().role == Role::kOutput && op.values.back().requires_grad == true);
+  };
+  if (!runs.id.step || std::ranges::none_of(runs.target.ops, trains)) return;
   for (const ValuePair& pair : runs.pairing.values) {
     const Value* value = pair.target;
-    if (!pair.Paired() || pair.other_layout || value->shape().size() < 2 || value->requires_grad == false ||
+    if (!pair.Paired() || pair.other_layout || !value->requires_grad.value_or(value->shape().size() > 1) ||
         !runs.target.OperatorOf(*value).IsWeight(*value) || !IsFloat(value->dtype().value_or(DType::kBool)))
       continue;
     const size_t index = runs.pairing.IndexOf(pair);

@@ -47,14 +47,15 @@ struct RankFault {
 struct ScoresError {
   double error = 0;       // Of the median row, relative L2, where neither side's mask hides a key.
   double other_mask = 0;  // The share of rows in which only one side hides some key.
+  double sampling = 0;    // By how much that may be too large, if not all rows were looked at.
 };
 
 // Some elements of a weight. They are the same ones in every step, and on both sides. From statistics, they are its
 // extremes.
 struct WeightSample {
   uint32_t pair = 0;
-  std::vector<double> target;
-  std::vector<double> golden;
+  std::vector<float> target;
+  std::vector<float> golden;
 };
 
 // An output that is too far off when its model runs as its user runs it, with no node watched.
@@ -79,7 +80,7 @@ struct Evidence {
   std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
 
   std::unordered_map<size_t, ScoresError> scores;  // By the pair of an attention's result.
-  std::vector<WeightSample> weights;               // Of the trained matrices, if the run has gradients.
+  std::vector<WeightSample> weights;               // Of the trained ones, if the run makes gradients.
 
   // These are empty unless the target is compiled.
   std::unordered_map<size_t, Overflow> overflows;  // By value pair.

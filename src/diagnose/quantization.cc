@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "diagnose/difference.h"
-#include "match/op_type.h"
 #include "opdiff/error.h"
+#include "run/queries.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
@@ -79,12 +79,6 @@ constexpr size_t kFewestLayers = 3;
 double HalfStep(Quantization format) {
   constexpr double kHalfSteps[] = {0, 1.0 / 254, 1.0 / 14, 1.0 / 28};
   return kHalfSteps[static_cast<size_t>(format)];
-}
-
-double Median(std::vector<double> numbers) {
-  const auto middle = numbers.begin() + static_cast<ptrdiff_t>(numbers.size() / 2);
-  std::nth_element(numbers.begin(), middle, numbers.end());
-  return *middle;
 }
 
 struct Matrix {

@@ -3,7 +3,7 @@
 #include <protozero/pbf_writer.hpp>
 #include <protozero/varint.hpp>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 
 namespace opdiff {

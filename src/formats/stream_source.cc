@@ -5,10 +5,10 @@
 #include <mutex>
 #include <vector>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/output_file.h"
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 
 namespace opdiff {
 namespace {

@@ -6,8 +6,8 @@
 #include "diagnose/difference.h"
 #include "diagnose/masks.h"
 #include "judge/limits.h"
-#include "match/op_type.h"
 #include "measure/rows.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {
@@ -20,7 +20,7 @@ struct Padding {
   double share = 0;  // Of the tokens.
   bool in_attention = false;
 
-  bool Covers(const Metrics& metrics) const { return metrics.far_rows <= share * (1 + limits::kNarrowFloor); }
+  bool Covers(const Metrics& metrics) const { return metrics.far_rows <= share + Floor(DType::kFloat32); }
 };
 
 Padding PaddingAround(const Run& run, const Operator& op) {
@@ -51,7 +51,7 @@ std::optional<Assessment> BenignCases::Find(const MeasuredPair& item, const Limi
   const bool steady = walk_.op().phase == Phase::kForward && item.value().role == Role::kOutput &&
                       (walk_.op().traits->weights != 0 || FirstTensor(walk_.op(), Role::kParameter) != nullptr);
   const bool passing = item.Gradual() && !steady && runs_.measurements.basis != Detail::kElements &&
-                       check.error < 2 * check.expected && Recovers();
+                       check.error < limits::kEstimate * check.expected && Recovers();
   return passing ? std::optional(check.As(State::kRounding, Reason::kPassing)) : std::nullopt;
 }
 
@@ -82,7 +82,7 @@ bool BenignCases::ZeroInTheory(const MeasuredPair& item) const {
   return golden_floor > 0 &&
          GoldenRms(item.pair, item.difference) <=
              (target_norm > 0 ? limits::kCancelledFloors : limits::kSeveralOperators) * golden_floor * scale &&
-         target_rms <= 16 * walk_.expectation().Level() * scale;
+         target_rms <= limits::kGrossGrowth * walk_.expectation().Level() * scale;
 }
 
 // The two values are not the same tensor at all, the runs are built differently here, and what follows agrees.
@@ -112,13 +112,15 @@ bool BenignCases::OtherForm(const MeasuredPair& item) const {
 // The golden's values lie beyond the target's type, and what follows agrees, as when tanh meets an infinity.
 bool BenignCases::Absorbed(const MeasuredPair& item) const {
   return item.kind() == Kind::kNonFinite && item.value().dtype() == DType::kFloat16 &&
-         LargestMagnitude(*item.pair.golden) > kLargestFloat16 * (1 - 4 * walk_.expectation().Level()) && Recovers();
+         LargestMagnitude(*item.pair.golden) >
+             kLargestFloat16 * (1 - limits::kSeveralOperators * walk_.expectation().Level()) &&
+         Recovers();
 }
 
 // An input is wholly different, yet its module's result agrees: a buffer that is filled before it is read.
 bool BenignCases::Unused(const MeasuredPair& item) const {
   if (!walk_.seen_output() || item.value().role != Role::kInput || !HoldsFloats(item.value()) ||
-      !(item.difference.error >= 0.9))
+      !(item.difference.error >= limits::kUnrelated))
     return false;
   const bool golden_is_wild = !(std::abs(item.pair.golden->statistics[kMax].Number().value_or(0)) < limits::kWild);
   return golden_is_wild ? Recovers() : item.kind() == Kind::kNumeric && EnclosureAgrees();
@@ -143,13 +145,14 @@ bool BenignCases::CloseCall(const MeasuredPair& item) const {
     if (is_output ? !(walk_.record().input_error > 0) : walk_.has_calls()) return false;
     if (metrics == nullptr || walk_.op().Has(Trait::kSteps)) return true;
     return static_cast<double>(metrics->differing) <=
-           2 + static_cast<double>(metrics->elements) * std::min(0.5, limits::kTippedShare * level);
+           limits::kFewElements / 2 + static_cast<double>(metrics->elements) *
+                                          std::min(limits::kWhollyDifferent, limits::kTippedShare * level);
   }
   // A module that routes may not show its routes. A token that went another way leaves the error in few rows, far
   // above the error's own root mean square.
   const bool in_few_rows =
-      metrics == nullptr ||
-      metrics->max_absolute_error * std::sqrt(static_cast<double>(metrics->elements)) > 7 * metrics->distance;
+      metrics == nullptr || metrics->max_absolute_error * std::sqrt(static_cast<double>(metrics->elements)) >
+                                limits::kCrest * metrics->distance;
   return level > limits::kNarrowFloor && op.phase == Phase::kForward && (!is_output || op.kind == OpKind::kModule) &&
          in_few_rows && AmongExperts(runs_.target, op);
 }
@@ -197,7 +200,8 @@ BenignCases::Health BenignCases::HealthOf(size_t op, Role role) const {
   return health;
 }
 
-// Whether an operator soon turns an unsound input into sound outputs, or the enclosing module's are sound.
+// The run recovers if one of the next operators gives sound outputs from an unsound input, or the enclosing module
+// does.
 bool BenignCases::Recovers() const {
   const size_t op = walk_.index();
   for (size_t next = op; next < std::min(runs_.target.ops.size(), op + limits::kRecoveryOperators); ++next) {

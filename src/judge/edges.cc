@@ -5,7 +5,7 @@
 #include "base/limits.h"
 #include "diagnose/difference.h"
 #include "judge/limits.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 #include "run/saved.h"
 
 namespace opdiff {
@@ -110,9 +110,9 @@ void Edges::Enter(size_t op) {
 // The softmax of an eager attention magnifies an error by the size of its scores, and fake quantization adds its steps.
 void Edges::Magnify(const Operator& unpaired) {
   const Value* input = FirstTensor(unpaired, Role::kInput);
-  if (input == nullptr || unpaired.kind != OpKind::kCall || runs_.target.compiled) return;
+  if (input == nullptr || unpaired.kind != OpKind::kCall) return;
   const double factor = unpaired.traits->propagation == Propagation::kExponential
-                            ? input->statistics[kMax].Number().value_or(0) / limits::kScoreCrest
+                            ? input->statistics[kMax].Number().value_or(0) / limits::kCrest
                         : quantized_ && unpaired.Has(Trait::kSteps) ? limits::kGrossGrowth
                                                                     : 0;
   if (!(factor > 1)) return;

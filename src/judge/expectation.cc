@@ -5,7 +5,7 @@
 
 #include "diagnose/difference.h"
 #include "judge/limits.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {
@@ -48,7 +48,8 @@ bool FewStepsFlipped(const Difference& difference, double level) {
   if (metrics == nullptr || difference.kind != Difference::Kind::kNumeric) return false;
   const auto elements = static_cast<double>(metrics->elements);
   const double flips = std::min({limits::kMostFlips, 3 + level * elements, 1.2 + elements / 32});
-  return level * elements > 1e-2 && metrics->distance <= std::sqrt(flips) * metrics->max_absolute_error &&
+  return level * elements > limits::kLeastChance &&
+         metrics->distance <= std::sqrt(flips) * metrics->max_absolute_error &&
          metrics->max_absolute_error <= limits::kLongestStep * metrics->golden_magnitude;
 }
 
@@ -64,13 +65,18 @@ double WorstInputRow(const MeasuredRuns& runs, size_t op) {
 
 }  // namespace
 
-Expectation::Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history)
+Expectation::Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history, bool weights_moved)
     : runs_(runs),
       evidence_(evidence),
       type_floor_(Floor(evidence.precision)),
       floor_(type_floor_ + evidence.quantization_noise),
-      first_gradient_op_(FirstGradient(runs.target)) {
-  if (!trained()) return;
+      first_gradient_op_(FirstGradient(runs.target)),
+      last_gradient_op_(first_gradient_op_),
+      has_tree_(HasModuleTree(runs.target)) {
+  for (size_t op = first_gradient_op_; op < runs.target.ops.size(); ++op) {
+    if (runs.target.ops[op].phase != Phase::kForward) last_gradient_op_ = op;
+  }
+  if (!(runs.id.step > 0) || (first_gradient_op_ == runs.target.ops.size() && !weights_moved)) return;
   earlier_level_ = history.baseline;
   // Gradients that are off by e turn a share e of Adam's steps around. Equal ones leave only the step's own rounding.
   const double stepped = std::max(history.baseline, type_floor_);
@@ -93,7 +99,9 @@ double Expectation::Level() const { return baselines_[0] + floor_; }
 
 bool Expectation::InOptimizer(size_t op) const {
   const Operator& own = runs_.target.ops[op];
-  return op > first_gradient_op_ && own.kind == OpKind::kCall && own.parent == kNoIndex;
+  // Without the tree of modules, the calls of a later micro-batch have no parent either.
+  return op > (has_tree_ ? first_gradient_op_ : last_gradient_op_) && own.kind == OpKind::kCall &&
+         own.parent == kNoIndex;
 }
 
 bool Expectation::HasStrayRows(size_t op, const MeasuredPair& item, const Allowance& allowance, double expected) const {
@@ -122,7 +130,9 @@ LimitCheck Expectation::OfActivation(size_t op, const MeasuredPair& item, const 
   // In a small tensor, even one element that crosses a threshold shows.
   const double level = runs_.target.ops[op].phase == Phase::kForward ? allowance.input_error : forward_level_;
   const auto elements = static_cast<double>(item.pair.golden->elements());
-  const double jumps = allowance.jumps * std::sqrt(level + (level * elements > 1e-3 ? 4 / elements : 0));
+  const double jumps =
+      allowance.jumps *
+      std::sqrt(level + (level * elements > limits::kLeastChance ? limits::kFewElements / elements : 0));
 
   LimitCheck check{difference.error, factor * floor, Limit::kOwnType};
   const auto raise = [&](Limit limit, double expected) {

@@ -34,7 +34,7 @@ struct Allowance {
 // Sets the limits. Where edges do not tell what reaches a tensor, it goes by the worst error of the run so far.
 class Expectation {
  public:
-  Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history);
+  Expectation(const MeasuredRuns& runs, const Evidence& evidence, const History& history, bool weights_moved);
 
   LimitCheck OfActivation(size_t op, const MeasuredPair& item, const Allowance& allowance) const;
   // Accumulated error is no excuse for a weight. Only training, or quantization, is.
@@ -43,8 +43,6 @@ class Expectation {
   void Accept(size_t op, const Difference& difference);
   // The relative L2 error of the worst tensor so far, plus a rounding.
   double Level() const;
-  // Whether an optimizer may have changed the weights before this run.
-  bool trained() const { return runs_.id.step > 0 && first_gradient_op_ < runs_.target.ops.size(); }
   double baseline() const { return baselines_[0]; }
   // Whether it is a call after the gradients and outside all modules. An optimizer magnifies their errors.
   bool InOptimizer(size_t op) const;
@@ -61,6 +59,8 @@ class Expectation {
   double type_floor_;
   double floor_;  // With any quantization noise.
   size_t first_gradient_op_;
+  size_t last_gradient_op_;
+  bool has_tree_;
   double earlier_level_ = 0;  // The baseline of earlier steps. These three are 0 in the first step.
   double trained_error_ = 0;
   double drift_ = 0;  // The typical distance of a weight from the golden's.

@@ -5,7 +5,7 @@
 
 #include "judge/limits.h"
 #include "judge/walk.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {
@@ -27,6 +27,8 @@ bool Encloses(const Run& run, size_t module, size_t op) {
   }
   return false;
 }
+
+bool IsBroad(const Value& value) { return static_cast<double>(value.elements()) >= limits::kBroad; }
 
 double ErrorOf(const Difference& difference) {
   return difference.kind == Kind::kNumeric || difference.kind == Kind::kNonFinite ? difference.error : kUnknown;
@@ -139,11 +141,31 @@ void Walk::ReportOwnEvidence() {
   }
 }
 
+bool Walk::IsLooseCall(const MeasuredPair& item) const {
+  return !compiled() && op().kind == OpKind::kCall && op().parent == kNoIndex && item.difference.metrics != nullptr &&
+         !expectation_.InOptimizer(op_);
+}
+
+// An error that a later operator has taken in is that operator's to account for, unless it gives just a number. What
+// went through a view that was not dumped cannot be told from anything else that is notably off.
+void Walk::TakeIn(const MeasuredPair& input) {
+  const Value* output = FirstTensor(op(), Role::kOutput);
+  if (ruined_.empty() || compiled() || op().phase != Phase::kForward || output == nullptr || !IsBroad(*output) ||
+      !(input.difference.error > limits::kNotable))
+    return;
+  std::erase_if(ruined_, [&](const auto& ruined) {
+    const MeasuredPair made(runs_, runs_.pairing.values[ruined.first]);
+    return runs_.target.OperatorOf(made.value()).kind == OpKind::kCall &&
+           (made.Content() == input.Content() || same_as_ == nullptr);
+  });
+}
+
 bool Walk::IsEnd(const MeasuredPair& item) const {
   if (compiled()) return !used_[item.value().id];
   if (op().phase == Phase::kParameterGradient) return item.value().shape().size() > 1;
   return op().phase == Phase::kForward && op().kind != OpKind::kSaved &&
-         (op_ == last_forward_op_ || (has_tree_ && op().kind == OpKind::kModule && op().parent == kNoIndex));
+         (op_ == last_forward_op_ || (has_tree_ && op().kind == OpKind::kModule && op().parent == kNoIndex) ||
+          IsLooseCall(item));
 }
 
 void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
@@ -155,8 +177,14 @@ void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
   }
   const double error = flow.moved == Moved::kAll ? item.TypicalError() : flow.error;
   // The terms of one number, such as a sum of the outputs, may cancel to any degree.
-  const bool broad = static_cast<double>(item.value().elements()) >= limits::kBroad;
-  if (error > limits::kRuined && (broad || arriving_.error > limits::kRuined)) ruined_.emplace_back(item.index, flow);
+  const bool telling =
+      IsBroad(item.value()) || (compiled() && item.value().elements() > 1) || arriving_.error > limits::kRuined;
+  if (error > limits::kRuined && telling) ruined_.emplace_back(item.index, flow);
+  // A weight's gradient may cancel too, so it is in doubt only if the gradient that it was made from is.
+  const bool lost = op().phase == Phase::kParameterGradient && error > limits::kWhollyDifferent &&
+                    flow.moved == Moved::kNothing && last_gradient_.error > limits::kRuined &&
+                    last_gradient_.doubted != kNoIndex;
+  if (lost && !judgement_.unverified) judgement_.unverified = {last_gradient_.doubted, item.index};
 }
 
 History Walk::Close() {
@@ -173,11 +201,11 @@ History Walk::Close() {
     }
   }
   ReportOwnEvidence();
-  if (!judgement_.faults.empty()) judgement_.unverified.reset();
+  if (judgement_.Fails()) judgement_.unverified.reset();
   if (compiled() || edges_.order()) return {};  // Neither has a state from one run to the next.
   std::optional<Assessment> taint = edges_.run().fault;
   if (!taint && tipped_) taint = {.state = State::kRounding, .reason = Reason::kAfterCloseCall};
-  const bool faulty_before = history_.taint && history_.taint->state == State::kInherited;
+  const bool faulty_before = IsFault(history_.taint);
   return {runs_.id.step, std::max(history_.baseline, expectation_.baseline()),
           taint && !faulty_before ? taint : history_.taint, training_.TakeWeights()};
 }

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "diagnose/difference.h"
 #include "diagnose/quantization.h"
+#include "judge/limits.h"
 
 namespace opdiff {
 
@@ -81,11 +82,6 @@ Assessment Consequence(const Assessment& cause) {
   return consequence;
 }
 
-double Median(std::vector<double> numbers) {
-  std::ranges::sort(numbers);
-  return numbers[(numbers.size() - 1) / 2];
-}
-
 bool IsTipped(const Assessment& assessment) {
   return assessment.reason == Reason::kCloseCall || assessment.reason == Reason::kAfterCloseCall ||
          assessment.reason == Reason::kPadding;
@@ -108,7 +104,7 @@ double PassedOnError(Propagation propagation, const std::vector<Flow>& inputs, d
       return std::sqrt(squares) * output_rms;
     case Propagation::kCentring:
       // In a trained ResNet-50 their share grows up to threefold, of which the limit's own factor covers a part.
-      return inputs.empty() ? 0 : 2 * (inputs[0].error + floor) * output_rms;
+      return inputs.empty() ? 0 : limits::kEstimate * (inputs[0].error + floor) * output_rms;
     case Propagation::kProduct:
       if (inputs.empty()) return 0;
       // Further inputs of a product with weights were fused in to be added.

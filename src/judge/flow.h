@@ -78,15 +78,15 @@ struct Flow {
 
 inline constexpr Assessment kInherited{.state = State::kInherited};
 
+// Whether a fault is the cause, and not something that was ignored.
+inline bool IsFault(const std::optional<Assessment>& cause) { return cause && cause->state == State::kInherited; }
+
 // What a value gets that is computed from one with this assessment.
 Assessment Consequence(const Assessment& cause);
 
 // Some values pass although they are far off. What is computed from them cannot be held to the usual limit.
 bool IsSound(const Assessment& assessment);
 bool IsTipped(const Assessment& assessment);
-
-// There must be some.
-double Median(std::vector<double> numbers);
 
 // The root mean square error that a right operator's output gets from these inputs; 0 if only their relative errors
 // matter. `floor` is one rounding, and `gain` that of a product's weights.

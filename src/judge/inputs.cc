@@ -4,7 +4,7 @@
 
 #include "judge/limits.h"
 #include "judge/rules.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {
@@ -114,7 +114,7 @@ Assessment JudgeWeight(const MeasuredPair& item, Walk& walk, const BenignCases& 
   const LimitCheck check = walk.expectation().OfWeight(item);
   if (const std::optional<double> times = item.Gradual() ? walk.training().OtherStep(item.index) : std::nullopt) {
     const std::optional<Assessment> seen = walk.SeenBefore(item, check);
-    if (seen && seen->state == State::kInherited) return *seen;
+    if (IsFault(seen)) return *seen;
     return walk.Report(item, kNoLimit, {.cause = Cause::kWeight, .symptom = Symptom::kOtherStep, .step = *times});
   }
   if (item.Gradual() && check.Within())

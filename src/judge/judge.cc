@@ -10,8 +10,6 @@ namespace {
 
 using Kind = Difference::Kind;
 
-bool IsFault(const std::optional<Assessment>& cause) { return cause && cause->state == State::kInherited; }
-
 // The drift of training excuses a weight's distance from the golden, but not that between its copies. Ranks that have
 // parted differ in every weight, which is one fault.
 Assessment JudgeStrayWeight(const MeasuredPair& item, Walk& walk, const BenignCases& benign) {

@@ -3,13 +3,17 @@
 #include <cstddef>
 #include <cstdint>
 
-// Every number that the judge goes by. An error is relative L2, and a floor is one rounding of a type.
+// The numbers that the judge goes by. Own errors come with limits from those who measured them. An error is relative
+// L2, and a floor is one rounding of a type.
 namespace opdiff::limits {
 
 // A limit is one of these times (the error that arrives + the floor). A product of two inputs doubles their error, and
 // a cube triples it. Where code was not dumped, several operators may lie between two records.
 inline constexpr double kOneOperator = 3;
 inline constexpr double kSeveralOperators = 4;
+// An estimate from few numbers, as of a statistic's limit or of what a mix of rows makes of an error, may be off by
+// this.
+inline constexpr double kEstimate = 2;
 // A stored weight was rounded once.
 inline constexpr double kWeightRoundings = 1.5;
 // An error that has subsided may come back, as when a norm removes the large elements that hid it. It is remembered up
@@ -25,10 +29,9 @@ inline constexpr double kLongestCreep = 1000;
 // are the factors on that where the dump shows a gate, and where one may be hidden.
 inline constexpr double kSeenGate = 3;
 inline constexpr double kUnseenGate = 1.5;
-// A softmax turns the size of its scores' error into a relative one. This is their largest over their typical size,
-// with the margin that a limit has anyway.
-inline constexpr double kScoreCrest = 6;
-
+// The largest of many normal numbers is under this many times their typical size. So a softmax magnifies an error by
+// its largest score over this, and an error that peaks higher lies in few rows.
+inline constexpr double kCrest = 7;
 // Rows differ in how far they magnify rounding, so the worst may be this many times the whole tensor's limit.
 inline constexpr double kWorstRow = 5;
 // A tensor says something of scale only if it is carried by at least this many elements of its largest one's size.
@@ -45,11 +48,14 @@ inline constexpr double kNotable = 0.05;
 inline constexpr double kGrossGrowth = 10;
 // What stands for the same thing in another form, or for nothing, differs by at least this.
 inline constexpr double kWhollyDifferent = 0.5;
+// A tensor that has nothing to do with the golden is at least this far off.
+inline constexpr double kUnrelated = 0.9;
 // What is zero in theory is left with this many floors of the terms that cancelled.
 inline constexpr double kCancelledFloors = 32;
 // Memory that nobody has written holds numbers beyond this, which no model makes.
 inline constexpr double kWild = 1e15;
-// Operators count as near within this distance: for a difference in how two runs are built, and for recovering from it.
+// Where two runs are built differently, the operators that only one has lie within the first distance. A tensor that is
+// in another form is taken back to the usual one within the second.
 inline constexpr size_t kNearOperators = 16;
 inline constexpr size_t kRecoveryOperators = 8;
 // A tensor that another rank has sent is first used within so many operators.
@@ -59,6 +65,12 @@ inline constexpr double kNarrowFloor = 1e-4;
 // An error e tips a share of about this times e of the choices among near ties.
 inline constexpr double kTippedShare = 30;
 
+// A few elements may cross a threshold, or tip, however small the tensor is, unless the chance of that is below this.
+inline constexpr double kFewElements = 4;
+inline constexpr double kLeastChance = 1e-3;
+
+// A step is another only if at least so many of the sampled changes show it.
+inline constexpr size_t kFewestChanges = 16;
 // An optimizer moves every weight by about the same distance, so one may be this many times as far off as the median.
 inline constexpr double kDriftSpread = 10;
 // Adam moves an element by a whole step however small its gradient, so so many may go the other way, each by at most
@@ -69,6 +81,10 @@ inline constexpr double kLongestStep = 0.25;
 inline constexpr double kReplicaResolution = 5e-7;
 // A cast between two stages of a pipeline changes a tensor's error by no more than this factor.
 inline constexpr double kErrorAfterCast = 1.05;
+
+// So many failures of one kind of operator are no coincidence, and so many wrong weights are one wrong checkpoint.
+inline constexpr size_t kRecurring = 3;
+inline constexpr size_t kManyWeights = 8;
 
 // A float of up to so many characters was typed by someone. A longer one may come from the data, and carry its error.
 inline constexpr size_t kLiteralCharacters = 8;

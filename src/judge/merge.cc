@@ -10,16 +10,11 @@
 #include "base/text.h"
 #include "judge/limits.h"
 #include "judge/ranks/across.h"
-#include "match/op_type.h"
 #include "run/entry_name.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {
-
-// So many failures of one kind of operator are no coincidence.
-constexpr size_t kRecurring = 3;
-// So many wrong weights are one wrong checkpoint.
-constexpr size_t kManyWeights = 8;
 
 // All matrix products run on one unit, and share its precision.
 bool IsProduct(const Finding& finding) {
@@ -92,8 +87,8 @@ struct Group {
   // look alike.
   bool Recurs() const {
     const size_t failures = tensors.size() + clashing.size();
-    if (failures >= kRecurring) return patterns.size() < failures;
-    return ranks.size() == 1 && patterns.size() == 1 && !(largest_error > 3 * least_error);
+    if (failures >= limits::kRecurring) return patterns.size() < failures;
+    return ranks.size() == 1 && patterns.size() == 1 && !(largest_error > limits::kOneOperator * least_error);
   }
 };
 
@@ -101,7 +96,7 @@ struct Group {
 std::string FaultOf(const Finding& finding, const Group& group) {
   std::string key = Key(finding);
   if (IsOfTraining(finding)) return key;
-  if (finding.cause == Cause::kWeight) return group.tensors.size() < kManyWeights ? key + finding.tensor : key;
+  if (finding.cause == Cause::kWeight) return group.tensors.size() < limits::kManyWeights ? key + finding.tensor : key;
   if (!IsComputation(finding)) return key;
   const bool imprecise =
       finding.pattern == Pattern::kPrecision || (group.Recurs() && group.patterns.contains(Pattern::kPrecision));

@@ -6,7 +6,7 @@
 #include "diagnose/records.h"
 #include "judge/limits.h"
 #include "judge/rules.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 #include "run/saved.h"
 
 namespace opdiff {
@@ -20,7 +20,7 @@ bool FailsReplay(const MeasuredPair& item, const Walk& walk, const BenignCases& 
   if (replay == nullptr || !replay->Failed()) return false;
   // A backward kernel works from what its forward pass left, so a fault there excuses it.
   if (walk.forward_record() != nullptr && walk.forward_record()->blamed) return false;
-  return replay->verified || walk.compiled() || benign.ErrorAfter() >= replay->error / limits::kOneOperator;
+  return replay->verified || benign.ErrorAfter() >= replay->error / limits::kOneOperator;
 }
 
 // A weight's gradient is a long sum of terms that mostly cancel.
@@ -34,7 +34,7 @@ bool IsWeightGradient(const MeasuredPair& item, const Walk& walk) {
 // The root mean square error that the operator's kind makes of its inputs' errors.
 double PassedOn(const MeasuredPair& item, const Walk& walk) {
   const std::vector<double>& gains = walk.evidence().gains;
-  if (!walk.compiled() && (walk.op().phase != Phase::kForward || walk.record().encloses)) return 0;
+  if (walk.op().phase != Phase::kForward || walk.record().encloses) return 0;
   return PassedOnError(walk.propagation(), walk.inputs(), gains.empty() ? 0 : gains[walk.index()],
                        walk.arriving().floor, GoldenRms(item.pair, item.difference));
 }
@@ -141,7 +141,8 @@ Symptom OtherAttention(const MeasuredPair& item, const Walk& walk, const BenignC
   const auto found = walk.evidence().scores.find(item.index);
   const Flow& from = walk.arriving();
   if (found == walk.evidence().scores.end() || from.fault || from.moved > Moved::kRows) return Symptom::kNone;
-  if (found->second.other_mask > benign.PaddedShare() * (1 + limits::kNotable)) return Symptom::kOtherMask;
+  if (found->second.other_mask > benign.PaddedShare() + Floor(DType::kFloat32) + found->second.sampling)
+    return Symptom::kOtherMask;
   const double error =
       from.level + std::max(from.floor, walk.evidence().stated_floor) + walk.evidence().quantization_noise;
   const double moved_error = walk.tipped() ? from.moved_error : 0;
@@ -193,7 +194,7 @@ std::optional<Assessment> AfterChoice(const MeasuredPair& item, const LimitCheck
   const bool others_agree =
       item.TypicalError() <= check.expected &&
       (moved > Moved::kRows || check.error <= check.expected + limits::kGrossGrowth * moved_error);
-  const bool mixed = walk.tipped() && check.error <= check.expected + 2 * moved_error;
+  const bool mixed = walk.tipped() && check.error <= check.expected + limits::kEstimate * moved_error;
   if (others_agree || mixed) return walk.Tip(check, Moved::kRows);
   if (moved == Moved::kRows || MustLineUp(item, walk)) return std::nullopt;
   return walk.Tip(check, Moved::kAll);
@@ -241,7 +242,7 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
   // Whether an overflow is this operator's doing, or harmless, is settled below.
   const bool answerable =
       item.kind() != Kind::kNonFinite || walk.compiled() || (walk.received().finite && !benign.Find(item, check));
-  if (answerable && FailsReplay(item, walk, benign) && !(seen && seen->state == State::kInherited))
+  if (answerable && FailsReplay(item, walk, benign) && !(IsFault(seen)))
     return Blame(item, cause, check, walk.index(), walk);
   if (const Symptom symptom = OtherAttention(item, walk, benign); symptom != Symptom::kNone) {
     // Two fused calls differ in what they were given.

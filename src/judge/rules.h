@@ -16,7 +16,7 @@ Assessment JudgeInput(const MeasuredPair& item, Walk& walk, const BenignCases& b
 
 Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& benign);
 Assessment JudgeSaved(const MeasuredPair& item, Walk& walk);
-// The golden lacks it.
+// This judges a value that the golden lacks.
 Assessment JudgeUnpaired(const MeasuredPair& item, Walk& walk, const BenignCases& benign);
 // Nothing unless the value overflows float16, and is blamed or excused for that. It may be identical, or unpaired.
 std::optional<Assessment> JudgeOverflow(const MeasuredPair& item, Walk& walk);
@@ -25,7 +25,8 @@ std::optional<Assessment> JudgeOverflow(const MeasuredPair& item, Walk& walk);
 Assessment JudgeIgnored(const MeasuredPair& item, Walk& walk);
 Assessment JudgeByTolerance(const MeasuredPair& item, const Tolerance& tolerance, Walk& walk);
 
-// What those share. A code that stands for a float may move by one, however small the error before it.
+// The rules share the functions below. A code that stands for a float may move by one, however small the error before
+// it.
 bool WithinRounding(const MeasuredPair& item, const LimitCheck& check, const Walk& walk);
 // What the value gets if a choice that rounding tipped before it accounts for it.
 std::optional<Assessment> AfterChoice(const MeasuredPair& item, const LimitCheck& check, Moved moved, Walk& walk);

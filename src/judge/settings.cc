@@ -26,7 +26,7 @@ Assessment JudgeByTolerance(const MeasuredPair& item, const Tolerance& tolerance
     if (known != nullptr && IsWrong(known->assessment.state)) return check.As(State::kInherited);
   } else {
     const std::optional<Assessment>& before = walk.Before().fault;
-    if (before && before->state == State::kInherited) return check.As(State::kInherited);
+    if (IsFault(before)) return check.As(State::kInherited);
     if (const auto excused = walk.Inherited(item, {}); excused && excused->reason == Reason::kAfterIgnored)
       return check.As(*excused);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/hash.h"
 #include "judge/flow.h"
 #include "judge/limits.h"
 
@@ -13,29 +14,32 @@ namespace {
 class GradientErrors {
  public:
   explicit GradientErrors(const MeasuredRuns& runs) {
+    std::vector<double> errors[2];  // Of the forward and the backward pass.
     for (const ValuePair& pair : runs.pairing.values) {
-      if (!pair.Paired() || pair.target->shape().size() < 2) continue;
+      if (!pair.Paired() || !HoldsFloats(*pair.target)) continue;
       const Operator& op = runs.target.OperatorOf(*pair.target);
-      if (op.phase == Phase::kForward) continue;
-      const MeasuredPair gradient(runs, pair);
-      const double error = std::max(gradient.difference.error, gradient.TypicalError());
-      if (op.phase == Phase::kParameterGradient) {
-        double& known = by_weight_[{op.stem, pair.target->slot}];
-        known = std::max(known, error);
-      }
-      worst_ = std::max(worst_, error);
+      if (op.phase != Phase::kParameterGradient && pair.target->role != Role::kOutput) continue;
+      const MeasuredPair item(runs, pair);
+      const double error = std::max(item.difference.error, item.TypicalError());
+      errors[op.phase == Phase::kForward ? 0 : 1].push_back(error);
+      if (op.phase != Phase::kParameterGradient) continue;
+      double& known = by_weight_[{op.stem, pair.target->slot}];
+      known = std::max(known, error);
     }
+    typical_ = limits::kSeveralOperators * Median(errors[errors[1].empty() ? 0 : 1]);
   }
 
-  // A call's record does not say which gradient belongs to its weight.
-  double Of(const Operator& op, const Value& weight) const {
+  // It is not known for a call's weight, or if the backward pass was not recorded.
+  std::optional<double> Of(const Operator& op, const Value& weight) const {
     const auto own = by_weight_.find({op.stem, weight.slot});
-    return own != by_weight_.end() ? own->second : worst_;
+    return own != by_weight_.end() ? std::optional(own->second) : std::nullopt;
   }
+  // A generous guess for those.
+  double typical() const { return typical_; }
 
  private:
   std::map<std::pair<std::string_view, std::string_view>, double> by_weight_;
-  double worst_ = 0;
+  double typical_ = 0;
 };
 
 // How the changes of some elements compare with the golden's. Only those count that rounding the weights cannot hide.
@@ -44,8 +48,8 @@ class Changes {
  public:
   void Add(const WeightSample& before, const WeightSample& after, double rounding, double tolerance) {
     for (size_t i = 0; i < after.target.size(); ++i) {
-      const double own = after.target[i] - before.target[i];
-      const double right = after.golden[i] - before.golden[i];
+      const double own = double{after.target[i]} - before.target[i];
+      const double right = double{after.golden[i]} - before.golden[i];
       const double hidden = 2 * rounding * std::max(std::abs(before.golden[i]), std::abs(after.golden[i]));
       if (!(std::max(std::abs(own), std::abs(right)) > 2 * hidden) || !std::isfinite(own + right)) continue;
       ratios_.push_back(right == 0 ? INFINITY : own / right);
@@ -60,9 +64,7 @@ class Changes {
   bool MostDiffer() const { return AreMost(longer_ + shorter_); }
 
  private:
-  bool AreMost(size_t count) const {
-    return static_cast<double>(count) >= limits::kBroad && 2 * count > ratios_.size();
-  }
+  bool AreMost(size_t count) const { return count >= limits::kFewestChanges && 2 * count > ratios_.size(); }
 
   std::vector<double> ratios_;
   size_t longer_ = 0;
@@ -80,25 +82,27 @@ Training::Training(const MeasuredRuns& runs, const Evidence& evidence, const His
   Changes all;
   for (const WeightSample& sample : evidence.weights) {
     const ValuePair& pair = runs.pairing.values[sample.pair];
-    const std::string name = runs.target.NameOf(*pair.target);
+    const uint64_t name = Mix(0, runs.target.NameOf(*pair.target));
+    const std::optional<double> own_error = gradients.Of(runs.target.OperatorOf(*pair.target), *pair.target);
+    const bool is_matrix = pair.target->shape().size() > 1;
     const auto earlier = history.weights.find(name);
     const double earlier_error = earlier != history.weights.end() ? earlier->second.gradient_error : 0;
-    const double largest_error =
-        std::max(earlier_error, gradients.Of(runs.target.OperatorOf(*pair.target), *pair.target));
-    if (sample.target.size() != sample.golden.size()) continue;
+    const double largest_error = std::max(earlier_error, own_error.value_or(gradients.typical()));
+    // A bias's gradient may be zero in theory, and its steps mere noise, which only its own error would show.
+    if (sample.target.size() != sample.golden.size() || !(is_matrix || own_error)) continue;
     weights_[name] = {sample, largest_error};
-    if (earlier == history.weights.end() || earlier->second.sample.target.size() != sample.target.size() ||
-        (history.taint && !tipped))
-      continue;
+    if (earlier == history.weights.end() || earlier->second.sample.target.size() != sample.target.size()) continue;
+    moved_ = moved_ || earlier->second.sample.golden != sample.golden;
+    if (history.taint && !tipped) continue;
 
     // Of the gradients in steps that were not recorded, only this step's can tell.
     const double error = (steps > 1 ? largest_error : earlier_error) * (by_elements ? 1 : limits::kSeveralOperators);
     const double roundoff =
         std::max({UnitRoundoff(*pair.target->dtype()), UnitRoundoff(pair.golden->dtype().value_or(DType::kFloat32)),
-                  evidence.stated_floor});
+                  UnitRoundoff(DType::kFloat32), evidence.stated_floor});
     const double rounding = static_cast<double>(steps) * roundoff;
     const double tolerance = limits::kOneOperator * (error + roundoff);
-    all.Add(earlier->second.sample, sample, rounding, std::max(limits::kLeastDrift, tolerance));
+    if (is_matrix) all.Add(earlier->second.sample, sample, rounding, std::max(limits::kLeastDrift, tolerance));
     Changes own;
     own.Add(earlier->second.sample, sample, rounding,
             std::max(limits::kNotable, limits::kSeveralOperators * tolerance));

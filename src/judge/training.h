@@ -19,8 +19,8 @@ struct History {
 
   std::optional<int64_t> step;  // The last of them.
   double baseline = 0;
-  std::optional<Assessment> taint;  // What a value gets that is off because of those steps.
-  std::map<std::string, Weight> weights;
+  std::optional<Assessment> taint;     // What a value gets that is off because of those steps.
+  std::map<uint64_t, Weight> weights;  // By a hash of the name.
 };
 
 class Training {
@@ -30,11 +30,14 @@ class Training {
   // If the last step has changed this weight otherwise than the golden's: by how many times as much, or NaN if no
   // factor tells it.
   std::optional<double> OtherStep(uint32_t pair) const;
+  // Whether the golden's weights have changed since the last step.
+  bool moved() const { return moved_; }
   // For the next step's history.
-  std::map<std::string, History::Weight> TakeWeights() { return std::move(weights_); }
+  std::map<uint64_t, History::Weight> TakeWeights() { return std::move(weights_); }
 
  private:
-  std::map<std::string, History::Weight> weights_;
+  std::map<uint64_t, History::Weight> weights_;
+  bool moved_ = false;
   std::optional<double> of_all_;
   std::map<uint32_t, double> by_pair_;
 };

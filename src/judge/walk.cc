@@ -5,7 +5,7 @@
 
 #include "diagnose/difference.h"
 #include "judge/limits.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {
@@ -35,15 +35,15 @@ Walk::Walk(const MeasuredRuns& runs, const Evidence& evidence, const History& hi
       history_(history),
       evidence_(evidence),
       judgement_(judgement),
-      expectation_(runs, evidence, history),
       training_(runs, evidence, history),
+      expectation_(runs, evidence, history, training_.moved()),
       edges_(runs, evidence),
       records_(runs.target.ops.size()),
       forward_(ForwardRecords(runs.target)),
       used_(compiled() ? runs.target.value_count() : 0),
       has_tree_(HasModuleTree(runs.target)) {
   const std::vector<Operator>& ops = runs.target.ops;
-  judgement.needs_history = expectation_.trained();
+
   bool before_gradients = true;
   for (size_t index = 0; index < ops.size(); ++index) {
     has_calls_ = has_calls_ || ops[index].kind == OpKind::kCall;
@@ -60,6 +60,9 @@ Walk::Walk(const MeasuredRuns& runs, const Evidence& evidence, const History& hi
       if (value.producer < used_.size()) used_[value.producer] = true;
     }
   }
+  judgement.needs_history =
+      runs.id.step > 0 && (!evidence.weights.empty() ||
+                           !std::ranges::all_of(ops, [](const Operator& op) { return op.phase == Phase::kForward; }));
   for (size_t index = 0; index < ops.size(); ++index) {
     if (ops[index].phase == Phase::kBackward && forward_[index] != kNoIndex)
       records_[index].encloses = records_[forward_[index]].encloses;
@@ -131,7 +134,7 @@ LimitCheck Walk::CheckOf(const MeasuredPair& item, Allowance allowance) const {
   const bool tells = item.difference.metrics != nullptr
                          ? forward || (!guessed && forward_record() != nullptr && !std::isnan(record().input_error))
                          : forward && !guessed && record().input_error == 0 && arriving_.floor <= limits::kNarrowFloor;
-  const bool follows_edges = compiled() || (tells && op().kind != OpKind::kSaved && !expectation_.InOptimizer(op_));
+  const bool follows_edges = tells && op().kind != OpKind::kSaved && !expectation_.InOptimizer(op_);
   allowance.guessed_edges = guessed && !compiled();
   if (allowance.guessed_edges && op().phase == Phase::kForward) {
     const double level = has_tree_ && follows_edges ? arriving_.level + arriving_.floor : expectation_.Level();
@@ -156,7 +159,10 @@ std::optional<Assessment> Walk::Inherited(const MeasuredPair& item, const LimitC
   if (cause->reason == Reason::kOtherForm) return std::nullopt;
   // An ignored operator's error passes through others, but they neither multiply it nor change their size by it.
   const bool measured = cause->reason == Reason::kAfterIgnored && arriving_.bounded && arriving_.finite &&
-                        arriving_.error > 0 && op().phase == Phase::kForward && !item.Discrete();
+                        arriving_.error > 0 &&
+                        (op().phase == Phase::kForward ||
+                         (forward_record() != nullptr && !forward_record()->tainted && !record().encloses)) &&
+                        !item.Discrete();
   const bool outgrows =
       item.kind() != Kind::kNumeric ||
       item.difference.error > limits::kGrossGrowth * (arriving_.error + check.expected / limits::kOneOperator);
@@ -205,7 +211,7 @@ bool Walk::Drifts(const MeasuredPair& item) const {
          std::max(limits::kLeastDrift, limits::kDriftDeviations * std::sqrt(flow.drift_variance));
 }
 
-// Carries on what the outputs will be asked: who magnified the error, and how much of it is known to be rounding.
+// If an output ends up far off, Close needs to know which operator magnified the error, and how much of it is rounding.
 void Walk::Account(const MeasuredPair& item, Flow& flow) const {
   const bool cleared = evidence().ReplayOf(item.index) != nullptr;
   const double floor = std::max(flow.floor, arriving_.floor) + evidence().quantization_noise;
@@ -254,14 +260,13 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
             .finite = item.kind() != Kind::kNonFinite};
   if (flow.rms > 0 && metrics != nullptr) flow.crest = metrics->golden_magnitude / flow.rms;
   flow.recovered = identical || IsSound(assessment) || (accepted_ && !IsWrong(assessment.state));
-  if (identical && !compiled()) return flow;
+  if (identical) return flow;
   const bool tipped = IsTipped(assessment);
-  flow.moved = tipped ? moved_ : identical ? Moved::kNothing : std::min(arriving_.moved, Moved::kRows);
+  flow.moved = tipped ? moved_ : std::min(arriving_.moved, Moved::kRows);
   flow.bounded = flow.recovered || item.Gradual();
   if (!flow.recovered && !tipped) {
     flow.fault = Consequence(assessment);
-  } else if (!identical && arriving_.fault && !edges_.order() &&
-             (compiled() || arriving_.fault->state == State::kInherited)) {
+  } else if (IsFault(arriving_.fault) && !edges_.order()) {
     flow.fault = arriving_.fault;
     flow.recovered = true;
   }
@@ -290,7 +295,7 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
   if (!is_weight) {
     // After a fault the level stands still, or a second fault could hide under the first.
     const double remembered = flow.Wrong() || (compiled() && evidence().quantizing_graph) ? limits::kLargestLevel
-                              : !compiled() && evidence().ReplayOf(item.index) != nullptr
+                              : evidence().ReplayOf(item.index) != nullptr
                                   ? 0
                                   : limits::kResurfacing * (flow.error + std::max(flow.floor, arriving_.floor));
     flow.level = std::min({arriving_.level, limits::kLargestLevel, remembered});
@@ -324,6 +329,7 @@ void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
   const bool compared = item.pair.Paired() && assessment.state != State::kNotCompared;
   if (value.role == Role::kOutput) {
     seen_output_ = seen_output_ || compared;
+    if (op().phase == Phase::kBackward) last_gradient_ = received_;
     seen_choice_ = seen_choice_ || (item.Discrete() && own.input_error > 0);
     if (assessment.reason == Reason::kCloseCall && coarse_choice_ == kNoIndex && item.Discrete()) {
       const MeasuredPair scores(runs_, runs_.pairing.ValuesOf(pair())[0]);
@@ -333,9 +339,14 @@ void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
     return;
   }
   if (op().IsUnwritten(value)) return;
-  if (compiled() ? flow.compared
-                 : compared && (assessment.state != State::kIgnored || assessment.reason == Reason::kAfterIgnored))
-    own.input_error = std::fmax(own.input_error, compiled() ? flow.error : item.Discrete() ? 0 : item.difference.error);
+  if (item.Gradual()) TakeIn(item);
+  // A tensor that was not compared, or that holds codes, has the error that was handed on to it.
+  const bool measured = compared && (assessment.state != State::kIgnored || assessment.reason == Reason::kAfterIgnored);
+  if (compiled() && flow.compared && (!measured || item.Discrete())) {
+    own.input_error = std::fmax(own.input_error, flow.error);
+  } else if (measured) {
+    own.input_error = std::fmax(own.input_error, item.Discrete() ? 0 : item.difference.error);
+  }
   opaque_ = opaque_ || (!compiled() && assessment.reason == Reason::kOtherForm);
   received_.Join(flow);
   std::tie(own.level, own.floor) = std::tie(received_.level, received_.floor);

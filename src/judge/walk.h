@@ -6,7 +6,7 @@
 
 #include "judge/edges.h"
 #include "judge/expectation.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 
@@ -103,6 +103,9 @@ class Walk {
   Flow FlowOf(const MeasuredPair& item, const Assessment& assessment) const;
   void Account(const MeasuredPair& item, Flow& flow) const;
   void AddDrift(const MeasuredPair& item, Flow& flow) const;
+  // Whether it is a result of a call outside all modules, which is an end unless a later operator takes it in.
+  bool IsLooseCall(const MeasuredPair& item) const;
+  void TakeIn(const MeasuredPair& input);
   bool IsEnd(const MeasuredPair& item) const;
   const RankFault* RankFaultBehind(const Fault& fault) const;
   // Adds a fault that shows at a value which has passed.
@@ -114,8 +117,8 @@ class Walk {
   const History& history_;
   const Evidence& evidence_;
   Judgement& judgement_;
-  Expectation expectation_;
   Training training_;
+  Expectation expectation_;
   Edges edges_;
   std::vector<OpRecord> records_;
   std::vector<uint32_t> forward_;
@@ -123,6 +126,7 @@ class Walk {
   std::set<uint32_t> reported_;
   std::vector<std::pair<uint32_t, Flow>> ruined_;  // The outputs of the run that are far off, and passed.
   uint32_t coarse_choice_ = kNoIndex;              // The first tipped choice for which IsCoarse holds.
+  Flow last_gradient_;                             // Of the last backward record.
   size_t last_forward_op_ = 0;
   bool has_tree_ = false;
   bool has_calls_ = false;

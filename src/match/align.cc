@@ -12,8 +12,8 @@
 
 #include "match/by_name.h"
 #include "match/likeness.h"
-#include "match/op_type.h"
 #include "match/sequence.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {

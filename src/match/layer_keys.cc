@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "match/keys.h"
 #include "match/mindspore_names.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "match/op_type.h"
+#include "run/queries.h"
 #include "tensor/mask.h"
 
 namespace opdiff {

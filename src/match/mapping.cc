@@ -10,7 +10,7 @@
 #include "match/align.h"
 #include "match/keys.h"
 #include "match/mindspore_names.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {

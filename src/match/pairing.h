@@ -1,6 +1,8 @@
 #pragma once
 
 #include <span>
+#include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "run/run.h"
@@ -77,5 +79,20 @@ struct Partner {
 
 // Pairs the values of partnered operators by role and slot. `partners` has an item for each target operator.
 Pairing PairValues(const Run& target, const Run& golden, std::span<const Partner> partners);
+
+// What one of our recordings holds and msprobe leaves out: the model's outermost module, and calls that only make or
+// move data. A dump that lacks them has not ended early.
+class Omissions {
+ public:
+  Omissions(const Run& own, const Run& other);
+
+  // Whether the other run's recorder would not have kept this operator of `own`.
+  bool Cover(const Operator& op) const;
+
+ private:
+  bool lacks_root_ = false;
+  bool lacks_movers_ = false;
+  std::unordered_set<std::string_view> other_types_;
+};
 
 }  // namespace opdiff

@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "match_ascend/steps.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "match_ascend/steps.h"
 #include "read/ascend/placement.h"

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "measure/accumulator.h"
-#include "measure/extra_accumulator.h"
 #include "measure/kernel.h"
 
 namespace opdiff {

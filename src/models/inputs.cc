@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "models/inputs/input_files.h"
 #include "models/inputs/meaning.h"

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/fail.h"
 #include "base/file.h"
+#include "base/format.h"
 
 namespace opdiff {
 

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/output_file.h"
 #include "compare/hint_files.h"
 #include "formats/zip/deflate.h"

@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "compare/conclusion.h"
 #include "compare/units.h"

@@ -1,6 +1,6 @@
 #include "parts/part.h"
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace opdiff {

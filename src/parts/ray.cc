@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/python.h"
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "base/text.h"
 #include "parts/division.h"
 #include "parts/part_file.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "read/ascend/reader.h"
 #include "read/hdf5/dump.h"

@@ -55,15 +55,6 @@ std::vector<std::string> Originals(const GraphOp& op) {
   return names;
 }
 
-// As everywhere else in opdiff: DT_FLOAT16 is float16.
-std::string DTypeName(const TensorDescriptor& output) {
-  const std::string name = Lowercase(output.dtype.substr(output.dtype.starts_with("DT_") ? 3 : 0));
-  if (name == "float") return "float32";
-  if (name == "double") return "float64";
-  if (name == "bf16") return "bfloat16";
-  return name.empty() ? "undefined" : name;
-}
-
 const Shape& LogicalShape(const TensorDescriptor& output) {
   const ascend::Attribute* original = output.attributes.Find("origin_shape");
   return original != nullptr && !original->integers.empty() ? original->integers : output.shape;
@@ -80,14 +71,14 @@ std::string OpLines(const GraphOp& op) {
     const Shape& shape = LogicalShape(output);
     const std::string stored =
         shape == output.shape ? output.layout : Format("stored as {} {}", output.layout, ShapeText(output.shape));
-    text += Format("    output {}  {} {}{}\n", i, Printable(DTypeName(output)), ShapeText(shape),
+    text += Format("    output {}  {} {}{}\n", i, Printable(ascend::PlainDTypeName(output.dtype)), ShapeText(shape),
                    stored.empty() ? "" : "  " + Printable(stored));
   }
   return text;
 }
 
 Json OutputJson(const TensorDescriptor& output) {
-  return Json::Object({{"dtype", DTypeName(output)},
+  return Json::Object({{"dtype", ascend::PlainDTypeName(output.dtype)},
                        {"shape", Json::Each(LogicalShape(output))},
                        {"layout", output.layout},
                        {"stored_shape", Json::Each(output.shape)}});

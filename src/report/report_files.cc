@@ -1,6 +1,6 @@
 #include "report/report_files.h"
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "report/summary.h"
 
 namespace opdiff {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/output_folder.h"
+#include "base/output_file.h"
 #include "compare/compare.h"
 #include "report/html/html_report.h"
 #include "report/tensor_table.h"

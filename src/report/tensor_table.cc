@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "compare/tally.h"
+#include "compare/judged_runs.h"
 #include "report/evidence_lines.h"
 #include "report/words.h"
 #include "run/sharding.h"

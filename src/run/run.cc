@@ -1,6 +1,6 @@
 #include "run/run.h"
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace opdiff {

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "tensor/decode.h"

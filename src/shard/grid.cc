@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff::shard {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "match/op_type.h"
+#include "run/queries.h"
 #include "shard/side.h"
 
 // Which ranks share a tensor, a batch or a stage. It is told from their weights and from what those were applied to.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "diagnose/settings.h"
 #include "shard/choice.h"
 #include "shard/probe.h"

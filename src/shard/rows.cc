@@ -5,8 +5,8 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "match/op_type.h"
 #include "match/sequence.h"
+#include "run/queries.h"
 #include "shard/grid.h"
 
 namespace opdiff::shard {

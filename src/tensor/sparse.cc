@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "base/bytes.h"
-#include "base/fail.h"
+#include "base/format.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"
 

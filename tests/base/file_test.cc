@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "base/output_file.h"
-#include "base/output_folder.h"
 #include "support/error_text.h"
 #include "support/temp_folder.h"
 

@@ -5,7 +5,7 @@
 #include <csignal>
 
 #include "base/python.h"
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "support/error_text.h"
 
 namespace opdiff {

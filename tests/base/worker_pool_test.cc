@@ -7,7 +7,7 @@
 #include <chrono>
 #include <thread>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "support/error_text.h"
 
 namespace opdiff {

@@ -2,7 +2,7 @@
 
 #include <zlib.h>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "support/tensor_values.h"
 
 namespace opdiff {

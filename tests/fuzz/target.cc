@@ -8,7 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "opdiff/error.h"
 
 namespace opdiff::fuzz {

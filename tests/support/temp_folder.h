@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 
 namespace opdiff {
 

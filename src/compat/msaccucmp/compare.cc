@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"

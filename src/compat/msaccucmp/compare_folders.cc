@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/fail.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"

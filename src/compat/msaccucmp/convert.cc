@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/output_file.h"
-#include "base/output_folder.h"
 #include "base/text.h"
 #include "compat/msaccucmp/commands.h"
 #include "compat/msaccucmp/dump_table.h"
@@ -15,9 +14,9 @@
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
 #include "formats/tensors/torch_file.h"
+#include "formats/text/json_text.h"
 #include "read/ascend/folder.h"
 #include "read/ascend/slices.h"
-#include "formats/text/json_text.h"
 #include "tensor/derived.h"
 #include "tensor/views.h"
 

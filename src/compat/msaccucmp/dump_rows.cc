@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "compat/msaccucmp/dump_table.h"
 #include "compat/msaccucmp/metric_columns.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "compat/msaccucmp/metric_columns.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "compat/msaccucmp/user_scripts.h"
 

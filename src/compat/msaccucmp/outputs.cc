@@ -4,9 +4,9 @@
 #include <bit>
 #include <cmath>
 
-#include "base/file_name.h"
 #include "base/format.h"
-#include "base/output_folder.h"
+#include "base/output_file.h"
+#include "base/text.h"
 #include "formats/sheets/table_reader.h"
 
 namespace opdiff::msaccucmp {

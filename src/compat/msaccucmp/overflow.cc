@@ -4,7 +4,6 @@
 #include <ctime>
 #include <string>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"

@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
 #include "tensor/views.h"

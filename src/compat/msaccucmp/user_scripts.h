@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 #include "base/python.h"
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "compat/msaccucmp/metric_columns.h"
 #include "read/ascend/view.h"
 

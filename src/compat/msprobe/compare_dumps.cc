@@ -4,7 +4,6 @@
 #include <chrono>
 #include <ctime>
 
-#include "base/fail.h"
 #include "base/file.h"
 #include "base/format.h"
 #include "base/output_file.h"

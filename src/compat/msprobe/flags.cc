@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/environment.h"
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "compat/given_flags.h"

@@ -10,8 +10,8 @@
 #include <set>
 #include <string_view>
 
-#include "base/fail.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "compat/msprobe/cells.h"
 #include "compat/msprobe/table.h"

@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "compare/tally.h"
+#include "compare/judged_runs.h"
 #include "diagnose/difference.h"
 
 namespace opdiff::msprobe {

@@ -6,7 +6,6 @@
 #include <optional>
 #include <vector>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"

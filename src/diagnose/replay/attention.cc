@@ -5,7 +5,7 @@
 
 #include "diagnose/replay/formula.h"
 #include "diagnose/replay/products.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff::replay {
 namespace {

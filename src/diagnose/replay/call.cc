@@ -5,7 +5,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/replay/narrowing.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff::replay {
 namespace {

@@ -1,6 +1,6 @@
 #include "diagnose/replay/formula.h"
 
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff::replay {
 

@@ -1,13 +1,10 @@
 #include "diagnose/replay/products.h"
+#include "base/hash.h"
 
 namespace opdiff::replay {
 namespace {
 
-double RandomSign(uint64_t index) {
-  uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15U;
-  bits = (bits ^ (bits >> 32)) * 0xd6e8feb86659fd93U;
-  return ((bits ^ (bits >> 29)) >> 40 & 1) != 0 ? 1 : -1;
-}
+double RandomSign(uint64_t index) { return (RandomBits(0, index) & 1) != 0 ? 1 : -1; }
 
 void AddScaled(double* __restrict sums, const double* __restrict terms, double factor, size_t count) {
   for (size_t i = 0; i < count; ++i) sums[i] += factor * terms[i];

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "diagnose/difference.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {

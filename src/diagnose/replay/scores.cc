@@ -4,9 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "opdiff/error.h"
+#include "diagnose/difference.h"
 #include "diagnose/replay/formula.h"
-#include "match/op_type.h"
+#include "opdiff/error.h"
+#include "run/queries.h"
 #include "tensor/mask.h"
 
 namespace opdiff {
@@ -91,9 +92,7 @@ std::optional<ScoresError> CompareScores(const MeasuredRuns& runs, const OpPair&
     if (row) errors.push_back(row->error);
     other_masks += row && row->other_mask ? 1 : 0;
   }
-  if (errors.empty()) return std::nullopt;
-  std::ranges::sort(errors);
-  return ScoresError{errors[errors.size() / 2], other_masks / rows};
+  return ScoresError{Median(errors), other_masks / rows, stride > 1 ? 3 * std::sqrt(other_masks) / rows : 0};
 } catch (const replay::CannotReplay&) {
   return std::nullopt;
 } catch (const Error&) {

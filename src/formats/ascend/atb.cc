@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.h"
-#include "base/file_name.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/ascend/dump_header.h"
 #include "formats/byte_range.h"

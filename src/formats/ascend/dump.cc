@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "formats/ascend/dump_header.h"
 #include "formats/byte_range.h"

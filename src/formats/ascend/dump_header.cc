@@ -10,7 +10,7 @@
 
 #include <protozero/pbf_reader.hpp>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "formats/byte_range.h"
 #include "formats/protobuf.h"

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <variant>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/text/json.h"

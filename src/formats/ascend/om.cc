@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/ascend/graph.h"

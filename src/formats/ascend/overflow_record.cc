@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "formats/ascend/dump_header.h"
 
 namespace opdiff::ascend {

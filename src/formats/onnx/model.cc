@@ -8,7 +8,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/graph_order.h"
 #include "base/limits.h"
 #include "base/text.h"

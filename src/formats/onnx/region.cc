@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "formats/protobuf.h"
 
 namespace opdiff {

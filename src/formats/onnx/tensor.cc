@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/fail.h"
-#include "base/file_name.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/protobuf.h"

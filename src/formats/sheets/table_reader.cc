@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/sheets/csv.h"
 #include "formats/text/unicode.h"

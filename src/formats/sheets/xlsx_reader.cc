@@ -9,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"

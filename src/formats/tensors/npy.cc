@@ -4,7 +4,6 @@
 #include <array>
 #include <utility>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "formats/tensors/tensor_file.h"

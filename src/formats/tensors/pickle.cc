@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "formats/byte_range.h"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"

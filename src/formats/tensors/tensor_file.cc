@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/ascend/atb.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/tensors/pickled_arrays.h"

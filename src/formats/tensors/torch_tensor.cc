@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"

@@ -6,7 +6,7 @@
 #include <map>
 #include <memory>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/text/unicode.h"

@@ -8,7 +8,7 @@
 #include <array>
 #include <new>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/zip/deflate.h"

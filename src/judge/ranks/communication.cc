@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {

@@ -7,7 +7,7 @@
 #include "judge/ranks/communication.h"
 #include "judge/ranks/links.h"
 #include "judge/ranks/trace.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 

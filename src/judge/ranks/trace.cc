@@ -13,7 +13,7 @@
 #include "diagnose/difference.h"
 #include "judge/limits.h"
 #include "judge/ranks/replicas.h"
-#include "match/op_type.h"
+#include "run/queries.h"
 
 namespace opdiff {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"

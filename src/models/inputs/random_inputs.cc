@@ -5,7 +5,8 @@
 #include <functional>
 #include <map>
 
-#include "base/fail.h"
+#include "base/format.h"
+#include "base/hash.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "models/inputs/convert.h"
@@ -155,14 +156,6 @@ TensorPtr FromFormula(DType dtype, const Shape& shape, const Formula& formula) {
   });
 }
 
-// Output number `index` of SplitMix64, which needs none of those before it.
-uint64_t Bits(uint64_t stream, uint64_t index) {
-  uint64_t bits = stream + (index + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
-
 struct Context {
   uint64_t stream = 0;
   size_t sample = 0;
@@ -188,7 +181,7 @@ Formula Constant(uint64_t value) {
 }
 
 Formula Integers(uint64_t stream, int64_t first, uint64_t count) {
-  return [=](uint64_t element) { return static_cast<long double>(Bits(stream, element) % count) + first; };
+  return [=](uint64_t element) { return static_cast<long double>(RandomBits(stream, element) % count) + first; };
 }
 
 // In [0, 1), or [-1, 1), with so few bits that both models get the very same numbers.
@@ -199,7 +192,7 @@ Formula Floats(const InputSpec& spec, uint64_t stream, bool is_signed) {
   }
   const long double unit = std::ldexp(1.0L, -precision);
   return [=](uint64_t element) {
-    const long double fraction = (Bits(stream, element) >> (64 - precision)) * unit;
+    const long double fraction = (RandomBits(stream, element) >> (64 - precision)) * unit;
     return is_signed ? 2 * fraction - 1 : fraction;
   };
 }
@@ -216,7 +209,7 @@ bool Hides(const Context& context) { return PaddedSteps(context) >= 4 && !(conte
 Formula Mask(const Context& context) {
   if (!Hides(context)) return Constant(1);
   return [=](uint64_t element) {
-    const uint64_t padding = 1 + Bits(context.stream, element / context.row) % (PaddedSteps(context) / 4);
+    const uint64_t padding = 1 + RandomBits(context.stream, element / context.row) % (PaddedSteps(context) / 4);
     const uint64_t step = element % context.row;
     return (context.past > 0 ? step >= padding : step < context.row - padding) ? 1 : 0;
   };
@@ -294,7 +287,7 @@ std::vector<Feed> RandomFeeds(const ModelInputs& model, const std::vector<Shape>
       Fail("{}: input {} gets no random values; give them with --input-data", model.origin, Describe(spec));
     }
     Context context = ContextOf(model, shapes, shape);
-    context.stream = Bits(Bits(Bits(seed, 0), sample), input);
+    context.stream = RandomBits(RandomBits(RandomBits(seed, 0), sample), input);
     context.sample = sample;
     feeds.push_back({spec.name, FromFormula(spec.dtype, shape, FormulaFor(spec, shape, context))});
   }

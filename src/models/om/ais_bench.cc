@@ -8,7 +8,7 @@
 #include <set>
 
 #include "base/environment.h"
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/output_file.h"
 #include "base/python.h"
 #include "base/text.h"

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "models/om/model.h"
 
 namespace opdiff {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/ascend/graph.h"
 #include "models/inputs/meaning.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/fail.h"
-#include "base/file_name.h"
+#include "base/format.h"
 #include "base/output_file.h"
+#include "base/text.h"
 #include "formats/onnx/region.h"
 #include "formats/sheets/csv.h"
 #include "formats/tensors/npy.h"

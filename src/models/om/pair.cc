@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"
 #include "formats/tensors/tensor_file.h"

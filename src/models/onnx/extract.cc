@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/output_file.h"
-#include "base/shell_word.h"
 #include "base/text.h"
 #include "formats/tensors/npy.h"
 #include "models/inputs/shape_flags.h"

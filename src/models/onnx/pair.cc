@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/onnx/model.h"
 #include "models/onnx/extract.h"

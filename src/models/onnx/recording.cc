@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "diagnose/difference.h"
 #include "formats/onnx/model.h"
 #include "formats/tensors/npy.h"

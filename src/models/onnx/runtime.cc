@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "base/worker_pool.h"
 #include "formats/tensors/tensor_file.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/python.h"
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "formats/onnx/region.h"
 #include "models/rejected.h"
 

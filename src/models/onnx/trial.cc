@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/format.h"
+#include "base/hash.h"
 #include "diagnose/difference.h"
 #include "models/mapped.h"
 #include "models/value_range.h"
@@ -315,9 +316,7 @@ class RegionRunner {
 }  // namespace
 
 double Noise(uint64_t seed, uint64_t place) {
-  uint64_t bits = (place + 1) * 0x9e3779b97f4a7c15 + seed * 0xd1b54a32d192ed03;
-  bits = (bits ^ (bits >> 32)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 29)) * 0x94d049bb133111eb;
+  const uint64_t bits = RandomBits(Mix(0, seed), place);
   return static_cast<double>(static_cast<int64_t>(bits) >> 11) * 0x1p-52;
 }
 

@@ -2,7 +2,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "read/ascend/draft.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "read/ascend/rules.h"
-#include "tensor/same_bytes.h"
+#include "tensor/blocks.h"
 
 namespace opdiff::ascend {
 namespace {

@@ -5,7 +5,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/sheets/table_reader.h"
 #include "formats/tensors/tensor_file.h"

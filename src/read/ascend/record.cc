@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "read/ascend/dump_set.h"
 
 namespace opdiff::ascend {

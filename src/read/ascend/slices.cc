@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/tensors/tensor_file.h"
 #include "formats/text/json.h"

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "tensor/views.h"
 
 namespace opdiff::ascend {

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <map>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/python.h"
-#include "base/scratch_folder.h"
+#include "base/temporaries.h"
 #include "base/text.h"
 #include "formats/tensors/npy.h"
 #include "tensor/strided.h"

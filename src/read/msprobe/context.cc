@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "base/fail.h"
 #include "base/file.h"
+#include "base/format.h"
 #include "base/hash_index.h"
 #include "base/limits.h"
 #include "base/text.h"

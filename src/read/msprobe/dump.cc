@@ -4,8 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "base/fail.h"
-#include "base/file_name.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "formats/tensors/tensor_file.h"

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/fail.h"
-#include "base/file_name.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "formats/tensors/tensor_file.h"
 #include "formats/text/json_members.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/fail.h"
+#include "base/format.h"
 #include "base/text.h"
 #include "read/side_files.h"
 #include "read/tensors/folder.h"

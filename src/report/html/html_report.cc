@@ -4,7 +4,6 @@
 
 #include "base/format.h"
 #include "opdiff/version.h"
-#include "report/html/operator_blocks.h"
 #include "report/html/packing.h"
 #include "report/html/page_data.h"
 #include "report/html/page_source.h"

@@ -1,10 +1,15 @@
+// The parts of the page's data that are plain JSON.
+
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "compare/compare.h"
+#include "diagnose/diagnosis.h"
 #include "diagnose/inside/gather.h"
 #include "formats/text/json_text.h"
 
-// The parts of the page's data that are plain JSON.
 namespace opdiff::html {
 
 Json StackJson(const CallSite& stack);
@@ -14,5 +19,9 @@ Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std
 
 // The verdict, the findings and the gaps, in the screen's words.
 Json ResultJson(const Result& result);
+
+// Packs all operators and tensors of a pairing, on all cores. Each block has a table of operators and one of their
+// tensors. page/run.js reads them.
+std::vector<std::string> PackOperators(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool);
 
 }  // namespace opdiff::html

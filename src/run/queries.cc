@@ -1,4 +1,4 @@
-#include "match/op_type.h"
+#include "run/queries.h"
 
 #include <algorithm>
 
