@@ -38,7 +38,7 @@ opdiff_precompile(standard)
 # Under the sanitizers, -Og takes about half the time of -O1 to compile. Only the loops over elements and over long runs
 # repay more.
 set(OPDIFF_HOT_OPTIONS "" CACHE STRING "Further compiler options for the sources where the time is spent")
-set(hot base/*.cc tensor/*.cc measure/*.cc match/*.cc formats/text/json*.cc diagnose/inside/*.cc diagnose/replay/*.cc)
+set(hot base/*.cc tensor/*.cc measure/*.cc match/*.cc formats/text/json*.cc diagnose/inside.cc diagnose/replay/*.cc)
 list(TRANSFORM hot PREPEND src/)
 file(GLOB_RECURSE hot CONFIGURE_DEPENDS ${hot})
 set_property(SOURCE ${hot} APPEND PROPERTY COMPILE_OPTIONS ${OPDIFF_HOT_OPTIONS})

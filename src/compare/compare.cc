@@ -1,10 +1,8 @@
 #include "compare/compare.h"
 
-#include <map>
 #include <numeric>
 
 #include "base/format.h"
-#include "base/text.h"
 #include "compare/conclusion.h"
 #include "compare/om_models.h"
 #include "compare/options.h"

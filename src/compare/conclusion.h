@@ -6,11 +6,26 @@
 #include <unordered_set>
 #include <vector>
 
-#include "compare/record.h"
+#include "compare/hints.h"
+#include "compare/result.h"
 #include "diagnose/settings.h"
 #include "run/run.h"
 
 namespace opdiff {
+
+// All that one unit of work gives to the result: a pair of runs, a sample of two models, or the plan. Plain data.
+struct UnitRecord {
+  Result share;  // As if the unit were all, but without a verdict, and with findings that are not yet merged.
+  RunId run;
+  std::vector<std::string> matched;  // The patterns of the settings that name one of its operators.
+  HintUse hints;
+  std::optional<RankTrace> trace;         // If its findings count.
+  std::vector<std::string> unless_found;  // Warnings that a finding in that step or an earlier one makes needless.
+};
+
+inline UnitRecord RecordOfMessages(std::vector<std::string> gaps, std::vector<std::string> warnings = {}) {
+  return {.share = {.gaps = std::move(gaps), .warnings = std::move(warnings)}};
+}
 
 // Messages in the order of their coming, each once. Hundreds of ranks tend to say the same but for their numbers, which
 // would push what only one says off the screen. So once a few runs have said the like, the rest go to the end.

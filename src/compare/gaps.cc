@@ -11,7 +11,7 @@
 #include "compare/judged_runs.h"
 #include "match/pairing.h"
 #include "opdiff/error.h"
-#include "run/queries.h"
+#include "run/operators.h"
 #include "run/saved.h"
 #include "shard/join.h"
 #include "tensor/blocks.h"
@@ -176,6 +176,29 @@ void NoteSkipped(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
   }
 }
 
+// The pair from which on no float result holds a number, if the runs end so. Checkpoints have no end, so of them it
+// takes every tensor. Of a graph, it is any such tensor that nothing reads.
+std::optional<size_t> StartOfBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  // A graph has several ends, and each must show something.
+  std::vector<bool> read(runs.target.compiled ? runs.target.value_count() : 0);
+  for (const ValuePair& pair : runs.pairing.values) {
+    if (pair.target != nullptr && pair.target->producer < read.size()) read[pair.target->producer] = true;
+  }
+  std::optional<size_t> start;
+  for (size_t index = runs.pairing.values.size(); index-- > 0;) {
+    const Value* value = runs.pairing.values[index].target;
+    if (diagnosis.values[index].state > State::kInherited || value == nullptr || value->role != Role::kOutput ||
+        !HoldsFloats(*value) || value->elements() == 0)
+      continue;
+    const bool blank = SharesNan(runs, diagnosis, index) && HoldsNoNumber(runs, index);
+    if (runs.target.compiled && blank && !read[value->id]) return index;
+    if (runs.target.compiled) continue;
+    if (!blank) return runs.target.independent || runs.golden.independent ? std::nullopt : start;
+    start = index;
+  }
+  return start;
+}
+
 void NoteBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   const std::optional<size_t> start = StartOfBlankEnd(runs, diagnosis);
   if (!start) return;
@@ -306,41 +329,7 @@ void NoteLooseEnds(const MeasuredRuns& runs, const Diagnosis& diagnosis, const R
              run.origin, is_target ? "golden" : "target", Listed(names)));
 }
 
-}  // namespace
-
-bool SharesNan(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t pair_index) {
-  const ValuePair& pair = runs.pairing.values[pair_index];
-  if (diagnosis.values[pair_index].state > State::kRounding || !pair.Paired()) return false;
-  const auto* metrics = runs.measurements.Get<Metrics>(pair_index);
-  const bool shares = metrics != nullptr ? metrics->target_nonfinite > 0 && metrics->nonfinite_mismatches == 0
-                                         : IsNanOrInfinity(pair.target->statistics[kMax]) &&
-                                               IsNanOrInfinity(pair.golden->statistics[kMax]);
-  if (!shares) return false;
-  const Operator& op = runs.target.OperatorOf(*pair.target);
-  return !op.IsUnwritten(*pair.target);
-}
-
-std::optional<size_t> StartOfBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
-  // A graph has several ends, and each must show something.
-  std::vector<bool> read(runs.target.compiled ? runs.target.value_count() : 0);
-  for (const ValuePair& pair : runs.pairing.values) {
-    if (pair.target != nullptr && pair.target->producer < read.size()) read[pair.target->producer] = true;
-  }
-  std::optional<size_t> start;
-  for (size_t index = runs.pairing.values.size(); index-- > 0;) {
-    const Value* value = runs.pairing.values[index].target;
-    if (diagnosis.values[index].state > State::kInherited || value == nullptr || value->role != Role::kOutput ||
-        !HoldsFloats(*value) || value->elements() == 0)
-      continue;
-    const bool blank = SharesNan(runs, diagnosis, index) && HoldsNoNumber(runs, index);
-    if (runs.target.compiled && blank && !read[value->id]) return index;
-    if (runs.target.compiled) continue;
-    if (!blank) return runs.target.independent || runs.golden.independent ? std::nullopt : start;
-    start = index;
-  }
-  return start;
-}
-
+// Nothing vouches for a saved tensor that has no partner, unless it is a second name for a weight that has one.
 void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   for (const bool is_target : {true, false}) {
     const Run& run = is_target ? runs.target : runs.golden;
@@ -365,6 +354,20 @@ void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, R
                "them out with --ignore",
                run.origin, Counted(names.size(), "tensor"), is_target ? "golden" : "target", Listed(names)));
   }
+}
+
+}  // namespace
+
+bool SharesNan(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t pair_index) {
+  const ValuePair& pair = runs.pairing.values[pair_index];
+  if (diagnosis.values[pair_index].state > State::kRounding || !pair.Paired()) return false;
+  const auto* metrics = runs.measurements.Get<Metrics>(pair_index);
+  const bool shares = metrics != nullptr ? metrics->target_nonfinite > 0 && metrics->nonfinite_mismatches == 0
+                                         : IsNanOrInfinity(pair.target->statistics[kMax]) &&
+                                               IsNanOrInfinity(pair.golden->statistics[kMax]);
+  if (!shares) return false;
+  const Operator& op = runs.target.OperatorOf(*pair.target);
+  return !op.IsUnwritten(*pair.target);
 }
 
 void NoteUnreadFiles(const MeasuredRuns& runs, const Settings& settings, Result& result,

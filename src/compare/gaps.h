@@ -13,14 +13,7 @@ namespace opdiff {
 // Whether a pair that passed has some, outside masks and unwritten memory.
 bool SharesNan(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t pair_index);
 
-// The pair from which on no float result holds a number, if the runs end so. Checkpoints have no end, so of them it
-// takes every tensor. Of a graph, it is any such tensor that nothing reads.
-std::optional<size_t> StartOfBlankEnd(const MeasuredRuns& runs, const Diagnosis& diagnosis);
-
 // What keeps saved tensors from passing, although none that was compared is wrong.
-
-// Nothing vouches for a saved tensor that has no partner, unless it is a second name for a weight that has one.
-void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result);
 
 // Notes the files that could hold results and were not read. Adds the patterns that cover one to `matched`.
 void NoteUnreadFiles(const MeasuredRuns& runs, const Settings& settings, Result& result,

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "compare/conclusion.h"
 #include "compare/measured_runs.h"
-#include "compare/record.h"
 #include "compare/result.h"
 #include "diagnose/settings.h"
 #include "judge/training.h"

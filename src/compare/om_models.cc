@@ -5,7 +5,6 @@
 #include "base/format.h"
 #include "base/temporaries.h"
 #include "base/text.h"
-#include "compare/options.h"
 #include "models/model_pair.h"
 #include "models/om/pair.h"
 

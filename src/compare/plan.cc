@@ -5,7 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "shard/grid.h"
+#include "shard/side.h"
 
 namespace opdiff {
 namespace {

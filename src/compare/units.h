@@ -3,8 +3,8 @@
 #include <functional>
 #include <span>
 
-#include "compare/hint_files.h"
-#include "compare/record.h"
+#include "compare/conclusion.h"
+#include "compare/hints.h"
 #include "models/model_pair.h"
 
 namespace opdiff {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/record.h"
+#include "compare/conclusion.h"
 #include "diagnose/diagnosis.h"
 
 namespace opdiff {

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/text.h"
 #include "diagnose/difference.h"
 #include "diagnose/masks.h"
 #include "opdiff/error.h"
-#include "run/queries.h"
+#include "run/operators.h"
 #include "tensor/decode.h"
 
 namespace opdiff {

@@ -14,7 +14,7 @@
 #include "diagnose/replay/replayer.h"
 #include "diagnose/replay/scores.h"
 #include "opdiff/error.h"
-#include "run/queries.h"
+#include "run/operators.h"
 #include "run/saved.h"
 #include "tensor/blocks.h"
 #include "tensor/decode.h"

@@ -8,7 +8,7 @@
 #include "diagnose/difference.h"
 #include "diagnose/pattern/describe.h"
 #include "diagnose/records.h"
-#include "run/entry_name.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

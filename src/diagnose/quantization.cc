@@ -5,7 +5,7 @@
 
 #include "diagnose/difference.h"
 #include "opdiff/error.h"
-#include "run/queries.h"
+#include "run/operators.h"
 #include "tensor/decode.h"
 
 namespace opdiff {

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <vector>
 
-#include "base/format.h"
 #include "base/limits.h"
 #include "base/output_file.h"
 #include "base/temporaries.h"

@@ -7,7 +7,7 @@
 #include "diagnose/masks.h"
 #include "judge/limits.h"
 #include "measure/rows.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

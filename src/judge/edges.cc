@@ -5,7 +5,7 @@
 #include "base/limits.h"
 #include "diagnose/difference.h"
 #include "judge/limits.h"
-#include "run/queries.h"
+#include "run/operators.h"
 #include "run/saved.h"
 
 namespace opdiff {
@@ -137,7 +137,7 @@ std::optional<Flow> Edges::ThroughView(const MeasuredPair& item) const {
   const MeasuredPair whole(runs_, runs_.pairing.values[producer]);
   const Known* known = Find(whole);
   if (known == nullptr || !item.Gradual() || !whole.Gradual() || item.pair.golden->producer != whole.pair.golden->id ||
-      item.difference.metrics == nullptr ||
+      item.difference.metrics == nullptr || whole.difference.metrics == nullptr ||
       item.difference.metrics->golden_magnitude > whole.difference.metrics->golden_magnitude * (1 + run_floor_))
     return std::nullopt;
   Flow flow = known->flow;

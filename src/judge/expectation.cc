@@ -5,7 +5,7 @@
 
 #include "diagnose/difference.h"
 #include "judge/limits.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "judge/limits.h"
 #include "judge/walk.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "judge/limits.h"
 #include "judge/rules.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

@@ -10,8 +10,7 @@
 #include "base/text.h"
 #include "judge/limits.h"
 #include "judge/ranks/across.h"
-#include "run/entry_name.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

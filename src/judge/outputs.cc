@@ -6,7 +6,7 @@
 #include "diagnose/records.h"
 #include "judge/limits.h"
 #include "judge/rules.h"
-#include "run/queries.h"
+#include "run/operators.h"
 #include "run/saved.h"
 
 namespace opdiff {

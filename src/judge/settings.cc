@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "judge/rules.h"
-#include "run/saved.h"
 
 namespace opdiff {
 

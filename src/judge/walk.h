@@ -6,7 +6,7 @@
 
 #include "judge/edges.h"
 #include "judge/expectation.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 

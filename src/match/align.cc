@@ -13,7 +13,7 @@
 #include "match/by_name.h"
 #include "match/likeness.h"
 #include "match/sequence.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

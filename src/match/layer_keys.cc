@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "match/foreign_names.h"
 #include "match/keys.h"
-#include "match/mindspore_names.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

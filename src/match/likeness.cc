@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "run/queries.h"
+#include "run/operators.h"
 #include "tensor/mask.h"
 
 namespace opdiff {

@@ -8,9 +8,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "match/align.h"
+#include "match/foreign_names.h"
 #include "match/keys.h"
-#include "match/mindspore_names.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "match/foreign_names.h"
 #include "match/keys.h"
-#include "match/mindspore_names.h"
 
 namespace opdiff {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

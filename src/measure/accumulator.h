@@ -3,7 +3,6 @@
 #include <cstddef>
 
 #include "measure/batch.h"
-#include "measure/extra_sums.h"
 #include "measure/kernel.h"
 #include "measure/measure.h"
 #include "measure/sums.h"

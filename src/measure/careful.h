@@ -2,7 +2,6 @@
 
 #include <cstddef>
 
-#include "measure/extra_sums.h"
 #include "measure/sums.h"
 #include "tensor/dtype.h"
 

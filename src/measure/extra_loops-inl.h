@@ -10,8 +10,8 @@
 
 #include <numbers>
 
-#include "measure/extra_sums.h"
 #include "measure/lanes-inl.h"
+#include "measure/sums.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {

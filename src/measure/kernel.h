@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "measure/extra_sums.h"
 #include "measure/rows.h"
 #include "measure/sums.h"
 #include "tensor/dtype.h"

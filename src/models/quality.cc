@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "models/value_range.h"
+#include "models/numbers.h"
 #include "tensor/blocks.h"
 
 namespace opdiff {

@@ -10,7 +10,7 @@
 
 #include "base/format.h"
 #include "base/output_file.h"
-#include "compare/hint_files.h"
+#include "compare/hints.h"
 #include "formats/zip/deflate.h"
 #include "opdiff/error.h"
 #include "opdiff/version.h"

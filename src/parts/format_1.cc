@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "judge/ranks/trace.h"
 #include "parts/codec.h"
-#include "run/entry_name.h"
+#include "run/operators.h"
 
 // Format 1 saved structs by position. A struct is the count of its fields and then each field. A text or list is its
 // length and then its items. An optional is 0, or 1 and the value. Numbers are as in protobuf, without a key.

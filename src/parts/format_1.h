@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "compare/record.h"
+#include "compare/conclusion.h"
 #include "parts/frames.h"
 #include "report/tensor_table.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compare/record.h"
+#include "compare/conclusion.h"
 #include "parts/frames.h"
 #include "parts/part.h"
 #include "report/report_files.h"

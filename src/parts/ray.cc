@@ -5,7 +5,6 @@
 #include "base/format.h"
 #include "base/python.h"
 #include "base/temporaries.h"
-#include "base/text.h"
 #include "parts/division.h"
 #include "parts/part_file.h"
 #include "parts/saved.h"

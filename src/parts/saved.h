@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "compare/record.h"
+#include "compare/conclusion.h"
 #include "parts/part.h"
 #include "report/html/html_report.h"
 

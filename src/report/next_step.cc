@@ -1,7 +1,6 @@
 #include "report/next_step.h"
 
 #include "base/format.h"
-#include "base/text.h"
 #include "report/words.h"
 
 namespace opdiff {

@@ -6,8 +6,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "match/sequence.h"
-#include "run/queries.h"
-#include "shard/grid.h"
+#include "run/operators.h"
+#include "shard/side.h"
 
 namespace opdiff::shard {
 namespace {

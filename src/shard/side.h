@@ -1,15 +1,18 @@
+// The ranks of one run, laid side by side. A member is one rank at work on one batch. A row holds each member's record
+// of one operator, and a cell each member's record of one value.
+
 #pragma once
 
 #include <deque>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "diagnose/diagnosis.h"
+#include "run/operators.h"
 #include "run/sharding.h"
 
-// The ranks of one run, laid side by side. A member is one rank at work on one batch. A row holds each member's record
-// of one operator, and a cell each member's record of one value.
 namespace opdiff::shard {
 
 struct Rank {
@@ -130,5 +133,20 @@ bool InStep(const Side& a, const Side& b, Level level);
 
 // "Module.fc.Linear.forward.0.parameters.weight".
 std::string NameOf(const Row& row, const Cell& cell);
+
+// Which ranks share a tensor, a batch or a stage. It is told from their weights and from what those were applied to.
+
+// Also takes the learnt matrix of a plain product for a weight.
+bool IsWeight(const Operator& op, const Value& value);
+
+// The operators at which a run applies its first layer: one for each micro-batch.
+std::vector<uint32_t> StartsOfPasses(const Run& run);
+
+// Whether the first ranks of two runs do different shares of the work.
+bool LaidOutDifferently(const Run& target, const Run& golden);
+
+// `other` are the ranks of the other side. Both throw Error, naming `origin`, if the ranks form no grid.
+RankGrid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const std::string& origin);
+RankGrid StatedGrid(size_t ranks, const ShardSettings::Widths& widths, const std::string& origin);
 
 }  // namespace opdiff::shard

@@ -9,7 +9,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/difference.h"
-#include "run/entry_name.h"
+#include "run/operators.h"
 #include "shard/bias.h"
 #include "shard/probe.h"
 

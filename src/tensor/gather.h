@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <span>
 #include <vector>
 
 #include "tensor/tensor.h"
@@ -27,5 +30,15 @@ TensorPtr Gathered(Gathering gathering);
 
 // A gathering that gives this tensor. For a gathered one it is its own, so that a view of a view costs no more.
 Gathering GatheringOf(const TensorPtr& tensor);
+
+// One axis of a box of elements that is copied from where it is stored to its logical place. Strides count elements.
+struct BoxAxis {
+  uint64_t size;
+  uint64_t stored_stride;
+  uint64_t logical_stride;
+};
+
+// The axes are in logical order, and there may be none.
+void ScatterBox(size_t element_bytes, std::span<const BoxAxis> box, const std::byte* from, std::byte* to);
 
 }  // namespace opdiff

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/bytes.h"
 #include "base/format.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"

@@ -8,7 +8,7 @@
 
 #include "base/format.h"
 #include "match/by_name.h"
-#include "run/entry_name.h"
+#include "run/operators.h"
 #include "support/seeded_property.h"
 #include "tensor/strided.h"
 

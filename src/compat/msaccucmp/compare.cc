@@ -6,7 +6,6 @@
 
 #include "base/format.h"
 #include "base/output_file.h"
-#include "base/text.h"
 #include "compat/msaccucmp/commands.h"
 #include "compat/msaccucmp/dump_table.h"
 #include "compat/msaccucmp/flags.h"
@@ -16,7 +15,7 @@
 #include "diagnose/measurements.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
-#include "match/backend_names.h"
+#include "match/foreign_names.h"
 #include "read/hdf5/dump.h"
 
 namespace opdiff::msaccucmp {

@@ -9,7 +9,6 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "base/output_file.h"
-#include "base/text.h"
 #include "compat/msaccucmp/commands.h"
 #include "compat/msaccucmp/dump_table.h"
 #include "compat/msaccucmp/metric_columns.h"

@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "base/format.h"
-#include "base/text.h"
 #include "compat/msaccucmp/metric_columns.h"
 #include "diagnose/measurements.h"
 

@@ -14,7 +14,6 @@
 #include "formats/tensors/tensor_file.h"
 #include "read/ascend/folder.h"
 #include "tensor/blocks.h"
-#include "tensor/decode.h"
 #include "tensor/tensor.h"
 
 namespace opdiff::msaccucmp {

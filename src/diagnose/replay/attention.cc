@@ -5,7 +5,7 @@
 
 #include "diagnose/replay/formula.h"
 #include "diagnose/replay/products.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff::replay {
 namespace {

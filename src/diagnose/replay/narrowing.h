@@ -1,6 +1,6 @@
 #pragma once
 
-#include "diagnose/replay/call.h"
+#include "diagnose/replay/formula.h"
 #include "diagnose/replay/products.h"
 
 namespace opdiff::replay {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "diagnose/difference.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

@@ -7,7 +7,7 @@
 #include "diagnose/difference.h"
 #include "diagnose/replay/formula.h"
 #include "opdiff/error.h"
-#include "run/queries.h"
+#include "run/operators.h"
 #include "tensor/mask.h"
 
 namespace opdiff {

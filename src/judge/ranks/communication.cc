@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "run/queries.h"
 
 namespace opdiff {
 namespace {

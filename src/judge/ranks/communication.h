@@ -1,3 +1,5 @@
+// Reads the record of a collective, a send or a receive.
+
 #pragma once
 
 #include <span>
@@ -5,7 +7,6 @@
 
 #include "judge/ranks/trace.h"
 
-// Reads the record of a collective, a send or a receive.
 namespace opdiff {
 
 // From a rank, or a list of them.

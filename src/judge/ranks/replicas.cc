@@ -7,7 +7,7 @@
 #include "diagnose/findings.h"
 #include "judge/limits.h"
 #include "judge/ranks/trace.h"
-#include "run/entry_name.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

@@ -7,7 +7,7 @@
 #include "judge/ranks/communication.h"
 #include "judge/ranks/links.h"
 #include "judge/ranks/trace.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 

@@ -13,7 +13,7 @@
 #include "diagnose/difference.h"
 #include "judge/limits.h"
 #include "judge/ranks/replicas.h"
-#include "run/queries.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {

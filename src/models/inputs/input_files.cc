@@ -9,7 +9,6 @@
 #include "formats/tensors/tensor_file.h"
 #include "models/inputs/convert.h"
 #include "models/inputs/meaning.h"
-#include "models/inputs/shape_flags.h"
 #include "tensor/blocks.h"
 #include "tensor/strided.h"
 

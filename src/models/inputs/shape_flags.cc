@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "models/options.h"

@@ -15,7 +15,6 @@
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
 #include "formats/text/json.h"
-#include "models/inputs/shape_flags.h"
 #include "models/om/aipp.h"
 #include "models/om/model.h"
 #include "models/om/outputs.h"

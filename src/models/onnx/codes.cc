@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "match/graph_match.h"
-#include "models/mapped.h"
+#include "models/numbers.h"
 #include "tensor/decode.h"
 
 namespace opdiff {

@@ -6,7 +6,6 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "formats/tensors/npy.h"
-#include "models/inputs/shape_flags.h"
 
 namespace opdiff {
 namespace {

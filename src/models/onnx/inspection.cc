@@ -6,9 +6,8 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/difference.h"
-#include "diagnose/records.h"
+#include "models/numbers.h"
 #include "models/onnx/differences.h"
-#include "models/value_range.h"
 
 namespace opdiff {
 

@@ -8,8 +8,7 @@
 #include "formats/onnx/model.h"
 #include "formats/tensors/npy.h"
 #include "models/inputs/convert.h"
-#include "models/mapped.h"
-#include "models/value_range.h"
+#include "models/numbers.h"
 
 namespace opdiff {
 namespace {

@@ -7,8 +7,7 @@
 #include "base/format.h"
 #include "base/hash.h"
 #include "diagnose/difference.h"
-#include "models/mapped.h"
-#include "models/value_range.h"
+#include "models/numbers.h"
 
 namespace opdiff {
 namespace {

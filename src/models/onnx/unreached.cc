@@ -14,10 +14,9 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/difference.h"
-#include "models/mapped.h"
+#include "models/numbers.h"
 #include "models/onnx/differences.h"
 #include "models/onnx/trial.h"
-#include "models/value_range.h"
 #include "tensor/derived.h"
 
 namespace opdiff {

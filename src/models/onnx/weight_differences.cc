@@ -1,15 +1,13 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <set>
 
 #include "base/format.h"
 #include "diagnose/difference.h"
 #include "formats/protobuf.h"
 #include "models/inputs/convert.h"
-#include "models/mapped.h"
+#include "models/numbers.h"
 #include "models/onnx/differences.h"
-#include "models/value_range.h"
 #include "tensor/blocks.h"
 #include "tensor/mask.h"
 

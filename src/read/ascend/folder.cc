@@ -8,7 +8,6 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "formats/sheets/table_reader.h"
-#include "formats/tensors/tensor_file.h"
 #include "read/side_files.h"
 
 namespace opdiff::ascend {

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "base/format.h"
+#include "opdiff/error.h"
 #include "tensor/views.h"
 
 namespace opdiff::ascend {

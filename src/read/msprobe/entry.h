@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "formats/text/json_members.h"
-#include "run/entry_name.h"
+#include "run/operators.h"
 
 namespace opdiff {
 

@@ -7,6 +7,18 @@
 #include "compare/options.h"
 #include "formats/text/json_text.h"
 
+namespace opdiff::html {
+
+// The files of report/page/ as one document, parted where the data goes.
+struct PageSource {
+  std::string before_data;
+  std::string after_data;
+};
+
+PageSource AssemblePage();
+
+}  // namespace opdiff::html
+
 namespace opdiff {
 
 // What one pair of runs adds to the report. Plain data.

@@ -7,7 +7,7 @@
 
 #include "compare/compare.h"
 #include "diagnose/diagnosis.h"
-#include "diagnose/inside/gather.h"
+#include "diagnose/inside.h"
 #include "formats/text/json_text.h"
 
 namespace opdiff::html {

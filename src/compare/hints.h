@@ -4,6 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "compare/compare.h"
+#include "compare/right_matmul.h"
+
 namespace opdiff {
 
 // What runs made of the files that give hints. An entry is a mistake only if no run of all uses it.
@@ -25,6 +28,23 @@ struct HintUse {
   void Add(const HintUse& later);
   // Those above, and one for each entry that matched nothing.
   std::vector<std::string> AllWarnings() const;
+};
+
+// The mappings and matrices that the user gave. They note their use, so each unit of work takes a copy.
+class HintFiles {
+ public:
+  // Throws Error.
+  explicit HintFiles(const CompareOptions& options);
+
+  // They refer to this object.
+  Stages MakeStages();
+  HintUse Use() const;
+  const RightMatmul& matmul() const { return matmul_; }
+
+ private:
+  Mappings mappings_;
+  RightMatmul matmul_;
+  GraphPaths graphs_;
 };
 
 }  // namespace opdiff

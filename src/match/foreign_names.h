@@ -1,10 +1,22 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <string_view>
 
 #include "match/pairing.h"
+#include "run/run.h"
 
 namespace opdiff {
+
+// Goes by how its dtypes are spelled.
+bool IsPyTorch(const Run& run);
+
+// PyTorch's name for a MindSpore API: "Functional.dense" is "Functional.linear". Unknown names stay.
+std::string PyTorchApi(std::string_view api);
+
+// PyTorch's name for a MindSpore parameter or keyword: "gamma" is "weight". Unknown names stay.
+std::string_view PyTorchSlot(std::string_view slot);
 
 // Pairs the k-th execution of each of PyTorch's autograd nodes with the golden's k-th. Where the golden lacks the name,
 // an NPU's node pairs with its twin of the GPU or CPU backend, such as NpuConvolutionBackward with

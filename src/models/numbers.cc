@@ -1,9 +1,10 @@
-#include "models/value_range.h"
+#include "models/numbers.h"
 
 #include <cmath>
+#include <cstring>
 
-#include "models/mapped.h"
 #include "tensor/blocks.h"
+#include "tensor/derived.h"
 #include "tensor/mask.h"
 
 namespace opdiff {
@@ -51,6 +52,20 @@ Metrics MeasureBesideMasks(const TensorPtr& target, const TensorPtr& golden, boo
   return metrics.max_absolute_error < -kSurelyMask
              ? metrics
              : Measure(*target, *golden, {.skip_masks = true, .rows = true}, pool);
+}
+
+TensorPtr Filled(Shape shape, std::function<void(uint64_t first, std::span<double> out)> fill, DType dtype) {
+  auto compute = [dtype, fill = std::move(fill)](uint64_t first, size_t count, std::byte* out) {
+    std::vector<double> numbers(count);
+    fill(first, numbers);
+    if (dtype == DType::kFloat64) {
+      std::memcpy(out, numbers.data(), count * sizeof(double));
+    } else {
+      const std::vector<float> narrow(numbers.begin(), numbers.end());
+      std::memcpy(out, narrow.data(), count * sizeof(float));
+    }
+  };
+  return Computed(dtype, std::move(shape), Access::kRandom, std::move(compute));
 }
 
 }  // namespace opdiff
