@@ -235,6 +235,16 @@ void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer,
                   uint32_t last_unpaired, Result& result) {
   if (last_unpaired <= longer_reach || shard::IsEpilogue(longer, longer_reach + 1)) return;
   const auto left = std::span(longer.ops).subspan(longer_reach + 1);
+  // An optimizer has many spellings. Where both runs have one, the next step's weights judge it, as for modules alone.
+  const auto ends_in_optimizer = [](const Run& run, size_t first) {
+    const auto is_call = [](const Operator& op) {
+      return op.kind == OpKind::kCall && op.phase == Phase::kForward && op.parent_name.empty();
+    };
+    const auto before = std::find_if_not(run.ops.rbegin(), run.ops.rend(), is_call);
+    return before != run.ops.rbegin() && before != run.ops.rend() && before->phase != Phase::kForward &&
+           run.ops.rend() - before <= static_cast<ptrdiff_t>(first);
+  };
+  if (ends_in_optimizer(longer, longer_reach + 1) && ends_in_optimizer(shorter, shorter_reach + 1)) return;
   result.gaps.push_back(
       Format("{}: {} {}, but {} goes on with {}, from {}; check that both ran to the end", shorter.origin,
              shorter_reach + 1 == shorter.ops.size() ? "ends at" : "has no pair after", shorter.ops[shorter_reach].name,

@@ -43,8 +43,8 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
          : state == State::kNotCompared ? counts.not_compared
          : state == State::kTargetOnly  ? counts.target_only
                                         : counts.golden_only);
-      if (state != State::kRounding ||
-          (reason != Reason::kNone && reason != Reason::kReplayed && reason != Reason::kTolerance))
+      if (state != State::kRounding || (reason != Reason::kNone && reason != Reason::kReplayed &&
+                                        reason != Reason::kPadding && reason != Reason::kTolerance))
         continue;
       const double error = DifferenceOf(runs.pairing, runs.measurements, index).error;
       if (error > result.largest_error && std::isfinite(error)) {

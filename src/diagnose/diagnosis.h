@@ -56,8 +56,9 @@ enum class Symptom : uint8_t {
   kOtherMask,      // Or they hide other keys.
   kOnlyUntouched,  // A model is wrong only while its nodes are not watched.
   kOtherStep,      // The optimizer has changed a weight otherwise.
-  kNoGradient,     // Only one side gives a weight a gradient.
-  // The ranks of a joined run show these among themselves.
+  kNoGradient,     // Only the golden gives a weight a gradient.
+  kExtraGradient,  // Only the target does.
+                   // The ranks of a joined run show these among themselves.
   kUnreduced,
   kReducedCopies,
   kWrongSum,
@@ -182,7 +183,8 @@ enum class Reason : uint8_t {
   kByUser,
   kAfterIgnored,
   kTolerance,
-  kPadding,  // Only rows of padding are off.
+  kPadding,      // Its rows of padding were left out.
+  kInOptimizer,  // It is judged by the next step's weights.
 };
 
 // What set a value's limit.

@@ -5,7 +5,9 @@
 #include <cstring>
 #include <mutex>
 
+#include <bit>
 #include "base/format.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "diagnose/compiled.h"
 #include "diagnose/diagnosis.h"
@@ -118,6 +120,73 @@ void ReplayOutputs(const MeasuredRuns& runs, const Selection& selection, WorkerP
     if (!scores) return;
     const std::lock_guard lock(mutex);
     evidence.scores[runs.pairing.IndexOf(*result)] = *scores;
+  });
+}
+
+// Code that computes nothing on one side must compute nothing on the other. That is a replay by the simplest formula.
+bool ChangedAlone(const MeasuredRuns& runs, size_t then_index, size_t now_index, double floor, WorkerPool& pool) try {
+  const ValuePair& then = runs.pairing.values[then_index];
+  const ValuePair& now = runs.pairing.values[now_index];
+  const Metrics& before = *runs.measurements.Get<Metrics>(then_index);
+  const Metrics& after = *runs.measurements.Get<Metrics>(now_index);
+  const bool in_target = then.golden->statistics == now.golden->statistics;
+  const Padding& padding = runs.measurements.padding;
+  const auto change = [&](const Run& run, const Value* ValuePair::*side) {
+    return Measure(*padding.Without(OpenWritten(run, *(now.*side)), *now.target),
+                   *padding.Without(OpenWritten(run, *(then.*side)), *now.target), {.skip_masks = true, .rows = true},
+                   pool);
+  };
+  const Metrics own = in_target ? change(runs.target, &ValuePair::target) : change(runs.golden, &ValuePair::golden);
+  // A term that the other side has added in already takes the error away.
+  const bool harms = (before.padded_error > 0) != (after.padded_error > 0) ||
+                     2 * (std::pow(after.distance, 2) - std::pow(before.distance, 2)) > std::pow(own.distance, 2);
+  constexpr double kRoundings = 3;
+  const double limit = kRoundings * (floor + Underflow(now.target->dtype(), GoldenRms(now, {.metrics = &after})));
+  // A tensor that has nothing to do with the earlier one is no change of it, and the usual limits judge it.
+  const bool related = own.cosine > 0.5 || std::isnan(own.cosine);
+  return harms && related && (own.RelativeError() > limit || own.worst_row_error > kRoundings * limit) &&
+         (in_target ? change(runs.golden, &ValuePair::golden) : change(runs.target, &ValuePair::target)).Identical();
+} catch (const Error&) {
+  return false;  // It was readable a moment ago, which the pipeline notices.
+}
+
+// Recorded statistics tell which tensors may be an earlier output again, on just one side.
+void FindChanges(const MeasuredRuns& runs, WorkerPool& pool, Evidence& evidence) {
+  const double floor = Floor(evidence.precision);
+  std::unordered_map<uint64_t, size_t> made[2];  // By a hash of each side's statistics.
+  std::vector<std::pair<size_t, size_t>> candidates;
+  for (const ValuePair& pair : runs.pairing.values) {
+    const size_t index = runs.pairing.IndexOf(pair);
+    const auto* now = runs.measurements.Get<Metrics>(index);
+    if (now == nullptr || now->Identical() || !HoldsFloats(*pair.target) || !pair.target->HasStatistics() ||
+        !pair.golden->HasStatistics())
+      continue;
+    const bool is_output = pair.target->role == Role::kOutput;
+    const bool is_handed = !is_output || runs.target.OperatorOf(*pair.target).kind == OpKind::kModule;
+    std::optional<size_t> earlier;
+    bool same = false;
+    for (const size_t side : {0, 1}) {
+      const Value& value = side == 0 ? *pair.golden : *pair.target;
+      uint64_t hash = value.elements();
+      for (const Scalar& statistic : value.statistics)
+        hash = Mix(hash, std::bit_cast<uint64_t>(statistic.Number().value_or(0)));
+      if (const auto found = made[side].find(hash); found != made[side].end() && is_handed) {
+        const Metrics& then = *runs.measurements.Get<Metrics>(found->second);
+        // A cast moves the distance and the largest error by no more than its rounding, and needs no second look.
+        const double slack = runs.pairing.values[found->second].target->dtype() == pair.target->dtype() ? 1e-9 : floor;
+        same = same || (std::abs(now->distance - then.distance) <= slack * now->golden_norm &&
+                        std::abs(now->max_absolute_error - then.max_absolute_error) <= slack * now->golden_magnitude);
+        if (!earlier) earlier = found->second;
+      }
+      if (is_output) made[side][hash] = index;
+    }
+    if (earlier && !same) candidates.emplace_back(*earlier, index);
+  }
+  std::mutex mutex;
+  pool.ForEach(candidates.size(), [&](size_t task) {
+    if (!ChangedAlone(runs, candidates[task].first, candidates[task].second, floor, pool)) return;
+    const std::lock_guard lock(mutex);
+    evidence.changed_alone.insert(candidates[task].second);
   });
 }
 
@@ -239,6 +308,8 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
   }
   SampleWeights(runs, pool, evidence);
   AllowForQuantization(runs, settings.quantized, evidence);
+  if (by_elements && !runs.target.compiled && !runs.target.saved_by_hand && evidence.quantization_noise == 0)
+    FindChanges(runs, pool, evidence);
   return evidence;
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <unordered_set>
 #include "diagnose/measurements.h"
 #include "diagnose/settings.h"
 
@@ -80,7 +81,10 @@ struct Evidence {
   std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
 
   std::unordered_map<size_t, ScoresError> scores;  // By the pair of an attention's result.
-  std::vector<WeightSample> weights;               // Of the trained ones, if the run makes gradients.
+  // By pair: one side has handed an earlier tensor on as it was, and the other has changed it by more than a cast
+  // could.
+  std::unordered_set<size_t> changed_alone;
+  std::vector<WeightSample> weights;  // Of the trained ones, if the run makes gradients.
 
   // These are empty unless the target is compiled.
   std::unordered_map<size_t, Overflow> overflows;  // By value pair.

@@ -160,9 +160,9 @@ class FindingMaker {
         return plain(StepText(fault.step));
       case Symptom::kNoGradient:
         if (difference.kind == Difference::Kind::kType) break;
-        return plain(runs_.target.OperatorOf(*pair.target).phase == Phase::kParameterGradient
-                         ? "is not there in the golden, which trains other weights"
-                         : "gets no gradient, while the golden's does");
+        return plain("gets no gradient, while the golden's does");
+      case Symptom::kExtraGradient:
+        return plain("gets a gradient, while the golden's does not");
       default:
         return plain(fault.of_ranks != nullptr ? "is wrong by the ranks' own records" : "");
     }

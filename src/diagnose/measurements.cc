@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include <cmath>
 #include "base/format.h"
 #include "diagnose/masks.h"
 #include "opdiff/error.h"
@@ -112,6 +113,21 @@ std::optional<uint64_t> WrittenRows(const Run& run, const Value& value) {
   return rows;
 }
 
+// Measures a pair again without its padding, if some rows stand out. That counts if those were the padded ones.
+Metrics BesidePadding(const Run& target, const Run& golden, const ValuePair& pair, const Padding& padding,
+                      Metrics whole, const MeasureOptions& options, WorkerPool& pool) {
+  constexpr double kStandsOut = 8;
+  const bool uneven = whole.far_rows > 0 || whole.worst_row_error > kStandsOut * whole.typical_row_error ||
+                      whole.nonfinite_mismatches > 0 || 3 * padding.ShareAt(pair.target->op) > 1;
+  if (whole.Identical() || !uneven || !padding.Fits(*pair.target)) return whole;
+  Metrics real = Measure(*padding.Without(OpenWritten(target, *pair.target), *pair.target),
+                         *padding.Without(OpenWritten(golden, *pair.golden), *pair.target), options, pool);
+  real.padded_error = static_cast<float>(std::fmin(whole.nonfinite_mismatches > 0 ? 1 : whole.RelativeError(), 1));
+  const bool better = 2 * real.distance < whole.distance || 2 * real.worst_row_error < whole.worst_row_error ||
+                      real.nonfinite_mismatches < whole.nonfinite_mismatches;
+  return better && real.golden_norm > 0 && real.padded_error > 0 ? real : whole;
+}
+
 }  // namespace
 
 TensorPtr OpenWritten(const Run& run, const Value& value) {
@@ -120,6 +136,17 @@ TensorPtr OpenWritten(const Run& run, const Value& value) {
   if (!rows || tensor->shape().empty() || *rows >= static_cast<uint64_t>(tensor->shape()[0])) return tensor;
   const uint64_t kept = *rows * (tensor->elements() / static_cast<uint64_t>(tensor->shape()[0]));
   return std::make_shared<ZeroedTail>(std::move(tensor), kept);
+}
+
+std::pair<TensorPtr, TensorPtr> OpenMeasured(const MeasuredRuns& runs, size_t pair_index) {
+  const ValuePair& pair = runs.pairing.values[pair_index];
+  const auto open = [&](const Run& run, const Value& value) {
+    const TensorPtr tensor = OpenWritten(run, value);
+    return runs.measurements.Get<Metrics>(pair_index)->padded_error > 0
+               ? runs.measurements.padding.Without(tensor, *pair.target)
+               : tensor;
+  };
+  return {open(runs.target, *pair.target), open(runs.golden, *pair.golden)};
 }
 
 Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& pairing, const MeasureOptions& options,
@@ -137,6 +164,7 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
     if (progress != nullptr) progress->bytes_known += RecordedBytes(pair);
   }
   measurements.outcomes.resize(pairing.values.size());
+  if (options.rows) measurements.padding = Padding(target);
   pool.ForEachReading(work.size(), [&](size_t task) {
     const ValuePair& pair = pairing.values[work[task]];
     Outcome& outcome = measurements.outcomes[work[task]];
@@ -146,7 +174,7 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
       Metrics metrics = Measure(*target_tensor, *golden_tensor, options, pool, progress);
       if (options.skip_masks)
         metrics = MeasureBesideFiniteMasks(target, golden, pair, std::move(metrics), options, pool);
-      outcome = std::move(metrics);
+      outcome = BesidePadding(target, golden, pair, measurements.padding, std::move(metrics), options, pool);
     } catch (const Error& error) {
       outcome = Unreadable{error.what()};
       if (progress != nullptr) progress->bytes_done += RecordedBytes(pair);

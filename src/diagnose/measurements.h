@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "diagnose/padding.h"
 #include "match/pairing.h"
 #include "measure/measure.h"
 #include "run/run.h"
@@ -23,6 +24,8 @@ struct Measurements {
   Detail basis = Detail::kStatistics;  // The most that both runs hold.
   std::vector<Outcome> outcomes;       // One for each of Pairing::values; none unless the basis is kElements.
 
+  Padding padding;  // Of the target.
+
   template <typename T>
   const T* Get(size_t pair) const {
     return outcomes.empty() ? nullptr : std::get_if<T>(&outcomes[pair]);
@@ -40,6 +43,9 @@ struct MeasuredRuns {
 
 // Opens a value's tensor. The rows that a grouped matmul leaves unwritten read as zero.
 TensorPtr OpenWritten(const Run& run, const Value& value);
+
+// Opens both tensors of a pair as they were measured, which may be without padding. Throws Error.
+std::pair<TensorPtr, TensorPtr> OpenMeasured(const MeasuredRuns& runs, size_t pair_index);
 
 // Reads each pair of tensors once, on all cores. One that cannot be read stops no other.
 Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& pairing, const MeasureOptions& options,

@@ -14,28 +14,6 @@ namespace {
 
 using Kind = Difference::Kind;
 
-// What an operator and the modules around it show of padding.
-struct Padding {
-  const Value* mask = nullptr;
-  double share = 0;  // Of the tokens.
-  bool in_attention = false;
-
-  bool Covers(const Metrics& metrics) const { return metrics.far_rows <= share + Floor(DType::kFloat32); }
-};
-
-Padding PaddingAround(const Run& run, const Operator& op) {
-  Padding padding;
-  for (const Operator* at = &op; at != nullptr; at = at->parent == kNoIndex ? nullptr : &run.ops[at->parent]) {
-    padding.in_attention = padding.in_attention || at->Has(Trait::kAttention);
-    const Value* mask = at->Find(Role::kInput, "attention_mask");
-    if (mask == nullptr || !HoldsIntegers(*mask) || mask->shape().size() != 2 || mask->statistics[kMax].Number() != 1)
-      continue;
-    padding.mask = mask;
-    padding.share = 1 - mask->statistics[kMean].Number().value_or(1);
-  }
-  return padding;
-}
-
 }  // namespace
 
 BenignCases::BenignCases(const Walk& walk)
@@ -130,7 +108,9 @@ bool BenignCases::CloseCall(const MeasuredPair& item) const {
   const Operator& op = walk_.op();
   const double level = walk_.expectation().Level();
   const Metrics* metrics = item.difference.metrics;
-  if (walk_.expectation().baseline() == 0 || item.kind() == Kind::kNonFinite) return false;
+  if (walk_.expectation().baseline() == 0 || item.kind() == Kind::kNonFinite ||
+      walk_.evidence().changed_alone.contains(item.index))
+    return false;
   // Statistics do not show which of its possible values an index has, so a choice may have tipped unseen.
   const auto is_index = [](const Value& value) {
     return value.role == Role::kInput && value.dtype() && !HoldsFloats(value);
@@ -157,34 +137,6 @@ bool BenignCases::CloseCall(const MeasuredPair& item) const {
          in_few_rows && AmongExperts(runs_.target, op);
 }
 
-bool BenignCases::OnlyPadding(const MeasuredPair& item, const LimitCheck& check) const {
-  const Metrics* metrics = item.difference.metrics;
-  if (!item.Gradual() || metrics == nullptr || item.TypicalError() > check.expected ||
-      walk_.op().phase != Phase::kForward)
-    return false;
-  const Padding padding = PaddingAround(runs_.target, walk_.op());
-  // A replay leaves no doubt about the other rows. Without one, fewer far rows than that are another fault.
-  const double fewest = walk_.evidence().ReplayOf(item.index) != nullptr && !walk_.opaque() ? 0 : padding.share / 2;
-  return padding.in_attention && metrics->far_rows > fewest && padding.Covers(*metrics);
-}
-
-double BenignCases::PaddedShare() const { return PaddingAround(runs_.target, walk_.op()).share; }
-
-bool BenignCases::BeyondPadding(const MeasuredPair& item, const LimitCheck& check) const {
-  const Metrics* metrics = item.difference.metrics;
-  if (walk_.tipped() || walk_.arriving().moved != Moved::kRows || metrics == nullptr ||
-      limits::kWorstRow * check.expected >= kFarRow)
-    return false;
-  const Padding padding = PaddingAround(runs_.target, walk_.op());
-  const Shape& shape = item.value().shape();
-  if (padding.mask == nullptr || shape.size() < 3) return false;
-  // Scores and transposed keys have tokens along their rows, so padding shows in every row of its sequence.
-  const int64_t tokens = padding.mask->shape()[1];
-  const bool rows_are_tokens = shape[0] == padding.mask->shape()[0] && shape[shape.size() - 2] == tokens &&
-                               shape.back() != tokens && RowElements(shape) == static_cast<uint64_t>(shape.back());
-  return rows_are_tokens && !padding.Covers(*metrics);
-}
-
 BenignCases::Health BenignCases::HealthOf(size_t op, Role role) const {
   const auto [known, is_new] = memo().health.try_emplace({op, role}, Health::kUnseen);
   Health& health = known->second;
@@ -194,8 +146,10 @@ BenignCases::Health BenignCases::HealthOf(size_t op, Role role) const {
     const MeasuredPair item(runs_, pair);
     if (item.kind() == Kind::kSkipped) continue;
     const LimitCheck check = walk_.expectation().OfActivation(walk_.index(), item, {.several_operators = true});
-    if (item.kind() != Kind::kIdentical && !(item.Gradual() && check.Within())) return health = Health::kUnsound;
-    health = Health::kSound;
+    const bool sound = item.kind() == Kind::kIdentical || (item.Gradual() && check.Within());
+    if (!sound && !(item.Gradual() && walk_.tipped() && item.TypicalError() <= check.expected))
+      return health = Health::kUnsound;
+    health = sound && health != Health::kMostlySound ? Health::kSound : Health::kMostlySound;
   }
   return health;
 }
@@ -205,19 +159,18 @@ BenignCases::Health BenignCases::HealthOf(size_t op, Role role) const {
 bool BenignCases::Recovers() const {
   const size_t op = walk_.index();
   for (size_t next = op; next < std::min(runs_.target.ops.size(), op + limits::kRecoveryOperators); ++next) {
-    if (HealthOf(next, Role::kOutput) == Health::kSound &&
+    if (HealthOf(next, Role::kOutput) >= Health::kMostlySound &&
         (next == op || HealthOf(next, Role::kInput) == Health::kUnsound))
       return true;
   }
-  return EnclosureAgrees();
+  return HealthOfEnclosure() >= Health::kMostlySound;
 }
 
-bool BenignCases::EnclosureAgrees() const {
+BenignCases::Health BenignCases::HealthOfEnclosure() const {
   for (uint32_t above = walk_.op().parent; above != kNoIndex; above = runs_.target.ops[above].parent) {
-    if (const Health health = HealthOf(above, Role::kOutput); health != Health::kUnseen)
-      return health == Health::kSound;
+    if (const Health health = HealthOf(above, Role::kOutput); health != Health::kUnseen) return health;
   }
-  return false;
+  return Health::kUnseen;
 }
 
 bool BenignCases::BuiltDifferently() const {
@@ -240,7 +193,7 @@ bool BenignCases::Rearranged() const {
   if (walk_.op().phase != Phase::kForward || HealthOf(op, Role::kOutput) != Health::kUnsound) return false;
   bool agrees_above = walk_.op().parent == kNoIndex;
   for (uint32_t above = walk_.op().parent; above != kNoIndex; above = runs_.target.ops[above].parent)
-    agrees_above = agrees_above || HealthOf(above, Role::kOutput) == Health::kSound;
+    agrees_above = agrees_above || HealthOf(above, Role::kOutput) >= Health::kMostlySound;
   bool built_otherwise = false;
   const Operator* golden = walk_.pair().golden;
   for (size_t next = op + 1; agrees_above && next < std::min(runs_.target.ops.size(), op + limits::kNearOperators);
@@ -250,7 +203,7 @@ bool BenignCases::Rearranged() const {
         built_otherwise || !pair.Paired() || pair.golden != golden + 1 || pair.target->type != pair.golden->type;
     if (pair.Paired()) golden = pair.golden;
     const Health health = HealthOf(next, Role::kOutput);
-    if (health == Health::kSound) return built_otherwise;
+    if (health >= Health::kMostlySound) return built_otherwise;
     if (health == Health::kUnsound && next != walk_.op().parent) break;
   }
   return false;

@@ -17,15 +17,8 @@ class BenignCases {
   std::optional<Assessment> Find(const MeasuredPair& item, const LimitCheck& check) const;
   // Whether rounding can have tipped the choices that this tensor holds, or that gave it its rows.
   bool CloseCall(const MeasuredPair& item) const;
-  // Whether the rows of an attention that are far off are as many as the model's mask pads. A padding token before the
-  // first real one may attend to nothing, and each kernel fills such a row in its own way.
-  bool OnlyPadding(const MeasuredPair& item, const LimitCheck& check) const;
-  // The share of the tokens that the model's mask pads.
-  double PaddedShare() const;
-  // Whether only padding has moved rows, and yet more tokens are further off than rounding could take them.
-  bool BeyondPadding(const MeasuredPair& item, const LimitCheck& check) const;
   // Whether the outputs of the enclosing module are sound.
-  bool EnclosureAgrees() const;
+  bool EnclosureAgrees() const { return HealthOfEnclosure() == Health::kSound; }
   // Whether the operator has taken over the work of others that follow it on one side, as a convolution does of a
   // folded batch norm. Its result differs, but the next one after those agrees, and so does a module's around them.
   bool Rearranged() const;
@@ -33,7 +26,8 @@ class BenignCases {
   double ErrorAfter() const;
 
  private:
-  enum class Health : uint8_t { kUnseen, kSound, kUnsound };
+  // kMostlySound is for a tensor whose typical row agrees, after a choice has tipped.
+  enum class Health : uint8_t { kUnseen, kUnsound, kMostlySound, kSound };
 
   // What holds for all values of the operator in hand, which may be thousands.
   struct Memo {
@@ -52,6 +46,7 @@ class BenignCases {
 
   // Of the tensors of one role of this or a later operator, by today's limit.
   Health HealthOf(size_t op, Role role) const;
+  Health HealthOfEnclosure() const;
   bool BuiltDifferently() const;
   bool Recovers() const;
 

@@ -151,20 +151,6 @@ std::optional<Flow> Edges::ThroughView(const MeasuredPair& item) const {
   return flow;
 }
 
-bool Edges::Rescaled(const MeasuredPair& item) const {
-  const Metrics* now = item.difference.metrics;
-  const auto found = now != nullptr && !quantized_ ? last_made_.find(now->elements) : last_made_.end();
-  if (found == last_made_.end()) return false;
-  const Metrics& then = *found->second;
-  const double target = std::abs(now->target_norm / then.target_norm - 1);
-  const double golden = std::abs(now->golden_norm / then.golden_norm - 1);
-  const double roundoff = UnitRoundoff(DType::kFloat32);
-  const double change = golden <= roundoff && now->golden_magnitude == then.golden_magnitude   ? target
-                        : target <= roundoff && now->target_magnitude == then.target_magnitude ? golden
-                                                                                               : 0;
-  return change > limits::kLeastDrift + limits::kWeightRoundings * run_floor_;
-}
-
 Flow Edges::Into(const MeasuredPair& item) const {
   const Value& value = item.value();
   if (order_ && !from_order_) return {};
@@ -191,6 +177,7 @@ Flow Edges::Around(bool innermost) const {
   // A fault may leave a module unseen, as through a cache. To inherit it never makes a run pass.
   if (around.fault && around.fault->state != State::kInherited) around.fault.reset();
   around.moved = std::min(around.moved, Moved::kRows);
+  around.moved_error = 0;
   const Operator& op = runs_.target.ops[op_];
   uint32_t module = op.kind == OpKind::kModule ? static_cast<uint32_t>(op_) : op.parent;
   around.Join(Scope(module));
@@ -212,7 +199,11 @@ Flow Edges::Around(bool innermost) const {
 }
 
 void Edges::Taint(const Flow& flow) {
-  run_.Join({.fault = flow.fault, .recovered = flow.recovered, .moved = flow.moved, .finite = flow.finite});
+  run_.Join({.fault = flow.fault,
+             .recovered = flow.recovered,
+             .moved = flow.moved,
+             .moved_error = flow.moved_error,
+             .finite = flow.finite});
 }
 
 void Edges::Add(const MeasuredPair& item, const Assessment& assessment, const Flow& flow) {
@@ -221,8 +212,6 @@ void Edges::Add(const MeasuredPair& item, const Assessment& assessment, const Fl
   if (order_ && flow.Wrong()) last_wrong_ = flow;
   if (order_) return order_->Leave(flow.Wrong() ? flow.fault : std::nullopt, flow.recovered && HoldsFloats(value));
   if (!pair_by_id_.empty()) pair_by_id_[value.id] = item.index;
-  if (is_output && !runs_.target.compiled && item.Gradual() && item.difference.metrics != nullptr && flow.recovered)
-    last_made_[value.elements()] = item.difference.metrics;
   const bool notable = flow.Wrong() || (assessment.reason != Reason::kNone && assessment.state != State::kIgnored);
   const bool by_elements = runs_.measurements.basis == Detail::kElements && !runs_.target.compiled;
   if (item.pair.Paired() && item.kind() > Difference::Kind::kIdentical && (notable || by_elements))
@@ -236,7 +225,10 @@ void Edges::Add(const MeasuredPair& item, const Assessment& assessment, const Fl
   // What is merely unwritten, or in another form, spoils nothing but what is computed from it.
   const bool lasts =
       flow.Wrong() && (flow.fault->state == State::kInherited || flow.fault->reason == Reason::kAfterIgnored);
-  if (lasts || flow.moved != Moved::kNothing) Taint(lasts ? flow : Flow{.moved = flow.moved});
+  if (lasts || flow.moved != Moved::kNothing)
+    Taint(lasts ? flow
+                : Flow{.moved = flow.moved,
+                       .moved_error = IsBroad(value) ? std::min(flow.moved_error, limits::kRuined) : 0});
   if (!Scoped() || (flow.Wrong() && !lasts)) return;
   Flow made = flow;
   made.level = std::min(made.level, limits::kLargestLevel);

@@ -70,8 +70,6 @@ class Edges {
   Flow Into(const MeasuredPair& item) const;
   // What code that was not dumped may have used: that of the innermost module, or else of any around the operator.
   Flow Around(bool innermost) const;
-  // Whether one side has handed the last tensor of this size on as it was, and the other has changed its scale.
-  bool Rescaled(const MeasuredPair& item) const;
   // By how much the operators that only one side has just run may have multiplied an error. Mostly 0.
   double magnification() const { return magnification_; }
   // The first fault so far, and whether any choice was tipped.
@@ -103,8 +101,7 @@ class Edges {
   std::vector<uint32_t> pair_by_id_;  // Only if the format names producers.
   std::vector<Flow> flow_by_id_;      // Only in a compiled graph.
   std::unordered_map<uint64_t, Known> by_content_;
-  std::unordered_map<uint64_t, const Metrics*> last_made_;  // By the count of its elements.
-  mutable std::unordered_map<uint32_t, Flow> scopes_;       // By module, while it runs. kNoIndex is outside all.
+  mutable std::unordered_map<uint32_t, Flow> scopes_;  // By module, while it runs. kNoIndex is outside all.
   Flow run_;
 };
 

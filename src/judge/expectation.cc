@@ -13,18 +13,13 @@ namespace {
 // Which baseline each statistic has.
 constexpr size_t kKindOf[kStatisticCount] = {0, 0, 1, 2};
 
-double RmsDistance(const MeasuredPair& item) {
-  return item.difference.error * (item.difference.metrics != nullptr ? GoldenRms(item.pair, item.difference)
-                                                                     : LargestMagnitude(*item.pair.golden));
-}
-
 // After an optimizer step, weights have moved by about the same distance in every layer, whatever their size. That is
 // rounding's doing only if their error is at most `most_error`; else this gives 0.
 double TypicalDrift(const MeasuredRuns& runs, double most_error) {
   std::vector<double> distances;
   std::vector<double> errors;
   for (const ValuePair& pair : runs.pairing.values) {
-    if (!pair.Paired() || pair.target->shape().size() < 2) continue;
+    if (!pair.Paired() || pair.target->shape().size() < 2 || pair.target->requires_grad == false) continue;
     const Operator& op = runs.target.OperatorOf(*pair.target);
     if (!op.IsWeight(*pair.target)) continue;
     const MeasuredPair weight(runs, pair);
@@ -32,7 +27,7 @@ double TypicalDrift(const MeasuredRuns& runs, double most_error) {
     distances.push_back(std::isfinite(distance) ? distance : 0);
     errors.push_back(std::isfinite(distance) ? weight.difference.error : 0);
   }
-  return distances.size() < 3 || Median(errors) > most_error ? 0 : Median(distances);
+  return distances.size() < limits::kRecurring || Median(errors) > most_error ? 0 : Median(distances);
 }
 
 // The number of operators if there is none.
@@ -145,14 +140,23 @@ LimitCheck Expectation::OfActivation(size_t op, const MeasuredPair& item, const 
           factor * (std::max(from != nullptr ? from->level : Baseline(op, 0), allowance.input_error) + floor));
     raise(Limit::kRun, allowance.guessed_edges ? factor * (Recent(op) + floor) : 0);
     raise(Limit::kKind, factor * (std::min(allowance.of_kind, limits::kLargestLevel) + floor));
+    const double noise_free = check.expected;
     raise(Limit::kGate, jumps);
-    check.stray = jumps == 0 && check.Within() && HasStrayRows(op, item, allowance, check.expected);
+    check.noise_free = noise_free;
+    const double scale = std::abs(difference.metrics->target_norm / difference.metrics->golden_norm - 1);
+    check.stray = jumps == 0 ? check.Within() && HasStrayRows(op, item, allowance, check.expected)
+                             : GainOf(difference.metrics) && scale > noise_free + check.error * check.error &&
+                                   2 * scale > check.error;
     return check;
   }
   // Errors of single elements average out in a mean or a norm, but less so where a few elements carry the tensor.
   const double norm = item.pair.golden->statistics[kNorm].Number().value_or(0);
   const double concentration = norm > 0 ? std::min(1.0, LargestMagnitude(*item.pair.golden) / norm) : 1;
-  const auto baseline_of = [&](size_t kind) { return from != nullptr ? from->level : Baseline(op, kind); };
+  // A trained bias may be far off, and how much of that shows in the output cannot be told from statistics.
+  const double of_bias = drift_ > 0 ? std::min(allowance.input_error, limits::kLeastDrift) : 0;
+  const auto baseline_of = [&](size_t kind) {
+    return std::max(of_bias, from != nullptr ? from->level : Baseline(op, kind));
+  };
   const double extremes = std::max(baseline_of(0), baseline_of(2));
   check.error = difference.kind == Difference::Kind::kNumeric ? 0 : difference.error;
   raise(Limit::kRun, factor * (std::max(extremes, allowance.input_error) + floor));

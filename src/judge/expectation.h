@@ -14,7 +14,8 @@ struct LimitCheck {
   double expected = 0;
   Limit limit = Limit::kNone;
   uint32_t edge = kNoIndex;
-  bool stray = false;  // Some rows or elements are far off, although the whole is within the limit.
+  double noise_free = 0;  // The limit without what gates may add, since that is noise and changes no scale.
+  bool stray = false;     // Some rows or elements are far off, although the whole is within the limit.
 
   bool Within() const { return error <= expected && !stray; }
   Assessment As(State state, Reason reason = Reason::kNone) const { return {expected, state, reason, limit, edge}; }
@@ -46,6 +47,8 @@ class Expectation {
   double baseline() const { return baselines_[0]; }
   // Whether it is a call after the gradients and outside all modules. An optimizer magnifies their errors.
   bool InOptimizer(size_t op) const;
+  // Whether it also follows the last gradient, so that the next step's weights will judge it.
+  bool UpdatesWeights(size_t op) const { return op > last_gradient_op_ && InOptimizer(op); }
   // Whether each tensor is held to the rounding of its own type, as in a checkpoint.
   bool independent() const { return runs_.target.independent || runs_.golden.independent; }
 

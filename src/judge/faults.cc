@@ -28,8 +28,6 @@ bool Encloses(const Run& run, size_t module, size_t op) {
   return false;
 }
 
-bool IsBroad(const Value& value) { return static_cast<double>(value.elements()) >= limits::kBroad; }
-
 double ErrorOf(const Difference& difference) {
   return difference.kind == Kind::kNumeric || difference.kind == Kind::kNonFinite ? difference.error : kUnknown;
 }
@@ -106,6 +104,16 @@ void Walk::Overrule(Fault fault) {
   edges_.Taint({.fault = kInherited});
 }
 
+// One break in the graph leaves many weights without a gradient, and changes the gradients of those before it.
+void Walk::ReportLoneGradients() {
+  bool found = false;
+  for (Fault& fault : LoneGradients(runs_)) {
+    const State state = judgement_.values[fault.pair].state;
+    if (state == State::kIgnored && judgement_.values[fault.pair].reason == Reason::kByUser) continue;
+    if (state != State::kFaulty && !std::exchange(found, true)) Overrule(std::move(fault));
+  }
+}
+
 void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
   const MeasuredPair item(runs_, runs_.pairing.values[narrow]);
   Overrule({.cause = Cause::kPrecision,
@@ -115,22 +123,13 @@ void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
             .input_error = records_[item.value().op].input_error});
 }
 
-// Some faults show in no pair of tensors, but among the ranks, in a gradient that is missing, or in a model that runs
+// Some faults show in no pair of tensors, but among the ranks, or in a model that runs
 // unwatched.
 void Walk::ReportOwnEvidence() {
   for (const RankFault& shown : evidence_.rank_faults) {
     if (!shown.certain || std::ranges::count(judgement_.faults, shown.op, &Fault::op) > 0) continue;
     const size_t pair = runs_.pairing.IndexOf(*FirstTensor(runs_.target.ops[shown.op], Role::kOutput));
     Overrule({.symptom = shown.symptom, .pair = static_cast<uint32_t>(pair), .of_ranks = &shown});
-  }
-  bool found_lone = false;
-  for (const uint32_t pair : LoneGradients(runs_)) {
-    State& state = judgement_.values[pair].state;
-    if (state == State::kIgnored || state == State::kFaulty) continue;
-    if (std::exchange(found_lone, true))
-      state = State::kInherited;
-    else
-      Overrule({.cause = Cause::kWeight, .symptom = Symptom::kNoGradient, .pair = pair});
   }
   for (const auto& [pair, error, limit] : evidence_.untouched) {
     Assessment& watched = judgement_.values[pair];
@@ -175,6 +174,8 @@ void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
     ruined_.emplace_back(item.index, Flow{.growth = limits::kGrossGrowth, .magnifier = coarse_choice_});
     return;
   }
+  // Once another token is chosen, all that follows it may differ.
+  if (tipped_ && !routed_ && flow.moved == Moved::kRows && arriving_.moved_error > 0) return;
   const double error = flow.moved == Moved::kAll ? item.TypicalError() : flow.error;
   // The terms of one number, such as a sum of the outputs, may cancel to any degree.
   const bool telling =
@@ -188,6 +189,8 @@ void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
 }
 
 History Walk::Close() {
+  // A fault of an earlier step is in the weights, even where each seems within its limit.
+  if (!ruined_.empty() && IsFault(EarlierFault())) ruined_.clear();
   for (const auto& [index, flow] : ruined_) {
     const Operator& last = runs_.target.OperatorOf(*runs_.pairing.values[index].target);
     // If each step on the way is shown to be rounding, the one that lost most needs a wider type.

@@ -5,6 +5,7 @@
 
 #include "diagnose/compiled.h"
 #include "diagnose/diagnosis.h"
+#include "judge/limits.h"
 
 namespace opdiff {
 
@@ -76,6 +77,8 @@ struct Flow {
   void Join(const Flow& other);
 };
 
+inline bool IsBroad(const Value& value) { return static_cast<double>(value.elements()) >= limits::kBroad; }
+
 inline constexpr Assessment kInherited{.state = State::kInherited};
 
 // Whether a fault is the cause, and not something that was ignored.
@@ -87,6 +90,11 @@ Assessment Consequence(const Assessment& cause);
 // Some values pass although they are far off. What is computed from them cannot be held to the usual limit.
 bool IsSound(const Assessment& assessment);
 bool IsTipped(const Assessment& assessment);
+
+// The root mean square of its error; from statistics, a lower bound on its largest.
+double RmsDistance(const MeasuredPair& item);
+// By how much the target is scaled, if the tensor is broad enough to tell. `metrics` may be null.
+std::optional<double> GainOf(const Metrics* metrics);
 
 // The root mean square error that a right operator's output gets from these inputs; 0 if only their relative errors
 // matter. `floor` is one rounding, and `gain` that of a product's weights.

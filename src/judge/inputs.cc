@@ -50,10 +50,12 @@ bool WasOverwritten(const MeasuredPair& item, const Walk& walk) {
   if (producer == kNoIndex || !walk.runs().pairing.values[producer].Paired() || !IsSound(walk.AssessmentOf(producer)))
     return false;
   const MeasuredPair made(walk.runs(), walk.runs().pairing.values[producer]);
+  if (made.pair.other_layout) return false;
   const Value& then = *made.pair.golden;
   const Value& now = *item.pair.golden;
-  return !(item.difference.error <= limits::kOneOperator * made.difference.error) && then.HasStatistics() &&
-         then.elements() == now.elements() && then.statistics[kMax] == now.statistics[kMax] &&
+  const double padded_error = made.difference.metrics != nullptr ? made.difference.metrics->padded_error : 0;
+  return !(item.difference.error <= limits::kOneOperator * std::max(made.difference.error, padded_error)) &&
+         then.HasStatistics() && then.elements() == now.elements() && then.statistics[kMax] == now.statistics[kMax] &&
          then.statistics[kMin] == now.statistics[kMin];
 }
 
@@ -117,6 +119,8 @@ Assessment JudgeWeight(const MeasuredPair& item, Walk& walk, const BenignCases& 
     if (IsFault(seen)) return *seen;
     return walk.Report(item, kNoLimit, {.cause = Cause::kWeight, .symptom = Symptom::kOtherStep, .step = *times});
   }
+  if (item.Gradual() && !check.Within() && walk.training().StaysOnPath(item))
+    return {item.difference.error, State::kRounding, Reason::kNone, Limit::kTraining};
   if (item.Gradual() && check.Within())
     return item.value().shape().size() < 2 ? check.As(State::kRounding) : walk.Accept(item, check);
   // A compiler folds other constants into a weight and keeps its name, so only the output can convict it.
@@ -146,6 +150,12 @@ Assessment JudgeInput(const MeasuredPair& item, Walk& walk, const BenignCases& b
                                                .jumps = walk.op().phase == Phase::kForward ? 0 : limits::kUnseenGate});
   if (const auto seen = walk.compiled() ? std::nullopt : walk.SeenBefore(item, check)) return *seen;
   if (WithinRounding(item, check, walk)) return walk.Accept(item, check);
+  // An optimizer's state sums the gradients of earlier steps. That of a bias may be mere noise.
+  const bool of_gradients = item.value().shape().size() < 2 || item.difference.error <= limits::kRuined;
+  if (item.Gradual() && walk.expectation().UpdatesWeights(walk.index()) && !from.fault) {
+    if (of_gradients) return check.As(State::kRounding, Reason::kInOptimizer);
+    if (walk.EarlierFault()) return walk.CarryOver(check);
+  }
   if (walk.compiled()) {
     if (from.fault) return check.As(*from.fault);
     if (const auto tipped = AfterChoice(item, check, from.moved, walk)) return *tipped;
@@ -168,9 +178,7 @@ Assessment JudgeInput(const MeasuredPair& item, Walk& walk, const BenignCases& b
                ? walk.CarryOver(check)
                : walk.Report(item, walk.expectation().OfWeight(item), {Cause::kWeight, origin.maker});
   }
-  const Moved moved = benign.BeyondPadding(item, check) ? Moved::kNothing : from.moved;
-  if (const auto tipped = AfterChoice(item, check, moved, walk)) return *tipped;
-  if (benign.OnlyPadding(item, check)) return walk.Tip(check, Moved::kRows, Reason::kPadding);
+  if (const auto tipped = AfterChoice(item, check, from.moved, walk)) return *tipped;
   if (origin.from_outside)
     return CarriesOver(item, walk, false) ? walk.CarryOver(check) : walk.Report(item, check, {Cause::kInputData});
   if (benign.CloseCall(item))

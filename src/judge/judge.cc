@@ -29,6 +29,9 @@ Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, W
     return {.state = State::kIgnored, .reason = Reason::kUnwritten};
   if (item.difference.skip == Skip::kAllNan && benign.EnclosureAgrees())
     return {.state = State::kIgnored, .reason = Reason::kUnused};
+  // Two optimizers may take their weights in another order.
+  if (item.kind() == Kind::kSize && walk.expectation().UpdatesWeights(walk.index()))
+    return {.state = State::kIgnored, .reason = Reason::kOtherForm};
   if (item.kind() == Kind::kSkipped) return {.state = State::kNotCompared};
   const Tolerance* tolerance = selection.ToleranceOf(walk.index());
   const bool measured = item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric;

@@ -25,13 +25,14 @@ bool IsComputation(const Finding& finding) {
 }
 
 // One optimizer steps all weights, and one break in the graph leaves many without a gradient.
-bool IsOfTraining(const Finding& finding) {
-  return finding.symptom == Symptom::kOtherStep || finding.symptom == Symptom::kNoGradient;
+std::string_view TrainingKey(const Finding& finding) {
+  if (finding.symptom == Symptom::kNoGradient || finding.symptom == Symptom::kExtraGradient) return "gradient";
+  return finding.cause == Cause::kWeight && finding.run.step > 0 ? "step" : "";
 }
 
 // Findings with equal keys may be one fault.
 std::string Key(const Finding& finding) {
-  if (IsOfTraining(finding)) return Format("training {}", static_cast<int>(finding.symptom));
+  if (!TrainingKey(finding).empty()) return std::string(TrainingKey(finding));
   switch (finding.cause) {
     case Cause::kKernel:
     case Cause::kUndumpedCode:
@@ -94,7 +95,7 @@ struct Group {
 // Findings with equal results are one fault.
 std::string FaultOf(const Finding& finding, const Group& group) {
   std::string key = Key(finding);
-  if (IsOfTraining(finding)) return key;
+  if (!TrainingKey(finding).empty()) return key;
   if (finding.cause == Cause::kWeight) return group.tensors.size() < limits::kManyWeights ? key + finding.tensor : key;
   if (!IsComputation(finding)) return key;
   const bool imprecise =

@@ -6,6 +6,7 @@
 #include "diagnose/records.h"
 #include "judge/limits.h"
 #include "judge/rules.h"
+#include "measure/rows.h"
 #include "run/operators.h"
 #include "run/saved.h"
 
@@ -56,7 +57,9 @@ LimitCheck CheckOutput(const MeasuredPair& item, const Walk& walk) {
   // The steps of a graph's quantization are fine, and their noise is in the level already.
   const bool steps =
       walk.op().Has(Trait::kSteps) && !(walk.compiled() && (walk.op().Has(Trait::kRecodes) || item.Discrete()));
-  if (backward ? walk.op().Has(Trait::kGate) : steps) allowance.jumps = limits::kSeenGate;
+  // Adam turns the sign of a small gradient into a whole step.
+  if (backward ? walk.op().Has(Trait::kGate) : steps || walk.expectation().UpdatesWeights(walk.index()))
+    allowance.jumps = limits::kSeenGate;
   return walk.CheckOf(item, allowance);
 }
 
@@ -90,8 +93,30 @@ bool MustLineUp(const MeasuredPair& item, const Walk& walk) {
          walk.inputs()[0].moved <= Moved::kRows && AmongExperts(walk.runs().target, walk.op());
 }
 
+// Whether a gradient may be of rows that a choice picked. Without modules, or after a choice of another kind than a
+// route, such as of a token, any may.
+bool IsAmongChosen(const MeasuredPair& item, const Walk& walk) {
+  const Operator& forward = walk.forward_op();
+  if (!walk.routed()) return true;
+  if (!AmongExperts(walk.runs().target, forward)) return false;
+  // So many tokens go to one expert or another that the gradient of all their weights together changes little.
+  if (walk.op().phase == Phase::kParameterGradient) return item.value().shape().size() < 3;
+  // The whole block gives each token its row again.
+  const Value* tokens = FirstTensor(forward, Role::kInput);
+  const bool is_block =
+      forward.kind == OpKind::kModule &&
+      (forward.parent == kNoIndex || !AmongExperts(walk.runs().target, walk.runs().target.ops[forward.parent]));
+  return !is_block || tokens == nullptr || tokens->shape() != item.value().shape();
+}
+
+// Besides the rows whose route has changed, those may be far off that were so in the block's input.
 bool FailsToLineUp(const MeasuredPair& item, const LimitCheck& check, const Walk& walk) {
-  return MustLineUp(item, walk) && item.TypicalError() > check.expected;
+  if (!MustLineUp(item, walk)) return false;
+  const auto* input =
+      walk.runs().measurements.Get<Metrics>(walk.runs().pairing.IndexOf(*FirstTensor(walk.op(), Role::kInput)));
+  const bool countable = walk.moved_share() > 0 && input != nullptr && check.expected < kFarRow;
+  return item.TypicalError() > check.expected ||
+         (countable && item.difference.metrics->far_rows > limits::kEstimate * (walk.moved_share() + input->far_rows));
 }
 
 // What is at fault if the operator itself is.
@@ -106,12 +131,11 @@ Cause CauseOf(const MeasuredPair& item, const Walk& walk) {
 std::optional<Assessment> AsBenign(const MeasuredPair& item, const LimitCheck& check, bool alone, Walk& walk,
                                    const BenignCases& benign) {
   if (walk.record().rearranged) return check.As(State::kIgnored, Reason::kOtherForm);
-  if (benign.OnlyPadding(item, check)) return walk.Tip(check, Moved::kRows, Reason::kPadding);
   // Statistics may hide a tipped choice in the inputs, but not one that makes so much more of the output.
   const Metrics* metrics = item.difference.metrics;
   const bool unrelated = metrics == nullptr && alone && walk.received().moved == Moved::kNothing &&
                          !walk.record().encloses && walk.op().phase == Phase::kForward;
-  const Moved moved = unrelated || benign.BeyondPadding(item, check) ? Moved::kNothing : walk.arriving().moved;
+  const Moved moved = unrelated ? Moved::kNothing : walk.arriving().moved;
   if (const auto tipped = AfterChoice(item, check, moved, walk)) return tipped;
   if (!walk.compiled()) return benign.Find(item, check);
   const bool zero_in_theory = item.Gradual() && metrics != nullptr && metrics->golden_norm == 0 &&
@@ -137,11 +161,12 @@ uint32_t PairedParent(const Walk& walk) {
 
 // How two forms of one attention differ before their softmax, if they do. What a row of padding sees does not matter,
 // and rows that a choice has moved are keys to all the others.
-Symptom OtherAttention(const MeasuredPair& item, const Walk& walk, const BenignCases& benign) {
+Symptom OtherAttention(const MeasuredPair& item, const Walk& walk) {
   const auto found = walk.evidence().scores.find(item.index);
   const Flow& from = walk.arriving();
   if (found == walk.evidence().scores.end() || from.fault || from.moved > Moved::kRows) return Symptom::kNone;
-  if (found->second.other_mask > benign.PaddedShare() + Floor(DType::kFloat32) + found->second.sampling)
+  if (found->second.other_mask >
+      walk.runs().measurements.padding.ShareAt(item.value().op) + Floor(DType::kFloat32) + found->second.sampling)
     return Symptom::kOtherMask;
   const double error =
       from.level + std::max(from.floor, walk.evidence().stated_floor) + walk.evidence().quantization_noise;
@@ -178,23 +203,41 @@ bool WithinRounding(const MeasuredPair& item, const LimitCheck& check, const Wal
 }
 
 std::optional<Assessment> AfterChoice(const MeasuredPair& item, const LimitCheck& check, Moved moved, Walk& walk) {
-  if (moved == Moved::kNothing) return std::nullopt;
-  if (item.Discrete()) return walk.Tip(check, Moved::kIndices);
-  const bool has_rows = item.difference.metrics != nullptr && walk.op().phase == Phase::kForward;
+  if (moved == Moved::kNothing || !walk.RowsMoved(item) || walk.evidence().changed_alone.contains(item.index))
+    return std::nullopt;
+  if (item.Discrete() && (walk.tipped() || moved > Moved::kRows)) return walk.Tip(check, Moved::kIndices);
+  if (item.Discrete()) {
+    // Padded tokens may choose otherwise, and no others.
+    const Metrics* chosen = item.difference.metrics;
+    const double padded =
+        walk.runs().measurements.padding.ShareAt(item.value().op) * static_cast<double>(item.value().elements());
+    if (chosen == nullptr || static_cast<double>(chosen->differing) > padded) return std::nullopt;
+    return walk.Tip(check, Moved::kIndices, Reason::kCloseCall);
+  }
   if (item.kind() == Kind::kNonFinite) {
     // A choice may move the -inf of a mask, but makes no NaN.
     const bool masks = moved >= Moved::kIndices && item.value().statistics[kMax].Number().value_or(NAN) < INFINITY;
     return masks || !walk.received().finite ? std::optional(walk.Tip(check, Moved::kAll)) : std::nullopt;
   }
   // Padding alone changes no shape.
-  if (!has_rows) return item.Gradual() || walk.tipped() ? std::optional(walk.Tip(check, Moved::kAll)) : std::nullopt;
-  // The other rows must agree, unless the operator mixes rows, which spreads the error and does not add to it. Padding
-  // is kept out of such a mix.
+  const Metrics* metrics = item.difference.metrics;
+  if (metrics == nullptr)
+    return item.Gradual() || walk.tipped() ? std::optional(walk.Tip(check, Moved::kAll)) : std::nullopt;
+  const bool forward = walk.op().phase == Phase::kForward;
+  // Gradients flow back through the rows that the choice sorted, and only the experts' own are in that order.
+  if (!forward && moved > Moved::kRows && !IsAmongChosen(item, walk)) moved = Moved::kRows;
+  // The other rows must agree, unless the operator mixes rows. That spreads the error, and changes the norm little.
   const double moved_error = walk.arriving().moved_error;
   const bool others_agree =
       item.TypicalError() <= check.expected &&
-      (moved > Moved::kRows || check.error <= check.expected + limits::kGrossGrowth * moved_error);
-  const bool mixed = walk.tipped() && check.error <= check.expected + limits::kEstimate * moved_error;
+      (moved > Moved::kRows ||
+       check.error <= check.expected + limits::kGrossGrowth * std::max(moved_error, walk.edges().run().moved_error));
+  const bool keeps_norm =
+      !IsBroad(item.value()) || std::abs(metrics->target_norm / metrics->golden_norm - 1) <=
+                                    check.noise_free + moved_error * moved_error + check.error * check.error / 2;
+  const bool mixed =
+      (walk.tipped() || !forward) && keeps_norm && check.error <= check.expected + limits::kEstimate * moved_error;
+  if (FailsToLineUp(item, check, walk) && !(mixed && item.TypicalError() > check.expected)) return std::nullopt;
   if (others_agree || mixed) return walk.Tip(check, Moved::kRows);
   if (moved == Moved::kRows || MustLineUp(item, walk)) return std::nullopt;
   return walk.Tip(check, Moved::kAll);
@@ -244,7 +287,7 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
       item.kind() != Kind::kNonFinite || walk.compiled() || (walk.received().finite && !benign.Find(item, check));
   if (answerable && FailsReplay(item, walk, benign) && !(IsFault(seen)))
     return Blame(item, cause, check, walk.index(), walk);
-  if (const Symptom symptom = OtherAttention(item, walk, benign); symptom != Symptom::kNone) {
+  if (const Symptom symptom = OtherAttention(item, walk); symptom != Symptom::kNone) {
     // Two fused calls differ in what they were given.
     const bool are_calls = walk.pair().reason < PairReason::kFused;
     return walk.Report(
@@ -267,6 +310,9 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
     walk.ReportEarlier(MeasuredPair(walk.runs(), *walk.suspect()), kNoLimit, {Cause::kArgument});
     return check.As(State::kInherited);
   }
+  if (item.Gradual() && item.difference.metrics == nullptr && walk.record().input_error > 0 &&
+      walk.expectation().UpdatesWeights(walk.index()))
+    return check.As(State::kRounding, Reason::kInOptimizer);
   if (cleared && !item.Discrete()) return JudgeCleared(item, check, walk);
   if (cause != Cause::kRandomness && (cleared || MayHaveTipped(item, check, walk, benign))) {
     const bool few_rows = item.difference.metrics != nullptr && item.TypicalError() <= check.expected;

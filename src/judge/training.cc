@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/hash.h"
-#include "judge/flow.h"
 #include "judge/limits.h"
 
 namespace opdiff {
@@ -41,6 +40,12 @@ class GradientErrors {
   std::map<std::pair<std::string_view, std::string_view>, double> by_weight_;
   double typical_ = 0;
 };
+
+double LargestChange(const std::vector<float>& before, const std::vector<float>& after) {
+  double largest = 0;
+  for (size_t i = 0; i < after.size(); ++i) largest = std::max<double>(largest, std::abs(after[i] - before[i]));
+  return largest;
+}
 
 // How the changes of some elements compare with the golden's. Only those count that rounding the weights cannot hide.
 // Rounding turns a few of Adam's steps around, so it is the majority that decides.
@@ -88,11 +93,13 @@ Training::Training(const MeasuredRuns& runs, const Evidence& evidence, const His
     const auto earlier = history.weights.find(name);
     const double earlier_error = earlier != history.weights.end() ? earlier->second.gradient_error : 0;
     const double largest_error = std::max(earlier_error, own_error.value_or(gradients.typical()));
-    // A bias's gradient may be zero in theory, and its steps mere noise, which only its own error would show.
-    if (sample.target.size() != sample.golden.size() || !(is_matrix || own_error)) continue;
-    weights_[name] = {sample, largest_error};
+    if (sample.target.size() != sample.golden.size()) continue;
+    History::Weight& weight = weights_[name] = {sample, 0, largest_error};
     if (earlier == history.weights.end() || earlier->second.sample.target.size() != sample.target.size()) continue;
     moved_ = moved_ || earlier->second.sample.golden != sample.golden;
+    weight.path = earlier->second.path + LargestChange(earlier->second.sample.target, sample.target) +
+                  LargestChange(earlier->second.sample.golden, sample.golden);
+    if (!is_matrix) paths_[sample.pair] = weight.path;
     if (history.taint && !tipped) continue;
 
     // Of the gradients in steps that were not recorded, only this step's can tell.
@@ -102,21 +109,37 @@ Training::Training(const MeasuredRuns& runs, const Evidence& evidence, const His
                   UnitRoundoff(DType::kFloat32), evidence.stated_floor});
     const double rounding = static_cast<double>(steps) * roundoff;
     const double tolerance = limits::kOneOperator * (error + roundoff);
-    if (is_matrix) all.Add(earlier->second.sample, sample, rounding, std::max(limits::kLeastDrift, tolerance));
+    if (is_matrix)
+      all.Add(earlier->second.sample, sample, rounding,
+              std::max(limits::kLeastDrift, error + limits::kOneOperator * roundoff));
     Changes own;
     own.Add(earlier->second.sample, sample, rounding,
             std::max(limits::kNotable, limits::kSeveralOperators * tolerance));
-    // A tipped route leaves an expert with other tokens.
-    if (!tipped && own.MostDiffer()) by_pair_[sample.pair] = own.Factor().value_or(kUnknown);
+    // A bias's gradient may be zero in theory, and a tipped route leaves an expert with other tokens. Only the weight's
+    // own
+    // gradient would show those.
+    if ((own_error || (is_matrix && !tipped)) && own.MostDiffer())
+      by_pair_[sample.pair] = own.Factor().value_or(kUnknown);
   }
   of_all_ = all.Factor();
+}
+
+bool Training::StaysOnPath(const MeasuredPair& weight) const {
+  const auto path = paths_.find(weight.index);
+  if (path == paths_.end()) return false;
+  const auto apart = [&](Statistic which) {
+    return std::abs(weight.pair.target->statistics[which].Number().value_or(0) -
+                    weight.pair.golden->statistics[which].Number().value_or(0));
+  };
+  return (weight.difference.metrics != nullptr ? RmsDistance(weight) : std::max(apart(kMax), apart(kMin))) <=
+         path->second;
 }
 
 std::optional<double> Training::OtherStep(uint32_t pair) const {
   return of_all_ || !by_pair_.contains(pair) ? of_all_ : by_pair_.at(pair);
 }
 
-std::vector<uint32_t> LoneGradients(const MeasuredRuns& runs) {
+std::vector<Fault> LoneGradients(const MeasuredRuns& runs) {
   const auto is_gradient = [](const OpPair& op) { return op.Either().phase == Phase::kParameterGradient; };
   if (std::ranges::none_of(runs.pairing.ops, [&](const OpPair& op) { return op.Paired() && is_gradient(op); }) ||
       !runs.target.gaps.empty() || !runs.golden.gaps.empty())
@@ -126,9 +149,10 @@ std::vector<uint32_t> LoneGradients(const MeasuredRuns& runs) {
     if (!op.Paired() || op.target->kind != OpKind::kModule || op.target->phase != Phase::kForward ||
         op.target->values.empty())
       continue;
-    modules[0][op.target->stem] = modules[1][op.golden->stem] = op.target;
+    modules[0].try_emplace(op.target->stem, op.target);
+    modules[1].try_emplace(op.golden->stem, op.target);
   }
-  std::map<uint32_t, uint32_t, std::greater<>> lone;  // By the place of the weight in the forward pass.
+  std::vector<Fault> lone;
   for (const OpPair& op : runs.pairing.ops) {
     // Joining ranks leaves a gradient unpaired if it is each rank's own.
     if (!is_gradient(op) || (op.Paired() && (runs.target.sharding || runs.golden.sharding))) continue;
@@ -137,14 +161,14 @@ std::vector<uint32_t> LoneGradients(const MeasuredRuns& runs) {
       const auto module = own.find(pair.target != nullptr ? op.target->stem : op.golden->stem);
       if (pair.Paired() || !pair.HasTensor() || module == own.end()) continue;
       const Value* weight = module->second->Find(Role::kParameter, pair.Either().slot);
-      const Value& stand_in = weight != nullptr ? *weight : module->second->values.back();
-      lone[stand_in.id] = static_cast<uint32_t>(runs.pairing.IndexOf(pair.target != nullptr ? *pair.target : stand_in));
+      lone.push_back({.cause = Cause::kWeight,
+                      .symptom = pair.target != nullptr ? Symptom::kExtraGradient : Symptom::kNoGradient,
+                      .pair = static_cast<uint32_t>(
+                          runs.pairing.IndexOf(weight != nullptr ? *weight : module->second->values.back()))});
     }
   }
-  std::vector<uint32_t> pairs;
-  pairs.reserve(lone.size());
-  for (const auto& [place, pair] : lone) pairs.push_back(pair);
-  return pairs;
+  std::ranges::stable_sort(lone, std::greater<>(), &Fault::pair);
+  return lone;
 }
 
 }  // namespace opdiff

@@ -3,27 +3,22 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "diagnose/difference.h"
 #include "judge/limits.h"
 #include "run/operators.h"
+#include "tensor/mask.h"
 
 namespace opdiff {
 namespace {
 
 using Kind = Difference::Kind;
 
-// A tensor that few elements carry, such as a scalar, has an error that looks like a change of scale whatever made it.
-std::optional<double> GainOf(const Metrics* metrics) {
-  if (metrics == nullptr || !(std::pow(metrics->golden_norm / metrics->golden_magnitude, 2) >= limits::kBroad))
-    return std::nullopt;
-  const double ratio = metrics->target_norm / metrics->golden_norm;
-  return (ratio * ratio - 1 - std::pow(metrics->RelativeError(), 2)) / 2;
-}
-
 // A choice goes by the differences between its scores. A large common offset leaves rounding few digits for those.
 bool IsCoarse(const MeasuredPair& scores) {
   const double rms = GoldenRms(scores.pair, scores.difference);
   const double mean = scores.pair.golden->statistics[kMean].Number().value_or(0);
+  if (scores.pair.golden->statistics[kMin].Number().value_or(0) <= kShallowMask) return false;
   const double growth = rms / std::sqrt(std::max(0.0, rms * rms - mean * mean));
   return growth >= limits::kGrossGrowth && growth * scores.difference.error >= limits::kNotable;
 }
@@ -76,6 +71,7 @@ const OpRecord* Walk::forward_record() const {
 void Walk::Enter(size_t op) {
   op_ = op;
   const Operator& own = runs_.target.ops[op];
+  if (own.phase != Phase::kForward && !std::exchange(seen_gradient_, true)) ReportLoneGradients();
   suspect_ = nullptr;
   inputs_.clear();
   received_ = {};
@@ -112,7 +108,8 @@ void Walk::Approach(const MeasuredPair& item) {
   // A backward kernel works from what its forward pass left.
   if (backward && (forward_record() == nullptr || forward_record()->tainted))
     arriving_.Join({.fault = edges_.run().fault});
-  if (backward) arriving_.moved = std::max(arriving_.moved, edges_.run().moved);
+  if (backward && tipped_)
+    arriving_.Join({.recovered = true, .moved = edges_.run().moved, .moved_error = edges_.run().moved_error});
   if (const OpRecord* forward = forward_record())
     arriving_.Join({.recovered = true, .level = forward->level, .floor = forward->floor});
   if (opaque_ || record().encloses || op().Has(Trait::kCommunicates) || std::isnan(record().input_error)) {
@@ -134,7 +131,9 @@ LimitCheck Walk::CheckOf(const MeasuredPair& item, Allowance allowance) const {
   const bool tells = item.difference.metrics != nullptr
                          ? forward || (!guessed && forward_record() != nullptr && !std::isnan(record().input_error))
                          : forward && !guessed && record().input_error == 0 && arriving_.floor <= limits::kNarrowFloor;
-  const bool follows_edges = tells && op().kind != OpKind::kSaved && !expectation_.InOptimizer(op_);
+  // A cache holds tensors from anywhere in its module.
+  const bool follows_edges =
+      tells && !Contains(item.value().slot, "cache") && op().kind != OpKind::kSaved && !expectation_.InOptimizer(op_);
   allowance.guessed_edges = guessed && !compiled();
   if (allowance.guessed_edges && op().phase == Phase::kForward) {
     const double level = has_tree_ && follows_edges ? arriving_.level + arriving_.floor : expectation_.Level();
@@ -143,7 +142,7 @@ LimitCheck Walk::CheckOf(const MeasuredPair& item, Allowance allowance) const {
   if (follows_edges && (has_tree_ || !allowance.guessed_edges)) allowance.from = &arriving_;
   allowance.guessed_edges = allowance.guessed_edges && item.value().role != Role::kOutput;
   LimitCheck check = expectation_.OfActivation(op_, item, allowance);
-  check.stray = check.stray || (forward && edges_.Rescaled(item));
+  check.stray = check.stray || evidence_.changed_alone.contains(item.index);
   return check;
 }
 
@@ -205,7 +204,7 @@ void Walk::AddDrift(const MeasuredPair& item, Flow& flow) const {
 
 bool Walk::Drifts(const MeasuredPair& item) const {
   if (arriving_.fault) return false;
-  Flow flow{.moved = arriving_.moved};
+  Flow flow{.moved = RowsMoved(item) ? Moved::kRows : Moved::kNothing};
   AddDrift(item, flow);
   return std::abs(flow.drift) >
          std::max(limits::kLeastDrift, limits::kDriftDeviations * std::sqrt(flow.drift_variance));
@@ -250,7 +249,8 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
 
   const Metrics* metrics = item.difference.metrics;
   // Equal elements may still be in the wrong shape.
-  const bool identical = item.kind() == Kind::kIdentical && !IsWrong(assessment.state);
+  const double padded_error = metrics != nullptr ? metrics->padded_error : 0;
+  const bool identical = item.kind() == Kind::kIdentical && !IsWrong(assessment.state) && padded_error == 0;
   const bool discrete = item.Discrete();
   Flow flow{.floor = std::max(Floor(value.dtype()), Floor(item.pair.golden->dtype())),
             .rms = discrete ? 0 : GoldenRms(item.pair, item.difference),
@@ -262,7 +262,7 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
   flow.recovered = identical || IsSound(assessment) || (accepted_ && !IsWrong(assessment.state));
   if (identical) return flow;
   const bool tipped = IsTipped(assessment);
-  flow.moved = tipped ? moved_ : std::min(arriving_.moved, Moved::kRows);
+  flow.moved = tipped ? moved_ : RowsMoved(item) ? Moved::kRows : Moved::kNothing;
   flow.bounded = flow.recovered || item.Gradual();
   if (!flow.recovered && !tipped) {
     flow.fault = Consequence(assessment);
@@ -291,6 +291,7 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
     flow.error = flow.moved == Moved::kRows ? less : op().phase == Phase::kForward ? more : item.difference.error;
     flow.worst = metrics != nullptr ? metrics->worst_row_error : 0;
   }
+  if (padded_error > 0) flow.Join({.recovered = true, .moved = Moved::kRows, .moved_error = padded_error});
   const bool is_weight = IsWeight(value);
   if (!is_weight) {
     // After a fault the level stands still, or a second fault could hide under the first.
@@ -317,7 +318,11 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
 }
 
 void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
-  judgement_.values[item.index] = assessment;
+  Assessment& kept = judgement_.values[item.index] = assessment;
+  if (IsSound(kept) && item.difference.metrics != nullptr && item.difference.metrics->padded_error > 0)
+    kept = {kept.expected_error, State::kRounding, Reason::kPadding, kept.limit, kept.edge};
+  if (!item.pair.HasTensor() && assessment.state == State::kInherited && item.value().role == Role::kInput)
+    received_.Join({.fault = kInherited});
   if (item.pair.target == nullptr || !item.pair.HasTensor()) return;
   const Value& value = item.value();
   Flow flow = FlowOf(item, assessment);
@@ -331,6 +336,10 @@ void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
     seen_output_ = seen_output_ || compared;
     if (op().phase == Phase::kBackward) last_gradient_ = received_;
     seen_choice_ = seen_choice_ || (item.Discrete() && own.input_error > 0);
+    if (const Metrics* metrics = item.difference.metrics; metrics != nullptr && IsTipped(assessment) && item.Discrete())
+      moved_share_ =
+          std::max(moved_share_, static_cast<double>(metrics->differing) * static_cast<double>(flow.last_axis) /
+                                     static_cast<double>(metrics->elements));
     if (assessment.reason == Reason::kCloseCall && coarse_choice_ == kNoIndex && item.Discrete()) {
       const MeasuredPair scores(runs_, runs_.pairing.ValuesOf(pair())[0]);
       if (scores.Gradual() && IsCoarse(scores)) coarse_choice_ = item.index;
@@ -355,7 +364,7 @@ void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
 
 Assessment Walk::Accept(const MeasuredPair& item, const LimitCheck& check, Reason reason) {
   accepted_ = true;
-  if (!Before().fault && (arriving_.moved == Moved::kNothing || item.difference.metrics == nullptr))
+  if (!Before().fault && (!RowsMoved(item) || item.difference.metrics == nullptr))
     expectation_.Accept(op_, item.difference);
   return check.As(State::kRounding, reason);
 }
@@ -364,6 +373,7 @@ Assessment Walk::Tip(const LimitCheck& check, Moved moved, Reason reason) {
   same_as_ = nullptr;
   moved_ = moved;
   tipped_ = tipped_ || reason == Reason::kCloseCall;
+  if (reason == Reason::kCloseCall) routed_ = routed_ && AmongExperts(runs_.target, op());
   return check.As(State::kRounding, reason);
 }
 

@@ -51,6 +51,10 @@ class Walk {
   bool seen_choice() const { return seen_choice_; }
   // Whether rounding has tipped one.
   bool tipped() const { return tipped_; }
+  // Whether each such choice was made among experts.
+  bool routed() const { return routed_; }
+  // The largest share of rows that a choice which the dump shows has sent another way.
+  double moved_share() const { return moved_share_; }
   bool Blamed(size_t op) const { return records_[op].blamed; }
 
   // Of the operator in hand.
@@ -62,6 +66,8 @@ class Walk {
   const OpRecord& record() const { return records_[op_]; }
   // Null in the forward pass, or if it was not dumped.
   const OpRecord* forward_record() const;
+  // It is the operator in hand, if it has no other forward record.
+  const Operator& forward_op() const { return runs_.target.ops[forward_[op_] == kNoIndex ? op_ : forward_[op_]]; }
   const std::vector<Flow>& inputs() const { return inputs_; }
   const Flow& received() const { return received_; }
   bool IsWeight(const Value& value) const { return compiled() ? value.role == Role::kParameter : op().IsWeight(value); }
@@ -77,6 +83,12 @@ class Walk {
   std::optional<Assessment> Inherited(const MeasuredPair& item, const LimitCheck& check) const;
   // What follows for it, if the same tensor was met before.
   std::optional<Assessment> SeenBefore(const MeasuredPair& item, const LimitCheck& check);
+  // Whether a tipped choice may have moved some of its rows, or padding that its shape does not show.
+  bool RowsMoved(const MeasuredPair& item) const {
+    return arriving_.moved != Moved::kNothing &&
+           (tipped_ || arriving_.moved > Moved::kRows ||
+            !(runs_.measurements.padding.Fits(item.value()) || op().phase == Phase::kParameterGradient));
+  }
   bool HoldsCodes(const MeasuredPair& item) const;
   // Whether the changes of scale on the way to this output add up to more than rounding could make.
   bool Drifts(const MeasuredPair& item) const;
@@ -110,6 +122,7 @@ class Walk {
   const RankFault* RankFaultBehind(const Fault& fault) const;
   // Adds a fault that shows at a value which has passed.
   void Overrule(Fault fault);
+  void ReportLoneGradients();
   void ReportOwnEvidence();
   void AccountForEnd(const MeasuredPair& item, const Flow& flow);
 
@@ -128,11 +141,14 @@ class Walk {
   uint32_t coarse_choice_ = kNoIndex;              // The first tipped choice for which IsCoarse holds.
   Flow last_gradient_;                             // Of the last backward record.
   size_t last_forward_op_ = 0;
+  bool seen_gradient_ = false;
   bool has_tree_ = false;
   bool has_calls_ = false;
   bool seen_output_ = false;
   bool seen_choice_ = false;
   bool tipped_ = false;
+  bool routed_ = true;
+  double moved_share_ = 0;
 
   size_t op_ = 0;
   const ValuePair* suspect_ = nullptr;

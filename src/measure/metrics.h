@@ -62,7 +62,8 @@ struct Metrics {
   // against the size of those, since the relative error of what is nearly zero means nothing.
   float typical_row_error = 0;
   float worst_row_error = 0;
-  float far_rows = 0;  // The share of rows whose error is an eighth or more.
+  float far_rows = 0;      // The share of rows whose error is an eighth or more.
+  float padded_error = 0;  // It is above 0 if rows of padding were left out, and then the relative error with them.
 
   // Null unless some were asked for. They are kept apart because a million Metrics may be held at once.
   std::shared_ptr<const ExtraMetrics> extra;

@@ -29,10 +29,11 @@ OPDIFF_ENUMERATORS(Pattern, kInput, kParameter, kNonFinite, kScale, kOffset, kTr
                    kOutliers, kPrecision, kOther);
 OPDIFF_ENUMERATORS(Symptom, kNone, kOverflow, kNonFinite, kOtherSize, kFlatOrder, kAllZero, kOtherGeluForm,
                    kLoneArgument, kOnlyUntouched, kOtherStep, kNoGradient, kUnreduced, kReducedCopies, kWrongSum,
-                   kBiasOnEachRank, kStrayWeight, kOtherScores, kOtherMask);
+                   kBiasOnEachRank, kStrayWeight, kOtherScores, kOtherMask, kExtraGradient);
 OPDIFF_ENUMERATORS(State, kIdentical, kRounding, kFaulty, kInherited, kIgnored, kNotCompared, kTargetOnly, kGoldenOnly);
 OPDIFF_ENUMERATORS(Reason, kNone, kReplayed, kSeenBefore, kZeroInTheory, kCloseCall, kAfterCloseCall, kPassing,
-                   kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding);
+                   kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding,
+                   kInOptimizer);
 OPDIFF_ENUMERATORS(Limit, kNone, kOwnType, kEdge, kKind, kRun, kGate, kWeight, kTraining);
 OPDIFF_ENUMERATORS(PairReason, kNone, kName, kOrder, kOnlyTensor, kMapping, kStructure, kMoved, kForward, kOrigin,
                    kFused, kValues);

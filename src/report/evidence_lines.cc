@@ -219,7 +219,8 @@ std::string_view Why(Reason reason) {
       "you asked to ignore it",
       "it follows an ignored operator that differs",
       "it meets your tolerance",
-      "only as many rows are off as are padding, which attends to nothing"};
+      "its rows of padding are left out, since no real token reads them",
+      "it is an optimizer's own, so the next step's weights judge it"};
   return kReasons[static_cast<size_t>(reason)];
 }
 

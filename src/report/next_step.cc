@@ -98,6 +98,7 @@ std::string_view SymptomAdvice(const Finding& finding) {
       return "check that the optimizer steps in both runs, with the same learning rate, schedule, clipping and loss "
              "scaling";
     case Symptom::kNoGradient:
+    case Symptom::kExtraGradient:
       return "check that both runs freeze the same weights, and that nothing after this layer is detached";
     default:
       return "";

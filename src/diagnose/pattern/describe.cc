@@ -139,9 +139,10 @@ class Describer {
         return Subject{attempt->recorded, attempt->computed, rms, fault.replay->limit};
     }
     if (metrics == nullptr) return std::nullopt;
-    const Array actual = Array::Of(OpenWritten(runs_.target, *pair.target)).Reshaped(pair.target->shape());
-    const Array reference = Array::Of(OpenWritten(runs_.golden, *pair.golden)).Reshaped(pair.target->shape());
-    return Subject{actual, reference, rms, std::isfinite(fault.expected_error) ? fault.expected_error : 0};
+    const auto [actual, reference] = OpenMeasured(runs_, fault.pair);
+    return Subject{Array::Of(actual).Reshaped(pair.target->shape()),
+                   Array::Of(reference).Reshaped(pair.target->shape()), rms,
+                   std::isfinite(fault.expected_error) ? fault.expected_error : 0};
   }
 
   // Computes it once, since several tests read it.
