@@ -6,7 +6,6 @@
 #include "report/evidence_lines.h"
 #include "report/report_files.h"
 #include "report/screen.h"
-#include "report/summary.h"
 #include "report/words.h"
 
 namespace opdiff {

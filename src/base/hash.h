@@ -1,10 +1,13 @@
+// These hashes are the same on every machine, since parts from several are merged by them.
+
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
-// These hashes are the same on every machine, since parts from several are merged by them.
 namespace opdiff {
 
 inline uint64_t Mix(uint64_t hash, uint64_t more) {
@@ -24,5 +27,34 @@ inline uint64_t RandomBits(uint64_t stream, uint64_t index) {
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
   return bits ^ (bits >> 31);
 }
+
+// Finds items that lie elsewhere, by a hash. For the operators of a run it is several times as fast as
+// std::unordered_map, which allocates for each.
+class HashIndex {
+ public:
+  static constexpr uint32_t kEmpty = UINT32_MAX;
+
+  explicit HashIndex(size_t most_items) : slots_(std::bit_ceil(2 * most_items + 2)) {}
+
+  // The number of the item with this hash for which `matches(number)` holds. Else kEmpty, to which one may assign.
+  template <typename Matches>
+  uint32_t& Slot(uint64_t hash, const Matches& matches) {
+    const uint64_t mixed = hash * 0x9e3779b97f4a7c15;
+    const auto tag = static_cast<uint32_t>(mixed);
+    for (size_t at = mixed >> 32;; ++at) {
+      Entry& entry = slots_[at & (slots_.size() - 1)];
+      if (entry.number == kEmpty) entry.tag = tag;
+      if (entry.number == kEmpty || (entry.tag == tag && matches(entry.number))) return entry.number;
+    }
+  }
+
+ private:
+  struct Entry {
+    uint32_t tag = 0;
+    uint32_t number = kEmpty;
+  };
+
+  std::vector<Entry> slots_;
+};
 
 }  // namespace opdiff

@@ -84,7 +84,6 @@ void Conclusion::Add(UnitRecord record) {
   AddExplained(record.share, result_);
   std::ranges::move(record.share.findings, std::back_inserter(result_.findings));
   gaps_.AddOfRun(record.run, record.share.gaps);
-  for (const std::string& warning : record.unless_found) unless_found_.emplace_back(record.run, warning);
   warnings_.AddOfRun(record.run, record.share.warnings);
   matched_.insert(record.matched.begin(), record.matched.end());
   for (const RankLayout& layout : record.share.layouts) AddLayout(layout, result_.layouts);
@@ -113,10 +112,6 @@ Result Conclusion::Finish() && {
   }
   if (result_.runs > 0) NoteIdleSettings();
   SettleFindings();
-  for (const auto& warning : unless_found_) {
-    const auto explains = [&](const Finding& finding) { return finding.run.step <= warning.first.step; };
-    if (std::ranges::none_of(result_.findings, explains)) warnings_.AddOfRun(warning.first, {warning.second});
-  }
   result_.gaps = std::move(gaps_).Take();
   result_.warnings = std::move(warnings_).Take();
   result_.verdict = !result_.findings.empty() ? Verdict::kDifferent

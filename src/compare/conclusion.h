@@ -19,8 +19,7 @@ struct UnitRecord {
   RunId run;
   std::vector<std::string> matched;  // The patterns of the settings that name one of its operators.
   HintUse hints;
-  std::optional<RankTrace> trace;         // If its findings count.
-  std::vector<std::string> unless_found;  // Warnings that a finding in that step or an earlier one makes needless.
+  std::optional<RankTrace> trace;  // If its findings count.
 };
 
 inline UnitRecord RecordOfMessages(std::vector<std::string> gaps, std::vector<std::string> warnings = {}) {
@@ -69,7 +68,6 @@ class Conclusion {
   std::vector<RankTrace> traces_;
   MessageList gaps_;
   MessageList warnings_;
-  std::vector<std::pair<RunId, std::string>> unless_found_;  // Warnings that wait for the findings of all ranks.
   std::set<std::string> matched_;
   HintUse hints_;
 };

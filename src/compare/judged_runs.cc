@@ -3,19 +3,167 @@
 #include <algorithm>
 #include <cmath>
 
+#include <map>
+#include <string>
+#include <vector>
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/gaps.h"
 #include "compare/result.h"
-#include "compare/warnings.h"
+#include "diagnose/diagnosis.h"
 #include "diagnose/findings.h"
-#include "diagnose/records.h"
+#include "diagnose/quantization.h"
 #include "judge/judge.h"
 #include "run/sharding.h"
 #include "shard/inspector.h"
 
 namespace opdiff {
 namespace {
+
+enum class Warning : uint8_t {
+  kCloseCall,
+  kPassing,
+  kAbsorbed,
+  kSharedOverflow,
+  kSharedNan,
+  kUnused,
+  kOtherForm,
+  kUnverified,
+  kArgument,
+  kAfterIgnored,
+  kReshaped
+};
+
+std::optional<Warning> WarningOf(const MeasuredRuns& runs, const Diagnosis& diagnosis, size_t index) {
+  const ValuePair& pair = runs.pairing.values[index];
+  const Assessment& assessment = diagnosis.values[index];
+  const Replay* replay = diagnosis.evidence.ReplayOf(index);
+  const bool unblamed = assessment.state == State::kTargetOnly || assessment.state == State::kRounding;
+  if (replay != nullptr && replay->Failed() && !replay->verified && unblamed) return Warning::kUnverified;
+  const Overflow overflow = diagnosis.evidence.OverflowOf(index);
+  if (overflow.elements > 0 && !diagnosis.Fails()) return Warning::kAbsorbed;
+  if (overflow.shared > 0 && assessment.state <= State::kRounding) return Warning::kSharedOverflow;
+  if (!pair.Paired()) return std::nullopt;
+  if (assessment.reason == Reason::kCloseCall) return Warning::kCloseCall;
+  if (assessment.reason == Reason::kAbsorbed) return Warning::kAbsorbed;
+  const auto floats = [](const Value* value) { return IsFloat(value->dtype().value_or(DType::kBool)); };
+  const bool guessed = runs.pairing.ops[pair.target->op].reason == PairReason::kValues;
+  if (assessment.reason == Reason::kOtherForm && floats(pair.target) && floats(pair.golden) && !guessed)
+    return Warning::kOtherForm;
+  if (assessment.reason == Reason::kUnused) return Warning::kUnused;
+  if (assessment.reason == Reason::kPassing) return Warning::kPassing;
+  if (assessment.reason == Reason::kNoEffect && !diagnosis.Fails()) return Warning::kArgument;
+  if (assessment.reason == Reason::kAfterIgnored) return Warning::kAfterIgnored;
+  if (assessment.state > State::kRounding || !pair.target->IsTensor()) return std::nullopt;
+  if (SharesNan(runs, diagnosis, index)) return Warning::kSharedNan;
+  const bool reshaped = pair.target->signature->shape != pair.golden->signature->shape &&
+                        !SameSqueezed(pair.target->shape(), pair.golden->shape());
+  return reshaped && runs.pairing.ops[pair.target->op].reason < PairReason::kFused ? std::optional(Warning::kReshaped)
+                                                                                   : std::nullopt;
+}
+
+std::string AndMore(uint64_t more) { return more > 0 ? Format(" (and {} more)", Grouped(more)) : ""; }
+
+std::string Word(Warning warning, const ValuePair& pair) {
+  switch (warning) {
+    case Warning::kCloseCall:
+      return "rounding seems to have tipped a discrete choice, such as a route or an index. The rows that it moved "
+             "are judged only by replay; to rule that out, compute the choice in float32";
+    case Warning::kPassing:
+      return "its statistics are beyond what is expected, but the next tensors agree again, so it is taken for "
+             "rounding; to be sure, dump that operator with task \"tensor\" (tensors=True in Python)";
+    case Warning::kAbsorbed:
+      return "it overflows float16; what follows is right all the same, but may not be on other inputs";
+    case Warning::kSharedOverflow:
+      return "it is NaN, infinite or at float16's largest value in both runs, so they may agree and both be wrong";
+    case Warning::kSharedNan:
+      return "it has NaN or infinity in both runs, so they may agree and both be wrong";
+    case Warning::kUnused:
+      return "it is NaN or wholly different, but its module's result agrees, so it is taken for memory that nobody has "
+             "written";
+    case Warning::kOtherForm:
+      return "it is wholly different, but what is computed from it agrees, so it is taken for the same thing in "
+             "another form";
+    case Warning::kUnverified:
+      return "it does not match our formula for it, but the golden has no such record to check the formula on, and "
+             "what follows agrees";
+    case Warning::kArgument:
+      return Format("is {}, against {} in the golden, with no effect that shows", pair.target->scalar.ToString(),
+                    pair.golden->scalar.ToString());
+    case Warning::kAfterIgnored:
+      return "it inherits the error of an ignored operator, so it is judged only on its own evidence";
+    default:
+      return Format("has shape {}, against {} in the golden, and is compared in flat order",
+                    ShapeText(pair.target->shape()), ShapeText(pair.golden->shape()));
+  }
+}
+
+// Equally many ranks are not read beforehand to see how they share the work.
+bool SuggestsOtherLayout(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  if (runs.id.rank != 1 || runs.target.compiled || diagnosis.findings.empty()) return false;
+  const ValuePair& pair = runs.pairing.values[diagnosis.findings[0].pair];
+  return pair.Paired() && pair.target->elements() != pair.golden->elements();
+}
+
+// Of a module without modules in it: wrappers and blocks are often named otherwise.
+std::optional<std::string> OtherClassWarning(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
+  std::vector<bool> has_modules(runs.target.ops.size());
+  for (const Operator& op : runs.target.ops) {
+    if (op.kind == OpKind::kModule && op.parent != kNoIndex) has_modules[op.parent] = true;
+  }
+  const auto is_off = [&](const ValuePair& pair) {
+    return pair.Either().role == Role::kOutput &&
+           diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kRounding;
+  };
+  std::vector<const OpPair*> found;
+  for (size_t index = 0; index < has_modules.size(); ++index) {
+    const OpPair& op = runs.pairing.ops[index];
+    if (!has_modules[index] && op.target->phase == Phase::kForward && OfOtherClasses(op) &&
+        std::ranges::any_of(runs.pairing.ValuesOf(op), is_off))
+      found.push_back(&op);
+  }
+  if (found.empty()) return std::nullopt;
+  return Format("{}{}: {}; no error shows here, but check that both are meant to compute the same",
+                found[0]->target->name, AndMore(found.size() - 1), ClassesText(*found[0]));
+}
+
+// Warns of what a diagnosis assumed or could not settle.
+void NoteWarnings(const MeasuredRuns& runs, const Diagnosis& diagnosis, const Settings& settings,
+                  std::vector<std::string>& warnings) {
+  const Evidence& evidence = diagnosis.evidence;
+  if (!settings.quantized && evidence.quantization_noise > 0) {
+    const std::string weights =
+        evidence.quantization == Quantization::kNone ? "" : Format("{} weights", Name(evidence.quantization));
+    const std::string_view activations = !evidence.quantized_activations ? ""
+                                         : weights.empty()               ? "activations"
+                                                                         : " and activations";
+    warnings.push_back(Format(
+        "the target looks quantized on purpose ({}{}), so that noise is expected; if it is not, add --quantized none",
+        weights, activations));
+  }
+  if (SuggestsOtherLayout(runs, diagnosis)) {
+    warnings.emplace_back(
+        "both sides have as many ranks, so rank is compared with rank, but their tensors differ in size; if the runs "
+        "are laid out differently, state that under layouts in the settings file");
+  }
+  const std::optional<std::string> classes = !diagnosis.Fails() ? OtherClassWarning(runs, diagnosis) : std::nullopt;
+  if (classes) warnings.push_back(*classes);
+  struct Occurrences {
+    size_t first;
+    uint64_t more;
+  };
+  std::map<Warning, Occurrences> seen;
+  for (size_t index = 0; index < diagnosis.values.size(); ++index) {
+    const std::optional<Warning> warning = WarningOf(runs, diagnosis, index);
+    if (warning && !seen.try_emplace(*warning, Occurrences{index, 0}).second) ++seen[*warning].more;
+  }
+  for (const auto& [warning, where] : seen) {
+    const ValuePair& pair = runs.pairing.values[where.first];
+    const bool one_of_many = runs.id.step > 0 || runs.id.rank > 0;
+    warnings.push_back(Format("{}{}{}: {}", one_of_many ? runs.id.ToString() + ", " : "",
+                              runs.target.NameOf(*pair.target), AndMore(where.more), Word(warning, pair)));
+  }
+}
 
 bool WasCompared(State state) { return state <= State::kInherited; }
 
@@ -56,11 +204,6 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
     result.inheriting += inherits && !faulty ? 1 : 0;
   }
   if (largest != SIZE_MAX) result.largest_error_tensor = runs.target.NameOf(*runs.pairing.values[largest].target);
-}
-
-std::string LayoutOf(const MeasuredRuns& runs, const ValuePair& pair) {
-  const std::string own = pair.target != nullptr ? PlacementText(runs.target, *pair.target) : "";
-  return own.empty() && pair.golden != nullptr ? PlacementText(runs.golden, *pair.golden) : own;
 }
 
 Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& op) {
@@ -106,6 +249,11 @@ bool Explain(const std::string& pattern, const MeasuredRuns& runs, const Diagnos
 }
 
 }  // namespace
+
+std::string LayoutOf(const MeasuredRuns& runs, const ValuePair& pair) {
+  const std::string own = pair.target != nullptr ? PlacementText(runs.target, *pair.target) : "";
+  return own.empty() && pair.golden != nullptr ? PlacementText(runs.golden, *pair.golden) : own;
+}
 
 std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
   if (const auto* unreadable = runs.measurements.Get<Unreadable>(pair_index)) return unreadable->message;
@@ -166,7 +314,7 @@ UnitRecord JudgedRuns::MakeRecord() {
   // Each walks over all values, and they need nothing of each other.
   pool_.ForEach(2, [&](size_t walk) {
     if (walk == 0 && same_model) record.trace = TraceRank(runs_, diagnosis_);
-    if (walk == 1 && same_model) NoteWarnings(runs_, diagnosis_, settings_, record);
+    if (walk == 1 && same_model) NoteWarnings(runs_, diagnosis_, settings_, share.warnings);
     if (walk == 1) Tally(runs_, diagnosis_, share);
     if (walk == 1) NoteGaps(runs_, diagnosis_, same_model, share);
   });

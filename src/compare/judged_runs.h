@@ -14,6 +14,9 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
 // Whether it is an input that was not compared again, as it is just its producer's output.
 inline bool IsEdgeOnly(const ValuePair& pair) { return !pair.Paired() && pair.Either().producer != kNoIndex; }
 
+// How a tensor of a joined run was put together. It is empty for any other.
+std::string LayoutOf(const MeasuredRuns& runs, const ValuePair& pair);
+
 // Why a pair of tensors was not compared, with the remedy.
 std::string SkipReason(const MeasuredRuns& runs, size_t pair_index);
 

@@ -1,7 +1,7 @@
 #include "compare/measured_runs.h"
 
 #include "base/format.h"
-#include "match/foreign_names.h"
+#include "match/by_name.h"
 #include "match_ascend/pair.h"
 #include "shard/join.h"
 

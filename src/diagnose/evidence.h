@@ -99,6 +99,7 @@ struct Evidence {
   uint64_t hidden_values = 0;  // Nodes in branches, bodies and functions, and values that are not tensors.
   bool quantized_regions = false;
 
+  uint64_t OutsideOf(size_t pair) const { return outside_tolerance.empty() ? 0 : outside_tolerance[pair]; }
   Overflow OverflowOf(size_t pair) const { return overflows.contains(pair) ? overflows.at(pair) : Overflow{}; }
   const Replay* ReplayOf(size_t pair) const { return replays.empty() || !replays[pair] ? nullptr : &*replays[pair]; }
 };
@@ -106,9 +107,5 @@ struct Evidence {
 // `inspector` may be null.
 Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, const Selection& selection,
                         const Inspector* inspector, WorkerPool& pool);
-
-// How a compared pair of tensors misses the tolerance; nothing if it meets it.
-std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, const Evidence& evidence, size_t pair_index,
-                                           const Tolerance& tolerance);
 
 }  // namespace opdiff

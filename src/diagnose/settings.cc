@@ -1,6 +1,15 @@
 #include "diagnose/settings.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
+#include "base/format.h"
+#include "base/text.h"
+#include "diagnose/difference.h"
+#include "opdiff/error.h"
+#include "run/saved.h"
+#include "tensor/blocks.h"
+#include "tensor/mask.h"
 
 namespace opdiff {
 namespace {
@@ -25,6 +34,59 @@ bool MatchesStart(std::string_view pattern, std::string_view text) {
     } else {
       return false;
     }
+  }
+  return true;
+}
+
+constexpr uint64_t kBlockElements = 16 << 10;
+
+uint64_t CountOtherBits(const Tensor& target, const Tensor& golden) {
+  if (target.dtype() != golden.dtype()) return target.elements();
+  const size_t size = SizeOf(target.dtype());
+  std::vector<std::byte> a(std::min(kBlockElements, target.elements()) * size);
+  std::vector<std::byte> b(a.size());
+  uint64_t differing = 0;
+  for (uint64_t first = 0; first < target.elements(); first += kBlockElements) {
+    const size_t count = std::min(kBlockElements, target.elements() - first);
+    target.Read(first, count, a.data());
+    golden.Read(first, count, b.data());
+    if (std::memcmp(a.data(), b.data(), count * size) == 0) continue;
+    for (size_t i = 0; i < count; ++i) differing += std::memcmp(&a[i * size], &b[i * size], size) != 0 ? 1 : 0;
+  }
+  return differing;
+}
+
+uint64_t CountNotClose(const Tensor& target, const Tensor& golden, double rtol, double atol) {
+  const auto part = [](const Tensor& tensor, const std::vector<double>& numbers, size_t i, size_t which) {
+    return IsComplex(tensor.dtype()) ? numbers[2 * i + which] : which == 0 ? numbers[i] : 0;
+  };
+  const auto modulus = [](double real, double imaginary) {
+    return imaginary == 0 ? std::abs(real) : std::hypot(real, imaginary);
+  };
+  uint64_t outside = 0;
+  ForEachBlock<double>(target, [&](uint64_t first, const std::vector<double>& t) {
+    const size_t count = t.size() / (IsComplex(target.dtype()) ? 2 : 1);
+    const std::vector<double> g = ReadNumbers<double>(golden, first, count);
+    for (size_t i = 0; i < count; ++i) {
+      if (BothMasks(part(target, t, i, 0), part(golden, g, i, 0))) continue;
+      const double distance =
+          modulus(part(target, t, i, 0) - part(golden, g, i, 0), part(target, t, i, 1) - part(golden, g, i, 1));
+      outside += distance > atol + rtol * modulus(part(golden, g, i, 0), part(golden, g, i, 1)) ? 1 : 0;
+    }
+  });
+  return outside;
+}
+
+// If every element is close, so are the extremes and the mean.
+bool StatisticsClose(const ValuePair& pair, double rtol, double atol) {
+  const double largest = std::max(std::abs(pair.golden->statistics[kMax].Number().value_or(0)),
+                                  std::abs(pair.golden->statistics[kMin].Number().value_or(0)));
+  for (const Statistic which : {kMax, kMin, kMean}) {
+    const double target = pair.target->statistics[which].Number().value_or(0);
+    const double golden = pair.golden->statistics[which].Number().value_or(0);
+    if (!BothMasks(target, golden) &&
+        std::abs(target - golden) > atol + rtol * (which == kMean ? largest : std::abs(golden)))
+      return false;
   }
   return true;
 }
@@ -80,6 +142,54 @@ Selection::Selection(const Settings& settings, const MeasuredRuns& runs) {
       if (tolerance.pattern.empty() == general) set_where(tolerance.pattern, tolerances_, &tolerance);
     }
   }
+}
+
+uint64_t CountOutside(const MeasuredRuns& runs, const ValuePair& pair, const Metrics& metrics,
+                      const Tolerance& tolerance) {
+  if (tolerance.exact && !metrics.Identical()) return metrics.differing + metrics.nonfinite_mismatches;
+  if (!tolerance.exact && (metrics.Identical() || (!tolerance.rtol && !tolerance.atol))) return 0;
+  try {
+    const TensorPtr target = OpenWritten(runs.target, *pair.target);
+    const TensorPtr golden = OpenWritten(runs.golden, *pair.golden);
+    return tolerance.exact ? CountOtherBits(*target, *golden)
+                           : CountNotClose(*target, *golden, tolerance.rtol.value_or(0), tolerance.atol.value_or(0));
+  } catch (const Error&) {
+    return metrics.elements;  // It was readable a moment ago, and cannot be shown to be within the tolerance now.
+  }
+}
+
+std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, uint64_t outside, size_t pair_index,
+                                           const Tolerance& tolerance) {
+  const ValuePair& pair = runs.pairing.values[pair_index];
+  const Difference difference = DifferenceOf(runs.pairing, runs.measurements, pair_index);
+  const std::string share = Format("{} of {}", Grouped(outside), Counted(pair.target->elements(), "element"));
+  if (tolerance.exact) {
+    const auto stored = [](const Value& value) {
+      return value.signature->type == kPythonFloats ? DType::kFloat64 : value.dtype();
+    };
+    if (stored(*pair.target) != stored(*pair.golden)) {
+      return Format("is {}, against {} in the golden", pair.target->signature->dtype_name,
+                    pair.golden->signature->dtype_name);
+    }
+    if (outside > 0) return Format("has other bits in {}", share);
+    if (difference.kind != Difference::Kind::kIdentical)
+      return difference.error > 0 ? "has other statistics" : "has another checksum";
+    return std::nullopt;
+  }
+  if (difference.kind == Difference::Kind::kIdentical) return std::nullopt;
+  if (tolerance.relative_l2 && difference.error > *tolerance.relative_l2) {
+    return Format("has a relative L2 error of {:.3g}, above the limit {}", difference.error, *tolerance.relative_l2);
+  }
+  const double rtol = tolerance.rtol.value_or(0);
+  const double atol = tolerance.atol.value_or(0);
+  if (outside > 0) return Format("misses rtol {} and atol {} in {}", rtol, atol, share);
+  if (difference.metrics == nullptr && (tolerance.rtol || tolerance.atol) && !StatisticsClose(pair, rtol, atol)) {
+    return Format("has statistics that miss rtol {} and atol {}", rtol, atol);
+  }
+  if (difference.metrics != nullptr && tolerance.cosine && !(difference.metrics->cosine >= *tolerance.cosine)) {
+    return Format("has a cosine of {:.8g}, below the limit {}", difference.metrics->cosine, *tolerance.cosine);
+  }
+  return std::nullopt;
 }
 
 }  // namespace opdiff

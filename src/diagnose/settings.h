@@ -54,4 +54,11 @@ class Selection {
   std::vector<std::string> matched_;
 };
 
+// The elements that miss its rtol and atol, or differ in a bit.
+uint64_t CountOutside(const MeasuredRuns& runs, const ValuePair& pair, const Metrics& metrics,
+                      const Tolerance& tolerance);
+// How a compared pair of tensors misses the tolerance; nothing if it meets it.
+std::optional<std::string> MissedTolerance(const MeasuredRuns& runs, uint64_t outside, size_t pair_index,
+                                           const Tolerance& tolerance);
+
 }  // namespace opdiff

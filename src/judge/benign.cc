@@ -6,7 +6,6 @@
 #include "diagnose/difference.h"
 #include "diagnose/masks.h"
 #include "judge/limits.h"
-#include "measure/rows.h"
 #include "run/operators.h"
 
 namespace opdiff {

@@ -18,8 +18,11 @@ constexpr size_t kKindOf[kStatisticCount] = {0, 0, 1, 2};
 double TypicalDrift(const MeasuredRuns& runs, double most_error) {
   std::vector<double> distances;
   std::vector<double> errors;
+  // Frozen weights tell nothing, if the dump says which those are.
+  const bool says = std::ranges::any_of(runs.pairing.values,
+                                        [](const ValuePair& pair) { return pair.Either().requires_grad == true; });
   for (const ValuePair& pair : runs.pairing.values) {
-    if (!pair.Paired() || pair.target->shape().size() < 2 || pair.target->requires_grad == false) continue;
+    if (!pair.Paired() || pair.target->shape().size() < 2 || (says && pair.target->requires_grad == false)) continue;
     const Operator& op = runs.target.OperatorOf(*pair.target);
     if (!op.IsWeight(*pair.target)) continue;
     const MeasuredPair weight(runs, pair);

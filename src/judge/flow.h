@@ -3,7 +3,6 @@
 #include <optional>
 #include <vector>
 
-#include "diagnose/compiled.h"
 #include "diagnose/diagnosis.h"
 #include "judge/limits.h"
 

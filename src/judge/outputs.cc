@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "diagnose/difference.h"
-#include "diagnose/records.h"
+#include "diagnose/findings.h"
 #include "judge/limits.h"
 #include "judge/rules.h"
 #include "measure/rows.h"
@@ -310,8 +310,8 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
     walk.ReportEarlier(MeasuredPair(walk.runs(), *walk.suspect()), kNoLimit, {Cause::kArgument});
     return check.As(State::kInherited);
   }
-  if (item.Gradual() && item.difference.metrics == nullptr && walk.record().input_error > 0 &&
-      walk.expectation().UpdatesWeights(walk.index()))
+  const bool is_vague = item.difference.metrics == nullptr || item.value().shape().size() < 2;
+  if (item.Gradual() && is_vague && walk.record().input_error > 0 && walk.expectation().UpdatesWeights(walk.index()))
     return check.As(State::kRounding, Reason::kInOptimizer);
   if (cleared && !item.Discrete()) return JudgeCleared(item, check, walk);
   if (cause != Cause::kRandomness && (cleared || MayHaveTipped(item, check, walk, benign))) {

@@ -21,10 +21,6 @@ Assessment JudgeUnpaired(const MeasuredPair& item, Walk& walk, const BenignCases
 // Nothing unless the value overflows float16, and is blamed or excused for that. It may be identical, or unpaired.
 std::optional<Assessment> JudgeOverflow(const MeasuredPair& item, Walk& walk);
 
-// These two go by the user's settings, and also take values that are identical.
-Assessment JudgeIgnored(const MeasuredPair& item, Walk& walk);
-Assessment JudgeByTolerance(const MeasuredPair& item, const Tolerance& tolerance, Walk& walk);
-
 // The rules share the functions below. A code that stands for a float may move by one, however small the error before
 // it.
 bool WithinRounding(const MeasuredPair& item, const LimitCheck& check, const Walk& walk);

@@ -358,7 +358,8 @@ void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
   }
   opaque_ = opaque_ || (!compiled() && assessment.reason == Reason::kOtherForm);
   received_.Join(flow);
-  std::tie(own.level, own.floor) = std::tie(received_.level, received_.floor);
+  own.level = std::max(received_.level, std::min(received_.error, limits::kLargestLevel));
+  own.floor = received_.floor;
   if (value.role == Role::kInput) inputs_.push_back(std::move(flow));
 }
 

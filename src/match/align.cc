@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "match/by_name.h"
-#include "match/likeness.h"
+#include "match/keys.h"
 #include "match/sequence.h"
 #include "run/operators.h"
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <unordered_map>
 #include <utility>
 
+#include "base/text.h"
 #include "run/saved.h"
 
 namespace opdiff {
@@ -88,6 +90,108 @@ Links LinksWithoutPrefix(const std::vector<Single>& longer, const std::vector<Si
   return best;
 }
 
+using Synonym = std::pair<std::string_view, std::string_view>;
+
+constexpr Synonym kApis[] = {{"Functional.bidense", "Functional.bilinear"},
+                             {"Functional.dense", "Functional.linear"},
+                             {"Functional.equal", "Torch.eq"},
+                             {"Functional.swapaxes", "Torch.transpose"},
+                             {"Tensor.asnumpy", "Tensor.numpy"},
+                             {"Tensor.cauchy", "Tensor.cauchy_"},
+                             {"Tensor.equal", "Tensor.eq"},
+                             {"Tensor.fill_diagonal", "Tensor.fill_diagonal_"},
+                             {"Tensor.gather_elements", "Tensor.gather"},
+                             {"Tensor.swapaxes", "Tensor.transpose"}};
+
+constexpr Synonym kSlots[] = {{"gamma", "weight"},
+                              {"beta", "bias"},
+                              {"embedding_table", "weight"},
+                              {"moving_mean", "running_mean"},
+                              {"moving_variance", "running_var"},
+                              {"axis", "dim"},
+                              {"keep_dims", "keepdim"},
+                              {"keepdims", "keepdim"}};
+
+// Functional.x is Torch.x for these. The gaps (cos, log, sqrt) are msprobe's too, and its tables must not change.
+constexpr std::string_view kTorchFunctions =
+    " abs absolute acos acosh add addbmm addcdiv addcmul addmm addmv angle arange arccos arccosh arcsinh arctan "
+    "arctanh argmax asin asinh atan atan2 atanh baddbmm bartlett_window bincount bitwise_and bitwise_or bitwise_xor "
+    "blackman_window ceil cholesky_solve clamp clip column_stack conj cosh cross cumprod diag_embed diagflat "
+    "diagonal digamma dist div divide einsum erf erfc exp exp2 expm1 eye flip fliplr flipud floor_divide fmax fmod "
+    "full full_like gcd geqrf greater greater_equal hamming_window hann_window heaviside histc hsplit hstack hypot "
+    "i0 igamma igammac imag inner inverse is_nonzero is_tensor isinf isneginf isposinf isreal kaiser_window kron "
+    "lcm lerp log1p logaddexp logaddexp2 logdet logical_and logical_not logical_or logical_xor logit logspace lt "
+    "lu_solve lu_unpack masked_select matmul mm moveaxis movedim msort mul multiply nan_to_num nansum neg negative "
+    "nextafter nonzero not_equal numel ones_like orgqr outer permute polar pow rand rand_like randn randn_like "
+    "ravel real reciprocal remainder reshape roll rot90 round row_stack rsqrt searchsorted sgn sign signbit sin "
+    "sinc sinh slogdet square subtract sum swapdims t tan topk trace trapz tril tril_indices triu_indices "
+    "true_divide trunc unbind unsqueeze vander view_as_real vsplit where xlogy zeros_like ";
+
+// A node whose twin has another name, and another word for one of its inputs.
+struct Twin {
+  std::string_view npu;
+  std::string_view other;
+  std::string_view npu_slot;
+  std::string_view other_slot;
+};
+
+constexpr Twin kTwins[] = {
+    {"NativeBatchNormBackward", "CudnnBatchNormBackward", "eps", "epsilon"},
+    {"NpuConvolutionBackward", "CudnnConvolutionBackward", "input", "self"},
+    {"NpuConvolutionBackward", "ThnnConvDepthwise2DBackward", "input", "self"},
+};
+
+// What an NPU would call the node; empty for one that is no other backend's own.
+std::string NpuName(std::string_view stem) {
+  const Twin* twin = std::ranges::find(kTwins, stem, &Twin::other);
+  if (twin != std::end(kTwins)) return std::string(twin->npu);
+  for (const std::string_view backend : {"Cudnn", "Thnn"}) {
+    if (stem.starts_with(backend)) return "Npu" + std::string(stem.substr(backend.size()));
+  }
+  return "";
+}
+
+std::vector<Partner> FindPartners(const Run& target, const Run& golden,
+                                  const std::function<bool(size_t, size_t)>& allowed) {
+  using Executions = std::map<std::string, std::vector<uint32_t>, std::less<>>;
+  Executions by_name;
+  Executions by_npu_name;
+  for (uint32_t index = 0; index < golden.ops.size(); ++index) {
+    by_name[std::string(golden.ops[index].stem)].push_back(index);
+    by_npu_name[NpuName(golden.ops[index].stem)].push_back(index);
+  }
+  std::vector<Partner> partners(target.ops.size());
+  std::vector<bool> taken(golden.ops.size());
+  const auto pair_within = [&](const Executions& executions, PairReason reason) {
+    for (size_t index = 0; index < partners.size(); ++index) {
+      const Operator& op = target.ops[index];
+      const auto found = executions.find(op.stem);
+      if (partners[index].golden != kNoIndex || found == executions.end() || op.call >= std::ssize(found->second))
+        continue;
+      const uint32_t partner = found->second[op.call];
+      if (taken[partner] || (allowed && !allowed(index, partner))) continue;
+      partners[index] = {partner, reason};
+      taken[partner] = true;
+    }
+  };
+  pair_within(by_name, PairReason::kName);
+  pair_within(by_npu_name, PairReason::kOrder);
+  return partners;
+}
+
+// Joins the two halves of a pair whose slots are spelt differently.
+void JoinSlots(const Twin& twin, std::vector<ValuePair>& pairs) {
+  const auto target = std::ranges::find_if(pairs, [&](const ValuePair& pair) {
+    return pair.golden == nullptr && pair.target->role == Role::kInput && pair.target->slot == twin.npu_slot;
+  });
+  const auto golden = std::ranges::find_if(pairs, [&](const ValuePair& pair) {
+    return pair.target == nullptr && pair.golden->role == Role::kInput && pair.golden->slot == twin.other_slot;
+  });
+  if (target == pairs.end() || golden == pairs.end()) return;
+  target->golden = golden->golden;
+  pairs.erase(golden);
+}
+
 }  // namespace
 
 Pairing PairByName(const Run& target, const Run& golden) {
@@ -151,6 +255,50 @@ Pairing PairSavedTensors(const Run& target, const Run& golden) {
     for (const auto& [in_golden, in_target] : backward.ops) partners[in_target] = {in_golden, PairReason::kName};
   }
   return PairValues(target, golden, partners);
+}
+
+bool IsPyTorch(const Run& run) {
+  for (const Operator& op : run.ops) {
+    for (const Value& value : op.values) {
+      if (value.IsTensor()) return value.signature->dtype_name.starts_with("torch.");
+    }
+  }
+  return false;
+}
+
+std::string PyTorchApi(std::string_view api) {
+  for (const auto& [mindspore, pytorch] : kApis) {
+    if (api == mindspore) return std::string(pytorch);
+  }
+  const size_t dot = api.find('.');
+  if (dot == std::string_view::npos) return std::string(api);
+  const std::string_view family = api.substr(0, dot);
+  const std::string function(api.substr(dot + 1));
+  if (family == "MintFunctional") return "Functional." + function;
+  const bool in_torch = family == "Mint" || (family == "Functional" && Contains(kTorchFunctions, ' ' + function + ' '));
+  return in_torch ? "Torch." + function : std::string(api);
+}
+
+std::string_view PyTorchSlot(std::string_view slot) {
+  for (const auto& [mindspore, pytorch] : kSlots) {
+    if (slot == mindspore) return pytorch;
+  }
+  return slot;
+}
+
+Pairing PairAcrossBackends(const Run& target, const Run& golden, const std::function<bool(size_t, size_t)>& allowed) {
+  Pairing pairing = PairValues(target, golden, FindPartners(target, golden, allowed));
+  std::vector<ValuePair> values;
+  for (OpPair& op : pairing.ops) {
+    std::vector<ValuePair> pairs(pairing.ValuesOf(op).begin(), pairing.ValuesOf(op).end());
+    const Twin* twin = op.Paired() ? std::ranges::find(kTwins, op.target->stem, &Twin::npu) : std::end(kTwins);
+    if (twin != std::end(kTwins)) JoinSlots(*twin, pairs);
+    op.first_value = static_cast<uint32_t>(values.size());
+    op.value_count = static_cast<uint32_t>(pairs.size());
+    values.insert(values.end(), pairs.begin(), pairs.end());
+  }
+  pairing.values = std::move(values);
+  return pairing;
 }
 
 }  // namespace opdiff

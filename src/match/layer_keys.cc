@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "match/foreign_names.h"
+#include "match/by_name.h"
 #include "match/keys.h"
 #include "run/operators.h"
 

@@ -8,7 +8,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "match/align.h"
-#include "match/foreign_names.h"
+#include "match/by_name.h"
 #include "match/keys.h"
 #include "run/operators.h"
 
@@ -164,6 +164,24 @@ void AddRows(const Run& target, const Pairing& pairing, std::span<const ValuePai
              mappings.data->path, Listed(left_out)));
 }
 
+// Links the parameters and keywords that MindSpore and PyTorch name differently.
+std::vector<ValuePair> SynonymLinks(const Pairing& pairing) {
+  std::vector<ValuePair> links;
+  std::unordered_map<std::string_view, const Value*> waiting;
+  for (const OpPair& op : pairing.ops) {
+    if (!op.Paired() || op.reason >= PairReason::kFused || op.value_count == op.target->values.size()) continue;
+    waiting.clear();
+    for (const ValuePair& pair : pairing.ValuesOf(op)) {
+      if (pair.golden == nullptr) waiting.emplace(PyTorchSlot(pair.target->slot), pair.target);
+      if (pair.target != nullptr) continue;
+      const auto found = waiting.find(PyTorchSlot(pair.golden->slot));
+      if (found == waiting.end() || found->second->role != pair.golden->role) continue;
+      links.push_back({found->second, pair.golden});
+    }
+  }
+  return links;
+}
+
 }  // namespace
 
 std::string NearestName(std::string_view wanted, const NameLister& names) {
@@ -269,23 +287,6 @@ std::vector<ValuePair> ApiLinks(const Pairing& pairing, std::span<MappingEntry* 
       } else {
         NoteMissingSlot(*op.golden, "golden", slot.golden, slot, apis);
       }
-    }
-  }
-  return links;
-}
-
-std::vector<ValuePair> SynonymLinks(const Pairing& pairing) {
-  std::vector<ValuePair> links;
-  std::unordered_map<std::string_view, const Value*> waiting;
-  for (const OpPair& op : pairing.ops) {
-    if (!op.Paired() || op.reason >= PairReason::kFused || op.value_count == op.target->values.size()) continue;
-    waiting.clear();
-    for (const ValuePair& pair : pairing.ValuesOf(op)) {
-      if (pair.golden == nullptr) waiting.emplace(PyTorchSlot(pair.target->slot), pair.target);
-      if (pair.target != nullptr) continue;
-      const auto found = waiting.find(PyTorchSlot(pair.golden->slot));
-      if (found == waiting.end() || found->second->role != pair.golden->role) continue;
-      links.push_back({found->second, pair.golden});
     }
   }
   return links;

@@ -72,9 +72,6 @@ std::vector<ValuePair> DataLinks(const Run& target, const Run& golden, MappingFi
 // Returns an API mapping's links for the operators that it renamed. `entries` has an item for each target operator.
 std::vector<ValuePair> ApiLinks(const Pairing& pairing, std::span<MappingEntry* const> entries, MappingFile& apis);
 
-// Links the parameters and keywords that MindSpore and PyTorch name differently.
-std::vector<ValuePair> SynonymLinks(const Pairing& pairing);
-
 // If a value has two links, the later holds. A golden value may end up in several pairs, and in those of an operator
 // that is not its own operator's partner.
 void ApplyLinks(const Run& target, const Run& golden, std::span<const ValuePair> links, Pairing& pairing);

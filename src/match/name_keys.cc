@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "match/foreign_names.h"
+#include "match/by_name.h"
 #include "match/keys.h"
 
 namespace opdiff {

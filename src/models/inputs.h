@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "models/options.h"
+#include "opdiff/error.h"
 #include "tensor/tensor.h"
 
 namespace opdiff {
@@ -87,5 +88,32 @@ std::vector<std::string> FrozenAxisGaps(const ModelInputs& target, const ModelIn
 // Returns the same values in the order, names and dtypes of `other`. Inputs pair by name, else by order. Throws
 // Error if the two models' inputs do not correspond.
 Sample AdaptSample(const Sample& sample, const ModelInputs& other);
+
+// A model could not be loaded, or run on one sample. Other models and samples may still run.
+class Rejected : public Error {
+ public:
+  using Error::Error;
+};
+
+// For work in which any Error may be due to the sample, as a runner that fails does not say.
+template <typename Work>
+auto RejectingOnError(const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw Rejected(error.what());
+  }
+}
+
+// Returns what the work throws as Rejected, if anything.
+template <typename Work>
+std::optional<Rejected> RejectionOf(const Work& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Rejected& rejected) {
+    return rejected;
+  }
+}
 
 }  // namespace opdiff

@@ -8,7 +8,6 @@
 #include "diagnose/diagnosis.h"
 #include "models/inputs.h"
 #include "models/quality.h"
-#include "models/rejected.h"
 
 namespace opdiff {
 

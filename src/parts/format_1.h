@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "compare/conclusion.h"
-#include "parts/frames.h"
+#include "parts/part_file.h"
 #include "report/tensor_table.h"
 
 namespace opdiff {

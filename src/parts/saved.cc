@@ -109,8 +109,7 @@ OPDIFF_FIELDS(RankTrace, Tag<1>(it.run), Tag<2>(it.ops), Tag<3>(it.from_statisti
 OPDIFF_FIELDS(HintUse::Entry, Tag<1>(it.line), Tag<2>(it.used), Tag<3>(it.complaint));
 OPDIFF_FIELDS(HintUse::Listing, Tag<1>(it.path), Tag<2>(it.entries));
 OPDIFF_FIELDS(HintUse, Tag<1>(it.warnings), Tag<2>(it.listings));
-OPDIFF_FIELDS(UnitRecord, Tag<1>(it.share), Tag<2>(it.run), Tag<3>(it.matched), Tag<4>(it.hints), Tag<5>(it.trace),
-              Tag<6>(it.unless_found));
+OPDIFF_FIELDS(UnitRecord, Tag<1>(it.share), Tag<2>(it.run), Tag<3>(it.matched), Tag<4>(it.hints), Tag<5>(it.trace));
 
 }  // namespace codec
 

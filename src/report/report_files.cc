@@ -1,10 +1,59 @@
 #include "report/report_files.h"
 
 #include "base/format.h"
-#include "report/summary.h"
+#include "formats/text/json_text.h"
+#include "judge/ranks/across.h"
+#include "report/evidence_lines.h"
+#include "report/words.h"
 
 namespace opdiff {
 namespace {
+
+constexpr int kFormat = 1;
+constexpr std::string_view kBases[] = {"statistics", "checksums", "elements"};
+
+Json SpreadJson(const Spread& spread) {
+  return Json::Object({{"ranks", Json::Each(spread.ranks)},
+                       {"step", spread.step},
+                       {"through", spread.through},
+                       {"recorded", spread.recorded}});
+}
+
+Json PlaceJson(const Place& place) {
+  Json json =
+      Json::Object({{"op", place.op}, {"tensor", place.tensor}, {"step", place.run.step}, {"rank", place.run.rank}});
+  if (!place.run.inputs.empty()) json.Add("sample", place.run.inputs);
+  return json;
+}
+
+Json FindingJson(const Finding& finding, const Result& result) {
+  return Json::Object({{"op", finding.op},
+                       {"golden_ops", Json::Each(finding.golden_ops)},
+                       {"tensor", finding.tensor},
+                       {"step", finding.run.step},
+                       {"rank", finding.run.rank},
+                       {"pattern", Name(finding.pattern)},
+                       {"error", finding.error},
+                       {"expected_error", finding.expected_error},
+                       {"explanation", Explanation(finding, result)},
+                       {"cause", Name(finding.cause)},
+                       {"sample", finding.run.inputs.empty() ? Json() : Json(finding.run.inputs)},
+                       {"own_error", finding.replay ? Json(finding.replay->error) : Json()},
+                       {"differences", Json::Each(finding.differences)},
+                       {"places", Json::Each(finding.places, PlaceJson)},
+                       {"ranks", Json::Each(RanksOf(finding))},
+                       {"reaches", Json::Each(finding.others.spread, SpreadJson)},
+                       {"module", finding.module_path},
+                       {"ranks_not_compared", Json::Each(finding.others.unseen)}});
+}
+
+Json OutputJson(const OutputQuality& output) {
+  return Json::Object({{"name", output.name}, {"error", output.error}, {"top1_agreement", output.Top1()}});
+}
+
+Json CostJson(const LayerCost& cost) {
+  return Json::Object({{"golden_op", cost.op}, {"precision", cost.precision}, {"own_error", cost.error}});
+}
 
 constexpr const char* kSummary = "summary.json";
 constexpr const char* kTable = "tensors.csv";
@@ -19,6 +68,37 @@ void RefuseToReplace(const Path& input, const Path& folder) {
 }
 
 }  // namespace
+
+Json CountsJson(const Counts& counts) {
+  return Json::Object({{"compared", counts.compared},
+                       {"not_compared", counts.not_compared},
+                       {"target_only", counts.target_only},
+                       {"golden_only", counts.golden_only},
+                       {"ignored", counts.ignored}});
+}
+
+std::string RenderSummary(const Result& result) {
+  const auto finding = [&](const Finding& one) { return FindingJson(one, result); };
+  const Json summary = Json::Object({{"format", kFormat},
+                                     {"verdict", Name(result.verdict)},
+                                     {"counts", CountsJson(result.counts)},
+                                     {"findings", Json::Each(result.findings, finding)},
+                                     {"warnings", Json::Each(GapsAndWarnings(result))},
+                                     {"gaps", Json::Each(result.gaps)},
+                                     {"basis", kBases[static_cast<size_t>(result.basis)]},
+                                     {"outputs", Json::Each(result.models.outputs, OutputJson)},
+                                     {"costliest", Json::Each(result.models.costliest, CostJson)},
+                                     {"seed", result.models.seed},
+                                     {"notes", Json::Each(result.models.notes)},
+                                     {"layouts", Json::Each(result.layouts, LayoutJson)}});
+  return summary.Spaced(2) + "\n";
+}
+
+std::vector<std::string> GapsAndWarnings(const Result& result) {
+  std::vector<std::string> texts = result.gaps;
+  texts.insert(texts.end(), result.warnings.begin(), result.warnings.end());
+  return texts;
+}
 
 RunsObserver ObserveFor(ShareSink& sink, WorkerPool& pool) {
   return [&sink, &pool](const MeasuredRuns& runs, const Diagnosis& diagnosis, bool in_turn) -> Handover {

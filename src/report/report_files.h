@@ -6,10 +6,19 @@
 
 #include "base/output_file.h"
 #include "compare/compare.h"
+#include "compare/result.h"
+#include "formats/text/json_text.h"
 #include "report/html/html_report.h"
 #include "report/tensor_table.h"
 
 namespace opdiff {
+
+// The text of summary.json. Its keys are a promise: add to them, but change none.
+std::string RenderSummary(const Result& result);
+
+// Its `counts` and its `warnings`.
+Json CountsJson(const Counts& counts);
+std::vector<std::string> GapsAndWarnings(const Result& result);
 
 // Takes what each pair of runs adds to tensors.csv and report.html, in the order of the runs.
 class ShareSink {

@@ -76,9 +76,7 @@ void WriteRow(const MeasuredRuns& runs, const OpPair& op, const ValuePair& pair,
   WriteDescriptions(pair, scratch, out);
   out.Text(assessment.state == State::kNotCompared ? SkipReason(runs, index) : Why(assessment.reason));
   out.Text(runs.id.inputs);
-  scratch = pair.target != nullptr ? PlacementText(runs.target, *pair.target) : "";
-  if (scratch.empty() && pair.golden != nullptr) scratch = PlacementText(runs.golden, *pair.golden);
-  out.Text(scratch);
+  out.Text(LayoutOf(runs, pair));
   out.EndRow();
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/hash_index.h"
+#include "base/hash.h"
 #include "base/text.h"
 
 namespace opdiff {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "shard/bias.h"
 #include "shard/side.h"
+#include "shard/sums.h"
 
 namespace opdiff::shard {
 

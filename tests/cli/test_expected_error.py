@@ -189,10 +189,14 @@ def test_weights_may_drift_apart_in_an_optimizer_step(opdiff, factor, blamed):
     def step(cast, faults):
         return [*mlp(cast, faults), module("layers.3.Block", [cast(X)], [cast(X)], phase="backward")]
 
-    moved = {f"layers.{i}.fc.weight": lambda w: w + 1e-3 * np.sign(noise(32, 32, seed=9)) for i in range(4)}
+    # Rounding has turned one step in fifty around.
+    right = 5e-3 * np.sign(noise(32, 32, seed=9))
+    turned = np.where(noise(32, 32, seed=10) > 2, -right, right)
+    stepped = {f"layers.{i}.fc.weight": lambda w: w + right for i in range(4)}
+    moved = {name: lambda w: w + turned for name in stepped}
     moved["layers.2.fc.weight"] = lambda w: factor * moved["layers.0.fc.weight"](w)
     write_pair(step(float16, {}), step(float32, {}))
     write_dump("target", step(float16, moved), step=1)
-    write_dump("golden", step(float32, {}), step=1)
+    write_dump("golden", step(float32, stepped), step=1)
     outcome = opdiff.compare()
     assert (outcome.status, outcome.blamed) == (len(blamed), blamed)

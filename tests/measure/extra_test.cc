@@ -5,7 +5,7 @@
 #include <limits>
 #include <numbers>
 
-#include "measure/batch.h"
+#include "measure/accumulator.h"
 #include "measure/measure.h"
 #include "measure/oracle.h"
 

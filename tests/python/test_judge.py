@@ -146,3 +146,74 @@ def test_a_model_that_only_one_run_calls_does_not_pass():
     result = opdiff.compare("target", "golden")
     assert result.verdict == "incomplete" and "Module.extra" in result.gaps[0]
     assert opdiff.compare("target", "golden", ignore="extra").verdict == "identical"
+
+
+class Gradient(torch.autograd.Function):
+    """It hands its input on, and scales the gradient."""
+
+    @staticmethod
+    def forward(context, x, factor):
+        context.factor = factor
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.factor, None
+
+
+def language_loss(folder, model, inputs, **options):
+    with opdiff.record(model, folder, overwrite=True, **options):
+        logits = model(**inputs).logits.float()
+        labels = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)
+        nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten()).backward()
+
+
+@pytest.mark.parametrize("operators", [True, False])
+@pytest.mark.parametrize("factor", [1, 0, 1.2])
+def test_padding_hides_no_wrong_gradient(factor, operators):
+    target = decoder("sdpa").bfloat16()
+    mlp = target.model.layers[1].mlp
+    mlp.forward = lambda x, forward=mlp.forward: forward(Gradient.apply(x, factor))
+    language_loss("target", target, padded_inputs(), operators=operators)
+    language_loss("golden", decoder("eager"), padded_inputs(), operators=operators)
+    assert modules(opdiff.compare("target", "golden"))[:1] == ["model.layers.1.mlp"] * (factor != 1)
+
+
+def lose_a_row(module):
+    def forward(*args, run=module.forward):
+        output = run(*args)
+        with torch._C.DisableTorchFunction():
+            output.data[0, 3] = 0
+        return output
+
+    module.forward = forward
+
+
+@pytest.mark.parametrize("operators", [True, False])
+def test_padding_hides_no_lost_row_of_a_real_token(operators):
+    target = decoder("sdpa").bfloat16()
+    lose_a_row(target.model.layers[2].mlp)
+    result = opdiff.compare_models(target, decoder("eager"), kwargs=padded_inputs(), operators=operators)
+    assert modules(result) == ["model.layers.2.mlp"]
+
+
+@pytest.mark.parametrize("operators", [True, False])
+def test_tipped_routes_hide_no_lost_row(operators):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 4}
+    config = transformers.MixtralConfig(vocab_size=100, initializer_range=0.1, num_hidden_layers=3, **sizes)
+    torch.manual_seed(0)
+    golden = transformers.AutoModelForCausalLM.from_config(config).eval()
+    target, ids = copy.deepcopy(golden).bfloat16(), torch.randint(100, (2, 128))
+    healthy = opdiff.compare_models(target, golden, ids, operators=operators)
+    assert modules(healthy) == [] and "tipped" in str(healthy)
+    lose_a_row(target.model.layers[2].mlp)
+    assert modules(opdiff.compare_models(target, golden, ids, operators=operators)) == ["model.layers.2.mlp"]
+
+
+@pytest.mark.parametrize("operators", [True, False])
+def test_a_cache_with_padding_passes_in_later_calls(operators):
+    for folder, attention in ("target", "eager"), ("golden", "sdpa"):
+        model = decoder(attention)
+        with opdiff.record(model, folder, operators=operators):
+            model.generate(**padded_inputs(), max_new_tokens=6, do_sample=False, pad_token_id=0)
+    assert modules(opdiff.compare("target", "golden")) == []

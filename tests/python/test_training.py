@@ -78,3 +78,32 @@ def test_a_weight_without_its_gradient_is_a_finding(operators, frozen_in_target)
     (target if frozen_in_target else golden)[1].requires_grad_(False)
     (finding,) = opdiff.compare_models(target, golden, torch.randn(4, 8), backward=True, operators=operators).findings
     assert (finding["module"], finding["cause"]) == ("1", "weight")
+
+
+def test_a_step_is_judged_without_a_recorded_backward_pass():
+    assert compared("adam", {"backward": False}, narrow="products", maximize=True).verdict == "different"
+
+
+def test_a_norms_gain_with_another_learning_rate_is_named():
+    assert compared("adam", rate=2, only=7).findings[0]["module"] == "7"
+
+
+@pytest.mark.parametrize("settings", [{"foreach": True}, {"fused": True}, {"narrow": "products"}])
+def test_an_optimizers_own_calls_are_judged_by_the_next_weights(settings):
+    assert compared("adam", {"operators": True}, **settings).verdict in ("identical", "rounding")
+
+
+def test_the_noise_that_adam_makes_of_a_key_bias_is_no_fault():
+    for folder, narrow in ("target", True), ("golden", False):
+        torch.manual_seed(0)
+        model = nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True)
+        optimizer, (x, y) = torch.optim.Adam(model.parameters(), 1e-3), torch.randn(2, 4, 16, 32)
+        with opdiff.record(model, folder) as recording:
+            for _ in range(4):
+                optimizer.zero_grad()
+                with torch.autocast("cpu", torch.bfloat16, enabled=narrow):
+                    output = model(x)
+                nn.functional.mse_loss(output.float(), y).backward()
+                optimizer.step()
+                recording.step()
+    assert opdiff.compare("target", "golden").verdict == "rounding"

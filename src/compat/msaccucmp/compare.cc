@@ -15,7 +15,7 @@
 #include "diagnose/measurements.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
-#include "match/foreign_names.h"
+#include "match/by_name.h"
 #include "read/hdf5/dump.h"
 
 namespace opdiff::msaccucmp {

@@ -8,7 +8,7 @@
 
 #include "compare/measured_runs.h"
 #include "compat/msprobe/flags.h"
-#include "formats/sheets/cell_rows.h"
+#include "formats/sheets/csv.h"
 #include "measure/metrics.h"
 #include "run/run.h"
 

@@ -5,7 +5,7 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "compat/msprobe/cells.h"
-#include "formats/sheets/cell_rows.h"
+#include "formats/sheets/csv.h"
 #include "formats/text/json.h"
 #include "match/mapping.h"
 

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "compat/msaccucmp/dump_table.h"
 #include "compat/msaccucmp/outputs.h"
-#include "models/om/twin_names.h"
+#include "models/om/onnx_dumps.h"
 #include "read/ascend/rules.h"
 
 namespace opdiff::msprobe {

@@ -110,6 +110,14 @@ class CsvParser {
   bool quoted_ = false;
 };
 
+// Streams UTF-8 or UTF-16 with any line ends. The first lines show whether commas, semicolons or tabs part the cells.
+// Throws Error if the file ends within a row.
+void ReadCsv(const Path& path, const RowVisitor& visit) {
+  CsvParser parser(path, visit);
+  ReadText(File(path), [&](std::string_view text) { parser.Take(text); });
+  parser.Finish();
+}
+
 }  // namespace
 
 std::string_view TableRow::Text(size_t index) const {
@@ -123,12 +131,6 @@ void ReadTable(const Path& path, const RowVisitor& visit) {
     Fail("{}: is a workbook with a password, or of Excel 97-2003; save it as plain XLSX or as CSV", path.native());
   }
   start == "PK\3\4" ? ReadXlsx(path, visit) : ReadCsv(path, visit);
-}
-
-void ReadCsv(const Path& path, const RowVisitor& visit) {
-  CsvParser parser(path, visit);
-  ReadText(File(path), [&](std::string_view text) { parser.Take(text); });
-  parser.Finish();
 }
 
 }  // namespace opdiff

@@ -26,10 +26,6 @@ using RowVisitor = std::function<void(const TableRow&)>;
 // Reads CSV or XLSX, whichever the content is.
 void ReadTable(const Path& path, const RowVisitor& visit);
 
-// Streams UTF-8 or UTF-16 with any line ends. The first lines show whether commas, semicolons or tabs part the cells.
-// Throws Error if the file ends within a row.
-void ReadCsv(const Path& path, const RowVisitor& visit);
-
 // Streams every sheet in order. A formula gives its saved value, and a boolean "TRUE" or "FALSE".
 void ReadXlsx(const Path& path, const RowVisitor& visit);
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/sheets/cell_rows.h"
+#include "formats/sheets/csv.h"
 #include "formats/zip/zip.h"
 
 namespace opdiff {

@@ -110,8 +110,7 @@ std::optional<SparseLayout> ParseSparseLayout(std::string_view name) {
   return std::nullopt;
 }
 
-}  // namespace
-
+// Nothing unless `value` is the persistent id of a storage.
 std::optional<StorageId> ParseStorageId(const PickleValue& value) {
   if (value.kind != PickleKind::kPersistentId || value.argument(0).text != "storage") return std::nullopt;
   StorageId id{.key = value.argument(2).text, .class_name = value.argument(1).text};
@@ -125,6 +124,8 @@ std::optional<StorageId> ParseStorageId(const PickleValue& value) {
   }
   return id;
 }
+
+}  // namespace
 
 std::optional<std::string_view> StorageClassName(DType dtype) {
   for (const StorageClass& known : kClasses) {

@@ -18,9 +18,6 @@ struct StorageId {
   std::string_view quantized_dtype;  // Such as "qint8", where `dtype` is that of quantized codes.
 };
 
-// Nothing unless `value` is the persistent id of a storage.
-std::optional<StorageId> ParseStorageId(const PickleValue& value);
-
 // The storages of a .pt file.
 struct Storages {
   std::function<ByteRange(std::string_view key)> open;  // Throws if there is no such key.

@@ -5,10 +5,23 @@
 #include <vector>
 
 #include "diagnose/diagnosis.h"
-#include "models/onnx/replay.h"
+#include "models/onnx/trial.h"
 #include "models/quality.h"
 
 namespace opdiff {
+
+struct Replayed {
+  RegionRun trial;
+  Replay replay;
+  bool bad_grid = false;  // Its scale is far from what the golden's values need.
+};
+
+// By the target's tensor.
+using Replays = std::map<std::string, Replayed>;
+
+// Runs each region of the target that differs on the golden's inputs. Pairs that turn out to hold the same thing in
+// other forms are given up, and the regions around them run as one.
+Replays ReplayRegions(PairedGraphs& graphs, const Settings& settings, OnnxRuntime& runtime, WorkerPool& pool);
 
 // An output of the model as its user runs it, beside the same output of the graph that was inspected.
 struct UntouchedOutput {

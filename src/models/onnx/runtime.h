@@ -7,7 +7,7 @@
 #include "base/python.h"
 #include "base/temporaries.h"
 #include "formats/onnx/region.h"
-#include "models/rejected.h"
+#include "models/inputs.h"
 
 namespace opdiff {
 

@@ -96,6 +96,17 @@ std::string_view KindText(DumpKind kind) {
   return kTexts[static_cast<size_t>(kind)];
 }
 
+std::vector<SliceMark> FindSliceMarks(std::string_view op_name) {
+  constexpr std::string_view kMark = "_lxslice";
+  std::vector<SliceMark> marks;
+  for (size_t at = op_name.find(kMark); at != std::string_view::npos; at = op_name.find(kMark, at + 1)) {
+    const size_t digits = at + kMark.size();
+    const size_t end = std::min(op_name.find_first_not_of("0123456789", digits), op_name.size());
+    if (const auto number = ParseCount(op_name.substr(digits, end - digits))) marks.push_back({at, end, *number});
+  }
+  return marks;
+}
+
 // Nothing for a slice that has no key under these rules.
 std::optional<std::string> KeyOf(const DumpName& name, SliceKeys keys) {
   if (name.kind != DumpKind::kDevice) return Format("{}.{}", name.name, name.index);
@@ -242,17 +253,6 @@ std::string FileSpelling(std::string_view op_name) {
   std::replace_if(
       spelling.begin(), spelling.end(), [](char c) { return c == ' ' || c == '.' || c == '/' || c == '\\'; }, '_');
   return spelling;
-}
-
-std::vector<SliceMark> FindSliceMarks(std::string_view op_name) {
-  constexpr std::string_view kMark = "_lxslice";
-  std::vector<SliceMark> marks;
-  for (size_t at = op_name.find(kMark); at != std::string_view::npos; at = op_name.find(kMark, at + 1)) {
-    const size_t digits = at + kMark.size();
-    const size_t end = std::min(op_name.find_first_not_of("0123456789", digits), op_name.size());
-    if (const auto number = ParseCount(op_name.substr(digits, end - digits))) marks.push_back({at, end, *number});
-  }
-  return marks;
 }
 
 std::string WithoutSliceMarks(std::string_view op_name) {

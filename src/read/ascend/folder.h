@@ -57,7 +57,6 @@ struct SliceMark {
   int64_t number = 0;
 };
 
-std::vector<SliceMark> FindSliceMarks(std::string_view op_name);
 std::string WithoutSliceMarks(std::string_view op_name);
 
 // What orders the slices of an operator: the numbers of its marks, or without any, its thread.

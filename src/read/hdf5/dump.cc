@@ -145,6 +145,11 @@ Value ValueOf(const Object& object, Run& run) {
           .role = place.role == "input" ? Role::kInput : Role::kOutput};
 }
 
+bool LooksLikeHdf5(const ByteSource& source) {
+  constexpr std::string_view kMagic = "\x89HDF\r\n\x1a\n";
+  return source.size_bytes() >= kMagic.size() && source.ReadString(0, kMagic.size()) == kMagic;
+}
+
 class DumpReader final : public Reader {
  public:
   // The Python that reads the file ends with the thread that starts it.
@@ -162,11 +167,6 @@ class DumpReader final : public Reader {
 }  // namespace
 
 std::shared_ptr<const Reader> Hdf5Reader() { return std::make_shared<DumpReader>(); }
-
-bool LooksLikeHdf5(const ByteSource& source) {
-  constexpr std::string_view kMagic = "\x89HDF\r\n\x1a\n";
-  return source.size_bytes() >= kMagic.size() && source.ReadString(0, kMagic.size()) == kMagic;
-}
 
 Hdf5Dump ReadHdf5Dump(const Path& file) {
   const auto hdf5 = std::make_shared<Hdf5File>(file);

@@ -17,8 +17,6 @@ struct Hdf5Dump {
 
 std::shared_ptr<const Reader> Hdf5Reader();
 
-bool LooksLikeHdf5(const ByteSource& source);
-
 // Starts Python with h5py, which lasts as long as the run. Throws Error.
 Hdf5Dump ReadHdf5Dump(const Path& file);
 

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/format.h"
-#include "base/hash_index.h"
+#include "base/hash.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/text/json_members.h"

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "compare/judged_runs.h"
-#include "diagnose/records.h"
+#include "diagnose/findings.h"
 #include "report/evidence_lines.h"
 #include "report/html/packing.h"
-#include "report/summary.h"
+#include "report/report_files.h"
 #include "report/words.h"
 
 namespace opdiff::html {

@@ -2,10 +2,10 @@
 // format and whose value is the kind, and then its plain content.
 #include "formats/zip/deflate.h"
 #include "fuzz/target.h"
-#include "parts/frames.h"
 #include "parts/merge.h"
+#include "parts/part_file.h"
+#include "report/report_files.h"
 #include "report/screen.h"
-#include "report/summary.h"
 
 namespace opdiff::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-#include "run/scalar.h"
+#include "run/value.h"
 
 #include <charconv>
 #include <cmath>
