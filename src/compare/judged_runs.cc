@@ -194,6 +194,8 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
       if (state != State::kRounding || (reason != Reason::kNone && reason != Reason::kReplayed &&
                                         reason != Reason::kPadding && reason != Reason::kTolerance))
         continue;
+      // How far trained weights lie apart says little, since a bias may be mostly noise.
+      if (diagnosis.values[index].limit == Limit::kTraining) continue;
       const double error = DifferenceOf(runs.pairing, runs.measurements, index).error;
       if (error > result.largest_error && std::isfinite(error)) {
         result.largest_error = error;

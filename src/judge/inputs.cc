@@ -20,17 +20,20 @@ bool MeantToDiffer(const Value& target, const Value& golden) {
 
 bool IsLiteral(const Scalar& scalar) { return scalar.ToString().size() <= limits::kLiteralCharacters; }
 
-bool Has(const MeasuredRuns& runs, uint32_t module, Role role, const MeasuredPair& item) {
-  return std::ranges::any_of(runs.pairing.ValuesOf(runs.pairing.ops[module]), [&](const ValuePair& pair) {
-    return pair.Paired() && pair.target->role == role && pair.target->IsTensor() &&
-           MeasuredPair(runs, pair).Content() == item.Content();
-  });
+// The module's own record of the same tensor, or null.
+const ValuePair* Find(const MeasuredRuns& runs, uint32_t module, Role role, const MeasuredPair& item) {
+  for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[module])) {
+    if (pair.Paired() && pair.target->role == role && pair.target->IsTensor() &&
+        MeasuredPair(runs, pair).Content() == item.Content())
+      return &pair;
+  }
+  return nullptr;
 }
 
 struct Origin {
   uint32_t maker = kNoIndex;  // The innermost module that does not itself receive the tensor: its own code made it.
   bool from_outside = false;
-  bool stored = false;  // Or else it is one of that module's weights.
+  const ValuePair* stored = nullptr;  // Or else it is this one of that module's weights.
 };
 
 Origin OriginOf(const MeasuredPair& item, const Walk& walk) {
@@ -38,8 +41,8 @@ Origin OriginOf(const MeasuredPair& item, const Walk& walk) {
   const std::vector<Operator>& ops = runs.target.ops;
   auto outermost = static_cast<uint32_t>(walk.index());
   for (uint32_t above = walk.op().parent; above != kNoIndex; outermost = above, above = ops[above].parent) {
-    if (runs.pairing.ops[above].Paired() && !Has(runs, above, Role::kInput, item))
-      return {above, !walk.seen_output(), Has(runs, above, Role::kParameter, item)};
+    if (runs.pairing.ops[above].Paired() && Find(runs, above, Role::kInput, item) == nullptr)
+      return {above, !walk.seen_output(), Find(runs, above, Role::kParameter, item)};
   }
   return {kNoIndex, !walk.seen_output() || item.Discrete() || outermost == RootOf(runs.target)};
 }
@@ -66,6 +69,15 @@ bool CarriesOver(const MeasuredPair& item, const Walk& walk, bool is_weight) {
   if (!taint || taint->state == State::kInherited) return taint.has_value();
   return item.kind() != Kind::kNonFinite &&
          !(is_weight && item.value().shape().size() > 1 && !(item.difference.error < limits::kWhollyDifferent));
+}
+
+// What a weight gets if it is no further off than training with rounded gradients can have taken it.
+std::optional<Assessment> AsTrained(const MeasuredPair& weight, const Walk& walk) {
+  if (!weight.Gradual() || walk.training().OtherStep(weight.index)) return std::nullopt;
+  const LimitCheck check = walk.expectation().OfWeight(weight);
+  if (check.limit == Limit::kTraining && check.Within()) return check.As(State::kRounding);
+  if (!walk.training().StaysOnPath(weight)) return std::nullopt;
+  return Assessment{weight.difference.error, State::kRounding, Reason::kNone, Limit::kTraining};
 }
 
 // A compiled graph says which operator made each input.
@@ -119,10 +131,10 @@ Assessment JudgeWeight(const MeasuredPair& item, Walk& walk, const BenignCases& 
     if (IsFault(seen)) return *seen;
     return walk.Report(item, kNoLimit, {.cause = Cause::kWeight, .symptom = Symptom::kOtherStep, .step = *times});
   }
-  if (item.Gradual() && !check.Within() && walk.training().StaysOnPath(item))
-    return {item.difference.error, State::kRounding, Reason::kNone, Limit::kTraining};
   if (item.Gradual() && check.Within())
     return item.value().shape().size() < 2 ? check.As(State::kRounding) : walk.Accept(item, check);
+  if (const auto trained = AsTrained(item, walk)) return *trained;
+
   // A compiler folds other constants into a weight and keeps its name, so only the output can convict it.
   if (walk.compiled()) return check.As(State::kIgnored, Reason::kOtherForm);
   // An argument may have been computed, and a call in a module has met its weights already. But that call may have
@@ -173,7 +185,8 @@ Assessment JudgeInput(const MeasuredPair& item, Walk& walk, const BenignCases& b
         {Cause::kUndumpedCode, origin.maker != kNoIndex && walk.Blamed(origin.maker) ? kNoIndex : origin.maker});
   }
   if (const auto inherited = walk.Inherited(item, check)) return *inherited;
-  if (origin.stored) {
+  if (origin.stored != nullptr) {
+    if (const auto trained = AsTrained(MeasuredPair(walk.runs(), *origin.stored), walk)) return *trained;
     return CarriesOver(item, walk, true)
                ? walk.CarryOver(check)
                : walk.Report(item, walk.expectation().OfWeight(item), {Cause::kWeight, origin.maker});

@@ -115,9 +115,8 @@ Training::Training(const MeasuredRuns& runs, const Evidence& evidence, const His
     Changes own;
     own.Add(earlier->second.sample, sample, rounding,
             std::max(limits::kNotable, limits::kSeveralOperators * tolerance));
-    // A bias's gradient may be zero in theory, and a tipped route leaves an expert with other tokens. Only the weight's
-    // own
-    // gradient would show those.
+    // A bias's gradient may be zero in theory, and a tipped route leaves an expert with other tokens. Only the
+    // weight's own gradient would show those.
     if ((own_error || (is_matrix && !tipped)) && own.MostDiffer())
       by_pair_[sample.pair] = own.Factor().value_or(kUnknown);
   }

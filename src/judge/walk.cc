@@ -292,7 +292,14 @@ Flow Walk::FlowOf(const MeasuredPair& item, const Assessment& assessment) const 
     flow.worst = metrics != nullptr ? metrics->worst_row_error : 0;
   }
   if (padded_error > 0) flow.Join({.recovered = true, .moved = Moved::kRows, .moved_error = padded_error});
-  const bool is_weight = IsWeight(value);
+  const bool is_weight = IsWeight(value) || assessment.limit == Limit::kTraining;
+  if (const Value* output = FirstTensor(op(), Role::kOutput);
+      output != nullptr && assessment.limit == Limit::kTraining && value.shape().size() < 2) {
+    // A trained bias may be mostly noise, but it adds only its own small size to the output.
+    const MeasuredPair result(runs_, runs_.pairing.values[runs_.pairing.IndexOf(*output)]);
+    if (result.Gradual()) flow.error *= std::min(1.0, flow.rms / GoldenRms(result.pair, result.difference));
+  }
+
   if (!is_weight) {
     // After a fault the level stands still, or a second fault could hide under the first.
     const double remembered = flow.Wrong() || (compiled() && evidence().quantizing_graph) ? limits::kLargestLevel

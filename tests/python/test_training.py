@@ -93,17 +93,23 @@ def test_an_optimizers_own_calls_are_judged_by_the_next_weights(settings):
     assert compared("adam", {"operators": True}, **settings).verdict in ("identical", "rounding")
 
 
-def test_the_noise_that_adam_makes_of_a_key_bias_is_no_fault():
+@pytest.mark.parametrize("gain", [1, 1.2])
+def test_the_noise_that_adam_makes_of_a_key_bias_is_no_fault_and_hides_none(gain):
     for folder, narrow in ("target", True), ("golden", False):
         torch.manual_seed(0)
         model = nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True)
         optimizer, (x, y) = torch.optim.Adam(model.parameters(), 1e-3), torch.randn(2, 4, 16, 32)
-        with opdiff.record(model, folder) as recording:
-            for _ in range(4):
+        attend = model.self_attn.forward
+        with opdiff.record(model, folder, operators=gain == 1) as recording:
+            for step in range(4):
+                if narrow and step == 2 and gain != 1:
+                    model.self_attn.forward = lambda *a, f=attend, **k: (gain * f(*a, **k)[0], None)
                 optimizer.zero_grad()
                 with torch.autocast("cpu", torch.bfloat16, enabled=narrow):
                     output = model(x)
                 nn.functional.mse_loss(output.float(), y).backward()
                 optimizer.step()
                 recording.step()
-    assert opdiff.compare("target", "golden").verdict == "rounding"
+    result = opdiff.compare("target", "golden")
+    assert ["self_attn" in finding.operator for finding in result.findings] == ([] if gain == 1 else [True])
+    assert result.verdict == ("rounding" if gain == 1 else "different")
