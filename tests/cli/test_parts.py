@@ -72,9 +72,9 @@ def test_a_fault_in_a_step_of_another_part_is_inherited(opdiff):
 
 
 def test_the_rounding_of_a_step_of_another_part_is_expected(opdiff):
-    for step, off in enumerate([{"blur": 6e-7}, {"drift": 1e-6}]):
+    for step, off in enumerate([{"blur": 6e-7}, {"drift": 1e-3 + 1e-6}]):
         write_dump("target", training_step(0, **off), step=step)
-        write_dump("golden", training_step(0), step=step)
+        write_dump("golden", training_step(0, drift=1e-3 * step), step=step)
     alone = opdiff.compare("target", "golden", "--steps", "1")
     whole = assert_merges_as_one(opdiff, (2,))
     assert whole.verdict == "rounding" and [row for row in whole.rows if row["step"] == "1"] != alone.rows

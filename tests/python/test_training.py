@@ -111,5 +111,5 @@ def test_the_noise_that_adam_makes_of_a_key_bias_is_no_fault_and_hides_none(gain
                 optimizer.step()
                 recording.step()
     result = opdiff.compare("target", "golden")
-    assert ["self_attn" in finding.operator for finding in result.findings] == ([] if gain == 1 else [True])
+    assert ["self_attn" in finding["op"] for finding in result.findings] == ([] if gain == 1 else [True])
     assert result.verdict == ("rounding" if gain == 1 else "different")
