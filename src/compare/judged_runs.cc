@@ -208,6 +208,21 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
   if (largest != SIZE_MAX) result.largest_error_tensor = runs.target.NameOf(*runs.pairing.values[largest].target);
 }
 
+void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  ++result.runs;
+  result.basis = std::min(result.basis, runs.measurements.basis);
+  result.loose = result.loose && runs.target.saved_by_hand;
+  if (!result.precision) result.precision = diagnosis.evidence.precision;
+  result.quantized = result.quantized || diagnosis.evidence.quantization_noise > 0 ||
+                     diagnosis.evidence.quantizing_graph || diagnosis.evidence.quantized_regions;
+  result.counts.not_compared += diagnosis.evidence.hidden_values;
+  for (const Run* run : {&runs.target, &runs.golden}) {
+    AddMessages(run->gaps, result.gaps);
+    AddMessages(run->warnings, result.warnings);
+    if (run->sharding) AddLayout(run->sharding->layout, result.layouts);
+  }
+}
+
 Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& op) {
   Explained explained{
       .run = runs.id, .op = std::string(op.Either().name), .in_target = op.target != nullptr, .pairing = op.reason};
@@ -276,23 +291,6 @@ std::string SkipReason(const MeasuredRuns& runs, size_t pair_index) {
                 pair.target->HasStatistics() ? "golden" : "target");
 }
 
-void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
-  ++result.runs;
-  result.basis = std::min(result.basis, runs.measurements.basis);
-  result.loose = result.loose && runs.target.saved_by_hand;
-  if (!result.precision) result.precision = diagnosis.evidence.precision;
-  result.quantized = result.quantized || diagnosis.evidence.quantization_noise > 0 ||
-                     diagnosis.evidence.quantizing_graph || diagnosis.evidence.quantized_regions;
-  result.counts.not_compared += diagnosis.evidence.hidden_values;
-  for (const Run* run : {&runs.target, &runs.golden}) {
-    AddMessages(run->gaps, result.gaps);
-    AddMessages(run->warnings, result.warnings);
-    if (run->sharding) AddLayout(run->sharding->layout, result.layouts);
-  }
-
-  CountValues(runs, diagnosis, result);
-}
-
 JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, WorkerPool& pool, const Inspector* inspector)
     : runs_(runs),
       settings_(settings),
@@ -314,12 +312,16 @@ UnitRecord JudgedRuns::MakeRecord() {
   diagnosis_.findings = MakeFindings(runs_, diagnosis_.evidence, selection_, diagnosis_.faults, inspector_, pool_);
   if (same_model) share.findings = diagnosis_.findings;
   // Each walks over all values, and they need nothing of each other.
-  pool_.ForEach(2, [&](size_t walk) {
+  Result noted;
+  pool_.ForEach(4, [&](size_t walk) {
     if (walk == 0 && same_model) record.trace = TraceRank(runs_, diagnosis_);
     if (walk == 1 && same_model) NoteWarnings(runs_, diagnosis_, settings_, share.warnings);
-    if (walk == 1) Tally(runs_, diagnosis_, share);
-    if (walk == 1) NoteGaps(runs_, diagnosis_, same_model, share);
+    if (walk == 2) NoteGaps(runs_, diagnosis_, same_model, noted);
+    if (walk == 3) CountValues(runs_, diagnosis_, share);
   });
+  Tally(runs_, diagnosis_, share);
+  AddMessages(noted.gaps, share.gaps);
+  AddMessages(noted.warnings, share.warnings);
   NoteUnreadFiles(runs_, settings_, share, record.matched);
   if (record.trace) diagnosis_.open = OpenPairs(*record.trace);
   for (const std::string& pattern : settings_.explain) {

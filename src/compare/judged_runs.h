@@ -8,9 +8,6 @@
 
 namespace opdiff {
 
-// Adds the counts of one pair of runs, and what reading them had to say, to its share of the result.
-void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result);
-
 // Whether it is an input that was not compared again, as it is just its producer's output.
 inline bool IsEdgeOnly(const ValuePair& pair) { return !pair.Paired() && pair.Either().producer != kNoIndex; }
 

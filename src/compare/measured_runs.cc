@@ -71,7 +71,7 @@ std::array<Side, 2> ReadSides(const Plan& plan, const PlacePair& places, const S
 }
 
 // Makes one run of each side, and pairs the two.
-MeasuredRuns PairSides(std::array<Side, 2> sides, const Plan& plan, const PlacePair& places, const Stages& stages,
+MeasuredRuns PairSides(std::array<Side, 2>&& sides, const Plan& plan, const PlacePair& places, const Stages& stages,
                        WorkerPool& pool) {
   auto& [target, golden] = sides;
   MeasuredRuns runs{.id = places.target.id};

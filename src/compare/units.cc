@@ -201,6 +201,7 @@ class Units {
   }
 
   void Judge(Work& work, Chain& chain, bool in_turn) const {
+    work.runs->is_only_step = chain.units.size() == 1;
     ReadWatch watch(*work.runs);
     JudgedRuns judged(*work.runs, settings_, pool_);
     if (const std::optional<std::string>& failure = watch.failure()) {

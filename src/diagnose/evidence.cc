@@ -179,7 +179,7 @@ void SampleWeights(const MeasuredRuns& runs, WorkerPool& pool, Evidence& evidenc
     return op.phase != Phase::kForward ||
            (!op.values.empty() && op.values.back().role == Role::kOutput && op.values.back().requires_grad == true);
   };
-  if (!runs.id.step || std::ranges::none_of(runs.target.ops, trains)) return;
+  if (!runs.id.step || runs.is_only_step || std::ranges::none_of(runs.target.ops, trains)) return;
   for (const ValuePair& pair : runs.pairing.values) {
     const Value* value = pair.target;
     if (!pair.Paired() || pair.other_layout || (value->shape().size() < 2 && value->requires_grad != true) ||

@@ -75,8 +75,9 @@ class FindingMaker {
         selection_(selection),
         golden_paired_(PairedInGolden(runs.pairing, runs.golden)) {
     for (const OpPair& op : runs.pairing.ops) {
-      has_calls_ = has_calls_ || (op.target != nullptr && op.target->kind == OpKind::kCall);
-      pairs_calls_ = pairs_calls_ || (op.Paired() && op.target->kind == OpKind::kCall);
+      if (op.target == nullptr || op.target->kind != OpKind::kCall) continue;
+      has_calls_ = true;
+      pairs_calls_ = pairs_calls_ || op.golden != nullptr;
     }
   }
 

@@ -39,6 +39,7 @@ struct MeasuredRuns {
   Run golden;
   Pairing pairing;
   Measurements measurements;
+  bool is_only_step = false;  // No other step of this rank is compared, so no change of its weights can be.
 };
 
 // Opens a value's tensor. The rows that a grouped matmul leaves unwritten read as zero.

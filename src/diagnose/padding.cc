@@ -91,7 +91,7 @@ std::vector<Padding::Axis> Padding::AxesOf(const Value& value) const {
   return axes;
 }
 
-TensorPtr Padding::Without(TensorPtr tensor, const Value& value) const {
+TensorPtr Padding::Without(const TensorPtr& tensor, const Value& value) const {
   const auto fill = [tensor, mask = MaskAt(value.op), axes = AxesOf(value)](uint64_t first, size_t count,
                                                                             std::byte* out) {
     tensor->Read(first, count, out);

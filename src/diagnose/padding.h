@@ -20,7 +20,7 @@ class Padding {
   // Whether the value's shape shows which of its elements belong to padding.
   bool Fits(const Value& value) const { return !AxesOf(value).empty(); }
   // The tensor, which has the value's shape, with zeros there.
-  TensorPtr Without(TensorPtr tensor, const Value& value) const;
+  TensorPtr Without(const TensorPtr& tensor, const Value& value) const;
 
  private:
   struct Mask {

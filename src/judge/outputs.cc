@@ -168,8 +168,9 @@ Symptom OtherAttention(const MeasuredPair& item, const Walk& walk) {
   if (found->second.other_mask >
       walk.runs().measurements.padding.ShareAt(item.value().op) + Floor(DType::kFloat32) + found->second.sampling)
     return Symptom::kOtherMask;
-  const double error =
-      from.level + std::max(from.floor, walk.evidence().stated_floor) + walk.evidence().quantization_noise;
+  // Without the tree of modules, nothing tells what the fused call's own inputs came from.
+  const double level = std::max(from.level, walk.has_tree() ? 0 : walk.expectation().baseline());
+  const double error = level + std::max(from.floor, walk.evidence().stated_floor) + walk.evidence().quantization_noise;
   const double moved_error = walk.tipped() ? from.moved_error : 0;
   return found->second.error > limits::kOneOperator * (error + moved_error) ? Symptom::kOtherScores : Symptom::kNone;
 }

@@ -45,6 +45,7 @@ class Walk {
   }
   const Assessment& AssessmentOf(size_t index) const { return judgement_.values[index]; }
   bool compiled() const { return runs_.target.compiled; }
+  bool has_tree() const { return has_tree_; }
   bool has_calls() const { return has_calls_; }
   bool seen_output() const { return seen_output_; }
   // Whether an operator has made integers from floats that differ.

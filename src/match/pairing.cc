@@ -114,7 +114,7 @@ Omissions::Omissions(const Run& own, const Run& other) {
   if (own.compiled || other.compiled) return;
   const auto root = std::ranges::find_if(own.ops, IsRoot);
   lacks_root_ = root != own.ops.end() && !KnowsRoot(other, root->name);
-  lacks_movers_ = HasProducers(own) && !HasProducers(other);
+  lacks_movers_ = own.shares_files && HasProducers(own) && !HasProducers(other);
   if (!lacks_movers_) return;
   for (const Operator& op : other.ops) other_types_.insert(op.type);
 }

@@ -106,6 +106,16 @@ def test_two_forms_of_attention_are_held_to_the_same_scores(forms, factor):
     assert modules(result) == ["model.layers.2.self_attn"] * (factor != 1)
 
 
+@pytest.mark.parametrize("factor", [1, 1.2])
+def test_scores_are_held_to_the_error_of_the_run_where_no_modules_are_recorded(factor):
+    target = decoder("sdpa").half()
+    target.model.layers[2].self_attn.scaling *= factor
+    for folder, model in ("target", target), ("golden", decoder("eager")):
+        with opdiff.record(nn.Identity(), folder), torch.no_grad():
+            model(torch.arange(24).view(2, 12))
+    assert opdiff.compare("target", "golden").verdict == ("rounding" if factor == 1 else "different")
+
+
 def test_a_narrow_type_hides_no_wrong_mask_in_a_later_layer():
     def show_the_future(module, args, kwargs):
         mask = kwargs["attention_mask"].clone()

@@ -258,18 +258,18 @@ void SetAclDType(DumpTensor& tensor, int64_t number) {
 }
 
 void ReadNanoHeader(const ByteSource& file, std::string_view header, Dump& dump) {
-  constexpr uint32_t kInputs = 4;
-  constexpr uint32_t kOutputs = 5;
+  constexpr uint32_t kInputsTag = 4;
+  constexpr uint32_t kOutputsTag = 5;
   Fields records(file, header);
   records.Take(2 * sizeof(uint32_t));
   while (!records.empty()) {
     const auto tag = records.Next<uint32_t>();
     Fields body = records.Body();
-    if (tag != kInputs && tag != kOutputs) continue;
-    std::vector<DumpTensor>& tensors = tag == kInputs ? dump.inputs : dump.outputs;
+    if (tag != kInputsTag && tag != kOutputsTag) continue;
+    std::vector<DumpTensor>& tensors = tag == kInputsTag ? dump.inputs : dump.outputs;
     for (auto count = body.Next<uint32_t>(); count > 0; --count) {
       CheckItemCount(file, tensors.size());
-      tensors.push_back(ReadNanoTensor(body, tag == kOutputs));
+      tensors.push_back(ReadNanoTensor(body, tag == kOutputsTag));
     }
   }
 }
