@@ -123,8 +123,7 @@ void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
             .input_error = records_[item.value().op].input_error});
 }
 
-// Some faults show in no pair of tensors, but among the ranks, or in a model that runs
-// unwatched.
+// Some faults show in no pair of tensors, but among the ranks, or in a model that runs unwatched.
 void Walk::ReportOwnEvidence() {
   for (const RankFault& shown : evidence_.rank_faults) {
     if (!shown.certain || std::ranges::count(judgement_.faults, shown.op, &Fault::op) > 0) continue;

@@ -23,9 +23,8 @@ bool IsLiteral(const Scalar& scalar) { return scalar.ToString().size() <= limits
 // The module's own record of the same tensor, or null.
 const ValuePair* Find(const MeasuredRuns& runs, uint32_t module, Role role, const MeasuredPair& item) {
   for (const ValuePair& pair : runs.pairing.ValuesOf(runs.pairing.ops[module])) {
-    if (pair.Paired() && pair.target->role == role && pair.target->IsTensor() &&
-        MeasuredPair(runs, pair).Content() == item.Content())
-      return &pair;
+    const bool is_alike = pair.Paired() && pair.target->role == role && pair.target->IsTensor();
+    if (is_alike && MeasuredPair(runs, pair).Content() == item.Content()) return &pair;
   }
   return nullptr;
 }

@@ -143,10 +143,6 @@ std::vector<Fault> LoneGradients(const MeasuredRuns& runs) {
   if (std::ranges::none_of(runs.pairing.ops, [&](const OpPair& op) { return op.Paired() && is_gradient(op); }) ||
       !runs.target.gaps.empty() || !runs.golden.gaps.empty())
     return {};
-  const auto is_lone = [&](const OpPair& op) {
-    return is_gradient(op) && !std::ranges::all_of(runs.pairing.ValuesOf(op), &ValuePair::Paired);
-  };
-  if (std::ranges::none_of(runs.pairing.ops, is_lone)) return {};
   std::map<std::string_view, const Operator*> modules[2];  // By each side's stem: the target's forward record.
   for (const OpPair& op : runs.pairing.ops) {
     if (!op.Paired() || op.target->kind != OpKind::kModule || op.target->phase != Phase::kForward ||

@@ -95,8 +95,7 @@ std::string_view SymptomAdvice(const Finding& finding) {
       return "keep this operator and those that read its output in float32, or scale its inputs down";
     case Symptom::kOtherGeluForm:
       return "ask both runs for the same form; on most chips torch_npu takes the tanh form whatever is asked, unless "
-             "you "
-             "call torch_npu.npu.use_compatible_impl(True) or use npu_gelu";
+             "you call torch_npu.npu.use_compatible_impl(True) or use npu_gelu";
     case Symptom::kOtherScores:
       return "check the scale, the position bias and any cap of the scores in both forms of this attention";
     case Symptom::kOtherMask:

@@ -6,7 +6,6 @@
 #include "compare/judged_runs.h"
 #include "report/evidence_lines.h"
 #include "report/words.h"
-#include "run/sharding.h"
 
 namespace opdiff {
 namespace {
