@@ -23,6 +23,7 @@ inline nb::list ListOf(const std::vector<std::string>& messages) {
 
 void DefineValues(nb::module_& module);
 void DefineCompare(nb::module_& module);
+void DefineTrials(nb::module_& module);
 void DefineLoad(nb::module_& module);
 void DefineMsprobe(nb::module_& module);
 

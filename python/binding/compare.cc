@@ -26,6 +26,7 @@ using NamedValues = std::vector<std::pair<nb::bytes, const HeldValue*>>;
 // A path; or the name for messages, the values, whether they are known to be a checkpoint, whether they are in the
 // order in which they were saved, and warnings.
 using Side = std::tuple<nb::bytes, NamedValues, bool, bool, std::vector<nb::bytes>>;
+using Model = std::pair<nb::callable, std::vector<std::string>>;
 using OptionTexts = std::vector<std::pair<std::string, nb::bytes>>;
 
 // Less is measured sooner than threads are started.
@@ -88,8 +89,11 @@ RunsObserver ListReshaped(std::vector<std::string>& lines) {
 }
 
 // Returns the verdict, the screen's text, the warnings, and either the files of -o by name or the reshaped tensors.
+// A golden with an empty name is none. `model`, unless it is None, is the golden: a function that takes a Lockstep, and
+// the calls that it does not report. `colour` is given if the screen is for the command.
 nb::tuple CompareSides(const Side& target, const Side& golden, const OptionTexts& texts, size_t threads,
-                       bool with_files) {
+                       bool with_files, const std::optional<Side>& healthy, const std::optional<Model>& model,
+                       std::optional<bool> colour) {
   Caller caller;
   CompareOptions options;
   std::map<std::string, std::vector<std::string>> given;
@@ -97,6 +101,13 @@ nb::tuple CompareSides(const Side& target, const Side& golden, const OptionTexts
   ApplyOptions(given, options);
   SetSide(target, caller, options.target, options.target_in_memory);
   SetSide(golden, caller, options.golden, options.golden_in_memory);
+  if (healthy) SetSide(*healthy, caller, options.healthy, options.healthy_in_memory);
+  if (model) {
+    options.unrecorded_calls = model->second;
+    options.golden_model = [&](Lockstep& lockstep) {
+      caller.Ask([&] { model->first(nb::cast(&lockstep, nb::rv_policy::reference)); });
+    };
+  }
   if (IsSmall(target) && IsSmall(golden)) threads = 1;
   Result result;
   Files files;
@@ -110,7 +121,8 @@ nb::tuple CompareSides(const Side& target, const Side& golden, const OptionTexts
   if (result.runs == 0 && !result.gaps.empty()) throw Error(result.gaps.front());
   nb::dict by_name;
   for (const auto& [name, bytes] : files) by_name[name.c_str()] = ToBytes(bytes);
-  const std::string screen = RenderScreen(result, {.whole_list = "the result of opdiff.compare holds them all"});
+  const std::string screen = RenderScreen(
+      result, colour ? ScreenStyle{*colour} : ScreenStyle{.whole_list = "the result of opdiff.compare holds them all"});
   return nb::make_tuple(std::string(Name(result.verdict)), ToBytes(screen), ListOf(result.warnings), by_name,
                         ListOf(reshaped));
 }
@@ -134,7 +146,12 @@ void DefineCompare(nb::module_& module) {
   nb::dict kinds;
   for (const Option& option : Options()) kinds[std::string(option.name).c_str()] = std::string(option.kind.name);
   module.attr("option_kinds") = kinds;
-  module.def("compare", CompareSides);
+  module.def("compare", CompareSides, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg("healthy").none() = nb::none(), nb::arg("model").none() = nb::none(),
+             nb::arg("colour").none() = nb::none());
+  module.def("needs_transformers", [](const nb::bytes& target, const nb::bytes& golden) {
+    return NeedsTransformers(ToText(target), ToText(golden));
+  });
   module.def("save", SaveFiles);
 }
 

@@ -72,6 +72,7 @@ NB_MODULE(_core, module) {
   DefineErrors(module);
   DefineValues(module);
   DefineCompare(module);
+  DefineTrials(module);
   DefineLoad(module);
   DefineMsprobe(module);
 }

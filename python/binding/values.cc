@@ -23,22 +23,24 @@ const std::byte* AtAddress(uintptr_t address) {
 
 class BorrowedBytes final : public ByteSource {
  public:
-  BorrowedBytes(const std::byte* bytes, uint64_t size_bytes, const Progress& progress)
+  BorrowedBytes(const std::byte* bytes, uint64_t size_bytes, const Progress* progress)
       : bytes_(bytes), size_bytes_(size_bytes), progress_(progress) {}
 
   const std::string& name() const override { return name_; }
   uint64_t size_bytes() const override { return size_bytes_; }
+  // Work that can be interrupted must pass through ReadChecked.
+  const std::byte* resident() const override { return progress_ == nullptr ? bytes_ : nullptr; }
 
  private:
   void ReadChecked(uint64_t offset, size_t count, void* out) const override {
-    progress_.ThrowIfInterrupted();
+    if (progress_ != nullptr) progress_->ThrowIfInterrupted();
     if (count > 0) std::memcpy(out, bytes_ + offset, count);
   }
 
   std::string name_ = "memory";
   const std::byte* bytes_;
   uint64_t size_bytes_;
-  const Progress& progress_;
+  const Progress* progress_;
 };
 
 // Elements that only Python can reach, such as those on a device. Each reading thread keeps one window of them.
@@ -111,7 +113,7 @@ HeldValue View(nb::object owner, uintptr_t address, const std::string& dtype, co
   const StridedLayout layout{CheckedDType(dtype, shape), shape, strides, 0, big_endian};
   const uint64_t span_bytes = SpanBytes(layout, "an array");
   const auto open = [=](Caller& caller) {
-    return MakeStridedTensor(std::make_shared<BorrowedBytes>(AtAddress(address), span_bytes, caller.progress()),
+    return MakeStridedTensor(std::make_shared<BorrowedBytes>(AtAddress(address), span_bytes, &caller.progress()),
                              layout);
   };
   return {std::move(owner), dtype, shape, open, "", Format("{} {}", address, ShapeText(strides))};
@@ -144,6 +146,15 @@ HeldValue Unreadable(const nb::bytes& reason) {
 }
 
 }  // namespace
+
+Offer OfferOf(const Memory& memory) {
+  const auto& [address, dtype, shape, strides] = memory;
+  const StridedLayout layout{CheckedDType(dtype, shape), shape, strides};
+  if (address == 0 && CountElements(shape) != 0) return {layout.dtype, shape};
+  return {layout.dtype, shape,
+          MakeStridedTensor(std::make_shared<BorrowedBytes>(AtAddress(address), SpanBytes(layout, "a tensor"), nullptr),
+                            layout)};
+}
 
 void DefineValues(nb::module_& module) {
   const nb::class_<HeldValue> held(module, "Value");

@@ -6,6 +6,7 @@
 #include "binding/binding.h"
 #include "binding/caller.h"
 #include "formats/tensors/tensor_file.h"
+#include "models/torch/lockstep.h"
 
 namespace opdiff::python {
 
@@ -19,5 +20,10 @@ struct HeldValue {
   std::string storage;
   Sort sort = Sort::kTensor;
 };
+
+// A tensor in the CPU's memory, which Python keeps alive: its address, dtype, shape and strides. With the address 0,
+// only its form is known.
+using Memory = std::tuple<uintptr_t, std::string, Shape, std::vector<int64_t>>;
+Offer OfferOf(const Memory& memory);
 
 }  // namespace opdiff::python

@@ -12,20 +12,39 @@ from opdiff._load import load
 from opdiff._result import Result
 
 if _typing.TYPE_CHECKING:
-    from opdiff._recorder import Recording, compare_models, record
+    from opdiff._models import check, compare_models
+    from opdiff._recorder import Recording, record, register_reference
 
-__all__ = ["Error", "Recording", "Result", "assert_close", "compare", "compare_models", "load", "record"]
+__all__ = [
+    "Error",
+    "Recording",
+    "Result",
+    "assert_close",
+    "check",
+    "compare",
+    "compare_models",
+    "load",
+    "record",
+    "register_reference",
+]
 __version__: str = _core.version
 
 if not _typing.TYPE_CHECKING:
     # These need PyTorch, which is optional and takes seconds to import.
-    _RECORDER = ("Recording", "compare_models", "record")
+    _WITH_TORCH = {
+        "Recording": "_recorder",
+        "record": "_recorder",
+        "register_reference": "_recorder",
+        "check": "_models",
+        "compare_models": "_models",
+    }
     if _PathFinder.find_spec("torch") is None:
-        __all__ = [name for name in __all__ if name not in _RECORDER]
+        __all__ = [name for name in __all__ if name not in _WITH_TORCH]
 
     def __getattr__(name):
-        if name in _RECORDER:
-            return getattr(_import_module("opdiff._recorder"), name)
+        if name in _WITH_TORCH:
+            _import_module("opdiff._recorder")  # It says how to install PyTorch.
+            return getattr(_import_module(f"opdiff.{_WITH_TORCH[name]}"), name)
         raise AttributeError(f"module 'opdiff' has no attribute {name!r}")
 
     def __dir__():

@@ -51,6 +51,8 @@ class Options(TypedDict, total=False):
     extract: PathLike | None
     output_size: str | None
     device: int | None
+    healthy: object
+    error_budget: float | None
     threads: int | None
 
 
@@ -68,6 +70,11 @@ def _patterns(name: str, value: object) -> list[bytes]:
 
 def _path(name: str, value: object) -> list[bytes]:
     return [encode_path(name, value)]
+
+
+def _run(name: str, value: object) -> list[bytes]:
+    """A run that lies in memory is handed over apart, and only named here."""
+    return _path(name, value) if isinstance(value, PATH_TYPES) else [name.encode()]
 
 
 def _paths(name: str, value: object) -> list[bytes]:
@@ -133,6 +140,7 @@ _BY_KIND: dict[str, _Reader] = {
     "real": _limit,
     "dtype": _precision,
     "path": _path,
+    "run": _run,
     "paths": _paths,
     "patterns": _patterns,
     "rules": _tolerance,

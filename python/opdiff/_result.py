@@ -37,9 +37,9 @@ class Result:
     @cached_property
     def _summary(self) -> Any:
         summary = json.loads(self._files["summary.json"])
-        for finding in summary["findings"]:
-            for key in ("error", "expected_error", "own_error"):
-                finding[key] = None if finding[key] is None else float(finding[key])
+        for item in (*summary["findings"], *summary["outputs"], *summary["costliest"]):
+            for key in item.keys() & {"error", "expected_error", "own_error", "output_error", "kl_divergence"}:
+                item[key] = None if item[key] is None else float(item[key])
         return summary
 
     @property
@@ -66,6 +66,28 @@ class Result:
     def warnings(self) -> list[str]:
         """The gaps, and then whatever else should be known."""
         return list(self._summary["warnings"])
+
+    @property
+    def outputs(self) -> list[dict[str, Any]]:
+        """For each output of a model that ran freely: name, error, top1_agreement and kl_divergence."""
+        return list(self._summary["outputs"])
+
+    @property
+    def costliest(self) -> list[dict[str, Any]]:
+        """The layers that lose most: golden_op, precision, own_error, output_error and remaining_error."""
+        return list(self._summary["costliest"])
+
+    @property
+    def keep_wide(self) -> list[str] | None:
+        """The fewest layers to keep in a wider type so that the outputs meet `error_budget`, if that was given."""
+        layers: list[str] | None = self._summary["keep_wide"]
+        return layers
+
+    @property
+    def checked(self) -> dict[str, Any] | None:
+        """Of `check`: the kernel calls, the share of them that ran again, and those that have no reference."""
+        checked: dict[str, Any] | None = self._summary["checked"]
+        return checked
 
     @cached_property
     def table(self) -> dict[str, Any]:

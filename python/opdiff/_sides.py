@@ -22,11 +22,15 @@ _DEEPEST = 100
 _PLACES = {"torch.device", "torch.dtype"}
 
 
-def make_sides(target: object, golden: object) -> tuple[Side, Side]:
-    sides = _Side("target", target), _Side("golden", golden)
+def named_side(path: bytes) -> Side:
+    return path, [], False, False, []
+
+
+def make_sides(target: object, golden: object, name: str = "target") -> tuple[Side, Side]:
+    sides = _Side(name, target), _Side("golden", golden)
     if sides[0].leaves.keys() != sides[1].leaves.keys():
         # A named tuple pairs with a plain one.
-        by_place = _Side("target", target, fields=False), _Side("golden", golden, fields=False)
+        by_place = _Side(name, target, fields=False), _Side("golden", golden, fields=False)
         if by_place[0].leaves.keys() == by_place[1].leaves.keys():
             sides = by_place
     return sides[0].against(sides[1]), sides[1].against(sides[0])
@@ -86,7 +90,7 @@ class _Side:
 
     def against(self, other: _Side) -> Side:
         if self.path is not None:
-            return self.path, [], False, False, []
+            return named_side(self.path)
         values: list[tuple[bytes, _core.Value]] = []
         warnings: list[str] = []
         for name, leaf in self.leaves.items():

@@ -13,7 +13,8 @@ namespace {
 constexpr std::string_view kCompareFooter =
     R"(Each side may be a PyTorch or MindSpore dump (its root, a step, a rank folder or the
 JSON file), a folder of Ascend operator dumps, a tensor file (.pt, .npy, .npz,
-safetensors), a folder of tensor files, or a model (.onnx, .om).
+safetensors), a folder of tensor files, or a model (.onnx, .om). The golden of a
+PyTorch dump may also be a Hugging Face folder, which is then run in lockstep.
 
 Exit status: 0 identical or rounding only, 1 different, 2 incomplete or an error.
 
@@ -21,11 +22,13 @@ Examples:
   opdiff npu_dump gpu_dump
   opdiff npu_dump/step0/rank3 gpu_dump/step0/rank3 -o out
   opdiff npu_dump gpu_dump --steps 0 --explain layers.7.mlp
+  opdiff npu_dump ./Qwen3-0.6B
   opdiff npu_dump onnx_dump --graph model.om
   opdiff model_fp16.onnx model.onnx
   opdiff ported.safetensors original.pt
 
 Other commands, each with its own --help:
+  opdiff check DUMP             Check one dump without a golden
   opdiff show PATH              List what a file or dump holds
   opdiff convert PATH -o DIR    Write its tensors as .npy or safetensors
   opdiff merge PARTS [-o DIR]   Give the verdict from what --part saved
@@ -124,6 +127,14 @@ class ClusterOptions {
   CLI::Option* ray_option_;
 };
 
+void ReadOptionsOf(const CLI::App& app, CompareArguments& arguments) {
+  for (const Option& option : Options()) {
+    if (const CLI::Option* given = app.get_option_no_throw(option.Flag()))
+      arguments.given.emplace(option.name, given->results());
+  }
+  ApplyOptions(arguments.given, arguments.options);
+}
+
 int ParseCompare(std::span<const std::string> words) {
   CompareArguments arguments;
   CLI::App app("Compare two runs of a neural network, and name the operator that introduces the error.", "opdiff");
@@ -140,10 +151,25 @@ int ParseCompare(std::span<const std::string> words) {
     return kExitTrouble;
   }
   if (!Parse(app, WithRayAddress(words))) return kExitSame;
-  std::map<std::string, std::vector<std::string>> given;
-  for (const Option& option : Options()) given.emplace(option.name, app[option.Flag()]->results());
-  ApplyOptions(given, arguments.options);
+  if (arguments.options.golden.empty())
+    Fail("GOLDEN is empty; give a path, or use opdiff check for a run without a golden");
+  ReadOptionsOf(app, arguments);
   return cluster.Run(app, arguments);
+}
+
+int ParseCheck(std::span<const std::string> words) {
+  CompareArguments arguments;
+  CLI::App app("Check one dump without a golden: its kernels, its replicas, and where NaN or an overflow first arises.",
+               "opdiff check");
+  app.footer("The exit status is the main command's.\n\nExample:\n  opdiff check npu_dump -o out");
+  AddPath(app, "DUMP", arguments.options.target, "A recording, or a dump of msprobe")->required();
+  AddOutputOptions(app, arguments.output, arguments.threads);
+  for (const Option& option : Options()) {
+    if ((option.uses & kForCheck) != 0) AddOption(app, option);
+  }
+  if (!Parse(app, words)) return kExitSame;
+  ReadOptionsOf(app, arguments);
+  return RunCompare(arguments);
 }
 
 int ParseMerge(std::span<const std::string> words) {
@@ -191,6 +217,7 @@ int RunOpdiff(std::span<const std::string> words) {
   if (command == "msprobe") return RunMsprobe(words.subspan(1));
   if (command == "msaccucmp") return RunMsaccucmp(words.subspan(1));
   if (command == "merge") return ParseMerge(words.subspan(1));
+  if (command == "check") return ParseCheck(words.subspan(1));
   if (command == "show") return ParseShow(words.subspan(1));
   if (command == "convert") return ParseConvert(words.subspan(1));
   return ParseCompare(command == "compare" ? words.subspan(1) : words);

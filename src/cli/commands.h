@@ -17,6 +17,7 @@ inline constexpr int kExitSaved = 0;
 
 struct CompareArguments {
   CompareOptions options;
+  std::map<std::string, std::vector<std::string>> given;  // The texts that those came from, by name.
   std::optional<Path> output;
   size_t threads = 0;
 };

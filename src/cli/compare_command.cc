@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "base/output_file.h"
+#include "base/python.h"
 #include "base/temporaries.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -13,17 +14,44 @@
 #include "parts/merge.h"
 #include "report/report_files.h"
 #include "report/screen.h"
+#include "report/words.h"
 
 namespace opdiff {
 namespace {
 
-int PrintVerdict(const Result& result, const std::optional<Path>& output) {
-  std::string screen = RenderScreen(result, {.colour = UseColour()});
+constexpr std::string_view kTransformersHelper =
+#include "embedded/cli/transformers_helper.py.inc"
+    ;
+
+int PrintVerdict(std::string screen, std::string_view verdict, const std::optional<Path>& output) {
   if (output)
     screen += Format("Wrote {}, summary.json and tensors.csv\n", Printable((*output / "report.html").native()));
   Print(screen);
-  if (result.verdict == Verdict::kIncomplete) return kExitTrouble;
-  return result.verdict == Verdict::kDifferent ? kExitDifferent : kExitSame;
+  if (verdict == Name(Verdict::kIdentical) || verdict == Name(Verdict::kRounding)) return kExitSame;
+  return verdict == Name(Verdict::kDifferent) ? kExitDifferent : kExitTrouble;
+}
+
+int PrintVerdict(const Result& result, const std::optional<Path>& output) {
+  return PrintVerdict(RenderScreen(result, {.colour = UseColour()}), Name(result.verdict), output);
+}
+
+int RunInTransformers(const CompareArguments& arguments) {
+  const CompareOptions& options = arguments.options;
+  RefuseIdleOptions(options, ModelKind::kTorch);
+  if (arguments.output) CheckReportFolder(options, *arguments.output);
+  std::vector<std::string> request = {"compare",
+                                      options.target,
+                                      options.golden,
+                                      arguments.output.value_or(""),
+                                      std::to_string(arguments.threads),
+                                      UseColour() ? "1" : "0"};
+  for (const auto& [name, texts] : arguments.given) {
+    for (const std::string& text : texts) request.insert(request.end(), {name, text});
+  }
+  PythonHelper helper(kTransformersHelper, Format("running {}", options.golden.native()),
+                      "'opdiff[torch]' transformers");
+  const std::vector<std::string> reply = helper.Call(request);
+  return PrintVerdict(reply.at(1), reply.at(0), arguments.output);
 }
 
 // A job may take hours, so a log gets a line for each part.
@@ -45,6 +73,8 @@ bool IsAddress(std::string_view word) {
 }  // namespace
 
 int RunCompare(const CompareArguments& arguments) {
+  if (!arguments.options.golden.empty() && NeedsTransformers(arguments.options.target, arguments.options.golden))
+    return RunInTransformers(arguments);
   WorkerPool pool(arguments.threads);
   const Result result = CompareAndReport(arguments.options, arguments.output, pool, ProgressBar().progress());
   return PrintVerdict(result, arguments.output);

@@ -11,6 +11,7 @@
 #include "compat/msaccucmp/outputs.h"
 #include "compat/msprobe/compare_dumps.h"
 #include "compat/msprobe/merge.h"
+#include "compat/msprobe/overflow_check.h"
 #include "compat/offline/commands.h"
 
 namespace opdiff {
@@ -163,6 +164,17 @@ int MergeAndPrint(const msprobe::MergeFlags& flags) {
   return outcome.failures.empty() ? kExitRan : kExitFailed;
 }
 
+int CheckOverflowAndPrint(const msprobe::OverflowCheckFlags& flags) {
+  WorkerPool pool(0);
+  const msprobe::OverflowOutcome outcome = msprobe::CheckOverflow(flags, pool, ProgressBar().progress());
+  Print(outcome.path.empty() ? "No operator makes NaN or infinity from finite inputs.\n" : PathLine(outcome.path));
+  for (const msprobe::Suspect& suspect : outcome.suspects)
+    Print(Format("  First on rank {}: {}\n", suspect.rank, Printable(suspect.name, 200)));
+  PrintMainCommand({"check", flags.input});
+  PrintErrors(outcome.failures);
+  return outcome.failures.empty() ? kExitRan : kExitFailed;
+}
+
 int RunModelsAndPrint(const msprobe::OfflineWords& offline) {
   const auto run = offline.only_dump ? msprobe::OfflineDump : msprobe::CompareOfflineModel;
   msaccucmp::Outcome outcome;
@@ -197,6 +209,8 @@ int RunMsprobe(std::span<const std::string> words) {
     const auto flags = msprobe::ParseFlags(words);
     if (const auto* compare = std::get_if<msprobe::CompareFlags>(&flags)) return CompareAndPrint(*compare);
     if (const auto* merge = std::get_if<msprobe::MergeFlags>(&flags)) return MergeAndPrint(*merge);
+    if (const auto* overflow = std::get_if<msprobe::OverflowCheckFlags>(&flags))
+      return CheckOverflowAndPrint(*overflow);
     if (const auto* data = std::get_if<msaccucmp::CompareFlags>(&flags)) return RunAndPrint(msaccucmp::Compare, *data);
     if (const auto* parse = std::get_if<msaccucmp::ConvertFlags>(&flags)) return RunAndPrint(msaccucmp::Parse, *parse);
     if (const auto* offline = std::get_if<msprobe::OfflineWords>(&flags)) return RunModelsAndPrint(*offline);

@@ -136,6 +136,9 @@ bool HasOmSide(const CompareOptions& options) { return IsOmFile(options.target) 
 std::unique_ptr<ModelPair> OpenModels(const CompareOptions& options, HintFiles& hints, WorkerPool& pool,
                                       Progress* progress) {
   if (!HasModelSide(options)) return nullptr;
+  if (NeedsTransformers(options.target, options.golden))
+    Fail("{}: is a PyTorch model, which only the opdiff command and the Python package can run",
+         options.golden.native());
   if (HasOmSide(options)) {
     if (IsFolder(options.target)) {
       Fail("{}: is a model, but {} is a folder; to compare dumps, give the golden's outputs, and the .om with --graph",
@@ -155,25 +158,50 @@ std::unique_ptr<ModelPair> OpenModels(const CompareOptions& options, HintFiles& 
   return std::make_unique<OnnxPair>(options.target, options.golden, options.models, options.settings, pool);
 }
 
+Source FindOneSide(const CompareOptions& options) {
+  Source source = FindRuns(options.target);
+  RefuseIdleOptions(options, options.golden_model ? ModelKind::kTorch : ModelKind::kNoGolden);
+  if (source.traits.naming != Naming::kCalls) {
+    Fail("{}: is no recording and no dump of a framework's calls, so {}; record the run with opdiff.record or msprobe",
+         options.target.native(),
+         options.golden_model ? "the golden model cannot follow it" : "nothing in it can be checked without a golden");
+  }
+  return source;
+}
+
 }  // namespace
+
+bool NeedsTransformers(const Path& target, const Path& golden) {
+  return IsFile(golden / "config.json") && !IsFile(target / "config.json") && !LooksLikeOnnx(target) &&
+         !IsOmFile(target) && FindRuns(target).traits.naming == Naming::kCalls;
+}
 
 bool HasModelSide(const CompareOptions& options) {
   if (options.target_in_memory || options.golden_in_memory) return false;
-  return HasOmSide(options) || LooksLikeOnnx(options.target) || LooksLikeOnnx(options.golden);
+  return NeedsTransformers(options.target, options.golden) || HasOmSide(options) || LooksLikeOnnx(options.target) ||
+         LooksLikeOnnx(options.golden);
 }
 
 Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
   HintFiles hints(options);
-  const std::unique_ptr<ModelPair> models = OpenModels(options, hints, pool, progress);
-  const Sides sides = models ? Sides() : FindSides(options);
+  const bool has_one_side = options.golden_model || options.golden.empty();
+  const std::unique_ptr<ModelPair> models = has_one_side ? nullptr : OpenModels(options, hints, pool, progress);
+  const Sides sides = models ? Sides() : has_one_side ? Sides{FindOneSide(options)} : FindSides(options);
   Conclusion conclusion(options.target, options.settings, RanksOf(sides.target));
   const UnitOutlets outlets{observer, [&](UnitRecord record) { conclusion.Add(std::move(record)); }};
   if (models) {
     CompareSamples(*models, options.settings, outlets, pool, progress);
     conclusion.Add({.share = {.gaps = models->gaps(), .warnings = models->warnings()}, .hints = hints.Use()});
     conclusion.AddModels(models->quality(), !options.models.extract.empty());
+  } else if (has_one_side) {
+    const Plan plan = MakePlanOfOne(sides.target, options.runs);
+    conclusion.Add(RecordOfMessages(plan.gaps, plan.warnings));
+    ModelQuality quality;
+    JudgeOneSide(plan, options, hints, outlets, quality, pool, progress);
+    conclusion.Add({.hints = hints.Use()});
+    conclusion.AddModels(quality, false);
   } else {
-    const Plan plan = MakePlan(sides.target, sides.golden, options.runs, options.settings.sharding);
+    const Plan plan = MakePlan(sides, options);
     conclusion.Add(RecordOfMessages(plan.gaps, plan.warnings));
     std::vector<size_t> units(plan.pairs.size());
     std::iota(units.begin(), units.end(), 0);

@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "judge/merge.h"
+#include "judge/ranks/replicas.h"
 
 namespace opdiff {
 namespace {
@@ -32,6 +33,8 @@ void AddFigures(const UnitRecord& record, Result& result) {
   const Result& share = record.share;
   AddCounts(share.counts, result.counts);
   result.runs += share.runs;
+  if (share.checked && !result.checked) result.checked.emplace();
+  if (share.checked) result.checked->Add(*share.checked);
   // A model's operators are the same on every sample.
   const bool repeats = !record.run.inputs.empty();
   result.operators = repeats ? std::max(result.operators, share.operators) : result.operators + share.operators;
@@ -122,6 +125,7 @@ Result Conclusion::Finish() && {
 }
 
 void Conclusion::SettleFindings() {
+  SortOutShards(traces_);
   AcrossRanks across = JudgeAcrossRanks(std::move(traces_), std::move(result_.findings), all_ranks_);
   result_.findings = MergeFindings(std::move(across.findings));
   result_.inheriting += across.inheriting;

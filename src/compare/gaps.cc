@@ -252,18 +252,18 @@ void NoteEarlyEnd(const Run& shorter, uint32_t shorter_reach, const Run& longer,
 }
 
 // Nor does anything vouch for a result that one side lacks, if it is the last pair's or the model's own.
-void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& last, Result& result) {
+void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair* last, Result& result) {
   for (const OpPair& op : runs.pairing.ops) {
     const bool is_model = op.Paired() && op.target->kind == OpKind::kModule && op.target->path.empty() &&
                           op.target->phase == Phase::kForward;
-    if ((&op != &last && !is_model) || op.reason >= PairReason::kFused ||
+    if ((&op != last && !is_model) || op.reason >= PairReason::kFused ||
         shard::IsEpilogue(runs.target, static_cast<size_t>(op.target - runs.target.ops.data())))
       continue;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
       // A decoder returns its cache only if asked, and never under activation checkpointing.
       const bool is_state =
-          &op != &last && (Contains(pair.Either().slot, "cache") || Contains(pair.Either().slot, "past_key"));
+          &op != last && (Contains(pair.Either().slot, "cache") || Contains(pair.Either().slot, "past_key"));
       const bool is_result = (pair.HasTensor() || pair.Either().scalar.Number()) && !is_state;
       if (pair.Paired() || ignored || !is_result || pair.Either().role != Role::kOutput) continue;
       const Run& has = pair.target != nullptr ? runs.target : runs.golden;
@@ -272,6 +272,16 @@ void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, con
                                           lacks.origin, has.NameOf(pair.Either())));
     }
   }
+}
+
+void NoteUncheckedKernels(const Run& run, Result& result) {
+  if (!run.checks || run.checks->unchecked.empty()) return;
+  std::vector<std::string> names;
+  for (const auto& [kernel, calls] : run.checks->unchecked)
+    names.push_back(Format("{} ({})", kernel, Counted(calls, "call")));
+  result.gaps.push_back(
+      Format("{} could not run on the CPU in a wider type; give a reference with opdiff.register_reference",
+             Printable(Listed(names, 8), 600)));
 }
 
 // Nothing vouches for a model that only one run calls, unless a compared tensor is its result.
@@ -396,7 +406,8 @@ void NoteUnreadFiles(const MeasuredRuns& runs, const Settings& settings, Result&
 }
 
 bool SameModel(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
-  if (runs.target.saved_by_hand || runs.golden.saved_by_hand) return true;
+  if (runs.is_alone || diagnosis.evidence.in_lockstep || runs.target.saved_by_hand || runs.golden.saved_by_hand)
+    return true;
   // A graph says what pairs, and most of its operators may be constants.
   if (runs.target.lists_all_nodes) return true;
   double paired = 0;
@@ -428,9 +439,11 @@ std::string NothingPairs(const Run& target, const Run& golden) {
 }
 
 void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_model, Result& result) {
-  const Reach reach = ReachOf(runs, diagnosis);
+  if (runs.is_alone) return NoteUncheckedKernels(runs.target, result);
   NoteSkipped(runs, diagnosis, result);
   NoteBlankEnd(runs, diagnosis, result);
+  if (diagnosis.evidence.in_lockstep) return NoteMissingResult(runs, diagnosis, nullptr, result);
+  const Reach reach = ReachOf(runs, diagnosis);
   NoteUnverified(runs, diagnosis, result);
   if (reach.target == kNoIndex || !same_model) {
     result.gaps.push_back(NothingPairs(runs.target, runs.golden));
@@ -440,7 +453,7 @@ void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_mo
   } else if (runs.target.saved_by_hand || runs.golden.saved_by_hand) {
     NoteUnpairedTensors(runs, diagnosis, result);
   } else {
-    NoteMissingResult(runs, diagnosis, runs.pairing.ops[reach.target], result);
+    NoteMissingResult(runs, diagnosis, &runs.pairing.ops[reach.target], result);
 
     const size_t known = result.gaps.size();
     NoteEarlyEnd(runs.target, reach.target, runs.golden, reach.golden, reach.golden_unpaired, result);

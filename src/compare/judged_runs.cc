@@ -14,6 +14,7 @@
 #include "diagnose/findings.h"
 #include "diagnose/quantization.h"
 #include "judge/judge.h"
+#include "judge/limits.h"
 #include "run/sharding.h"
 #include "shard/inspector.h"
 
@@ -26,6 +27,7 @@ enum class Warning : uint8_t {
   kAbsorbed,
   kSharedOverflow,
   kSharedNan,
+  kPassingNan,
   kUnused,
   kOtherForm,
   kUnverified,
@@ -43,12 +45,14 @@ std::optional<Warning> WarningOf(const MeasuredRuns& runs, const Diagnosis& diag
   const Overflow overflow = diagnosis.evidence.OverflowOf(index);
   if (overflow.elements > 0 && !diagnosis.Fails()) return Warning::kAbsorbed;
   if (overflow.shared > 0 && assessment.state <= State::kRounding) return Warning::kSharedOverflow;
+  if (runs.is_alone && assessment.reason == Reason::kAbsorbed) return Warning::kPassingNan;
   if (!pair.Paired()) return std::nullopt;
   if (assessment.reason == Reason::kCloseCall) return Warning::kCloseCall;
   if (assessment.reason == Reason::kAbsorbed) return Warning::kAbsorbed;
   const auto floats = [](const Value* value) { return IsFloat(value->dtype().value_or(DType::kBool)); };
   const bool guessed = runs.pairing.ops[pair.target->op].reason == PairReason::kValues;
-  if (assessment.reason == Reason::kOtherForm && floats(pair.target) && floats(pair.golden) && !guessed)
+  if (assessment.reason == Reason::kOtherForm && !diagnosis.evidence.in_lockstep && floats(pair.target) &&
+      floats(pair.golden) && !guessed)
     return Warning::kOtherForm;
   if (assessment.reason == Reason::kUnused) return Warning::kUnused;
   if (assessment.reason == Reason::kPassing) return Warning::kPassing;
@@ -78,6 +82,8 @@ std::string Word(Warning warning, const ValuePair& pair) {
       return "it is NaN, infinite or at float16's largest value in both runs, so they may agree and both be wrong";
     case Warning::kSharedNan:
       return "it has NaN or infinity in both runs, so they may agree and both be wrong";
+    case Warning::kPassingNan:
+      return "it has NaN or infinity, which reaches no result here, but may on other inputs";
     case Warning::kUnused:
       return "it is NaN or wholly different, but its module's result agrees, so it is taken for memory that nobody has "
              "written";
@@ -181,7 +187,10 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
       result.identical = result.identical && state != State::kRounding &&
                          (reason == Reason::kNone || reason == Reason::kByUser || reason == Reason::kUnwritten ||
                           (reason == Reason::kOtherForm && !pair.HasTensor()));
-      if (!pair.HasTensor() || IsEdgeOnly(pair)) continue;
+      // In lockstep the calls in a module are judged with it, and those that were not needed are not counted.
+      const bool is_covered = diagnosis.evidence.in_lockstep && state == State::kTargetOnly &&
+                              op.target->kind == OpKind::kCall && op.target->parent != kNoIndex;
+      if (!pair.HasTensor() || (IsEdgeOnly(pair) && !runs.is_alone) || is_covered) continue;
       compared = compared || WasCompared(state);
       inherits = inherits || state == State::kInherited;
 
@@ -191,12 +200,15 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
          : state == State::kNotCompared ? counts.not_compared
          : state == State::kTargetOnly  ? counts.target_only
                                         : counts.golden_only);
-      if (state != State::kRounding || (reason != Reason::kNone && reason != Reason::kReplayed &&
-                                        reason != Reason::kPadding && reason != Reason::kTolerance))
+      if (state != State::kRounding ||
+          (reason != Reason::kNone && reason != Reason::kReplayed && reason != Reason::kPadding &&
+           reason != Reason::kTolerance && reason != Reason::kOwnError))
         continue;
       // How far trained weights lie apart says little, since a bias may be mostly noise.
       if (diagnosis.values[index].limit == Limit::kTraining) continue;
       const double error = DifferenceOf(runs.pairing, runs.measurements, index).error;
+      // Nor does a gradient that is zero in theory.
+      if (reason == Reason::kOwnError && op.Either().phase != Phase::kForward && error > limits::kRuined) continue;
       if (error > result.largest_error && std::isfinite(error)) {
         result.largest_error = error;
         largest = index;
@@ -216,6 +228,15 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   result.quantized = result.quantized || diagnosis.evidence.quantization_noise > 0 ||
                      diagnosis.evidence.quantizing_graph || diagnosis.evidence.quantized_regions;
   result.counts.not_compared += diagnosis.evidence.hidden_values;
+  if (runs.is_alone) {
+    const auto is_replayed = [&](const Operator& op) {
+      return std::ranges::any_of(op.values, [&](const Value& value) {
+        return diagnosis.evidence.ReplayOf(runs.pairing.IndexOf(value)) != nullptr;
+      });
+    };
+    result.checked.emplace().Add({static_cast<uint64_t>(std::ranges::count_if(runs.target.ops, is_replayed)),
+                                  runs.target.checks ? *runs.target.checks : KernelChecks()});
+  }
   for (const Run* run : {&runs.target, &runs.golden}) {
     AddMessages(run->gaps, result.gaps);
     AddMessages(run->warnings, result.warnings);

@@ -1,6 +1,11 @@
 #include "compare/measured_runs.h"
 
+#include <algorithm>
+#include <cmath>
 #include "base/format.h"
+#include "diagnose/difference.h"
+#include "diagnose/trial.h"
+#include "judge/limits.h"
 #include "match/by_name.h"
 #include "match_ascend/pair.h"
 #include "shard/join.h"
@@ -96,12 +101,45 @@ MeasuredRuns PairSides(std::array<Side, 2>&& sides, const Plan& plan, const Plac
   return runs;
 }
 
+// The golden is read again beside the sound run, and its values are found by their names.
+void MeasureHealthyRun(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
+                       MeasuredRuns& runs) {
+  const auto unit = std::ranges::find_if(plan.pairs, [&](const PlacePair& pair) {
+    return pair.golden.path == places.golden.path && pair.golden.id.ToString() == places.golden.id.ToString();
+  });
+  std::unordered_map<std::string, Deviation> by_name;
+  const MeasuredRuns sound =
+      unit == plan.pairs.end() ? MeasuredRuns() : MeasureRuns(plan, *unit, stages, pool, nullptr);
+  for (size_t index = 0; index < sound.pairing.values.size(); ++index) {
+    const Difference difference = DifferenceOf(sound.pairing, sound.measurements, index);
+    if (!difference.HasError() || sound.measurements.basis != runs.measurements.basis) continue;
+    const std::string name = sound.golden.NameOf(*sound.pairing.values[index].golden);
+    // A run that is itself of no use there cannot say what is sound.
+    if (difference.error <= limits::kRuined)
+      by_name[name] =
+          difference.metrics != nullptr ? DeviationOf(*difference.metrics, false) : Deviation{difference.error};
+  }
+  if (by_name.empty()) {
+    return runs.target.gaps.push_back(Format(
+        "{}: has nothing that is near the golden's {}, so it sets no limits; give --healthy a sound run of the same "
+        "model on the same inputs, recorded in the same way",
+        plan.target.path.native(), runs.golden.origin));
+  }
+  for (const Operator& op : runs.golden.ops) {
+    for (const Value& value : op.values) {
+      const auto found = by_name.find(runs.golden.NameOf(value));
+      runs.measurements.healthy.push_back(found == by_name.end() ? std::nullopt : std::optional(found->second));
+    }
+  }
+}
+
 }  // namespace
 
 MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
                          Progress* progress) {
   MeasuredRuns runs = PairSides(ReadSides(plan, places, stages, pool, progress), plan, places, stages, pool);
   runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
+  if (plan.healthy) MeasureHealthyRun(*plan.healthy, places, stages, pool, runs);
   if (runs.target.detail != runs.golden.detail && runs.target.gaps.empty() && runs.golden.gaps.empty()) {
     runs.target.warnings.push_back(
         Format("{}: the target holds {} and the golden {}, so only statistics are compared; dump both with the same "

@@ -129,11 +129,14 @@ void WriteRules(const Option& option, const CompareOptions& options, OptionWords
   }
 }
 
+double ParseShare(std::string_view text) { return ParseLimit(text, std::numeric_limits<double>::max()); }
+
 // The text of a field is empty if its option was not given.
 std::string Text(const std::string& text) { return text; }
 std::string Text(const Path& path) { return path; }
 std::string Text(const ShardSettings& sharding) { return sharding.ToString(); }
 std::string Text(std::integral auto number) { return std::to_string(number); }
+std::string Text(double number) { return Format("{}", number); }
 std::string Text(DType dtype) { return std::string(Name(dtype)); }
 std::string Text(Quantization format) { return std::string(Name(format)); }
 std::string Text(const Ranges& ranges) {
@@ -188,7 +191,7 @@ constexpr Option::Access kSettingsFile = {[](auto&, auto, auto&) {},
                                           WriteField<&CompareOptions::settings, &Settings::sharding>};
 
 constexpr OptionKind kSwitch{"switch"}, kText{"text"}, kWhole{"whole"}, kReal{"real"}, kDType{"dtype"}, kPath{"path"},
-    kPaths{"paths", OptionKind::kRepeated}, kPatterns{"patterns", OptionKind::kRepeated},
+    kRun{"run"}, kPaths{"paths", OptionKind::kRepeated}, kPatterns{"patterns", OptionKind::kRepeated},
     kRules{"rules", OptionKind::kRepeated}, kRanges{"ranges", OptionKind::kCommaList};
 
 constexpr Option::Group kGeneral{"Options"}, kChoice{"What to compare", true},
@@ -197,13 +200,15 @@ constexpr Option::Group kGeneral{"Options"}, kChoice{"What to compare", true},
 
 constexpr int kForOms = kForOneOm | kForTwoOms;
 constexpr int kForModels = kForOnnx | kForOms;
-constexpr int kForAll = kForDumps | kForModels;
+constexpr int kForPairs = kForDumps | kForModels | kForLockstep;
+constexpr int kForAll = kForPairs | kForCheck;
+constexpr int kForRuns = kForDumps | kForLockstep | kForCheck;
 
 // Options are applied and written back in this order, so released rows must keep it.
 constexpr Option kOptions[] = {
-    {"steps", kChoice, kRanges, "LIST", "Only these steps, such as 0,2-5", kForDumps,
+    {"steps", kChoice, kRanges, "LIST", "Only these steps, such as 0,2-5", kForRuns,
      kRuns<ParseRanges, &RunFilter::steps>},
-    {"ranks", kChoice, kRanges, "LIST", "Only these ranks", kForDumps, kRuns<ParseRanges, &RunFilter::ranks>},
+    {"ranks", kChoice, kRanges, "LIST", "Only these ranks", kForRuns, kRuns<ParseRanges, &RunFilter::ranks>},
     {"include", kChoice, kPatterns, "PATTERN", "Judge only these operators, such as layers.3 or '*_proj'", kForAll,
      kSetting<ParsePattern, &Settings::include>},
     {"ignore", kChoice, kPatterns, "PATTERN", "Never blame these operators", kForAll,
@@ -212,24 +217,25 @@ constexpr Option kOptions[] = {
      kSetting<ParseText, &Settings::explain>},
     {"precision", kChoice, kDType, "TYPE", "bfloat16, float16 or tf32, if the target is stored wider than it ran",
      kForAll, kSetting<ParsePrecision, &Settings::precision>},
-    {"quantized", kChoice, kText, "FORMAT", "int8, int4, fp8 or none (default: go by the weights)", kForAll,
+    {"quantized", kChoice, kText, "FORMAT", "int8, int4, fp8 or none (default: go by the weights)", kForPairs,
      kSetting<ParseQuantization, &Settings::quantized>},
 
-    {"exact", kLimits, kSwitch, "", "Demand equal bits", kForAll, kLimit},
-    {"rel_l2", kLimits, kReal, "X", "The largest relative L2 error of a tensor", kForAll, kLimit},
-    {"rtol", kLimits, kReal, "X", "With --atol, the limit for each element, as in numpy.allclose", kForAll, kLimit},
-    {"atol", kLimits, kReal, "X", "See --rtol", kForAll, kLimit},
-    {"cosine", kLimits, kReal, "X", "The least cosine of a tensor", kForAll, kLimit},
-    {"tolerance", kLimits, kRules, "RULE", "Limits for some operators, such as mlp:rel_l2=0.05,cosine=0.999", kForAll,
+    {"exact", kLimits, kSwitch, "", "Demand equal bits", kForPairs, kLimit},
+    {"rel_l2", kLimits, kReal, "X", "The largest relative L2 error of a tensor", kForPairs, kLimit},
+    {"rtol", kLimits, kReal, "X", "With --atol, the limit for each element, as in numpy.allclose", kForPairs, kLimit},
+    {"atol", kLimits, kReal, "X", "See --rtol", kForPairs, kLimit},
+    {"cosine", kLimits, kReal, "X", "The least cosine of a tensor", kForPairs, kLimit},
+    {"tolerance", kLimits, kRules, "RULE", "Limits for some operators, such as mlp:rel_l2=0.05,cosine=0.999", kForPairs,
      kRule},
     {"settings", kGeneral, kPath, "FILE", "Read settings from a YAML file; options override it", kForAll,
      kSettingsFile},
 
     {"data_mapping", kHints, kPath, "FILE", "Tensors that pair", kForDumps, kMapping<&MappingPaths::data>},
-    {"cell_mapping", kHints, kPath, "FILE", "Modules that were renamed", kForDumps, kMapping<&MappingPaths::cell>},
+    {"cell_mapping", kHints, kPath, "FILE", "Modules that were renamed", kForDumps | kForLockstep,
+     kMapping<&MappingPaths::cell>},
     {"api_mapping", kHints, kPath, "FILE", "Calls that were renamed, and their arguments", kForDumps,
      kMapping<&MappingPaths::api>},
-    {"layer_mapping", kHints, kPath, "FILE", "Children that were renamed, by class", kForDumps,
+    {"layer_mapping", kHints, kPath, "FILE", "Children that were renamed, by class", kForDumps | kForLockstep,
      kMapping<&MappingPaths::layer>},
     {"matmul", kHints, kPath, "FILE", "Tensors to multiply by a matrix first", kForDumps | kForOms,
      kField<ParsePath, &CompareOptions::right_matmul>},
@@ -264,6 +270,11 @@ constexpr Option kOptions[] = {
      kModel<ParseText, &ModelOptions::output_size>},
     {"device", kModels, kWhole, "N", "The Ascend device that runs an .om (default: 0)", kForOms,
      kModel<ParseWhole<int, 0, 255>, &ModelOptions::device>},
+
+    {"healthy", kGeneral, kRun, "RUN", "A sound run in the target's precision, whose errors set the limits", kForDumps,
+     kField<ParsePath, &CompareOptions::healthy>},
+    {"error_budget", kGeneral, kReal, "X", "For a golden model: name the fewest layers to keep wide for this error",
+     kForLockstep, kModel<ParseShare, &ModelOptions::error_budget>},
 };
 
 }  // namespace
@@ -312,6 +323,8 @@ void RefuseIdleOptions(const CompareOptions& options, ModelKind target) {
     }
   };
   if (target == ModelKind::kNone) refuse(kForDumps, "is not a model, so there is nothing to run, and");
+  if (target == ModelKind::kTorch) refuse(kForLockstep, "is held to a PyTorch model, so");
+  if (target == ModelKind::kNoGolden) refuse(kForCheck, "is checked without a golden, so");
   if (target == ModelKind::kOnnx) refuse(kForOnnx, "is compared with another ONNX model, so");
   if (target == ModelKind::kOm) refuse(IsOmFile(options.golden) ? kForTwoOms : kForOneOm, "is run as an .om, so");
 }

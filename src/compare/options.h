@@ -18,8 +18,16 @@ struct OptionKind {
   Form form = kSingle;
 };
 
-// A comparison runs no model, two ONNX models, or an .om against a golden that is or is not an .om too.
-enum OptionUse : uint8_t { kForDumps = 1, kForOnnx = 2, kForOneOm = 4, kForTwoOms = 8 };
+// A comparison runs no model, two ONNX models, an .om against a golden that is or is not an .om too, or a PyTorch
+// golden. A check has no golden.
+enum OptionUse : uint8_t {
+  kForDumps = 1,
+  kForOnnx = 2,
+  kForOneOm = 4,
+  kForTwoOms = 8,
+  kForLockstep = 16,
+  kForCheck = 32
+};
 
 // This holds the flag and any value of each option that is in effect.
 using OptionWords = std::vector<std::vector<std::string>>;
@@ -55,7 +63,7 @@ void ApplySettingsFile(const Path& path, CompareOptions& options);
 // Sets one limit, such as rel_l2, for the operators that match the pattern, or for all if that is empty.
 void SetLimit(const std::string& pattern, std::string_view name, std::string_view text, CompareOptions& options);
 
-enum class ModelKind : uint8_t { kNone, kOnnx, kOm };
+enum class ModelKind : uint8_t { kNone, kOnnx, kOm, kTorch, kNoGolden };
 
 // Throws Error if an option is given that would do nothing for a target of this kind.
 void RefuseIdleOptions(const CompareOptions& options, ModelKind target);

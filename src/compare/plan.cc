@@ -235,6 +235,15 @@ Plan MakePlan(Source target, Source golden, const RunFilter& filter, std::option
   return plan;
 }
 
+Plan MakePlanOfOne(const Source& source, const RunFilter& filter) {
+  if (!source.refusal.empty()) throw Error(source.refusal);
+  Plan plan{.target = source, .gaps = source.gaps, .warnings = source.warnings};
+  Keep(kSteps, filter.steps, plan.target, plan.gaps);
+  Keep(kRanks, filter.ranks, plan.target, plan.gaps);
+  for (const RunPlace& place : plan.target.runs) plan.pairs.push_back({place, place});
+  return plan;
+}
+
 bool IsAmong(std::optional<int64_t> number, const Ranges& ranges) {
   return std::ranges::any_of(ranges, [&](const auto& range) { return Within(number, range); });
 }

@@ -32,6 +32,8 @@ struct Plan {
   std::vector<PlacePair> pairs;           // By step, then rank. Never empty.
   std::vector<std::string> gaps;          // Steps and ranks without a partner.
   std::vector<std::string> warnings;
+  std::shared_ptr<const Plan>
+      healthy;  // It pairs a run that is known to be sound with the same golden. It may be null.
 };
 
 // Inclusive ranges of numbers. Empty means all.
@@ -50,6 +52,8 @@ struct RunFilter {
 // Throws Error if nothing pairs.
 Plan MakePlan(Source target, Source golden, const RunFilter& filter = {},
               std::optional<ShardSettings> sharding = std::nullopt);
+// The runs of one source, each paired with itself.
+Plan MakePlanOfOne(const Source& source, const RunFilter& filter);
 Plan MakePlan(const Path& target, const Path& golden, const RunFilter& filter = {});
 
 }  // namespace opdiff

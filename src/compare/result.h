@@ -42,6 +42,20 @@ struct Explained {
   std::vector<Line> lines;
 };
 
+// How much of a run without a golden was computed again.
+struct Checked {
+  uint64_t replayed = 0;  // Operators, by a formula.
+  KernelChecks kernels;   // Without its trials.
+
+  void Add(const Checked& more) {
+    replayed += more.replayed;
+    kernels.calls += more.kernels.calls;
+    kernels.checked += more.kernels.checked;
+    for (const auto& [kernel, calls] : more.kernels.unchecked) kernels.unchecked[kernel] += calls;
+  }
+  double Share() const { return kernels.calls == 0 ? 0 : kernels.checked / static_cast<double>(kernels.calls); }
+};
+
 // All that a comparison found, over all steps and ranks. It does not grow with the length of the runs.
 struct Result {
   static constexpr size_t kExplainedKept = 12;
@@ -69,6 +83,7 @@ struct Result {
   bool by_tolerance = false;  // The user's limits stood in for every expected error.
   double largest_error = 0;   // Of those that rounding explains.
   std::string largest_error_tensor;
+  std::optional<Checked> checked;  // Only if there is no golden.
 };
 
 }  // namespace opdiff

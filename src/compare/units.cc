@@ -236,6 +236,17 @@ class Units {
   std::map<Rank, Chain> chains_;
 };
 
+// Judges runs that have no earlier step to go by, and hands them on at once.
+std::vector<Finding> JudgeInTurn(const MeasuredRuns& runs, const Settings& settings, const Inspector* inspector,
+                                 const UnitOutlets& outlets, WorkerPool& pool) {
+  JudgedRuns judged(runs, settings, pool, inspector);
+  History none;
+  judged.Judge(none);
+  outlets.record(judged.MakeRecord());
+  if (outlets.observer) outlets.observer(runs, judged.diagnosis(), true)();
+  return judged.diagnosis().findings;
+}
+
 }  // namespace
 
 Sides FindSides(const CompareOptions& options) {
@@ -243,6 +254,18 @@ Sides FindSides(const CompareOptions& options) {
               options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden)};
   RefuseIdleOptions(options, ModelKind::kNone);
   return sides;
+}
+
+Plan MakePlan(const Sides& sides, const CompareOptions& options) {
+  Plan plan = MakePlan(sides.target, sides.golden, options.runs, options.settings.sharding);
+  if (options.healthy.empty()) return plan;
+  const Source healthy = options.healthy_in_memory ? *options.healthy_in_memory : FindRuns(options.healthy);
+  std::error_code ignored;
+  if (!options.healthy_in_memory && std::filesystem::equivalent(options.healthy, options.target, ignored))
+    Fail("{}: is the target itself, which would pass whatever it holds; give --healthy another run",
+         options.healthy.native());
+  plan.healthy = std::make_shared<Plan>(MakePlan(healthy, sides.golden, options.runs, options.settings.sharding));
+  return plan;
 }
 
 std::vector<int64_t> RanksOf(const Source& source) {
@@ -273,15 +296,38 @@ void CompareUnits(const Plan& plan, std::span<const size_t> units, const Setting
   }
 }
 
+void JudgeOneSide(const Plan& plan, const CompareOptions& options, HintFiles& hints, const UnitOutlets& outlets,
+                  ModelQuality& quality, WorkerPool& pool, Progress* progress) {
+  if (progress != nullptr) progress->runs_total = plan.pairs.size();
+  std::set<Rank> trained;
+  for (const PlacePair& places : plan.pairs) {
+    MeasuredRuns runs{.id = places.target.id, .is_alone = !options.golden_model};
+    std::optional<Lockstep> lockstep;
+    try {
+      runs.target = plan.target.reader->Read(places.target, {.graph = options.graphs.target}, pool, progress);
+      if (runs.is_alone) {
+        runs.pairing = PairValues(runs.target, runs.golden, std::vector<Partner>(runs.target.ops.size()));
+      } else {
+        lockstep.emplace(runs,
+                         LockstepJob{options.settings, hints.MakeStages().pair, options.unrecorded_calls,
+                                     options.models.error_budget, trained.contains(runs.id.rank)},
+                         quality, pool);
+        options.golden_model(*lockstep);
+        lockstep->Finish();
+        if (lockstep->course().has_gradients()) trained.insert(runs.id.rank);
+      }
+      JudgeInTurn(runs, options.settings, lockstep ? &*lockstep : nullptr, outlets, pool);
+    } catch (const Error& error) {
+      outlets.record(RecordOfMessages({error.what()}));
+    }
+    if (progress != nullptr) ++progress->runs_done;
+  }
+}
+
 void CompareSamples(ModelPair& models, const Settings& settings, const UnitOutlets& outlets, WorkerPool& pool,
                     Progress* progress) {
   const auto judge = [&](const MeasuredRuns& runs, const Inspector* inspector) {
-    JudgedRuns judged(runs, settings, pool, inspector);
-    History none;
-    judged.Judge(none);
-    outlets.record(judged.MakeRecord());
-    if (outlets.observer) outlets.observer(runs, judged.diagnosis(), true)();
-    return judged.diagnosis().findings;
+    return JudgeInTurn(runs, settings, inspector, outlets, pool);
   };
   ForEachSample(
       models.samples(), progress, [&](const Sample& sample) { models.Run(sample, judge); },

@@ -18,6 +18,9 @@ struct Sides {
 // Throws Error if one holds nothing to compare. Not for models.
 Sides FindSides(const CompareOptions& options);
 
+// Throws Error if nothing pairs.
+Plan MakePlan(const Sides& sides, const CompareOptions& options);
+
 // Sorted, and each once.
 std::vector<int64_t> RanksOf(const Source& source);
 
@@ -34,6 +37,10 @@ struct UnitOutlets {
 // a step depends on earlier steps that are not listed, those are measured too, for that alone.
 void CompareUnits(const Plan& plan, std::span<const size_t> units, const Settings& settings, const HintFiles& hints,
                   const UnitOutlets& outlets, WorkerPool& pool, Progress* progress);
+
+// Each run of the plan's target is a unit. It is held to `options.golden_model` in lockstep, or else checked by itself.
+void JudgeOneSide(const Plan& plan, const CompareOptions& options, HintFiles& hints, const UnitOutlets& outlets,
+                  ModelQuality& quality, WorkerPool& pool, Progress* progress);
 
 // Each sample is a unit. One that a model rejects becomes a gap, unless all are rejected.
 void CompareSamples(ModelPair& models, const Settings& settings, const UnitOutlets& outlets, WorkerPool& pool,

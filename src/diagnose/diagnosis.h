@@ -64,6 +64,9 @@ enum class Symptom : uint8_t {
   kWrongSum,
   kBiasOnEachRank,
   kStrayWeight,
+  kDrift,           // Like modules each change the scale a little, all in one direction.
+  kFailsCheck,      // A kernel that it launched was found wrong while it was recorded.
+  kFirstNonFinite,  // In a run without a golden, it is the first that is NaN, infinite or saturated.
 };
 
 // How an error looks, as data and in words.
@@ -81,6 +84,7 @@ struct Fault {
   std::vector<uint32_t> unchecked;  // Operators that fed it and have no golden, so that any of them may be at fault.
   uint32_t pair = 0;                // The value that shows it. This and `ruined` are indices into the Pairing.
   uint32_t ruined = kNoIndex;       // For Cause::kPrecision, the result that it leaves far off.
+  double ruined_error = kUnknown;
   double error = kUnknown;
   double expected_error = kUnknown;
   double input_error = kUnknown;  // Unknown if no input tensor was compared.
@@ -185,6 +189,7 @@ enum class Reason : uint8_t {
   kTolerance,
   kPadding,      // Its rows of padding were left out.
   kInOptimizer,  // It is judged by the next step's weights.
+  kOwnError,     // It is within the limit of its own error.
 };
 
 // What set a value's limit.
@@ -197,6 +202,8 @@ enum class Limit : uint8_t {
   kGate,     // Elements may cross a threshold.
   kWeight,
   kTraining,
+  kTrial,  // What the golden's own code does when it is disturbed.
+  kHealthyRun,
 };
 
 struct Assessment {

@@ -10,6 +10,7 @@
 #include "diagnose/quantization.h"
 #include "diagnose/replay/regions.h"
 #include "diagnose/replay/replayer.h"
+#include "diagnose/trial.h"
 #include "opdiff/error.h"
 #include "run/operators.h"
 #include "tensor/decode.h"
@@ -154,6 +155,55 @@ void ReplayOutputs(const MeasuredRuns& runs, const Selection& selection, WorkerP
   });
 }
 
+// In lockstep the golden has judged the modules, so formulas serve only to name a call in one that failed, and for the
+// calls outside all modules. Without a golden, they serve for all.
+void ReplayUnpaired(const MeasuredRuns& runs, const Selection& selection, WorkerPool& pool, Evidence& evidence) {
+  const std::vector<Operator>& ops = runs.target.ops;
+  evidence.replays.resize(runs.pairing.values.size());
+  std::vector<bool> failed(ops.size(), evidence.alone);
+  for (size_t index = 0; index < evidence.replays.size(); ++index) {
+    if (!evidence.replays[index] || !evidence.replays[index]->Failed()) continue;
+    const Value& value = *runs.pairing.values[index].target;
+    const uint32_t region = value.role == Role::kInput ? ops[value.op].parent : value.op;
+    if (region != kNoIndex) failed[region] = true;
+  }
+  const Replayer replayer(runs, evidence);
+  pool.ForEach(ops.size(), [&](size_t op) {
+    if (selection.Ignored(op) || (ops[op].parent != kNoIndex && !failed[ops[op].parent]) ||
+        (evidence.in_lockstep && ops[op].kind != OpKind::kCall))
+      return;
+    for (const Value& value : ops[op].values) {
+      const size_t index = runs.pairing.IndexOf(value);
+      if (!runs.pairing.values[index].Paired()) evidence.replays[index] = replayer.CheckAlone(value);
+    }
+  });
+}
+
+// Each kernel that failed while it was recorded goes to the first result of its record.
+void AddKernelTrials(const MeasuredRuns& runs, Evidence& evidence) {
+  const std::vector<Operator>& ops = runs.target.ops;
+  std::map<std::pair<std::string_view, bool>, const Value*> results;
+  const std::vector<uint32_t> forward = ForwardRecords(runs.target);
+  const Value* last = nullptr;
+  for (size_t op = 0; op < ops.size(); ++op) {
+    const Value* result = FirstTensor(ops[op], Role::kOutput);
+    if (result == nullptr) result = FirstTensor(ops[op], Role::kInput);
+    if (result == nullptr || forward[op] == kNoIndex) continue;
+    results.try_emplace({ops[forward[op]].name, ops[op].phase != Phase::kForward}, result);
+    last = result;
+  }
+  evidence.replays.resize(runs.pairing.values.size());
+  for (const KernelTrial& kernel : runs.target.checks->trials) {
+    const Replay replay = ReplayOf(kernel.trial, Reference::kWideKernel);
+    auto found = results.find({kernel.record, kernel.backward});
+    if (found == results.end()) found = results.find({kernel.record, false});
+    const Value* result = found != results.end() ? found->second : last;
+    if (result != nullptr && replay.Failed() &&
+        evidence.kernels.try_emplace(runs.pairing.IndexOf(*result), &kernel).second)
+      evidence.replays[runs.pairing.IndexOf(*result)] = replay;
+  }
+}
+
 std::vector<float> SampleOf(const MeasuredRuns& runs, const Run& run, const Value& weight) {
   constexpr uint64_t kPieces = 4;
   constexpr uint64_t kPieceElements = 16;
@@ -224,9 +274,16 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
                         const Inspector* inspector, WorkerPool& pool) {
   Evidence evidence{.precision = NarrowestFloat(runs.pairing), .stated_floor = Floor(settings.precision)};
   if (evidence.stated_floor > Floor(evidence.precision)) evidence.precision = settings.precision;
+  evidence.alone = runs.is_alone;
   if (inspector != nullptr) inspector->AddTo(evidence);
   const bool by_elements = runs.measurements.basis == Detail::kElements;
   if (by_elements && !settings.tolerances.empty()) CheckTolerances(runs, selection, pool, evidence);
+  if (evidence.alone || evidence.in_lockstep) {
+    if (evidence.in_lockstep) AllowForQuantization(runs, settings.quantized, evidence);
+    if (runs.target.detail == Detail::kElements) ReplayUnpaired(runs, selection, pool, evidence);
+    if (runs.target.checks) AddKernelTrials(runs, evidence);
+    return evidence;
+  }
   // In a graph, an operator's type does not tell what was fused into it.
   if (by_elements && !runs.target.compiled) ReplayOutputs(runs, selection, pool, evidence);
   if (runs.target.compiled) {
@@ -239,6 +296,7 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
   AllowForQuantization(runs, settings.quantized, evidence);
   if (by_elements && !runs.target.compiled && !runs.target.saved_by_hand && evidence.quantization_noise == 0)
     FindChanges(runs, pool, evidence);
+  if (runs.target.checks) AddKernelTrials(runs, evidence);
   return evidence;
 }
 

@@ -7,10 +7,18 @@
 #include <unordered_set>
 #include "diagnose/measurements.h"
 #include "diagnose/settings.h"
+#include "run/trial.h"
 
 namespace opdiff {
 
-// An output set against float64 arithmetic on the target's own inputs.
+// What has computed a result again.
+enum class Reference : uint8_t {
+  kFormula,     // One of our own, in float64; or a runtime, if `on_golden_inputs` says so.
+  kGolden,      // The golden model, in lockstep.
+  kWideKernel,  // The CPU's kernel in a wider type.
+};
+
+// An own error: an output set against a reference that was given the same inputs.
 struct Replay {
   double error = 0;  // Relative L2.
   double limit = 0;
@@ -20,6 +28,9 @@ struct Replay {
   bool verified = false;          // The same formula reproduces the golden.
   bool on_golden_inputs = false;  // Instead, the target's own code ran on the golden's inputs.
 
+  Reference reference = Reference::kFormula;
+
+  bool ByFormula() const { return reference == Reference::kFormula && !on_golden_inputs; }
   bool Failed() const { return error > limit || worst > worst_limit; }
 };
 
@@ -66,6 +77,15 @@ struct UntouchedError {
   double limit = 0;
 };
 
+// Rounding that sound code has made large, in lockstep. The first two are indices into the Pairing.
+struct Magnified {
+  uint32_t pair = 0;
+  uint32_t output = 0;  // The model's worst result.
+  double error = 0;
+  double output_error = 0;  // When the golden runs freely.
+  bool explained = true;    // The golden's code does as much if its own tensors are rounded.
+};
+
 // What the judge needs beyond the measurements. Plain data.
 struct Evidence {
   // These two are by value pair, or empty.
@@ -91,7 +111,12 @@ struct Evidence {
   std::vector<double> gains;                       // By operator: see GainOfWeights.
   bool quantizing_graph = false;                   // It has operators that quantize, and the user does not deny them.
 
+  std::unordered_map<size_t, const KernelTrial*> kernels;  // By pair: the stored check that its replay comes from.
+  bool alone = false;                                      // There is no golden.
+
   // The rest comes from an Inspector.
+  bool in_lockstep = false;  // The golden was given the target's tensors, so every error is an own error.
+  std::vector<Magnified> magnified;
   std::vector<bool> unreplayable;  // By operator, or empty: no rank computed its joined values together.
   std::vector<RankFault> rank_faults;
   std::vector<size_t> stray_weights;  // The sorted pairs of the weights whose copies differ between the ranks.

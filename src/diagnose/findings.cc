@@ -67,6 +67,21 @@ std::string StepText(double times) {
   return Format("the optimizer has changed it by {:.2g} times as much as the golden's did", times);
 }
 
+Description KernelText(const KernelTrial& found) {
+  return {found.sums_narrowly ? Pattern::kPrecision : ParsePattern(found.pattern),
+          Format("in its kernel {}{}: {}", found.kernel, found.backward ? ", in the backward pass" : "",
+                 found.sums_narrowly ? "lower precision: it seems to keep a long sum in its narrow type"
+                                     : found.particulars)};
+}
+
+std::string NonFiniteText(const Value& value) {
+  const double largest = value.statistics[kMax].Number().value_or(0);
+  const std::string_view what = std::isnan(largest)          ? "NaN"
+                                : largest == kLargestFloat16 ? "65504, where float16 saturates"
+                                                             : "infinity";
+  return Format("is the first tensor that holds {} ({} {})", what, value.DTypeName(), ShapeText(value.shape()));
+}
+
 class FindingMaker {
  public:
   FindingMaker(const MeasuredRuns& runs, const Evidence& evidence, const Selection& selection)
@@ -89,6 +104,7 @@ class FindingMaker {
       description.pattern = Pattern::kNonFinite;
     else if (fault.cause == Cause::kRandomness)
       description.pattern = Pattern::kOther;
+    if (fault.symptom == Symptom::kFirstNonFinite) return {description.pattern, description.particulars, fault.symptom};
     if (fault.cause == Cause::kInputData) description.pattern = Pattern::kInput;
     if (fault.cause == Cause::kWeight || fault.cause == Cause::kArgument || fault.cause == Cause::kReplica)
       description.pattern = Pattern::kParameter;
@@ -161,6 +177,12 @@ class FindingMaker {
       case Symptom::kOtherMask:
         return plain(Format("{:.2g}% of its queries attend to other keys than the golden's",
                             100 * evidence_.scores.at(fault.pair).other_mask));
+      case Symptom::kDrift:
+        return {Pattern::kScale, "each module of this kind changes the scale a little, and all in one direction"};
+      case Symptom::kFailsCheck:
+        return KernelText(*evidence_.kernels.at(fault.pair));
+      case Symptom::kFirstNonFinite:
+        return {Pattern::kNonFinite, NonFiniteText(*pair.target)};
       case Symptom::kOtherStep:
         return plain(StepText(fault.step));
       case Symptom::kNoGradient:
@@ -172,9 +194,9 @@ class FindingMaker {
         return plain(fault.of_ranks != nullptr ? "is wrong by the ranks' own records" : "");
     }
     if (fault.cause == Cause::kPrecision) {
-      return {Pattern::kPrecision, Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
-                                          runs_.target.NameOf(*runs_.pairing.values[fault.ruined].target),
-                                          100 * DifferenceOf(runs_.pairing, runs_.measurements, fault.ruined).error)};
+      return {Pattern::kPrecision,
+              Format("lower precision: it turns rounding into an error that leaves {} {:.0f}% off",
+                     runs_.target.NameOf(*runs_.pairing.values[fault.ruined].target), 100 * fault.ruined_error)};
     }
     const bool measured =
         difference.kind == Difference::Kind::kIdentical || difference.kind == Difference::Kind::kNumeric;
@@ -210,7 +232,8 @@ class FindingMaker {
       differences.push_back(ClassesText(pairing.ops[module]));
     // Unless some calls pair, one run may have been dumped without its calls.
     const ValuePair& shown = pairing.values[fault.pair];
-    if (!pairs_calls_ || fault.cause != Cause::kUndumpedCode || fault.symptom != Symptom::kNone || !shown.Paired())
+    if (!pairs_calls_ || evidence_.in_lockstep || fault.cause != Cause::kUndumpedCode ||
+        fault.symptom != Symptom::kNone || !shown.Paired())
       return differences;
     if (const auto own = LoneCallsBefore(runs_.target, shown.target->op); !own.empty())
       differences.push_back(Format("only the target calls {} before it", Listed(own)));

@@ -358,7 +358,7 @@ void ViewAgainstGolden(const MeasuredRuns& runs, const Choice& choice, Inside& i
 
 bool ShownByReplay(const Choice& choice) {
   const Finding* finding = choice.finding;
-  return finding != nullptr && finding->replay && !finding->replay->on_golden_inputs;
+  return finding != nullptr && finding->replay && finding->replay->ByFormula();
 }
 
 void ViewAgainstReplay(const Replayer& replayer, const Value& output, const Finding& finding, Inside& inside) {

@@ -149,6 +149,15 @@ std::pair<TensorPtr, TensorPtr> OpenMeasured(const MeasuredRuns& runs, size_t pa
   return {open(runs.target, *pair.target), open(runs.golden, *pair.golden)};
 }
 
+Metrics MeasurePair(const Run& target, const Run& golden, const ValuePair& pair, const Padding& padding,
+                    const MeasureOptions& options, WorkerPool& pool, Progress* progress) {
+  const TensorPtr target_tensor = OpenWritten(target, *pair.target);
+  const TensorPtr golden_tensor = OpenWritten(golden, *pair.golden);
+  Metrics metrics = Measure(*target_tensor, *golden_tensor, options, pool, progress);
+  if (options.skip_masks) metrics = MeasureBesideFiniteMasks(target, golden, pair, std::move(metrics), options, pool);
+  return BesidePadding(target, golden, pair, padding, std::move(metrics), options, pool);
+}
+
 Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& pairing, const MeasureOptions& options,
                           WorkerPool& pool, Progress* progress) {
   Measurements measurements{.basis = std::min(target.detail, golden.detail)};
@@ -169,12 +178,7 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
     const ValuePair& pair = pairing.values[work[task]];
     Outcome& outcome = measurements.outcomes[work[task]];
     try {
-      const TensorPtr target_tensor = OpenWritten(target, *pair.target);
-      const TensorPtr golden_tensor = OpenWritten(golden, *pair.golden);
-      Metrics metrics = Measure(*target_tensor, *golden_tensor, options, pool, progress);
-      if (options.skip_masks)
-        metrics = MeasureBesideFiniteMasks(target, golden, pair, std::move(metrics), options, pool);
-      outcome = BesidePadding(target, golden, pair, measurements.padding, std::move(metrics), options, pool);
+      outcome = MeasurePair(target, golden, pair, measurements.padding, options, pool, progress);
     } catch (const Error& error) {
       outcome = Unreadable{error.what()};
       if (progress != nullptr) progress->bytes_done += RecordedBytes(pair);

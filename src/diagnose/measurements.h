@@ -9,6 +9,7 @@
 #include "match/pairing.h"
 #include "measure/measure.h"
 #include "run/run.h"
+#include "run/trial.h"
 
 namespace opdiff {
 
@@ -24,6 +25,8 @@ struct Measurements {
   Detail basis = Detail::kStatistics;  // The most that both runs hold.
   std::vector<Outcome> outcomes;       // One for each of Pairing::values; none unless the basis is kElements.
 
+  // By the id of the golden's value, how far a run that is known to be sound lies from it. Empty without --healthy.
+  std::vector<std::optional<Deviation>> healthy;
   Padding padding;  // Of the target.
 
   template <typename T>
@@ -39,6 +42,7 @@ struct MeasuredRuns {
   Run golden;
   Pairing pairing;
   Measurements measurements;
+  bool is_alone = false;      // The golden is empty, as the target is checked by itself.
   bool is_only_step = false;  // No other step of this rank is compared, so no change of its weights can be.
 };
 
@@ -47,6 +51,10 @@ TensorPtr OpenWritten(const Run& run, const Value& value);
 
 // Opens both tensors of a pair as they were measured, which may be without padding. Throws Error.
 std::pair<TensorPtr, TensorPtr> OpenMeasured(const MeasuredRuns& runs, size_t pair_index);
+
+// Measures two tensors of equal size, without their masks and padding if the options ask for that. Throws Error.
+Metrics MeasurePair(const Run& target, const Run& golden, const ValuePair& pair, const Padding& padding,
+                    const MeasureOptions& options, WorkerPool& pool, Progress* progress = nullptr);
 
 // Reads each pair of tensors once, on all cores. One that cannot be read stops no other.
 Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& pairing, const MeasureOptions& options,

@@ -194,6 +194,25 @@ LimitCheck Expectation::OfWeight(const MeasuredPair& item) const {
   return check;
 }
 
+void Expectation::GoByHealthyRun(const MeasuredPair& item, LimitCheck& check) const {
+  const std::vector<std::optional<Deviation>>& known = runs_.measurements.healthy;
+  if (known.empty() || !item.Gradual() || !known[item.pair.golden->id]) return;
+  const Deviation& healthy = *known[item.pair.golden->id];
+  const Metrics* metrics = item.difference.metrics;
+  const double floor = Floor(item.pair, item.difference);
+  // Two sound runs have much the same error only where many elements make it up.
+  if (metrics == nullptr || !GainOf(metrics)) {
+    const double expected = limits::kSeveralOperators * (healthy.whole + floor);
+    if (item.difference.error <= expected && !check.Within())
+      check = {item.difference.error, expected, Limit::kHealthyRun};
+    return;
+  }
+  check = {check.error, limits::kEstimate * healthy.whole + floor, Limit::kHealthyRun};
+  check.noise_free = check.expected;
+  check.stray = metrics->typical_row_error > limits::kOneOperator * (healthy.typical_row + floor) ||
+                metrics->worst_row_error > limits::kWorstRow * (healthy.worst_row + floor);
+}
+
 void Expectation::Accept(size_t op, const Difference& difference) {
   if (independent() || !std::isfinite(difference.error)) return;
   // Between saved tensors nothing can be replayed, so only the precision bounds how far an error may creep.

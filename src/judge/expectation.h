@@ -41,6 +41,9 @@ class Expectation {
   // Accumulated error is no excuse for a weight. Only training, or quantization, is.
   LimitCheck OfWeight(const MeasuredPair& item) const;
 
+  // Replaces an activation's limit by one that follows from a sound run's error there, if the user gave such a run.
+  void GoByHealthyRun(const MeasuredPair& item, LimitCheck& check) const;
+
   void Accept(size_t op, const Difference& difference);
   // The relative L2 error of the worst tensor so far, plus a rounding.
   double Level() const;

@@ -58,6 +58,7 @@ Assessment Walk::Report(const MeasuredPair& item, const LimitCheck& check, Fault
   if (item.kind() == Kind::kType && op().phase != Phase::kForward) fault.symptom = Symptom::kNoGradient;
   fault.pair = item.index;
   if (fault.symptom != Symptom::kFlatOrder) fault.error = ErrorOf(item.difference);
+  if (fault.ruined == item.index) fault.error = fault.ruined_error;
   fault.expected_error = item.Discrete() ? 0 : check.expected;
   // What a receive delivers shows only in the input of its first user.
   const bool may_be_received =
@@ -65,7 +66,9 @@ Assessment Walk::Report(const MeasuredPair& item, const LimitCheck& check, Fault
   for (size_t at = may_be_received ? op_ - std::min(op_, limits::kReceiveOperators) : op_;
        at <= op_ && !runs_.target.sharding; ++at)
     fault.communicates = fault.communicates || runs_.target.ops[at].Has(Trait::kCommunicates);
-  if (item.value().role == Role::kOutput && item.value().op == op_) {
+  if (evidence().in_lockstep || evidence().alone) {
+    fault.input_error = item.value().role == Role::kOutput && item.pair.Paired() ? 0 : kUnknown;
+  } else if (item.value().role == Role::kOutput && item.value().op == op_) {
     fault.input_error = record().input_error;
     fault.inputs_inherit =
         received_.Wrong() || (received_.fault && received_.error > received_.level + received_.floor);
@@ -81,7 +84,10 @@ Assessment Walk::Report(const MeasuredPair& item, const LimitCheck& check, Fault
   }
   const Fault& reported = judgement_.faults.emplace_back(std::move(fault));
   if (item.Gradual() && MayBringRounding(reported, runs_.id.rank, evidence())) return Accept(item, check);
-  for (size_t at = op_; at != kNoIndex; at = runs_.target.ops[at].parent)
+  // In lockstep, the modules around a culprit answer only for their own code.
+  const bool encloses_fault = !evidence().in_lockstep;
+  for (size_t at = encloses_fault ? op_ : reported.op; at != kNoIndex;
+       at = encloses_fault ? runs_.target.ops[at].parent : kNoIndex)
     records_[at].blamed = records_[at].tainted = true;
   received_.Join({.fault = kInherited});
   if (!edges_.order() && !compiled()) edges_.Taint({.fault = kInherited});
@@ -119,6 +125,7 @@ void Walk::ReportPrecision(uint32_t narrow, uint32_t ruined) {
   Overrule({.cause = Cause::kPrecision,
             .pair = narrow,
             .ruined = ruined,
+            .ruined_error = DifferenceOf(runs_.pairing, runs_.measurements, ruined).error,
             .error = ErrorOf(item.difference),
             .input_error = records_[item.value().op].input_error});
 }
@@ -168,7 +175,7 @@ bool Walk::IsEnd(const MeasuredPair& item) const {
 
 void Walk::AccountForEnd(const MeasuredPair& item, const Flow& flow) {
   const Reason reason = judgement_.values[item.index].reason;
-  if (flow.fault || reason == Reason::kZeroInTheory || reason == Reason::kTolerance) return;
+  if (evidence().in_lockstep || flow.fault || reason == Reason::kZeroInTheory || reason == Reason::kTolerance) return;
   if (flow.moved != Moved::kNothing && coarse_choice_ != kNoIndex && item.difference.error > limits::kRuined) {
     ruined_.emplace_back(item.index, Flow{.growth = limits::kGrossGrowth, .magnifier = coarse_choice_});
     return;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "judge/alone.h"
+#include "judge/lockstep.h"
 #include "judge/rules.h"
 
 namespace opdiff {
@@ -51,8 +53,29 @@ Assessment JudgeByTolerance(const MeasuredPair& item, const Tolerance& tolerance
   return walk.Report(item, check, {Cause::kTolerance});
 }
 
-Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, Walk& walk, const BenignCases& benign) {
+// The rules that remember something from one value to the next.
+struct Rules {
+  explicit Rules(Walk& walk) : benign(walk), in_lockstep(walk), alone(walk) {}
+
+  BenignCases benign;
+  LockstepRules in_lockstep;
+  AloneRules alone;
+};
+
+Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, Walk& walk, Rules& rules) {
+  const BenignCases& benign = rules.benign;
+  const Evidence& evidence = walk.evidence();
+  const Tolerance* tolerance = selection.ToleranceOf(walk.index());
+  if (evidence.in_lockstep && (selection.Ignored(walk.index()) || tolerance != nullptr)) rules.in_lockstep.Excuse(item);
   if (selection.Ignored(walk.index())) return JudgeIgnored(item, walk);
+  // A kernel that was found wrong while it ran is so whatever the golden holds.
+  if (const auto kernel = evidence.kernels.find(item.index); kernel != evidence.kernels.end() && tolerance == nullptr)
+    return walk.Report(
+        item, kNoLimit,
+        {kernel->second->sums_narrowly ? Cause::kPrecision : Cause::kKernel, kNoIndex, Symptom::kFailsCheck});
+  if (evidence.alone) return rules.alone.Judge(item);
+  if (evidence.in_lockstep && (tolerance == nullptr || item.difference.metrics == nullptr))
+    return rules.in_lockstep.Judge(item);
   if (const auto overflow = JudgeOverflow(item, walk)) return *overflow;
   if (item.pair.golden == nullptr) return JudgeUnpaired(item, walk, benign);
   if (item.kind() != Kind::kIdentical && item.pair.HasTensor() && walk.op().IsUnwritten(item.value()))
@@ -63,7 +86,6 @@ Assessment JudgeElements(const MeasuredPair& item, const Selection& selection, W
   if (item.kind() == Kind::kSize && walk.expectation().UpdatesWeights(walk.index()))
     return {.state = State::kIgnored, .reason = Reason::kOtherForm};
   if (item.kind() == Kind::kSkipped) return {.state = State::kNotCompared};
-  const Tolerance* tolerance = selection.ToleranceOf(walk.index());
   const bool measured = item.kind() == Kind::kIdentical || item.kind() == Kind::kNumeric;
   if (tolerance != nullptr && item.pair.HasTensor() && measured) return JudgeByTolerance(item, *tolerance, walk);
   if (measured && std::ranges::binary_search(walk.evidence().stray_weights, item.index))
@@ -126,7 +148,7 @@ std::vector<uint32_t> WalkOrder(const MeasuredRuns& runs, bool follows_golden) {
 Judgement JudgeRuns(const MeasuredRuns& runs, const Evidence& evidence, const Selection& selection, History& history) {
   Judgement judgement{.values = std::vector<Assessment>(runs.pairing.values.size())};
   Walk walk(runs, evidence, history, judgement);
-  const BenignCases benign(walk);
+  Rules rules(walk);
   const std::optional<SavedOrder>& order = walk.edges().order();
   for (const size_t op : WalkOrder(runs, order && order->follows_golden())) {
     if (op < runs.target.ops.size()) walk.Enter(op);
@@ -140,10 +162,11 @@ Judgement JudgeRuns(const MeasuredRuns& runs, const Evidence& evidence, const Se
         continue;
       }
       walk.Approach(item);
-      const Assessment of_elements = JudgeElements(item, selection, walk, benign);
+      const Assessment of_elements = JudgeElements(item, selection, walk, rules);
       walk.Leave(item, JudgeShape(item, of_elements, selection.ToleranceOf(op), walk));
     }
   }
+  rules.in_lockstep.Close();
   history = walk.Close();
   return judgement;
 }

@@ -79,6 +79,9 @@ inline constexpr double kMostFlips = 8;
 inline constexpr double kLongestStep = 0.25;
 // The measures by which replicas are compared are floats near 1, so they tell no finer difference than this.
 inline constexpr double kReplicaResolution = 5e-7;
+// Without a golden, two ranks are copies of each other if this share of their weights is equal. Tensor parallelism
+// leaves only the norms and some biases so.
+inline constexpr double kReplicatedShare = 0.75;
 // A cast between two stages of a pipeline changes a tensor's error by no more than this factor.
 inline constexpr double kErrorAfterCast = 1.05;
 

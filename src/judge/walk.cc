@@ -142,6 +142,7 @@ LimitCheck Walk::CheckOf(const MeasuredPair& item, Allowance allowance) const {
   if (follows_edges && (has_tree_ || !allowance.guessed_edges)) allowance.from = &arriving_;
   allowance.guessed_edges = allowance.guessed_edges && item.value().role != Role::kOutput;
   LimitCheck check = expectation_.OfActivation(op_, item, allowance);
+  expectation_.GoByHealthyRun(item, check);
   check.stray = check.stray || evidence_.changed_alone.contains(item.index);
   return check;
 }
@@ -338,7 +339,7 @@ void Walk::Leave(const MeasuredPair& item, const Assessment& assessment) {
   edges_.Add(item, assessment, flow);
   OpRecord& own = record();
   own.tainted = own.tainted || flow.Wrong();
-  const bool compared = item.pair.Paired() && assessment.state != State::kNotCompared;
+  const bool compared = (item.pair.Paired() || evidence().alone) && assessment.state != State::kNotCompared;
   if (value.role == Role::kOutput) {
     seen_output_ = seen_output_ || compared;
     if (op().phase == Phase::kBackward) last_gradient_ = received_;

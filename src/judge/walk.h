@@ -56,6 +56,7 @@ class Walk {
   bool routed() const { return routed_; }
   // The largest share of rows that a choice which the dump shows has sent another way.
   double moved_share() const { return moved_share_; }
+  bool HasFault() const { return judgement_.Fails(); }
   bool Blamed(size_t op) const { return records_[op].blamed; }
 
   // Of the operator in hand.
@@ -105,6 +106,8 @@ class Walk {
   Assessment Report(const MeasuredPair& item, const LimitCheck& check, Fault fault);
   // Reports a value that had passed, once.
   void ReportEarlier(const MeasuredPair& item, const LimitCheck& check, Fault fault);
+  // Adds a fault that shows at a value which has passed.
+  void Overrule(Fault fault);
   // Blames the operator of the sound tensor `narrow` for how far off `ruined` is. Both are indices into the Pairing.
   void ReportPrecision(uint32_t narrow, uint32_t ruined);
 
@@ -121,8 +124,7 @@ class Walk {
   void TakeIn(const MeasuredPair& input);
   bool IsEnd(const MeasuredPair& item) const;
   const RankFault* RankFaultBehind(const Fault& fault) const;
-  // Adds a fault that shows at a value which has passed.
-  void Overrule(Fault fault);
+
   void ReportLoneGradients();
   void ReportOwnEvidence();
   void AccountForEnd(const MeasuredPair& item, const Flow& flow);

@@ -25,6 +25,8 @@ struct ModelOptions {
 
   std::string output_size;
   std::optional<int> device;
+
+  std::optional<double> error_budget;  // Of the results of a PyTorch model.
 };
 
 // The value of an option is wrong. Python raises ValueError for it, and not the Error of a bad file.

@@ -210,7 +210,7 @@ Division::Division(const CompareOptions& options, std::string_view flag, bool no
   if (node_local) {
     PlanForNode(sides);
   } else {
-    plan_ = MakePlan(sides.target, sides.golden, options.runs, options.settings.sharding);
+    plan_ = MakePlan(sides, options);
     common_.job.inputs = DigestOfPlan(plan_);
     common_.gaps = plan_.gaps;
   }
@@ -225,7 +225,9 @@ Division::Division(const CompareOptions& options, std::string_view flag, bool no
 void Division::PlanForNode(const Sides& sides) {
   common_.target = SeenOf(sides.target);
   common_.golden = SeenOf(sides.golden);
-  plan_ = MakePlan(sides.target, sides.golden, {.steps = options_.runs.steps}, options_.settings.sharding);
+  CompareOptions of_all_ranks = options_;
+  of_all_ranks.runs.ranks.clear();
+  plan_ = MakePlan(sides, of_all_ranks);
   if (std::ranges::any_of(plan_.pairs, &PlacePair::Joins)) {
     Fail(
         "{}: is laid out otherwise than {}, and ranks that are joined must be on one disk; gather them, and leave "

@@ -29,12 +29,14 @@ OPDIFF_ENUMERATORS(Pattern, kInput, kParameter, kNonFinite, kScale, kOffset, kTr
                    kOutliers, kPrecision, kOther);
 OPDIFF_ENUMERATORS(Symptom, kNone, kOverflow, kNonFinite, kOtherSize, kFlatOrder, kAllZero, kOtherGeluForm,
                    kLoneArgument, kOnlyUntouched, kOtherStep, kNoGradient, kUnreduced, kReducedCopies, kWrongSum,
-                   kBiasOnEachRank, kStrayWeight, kOtherScores, kOtherMask, kExtraGradient);
+                   kBiasOnEachRank, kStrayWeight, kOtherScores, kOtherMask, kExtraGradient, kDrift, kFailsCheck,
+                   kFirstNonFinite);
 OPDIFF_ENUMERATORS(State, kIdentical, kRounding, kFaulty, kInherited, kIgnored, kNotCompared, kTargetOnly, kGoldenOnly);
 OPDIFF_ENUMERATORS(Reason, kNone, kReplayed, kSeenBefore, kZeroInTheory, kCloseCall, kAfterCloseCall, kPassing,
                    kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding,
-                   kInOptimizer);
-OPDIFF_ENUMERATORS(Limit, kNone, kOwnType, kEdge, kKind, kRun, kGate, kWeight, kTraining);
+                   kInOptimizer, kOwnError);
+OPDIFF_ENUMERATORS(Limit, kNone, kOwnType, kEdge, kKind, kRun, kGate, kWeight, kTraining, kTrial, kHealthyRun);
+OPDIFF_ENUMERATORS(Reference, kFormula, kGolden, kWideKernel);
 OPDIFF_ENUMERATORS(PairReason, kNone, kName, kOrder, kOnlyTensor, kMapping, kStructure, kMoved, kForward, kOrigin,
                    kFused, kValues);
 OPDIFF_ENUMERATORS(Detail, kStatistics, kChecksums, kElements);
@@ -62,7 +64,7 @@ OPDIFF_FIELDS(StateCell, Tag<1>(it.pair), Tag<2>(it.offset_bytes), Tag<3>(it.siz
 OPDIFF_FIELDS(RunPage, Tag<1>(it.name), Tag<2>(it.blamed), Tag<3>(it.head), Tag<4>(it.operators));
 
 OPDIFF_FIELDS(Replay, Tag<1>(it.error), Tag<2>(it.limit), Tag<3>(it.worst), Tag<4>(it.worst_limit), Tag<5>(it.variant),
-              Tag<6>(it.verified), Tag<7>(it.on_golden_inputs));
+              Tag<6>(it.verified), Tag<7>(it.on_golden_inputs), Tag<8>(it.reference));
 OPDIFF_FIELDS(Frame, Tag<1>(it.text), Tag<2>(it.file), Tag<3>(it.line), Tag<4>(it.code));
 OPDIFF_FIELDS(Place, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.tensor));
 // Only the conclusion fills in the fields that are not saved.
@@ -89,7 +91,7 @@ OPDIFF_FIELDS(Result, Tag<1>(it.counts), Tag<2>(it.findings), Tag<3>(it.gaps), T
               Tag<10>(it.inheriting), Tag<11>(it.loose), Tag<12>(it.identical), Tag<13>(it.basis),
               Tag<14>(it.precision), Tag<15>(it.quantized), Tag<16>(it.largest_error), Tag<17>(it.largest_error_tensor),
               Unsaved(it.verdict), Unsaved(it.models), Unsaved(it.rank_map), Unsaved(it.revisions),
-              Unsaved(it.by_tolerance));
+              Unsaved(it.by_tolerance), Unsaved(it.checked));
 
 OPDIFF_FIELDS(Channel, Tag<1>(it.api), Tag<2>(it.route), Tag<3>(it.group), Tag<4>(it.peer));
 OPDIFF_FIELDS(Exchange, Tag<1>(it.op), Tag<2>(it.name), Tag<3>(it.channel), Tag<4>(it.sent_error), Tag<5>(it.sent));
@@ -104,7 +106,7 @@ OPDIFF_FIELDS(Cell, Tag<1>(it.error), Tag<2>(it.state));
 OPDIFF_FIELDS(RankTrace, Tag<1>(it.run), Tag<2>(it.ops), Tag<3>(it.from_statistics), Tag<4>(it.program),
               Tag<5>(it.data), Tag<6>(it.weights), Tag<7>(it.names), Tag<8>(it.channels), Tag<9>(it.exchanges),
               Tag<10>(it.sites), Tag<11>(it.occurrences), Tag<12>(it.replicas), Tag<13>(it.cells),
-              Tag<14>(it.weights_left_out));
+              Tag<14>(it.weights_left_out), Unsaved(it.alone));
 
 OPDIFF_FIELDS(HintUse::Entry, Tag<1>(it.line), Tag<2>(it.used), Tag<3>(it.complaint));
 OPDIFF_FIELDS(HintUse::Listing, Tag<1>(it.path), Tag<2>(it.entries));

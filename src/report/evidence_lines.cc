@@ -51,6 +51,10 @@ std::string RankAdvice(const Finding& finding) {
 }
 
 std::string UndumpedAdvice(const Finding& finding) {
+  if (finding.replay && finding.replay->reference == Reference::kGolden) {
+    return Format("the modules that it calls are not at fault, so compare its own code with the golden's{}",
+                  finding.has_calls ? ", custom kernels included" : "; record its calls too, to narrow it down");
+  }
   const std::string_view remedy =
       !finding.has_calls || finding.from_statistics
           ? "dump at level \"mix\" with task \"tensor\" to narrow it down (operators=True and tensors=True in Python)"
@@ -100,6 +104,10 @@ std::string_view SymptomAdvice(const Finding& finding) {
       return "check the scale, the position bias and any cap of the scores in both forms of this attention";
     case Symptom::kOtherMask:
       return "check the causal mask, the window and the padding mask that both forms of this attention get";
+    case Symptom::kFirstNonFinite:
+      return finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode
+                 ? "look for an overflow, a division by zero or an argument out of range here; try it in float32"
+                 : "it was not finite when it arrived: check where it is loaded, received or updated";
     case Symptom::kOtherStep:
       return "check that the optimizer steps in both runs, with the same learning rate, schedule, clipping and loss "
              "scaling";
@@ -111,9 +119,9 @@ std::string_view SymptomAdvice(const Finding& finding) {
   }
 }
 
-// Rounding spreads over all elements, spares integers, and is expected already where the type is the coarsest.
-bool MayBeRounding(const Finding& finding, const Result& result) {
-  return finding.error < 0.05 && finding.expected_error > 0 && result.precision != DType::kBFloat16 &&
+// Rounding spreads over all elements, and spares integers.
+bool MayBeRounding(const Finding& finding) {
+  return finding.error < 0.15 && finding.expected_error > 0 &&
          (finding.pattern == Pattern::kOther || finding.pattern == Pattern::kPrecision);
 }
 
@@ -132,9 +140,14 @@ std::string NextStep(const Finding& finding, const Result& result) {
     return "check the optimizer and its settings; if this is the first step compared, how the weight is loaded too";
   if (finding.run.step > 0 && finding.replay && finding.at_gradient)
     return "check that both runs clear their gradients between steps, then this operator's backward kernel";
-  if (finding.cause == Cause::kTensor && MayBeRounding(finding, result))
-    return "if the target ran in a narrower type than it is stored in, say so, as in --precision bfloat16; or set a "
-           "limit with --rel-l2";
+  if (finding.cause == Cause::kTensor && MayBeRounding(finding)) {
+    return Format(
+        "{}if many operators made it, their roundings add up: give a run that is known to be sound in this "
+        "precision with --healthy, or set a limit with --rel-l2",
+        result.precision == DType::kBFloat16
+            ? ""
+            : "if the target ran in a narrower type than it is stored in, say so, as in --precision bfloat16; ");
+  }
   switch (finding.cause) {
     case Cause::kInputData:
       return "the runs were not fed the same data: check the loader, the preprocessing and the seed";
@@ -235,9 +248,15 @@ std::string AgainstReplay(const Replay& replay) {
     return "on the golden's own inputs, its result is not finite, or has another shape";
   if (std::isinf(replay.error)) return "its NaN, infinities or zeros are not where a replay of its own inputs has them";
   const bool one_element = replay.Failed() && replay.error <= replay.limit;
-  const std::string off = one_element ? Format("one element is {} off", ErrorText(replay.worst))
-                                      : Format("it is {} off", ErrorText(replay.error));
+  const std::string off = one_element
+                              ? Format("one {} is {} off", replay.reference == Reference::kFormula ? "element" : "row",
+                                       ErrorText(replay.worst))
+                              : Format("it is {} off", ErrorText(replay.error));
   const std::string allowed = ErrorText(one_element ? replay.worst_limit : replay.limit);
+  if (replay.reference == Reference::kGolden)
+    return Format("{} the golden's result from the same inputs; rounding allows {}", off, allowed);
+  if (replay.reference == Reference::kWideKernel)
+    return Format("{} the same kernel on the CPU in a wider type; rounding allows {}", off, allowed);
   return replay.on_golden_inputs ? Format("on the golden's own inputs {}; its precision allows {}", off, allowed)
                                  : Format("{} a float64 replay of its own inputs; rounding allows {}", off, allowed);
 }
@@ -287,7 +306,9 @@ std::string StateText(const Explained::Line& line, const Result& result) {
                                             " by the worst tensor so far",
                                             " as elements may cross a threshold",
                                             " for a weight",
-                                            " by how far training has moved the weights apart"};
+                                            " by how far training has moved the weights apart",
+                                            " by what the golden's own code makes of rounding",
+                                            " by the error of the healthy run"};
     text += Format(", and {} allows {}{}{}", Rounding(result), ErrorText(assessment.expected_error),
                    kLimits[static_cast<size_t>(assessment.limit)], line.edge);
   }
@@ -306,7 +327,10 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
                         (std::isfinite(finding.error) || finding.symptom != Symptom::kNonFinite);
   if (measured || (!finding.replay && finding.cause != Cause::kReplica))
     lines.push_back({finding.label, measured ? AgainstGolden(finding) : finding.particulars, true});
-  if (finding.replay) {
+  // In lockstep the error against the golden is the own error, so it stands twice only if one row shows the fault.
+  const bool is_said = measured && finding.replay && finding.replay->reference == Reference::kGolden &&
+                       finding.error > finding.expected_error;
+  if (finding.replay && !is_said) {
     lines.push_back({measured ? "own error" : finding.label, AgainstReplay(*finding.replay), !measured});
     if (!finding.replay->verified)
       lines.push_back({"doubt", "the golden has no such operator, so our formula for it could not be checked"});
@@ -372,7 +396,8 @@ std::string_view Why(Reason reason) {
       "it follows an ignored operator that differs",
       "it meets your tolerance",
       "its rows of padding are left out, since no real token reads them",
-      "it is an optimizer's own, so the next step's weights judge it"};
+      "it is an optimizer's own, so the next step's weights judge it",
+      "it is what the reference makes of the same inputs"};
   return kReasons[static_cast<size_t>(reason)];
 }
 

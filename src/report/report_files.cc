@@ -48,11 +48,27 @@ Json FindingJson(const Finding& finding, const Result& result) {
 }
 
 Json OutputJson(const OutputQuality& output) {
-  return Json::Object({{"name", output.name}, {"error", output.error}, {"top1_agreement", output.Top1()}});
+  return Json::Object({{"name", output.name},
+                       {"error", output.error},
+                       {"top1_agreement", output.Top1()},
+                       {"kl_divergence", output.Divergence()}});
 }
 
 Json CostJson(const LayerCost& cost) {
-  return Json::Object({{"golden_op", cost.op}, {"precision", cost.precision}, {"own_error", cost.error}});
+  return Json::Object({{"golden_op", cost.op},
+                       {"precision", cost.precision},
+                       {"own_error", cost.error},
+                       {"output_error", cost.output_error},
+                       {"remaining_error", cost.remaining_error}});
+}
+
+Json CheckedJson(const Checked& checked) {
+  Json unchecked = Json::Object({});
+  for (const auto& [kernel, calls] : checked.kernels.unchecked) unchecked.Add(kernel, calls);
+  return Json::Object({{"replayed", checked.replayed},
+                       {"calls", checked.kernels.calls},
+                       {"share", checked.Share()},
+                       {"unchecked", unchecked}});
 }
 
 constexpr const char* kSummary = "summary.json";
@@ -79,18 +95,21 @@ Json CountsJson(const Counts& counts) {
 
 std::string RenderSummary(const Result& result) {
   const auto finding = [&](const Finding& one) { return FindingJson(one, result); };
-  const Json summary = Json::Object({{"format", kFormat},
-                                     {"verdict", Name(result.verdict)},
-                                     {"counts", CountsJson(result.counts)},
-                                     {"findings", Json::Each(result.findings, finding)},
-                                     {"warnings", Json::Each(GapsAndWarnings(result))},
-                                     {"gaps", Json::Each(result.gaps)},
-                                     {"basis", kBases[static_cast<size_t>(result.basis)]},
-                                     {"outputs", Json::Each(result.models.outputs, OutputJson)},
-                                     {"costliest", Json::Each(result.models.costliest, CostJson)},
-                                     {"seed", result.models.seed},
-                                     {"notes", Json::Each(result.models.notes)},
-                                     {"layouts", Json::Each(result.layouts, LayoutJson)}});
+  const Json summary =
+      Json::Object({{"format", kFormat},
+                    {"verdict", Name(result.verdict)},
+                    {"counts", CountsJson(result.counts)},
+                    {"findings", Json::Each(result.findings, finding)},
+                    {"warnings", Json::Each(GapsAndWarnings(result))},
+                    {"gaps", Json::Each(result.gaps)},
+                    {"basis", kBases[static_cast<size_t>(result.basis)]},
+                    {"outputs", Json::Each(result.models.outputs, OutputJson)},
+                    {"costliest", Json::Each(result.models.costliest, CostJson)},
+                    {"seed", result.models.seed},
+                    {"notes", Json::Each(result.models.notes)},
+                    {"layouts", Json::Each(result.layouts, LayoutJson)},
+                    {"keep_wide", result.models.keep_wide ? Json::Each(*result.models.keep_wide) : Json()},
+                    {"checked", result.checked ? CheckedJson(*result.checked) : Json()}});
   return summary.Spaced(2) + "\n";
 }
 

@@ -32,7 +32,15 @@ std::string OutputText(const OutputQuality& output) {
   std::string error = std::isfinite(output.error) ? "differs by " + ErrorText(output.error)
                                                   : "differs in size, or in where it is finite or zero";
   if (output.rows == 0) return error;
-  return Format("{}; top-1 agrees in {} of {}", error, Grouped(output.agreeing), Counted(output.rows, "row"));
+  return Format("{}; top-1 agrees in {} of {}{}", error, Grouped(output.agreeing), Counted(output.rows, "row"),
+                output.Divergence() ? Format("; KL divergence {}", TwoDigits(*output.Divergence())) : "");
+}
+
+std::string CostText(const LayerCost& cost) {
+  const std::string own = Format("{} in {}", ErrorText(cost.error), cost.precision);
+  if (!cost.output_error) return own;
+  return Format("{}, which moves them by {}; {} is left if it and those above are wide", own,
+                ErrorText(*cost.output_error), ErrorText(cost.remaining_error.value_or(0)));
 }
 
 class Screen {
@@ -113,10 +121,17 @@ class Screen {
   void AddCosts() {
     std::vector<EvidenceLine> rows;
     for (const LayerCost& cost : result_.models.costliest) {
-      if (rows.size() < kCostsShown)
-        rows.push_back({cost.op, Format("{} in {}", ErrorText(cost.error), cost.precision)});
+      if (rows.size() < kCostsShown) rows.push_back({cost.op, CostText(cost)});
     }
-    AddTable("Layers that lose most by themselves:", rows, 0);
+    const bool by_effect = !rows.empty() && result_.models.costliest[0].output_error;
+    AddTable(by_effect ? "Layers that cost the outputs most:" : "Layers that lose most by themselves:", rows, 0);
+    if (const auto& layers = result_.models.keep_wide) {
+      text_ +=
+          Format("\n{}\n", layers->empty() ? "No layer needs a wider type to meet --error-budget."
+                                           : Printable(Format("To meet --error-budget, keep {} wide: {}",
+                                                              Counted(layers->size(), "layer"), Listed(*layers, 8)),
+                                                       kMessageCharacters));
+    }
   }
 
   void AddNotes() {
@@ -148,12 +163,13 @@ class Screen {
       closing += Format("The largest error is {}, in {}. ", ErrorText(result_.largest_error),
                         Printable(result_.largest_error_tensor, kNameCharacters));
     }
+    if (result_.checked && counts.compared > 0) closing += CheckedText(*result_.checked);
     add(counts.not_compared, "tensor", "was not compared", "were not compared");
     add(counts.target_only, "tensor", "is only in the target", "are only in the target");
     add(counts.golden_only, "tensor", "is only in the golden", "are only in the golden");
     add(counts.ignored, "tensor", "was ignored", "were ignored");
     if (!closing.empty()) text_ += "\n" + closing.substr(0, closing.size() - 1) + "\n";
-    if (result_.basis == Detail::kStatistics && counts.compared > 0 && result_.findings.empty()) {
+    if (!result_.checked && result_.basis == Detail::kStatistics && counts.compared > 0 && result_.findings.empty()) {
       text_ +=
           "Only statistics were compared: they miss misplaced and few wrong elements. To see those, dump with task "
           "\"tensor\".\n";

@@ -28,7 +28,27 @@ std::string Tensors(const RankLayout& layout) {
   return counts.empty() ? "" : ": " + Listed(counts);
 }
 
+std::string CheckedHeadline(const Result& result) {
+  const bool is_whole = result.verdict != Verdict::kIncomplete;
+  const bool computes = result.checked->replayed + result.checked->kernels.calls > 0;
+  return Format("{}: no NaN, overflow or stray replica in {}{}{}.", is_whole ? "No fault found" : "Incomplete",
+                Counted(result.counts.compared, "tensor"), computes ? ", and no wrong kernel" : "",
+                is_whole ? "" : "; but some of the run went unchecked");
+}
+
 }  // namespace
+
+std::string CheckedText(const Checked& checked) {
+  std::string text;
+  if (checked.kernels.calls > 0) {
+    text = Format("{:.0f}% of {} ran again on the CPU in a wider type. ", std::floor(100 * checked.Share() + 1e-9),
+                  Counted(checked.kernels.calls, "kernel call"));
+  }
+  if (checked.replayed > 0 && checked.kernels.calls == 0)
+    text = Format("Formulas replayed {}. ", Counted(checked.replayed, "operator"));
+  return text.empty() ? "No operator could be computed again; dump with task \"tensor\", or record with check=True. "
+                      : text;
+}
 
 std::string Rounding(const Result& result) {
   if (result.by_tolerance) return "your tolerance";
@@ -44,12 +64,6 @@ std::string TwoDigits(double number) {
 std::string_view Name(Verdict verdict) {
   constexpr std::string_view kNames[] = {"identical", "rounding", "different", "incomplete"};
   return kNames[static_cast<size_t>(verdict)];
-}
-
-std::string_view Name(Pattern pattern) {
-  constexpr std::string_view kNames[] = {"input",       "parameter", "nonfinite", "scale",     "offset", "transpose",
-                                         "permutation", "region",    "outliers",  "precision", "other"};
-  return kNames[static_cast<size_t>(pattern)];
 }
 
 std::string_view Name(Cause cause) {
@@ -92,6 +106,7 @@ std::string Headline(const Result& result) {
   const std::string tensors = Counted(result.counts.compared, "tensor");
   const bool one = result.counts.compared == 1;
   const size_t found = result.findings.size();
+  if (result.checked && found == 0 && result.counts.compared > 0) return CheckedHeadline(result);
   switch (result.verdict) {
     case Verdict::kIdentical:
       if (result.basis == Detail::kElements)

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "compare/result.h"
+#include "diagnose/pattern/describe.h"
 #include "formats/text/json_text.h"
 #include "run/sharding.h"
 
 namespace opdiff {
 
 std::string_view Name(Verdict verdict);
-std::string_view Name(Pattern pattern);
 std::string_view Name(Cause cause);
 std::string_view Name(PairReason reason);
 std::string_view Name(State state);
@@ -37,5 +37,8 @@ std::vector<std::string> LayoutLines(const std::vector<RankLayout>& layouts);
 
 // One object of `layouts` in summary.json.
 Json LayoutJson(const RankLayout& layout);
+
+// How much of a run without a golden was computed again, as sentences that end in a space.
+std::string CheckedText(const Checked& checked);
 
 }  // namespace opdiff

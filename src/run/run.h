@@ -65,6 +65,7 @@ struct Transfer {
   Scalar peer;
 };
 
+struct KernelChecks;
 struct SavedTensors;
 struct Sharding;
 
@@ -94,10 +95,16 @@ class Run {
   std::unordered_map<uint32_t, Transfer> transfers;  // By the id of the value that is sent or received.
   std::shared_ptr<const Sharding> sharding;          // Null unless the run was joined from several ranks.
   std::shared_ptr<const SavedTensors> saved;         // Null unless the run is of loose tensors.
+  std::shared_ptr<const KernelChecks> checks;        // Null unless its kernels were checked while it was recorded.
+  // By operator, for a model that drew random numbers: the recorder's text for the state of its generators.
+  std::unordered_map<uint32_t, std::string> generators;
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;  // Data that was lost. A run with a gap cannot pass.
   // Opens a value that has a file. Thread-safe. Throws Error.
   std::function<TensorPtr(const Value&)> open;
+
+  // Values with equal results have the same bytes. It is empty unless the source stores those only once.
+  std::function<std::pair<const void*, const void*>(const Value&)> locate;
 
   // Appends an operator with a copy of `values`, which it numbers. All texts must be kept already.
   void Add(Operator op, std::span<Value> values);

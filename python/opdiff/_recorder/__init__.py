@@ -5,7 +5,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("recording needs PyTorch; run: pip install 'opdiff[torch]'") from error
 
-from opdiff._recorder.models import compare_models
 from opdiff._recorder.recording import Recording, record
+from opdiff._recorder.references import register_reference
 
-__all__ = ["Recording", "compare_models", "record"]
+__all__ = ["Recording", "record", "register_reference"]

@@ -66,8 +66,9 @@ class IndexFile:
         os.ftruncate(self._descriptor, self._header_size)
         self._size = self._header_size
 
-    def finish(self, error: str | None) -> None:
-        self._append(f'}},"error":{_to_json(error)}}}', "\n")
+    def finish(self, error: str | None, checks: dict[str, Any] | None = None) -> None:
+        members = f'"checks":{_to_json(checks)},' if checks else ""
+        self._append(f'}},{members}"error":{_to_json(error)}}}', "\n")
 
     def remove(self) -> None:
         (self.folder / INDEX_NAME).unlink(missing_ok=True)

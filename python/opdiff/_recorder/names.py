@@ -24,6 +24,7 @@ _BOOKKEEPING = """
     __dlpack__ __dir__
 """
 _LEFT_OUT = frozenset((_RESHAPING + _BOOKKEEPING).split())
+UNRECORDED = sorted(_LEFT_OUT)
 # Of those, these may return their first argument's elements in other memory.
 _COPYING = """
     reshape reshape_as flatten ravel contiguous clone to type type_as cpu cuda npu xpu float double half bfloat16
@@ -73,13 +74,13 @@ def is_compiled(module: torch.nn.Module) -> bool:
     )
 
 
-def _wrapped(module: torch.nn.Module) -> torch.nn.Module | None:
+def wrapped(module: torch.nn.Module) -> torch.nn.Module | None:
     members = ("module",) if isinstance(module, _PARALLEL) else _WRAPPED
     return next((module._modules[name] for name in members if name in module._modules), None)
 
 
-def _class_name(module: torch.nn.Module) -> str:
-    while (inner := _wrapped(module)) is not None:
+def class_name(module: torch.nn.Module) -> str:
+    while (inner := wrapped(module)) is not None:
         module = inner
     if isinstance(module, torch.jit.ScriptModule):
         return str(getattr(module, "original_name", "ScriptModule"))
@@ -93,10 +94,10 @@ def of_modules(model: torch.nn.Module) -> dict[int, tuple[torch.nn.Module, str]]
     stems: dict[int, tuple[torch.nn.Module, str]] = {}
 
     def visit(module: torch.nn.Module, path: str) -> Iterator[tuple[torch.nn.Module, str]]:
-        while not is_compiled(module) and (inner := _wrapped(module)) is not None:
+        while not is_compiled(module) and (inner := wrapped(module)) is not None:
             module = inner
         if id(module) not in stems:
-            stems[id(module)] = module, f"{path}.{_class_name(module)}"
+            stems[id(module)] = module, f"{path}.{class_name(module)}"
             if not is_compiled(module):
                 yield from ((child, f"{path}.{name}") for name, child in module._modules.items() if child is not None)
 
@@ -104,3 +105,20 @@ def of_modules(model: torch.nn.Module) -> dict[int, tuple[torch.nn.Module, str]]
     while waiting:
         waiting.extend(reversed(list(visit(*waiting.pop()))))
     return stems
+
+
+def by_path(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
+    """The modules under the paths that a recording has for them, and also those inside one that is compiled."""
+    modules: dict[str, torch.nn.Module] = {}
+    seen: set[int] = set()
+    waiting = [("", model)]
+    while waiting:
+        path, module = waiting.pop()
+        while (inner := wrapped(module)) is not None:
+            module = inner
+        if id(module) not in seen:
+            seen.add(id(module))
+            modules[path] = module
+            children = [(f"{path}.{name}" if path else name, child) for name, child in module._modules.items()]
+            waiting += [(name, child) for name, child in reversed(children) if child is not None]
+    return modules

@@ -34,6 +34,7 @@ class Options:
     include: re.Pattern[str] | None
     ignore: re.Pattern[str] | None
     overwrite: bool
+    check: bool
 
     def cover(self, name: str, around: Cover) -> Cover:
         return Cover(

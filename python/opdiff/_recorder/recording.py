@@ -47,7 +47,7 @@ class Recording:
         with ExitStack() as undo:
             self._lock = folder.claim(self.path, rank, rank_count, options.overwrite)
             undo.callback(self._lock.release)
-            self._tracer = Tracer(self._model, options.operators)
+            self._tracer = Tracer(self._model, options.operators, options.check)
             self._writes = options.ranks is None or rank in options.ranks
             if self._writes:
                 self._tracer.install(undo)
@@ -152,6 +152,7 @@ def record(
     include: str | Iterable[str] | None = None,
     ignore: str | Iterable[str] | None = None,
     overwrite: bool = False,
+    check: bool = False,
 ) -> Recording:
     """Records what runs in a `with` block into the folder `path`.
 
@@ -164,6 +165,7 @@ def record(
     include, ignore: patterns of names, such as "layers.*.mlp". One that matches a module covers all within it.
     overwrite: replace an earlier recording in the folder, where otherwise FileExistsError is raised. That is raised
     all the same if the folder holds a link to a step or rank, or if another job is recording into it.
+    check: also run each kernel again on the CPU in a wider type, and store its own error, as `opdiff.check` does.
     """
     require_module("model", model)
     if any(isinstance(module, torch.nn.DataParallel) and len(module.device_ids) > 1 for module in model.modules()):
@@ -183,5 +185,6 @@ def record(
         include=any_pattern("include", include),
         ignore=any_pattern("ignore", ignore),
         overwrite=flag("overwrite", overwrite),
+        check=flag("check", check),
     )
     return Recording(model, Path(path).absolute(), options)

@@ -18,6 +18,7 @@ from opdiff._recorder.edges import Edges, Place, place_of
 from opdiff._recorder.files import IndexFile
 from opdiff._recorder.folder import make_step_folder, remove_step_folder
 from opdiff._recorder.options import Cover, Options
+from opdiff._recorder.rerun import Found
 from opdiff._recorder.sites import CallSites
 from opdiff._recorder.store import Store
 from opdiff._recorder.threads import Turns
@@ -54,6 +55,8 @@ class Call:
     backward: Cover = field(default_factory=Cover)
     # The parameters that its own calls were given, by id.
     weights: dict[int, tuple[torch.Tensor, Captured]] = field(default_factory=dict)
+    generators: str = ""  # Their state before a model's call, if it has drawn numbers.
+    kernels: Counter[object] = field(default_factory=Counter)  # How often a module has launched each so far.
 
     def name(self, phase: str) -> str:
         if self.stem.startswith("Module."):
@@ -100,6 +103,8 @@ class Step:
         self._sites = CallSites()
         self._waiting_statistics: list[tuple[tensors.Statistics, dict[str, Any]]] = []
         self._waiting_records: list[tuple[str, dict[str, Any]]] = []
+        self._checks: dict[str, Any] = {"calls": 0, "checked": 0, "unchecked": Counter()}
+        self._trials: dict[tuple[str, bool], Found] = {}
         self._files = ExitStack()
         with self:
             self._index = IndexFile(make_step_folder(shared.root, number, shared.rank))
@@ -194,6 +199,22 @@ class Step:
                     description["from"] = producer
         return inputs
 
+    def note_kernel(
+        self, kernel: str, call: Call | None, backward: bool, share: float | None, found: Found | None
+    ) -> None:
+        """`share` is how much of the call was checked, or None if it has no reference. Each record keeps its worst."""
+        with self.lock:
+            self._checks["calls"] += 1
+            self._checks["checked"] += share or 0
+            if share is None:
+                self._checks["unchecked"][kernel] += 1
+            record = call.name("forward") if call else ""
+            if found is not None and found[1] > self._trials.get((record, backward), (None, 0))[1]:
+                self._trials[record, backward] = (
+                    {"record": record, "backward": backward, "kernel": kernel, **found[0]},
+                    found[1],
+                )
+
     def write(
         self, call: Call, phase: str, inputs: Captures, outputs: Captures, weights: Captures | None = None
     ) -> None:
@@ -205,6 +226,8 @@ class Step:
                 record["parent"] = call.parent.name(phase)
             if call.site is not None:
                 record.update(self._sites.members(call.site))
+            if call.generators and phase == "forward":
+                record["generators"] = call.generators
             for description, place in outputs.values():
                 if description and place:
                     description["id"] = self._edges.add_output(place)
@@ -230,7 +253,8 @@ class Step:
                     elif self.active and (error or not self.is_empty):
                         self._flush()
                         self._store.close_file()
-                        self._index.finish(error)
+                        trials = [trial for trial, _ in self._trials.values()]
+                        self._index.finish(error, {**self._checks, "trials": trials} if self.options.check else None)
                     elif self.active:
                         self._index.remove()
                         self._files.close()  # NFS keeps a file that is still open.

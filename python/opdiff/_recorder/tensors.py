@@ -16,6 +16,8 @@ _summarize_floats: Any = _core.summarize_floats
 _MOST_DENSE_ELEMENTS = 1 << 26
 _CACHED_ELEMENTS = 1 << 17
 _WIDENED_ELEMENTS = 1 << 24
+_NOISE_ELEMENTS = 65521  # A prime, so that the noise does not repeat along an axis.
+_SHALLOW_MASK = -9.9e3
 _ADDRESS_SPACE = ctypes.c_ubyte * (1 << 46)
 
 
@@ -64,6 +66,35 @@ def memory_of(tensor: torch.Tensor) -> memoryview:
     """The bytes of a contiguous CPU tensor, which must outlive them. numpy() would forbid resizing it ever after."""
     size = tensor.numel() * tensor.element_size()
     return memoryview(_ADDRESS_SPACE.from_address(tensor.data_ptr())).cast("B")[:size] if size else memoryview(b"")
+
+
+def is_measurable(dtype: torch.dtype) -> bool:
+    return str(dtype).removeprefix("torch.") in _core.dtypes
+
+
+def describe_memory(tensor: torch.Tensor, readable: bool = True) -> _core._Memory:
+    """For the core, which reads a strided CPU tensor in place. Without `readable`, it learns only the type and shape."""
+    strides = list(tensor.stride()) if readable else []
+    return tensor.data_ptr() if readable else 0, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), strides
+
+
+def tensors_in(value: object) -> list[torch.Tensor]:
+    if isinstance(value, (tuple, list, dict)):
+        return [t for item in (value.values() if isinstance(value, dict) else value) for t in tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def disturbed(tensor: torch.Tensor, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+    """Moves each element by up to one rounding of `dtype`. Masks, and tensors of whole numbers, are exact in any type."""
+    if not tensor.is_floating_point() or not dtype.is_floating_point or tensor.equal(tensor.round()):
+        return tensor
+    # Wide types sum in their own precision, so they lose more than one rounding.
+    size = torch.finfo(dtype).eps / 2 * (8 if dtype.itemsize > 2 else 1)
+    draws = torch.rand(min(tensor.numel(), _NOISE_ELEMENTS), generator=generator, device="cpu").to(tensor)
+    factors = (1 + size * (2 * draws - 1)).repeat(-(-tensor.numel() // len(draws)))[: tensor.numel()]
+    return torch.where(
+        tensor > _SHALLOW_MASK, tensor * factors.view(tensor.shape), tensor, out=torch.empty_like(tensor)
+    )
 
 
 def is_remote(tensor: torch.Tensor) -> bool:

@@ -15,7 +15,8 @@ import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode_temporarily
 
-from opdiff._recorder import backward, collectives, names, spelling, threads, values
+from opdiff._recorder import backward, collectives, generators, names, spelling, threads, values
+from opdiff._recorder.kernels import Kernels
 from opdiff._recorder.options import Cover
 from opdiff._recorder.step import Call, Captures, Step
 from opdiff._recorder.tensors import Unobserved
@@ -29,6 +30,7 @@ _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "i
 
 class _Thread(threading.local):
     module: Call | None = None  # The innermost that is running.
+    function: Call | None = None  # The call that is running in it.
     blind = False  # Within something that is recorded as a whole.
 
 
@@ -70,16 +72,19 @@ def _buffer_versions(module: torch.nn.Module) -> list[tuple[int, int]]:
 class Tracer:
     """Module.__call__ is replaced, since hooks would be copied with a model and turn off PyTorch's fused layers."""
 
-    def __init__(self, model: torch.nn.Module, operators: bool) -> None:
+    def __init__(self, model: torch.nn.Module, operators: bool, check: bool) -> None:
         self.step: Step | None = None
         self._stems = names.of_modules(model)
         self._mode = _Mode(self) if operators else None
+        self._kernels = Kernels(self._place) if check else None
         self._thread = _Thread()
         self._unwritten = Unwritten()
         self._coalescing = collectives.Coalescing()
 
     def switch_to(self, step: Step | None) -> None:
         self.step = step
+        if self._kernels is not None:
+            self._kernels.end_step()
         if step is not None and threads.others_run_forward(self._stems):
             step.refuse(threads.UNFINISHED)
 
@@ -113,6 +118,8 @@ class Tracer:
 
         replace(torch.nn.Module, "__call__", call_module)
         replace(torch.nn.Module, "_replicate_for_data_parallel", replicate_module)
+        if self._kernels is not None:
+            undo.enter_context(self._kernels)
         if self._mode is None:
             return
         undo.enter_context(self._mode)
@@ -123,6 +130,9 @@ class Tracer:
             work = dist.distributed_c10d.Work
             replace(work, "wait", self._noting_wait(work.wait))
             self._coalescing.install(undo)
+
+    def _place(self) -> tuple[Step | None, Call | None]:
+        return self.step if self.step and self.step.active else None, self._thread.function or self._thread.module
 
     def _watching(self) -> Step | None:
         step = self.step
@@ -161,8 +171,10 @@ class Tracer:
         versions = _buffer_versions(module) if module._buffers else []
         compiled = names.is_compiled(module)
         del slots
+        draws = generators.Draws(module) if call.parent is None and step.options.tensors else None
         with self._inside(call, compiled), self._mode_for(compiled or _may_fuse(module)):
             result = run(module, *args, **kwargs)
+        call.generators = draws.text() if draws else ""
         results = values.of_result(result, values.Reach.CONTAINERS if call.parent else values.Reach.ALL)
         parameters: values.Slots = []
         if step.options.parameters:
@@ -228,7 +240,11 @@ class Tracer:
             read = [(slot, value) for slot, value in slots if not isinstance(value, torch.Tensor)]
         inputs = self._capture_arguments(step, call, read) if call.forward.wanted else {}
         nodes = backward.nodes_of(slots) if call.backward.wanted and torch.is_grad_enabled() else None
-        result = function(*args, **kwargs)
+        self._thread.function = call
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            self._thread.function = None
         in_place = names.writes_in_place(name, kwargs)
         if in_place:
             step.overwrites(inputs)

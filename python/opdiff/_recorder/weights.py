@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import torch
 
 from opdiff._recorder.files import Comparer
@@ -16,7 +19,22 @@ _TABLES = [name for name, table in vars(torch.nn.Module()).items() if isinstance
 _SHARDED = ("FSDPModule", "FullyShardedDataParallel")
 
 
-def preserve(model: torch.nn.Module, scratch: Path, undo: ExitStack) -> None:
+@contextmanager
+def restoring(model: torch.nn.Module, scratch: Path | None) -> Iterator[None]:
+    """Puts back the model, and every generator of random numbers. Without `scratch`, no weight may be written to."""
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        for device in {weight.device for weight in (*model.parameters(), *model.buffers()) if not weight.is_cpu}:
+            backend: Any = getattr(torch, device.type, None)
+            if hasattr(backend, "get_rng_state"):
+                undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        _preserve(model, scratch, undo)
+        yield
+
+
+def _preserve(model: torch.nn.Module, scratch: Path | None, undo: ExitStack) -> None:
     """Clears its gradients. Its weights wait in the file `scratch`, as a second copy may not fit in memory."""
     # FSDP swaps parameters in and out, and its own state says which are in. It runs on gathered copies of them.
     wrappers = [module for module in model.modules() if any(kind.__name__ in _SHARDED for kind in type(module).__mro__)]
@@ -36,6 +54,8 @@ def preserve(model: torch.nn.Module, scratch: Path, undo: ExitStack) -> None:
             _preserve_table(vars(module), undo)
             members = [*module.parameters(recurse=False), *vars(module).values()]
             tensors.update((id(member), member) for member in members if isinstance(member, torch.Tensor))
+    if scratch is None:
+        return
     undo.callback(scratch.unlink, missing_ok=True)
     with scratch.open("wb") as file:
         for tensor in tensors.values():

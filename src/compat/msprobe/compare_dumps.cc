@@ -162,7 +162,8 @@ class Comparison {
         }
         if (flags_.diff_analyze) {
           analysis.ranks.push_back(Analyze(runs, names.entries));
-          search.AddRank(runs, analysis.ranks.back().verdicts.differs);
+          search.AddRank(runs.target, runs.id.rank.value_or(0), analysis.ranks.back().verdicts.differs,
+                         [&](const Operator& op) { return DescribeEntry(runs, op); });
         } else {
           const TableOutputs& table =
               outcome_.tables.emplace_back(WriteOutputs(runs, flags_, folder, names.stem, pool_, log_));

@@ -7,7 +7,6 @@
 #include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"
-#include "compat/msprobe/entry_json.h"
 
 namespace opdiff::msprobe {
 namespace {
@@ -100,24 +99,24 @@ bool IsPassedOver(const Operator& op) {
 
 }  // namespace
 
-void FirstDifference::AddRank(const MeasuredRuns& runs, const std::vector<uint8_t>& differs) {
-  const int64_t rank = runs.id.rank.value_or(0);
+void FirstDifference::AddRank(const Run& run, int64_t rank, const std::vector<uint8_t>& differs,
+                              const std::function<Json(const Operator&)>& describe) {
   Stretches& stretches = stretches_[rank] = Stretches(1);
   std::vector<Communication>& communications = communications_[rank];
   size_t position = 0;
-  for (size_t index = 0; index < runs.target.ops.size(); ++index) {
-    const Operator& op = runs.target.ops[index];
+  for (size_t index = 0; index < run.ops.size(); ++index) {
+    const Operator& op = run.ops[index];
     if (IsPassedOver(op)) continue;
     const bool communicates = op.Has(Trait::kCommunicates);
     const bool in_first_stretch = communications.empty();
     if (differs[index] != 0 && !stretches.back()) {
-      const Suspect suspect{rank, std::string(op.name), DescribeEntry(runs, op), in_first_stretch ? 0 : position};
+      const Suspect suspect{rank, std::string(op.name), describe(op), in_first_stretch ? 0 : position};
       stretches.back() = suspect;
       if (in_first_stretch && !communicates) before_communication_.push_back(suspect);
     }
     position = communicates ? 0 : position + 1;
     if (!communicates) continue;
-    communications.push_back(CommunicationOf(runs.target, op, communications.size()));
+    communications.push_back(CommunicationOf(run, op, communications.size()));
     stretches.emplace_back();
   }
 }

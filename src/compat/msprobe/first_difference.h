@@ -31,11 +31,13 @@ struct Suspect {
   size_t position = 0;  // Computations since the rank's last communication.
 };
 
-// msprobe's -da across the ranks of one step. It keeps little of each rank, so that the runs can be freed.
+// The search of msprobe's -da and overflow_check, across the ranks of one step. It keeps little of each rank, so that
+// the runs can be freed.
 class FirstDifference {
  public:
-  // `differs` has an item for each target operator.
-  void AddRank(const MeasuredRuns& runs, const std::vector<uint8_t>& differs);
+  // `differs` has an item for each operator, and `describe` gives a suspect's JSON.
+  void AddRank(const Run& run, int64_t rank, const std::vector<uint8_t>& differs,
+               const std::function<Json(const Operator&)>& describe);
 
   // The entries that differ before all others, by rank; none if nothing differs.
   std::vector<Suspect> Find() &&;

@@ -103,6 +103,7 @@ enum Syntax : uint8_t {
   kOfflineData = 16,
   kOfflineModel = 32,
   kParse = 64,
+  kOverflowCheck = 128,
 };
 
 constexpr Flag kFlags[] = {
@@ -131,6 +132,8 @@ constexpr Flag kFlags[] = {
     {"-i", "--input_dir", Takes::kValue, kMerge},
     {"-o", "--output_dir", Takes::kOptionalValue, kMerge, kDefaultOutput},
     {"-config", "--config-path", Takes::kValue, kMerge},
+    {"-i", "--input_path", Takes::kValue, kOverflowCheck},
+    {"-o", "--output_path", Takes::kOptionalValue, kOverflowCheck, kDefaultOutput},
     {"", "--rank", Takes::kNotBuilt, kBoth},
     {"", "--step", Takes::kNotBuilt, kBoth},
     {"", "--consistent_check", Takes::kNotBuilt, kBoth},
@@ -319,10 +322,16 @@ Command ParseFlags(std::span<const std::string> arguments) {
   const std::span<const std::string> words = arguments.subspan(1);
   if (arguments[0] == "compare") return CompareCommand(words, framework.has_value());
   if (arguments[0] == "merge_result") return MergeFlagsOf(Given("msprobe merge_result", FlagsOf(kMerge), words));
+  if (arguments[0] == "overflow_check") {
+    const Given given("msprobe overflow_check", FlagsOf(kOverflowCheck), words);
+    return OverflowCheckFlags{given.Required("--input_path", "-i STEP"),
+                              given.Find("--output_path").value_or(kDefaultOutput)};
+  }
   if (arguments[0] == "parse") return ParseCommandFlags(Given("msprobe parse", FlagsOf(kParse), words));
   if (arguments[0] == "offline_dump") return OfflineWords{{words.begin(), words.end()}, true};
   Fail(
-      "msprobe: {} is not supported; opdiff offers compare, merge_result, parse and offline_dump; see opdiff msprobe "
+      "msprobe: {} is not supported; opdiff offers compare, merge_result, overflow_check, parse and offline_dump; see "
+      "opdiff msprobe "
       "--help",
       arguments[0]);
 }
@@ -336,6 +345,7 @@ std::string_view Help() {
 Usage: opdiff msprobe compare -tp TARGET -gp GOLDEN [OPTIONS]
        opdiff msprobe -f pytorch|mindspore compare -i compare.json [OPTIONS]
        opdiff msprobe merge_result -i DIR -o DIR -config FILE
+       opdiff msprobe overflow_check -i STEP [-o DIR]
        opdiff msprobe compare -m offline_data|offline_model -tp TARGET -gp GOLDEN [OPTIONS]
        opdiff msprobe parse -d PATH [-t npy|pt] [-o DIR]
        opdiff msprobe offline_dump --model_path MODEL [OPTIONS]
@@ -369,6 +379,10 @@ merge_result sets the tables of several ranks side by side:
   -i,  --input_dir DIR         Holds compare_result_rankN_TIME.csv or .xlsx
   -o,  --output_dir DIR        Where the workbook goes
   -config FILE                 YAML with the lists api and compare_index
+
+overflow_check finds where NaN or infinity first arises, within and across ranks:
+  -i,  --input_path DIR        One step of a dump
+  -o,  --output_path [DIR]     Where the JSON goes (default: output)
 
 compare -m offline_data, for folders of Ascend operator dumps (opdiff msaccucmp has more):
   -fr,  --fusion_rule_file FILE        The target's graph: its .om file, or atc's JSON

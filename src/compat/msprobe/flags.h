@@ -71,6 +71,11 @@ struct MergeFlags {
   Path config;
 };
 
+struct OverflowCheckFlags {
+  Path input;
+  Path output;
+};
+
 // `compare -m offline_model` and `offline_dump` parse their words themselves.
 struct OfflineWords {
   std::vector<std::string> words;
@@ -80,8 +85,8 @@ struct OfflineWords {
 struct VersionRequest {};
 
 // The monostate means that help was asked for. msaccucmp's flags stand for `compare -m offline_data` and `parse`.
-using Command = std::variant<std::monostate, VersionRequest, CompareFlags, MergeFlags, msaccucmp::CompareFlags,
-                             msaccucmp::ConvertFlags, OfflineWords>;
+using Command = std::variant<std::monostate, VersionRequest, CompareFlags, MergeFlags, OverflowCheckFlags,
+                             msaccucmp::CompareFlags, msaccucmp::ConvertFlags, OfflineWords>;
 
 // Parses what follows "msprobe". Throws Error for a mistake, and for any command or flag of msprobe's that is not
 // built.

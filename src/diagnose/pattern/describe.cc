@@ -81,6 +81,24 @@ using replay::Array;
 constexpr size_t kDescribedOfAType = 4;
 constexpr size_t kDescribedInAll = 64;
 
+// Tries the patterns in turn. `narrowed_inside` tests what only a formula can.
+Description Recognise(const Subject& subject, std::optional<DType> dtype, const Shape* reference_shape,
+                      const std::function<Found()>& narrowed_inside) {
+  const pattern::Survey survey = TakeSurvey(subject);
+  Found found = NonFinite(subject, survey);
+  if (!found && reference_shape != nullptr) found = OtherAxes(subject, survey, *reference_shape);
+  // A few huge elements can also be the tip of a region.
+  if (!found && survey.bad.count <= 2 * pattern::Survey::kWorstKept) found = Outliers(subject, survey);
+  if (!found && survey.masks_differ == 0 && survey.all.count > 1) found = ScaleOrOffset(survey.all);
+  if (!found) found = Transposed(subject, survey);
+  if (!found) found = Permuted(subject, survey);
+  if (!found && dtype) found = Narrowed(survey, *dtype);
+  if (!found) found = narrowed_inside();
+  if (!found) found = Region(subject, survey);
+  if (!found) found = Outliers(subject, survey);
+  return found ? *found : Unshaped(subject, survey);
+}
+
 class Describer {
  public:
   // Without `replays`, no finding may have one.
@@ -101,20 +119,12 @@ class Describer {
     }
     const std::optional<Subject> subject = SubjectOf(fault, pair, metrics);
     if (!subject) return std::nullopt;
-    const pattern::Survey survey = TakeSurvey(*subject);
-    Found found = NonFinite(*subject, survey);
-    if (!found && pair.Paired() && fault.replay == nullptr) found = OtherAxes(*subject, survey, pair.golden->shape());
-    // A few huge elements can also be the tip of a region.
-    if (!found && survey.bad.count <= 2 * pattern::Survey::kWorstKept) found = Outliers(*subject, survey);
-    if (!found && survey.masks_differ == 0 && survey.all.count > 1) found = ScaleOrOffset(survey.all);
-    if (!found) found = Transposed(*subject, survey);
-    if (!found) found = Permuted(*subject, survey);
-    if (!found && pair.target->dtype()) found = Narrowed(survey, *pair.target->dtype());
-    if (!found && fault.replay != nullptr) found = NarrowedOperands(*pair.target, *fault.replay);
-    if (!found && fault.replay != nullptr) found = NarrowedSum(*pair.target, *fault.replay);
-    if (!found) found = Region(*subject, survey);
-    if (!found) found = Outliers(*subject, survey);
-    return found ? *found : Unshaped(*subject, survey);
+    const bool by_formula = fault.replay != nullptr && fault.replay->reference == Reference::kFormula;
+    return Recognise(*subject, pair.target->dtype(), pair.Paired() && !by_formula ? &pair.golden->shape() : nullptr,
+                     [&] {
+                       const Found found = by_formula ? NarrowedOperands(*pair.target, *fault.replay) : std::nullopt;
+                       return found || !by_formula ? found : NarrowedSum(*pair.target, *fault.replay);
+                     });
   }
 
  private:
@@ -132,7 +142,8 @@ class Describer {
     const double norm = metrics != nullptr ? metrics->golden_norm > 1e30 ? metrics->target_norm : metrics->golden_norm
                                            : pair.target->statistics[kNorm].Number().value_or(0);
     const double rms = norm / std::sqrt(static_cast<double>(pair.target->elements()));
-    if (fault.replay != nullptr && (metrics == nullptr || metrics->nonfinite_mismatches == 0)) {
+    if (fault.replay != nullptr && fault.replay->reference == Reference::kFormula &&
+        (metrics == nullptr || metrics->nonfinite_mismatches == 0)) {
       const std::optional<replay::PreparedReplay> attempt =
           replayer_->Prepare(*pair.target, {.variant = fault.replay->variant, .whole = true});
       if (attempt && !attempt->partial && Usable(*attempt))
@@ -217,6 +228,25 @@ class Describer {
 };
 
 }  // namespace
+
+std::string_view Name(Pattern pattern) {
+  constexpr std::string_view kNames[] = {"input",       "parameter", "nonfinite", "scale",     "offset", "transpose",
+                                         "permutation", "region",    "outliers",  "precision", "other"};
+  return kNames[static_cast<size_t>(pattern)];
+}
+
+Pattern ParsePattern(std::string_view name) {
+  auto pattern = Pattern::kInput;
+  while (pattern != Pattern::kOther && Name(pattern) != name)
+    pattern = static_cast<Pattern>(static_cast<int>(pattern) + 1);
+  return pattern;
+}
+
+Description DescribeError(const TensorPtr& actual, const TensorPtr& reference, double rms, double noise) {
+  if (IsComplex(actual->dtype())) return {};
+  const Subject subject{Array::Of(actual), Array::Of(reference).Reshaped(actual->shape()), rms, noise};
+  return Recognise(subject, actual->dtype(), nullptr, [] { return Found(); });
+}
 
 std::vector<std::optional<Description>> DescribePatterns(const MeasuredRuns& runs, const Evidence& evidence,
                                                          std::span<const Fault> faults, WorkerPool& pool) {

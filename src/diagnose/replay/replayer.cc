@@ -381,6 +381,46 @@ std::optional<Replay> Replayer::CheckExactly(const Value& output) const {
   return replay;
 }
 
+std::optional<Replay> Replayer::CheckAlone(const Value& output) const {
+  if (output.role != Role::kOutput || !output.IsTensor() || output.file.empty() || output.elements() == 0)
+    return std::nullopt;
+  const std::optional<Records> records = target_.RecordsOf(output);
+  const Formula* formula = records ? replay::FindFormula(*records->forward) : nullptr;
+  if (formula == nullptr || !WorthReplaying(*records)) return std::nullopt;
+  // Any class may have the name of a norm or an activation, and compute something else.
+  const Operator& op = *records->forward;
+  const bool is_known = op.Has(Trait::kMatrixProduct) && op.traits->type == formula->type &&
+                        (&op == runs_.target.ops.data() || (&op - 1)->parent_name != op.name);
+  if (op.kind == OpKind::kModule && !is_known) return std::nullopt;
+  if (formula->exact) return CheckExactly(output);
+  const double roundoff = RoundoffsOf(*records).any;
+  const double rms = output.statistics[kNorm].Number().value_or(0) / std::sqrt(static_cast<double>(output.elements()));
+  const double limit =
+      std::max({4 * roundoff * SummingFactor(*records), 4 * kLeastLimit, run_floor_ / 8, 3 * stated_floor_}) +
+      2 * Underflow(output.dtype(), rms);
+  // A setting that the record lacks may have any of its usual values, so the best variant counts.
+  std::optional<Replay> best;
+  for (uint32_t variant = 0, variants = 1; variant < std::min(variants, kMaxVariants) && (!best || best->Failed());
+       ++variant) {
+    const auto attempt = replay::Prepare(*formula, *records, {.variant = variant}, variants);
+    const auto residual = attempt ? Evaluate(*attempt, kNever) : std::nullopt;
+    if (residual && (!best || residual->error < best->error))
+      best = {residual->error, limit, residual->worst, 2 * WorstFactor(*attempt) * limit, variant, true};
+  }
+  if (!best || !best->Failed() || roundoff == 0) return best;
+  // Operands that are one bit coarser show how much the terms cancel.
+  const auto coarse = target_.Prepare(output, {.variant = best->variant, .mantissa_bits = -std::ilogb(roundoff) - 2});
+  const std::optional<Residual> moved = coarse ? Evaluate(*coarse, kNever) : std::nullopt;
+  const auto noise = [](double with, double without) {
+    return std::sqrt(std::max(0.0, with * with - without * without));
+  };
+  if (moved && std::isfinite(moved->error)) {
+    best->limit += 2 * noise(moved->error, best->error);
+    best->worst_limit += 2 * noise(moved->worst, best->worst);
+  }
+  return best;
+}
+
 std::optional<Replay> Replayer::Check(const Value& output) const {
   if (output.role != Role::kOutput || !output.IsTensor() || output.file.empty()) return std::nullopt;
   const size_t index = runs_.pairing.IndexOf(output);

@@ -53,6 +53,9 @@ class Replayer {
   // formula does not reproduce the golden.
   std::optional<Replay> Check(const Value& output) const;
 
+  // The same where no golden can vouch for the formula, or show how far the operator magnifies rounding.
+  std::optional<Replay> CheckAlone(const Value& output) const;
+
   // The arrays behind a replay of the target, for a closer look.
   std::optional<replay::PreparedReplay> Prepare(const Value& output, const replay::ReplayOptions& options) const;
   // Likewise for an output of the golden.

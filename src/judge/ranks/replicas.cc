@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <bit>
 #include "diagnose/difference.h"
 #include "diagnose/findings.h"
 #include "judge/limits.h"
@@ -43,6 +44,21 @@ bool MeasureStatistics(const ValuePair& pair, Replica& replica) {
   return true;
 }
 
+// Without a golden there is no size to go by, so the norm is taken by its logarithm. Copies have equal statistics.
+bool MeasureAlone(const Value& value, Replica& replica) {
+  const auto of = [&](Statistic which) { return value.statistics[which].Number().value_or(0); };
+  const double largest = LargestMagnitude(value);
+  if (!value.HasStatistics() || !std::isfinite(of(kMax) + of(kMin) + of(kNorm))) return false;
+  replica.norm = static_cast<float>(of(kNorm) > 0 ? std::log(of(kNorm)) : -1000);
+  replica.high = static_cast<float>(largest > 0 ? of(kMax) / largest : 0);
+  replica.low = static_cast<float>(largest > 0 ? of(kMin) / largest : 0);
+  replica.rounding = static_cast<float>(std::max(limits::kNarrowFloor, 2.5 * Floor(value.dtype())));
+  uint64_t hash = Mix(value.elements(), value.checksum);
+  for (const Statistic which : {kMax, kMin}) hash = Mix(hash, std::bit_cast<uint64_t>(of(which)));
+  replica.checksum = static_cast<uint32_t>(hash) | 1;
+  return true;
+}
+
 using Holder = ReplicaJudge::Holder;
 
 constexpr size_t kPlacesKept = 1000;
@@ -69,7 +85,7 @@ bool Same(const Holder& one, const Holder& other) {
   }
   if (a.kind == ReplicaKind::kReduced || a.kind == ReplicaKind::kGradient) return Agree(a, b);
   // A copy is exact. Of statistics the extremes are too, unless the golden's are too coarse to tell shards apart.
-  if (a.checksum != 0 && b.checksum != 0) return a.checksum == b.checksum;
+  if (a.checksum != 0 && b.checksum != 0) return a.checksum == b.checksum && (!one.member->trace->alone || Agree(a, b));
   if (!one.member->trace->from_statistics) return Distance(a, b) <= limits::kReplicaResolution * std::max(1.0F, a.norm);
   return Agree(a, b) && (a.kind == ReplicaKind::kWeight || (a.high == b.high && a.low == b.low));
 }
@@ -146,8 +162,14 @@ void ReplicaNotes::Add(const Value& value, ReplicaKind kind, uint64_t place) {
   const size_t index = runs_.pairing.IndexOf(value);
   const ValuePair& pair = runs_.pairing.values[index];
   const Difference difference = DifferenceOf(runs_.pairing, runs_.measurements, index);
-  if (difference.kind != Difference::Kind::kIdentical && difference.kind != Difference::Kind::kNumeric) return;
-  const uint64_t key = Mix(Mix(place, static_cast<uint64_t>(kind)), GoldenHash(pair, difference));
+  // Nothing in one run says whether its gradients were reduced yet, and experts are dealt out among the ranks.
+  const bool is_own = kind == ReplicaKind::kGradient ||
+                      (kind == ReplicaKind::kWeight && AmongExperts(runs_.target, runs_.target.OperatorOf(value)));
+  if (trace_.alone ? is_own
+                   : difference.kind != Difference::Kind::kIdentical && difference.kind != Difference::Kind::kNumeric)
+    return;
+  const uint64_t key =
+      Mix(Mix(place, static_cast<uint64_t>(kind)), trace_.alone ? value.elements() : GoldenHash(pair, difference));
   if (!keys_.insert(key).second) return;
   if (kind == ReplicaKind::kWeight) trace_.weights = Mix(trace_.weights, key);
   if (kind == ReplicaKind::kGradient) gradients_ = Mix(gradients_, key);
@@ -168,8 +190,9 @@ void ReplicaNotes::Add(const Value& value, ReplicaKind kind, uint64_t place) {
                   .error = static_cast<float>(difference.error),
                   .kind = kind,
                   .state = assessment.state};
-  if (!(difference.metrics != nullptr ? MeasureElements(value, *difference.metrics, replica)
-                                      : MeasureStatistics(pair, replica)))
+  if (!(trace_.alone                    ? MeasureAlone(value, replica)
+        : difference.metrics != nullptr ? MeasureElements(value, *difference.metrics, replica)
+                                        : MeasureStatistics(pair, replica)))
     return;
   ++count;
   names_.Add(runs_.target.OperatorOf(value).name);
@@ -187,6 +210,35 @@ void ReplicaNotes::Close() {
 
 bool Agree(const Replica& a, const Replica& b) {
   return Distance(a, b) <= (limits::kReplicaResolution + std::max(a.rounding, b.rounding)) * std::max(1.0F, a.norm);
+}
+
+void SortOutShards(std::vector<RankTrace>& traces) {
+  const auto checksums = [](const RankTrace& trace) {
+    std::map<uint64_t, uint32_t> by_key;
+    for (const Replica& replica : trace.replicas) {
+      if (replica.kind == ReplicaKind::kWeight) by_key.emplace(replica.key, replica.checksum);
+    }
+    return by_key;
+  };
+  std::vector<std::map<uint64_t, uint32_t>> groups;  // The weights of the first rank of each.
+  std::map<std::optional<int64_t>, size_t> group_of;
+  for (RankTrace& trace : traces) {
+    if (!trace.alone) return;
+    if (!group_of.contains(trace.run.rank)) {
+      const std::map<uint64_t, uint32_t> own = checksums(trace);
+      const auto alike = std::ranges::find_if(groups, [&](const std::map<uint64_t, uint32_t>& other) {
+        const auto equal = std::ranges::count_if(own, [&](const auto& weight) {
+          return other.contains(weight.first) && other.at(weight.first) == weight.second;
+        });
+        return static_cast<double>(equal) >= limits::kReplicatedShare * static_cast<double>(own.size());
+      });
+      group_of[trace.run.rank] = static_cast<size_t>(alike - groups.begin());
+      if (alike == groups.end()) groups.push_back(own);
+    }
+    for (Replica& replica : trace.replicas) {
+      if (replica.kind == ReplicaKind::kWeight) replica.key = Mix(replica.key, group_of[trace.run.rank]);
+    }
+  }
 }
 
 void ReplicaJudge::Judge(Step& step) {

@@ -54,6 +54,10 @@ class ReplicaJudge {
   std::map<int64_t, Finding*> named_;  // By rank. Null where a finding against the golden names it.
 };
 
+// Without a golden, nothing says whether two ranks hold copies of a weight or shards of it. They hold copies if nearly
+// all their weights are equal in the first step. This gives the weights of the others keys of their own.
+void SortOutShards(std::vector<RankTrace>& traces);
+
 // Whether two ranks hold the same tensor, as far as rounding in a sum lets them.
 bool Agree(const Replica& a, const Replica& b);
 

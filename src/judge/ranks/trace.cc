@@ -54,6 +54,8 @@ class Tracer {
     trace_.ops = static_cast<uint32_t>(ops.size());
     trace_.from_statistics = runs_.measurements.basis != Detail::kElements;
     trace_.cells.resize(std::min(ops.size(), kCells));
+    trace_.alone = runs_.is_alone;
+    if (trace_.alone) trace_.data = static_cast<uint64_t>(*runs_.id.rank);
     NoteData();
     for (const Finding& finding : diagnosis_.findings) NoteSite(finding);
     for (uint32_t index = 0; index < ops.size(); ++index) {

@@ -121,6 +121,7 @@ struct RankTrace {
   std::vector<Replica> replicas;
   std::vector<Cell> cells;        // Operator i lies in cell i * cells.size() / ops.
   uint64_t weights_left_out = 0;  // There was no room for these trained ones among the replicas.
+  bool alone = false;             // It has no golden, so a weight's key says only where it stands.
 };
 
 RankTrace TraceRank(const MeasuredRuns& runs, const Diagnosis& diagnosis);

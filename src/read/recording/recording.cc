@@ -18,6 +18,7 @@
 #include "formats/text/unicode.h"
 #include "read/msprobe/context.h"
 #include "read/msprobe/entry.h"
+#include "run/trial.h"
 #include "tensor/strided.h"
 
 namespace opdiff {
@@ -118,6 +119,11 @@ class StoredTensors {
     return gaps;
   }
 
+  std::pair<const void*, const void*> Locate(const Value& value) const {
+    if (value.id >= places_.size()) return {};
+    return {places_[value.id].file, places_[value.id].key.data()};
+  }
+
   // Thread-safe. Throws Error.
   TensorPtr Open(const Value& value) {
     if (value.id >= places_.size() || places_[value.id].file == nullptr || !value.dtype()) {
@@ -182,6 +188,40 @@ Frame ReadFrame(const JsonNode& node) {
           std::string(file.text), line.integer, std::string(code.text)};
 }
 
+double NumberIn(const JsonNode& object, std::string_view key) {
+  const JsonNode* member = object.Find(key);
+  return member != nullptr ? member->leaf.real : 0;
+}
+
+Deviation ReadDeviation(const JsonNode* node) {
+  if (node == nullptr) return {};
+  return {NumberIn(*node, "whole"), NumberIn(*node, "typical_row"), NumberIn(*node, "worst_row")};
+}
+
+KernelChecks ReadChecks(const JsonNode& node) {
+  const auto count = [](int64_t number) { return static_cast<uint64_t>(std::max<int64_t>(number, 0)); };
+  KernelChecks checks{.calls = count(IntegerIn(node, "calls").value_or(0)), .checked = NumberIn(node, "checked")};
+  if (const JsonNode* unchecked = node.Find("unchecked")) {
+    for (const JsonNode& kernel : *unchecked) checks.unchecked.emplace(kernel.key, count(kernel.leaf.integer));
+  }
+  if (const JsonNode* trials = node.Find("trials")) {
+    for (const JsonNode& trial : *trials) {
+      const auto says = [&](std::string_view key) {
+        return trial.Find(key) != nullptr && trial.Find(key)->leaf.integer != 0;
+      };
+      checks.trials.push_back(
+          {std::string(TextIn(trial, "record")),
+           says("backward"),
+           std::string(TextIn(trial, "kernel")),
+           {ReadDeviation(trial.Find("error")), ReadDeviation(trial.Find("noise")), NumberIn(trial, "floor")},
+           says("sums_narrowly"),
+           std::string(TextIn(trial, "pattern")),
+           std::string(TextIn(trial, "particulars"))});
+    }
+  }
+  return checks;
+}
+
 class IndexReader {
  public:
   IndexReader(const Path& index, const ReadOptions& options, Run& run)
@@ -200,6 +240,7 @@ class IndexReader {
       Fail("{}: has no format version before its records; use the file as opdiff.record wrote it", run_.origin);
     }
     if (member.key == "tensors" && member.leaf.integer != 0) run_.detail = Detail::kElements;
+    if (member.key == "checks") run_.checks = std::make_shared<KernelChecks>(ReadChecks(member));
     if (member.key == "error") error_ = member.leaf.text;
   }
 
@@ -216,6 +257,8 @@ class IndexReader {
       if (parent != last_parent_) last_parent_ = run_.Keep(parent);
       op.parent_name = last_parent_;
     }
+    if (const std::string_view state = TextIn(record, "generators"); !state.empty())
+      run_.generators.emplace(run_.ops.size() - 1, state);
     if (const auto site = IntegerIn(record, "site"); site && options_.call_sites) ReadSite(record, *site, op);
   }
 
@@ -256,6 +299,7 @@ class IndexReader {
     if (run_.detail != Detail::kElements) return;
     std::ranges::move(stored_->Gaps(), std::back_inserter(run_.gaps));
     run_.open = [stored = stored_](const Value& value) { return stored->Open(value); };
+    run_.locate = [stored = stored_](const Value& value) { return stored->Locate(value); };
   }
 
  private:

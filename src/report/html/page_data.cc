@@ -268,10 +268,15 @@ Json ModelsJson(const ModelQuality& models) {
                          {"error", one.error},
                          {"agreeing", one.agreeing},
                          {"rows", one.rows},
-                         {"exact", one.exact}});
+                         {"exact", one.exact},
+                         {"divergence", one.Divergence()}});
   };
   const auto cost = [](const LayerCost& one) {
-    return Json::Object({{"op", one.op}, {"precision", one.precision}, {"error", one.error}});
+    return Json::Object({{"op", one.op},
+                         {"precision", one.precision},
+                         {"error", one.error},
+                         {"effect", one.output_error},
+                         {"remaining", one.remaining_error}});
   };
   // The seed is text, since JavaScript's numbers hold only 53 bits.
   return Json::Object({{"outputs", Json::Each(First(models.outputs), output)},

@@ -1,0 +1,92 @@
+"""A golden that is a model's folder, as transformers saves it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from opdiff import _core
+from opdiff._lockstep.golden import Golden
+from opdiff._lockstep.target import Target
+from opdiff._recorder import names
+from opdiff._result import Result
+from opdiff._sides import named_side
+from opdiff._text import decode, encode
+
+
+def _load(folder: str, target: Target) -> torch.nn.Module:
+    """Only the classes of transformers itself are used, so no code in the folder runs, and none that it names."""
+    try:
+        transformers: Any = import_module("transformers")
+    except ImportError as error:
+        raise _core.Error(
+            f"{folder}: is a model of transformers, which is not installed; run: pip install transformers"
+        ) from error
+    safely = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, **safely)
+        if getattr(config, "quantization_config", None):
+            raise ValueError("it is quantized")
+        recorded = [kind for path, kind in target.modules.values() if not path]
+        kinds = [getattr(transformers, name, None) for name in (*recorded[:1], *(config.architectures or ()))]
+        own: list[Any] = [
+            kind for kind in kinds if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
+        ]
+        kind = next((kind for kind in own if isinstance(config, kind.config_class or ())), transformers.AutoModel)
+        # The folder could otherwise name a kernel from the hub.
+        attention = "eager" if target.core.is_eager or not getattr(kind, "_supports_sdpa", False) else "sdpa"
+        model, report = kind.from_pretrained(
+            folder, config=config, dtype="auto", attn_implementation=attention, output_loading_info=True, **safely
+        )
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:300]
+        raise _core.Error(
+            f"{folder}: transformers cannot load it with its own classes ({reason}); load the model yourself, and give it "
+            "to opdiff.compare in Python"
+        ) from None
+    if missing := sorted(report["missing_keys"]):
+        raise _core.Error(
+            f"{folder}: lacks the weight {missing[0]} of {kind.__name__}; give the folder of the whole model"
+        )
+    loaded: torch.nn.Module = model.train(any(entry.generators and entry.gradients_follow for entry in target.entries))
+    return loaded
+
+
+class FolderGolden:
+    """It loads the model once the target shows which class and which attention it ran."""
+
+    def __init__(self, folder: str) -> None:
+        self.name = folder
+        self._golden: Golden | None = None
+
+    def __call__(self, core: _core.Lockstep) -> None:
+        if self._golden is None:
+            self._golden = Golden(_load(self.name, Target(core)))
+        try:
+            self._golden(core)
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            reason = str(error).strip().partition("\n")[0][:300]
+            raise _core.Error(
+                f"{self.name}: cannot run on the inputs in {core.origin} ({reason}); give the folder of the model that was dumped"
+            ) from error
+
+
+def run_command(
+    target: str, golden: str, output: str, threads: int, colour: bool, options: list[tuple[str, str]]
+) -> tuple[str, str]:
+    """Does the work of `opdiff TARGET FOLDER`, and returns the verdict and the screen."""
+    warnings.simplefilter("ignore")
+    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+    if threads:
+        torch.set_num_threads(threads)
+    sides = [named_side(os.fsencode(path)) for path in (target, golden)]
+    texts = [(name, encode(text)) for name, text in options]
+    model = FolderGolden(golden), names.UNRECORDED
+    verdict, screen, _, files, _ = _core.compare(sides[0], sides[1], texts, threads, bool(output), None, model, colour)
+    if output:
+        Result(verdict, "", files).save(output)
+    return verdict, decode(screen)

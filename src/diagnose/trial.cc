@@ -1,0 +1,95 @@
+#include "diagnose/trial.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/difference.h"
+#include "diagnose/pattern/describe.h"
+
+namespace opdiff {
+namespace {
+
+// A healthy kernel reaches half a floor, and a few of them in a row reach one.
+constexpr double kFloors = 2;
+// Float32 kernels sum in their own precision and in any order, and approximate exp, erf and tanh.
+constexpr double kLeastFloor = 5e-6;
+// The noise is one draw of what rounding does, and the target's error is another.
+constexpr double kNoises = 2.5;
+// A row's error is that of its worst element.
+constexpr double kTypicalRow = 1.5;
+constexpr double kWorstRow = 3;
+// The noise of few elements varies much from draw to draw, but not by more than kReach.
+constexpr int kMostProbes = 4;
+constexpr double kReach = 30;
+// A shorter sum cannot lose more than the limit allows.
+constexpr double kLongSum = 8;
+
+}  // namespace
+
+Deviation DeviationOf(const Metrics& metrics, bool discrete) {
+  if (discrete)
+    return {static_cast<double>(metrics.differing) / static_cast<double>(std::max<uint64_t>(metrics.elements, 1))};
+  if (metrics.nonfinite_mismatches > 0) return {INFINITY};
+  return {metrics.RelativeError(), metrics.typical_row_error, metrics.worst_row_error};
+}
+
+void KeepLarger(const Deviation& other, Deviation& deviation) {
+  if (!std::isfinite(other.whole)) return;
+  deviation = {std::max(deviation.whole, other.whole), std::max(deviation.typical_row, other.typical_row),
+               std::max(deviation.worst_row, other.worst_row)};
+}
+
+double TrialFloor(double roundoff, std::optional<DType> dtype, const Metrics& metrics) {
+  if (!dtype || IsExact(*dtype)) return 0;
+  const double rms = metrics.golden_norm / std::sqrt(static_cast<double>(metrics.elements));
+  return std::max({roundoff, UnitRoundoff(*dtype), kLeastFloor}) + Underflow(dtype, rms);
+}
+
+Replay ReplayOf(const Trial& trial, Reference reference) {
+  const auto limit = [&](double noise) { return kFloors * trial.floor + kNoises * noise; };
+  Replay replay{.error = trial.error.whole,
+                .limit = limit(trial.noise.whole),
+                .worst = trial.error.worst_row,
+                .worst_limit = kWorstRow * limit(std::max(trial.noise.worst_row / 2, trial.noise.whole)),
+                .verified = true,
+                .reference = reference};
+  // A few rows that a choice has tipped, or a few massive ones, must not hide a fault in all the others.
+  const double typical_limit = kTypicalRow * limit(trial.noise.typical_row);
+  if (!replay.Failed() && trial.error.typical_row > typical_limit)
+    std::tie(replay.error, replay.limit) = std::pair(trial.error.typical_row, typical_limit);
+  return replay;
+}
+
+bool WantsProbe(const Trial& trial, int probes_so_far) {
+  const Replay replay = ReplayOf(trial, Reference::kFormula);
+  const bool is_hopeless = trial.floor > 0 && trial.error.whole > kReach * replay.limit;
+  return replay.Failed() && (probes_so_far == 0 || (probes_so_far < kMostProbes && !is_hopeless));
+}
+
+KernelResult::KernelResult(TensorPtr result, TensorPtr reference, double roundoff, WorkerPool& pool)
+    : result_(std::move(result)), reference_(std::move(reference)) {
+  const Metrics metrics = Measure(*result_, *reference_, kTrialMeasure, pool);
+  trial_ = {.error = DeviationOf(metrics, IsExact(result_->dtype())),
+            .floor = TrialFloor(roundoff, result_->dtype(), metrics)};
+  rms_ = metrics.golden_norm / std::sqrt(static_cast<double>(metrics.elements));
+}
+
+void KernelResult::AddProbe(const Tensor& moved, WorkerPool& pool) {
+  KeepLarger(DeviationOf(Measure(moved, *reference_, kTrialMeasure, pool), IsExact(result_->dtype())), trial_.noise);
+}
+
+std::optional<KernelTrial> KernelResult::Describe(double terms) const {
+  const Replay replay = ReplayOf(trial_, Reference::kWideKernel);
+  if (!replay.Failed())
+    return trial_.error.whole > trial_.floor ? std::optional(KernelTrial{.trial = trial_}) : std::nullopt;
+  const Description seen = DescribeError(result_, reference_, rms_, replay.limit);
+  // A sum of n terms that is rounded at each step is off by about sqrt(n) roundings, in no particular shape.
+  const bool sums_narrowly = (seen.pattern == Pattern::kOther || seen.pattern == Pattern::kOutliers) &&
+                             terms > kLongSum && trial_.error.whole <= std::sqrt(terms) * replay.limit;
+  return KernelTrial{.trial = trial_,
+                     .sums_narrowly = sums_narrowly,
+                     .pattern = std::string(Name(seen.pattern)),
+                     .particulars = seen.particulars};
+}
+
+}  // namespace opdiff

@@ -1,0 +1,421 @@
+// The part of Lockstep that steers the passes, and measures what the golden offers in them.
+
+#include "models/torch/lockstep.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "diagnose/masks.h"
+#include "diagnose/trial.h"
+#include "models/numbers.h"
+#include "run/operators.h"
+#include "tensor/strided.h"
+
+namespace opdiff {
+namespace {
+
+// The calls of a region may each be right, and yet magnify rounding. Up to this error, that needs no further look.
+constexpr double kHarmless = 0.05;
+// A wide operator may be this many times as exact as the run's narrowest type, and no more is asked of it.
+constexpr double kFinerThanRun = 16;
+
+bool Fails(const Trial& trial) { return ReplayOf(trial, Reference::kGolden).Failed(); }
+
+// 8-bit floats hold single tensors, and no code computes in them throughout.
+std::optional<DType> ComputedIn(const Value& value) {
+  const std::optional<DType> dtype = value.dtype();
+  return dtype && !IsExact(*dtype) && SizeOf(*dtype) > 1 ? std::optional(Info(*dtype).part) : std::nullopt;
+}
+
+double Roundoff(std::optional<DType> dtype) { return dtype ? UnitRoundoff(*dtype) : 0; }
+
+bool Fits(const Value& value, const Offer& offer) {
+  const auto kind = [](DType dtype) { return IsExact(dtype) ? 0 : IsComplex(dtype) ? 2 : 1; };
+  return value.dtype() && value.elements() == CountElements(offer.shape) && kind(*value.dtype()) == kind(offer.dtype) &&
+         (value.dtype() == DType::kBool) == (offer.dtype == DType::kBool);
+}
+
+// Two masks hide the same keys whatever their depths.
+TensorPtr EvenlyDeep(const TensorPtr& mask) {
+  return Mapped(mask, [](uint64_t, double number) { return number <= kShallowMask ? 2 * kSurelyMask : number; });
+}
+
+}  // namespace
+
+Lockstep::Lockstep(MeasuredRuns& runs, LockstepJob job, ModelQuality& quality, WorkerPool& pool)
+    : runs_(runs),
+      job_(std::move(job)),
+      quality_(quality),
+      pool_(pool),
+      course_(runs.target, job_.unrecorded),
+      precision_(job_.settings.precision),
+      roundoffs_(runs.target.ops.size()),
+      doubted_(runs.target.ops.size()),
+      same_calls_(runs.target.ops.size()),
+      golden_types_(runs.target.ops.size()),
+      golden_paths_(runs.target.ops.size()),
+      met_(runs.target.value_count()) {
+  runs.measurements = {.basis = Detail::kElements, .padding = Padding(runs.target)};
+  const std::vector<Operator>& ops = runs.target.ops;
+  double of_matrices = 0;
+  for (uint32_t index = 0; index < ops.size(); ++index) {
+    for (const Value& value : ops[index].values) {
+      const double roundoff = Roundoff(ComputedIn(value));
+      if (roundoff > Roundoff(precision_)) precision_ = ComputedIn(value);
+      if (value.role == Role::kParameter && value.shape().size() > 1) of_matrices = std::max(of_matrices, roundoff);
+      if (ops[index].phase != Phase::kForward) continue;
+      for (const uint32_t region : {index, value.role == Role::kParameter ? kNoIndex : ops[index].parent}) {
+        if (region != kNoIndex) roundoffs_[region] = std::max(roundoffs_[region], roundoff);
+      }
+    }
+  }
+  mixed_ = of_matrices < Roundoff(precision_);
+  // Without its calls, a region does not show the types that it computes in.
+  const bool has_calls = std::ranges::count(ops, OpKind::kCall, &Operator::kind) > 0;
+  const double least =
+      std::max(Roundoff(job_.settings.precision), Roundoff(precision_) / (has_calls ? kFinerThanRun : 1));
+  for (double& roundoff : roundoffs_) roundoff = std::max(roundoff, least);
+}
+
+std::map<std::string, std::string> Lockstep::TargetPaths(const Run& golden) const {
+  std::map<std::string, std::string> paths;
+  for (const OpPair& op : job_.pair(target(), golden).ops) {
+    if (op.Paired() && op.reason < PairReason::kFused && op.target->kind == OpKind::kModule &&
+        op.golden->kind == OpKind::kModule)
+      paths.emplace(op.golden->path, op.target->path);
+  }
+  return paths;
+}
+
+// A region's own trial stands if its calls could not be tried. If they were, it only tells whether the code may magnify
+// rounding that much.
+const Trial* Lockstep::TrialToProbe(const Met& met, PassKind kind) const {
+  const auto& [of_region, of_calls] = met.by_kind;
+  if (kind == PassKind::kCalls) return of_calls ? &of_calls->trial : nullptr;
+  if (!of_region) return nullptr;
+  const Trial& trial = of_region->trial;
+  const bool is_large = (trial.floor > 0 ? trial.error.typical_row : trial.error.whole) > kHarmless;
+  return !of_calls || (is_large && !Fails(of_calls->trial)) ? &trial : nullptr;
+}
+
+std::optional<Pass> Lockstep::Probe(PassKind kind, int probes_so_far) {
+  std::optional<Pass> pass;
+  // The calls of a region must be replaced as they were when it was measured.
+  if (kind == PassKind::kModules) doubted_.assign(doubted_.size(), false);
+  for (uint32_t id = 0; id < met_.size(); ++id) {
+    const Value& value = course_.ValueOf(id);
+    const Trial* trial = met_[id] && value.role != Role::kParameter ? TrialToProbe(*met_[id], kind) : nullptr;
+    if (trial == nullptr || !WantsProbe(*trial, probes_so_far)) continue;
+    const bool backward = target().OperatorOf(value).phase != Phase::kForward;
+    pass = {kind, probes_so_far + 1, backward || (pass && pass->backward)};
+    if (met_[id]->region != kNoIndex) doubted_[met_[id]->region] = true;
+  }
+  return pass;
+}
+
+std::optional<Pass> Lockstep::PassAfter(const Pass& last) {
+  if (last.kind == PassKind::kFree) return Pass{PassKind::kModules, 0, course_.has_gradients()};
+  if (last.kind == PassKind::kCosts) return std::nullopt;
+  if (last.kind == PassKind::kModules && last.probe == 0) {
+    const std::optional<Pass> probe = Probe(PassKind::kModules, 0);
+    for (uint32_t op = 0; op < doubted_.size(); ++op) {
+      if (doubted_[op] && same_calls_[op]) return Pass{PassKind::kCalls, 0, probe->backward};
+    }
+  }
+  if (const auto probe = last.kind == PassKind::kCalls ? Probe(PassKind::kCalls, last.probe) : std::nullopt)
+    return probe;
+  if (const auto probe = Probe(PassKind::kModules, last.kind == PassKind::kModules ? last.probe : 0)) return probe;
+  // Ranking the layers takes a backward pass, so it is done only where they lose more than 16 bits do.
+  bool loses = std::ranges::any_of(outputs_, [](const FreeOutput& output) { return output.error > kHarmless; });
+  for (uint32_t id = 0; id < met_.size(); ++id)
+    loses = loses || (met_[id] && met_[id]->match == Match::kFar && course_.ValueOf(id).role == Role::kParameter);
+  const bool ranks = quality_.costliest.empty() && !outputs_.empty() && (loses || job_.error_budget);
+  return ranks ? std::optional(Pass{PassKind::kCosts, 0, true}) : std::nullopt;
+}
+
+std::optional<Pass> Lockstep::NextPass() {
+  if (aborted_) return std::nullopt;
+  return pass_ = pass_ ? PassAfter(*pass_) : Pass{};
+}
+
+void Lockstep::Abort(const std::string& reason) {
+  // A later pass can only explain errors or rank layers, so what is known by then stands.
+  const bool is_first = pass_->kind == PassKind::kModules && pass_->probe == 0;
+  if (pass_->kind == PassKind::kCosts) return;
+  (is_first ? runs_.golden.gaps : runs_.golden.warnings)
+      .push_back(
+          Format("{}: the golden model failed on the target's tensors ({}), so {}; compare two recordings instead",
+                 target().origin, Printable(reason, 300),
+                 is_first ? "the rest was not compared" : "its limits may be too tight"));
+  aborted_ = is_first;
+}
+
+void Lockstep::Begin(size_t entry) {
+  if (entry == 0) {
+    taken_.assign(target().ops.size(), false);
+    calls_seen_.assign(target().ops.size(), 0);
+  }
+  entry_ = &course_.entries().at(entry);
+  frames_.clear();
+}
+
+uint32_t Lockstep::Enter(std::string_view path, std::string_view target_path, std::string_view type) {
+  const uint32_t around = frames_.empty() ? kNoIndex : frames_.back().op;
+  const uint32_t op = frames_.empty()      ? entry_->op
+                      : around == kNoIndex ? course_.FindModule(target_path, entry_->begin, entry_->last, taken_)
+                                           : course_.FindModule(target_path, course_.BeginOf(around), around, taken_);
+  if (op != kNoIndex) taken_[op] = true;
+  if (op != kNoIndex && IsFirstPass()) {
+    golden_types_[op] = runs_.golden.Keep(type);
+    golden_paths_[op] = runs_.golden.Keep(path);
+  }
+  const bool pairs = op != kNoIndex && (pass_->kind == PassKind::kFree || !golden_types_[op].empty());
+  frames_.push_back({pairs ? op : around, pairs});
+  return pairs ? op : kNoIndex;
+}
+
+bool Lockstep::FollowsCalls() const {
+  const uint32_t module = frames_.empty() ? kNoIndex : frames_.back().op;
+  if (module == kNoIndex || course_.CallsOf(module).empty()) return false;
+  return IsFirstPass() || (pass_->kind == PassKind::kCalls && same_calls_[module] && InDoubt(module));
+}
+
+uint32_t Lockstep::Call(std::string_view type) {
+  if (!FollowsCalls()) return kNoIndex;
+  const uint32_t module = frames_.back().op;
+  const std::string plain = PlainType(type);
+  if (!course_.Records(plain)) return kNoIndex;
+  const std::vector<uint32_t>& calls = course_.CallsOf(module);
+  uint32_t& seen = calls_seen_[module];
+  if (seen < calls.size() && target().ops[calls[seen]].traits->type == plain) return calls[seen++];
+  if (IsFirstPass()) seen = kNoIndex;
+  return kNoIndex;
+}
+
+void Lockstep::Leave() {
+  const Frame frame = frames_.back();
+  frames_.pop_back();
+  if (!frame.own || !IsFirstPass()) return;
+  // Calls pair only where both sides make the same ones, since other code may compute the same in other steps.
+  const std::vector<uint32_t>& calls = course_.CallsOf(frame.op);
+  same_calls_[frame.op] = !calls.empty() && calls_seen_[frame.op] == calls.size();
+  for (const uint32_t call : calls) {
+    if (!same_calls_[frame.op]) Forget(call);
+  }
+}
+
+void Lockstep::Forget(uint32_t op) {
+  golden_types_[op] = {};
+  for (const Value& value : target().ops[op].values) met_[value.id].reset();
+}
+
+// The two sides make the same calls on other tensors, so their code differs after all, and only the whole is judged.
+void Lockstep::DropCalls(uint32_t module) {
+  same_calls_[module] = false;
+  for (uint32_t op = course_.BeginOf(module); op <= module; ++op) {
+    for (const Value& value : target().ops[op].values) {
+      std::optional<Met>& met = met_[value.id];
+      if (!met || met->region != module || !met->by_kind[1]) continue;
+      met->by_kind[1].reset();
+      if (!met->by_kind[0]) met.reset();
+    }
+  }
+}
+
+void Lockstep::Abandon() {
+  Forget(frames_.back().op);
+  frames_.back() = {frames_[frames_.size() - 2].op, false};
+}
+
+// What goes into a module was computed around it, and so was the gradient of what comes out.
+uint32_t Lockstep::RegionOf(const Value& value) const {
+  const std::vector<Operator>& ops = target().ops;
+  uint32_t region = course_.ForwardOf(value.op);
+  if (region == kNoIndex || (ops[region].kind == OpKind::kModule && value.role != Role::kInput)) return region;
+  do {
+    region = ops[region].parent;
+  } while (region != kNoIndex && golden_types_[region].empty());
+  return region;
+}
+
+double Lockstep::RoundoffOf(const Value& value) const {
+  const bool of_call = target().OperatorOf(value).kind == OpKind::kCall && value.role == Role::kOutput;
+  const uint32_t region = of_call ? value.op : RegionOf(value);
+  return region == kNoIndex ? Roundoff(precision_) : roundoffs_[region];
+}
+
+// The golden has no optimizer, so it cannot tell what a weight should be after a step.
+bool Lockstep::IsGiven(const Value& value) const {
+  return value.role == Role::kParameter && (job_.trained || course_.FollowsGradients(entry_->begin));
+}
+
+bool Lockstep::Wants(uint32_t id) const {
+  const Value& value = course_.ValueOf(id);
+  if (pass_->kind == PassKind::kFree) return true;
+  if (IsFirstPass()) return !IsGiven(value);
+  if (pass_->kind == PassKind::kCosts || value.role == Role::kParameter) return false;
+  if (pass_->probe > 0) {
+    const Trial* trial = met_[id] ? TrialToProbe(*met_[id], pass_->kind) : nullptr;
+    return trial != nullptr && Fails(*trial);
+  }
+  const uint32_t region = RegionOf(value);
+  if (target().OperatorOf(value).kind == OpKind::kCall) return same_calls_[region];
+  // The model's cache and its other records of the way were filled by regions further in.
+  return met_[id] && region != kNoIndex && InDoubt(region) && (same_calls_[region] || region == entry_->op);
+}
+
+Metrics Lockstep::MeasureAgainst(const Value& value, const TensorPtr& golden) {
+  Run offered;
+  Value own{.signature = offered.Intern(ValueKind::kTensor, "", Name(golden->dtype()), golden->shape())};
+  offered.Add({}, std::span(&own, 1));
+  offered.open = [&](const Value&) { return golden; };
+  const Metrics metrics =
+      MeasurePair(target(), offered, {&value, &own}, runs_.measurements.padding, kTrialMeasure, pool_);
+  if (metrics.Identical() || !HoldsFloats(value) || !LooksLikeMask(value) || IsComplex(golden->dtype())) return metrics;
+  const Metrics as_masks = Measure(*EvenlyDeep(target().open(value)), *EvenlyDeep(golden), kTrialMeasure, pool_);
+  return as_masks.masked > 0 && as_masks.distance <= metrics.distance ? as_masks : metrics;
+}
+
+// The tensor goes to a file, so that memory does not grow with the model.
+std::function<TensorPtr()> Lockstep::Keep(const Tensor& tensor) {
+  constexpr uint64_t kBlockElements = 256 << 10;
+  OutputFile file(scratch_.path() / std::to_string(kept_count_++));
+  std::string block;
+  for (uint64_t first = 0; first < tensor.elements(); first += kBlockElements) {
+    const size_t count = std::min(kBlockElements, tensor.elements() - first);
+    block.resize(count * SizeOf(tensor.dtype()));
+    tensor.Read(first, count, reinterpret_cast<std::byte*>(block.data()));
+    file.Write(block);
+  }
+  file.Commit();
+  return [path = file.path(), layout = StridedLayout{tensor.dtype(), tensor.shape()}] {
+    return MakeStridedTensor(std::make_shared<File>(path), layout);
+  };
+}
+
+Lockstep::Attempt Lockstep::Try(const Value& value, const Offer& offer) {
+  if (value.elements() == 0) return {Metrics{}};
+  if (value.file.empty()) return {};
+  try {
+    const Metrics metrics = MeasureAgainst(value, offer.tensor);
+    const double roundoff = value.role == Role::kParameter ? 0 : RoundoffOf(value);
+    Attempt attempt{
+        metrics,
+        {.error = DeviationOf(metrics, IsExact(offer.dtype)), .floor = TrialFloor(roundoff, value.dtype(), metrics)}};
+    if (offer.lasting) {
+      attempt.open = [tensor = offer.tensor] { return tensor; };
+    } else if (Fails(attempt.trial) || !job_.settings.tolerances.empty()) {
+      attempt.open = Keep(*offer.tensor);
+    }
+    return attempt;
+  } catch (const Error& error) {
+    return {Unreadable{error.what()}};
+  }
+}
+
+void Lockstep::MeetResult(const Value& value, const Offer& offer) try {
+  const bool is_state = Contains(value.slot, "cache") || Contains(value.slot, "past_key");
+  if (is_state || value.file.empty() || value.elements() == 0 || !Fits(value, offer)) return;
+  const Padding& padding = runs_.measurements.padding;
+  const auto real = [&](const TensorPtr& tensor) {
+    return padding.Fits(value) ? padding.Without(tensor, value) : tensor;
+  };
+  const std::string_view slot = value.slot.starts_with("0.") ? value.slot.substr(2) : value.slot;
+  const std::string_view path = target().OperatorOf(value).path;
+  const std::string name =
+      Format("{}{}{}", path, path.empty() ? "" : ".", ParseCount(slot) ? Format("output.{}", slot) : slot);
+  // A model that ends in a linear layer and returns just that result returns logits.
+  const Operator& last = target().ops[value.op - (entry_->op != kNoIndex && value.op > 0 ? 1 : 0)];
+  const bool are_logits = Contains(name, "logits") || (value.slot == "0" && last.traits->type.ends_with("linear"));
+  const OutputQuality output = MeasureOutput(name, real(target().open(value)), real(offer.tensor), pool_, are_logits);
+  quality_.Add(output);
+  // Rows that a tipped route has moved do not ruin a result, and the terms of one number may cancel to any degree.
+  if (!output.exact && value.elements() > 1)
+    outputs_.push_back({value.id, std::min(output.error, output.typical_row_error)});
+} catch (const Error&) {
+  // The next pass meets the same file, and reports it.
+}
+
+Match Lockstep::Meet(uint32_t id, const Offer& offer) {
+  const Value& value = course_.ValueOf(id);
+  const Operator& op = target().OperatorOf(value);
+  if (pass_->kind == PassKind::kFree) {
+    MeetResult(value, offer);
+    return Match::kOtherForm;
+  }
+  std::optional<Met>& met = met_[id];
+  const bool fits = Fits(value, offer) && !op.IsUnwritten(value);
+  if (IsFirstPass() && IsGiven(value)) gave_weights_ = true;
+  if (op.kind == OpKind::kCall && !same_calls_[op.parent]) return Match::kOtherForm;
+  if (IsGiven(value)) return fits && !value.file.empty() ? Match::kFar : Match::kOtherForm;
+  if (!Wants(id)) {
+    if (!fits || value.file.empty() || (met && met->match == Match::kOtherForm)) return Match::kOtherForm;
+    return met && value.role == Role::kParameter ? met->match : Match::kClose;
+  }
+  if (!met && (fits || op.kind != OpKind::kCall))
+    met = {.signature = runs_.golden.Intern(ValueKind::kTensor, "torch.Tensor", Name(offer.dtype), offer.shape),
+           .region = RegionOf(value)};
+  if (!fits && op.kind == OpKind::kCall && !op.IsUnwritten(value) && pass_->probe == 0) DropCalls(op.parent);
+  if (!fits) return Match::kOtherForm;
+  std::optional<Attempt>& attempt = met->by_kind[pass_->kind == PassKind::kCalls ? 1 : 0];
+  if (pass_->probe > 0) {
+    const Padding& padding = runs_.measurements.padding;
+    const bool padded = std::get<Metrics>(attempt->outcome).padded_error > 0;
+    const auto real = [&](const TensorPtr& tensor) { return padded ? padding.Without(tensor, value) : tensor; };
+    KeepLarger(
+        DeviationOf(Measure(*real(offer.tensor), *real(attempt->open()), kTrialMeasure, pool_), IsExact(offer.dtype)),
+        attempt->trial.noise);
+    return Match::kClose;
+  }
+  attempt = Try(value, offer);
+  const auto* metrics = std::get_if<Metrics>(&attempt->outcome);
+  const bool is_same = metrics != nullptr && metrics->Identical() && metrics->padded_error == 0;
+  const Match match = metrics == nullptr      ? Match::kOtherForm
+                      : is_same               ? Match::kIdentical
+                      : Fails(attempt->trial) ? Match::kFar
+                                              : Match::kClose;
+  if (op.kind == OpKind::kCall && value.role == Role::kInput && match == Match::kFar && !op.IsWeight(value)) {
+    DropCalls(op.parent);
+    return Match::kOtherForm;
+  }
+  return met->match = match;
+}
+
+Match Lockstep::MeetAgain(uint32_t id, uint32_t earlier, const Offer& offer) {
+  const Value& value = course_.ValueOf(id);
+  if (pass_->probe > 0 || !Wants(id))
+    return Meet(id, offer) == Match::kOtherForm ? Match::kOtherForm : Match::kIdentical;
+  const Attempt* known = met_[earlier] ? met_[earlier]->Deciding() : nullptr;
+  const auto* metrics = known != nullptr ? std::get_if<Metrics>(&known->outcome) : nullptr;
+  if (metrics == nullptr || metrics->padded_error > 0) return Meet(id, offer);
+  if (value.role == Role::kParameter) return (met_[id] = met_[earlier])->match;
+  if (!met_[id]) met_[id] = {.signature = met_[earlier]->signature, .region = RegionOf(value)};
+  met_[id]->by_kind[pass_->kind == PassKind::kCalls ? 1 : 0] = {Metrics{.elements = metrics->elements,
+                                                                        .target_norm = metrics->target_norm,
+                                                                        .golden_norm = metrics->target_norm,
+                                                                        .cosine = 1,
+                                                                        .target_magnitude = metrics->target_magnitude,
+                                                                        .golden_magnitude = metrics->target_magnitude,
+                                                                        .target_nonfinite = metrics->target_nonfinite,
+                                                                        .golden_nonfinite = metrics->target_nonfinite,
+                                                                        .masked = metrics->masked}};
+  return met_[id]->match = Match::kIdentical;
+}
+
+void Lockstep::MeetScalar(uint32_t id, const Scalar& scalar) {
+  Run& golden = runs_.golden;
+  met_[id] = {.signature = golden.Intern(scalar.IsNone() ? ValueKind::kNone : ValueKind::kOther, "", "", {}),
+              .scalar = scalar.HasText() ? Scalar::Text(golden.Keep(scalar.text())) : scalar};
+}
+
+void Lockstep::MeetLone(uint32_t module, bool is_gradient, std::string_view slot, const Offer& offer) {
+  if (!IsFirstPass()) return;
+  const uint32_t record = is_gradient ? WeightGradientsOf(module) : module;
+  lone_.emplace(record == kNoIndex ? module : record,
+                Lone{record == kNoIndex, runs_.golden.Keep(slot),
+                     runs_.golden.Intern(ValueKind::kTensor, "torch.Tensor", Name(offer.dtype), offer.shape)});
+}
+
+}  // namespace opdiff

@@ -1,0 +1,200 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "base/output_file.h"
+#include "base/temporaries.h"
+#include "diagnose/diagnosis.h"
+#include "diagnose/settings.h"
+#include "models/quality.h"
+#include "models/torch/course.h"
+
+// Holds a target's run to a golden that is a PyTorch model. The Python package runs the model and moves the tensors.
+// This class tells it which passes to make, pairs what the model calls with the target's records, and measures.
+//
+// At each boundary of a module, the golden's tensor is measured against the target's and then replaced by it. Take
+// y = x + mlp(x), in a block. The golden's mlp gets the target's x, so its result differs from the target's only by
+// what the target's mlp did. The sum then gets the target's own mlp(x), so y differs only by what the block's own code
+// did. The code between the boundaries of a module and of its children is that module's region.
+namespace opdiff {
+
+enum class PassKind : uint8_t {
+  kFree,     // Nothing is replaced. It gives the errors of the model's results.
+  kModules,  // Tensors are replaced at the boundaries of modules.
+  kCalls,    // At each call too, in the regions that are in doubt and have the same calls on both sides.
+  kCosts,    // As kModules, but with the golden's own weights. It gives what each layer's loss does to the results.
+};
+
+struct Pass {
+  PassKind kind = PassKind::kFree;
+  int probe = 0;  // From 1 on, the golden is disturbed as rounding would disturb it, each time in another way.
+  bool backward = false;
+};
+
+// How a tensor of the golden stands to the target's.
+enum class Match : uint8_t {
+  kIdentical,
+  kClose,  // Within rounding, or not measured in this pass.
+  kFar,
+  kOtherForm,  // The target's cannot take its place.
+};
+
+// The golden's tensor. Its elements may be out of reach, unless Lockstep::Wants has asked for them.
+struct Offer {
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  TensorPtr tensor;
+  bool lasting = false;  // They stay readable until the runs are judged.
+};
+
+// What stays the same for all runs of one comparison.
+struct LockstepJob {
+  const Settings& settings;
+  std::function<Pairing(const Run& target, const Run& golden)> pair;
+  std::vector<std::string> unrecorded;  // See Course.
+  std::optional<double> error_budget;
+  bool trained = false;  // An earlier step of this rank had a backward pass.
+};
+
+class Lockstep final : public Inspector {
+ public:
+  // Throws Error if the run does not hold what the golden needs.
+  Lockstep(MeasuredRuns& runs, LockstepJob job, ModelQuality& quality, WorkerPool& pool);
+
+  const Run& target() const { return runs_.target; }
+  const RunId& id() const { return runs_.id; }
+  const Course& course() const { return course_; }
+  std::optional<DType> precision() const { return precision_; }
+  // Whether the target keeps wide weights and narrows them for each product, as autocast does.
+  bool mixed() const { return mixed_; }
+
+  // For a golden whose modules have other names: pairs them, given a recording of its modules.
+  std::map<std::string, std::string> TargetPaths(const Run& golden) const;
+
+  // Nothing once all is known.
+  std::optional<Pass> NextPass();
+  // The pass has failed, so those to come are dropped.
+  void Abort(const std::string& reason);
+
+  void Begin(size_t entry);
+  // These two return the target's record of a module that the golden enters, or of a call that the innermost module
+  // makes. They return kNoIndex if it has none, or if the pass in hand does not need it.
+  uint32_t Enter(std::string_view path, std::string_view target_path, std::string_view type);
+  uint32_t Call(std::string_view type);
+  // Whether the calls of the innermost module are of any interest.
+  bool FollowsCalls() const;
+  void Leave();
+  // Undoes the pairing of the innermost module, which a tipped choice has given other rows.
+  void Abandon();
+  bool InDoubt(uint32_t module) const { return doubted_[module] || (entry_->op != kNoIndex && doubted_[entry_->op]); }
+
+  // These take the ids of the target's values.
+  bool Wants(uint32_t id) const;
+  Match Meet(uint32_t id, const Offer& offer);
+  // The golden's tensor is the one that `earlier` has, or the one that was offered for that weight.
+  Match MeetAgain(uint32_t id, uint32_t earlier, const Offer& offer);
+  void MeetScalar(uint32_t id, const Scalar& scalar);
+  // The golden has a tensor for which the target has no value: a result of the model, or a weight's gradient.
+  void MeetLone(uint32_t module, bool is_gradient, std::string_view slot, const Offer& offer);
+  // The record of the gradients of a module's weights in the pass in hand, or kNoIndex.
+  uint32_t WeightGradientsOf(uint32_t module) const { return course_.WeightGradientsOf(module, *entry_); }
+  // In a kCosts pass: the layer whose output this is loses `own_error`, which moves the results by `output_error`.
+  void AddCost(uint32_t id, double own_error, double output_error) { costs_.push_back({id, own_error, output_error}); }
+
+  // Fills in the golden, the pairing and the measurements of the runs.
+  void Finish();
+  void AddTo(Evidence& evidence) const override;
+  std::vector<Insight> Describe(std::span<const Fault> faults, std::span<const Description>,
+                                WorkerPool&) const override {
+    return std::vector<Insight>(faults.size());
+  }
+
+ private:
+  // One measurement of a value, with the golden's tensor if that may be needed again.
+  struct Attempt {
+    Outcome outcome;
+    Trial trial;
+    std::function<TensorPtr()> open;
+  };
+  // What the golden had for one of the target's values.
+  struct Met {
+    const Signature* signature = nullptr;
+    Scalar scalar;
+    Match match = Match::kOtherForm;
+    uint32_t region = kNoIndex;
+    std::optional<Attempt> by_kind[2];  // Of a kModules and a kCalls pass.
+
+    const Attempt* Deciding() const { return by_kind[1] ? &*by_kind[1] : by_kind[0] ? &*by_kind[0] : nullptr; }
+  };
+  struct Frame {
+    uint32_t op = kNoIndex;  // The innermost module that has a partner.
+    bool own = false;        // It is this frame's module.
+  };
+  struct Lone {
+    bool lacks_record;
+    std::string_view slot;
+    const Signature* signature;
+  };
+  struct Cost {
+    uint32_t id;
+    double own_error;
+    double output_error;
+  };
+  struct FreeOutput {
+    uint32_t id;
+    double error;
+  };
+
+  bool IsFirstPass() const { return pass_->kind == PassKind::kModules && pass_->probe == 0; }
+  void Forget(uint32_t op);
+  void DropCalls(uint32_t module);
+  uint32_t RegionOf(const Value& value) const;
+  double RoundoffOf(const Value& value) const;
+  bool IsGiven(const Value& value) const;
+  Metrics MeasureAgainst(const Value& value, const TensorPtr& golden);
+  Attempt Try(const Value& value, const Offer& offer);
+  std::function<TensorPtr()> Keep(const Tensor& tensor);
+  void MeetResult(const Value& value, const Offer& offer);
+  const Trial* TrialToProbe(const Met& met, PassKind kind) const;
+  std::optional<Pass> PassAfter(const Pass& last);
+  std::optional<Pass> Probe(PassKind kind, int probes_so_far);
+  void MakeGolden();
+  void NoteGaps();
+  void RankCosts();
+
+  MeasuredRuns& runs_;
+  LockstepJob job_;
+  ModelQuality& quality_;
+  WorkerPool& pool_;
+  Course course_;
+  std::optional<DType> precision_;
+  bool mixed_ = false;
+  std::vector<double> roundoffs_;  // By operator, of the narrowest type in its region.
+
+  std::optional<Pass> pass_;
+  bool aborted_ = false;
+  const Entry* entry_ = nullptr;
+  std::vector<Frame> frames_;
+  std::vector<bool> taken_;  // These are by operator.
+  std::vector<uint32_t> calls_seen_;
+  std::vector<bool> doubted_;
+  std::vector<bool> same_calls_;
+  std::vector<std::string_view> golden_types_;  // It is empty for a module without a partner.
+  std::vector<std::string_view> golden_paths_;
+
+  std::vector<std::optional<Met>> met_;  // By value.
+  std::multimap<uint32_t, Lone> lone_;   // By the record that lacks it, or else by the module.
+  bool gave_weights_ = false;
+  std::vector<FreeOutput> outputs_;
+  std::vector<Cost> costs_;
+
+  ScratchFolder scratch_;
+  size_t kept_count_ = 0;
+};
+
+// Runs the golden model through all passes that the object asks for.
+using GoldenModel = std::function<void(Lockstep&)>;
+
+}  // namespace opdiff
