@@ -142,6 +142,12 @@ void DefineLockstep(nb::module_& module) {
       .def("integers_of", IntegersOf)
       .def("has_gradients",
            [](const Lockstep& self, size_t entry) { return self.course().entries().at(entry).has_gradients; })
+      .def_prop_ro("has_fused_attention",
+                   [](const Lockstep& self) {
+                     return std::ranges::any_of(self.target().ops, [](const Operator& op) {
+                       return op.kind == OpKind::kCall && op.Has(Trait::kAttention);
+                     });
+                   })
       .def("follows_calls", &Lockstep::FollowsCalls)
       .def_prop_ro("is_eager", [](const Lockstep& self) { return self.course().IsEager(); })
       .def("values_of", ValuesOf)
@@ -166,6 +172,7 @@ void DefineLockstep(nb::module_& module) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("meet_scalar", MeetScalar, nb::arg(), nb::arg().none())
+      .def("pass_over", [](Lockstep& self, uint32_t id) { self.MeetScalar(id, self.course().ValueOf(id).scalar); })
       .def("meet_lone", [](Lockstep& self, uint32_t op, bool is_gradient, std::string_view slot,
                            const Memory& memory) { self.MeetLone(op, is_gradient, slot, OfferOf(memory)); })
       .def("weight_gradients_of", [](const Lockstep& self, uint32_t op) { return Known(self.WeightGradientsOf(op)); })

@@ -102,7 +102,7 @@ void Conclusion::AddModels(const ModelQuality& quality, bool was_to_extract) {
   const std::vector<std::string> poor = quality.PoorOutputs();
   if (poor.empty() || !gaps_.empty()) return;
   warnings_.Add(
-      Format("no node is at fault, but the error of {} is so large that the model may be of no use; try it on "
+      Format("no operator is at fault, but the error of {} is so large that the model may be of no use; try it on "
              "real inputs, and keep the costliest layers in a wider type",
              Listed(poor)));
 }

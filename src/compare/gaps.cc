@@ -262,8 +262,7 @@ void NoteMissingResult(const MeasuredRuns& runs, const Diagnosis& diagnosis, con
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
       // A decoder returns its cache only if asked, and never under activation checkpointing.
-      const bool is_state =
-          &op != last && (Contains(pair.Either().slot, "cache") || Contains(pair.Either().slot, "past_key"));
+      const bool is_state = &op != last && IsCached(pair.Either());
       const bool is_result = (pair.HasTensor() || pair.Either().scalar.Number()) && !is_state;
       if (pair.Paired() || ignored || !is_result || pair.Either().role != Role::kOutput) continue;
       const Run& has = pair.target != nullptr ? runs.target : runs.golden;

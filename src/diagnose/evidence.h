@@ -82,8 +82,9 @@ struct Magnified {
   uint32_t pair = 0;
   uint32_t output = 0;  // The model's worst result.
   double error = 0;
-  double output_error = 0;  // When the golden runs freely.
-  bool explained = true;    // The golden's code does as much if its own tensors are rounded.
+  double output_error = 0;      // When the golden runs freely.
+  double output_row_error = 0;  // Of its median row.
+  bool explained = true;        // The golden's code does as much if its own tensors are rounded.
 };
 
 // What the judge needs beyond the measurements. Plain data.

@@ -19,7 +19,7 @@ constexpr double kNoises = 2.5;
 constexpr double kTypicalRow = 1.5;
 constexpr double kWorstRow = 3;
 // The noise of few elements varies much from draw to draw, but not by more than kReach.
-constexpr int kMostProbes = 4;
+constexpr int kMostProbes = 5;
 constexpr double kReach = 30;
 // A shorter sum cannot lose more than the limit allows.
 constexpr double kLongSum = 8;
@@ -63,7 +63,7 @@ Replay ReplayOf(const Trial& trial, Reference reference) {
 bool WantsProbe(const Trial& trial, int probes_so_far) {
   const Replay replay = ReplayOf(trial, Reference::kFormula);
   const bool is_hopeless = trial.floor > 0 && trial.error.whole > kReach * replay.limit;
-  return replay.Failed() && (probes_so_far == 0 || (probes_so_far < kMostProbes && !is_hopeless));
+  return replay.Failed() && (probes_so_far < 2 || (probes_so_far < kMostProbes && !is_hopeless));
 }
 
 KernelResult::KernelResult(TensorPtr result, TensorPtr reference, double roundoff, WorkerPool& pool)

@@ -41,8 +41,7 @@ bool LockstepRules::Inherits(const MeasuredPair& item, uint32_t culprit) const {
     return true;
   if (has_nonfinite_ && (item.kind() == Kind::kNonFinite || std::ranges::any_of(op.values, HoldsNonFinite)))
     return true;
-  const std::string_view slot = item.value().slot;
-  return op.parent == kNoIndex && (Contains(slot, "cache") || Contains(slot, "past_key") || Contains(slot, "aux_loss"));
+  return op.parent == kNoIndex && (IsCached(item.value()) || Contains(item.value().slot, "aux_loss"));
 }
 
 void LockstepRules::NoteBlamed(const Operator& op) {
@@ -153,13 +152,15 @@ void LockstepRules::Excuse(const MeasuredPair& item) {
                                                   !walk_.expectation().OfWeight(item).Within());
 }
 
-// With no fault before it, a ruined result is put down to the tensor that rounding has moved most. So is one that is
-// notably off, if that tensor is itself ruined.
+// With no fault before it, a ruined result is put down to the tensor that rounding has moved most. Rows that a tipped
+// route has moved do not ruin it, unless that tensor is notably off by itself; and if it is ruined, less will do.
 void LockstepRules::Close() {
   const std::vector<Magnified>& all = walk_.evidence().magnified;
   if (all.empty() || walk_.HasFault() || excuses_) return;
   const Magnified& most = *std::ranges::max_element(all, {}, &Magnified::error);
-  if (most.output_error > (most.error > limits::kRuined ? limits::kNotable : limits::kRuined)) {
+  const double error =
+      most.error > limits::kNotable ? most.output_error : std::min(most.output_error, most.output_row_error);
+  if (error > (most.error > limits::kRuined ? limits::kNotable : limits::kRuined)) {
     walk_.Overrule({.cause = Cause::kPrecision,
                     .pair = most.pair,
                     .ruined = most.output,

@@ -119,6 +119,9 @@ class Screen {
   }
 
   void AddCosts() {
+    // Beside a fault of another kind, what rounding costs is of no interest.
+    if ((!result_.findings.empty() && !result_.findings[0].in_graph && result_.findings[0].cause != Cause::kPrecision))
+      return;
     std::vector<EvidenceLine> rows;
     for (const LayerCost& cost : result_.models.costliest) {
       if (rows.size() < kCostsShown) rows.push_back({cost.op, CostText(cost)});

@@ -83,6 +83,8 @@ const Value* FirstTensor(const Operator& op, Role role) {
   return nullptr;
 }
 
+bool IsCached(const Value& value) { return Contains(value.slot, "cache") || Contains(value.slot, "past_key"); }
+
 bool HasModuleTree(const Run& run) {
   return std::any_of(run.ops.begin(), run.ops.end(), [](const Operator& op) { return op.parent != kNoIndex; });
 }

@@ -26,6 +26,9 @@ std::string WithoutNumbers(std::string_view name);
 // The first tensor of a role, or null.
 const Value* FirstTensor(const Operator& op, Role role);
 
+// Whether it is a part of a decoder's cache, as its slot tells.
+bool IsCached(const Value& value);
+
 // Whether any operator is known to lie in a module.
 bool HasModuleTree(const Run& run);
 

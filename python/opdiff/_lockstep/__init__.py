@@ -1,1 +1,1 @@
-"""Runs a golden model in lockstep with a target's run. The core steers and measures: see src/models/torch/lockstep.h."""
+"""Runs a golden model in lockstep with a target's run. The core steers the passes, and measures."""

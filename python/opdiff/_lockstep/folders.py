@@ -45,8 +45,8 @@ def _load(folder: str, target: Target) -> torch.nn.Module:
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:300]
         raise _core.Error(
-            f"{folder}: transformers cannot load it with its own classes ({reason}); load the model yourself, and give it "
-            "to opdiff.compare in Python"
+            f"{folder}: transformers cannot load it with its own classes ({reason}); load the model yourself, and "
+            "give it to opdiff.compare in Python"
         ) from None
     if missing := sorted(report["missing_keys"]):
         raise _core.Error(
@@ -71,7 +71,8 @@ class FolderGolden:
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             reason = str(error).strip().partition("\n")[0][:300]
             raise _core.Error(
-                f"{self.name}: cannot run on the inputs in {core.origin} ({reason}); give the folder of the model that was dumped"
+                f"{self.name}: cannot run on the inputs in {core.origin} ({reason}); give the folder of the "
+                "model that was dumped"
             ) from error
 
 

@@ -17,7 +17,7 @@ from opdiff._recorder import values
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 # The decoders of transformers return their state under one of these names, and take it back under the same.
-STATES = ("past_key_values", "cache_params")
+STATES = ("cache", "past_key_values", "cache_params")
 _TOKENS = ("decoder_input_ids", "decoder_inputs_embeds", "input_ids", "inputs_embeds", "0")
 
 
@@ -111,13 +111,15 @@ def require_unchanged(target: Target, op: int, args: Any, kwargs: dict[str, Any]
 
 
 def add_state(target: Target, entry: Entry, module: torch.nn.Module, kwargs: dict[str, Any], states: Any) -> None:
-    """A record does not hold the cache that a decoder is given. The golden gets its own, if the call goes on from it."""
+    """A record lacks the cache that a decoder is given. The golden gets its own, if the call goes on from it."""
     inputs = target.slots(entry.first, INPUT)
     tokens = next((slot for name in _TOKENS if (slot := inputs.get(name)) and len(slot.shape) > 1), None)
     for name, state in states.items():
         if tokens is None or kwargs.get(name) is not None or name not in _parameters(module):
             continue
-        cached = int(state.get_seq_length()) if name == STATES[0] and hasattr(state, "get_seq_length") else 0
+        cached = 0
+        with suppress(AttributeError, ValueError):  # The state of a recurrent model has no length.
+            cached = int(state.get_seq_length())
         shown = [*inputs.values(), *target.slots(entry.first, OUTPUT).values()]
         lengths = {
             slot.shape[-2 if len(slot.shape) == 4 and slot.role == OUTPUT else -1] for slot in shown if _spans(slot)
@@ -133,7 +135,9 @@ def add_state(target: Target, entry: Entry, module: torch.nn.Module, kwargs: dic
 
 def _spans(slot: Slot) -> bool:
     """Whether it has an axis for all tokens so far."""
-    return bool(slot.shape) and ("mask" in slot.name or (STATES[0] in slot.name and len(slot.shape) == 4))
+    return bool(slot.shape) and (
+        "mask" in slot.name or (len(slot.shape) == 4 and (slot.name.endswith("keys") or "past_key" in slot.name))
+    )
 
 
 def _follow_beams(target: Target, entry: Entry, state: Any, cached: int) -> None:

@@ -17,7 +17,7 @@ from opdiff._core import Match, PassKind
 from opdiff._lockstep import choices, costs, inputs
 from opdiff._lockstep.boundaries import Boundaries
 from opdiff._lockstep.records import Records, Replaced
-from opdiff._lockstep.rounding import Rounding
+from opdiff._lockstep.rounding import Rounding, stepwise_attention
 from opdiff._lockstep.target import INPUT, OUTPUT, Entry, Slot, Target
 from opdiff._lockstep.weights import Weights
 from opdiff._lockstep.widening import Widening, replace_tensors
@@ -79,6 +79,8 @@ class Pass:
             if self._rounding is not None:
                 self._widening.after_cast = self._rounding.after_cast
                 undo.enter_context(self._rounding)
+            if plan.probe > 1 and plan.kind is PassKind.MODULES and not self._core.has_fused_attention:
+                undo.enter_context(stepwise_attention())
             for number, entry in enumerate(self._target.entries[: 1 if plan.kind is PassKind.COSTS else None]):
                 self._core.begin(number)
                 self._run_entry(number, entry)
@@ -97,8 +99,8 @@ class Pass:
         with self._widening:
             result = module(*args, **kwargs)
         with Unobserved():
-            members = result if isinstance(result, dict) else {}
-            self.states = {name: members[name] for name in inputs.STATES if members.get(name) is not None}
+            members = result.items() if isinstance(result, dict) else ()
+            self.states = {name: state for name, state in members if name in inputs.STATES and state is not None}
             results = [
                 (name, t) for name, t in values.of_result(result) if isinstance(t, torch.Tensor) and t.requires_grad
             ]
@@ -165,7 +167,7 @@ class Pass:
         made = Replaced()
         with ExitStack() as undo:
             with Unobserved():
-                if op is not None and (result := self._skip(op)) is not None:
+                if op is not None and (result := self._skip(module, op, args, kwargs)) is not None:
                     return result
                 if op is not None and not is_folded:
                     made = self._records.cross(op, INPUT, self._records.arguments(module, op, args, kwargs))
@@ -184,10 +186,20 @@ class Pass:
             made.write_back()
             return result if op is None or has_fold else self._cross_results(module, op, result)
 
-    def _skip(self, op: int) -> torch.Tensor | None:
+    def _skip(self, module: torch.nn.Module, op: int, args: Any, kwargs: Any) -> torch.Tensor | None:
         like = self._golden.plain_results.get(op)
         if like is None or self._is_first or self._plan.backward or self._core.in_doubt(op):
             return None
+        slots = self._target.slots(op, INPUT)
+        self._records.cross(
+            op,
+            INPUT,
+            [
+                (name, value)
+                for name, value in self._records.arguments(module, op, args, kwargs)
+                if name in slots and self._core.wants(slots[name].id)
+            ],
+        )
         return self._boundaries.adopt(
             self._target.slots(op, OUTPUT)["0"], torch.empty(like[0], dtype=like[1], device=like[2])
         )

@@ -118,4 +118,7 @@ class Records:
             or (kind == "int" and abs(plain) < 2**63)
             or (kind == "float" and abs(plain) not in self._limits)
         )
-        self._target.core.meet_scalar(slot.id, None if value is None else plain if counts else slot.scalar)
+        if counts or value is None:
+            self._target.core.meet_scalar(slot.id, plain if counts else None)
+        else:
+            self._target.core.pass_over(slot.id)

@@ -7,6 +7,8 @@ that its marked operands promote to, and is rounded to that. What has no mark, s
 
 from __future__ import annotations
 
+import itertools
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -14,17 +16,23 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opdiff._recorder.tensors import Unobserved, disturbed, tensors_in
+from opdiff._recorder.tensors import Unobserved, disturb, tensors_in
 
 # Autocast narrows the operands of these.
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward")
+
+
+def stepwise_attention() -> Any:
+    """Within this, fused attention runs as the products and the softmax that it stands for."""
+    attention: Any = getattr(torch.nn, "attention", None)
+    return attention.sdpa_kernel(attention.SDPBackend.MATH) if hasattr(attention, "sdpa_kernel") else nullcontext()
 
 
 class Rounding(TorchDispatchMode):
     def __init__(self, narrow: torch.dtype, mixed: bool, seed: int) -> None:
         super().__init__()
         self._narrow, self._mixed = narrow, mixed
-        self._generator = torch.Generator().manual_seed(seed)
+        self._seed, self._places = seed, itertools.count()
         self._marks: dict[StorageWeakRef, torch.dtype] = {}
 
     def mark(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -33,11 +41,15 @@ class Rounding(TorchDispatchMode):
         return tensor
 
     def disturb(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        """A kernel may scale an operand and round it again before it starts."""
-        return self.mark(disturbed(tensor, dtype if dtype.itemsize > 1 else self._narrow, self._generator), dtype)
+        """A kernel may scale an operand and round it again before it starts. The first probe allows for no such thing."""
+        if self._seed == 1:
+            return self.mark(tensor, dtype)
+        return self.mark(
+            disturb(tensor, dtype if dtype.itemsize > 1 else self._narrow, self._seed, next(self._places)), dtype
+        )
 
     def after_cast(self, source: torch.Tensor, result: torch.Tensor, widens: bool) -> torch.Tensor:
-        """In a wide run, a cast to another tensor's type looks like one to float32. So only float() counts as widening."""
+        """In a wide run, a cast to another tensor's type looks like one to float32. So only float() widens."""
         with Unobserved():
             mark = self._mark_of(source)
             if not result.is_floating_point() or mark is None or mark == (torch.float32 if widens else self._narrow):
@@ -80,5 +92,6 @@ class Rounding(TorchDispatchMode):
         ):
             narrow = tensor.to(dtype)
             # A mask's depth, or an overflow, is not rounding.
-            torch.where(narrow.isfinite(), narrow, tensor, out=tensor.data)
+            is_finite = tensor.numel() == 0 or bool(narrow.sum(dtype=torch.float32).isfinite())
+            tensor.data.copy_(narrow if is_finite else torch.where(narrow.isfinite(), narrow, tensor))
         return self.mark(tensor, dtype)

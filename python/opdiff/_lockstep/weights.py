@@ -83,7 +83,7 @@ class Weights:
         return self._for_parameter(weight, None, None) if known is None else known
 
     def _takes_target(self, match: Match, weight: torch.Tensor) -> bool:
-        # A rounded vector may change much, as RoPE's frequencies do. The golden's own is kept at first, so that it shows.
+        # A rounded vector may change much, as RoPE's frequencies do. That shows if the golden keeps its own.
         keeps_own = weight.dim() < 2 and self._plan.kind is PassKind.MODULES and not self._plan.probe
         return self._plan.kind is not PassKind.COSTS and (
             match is Match.FAR or (match is Match.CLOSE and not keeps_own)

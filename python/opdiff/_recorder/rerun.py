@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.utils._pytree import tree_map
 
 from opdiff import _core
 from opdiff._recorder import references
-from opdiff._recorder.tensors import describe_memory, disturbed, is_measurable, readable, tensors_in
+from opdiff._recorder.tensors import describe_memory, disturb, is_measurable, readable, tensors_in
 
 # The members of a trial in a recording, and how many times its limit it is off.
 Found = tuple[dict[str, Any], float]
@@ -86,12 +87,12 @@ class Rerun:
         self._args, self._kwargs = tree_map(_copy, (list(args), kwargs))
 
     def _run(self, probe: int) -> list[Any]:
-        generator = torch.Generator().manual_seed(probe)
+        places = itertools.count()
 
         def widen(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
                 wide = value.to(self._wide if value.is_floating_point() else value.dtype, copy=True)
-                return disturbed(wide, value.dtype, generator) if probe and value.dtype.itemsize > 1 else wide
+                return disturb(wide, value.dtype, probe, next(places)) if probe and value.dtype.itemsize > 1 else wide
             return self._wide if isinstance(value, torch.dtype) and value.is_floating_point else value
 
         args, kwargs = tree_map(widen, (self._args, self._kwargs))

@@ -11,7 +11,11 @@ from typing import Any
 import torch
 
 _MOST_FRAMES = 32
-_MACHINERY = (os.path.dirname(os.path.dirname(__file__)) + os.sep, torch.nn.modules.module.__file__, torch.overrides.__file__)
+_MACHINERY = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    torch.nn.modules.module.__file__,
+    torch.overrides.__file__,
+)
 
 
 class CallSites:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -73,7 +74,7 @@ def is_measurable(dtype: torch.dtype) -> bool:
 
 
 def describe_memory(tensor: torch.Tensor, readable: bool = True) -> _core._Memory:
-    """For the core, which reads a strided CPU tensor in place. Without `readable`, it learns only the type and shape."""
+    """The core reads a strided CPU tensor in place. Without `readable`, it learns only the type and shape."""
     strides = list(tensor.stride()) if readable else []
     return tensor.data_ptr() if readable else 0, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), strides
 
@@ -84,17 +85,29 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def disturbed(tensor: torch.Tensor, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
-    """Moves each element by up to one rounding of `dtype`. Masks, and tensors of whole numbers, are exact in any type."""
-    if not tensor.is_floating_point() or not dtype.is_floating_point or tensor.equal(tensor.round()):
+@lru_cache(maxsize=8)
+def _noise(seed: int, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    draws = torch.rand(2 * _NOISE_ELEMENTS, generator=torch.Generator().manual_seed(seed), device="cpu")
+    return (2 * draws - 1).to(device, dtype)
+
+
+def disturb(tensor: torch.Tensor, dtype: torch.dtype, seed: int, place: int) -> torch.Tensor:
+    """Moves each element of a dense tensor by up to one rounding of `dtype`, in place. Each `place` gets other noise.
+
+    Masks, and tensors of whole numbers, are exact in any type.
+    """
+    if not (tensor.is_floating_point() and dtype.is_floating_point):
+        return tensor
+    flat = tensor.as_strided([tensor.numel()], [1])
+    if all(part.equal(part.round()) for part in (flat[:256], flat)):
         return tensor
     # Wide types sum in their own precision, so they lose more than one rounding.
     size = torch.finfo(dtype).eps / 2 * (8 if dtype.itemsize > 2 else 1)
-    draws = torch.rand(min(tensor.numel(), _NOISE_ELEMENTS), generator=generator, device="cpu").to(tensor)
-    factors = (1 + size * (2 * draws - 1)).repeat(-(-tensor.numel() // len(draws)))[: tensor.numel()]
-    return torch.where(
-        tensor > _SHALLOW_MASK, tensor * factors.view(tensor.shape), tensor, out=torch.empty_like(tensor)
-    )
+    noise = _noise(seed, tensor.device, tensor.dtype)[place * 7919 % _NOISE_ELEMENTS :]
+    has_masks = flat.min() <= _SHALLOW_MASK
+    for part in flat.split(_NOISE_ELEMENTS):
+        part.addcmul_(part.where(part > _SHALLOW_MASK, 0) if has_masks else part, noise[: len(part)], value=size)
+    return tensor
 
 
 def is_remote(tensor: torch.Tensor) -> bool:

@@ -39,23 +39,30 @@ def _preserve(model: torch.nn.Module, scratch: Path | None, undo: ExitStack) -> 
     # FSDP swaps parameters in and out, and its own state says which are in. It runs on gathered copies of them.
     wrappers = [module for module in model.modules() if any(kind.__name__ in _SHARDED for kind in type(module).__mro__)]
     sharded = {id(module) for wrapper in wrappers for module in wrapper.modules()}
-    tensors = {id(tensor): tensor for tensor in model.buffers()}
-    for parameter in model.parameters():
-        undo.callback(setattr, parameter, "grad", parameter.grad)
-        parameter.grad = None
+    gradients = {parameter: parameter.grad for parameter in model.parameters()}
+    # One callback for each table would make so many objects that the collector would take longer than the model.
+    tables: list[Any] = []
+    classes = {}
     for module in model.modules():
         is_sharded = id(module) in sharded
-        for name in ["_buffers"] if is_sharded else _TABLES:
-            if (table := vars(module).get(name)) is not None:
-                _preserve_table(table, undo)
+        tables += [
+            table for name in (["_buffers"] if is_sharded else _TABLES) if (table := vars(module).get(name)) is not None
+        ]
         if not is_sharded:
             # A lazy module changes its class, and a cached table goes with attributes that say how long it is.
-            undo.callback(object.__setattr__, module, "__class__", type(module))
-            _preserve_table(vars(module), undo)
-            members = [*module.parameters(recurse=False), *vars(module).values()]
-            tensors.update((id(member), member) for member in members if isinstance(member, torch.Tensor))
+            classes[module] = type(module)
+            tables.append(vars(module))
+    contents = [
+        (table.copy() if isinstance(table, (dict, set)) else dict(table.items())) if len(table) else ()
+        for table in tables
+    ]
+    undo.callback(_restore_tables, tables, contents, classes, gradients)
+    for parameter in gradients:
+        parameter.grad = None
     if scratch is None:
         return
+    members = [member for module in classes for member in (*module.parameters(recurse=False), *vars(module).values())]
+    tensors = {id(member): member for member in (*model.buffers(), *members) if isinstance(member, torch.Tensor)}
     undo.callback(scratch.unlink, missing_ok=True)
     with scratch.open("wb") as file:
         for tensor in tensors.values():
@@ -65,13 +72,20 @@ def _preserve(model: torch.nn.Module, scratch: Path | None, undo: ExitStack) -> 
             undo.callback(module.reshard)
 
 
-def _preserve_table(table: Any, undo: ExitStack) -> None:
-    if isinstance(table, (dict, set)):
-        undo.callback(table.update, table.copy())
-        undo.callback(table.clear)
-    else:  # That of a scripted module, whose names are fixed.
-        for name, value in table.items():
-            undo.callback(table.__setitem__, name, value)
+def _restore_tables(
+    tables: list[Any], contents: list[Any], classes: dict[torch.nn.Module, type], gradients: dict[Any, Any]
+) -> None:
+    for table, content in zip(tables, contents):
+        if isinstance(table, (dict, set)):
+            table.clear()
+            table.update(content)
+        else:  # That of a scripted module, whose names are fixed.
+            for name in content:
+                table[name] = content[name]
+    for module, kind in classes.items():
+        object.__setattr__(module, "__class__", kind)
+    for parameter, gradient in gradients.items():
+        parameter.grad = gradient
 
 
 def _preserve_tensor(tensor: torch.Tensor, file: BinaryIO, undo: ExitStack) -> None:

@@ -21,7 +21,14 @@ constexpr double kHarmless = 0.05;
 // A wide operator may be this many times as exact as the run's narrowest type, and no more is asked of it.
 constexpr double kFinerThanRun = 16;
 
+// A sum that is rounded at each step may be off by so many times more than one rounding.
+constexpr double kLongestSum = 10;
+constexpr double kLongestLoss = 2;
+
 bool Fails(const Trial& trial) { return ReplayOf(trial, Reference::kGolden).Failed(); }
+
+// Whether it has more error than one rounding makes, so that a probe can show how the target's code rounds.
+bool IsTelling(const Trial& trial) { return trial.floor > 0 && trial.error.whole > trial.floor; }
 
 // 8-bit floats hold single tensors, and no code computes in them throughout.
 std::optional<DType> ComputedIn(const Value& value) {
@@ -124,7 +131,8 @@ std::optional<Pass> Lockstep::PassAfter(const Pass& last) {
       if (doubted_[op] && same_calls_[op]) return Pass{PassKind::kCalls, 0, probe->backward};
     }
   }
-  if (const auto probe = last.kind == PassKind::kCalls ? Probe(PassKind::kCalls, last.probe) : std::nullopt)
+  if (const auto probe =
+          last.kind == PassKind::kCalls ? Probe(PassKind::kCalls, std::max(last.probe, 1)) : std::nullopt)
     return probe;
   if (const auto probe = Probe(PassKind::kModules, last.kind == PassKind::kModules ? last.probe : 0)) return probe;
   // Ranking the layers takes a backward pass, so it is done only where they lose more than 16 bits do.
@@ -243,7 +251,18 @@ uint32_t Lockstep::RegionOf(const Value& value) const {
 double Lockstep::RoundoffOf(const Value& value) const {
   const bool of_call = target().OperatorOf(value).kind == OpKind::kCall && value.role == Role::kOutput;
   const uint32_t region = of_call ? value.op : RegionOf(value);
-  return region == kNoIndex ? Roundoff(precision_) : roundoffs_[region];
+  return (region == kNoIndex ? Roundoff(precision_) : roundoffs_[region]) * SummingFactor(value);
+}
+
+// Some kernels keep the sum of a loss, or of a bias's gradient, in its own narrow type. They round at each term.
+double Lockstep::SummingFactor(const Value& value) const {
+  const bool is_loss = value.elements() == 1 && value.role == Role::kOutput;
+  const bool is_of_bias = target().OperatorOf(value).phase == Phase::kParameterGradient && value.shape().size() == 1;
+  if (!is_of_bias) return is_loss ? kLongestLoss : 1;
+  const Value* summed = FirstTensor(target().ops[RegionOf(value)], Role::kOutput);
+  const double terms =
+      summed == nullptr ? 1 : static_cast<double>(summed->elements()) / static_cast<double>(value.elements());
+  return std::clamp(std::sqrt(terms) / 3, 1.0, kLongestSum);
 }
 
 // The golden has no optimizer, so it cannot tell what a weight should be after a step.
@@ -258,7 +277,7 @@ bool Lockstep::Wants(uint32_t id) const {
   if (pass_->kind == PassKind::kCosts || value.role == Role::kParameter) return false;
   if (pass_->probe > 0) {
     const Trial* trial = met_[id] ? TrialToProbe(*met_[id], pass_->kind) : nullptr;
-    return trial != nullptr && Fails(*trial);
+    return trial != nullptr && (Fails(*trial) || (pass_->probe == 1 && IsTelling(*trial)));
   }
   const uint32_t region = RegionOf(value);
   if (target().OperatorOf(value).kind == OpKind::kCall) return same_calls_[region];
@@ -266,13 +285,25 @@ bool Lockstep::Wants(uint32_t id) const {
   return met_[id] && region != kNoIndex && InDoubt(region) && (same_calls_[region] || region == entry_->op);
 }
 
+// Only code that knows which tokens are padding can treat their rows in its own way.
+bool Lockstep::SeesMask(const Value& value) const {
+  const uint32_t region = RegionOf(value);
+  if (region == kNoIndex) return true;
+  const Operator& op = target().ops[region];
+  return op.Has(Trait::kAttention) || std::ranges::any_of(op.values, [](const Value& given) {
+           return given.role == Role::kInput && given.IsTensor() &&
+                  (Contains(given.slot, "mask") || LooksLikeMask(given));
+         });
+}
+
 Metrics Lockstep::MeasureAgainst(const Value& value, const TensorPtr& golden) {
+  const Padding none;
   Run offered;
   Value own{.signature = offered.Intern(ValueKind::kTensor, "", Name(golden->dtype()), golden->shape())};
   offered.Add({}, std::span(&own, 1));
   offered.open = [&](const Value&) { return golden; };
-  const Metrics metrics =
-      MeasurePair(target(), offered, {&value, &own}, runs_.measurements.padding, kTrialMeasure, pool_);
+  const Metrics metrics = MeasurePair(target(), offered, {&value, &own},
+                                      SeesMask(value) ? runs_.measurements.padding : none, kTrialMeasure, pool_);
   if (metrics.Identical() || !HoldsFloats(value) || !LooksLikeMask(value) || IsComplex(golden->dtype())) return metrics;
   const Metrics as_masks = Measure(*EvenlyDeep(target().open(value)), *EvenlyDeep(golden), kTrialMeasure, pool_);
   return as_masks.masked > 0 && as_masks.distance <= metrics.distance ? as_masks : metrics;
@@ -306,7 +337,7 @@ Lockstep::Attempt Lockstep::Try(const Value& value, const Offer& offer) {
         {.error = DeviationOf(metrics, IsExact(offer.dtype)), .floor = TrialFloor(roundoff, value.dtype(), metrics)}};
     if (offer.lasting) {
       attempt.open = [tensor = offer.tensor] { return tensor; };
-    } else if (Fails(attempt.trial) || !job_.settings.tolerances.empty()) {
+    } else if (Fails(attempt.trial) || IsTelling(attempt.trial) || !job_.settings.tolerances.empty()) {
       attempt.open = Keep(*offer.tensor);
     }
     return attempt;
@@ -316,8 +347,7 @@ Lockstep::Attempt Lockstep::Try(const Value& value, const Offer& offer) {
 }
 
 void Lockstep::MeetResult(const Value& value, const Offer& offer) try {
-  const bool is_state = Contains(value.slot, "cache") || Contains(value.slot, "past_key");
-  if (is_state || value.file.empty() || value.elements() == 0 || !Fits(value, offer)) return;
+  if (IsCached(value) || value.file.empty() || value.elements() == 0 || !Fits(value, offer)) return;
   const Padding& padding = runs_.measurements.padding;
   const auto real = [&](const TensorPtr& tensor) {
     return padding.Fits(value) ? padding.Without(tensor, value) : tensor;
@@ -331,9 +361,8 @@ void Lockstep::MeetResult(const Value& value, const Offer& offer) try {
   const bool are_logits = Contains(name, "logits") || (value.slot == "0" && last.traits->type.ends_with("linear"));
   const OutputQuality output = MeasureOutput(name, real(target().open(value)), real(offer.tensor), pool_, are_logits);
   quality_.Add(output);
-  // Rows that a tipped route has moved do not ruin a result, and the terms of one number may cancel to any degree.
-  if (!output.exact && value.elements() > 1)
-    outputs_.push_back({value.id, std::min(output.error, output.typical_row_error)});
+  // The terms of one number may cancel to any degree.
+  if (!output.exact && value.elements() > 1) outputs_.push_back({value.id, output.error, output.typical_row_error});
 } catch (const Error&) {
   // The next pass meets the same file, and reports it.
 }
@@ -364,9 +393,12 @@ Match Lockstep::Meet(uint32_t id, const Offer& offer) {
     const Padding& padding = runs_.measurements.padding;
     const bool padded = std::get<Metrics>(attempt->outcome).padded_error > 0;
     const auto real = [&](const TensorPtr& tensor) { return padded ? padding.Without(tensor, value) : tensor; };
-    KeepLarger(
-        DeviationOf(Measure(*real(offer.tensor), *real(attempt->open()), kTrialMeasure, pool_), IsExact(offer.dtype)),
-        attempt->trial.noise);
+    const Deviation noise =
+        DeviationOf(Measure(*real(offer.tensor), *real(attempt->open()), kTrialMeasure, pool_), IsExact(offer.dtype));
+    // Terms that cancel magnify the roundings of such a sum as they magnify their own.
+    const double factor = std::max(1.0, SummingFactor(value) / 2);
+    KeepLarger({factor * noise.whole, factor * noise.typical_row, factor * noise.worst_row}, attempt->trial.noise);
+    if (pass_->probe == 1) attempt->own_noise = noise.whole;
     return Match::kClose;
   }
   attempt = Try(value, offer);
@@ -407,7 +439,7 @@ Match Lockstep::MeetAgain(uint32_t id, uint32_t earlier, const Offer& offer) {
 void Lockstep::MeetScalar(uint32_t id, const Scalar& scalar) {
   Run& golden = runs_.golden;
   met_[id] = {.signature = golden.Intern(scalar.IsNone() ? ValueKind::kNone : ValueKind::kOther, "", "", {}),
-              .scalar = scalar.HasText() ? Scalar::Text(golden.Keep(scalar.text())) : scalar};
+              .scalar = scalar.HasText() ? Scalar::Text(golden.Keep(scalar.text()), scalar.type()) : scalar};
 }
 
 void Lockstep::MeetLone(uint32_t module, bool is_gradient, std::string_view slot, const Offer& offer) {

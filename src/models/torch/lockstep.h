@@ -29,7 +29,9 @@ enum class PassKind : uint8_t {
 
 struct Pass {
   PassKind kind = PassKind::kFree;
-  int probe = 0;  // From 1 on, the golden is disturbed as rounding would disturb it, each time in another way.
+  // In probe 1 the golden rounds each result to the target's type. Later ones also allow for other code: they disturb
+  // its inputs, each time in another way, and take fused attention apart.
+  int probe = 0;
   bool backward = false;
 };
 
@@ -117,6 +119,7 @@ class Lockstep final : public Inspector {
     Outcome outcome;
     Trial trial;
     std::function<TensorPtr()> open;
+    double own_noise = 0;  // What probe 1 has shown.
   };
   // What the golden had for one of the target's values.
   struct Met {
@@ -145,6 +148,7 @@ class Lockstep final : public Inspector {
   struct FreeOutput {
     uint32_t id;
     double error;
+    double typical_row_error;
   };
 
   bool IsFirstPass() const { return pass_->kind == PassKind::kModules && pass_->probe == 0; }
@@ -152,6 +156,8 @@ class Lockstep final : public Inspector {
   void DropCalls(uint32_t module);
   uint32_t RegionOf(const Value& value) const;
   double RoundoffOf(const Value& value) const;
+  double SummingFactor(const Value& value) const;
+  bool SeesMask(const Value& value) const;
   bool IsGiven(const Value& value) const;
   Metrics MeasureAgainst(const Value& value, const TensorPtr& golden);
   Attempt Try(const Value& value, const Offer& offer);
@@ -161,6 +167,7 @@ class Lockstep final : public Inspector {
   std::optional<Pass> PassAfter(const Pass& last);
   std::optional<Pass> Probe(PassKind kind, int probes_so_far);
   void MakeGolden();
+  std::vector<double> TighterLimits() const;
   void NoteGaps();
   void RankCosts();
 

@@ -153,20 +153,57 @@ void Lockstep::Finish() {
   RankCosts();
 }
 
+// A limit must allow for code that rounds more than the golden's. But where like modules show that the target's rounds
+// no more, one that stands out from them is at fault. The result is by value, and infinite where that is not known.
+std::vector<double> Lockstep::TighterLimits() const {
+  constexpr size_t kFewestSiblings = 4;
+  constexpr double kAlike = 1.25;
+  constexpr double kMargin = 2;
+  constexpr uint64_t kFewestElements = 1024;
+  std::map<std::tuple<std::string_view, std::string_view, Role>, std::vector<uint32_t>> by_place;
+  for (uint32_t id = 0; id < met_.size(); ++id) {
+    const Value& value = course_.ValueOf(id);
+    const std::optional<Met>& met = met_[id];
+    if (!met || met->by_kind[1] || !met->by_kind[0] || !(met->by_kind[0]->own_noise > 0) || met->region == kNoIndex ||
+        value.elements() < kFewestElements || target().OperatorOf(value).phase != Phase::kForward)
+      continue;
+    by_place[{target().ops[met->region].type, target().OperatorOf(value).type, value.role}].push_back(id);
+  }
+  std::vector<double> limits(met_.size(), INFINITY);
+  for (const auto& [place, ids] : by_place) {
+    std::vector<double> ratios;
+    for (const uint32_t id : ids)
+      ratios.push_back(met_[id]->by_kind[0]->trial.error.whole / met_[id]->by_kind[0]->own_noise);
+    if (ids.size() < kFewestSiblings || Median(ratios) > kAlike) continue;
+    for (const uint32_t id : ids) {
+      const Attempt& attempt = *met_[id]->by_kind[0];
+      // A choice that only the target has tipped lies in few rows.
+      if (attempt.trial.error.typical_row > attempt.trial.error.whole / kMargin)
+        limits[id] = kMargin * std::hypot(attempt.trial.floor, attempt.own_noise);
+    }
+  }
+  return limits;
+}
+
 void Lockstep::AddTo(Evidence& evidence) const {
   evidence.in_lockstep = true;
   evidence.replays.resize(runs_.pairing.values.size());
+  const std::vector<double> tighter = TighterLimits();
   const auto pair_of = [&](uint32_t id) { return static_cast<uint32_t>(runs_.pairing.IndexOf(course_.ValueOf(id))); };
   const auto worst = std::ranges::max_element(outputs_, {}, &FreeOutput::error);
   const auto note = [&](uint32_t id, double error, bool explained) {
     if (worst != outputs_.end())
-      evidence.magnified.push_back({pair_of(id), pair_of(worst->id), error, worst->error, explained});
+      evidence.magnified.push_back(
+          {pair_of(id), pair_of(worst->id), error, worst->error, worst->typical_row_error, explained});
   };
   for (uint32_t id = 0; id < met_.size(); ++id) {
     const Value& value = course_.ValueOf(id);
     const Attempt* attempt = met_[id] && value.role != Role::kParameter ? met_[id]->Deciding() : nullptr;
     if (attempt == nullptr || !(attempt->trial.error.whole > 0 || met_[id]->by_kind[0])) continue;
-    if (attempt->trial.error.whole > 0) evidence.replays[pair_of(id)] = ReplayOf(attempt->trial, Reference::kGolden);
+    if (attempt->trial.error.whole > 0) {
+      Replay& replay = evidence.replays[pair_of(id)].emplace(ReplayOf(attempt->trial, Reference::kGolden));
+      if (!replay.Failed()) replay.limit = std::min(replay.limit, tighter[id]);
+    }
     const std::optional<Attempt>& of_region = met_[id]->by_kind[0];
     if (!of_region || target().OperatorOf(value).phase != Phase::kForward || !(of_region->trial.error.whole > 0))
       continue;
