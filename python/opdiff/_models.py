@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import itertools
 import tempfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from opdiff._lockstep.inputs import Arguments
 from opdiff._options import Options, read_options
 from opdiff._recorder import values, weights
 from opdiff._recorder.recording import record, require_module
-from opdiff._recorder.tensors import Unobserved
+from opdiff._recorder.tensors import Unobserved, memory_of, readable
 from opdiff._result import Result
 
 if TYPE_CHECKING:
@@ -76,17 +77,37 @@ def _run_backward(result: object, insists: bool) -> None:
     torch.autograd.backward(outputs, gradients)
 
 
+def _kinds(model: torch.nn.Module) -> set[tuple[torch.dtype, torch.device]]:
+    return {(weight.dtype, weight.device) for weight in _weights(model)}
+
+
+def _digest(results: Iterable[object]) -> int:
+    checksum = 0
+    with Unobserved():
+        for value in results:
+            if isinstance(value, torch.Tensor) and not value.is_meta and (plain := readable(value)) is not None:
+                host = plain.cpu().contiguous()
+                checksum = zlib.crc32(memory_of(host), checksum)
+    return checksum
+
+
 def _call(
-    model: torch.nn.Module, arguments: Arguments, backward: bool, scratch: str, recording: Any, insists: bool = True
-) -> list[torch.Tensor]:
-    """Calls the model within `recording`, and puts it back as it was. Returns the tensors of its result."""
+    model: torch.nn.Module,
+    arguments: Arguments,
+    backward: bool,
+    scratch: str,
+    recording: Any = None,
+    insists: bool = True,
+) -> int:
+    """Calls the model within `recording`, and puts it back as it was. Returns a checksum of results and gradients."""
     with weights.restoring(model, Path(scratch, "weights")), torch.set_grad_enabled(backward):
         args, keywords = _copy_inputs(model, arguments, backward)
-        with recording:
+        with recording or nullcontext():
             result = model(*args, **keywords)
             if backward:
                 _run_backward(result, insists)
-        return [value.detach() for _, value in values.of_result(result) if isinstance(value, torch.Tensor)]
+        outputs = [value for _, value in values.of_result(result)]
+        return _digest([*outputs, *(weight.grad for weight in model.parameters())])
 
 
 def _checked(kwargs: object, options: Mapping[str, object]) -> Any:
@@ -98,16 +119,6 @@ def _checked(kwargs: object, options: Mapping[str, object]) -> Any:
     kept = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
     read_options(kept)
     return kept
-
-
-def _same_bits(own: list[torch.Tensor], other: list[torch.Tensor]) -> bool:
-    def same(a: torch.Tensor, b: torch.Tensor) -> bool:
-        is_plain = all(type(t) is torch.Tensor and t.layout == torch.strided and not t.is_nested for t in (a, b))
-        return not is_plain or (
-            (a.dtype, a.shape) == (b.dtype, b.shape) and bool(((a == b) | (a != a) & (b != b)).all())
-        )
-
-    return len(own) == len(other) and all(map(same, own, other))
 
 
 def compare_models(
@@ -137,20 +148,16 @@ def compare_models(
     lockstep = lockstep and all(kept.get(name) is None or kept[name] is False for name in _OF_TWO_RECORDINGS)
     with tempfile.TemporaryDirectory(prefix="opdiff-") as scratch:
 
-        def run(side: str, model: torch.nn.Module) -> list[torch.Tensor]:
+        def run(side: str, model: torch.nn.Module) -> int:
             recording = record(model, Path(scratch, side), operators=operators, tensors=tensors, backward=backward)
             return _call(model, arguments, backward, scratch, recording)
 
-        results = run("target", target)
-        if lockstep:
-            # A golden that gives the same bits is not widened, so that equal models are identical.
-            is_alike = {(w.dtype, w.device) for w in _weights(target)} == {
-                (w.dtype, w.device) for w in _weights(golden)
-            }
-            is_same = is_alike and _same_bits(results, _call(golden, arguments, backward, scratch, nullcontext()))
-            model = Golden(
-                golden, lambda: _copy_inputs(golden, arguments, backward), widens=not is_same, trains_own=True
-            )
+        digest = run("target", target)
+        # Lockstep widens the golden, so two models that give the same bits are only identical in two recordings.
+        if lockstep and not (
+            _kinds(target) == _kinds(golden) and digest == _call(golden, arguments, backward, scratch)
+        ):
+            model = Golden(golden, lambda: _copy_inputs(golden, arguments, backward), trains_own=True)
             result = run_with_files(Path(scratch, "target"), model, kept)
             if not model.failed:
                 return result

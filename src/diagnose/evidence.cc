@@ -167,6 +167,10 @@ void ReplayUnpaired(const MeasuredRuns& runs, const Selection& selection, Worker
     const uint32_t region = value.role == Role::kInput ? ops[value.op].parent : value.op;
     if (region != kNoIndex) failed[region] = true;
   }
+  // The noise of a fake quantizer would hide a fault in the calls beside it.
+  for (const Operator& op : ops) {
+    if (op.parent != kNoIndex && IsFakeQuantizer(op)) failed[op.parent] = true;
+  }
   const Replayer replayer(runs, evidence);
   pool.ForEach(ops.size(), [&](size_t op) {
     if (selection.Ignored(op) || (ops[op].parent != kNoIndex && !failed[ops[op].parent]) ||
@@ -279,8 +283,8 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
   const bool by_elements = runs.measurements.basis == Detail::kElements;
   if (by_elements && !settings.tolerances.empty()) CheckTolerances(runs, selection, pool, evidence);
   if (evidence.alone || evidence.in_lockstep) {
-    if (evidence.in_lockstep) AllowForQuantization(runs, settings.quantized, evidence);
     if (runs.target.detail == Detail::kElements) ReplayUnpaired(runs, selection, pool, evidence);
+    if (evidence.in_lockstep) AllowForQuantization(runs, settings.quantized, pool, evidence);
     if (runs.target.checks) AddKernelTrials(runs, evidence);
     return evidence;
   }
@@ -293,7 +297,7 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
         settings.quantized != Quantization::kNone && std::ranges::any_of(runs.target.ops, quantizes);
   }
   SampleWeights(runs, pool, evidence);
-  AllowForQuantization(runs, settings.quantized, evidence);
+  AllowForQuantization(runs, settings.quantized, pool, evidence);
   if (by_elements && !runs.target.compiled && !runs.target.saved_by_hand && evidence.quantization_noise == 0)
     FindChanges(runs, pool, evidence);
   if (runs.target.checks) AddKernelTrials(runs, evidence);

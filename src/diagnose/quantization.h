@@ -10,7 +10,19 @@ inline constexpr double kUsualCrest = 4;
 
 // Finds out whether the target is quantized on purpose, unless the user has said. If it is, widens the limits of its
 // weights and of its layers' replays to what the format's step explains.
-void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, Evidence& evidence);
+void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, WorkerPool& pool,
+                          Evidence& evidence);
+
+// The format of the codes that a recorded tensor was decoded from.
+Quantization RecordedFormat(const Value& value);
+
+// Whether a layer's error is mostly one factor, and one as large as the `noise` that quantization should give it.
+bool IsScaledBeyond(const Metrics& metrics, double noise);
+
+// Whether it rounds a float tensor to a grid and leaves it a float, as in quantization-aware training.
+bool IsFakeQuantizer(const Operator& op);
+// The relative error that such an operator has made, or 0 if that is not the error of rounding to a grid.
+double FakeQuantizationNoise(const Run& run, const Operator& op, WorkerPool& pool);
 
 std::string_view Name(Quantization quantization);
 

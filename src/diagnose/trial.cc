@@ -27,8 +27,12 @@ constexpr double kLongSum = 8;
 }  // namespace
 
 Deviation DeviationOf(const Metrics& metrics, bool discrete) {
-  if (discrete)
-    return {static_cast<double>(metrics.differing) / static_cast<double>(std::max<uint64_t>(metrics.elements, 1))};
+  // Where rounding only tips whole numbers to their neighbours, it explains no longer step.
+  if (discrete) {
+    return {
+        .whole = static_cast<double>(metrics.differing) / static_cast<double>(std::max<uint64_t>(metrics.elements, 1)),
+        .worst_row = metrics.max_absolute_error > 1 ? 1.0 : 0.0};
+  }
   if (metrics.nonfinite_mismatches > 0) return {INFINITY};
   return {metrics.RelativeError(), metrics.typical_row_error, metrics.worst_row_error};
 }

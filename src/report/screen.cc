@@ -37,7 +37,7 @@ std::string OutputText(const OutputQuality& output) {
 }
 
 std::string CostText(const LayerCost& cost) {
-  const std::string own = Format("{} in {}", ErrorText(cost.error), cost.precision);
+  std::string own = Format("{} in {}", ErrorText(cost.error), cost.precision);
   if (!cost.output_error) return own;
   return Format("{}, which moves them by {}; {} is left if it and those above are wide", own,
                 ErrorText(*cost.output_error), ErrorText(cost.remaining_error.value_or(0)));

@@ -88,12 +88,11 @@ class Boundaries:
         """Returns what takes the tensor's place. Its gradient is treated alike, unless `on_gradient` takes it."""
         # One module's result is mostly the next one's input, and need not be read twice.
         known = self._known.get(id(tensor))
-        is_known = (
-            known
-            and known.tensor() is tensor
-            and (known.version, known.slot.content) == (tensor._version, slot.content)
-        )
-        match = self.meet(slot, tensor, known.slot if known and is_known else None)
+        if known and (
+            known.tensor() is not tensor or (known.version, known.slot.content) != (tensor._version, slot.content)
+        ):
+            known = None
+        match = self.meet(slot, tensor, known.slot if known else None)
         if match is Match.OTHER_FORM or tensor.layout != torch.strided or tensor.is_nested:
             return match, tensor
         if on_gradient is None and slot.gradient is not None:

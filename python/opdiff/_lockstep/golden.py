@@ -37,8 +37,8 @@ def why_unfit(model: torch.nn.Module) -> str | None:
 class Golden:
     """The core calls it for each step and rank of the target.
 
-    `arguments` gives the model's inputs, if they are at hand and need not come from the target. Without `widens`, the
-    model runs in its own types. With `trains_own`, its own weights say which of them get a gradient.
+    `arguments` gives the model's inputs, if they are at hand and need not come from the target. With
+    `trains_own`, its own weights say which of them get a gradient.
     """
 
     def __init__(
@@ -46,10 +46,9 @@ class Golden:
         model: torch.nn.Module,
         arguments: Callable[[], Arguments | None] = lambda: None,
         *,
-        widens: bool = True,
         trains_own: bool = False,
     ) -> None:
-        self.whole, self.arguments, self.trains_own, self._widens = model, arguments, trains_own, widens
+        self.whole, self.arguments, self.trains_own = model, arguments, trains_own
         self.name = f"the golden {names.class_name(model)}"
         self.modules = names.by_path(model)
         self.paths = {id(module): path for path, module in self.modules.items()}
@@ -60,6 +59,7 @@ class Golden:
         # By the id of a batch norm, that of the layer whose result it takes. In `folded`, the target lacks that norm.
         self.norms: dict[int, int] = {}
         self.folded: dict[int, int] = {}
+        self.writers: set[int] = set()  # The ids of the modules that change their own weights when they run.
         self.plain_results: dict[int, tuple[torch.Size, torch.dtype, torch.device]] = {}
         self._states: dict[tuple[int | None, bool], dict[str, Any]] = {}
 
@@ -96,7 +96,7 @@ class Golden:
         """Runs freely in the widest type that works. Not all code runs in float64, which also draws other numbers."""
         doubles = target.precision.itemsize > 2 and self.device.type in ("cpu", "cuda")
         doubles = doubles and not any(entry.generators for entry in target.entries)
-        for wide in [torch.float64] * doubles + [torch.float32] if self._widens else []:
+        for wide in [torch.float64] * doubles + [torch.float32]:
             with suppress(RuntimeError, TypeError, AssertionError):
                 return wide, self._run_freely(target, plan, wide)
         return None, self._run_freely(target, plan, None)

@@ -20,7 +20,7 @@ from opdiff._lockstep.records import Records, Replaced
 from opdiff._lockstep.rounding import Rounding, stepwise_attention
 from opdiff._lockstep.target import INPUT, OUTPUT, Entry, Slot, Target
 from opdiff._lockstep.weights import Weights
-from opdiff._lockstep.widening import Widening, replace_tensors
+from opdiff._lockstep.widening import Widening, replace_tensors, storage_of
 from opdiff._recorder import generators, names, spelling, tensors, values, weights
 from opdiff._recorder.tensors import Unobserved
 
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 
 # These keep no state and draw no numbers, so a later pass can take their results from the target.
 _SKIPPED = (torch.nn.Linear, torch.nn.Embedding)
+
+
+def _storages(module: torch.nn.Module) -> set[int]:
+    return {storage_of(weight) for weight in module._parameters.values() if weight is not None}
 
 
 @dataclass
@@ -152,7 +156,12 @@ class Pass:
                 if self._entry.op is None and op == self._entry.first:
                     inputs.require_unchanged(self._target, op, args, kwargs)
                 self._weights.enter(module, None, undo)
+                given = _storages(module)
+                self._widening.written -= given
             result = run(*args, **kwargs)
+            with Unobserved():
+                if given != _storages(module) or given & self._widening.written:
+                    self._golden.writers.add(id(module))
         self._last_result = id(module), id(result)
         if op == self._entry.last:
             with Unobserved():
@@ -180,7 +189,7 @@ class Pass:
                     self._core.abandon()
                     self._frames[-1].op, op, made = around.op, None, Replaced()
                 args, kwargs = made.within((args, kwargs))
-                self._weights.enter(module, None if has_fold else op, undo)
+                self._weights.enter(module, None if has_fold else op, undo, id(module) in self._golden.writers)
             result = run(*args, **kwargs)
         with Unobserved():
             made.write_back()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -20,9 +20,8 @@ class Replaced:
 
     def __init__(self) -> None:
         self.first: Match | None = None  # How the first tensor has matched.
-        self.by_id: dict[
-            int, tuple[torch.Tensor, torch.Tensor, int]
-        ] = {}  # Each with its stand-in and that one's version.
+        # Each tensor, with its stand-in and the version of that.
+        self.by_id: dict[int, tuple[torch.Tensor, torch.Tensor, int]] = {}
 
     def add(self, old: torch.Tensor, new: torch.Tensor) -> None:
         self.by_id[id(old)] = old, new, -1 if new.is_inference() else new._version
@@ -48,11 +47,13 @@ class Replaced:
                 old.copy_(new)
 
 
-def _as_tensor(value: Any) -> Any:
-    """A model may return another library's array, which the recorder has kept as a tensor."""
-    if isinstance(value, torch.Tensor) or values.describe_scalar(value) or not arrays.is_array(value):
-        return value
-    return elements if isinstance(elements := arrays.read(value), torch.Tensor) else value
+def _with_tensors(found: values.Slots) -> Iterator[tuple[str, Any]]:
+    """A model may return another library's array, which the recorder has kept as tensors."""
+    for name, value in found:
+        if isinstance(value, torch.Tensor) or values.describe_scalar(value) or not arrays.is_array(value):
+            yield name, value
+        else:
+            yield from _with_tensors(values.of_array(name, value))
 
 
 class Records:
@@ -80,7 +81,7 @@ class Records:
     def cross(self, op: int, role: int, found: values.Slots, strictly: bool = False) -> Replaced:
         """The results of a model are taken `strictly`: a tensor that the target lacks there counts."""
         slots, made = self._target.slots(op, role), Replaced()
-        found = [(name, _as_tensor(value)) for name, value in found] if strictly else found
+        found = list(_with_tensors(found)) if strictly else found
         gradients = {
             (id(value), slot.gradient.id) for name, value in found if (slot := slots.get(name)) and slot.gradient
         }
@@ -120,5 +121,7 @@ class Records:
         )
         if counts or value is None:
             self._target.core.meet_scalar(slot.id, plain if counts else None)
+        elif kind in ("complex", "torch.Size") and str(plain).replace(" ", "") != str(slot.scalar).replace(" ", ""):
+            self._target.core.meet_scalar(slot.id, str(plain))
         else:
             self._target.core.pass_over(slot.id)

@@ -41,12 +41,12 @@ class Rounding(TorchDispatchMode):
         return tensor
 
     def disturb(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        """A kernel may scale an operand and round it again before it starts. The first probe allows for no such thing."""
-        if self._seed == 1:
-            return self.mark(tensor, dtype)
-        return self.mark(
-            disturb(tensor, dtype if dtype.itemsize > 1 else self._narrow, self._seed, next(self._places)), dtype
-        )
+        """A kernel may scale an operand and round it again before it starts. Only later probes allow for that."""
+        if self._seed > 1:
+            # If the golden is narrower than the target, its own rounding is what counts.
+            coarsest = min(dtype if dtype.itemsize > 1 else self._narrow, tensor.dtype, key=lambda kind: kind.itemsize)
+            disturb(tensor, coarsest, self._seed, next(self._places))
+        return self.mark(tensor, dtype)
 
     def after_cast(self, source: torch.Tensor, result: torch.Tensor, widens: bool) -> torch.Tensor:
         """In a wide run, a cast to another tensor's type looks like one to float32. So only float() widens."""

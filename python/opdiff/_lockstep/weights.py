@@ -55,8 +55,11 @@ class Weights:
                         table[name] = copies[id(tensor)]
                         self._buffers[id(table[name])] = tensor
 
-    def enter(self, module: torch.nn.Module, op: int | None, undo: ExitStack) -> None:
-        """Until `undo` closes, the module has the stand-ins. `op` is its record, if its weights are to be met."""
+    def enter(self, module: torch.nn.Module, op: int | None, undo: ExitStack, writes: bool = False) -> None:
+        """Until `undo` closes, the module has the stand-ins. `op` is its record, if its weights are to be met.
+
+        If it `writes` to its weights, the record may show them as they were after that, so only its results count.
+        """
         self._scopes.append(({}, undo))
         undo.callback(self._scopes.pop)
         slots = self._target.slots(op, PARAMETER) if op is not None else {}
@@ -75,7 +78,7 @@ class Weights:
                 if weight is None:
                     table[key] = self._for_buffer(table[key], slots.get(name))
                 else:
-                    table[key] = self._for_parameter(weight, slots.get(name), (id(module), op, name))
+                    table[key] = self._for_parameter(weight, slots.get(name), (id(module), op, name), writes)
 
     def stand_in(self, weight: torch.Tensor) -> torch.Tensor:
         """For a weight that some code uses outside the call of its own module."""
@@ -97,11 +100,11 @@ class Weights:
             return buffer
         return self._boundaries.load(slot, buffer)
 
-    def _for_parameter(self, weight: torch.Tensor, slot: Slot | None, user: Any) -> torch.Tensor:
+    def _for_parameter(self, weight: torch.Tensor, slot: Slot | None, user: Any, writes: bool = False) -> torch.Tensor:
         dtype = self._dtype_for(weight.dtype)
         make: Make = partial(weight.detach().to, dtype)
-        is_met = False
-        if slot is not None:
+        is_met = writes
+        if slot is not None and not writes:
             match = self._boundaries.meet(slot, weight, self._met.get((id(weight), slot.content)), lasting=True)
             self._met.setdefault((id(weight), slot.content), slot)
             is_met = match is not Match.OTHER_FORM

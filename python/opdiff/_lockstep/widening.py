@@ -22,6 +22,8 @@ _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 _CASTS = frozenset(("float", "half", "bfloat16"))
 # Of a tensor's attributes, only these lead to its elements.
 _ALIASES = frozenset(("data", "T", "mT", "H", "mH", "real", "imag"))
+# These write to an argument without saying so, or hand its memory to another library.
+_MAY_WRITE = frozenset(("batch_norm", "instance_norm", "numpy", "__array__", "__dlpack__"))
 _QUESTIONS = frozenset(("size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "__len__", "__hash__"))
 
 
@@ -71,6 +73,7 @@ class Widening(TorchFunctionMode):
         self._weights = set(map(id, weights))
         self._unsaved = {storage_of(weight): weight for weight in weights}
         self._stand_in, self._call, self._undo = stand_in, call, undo
+        self.written: set[int] = set()  # The storages that may have been written to.
 
     def dtype_for(self, dtype: torch.dtype) -> torch.dtype:
         return self.wide if self.wide is not None and dtype in self._narrow else dtype
@@ -88,6 +91,7 @@ class Widening(TorchFunctionMode):
     def _save_before_write(self, written: Any) -> None:
         """A stand-in shares the memory of a weight that is wide already."""
         for tensor in tensors_in(written):
+            self.written.add(storage_of(tensor))
             weight = self._unsaved.pop(storage_of(tensor), None)
             if weight is not None:
                 whole = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(weight.untyped_storage())
@@ -106,14 +110,9 @@ class Widening(TorchFunctionMode):
         kept = args[:1] if writes and args and id(args[0]) not in self._weights else ()
         args = (*kept, *map(self._argument, args[len(kept) :]))
         kwargs = {key: self._argument(value) for key, value in kwargs.items()}
-        if writes or name in ("batch_norm", "instance_norm"):
-            self._save_before_write(
-                (
-                    args[:3] if "norm" in name or "embedding" in name else args[:1],
-                    kwargs.get("out"),
-                    kwargs.get("tensor"),
-                )
-            )
+        if writes or name in _MAY_WRITE:
+            written = args[:3] if name.endswith("_norm") or "embedding" in name else args[:1]
+            self._save_before_write((written, kwargs.get("out"), kwargs.get("tensor")))
         if name in _CASTS and self.wide is not None:
             result = args[0].to(self.wide)
         else:

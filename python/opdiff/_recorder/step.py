@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opdiff._recorder import arrays, tensors
+from opdiff._recorder import arrays, quantized, tensors
 from opdiff._recorder.edges import Edges, Place, place_of
 from opdiff._recorder.files import IndexFile
 from opdiff._recorder.folder import make_step_folder, remove_step_folder
@@ -22,7 +22,7 @@ from opdiff._recorder.rerun import Found
 from opdiff._recorder.sites import CallSites
 from opdiff._recorder.store import Store
 from opdiff._recorder.threads import Turns
-from opdiff._recorder.values import Reach, Slots, Unrecorded, describe_scalar, flatten
+from opdiff._recorder.values import Slots, Unrecorded, describe_scalar, of_array
 
 # Records that wait for one transfer of their statistics from a device.
 _BATCH_RECORDS = 64
@@ -36,11 +36,6 @@ class Captured(NamedTuple):
 
 
 Captures = dict[str, Captured]
-
-
-def _slots_of_array(slot: str, array: object) -> Slots:
-    elements = arrays.read(array)
-    return [(slot, Unrecorded(type(array).__name__))] if elements is None else [*flatten([(slot, elements)], Reach.ALL)]
 
 
 @dataclass
@@ -163,7 +158,7 @@ class Step:
                 elif (description := describe_scalar(value)) or value is None:
                     captures[slot] = Captured(description)
                 elif arrays.is_array(value):
-                    captures.update(self.capture(prefix, _slots_of_array(slot, value), weights=weights))
+                    captures.update(self.capture(prefix, of_array(slot, value), weights=weights))
         return captures
 
     def own_hook(self, handle: Any) -> None:
@@ -309,6 +304,8 @@ class Step:
                     description["shape"] = list(map(int, tensor.shape))
                 if (plain := tensors.readable(tensor)) is not None:
                     description.update(dtype=str(plain.dtype), shape=list(plain.shape))
+                    if (codes := quantized.format_of(tensor)) is not None:
+                        description["quantized"] = codes
                     self._measure(name, plain, is_weight, description)
                     return Captured(description, place_of(plain) if plain.numel() else None)
             return Captured(description)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from opdiff import _core
+from opdiff._recorder import quantized
 
 # Faster than PyTorch, but only for float32 on the CPU.
 _summarize_floats: Any = _core.summarize_floats
@@ -47,6 +48,8 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor:
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:
     """The same numbers as a plain strided tensor, or None if they are out of reach."""
+    if quantized.is_wrapped(tensor):
+        tensor = tensor.dequantize()
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         if not tensor.is_nested:
             return None

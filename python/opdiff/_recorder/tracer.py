@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode_temporarily
 
-from opdiff._recorder import backward, collectives, generators, names, spelling, threads, values
+from opdiff._recorder import backward, collectives, generators, names, quantized, spelling, threads, values
 from opdiff._recorder.kernels import Kernels
 from opdiff._recorder.options import Cover
 from opdiff._recorder.step import Call, Captures, Step
@@ -57,6 +57,9 @@ def _own_parameters(module: torch.nn.Module, compiled: bool) -> values.Slots:
     """Also those of the children that hold parameters for it, and are never called."""
     whole = compiled or isinstance(module, torch.nn.MultiheadAttention)
     named = list(module.named_parameters(recurse=whole))
+    if not named and "_packed_params" in (*module._modules, *vars(module)):
+        with Unobserved():
+            return quantized.packed_weights(module)
     for name, child in () if whole else module._modules.items():
         if isinstance(child, (torch.nn.ParameterList, torch.nn.ParameterDict)):
             named += child.named_parameters(prefix=name)

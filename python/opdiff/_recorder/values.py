@@ -161,6 +161,11 @@ def flatten(
             yield from _flatten_value(str(key), value, reach, around)
 
 
+def of_array(slot: str, array: object) -> Slots:
+    elements = arrays.read(array)
+    return [(slot, Unrecorded(type(array).__name__))] if elements is None else [*flatten([(slot, elements)], Reach.ALL)]
+
+
 def of_arguments(args: Iterable[Any], kwargs: Mapping[str, Any]) -> Slots:
     return list(flatten([*enumerate(args), *kwargs.items()]))
 

@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/masks.h"
+#include "diagnose/quantization.h"
 #include "diagnose/trial.h"
 #include "models/numbers.h"
 #include "run/operators.h"
@@ -24,6 +25,8 @@ constexpr double kFinerThanRun = 16;
 // A sum that is rounded at each step may be off by so many times more than one rounding.
 constexpr double kLongestSum = 10;
 constexpr double kLongestLoss = 2;
+// With one scale for all rows, a small row loses so many times more to quantization than the whole tensor.
+constexpr double kWorstCode = 8;
 
 bool Fails(const Trial& trial) { return ReplayOf(trial, Reference::kGolden).Failed(); }
 
@@ -68,6 +71,8 @@ Lockstep::Lockstep(MeasuredRuns& runs, LockstepJob job, ModelQuality& quality, W
   const std::vector<Operator>& ops = runs.target.ops;
   double of_matrices = 0;
   for (uint32_t index = 0; index < ops.size(); ++index) {
+    if (job_.settings.quantized != Quantization::kNone && IsFakeQuantizer(ops[index]))
+      quantizers_.emplace(ops[index].parent, Quantizer{index});
     for (const Value& value : ops[index].values) {
       const double roundoff = Roundoff(ComputedIn(value));
       if (roundoff > Roundoff(precision_)) precision_ = ComputedIn(value);
@@ -136,9 +141,9 @@ std::optional<Pass> Lockstep::PassAfter(const Pass& last) {
     return probe;
   if (const auto probe = Probe(PassKind::kModules, last.kind == PassKind::kModules ? last.probe : 0)) return probe;
   // Ranking the layers takes a backward pass, so it is done only where they lose more than 16 bits do.
-  bool loses = std::ranges::any_of(outputs_, [](const FreeOutput& output) { return output.error > kHarmless; });
-  for (uint32_t id = 0; id < met_.size(); ++id)
-    loses = loses || (met_[id] && met_[id]->match == Match::kFar && course_.ValueOf(id).role == Role::kParameter);
+  bool loses = IsFakeQuantized() ||
+               std::ranges::any_of(outputs_, [](const FreeOutput& output) { return output.error > kHarmless; });
+  for (uint32_t id = 0; id < met_.size(); ++id) loses = loses || (met_[id] && IsCoded(course_.ValueOf(id)));
   const bool ranks = quality_.costliest.empty() && !outputs_.empty() && (loses || job_.error_budget);
   return ranks ? std::optional(Pass{PassKind::kCosts, 0, true}) : std::nullopt;
 }
@@ -265,6 +270,29 @@ double Lockstep::SummingFactor(const Value& value) const {
   return std::clamp(std::sqrt(terms) / 3, 1.0, kLongestSum);
 }
 
+bool Lockstep::IsFakeQuantized() const {
+  return std::ranges::any_of(quantizers_, [](const auto& entry) { return entry.second.noise > 0; });
+}
+
+// Whether it is a matrix that is further from the golden's than 16 bits would leave it.
+bool Lockstep::IsCoded(const Value& value) const {
+  const Attempt* attempt = met_[value.id] && value.role == Role::kParameter ? met_[value.id]->Deciding() : nullptr;
+  return attempt != nullptr && value.shape().size() > 1 &&
+         (Fails(attempt->trial) || (RecordedFormat(value) != Quantization::kNone && attempt->trial.error.whole > 0));
+}
+
+// What the target's fake quantizers add to a region, if the golden has none there.
+double Lockstep::QuantizingNoise(uint32_t region) {
+  double squares = 0;
+  for (auto [at, end] = quantizers_.equal_range(region); at != end; ++at) {
+    auto& [op, noise] = at->second;
+    if (!golden_types_[op].empty()) continue;
+    if (!noise) noise = FakeQuantizationNoise(target(), target().ops[op], pool_);
+    squares += *noise * *noise;
+  }
+  return std::sqrt(squares);
+}
+
 // The golden has no optimizer, so it cannot tell what a weight should be after a step.
 bool Lockstep::IsGiven(const Value& value) const {
   return value.role == Role::kParameter && (job_.trained || course_.FollowsGradients(entry_->begin));
@@ -302,8 +330,8 @@ Metrics Lockstep::MeasureAgainst(const Value& value, const TensorPtr& golden) {
   Value own{.signature = offered.Intern(ValueKind::kTensor, "", Name(golden->dtype()), golden->shape())};
   offered.Add({}, std::span(&own, 1));
   offered.open = [&](const Value&) { return golden; };
-  const Metrics metrics = MeasurePair(target(), offered, {&value, &own},
-                                      SeesMask(value) ? runs_.measurements.padding : none, kTrialMeasure, pool_);
+  Metrics metrics = MeasurePair(target(), offered, {&value, &own}, SeesMask(value) ? runs_.measurements.padding : none,
+                                kTrialMeasure, pool_);
   if (metrics.Identical() || !HoldsFloats(value) || !LooksLikeMask(value) || IsComplex(golden->dtype())) return metrics;
   const Metrics as_masks = Measure(*EvenlyDeep(target().open(value)), *EvenlyDeep(golden), kTrialMeasure, pool_);
   return as_masks.masked > 0 && as_masks.distance <= metrics.distance ? as_masks : metrics;
@@ -335,6 +363,9 @@ Lockstep::Attempt Lockstep::Try(const Value& value, const Offer& offer) {
     Attempt attempt{
         metrics,
         {.error = DeviationOf(metrics, IsExact(offer.dtype)), .floor = TrialFloor(roundoff, value.dtype(), metrics)}};
+    if (const double noise = QuantizingNoise(RegionOf(value));
+        noise > 0 && value.role != Role::kParameter && !IsScaledBeyond(metrics, noise))
+      attempt.trial.noise = {noise, noise, kWorstCode * noise};
     if (offer.lasting) {
       attempt.open = [tensor = offer.tensor] { return tensor; };
     } else if (Fails(attempt.trial) || IsTelling(attempt.trial) || !job_.settings.tolerances.empty()) {

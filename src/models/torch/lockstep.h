@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include <array>
 #include "base/output_file.h"
 #include "base/temporaries.h"
 #include "diagnose/diagnosis.h"
@@ -127,7 +128,7 @@ class Lockstep final : public Inspector {
     Scalar scalar;
     Match match = Match::kOtherForm;
     uint32_t region = kNoIndex;
-    std::optional<Attempt> by_kind[2];  // Of a kModules and a kCalls pass.
+    std::array<std::optional<Attempt>, 2> by_kind;  // Of a kModules and a kCalls pass.
 
     const Attempt* Deciding() const { return by_kind[1] ? &*by_kind[1] : by_kind[0] ? &*by_kind[0] : nullptr; }
   };
@@ -145,6 +146,10 @@ class Lockstep final : public Inspector {
     double own_error;
     double output_error;
   };
+  struct Quantizer {
+    uint32_t op;
+    std::optional<double> noise;  // It is measured when it is first needed.
+  };
   struct FreeOutput {
     uint32_t id;
     double error;
@@ -157,6 +162,9 @@ class Lockstep final : public Inspector {
   uint32_t RegionOf(const Value& value) const;
   double RoundoffOf(const Value& value) const;
   double SummingFactor(const Value& value) const;
+  double QuantizingNoise(uint32_t region);
+  bool IsFakeQuantized() const;
+  bool IsCoded(const Value& value) const;
   bool SeesMask(const Value& value) const;
   bool IsGiven(const Value& value) const;
   Metrics MeasureAgainst(const Value& value, const TensorPtr& golden);
@@ -179,6 +187,8 @@ class Lockstep final : public Inspector {
   std::optional<DType> precision_;
   bool mixed_ = false;
   std::vector<double> roundoffs_;  // By operator, of the narrowest type in its region.
+
+  std::multimap<uint32_t, Quantizer> quantizers_;  // By the module around each.
 
   std::optional<Pass> pass_;
   bool aborted_ = false;

@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "diagnose/quantization.h"
 #include "diagnose/trial.h"
 #include "models/torch/lockstep.h"
 #include "run/operators.h"
@@ -113,11 +114,13 @@ void Lockstep::RankCosts() {
   std::map<std::string_view, LayerCost> by_layer;
   const auto cost_of = [&](const Value& output) -> LayerCost& {
     const Value* matrix = MatrixOf(target().OperatorOf(output));
-    const bool is_coded = matrix != nullptr && met_[matrix->id] && met_[matrix->id]->match == Match::kFar;
+    const Quantization format = matrix != nullptr ? RecordedFormat(*matrix) : Quantization::kNone;
+    const bool is_coded = (matrix != nullptr && IsCoded(*matrix)) || QuantizingNoise(output.op) > 0;
+    const std::string_view precision = format != Quantization::kNone ? Name(format)
+                                       : is_coded                    ? "quantized form"
+                                                                     : output.DTypeName();
     const std::string_view path = golden_paths_[output.op];
-    return by_layer
-        .try_emplace(path, LayerCost{std::string(path), std::string(is_coded ? "quantized" : output.DTypeName())})
-        .first->second;
+    return by_layer.try_emplace(path, LayerCost{std::string(path), std::string(precision)}).first->second;
   };
   for (const auto& [id, own_error, output_error] : costs_) {
     LayerCost& cost = cost_of(course_.ValueOf(id));
@@ -187,6 +190,7 @@ std::vector<double> Lockstep::TighterLimits() const {
 
 void Lockstep::AddTo(Evidence& evidence) const {
   evidence.in_lockstep = true;
+  evidence.quantized_regions = IsFakeQuantized();
   evidence.replays.resize(runs_.pairing.values.size());
   const std::vector<double> tighter = TighterLimits();
   const auto pair_of = [&](uint32_t id) { return static_cast<uint32_t>(runs_.pairing.IndexOf(course_.ValueOf(id))); };

@@ -201,7 +201,7 @@ bool EntryReader::Describe(const JsonNode& record, Value& value) {
     } else if (key == "md5") {
       value.checksum = run_.Keep(member.leaf.text);
       saw_checksum_ = true;
-    } else if (key == "value" || key == "format" || key == "group_ranks") {
+    } else if (key == "value" || key == "format" || key == "quantized" || key == "group_ranks") {
       value.scalar = ToScalar(member);
     }
   }
