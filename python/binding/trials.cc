@@ -161,6 +161,8 @@ void DefineLockstep(nb::module_& module) {
       .def("call", [](Lockstep& self, std::string_view type) { return Known(self.Call(type)); })
       .def("leave", &Lockstep::Leave)
       .def("abandon", &Lockstep::Abandon)
+      .def("note_tipped", &Lockstep::NoteTipped)
+      .def("add_other_cost", &Lockstep::AddOtherCost)
       .def("in_doubt", &Lockstep::InDoubt)
       .def("wants", &Lockstep::Wants)
       .def(

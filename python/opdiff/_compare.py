@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from opdiff import _core
 from opdiff._options import Options, in_python_terms, read_options
 from opdiff._result import PASSING, Result, Verdict
-from opdiff._sides import make_sides, named_side
+from opdiff._sides import GoldenModel, make_sides, named_side
 from opdiff._text import PATH_TYPES, decode, encode_path, wrong_type
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _run(
     target: object, golden: Any, options: Mapping[str, object], with_files: bool
 ) -> tuple[Verdict, str, list[bytes], dict[str, bytes], list[bytes]]:
     texts, threads = read_options(options)
-    runs_model = type(golden).__module__.startswith("opdiff._lockstep.")
+    runs_model = isinstance(golden, GoldenModel)
     model = (golden, import_module("opdiff._recorder.names").UNRECORDED) if runs_model else None
     if runs_model or golden is None:
         sides = named_side(encode_path("target", target)), named_side(os.fsencode(golden.name) if runs_model else b"")

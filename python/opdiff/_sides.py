@@ -22,6 +22,15 @@ _DEEPEST = 100
 _PLACES = {"torch.device", "torch.dtype"}
 
 
+class GoldenModel:
+    """Runs a model in lockstep. The core calls it for each step and rank of the target."""
+
+    name: str
+
+    def __call__(self, core: _core.Lockstep) -> None:
+        raise NotImplementedError
+
+
 def named_side(path: bytes) -> Side:
     return path, [], False, False, []
 

@@ -10,6 +10,7 @@
 #include "compare/conclusion.h"
 #include "compare/options.h"
 #include "compare/units.h"
+#include "formats/text/unicode.h"
 #include "models/model_pair.h"
 #include "models/om/model.h"
 #include "models/om/pair.h"
@@ -172,7 +173,9 @@ Source FindOneSide(const CompareOptions& options) {
 }  // namespace
 
 bool NeedsTransformers(const Path& target, const Path& golden) {
-  return IsFile(golden / "config.json") && !IsFile(target / "config.json") && !LooksLikeOnnx(target) &&
+  // msprobe's own settings have that name too.
+  const Path config = golden / "config.json";
+  return IsFile(config) && Contains(ReadWholeText(File(config)), "\"model_type\"") && !LooksLikeOnnx(target) &&
          !IsOmFile(target) && FindRuns(target).traits.naming == Naming::kCalls;
 }
 

@@ -44,6 +44,7 @@ void AddFigures(const UnitRecord& record, Result& result) {
   result.basis = std::min(result.basis, share.basis);
   if (!result.precision) result.precision = share.precision;
   result.quantized = result.quantized || share.quantized;
+  for (const OutputQuality& output : share.models.outputs) result.models.Add(output);
   if (share.largest_error > result.largest_error) {
     result.largest_error = share.largest_error;
     result.largest_error_tensor = share.largest_error_tensor;

@@ -15,6 +15,7 @@
 #include "diagnose/quantization.h"
 #include "judge/judge.h"
 #include "judge/limits.h"
+#include "run/operators.h"
 #include "run/sharding.h"
 #include "shard/inspector.h"
 
@@ -244,6 +245,27 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   }
 }
 
+// Quantization is meant to lose something, so its users want to know how much. In lockstep a free run tells that.
+void MeasureResults(const MeasuredRuns& runs, const Evidence& evidence, WorkerPool& pool, Result& result) {
+  if (evidence.quantization_noise == 0 || evidence.in_lockstep || !runs.target.has_parents) return;
+  const auto last = std::find_if(runs.target.ops.rbegin(), runs.target.ops.rend(), [](const Operator& op) {
+    return op.kind == OpKind::kModule && op.phase == Phase::kForward;
+  });
+  if (last == runs.target.ops.rend()) return;
+  for (const Value& value : last->values) {
+    const size_t index = runs.pairing.IndexOf(value);
+    if (value.role != Role::kOutput || IsCached(value) || value.elements() == 0 ||
+        runs.measurements.Get<Metrics>(index) == nullptr)
+      continue;
+    try {
+      const auto [target, golden] = OpenMeasured(runs, index);
+      result.models.Add(MeasureResult(runs.target, value, target, golden, pool));
+    } catch (const Error& error) {
+      result.gaps.emplace_back(error.what());
+    }
+  }
+}
+
 Explained ExplainOne(const MeasuredRuns& runs, const Diagnosis& diagnosis, const OpPair& op) {
   Explained explained{
       .run = runs.id, .op = std::string(op.Either().name), .in_target = op.target != nullptr, .pairing = op.reason};
@@ -341,6 +363,7 @@ UnitRecord JudgedRuns::MakeRecord() {
     if (walk == 3) CountValues(runs_, diagnosis_, share);
   });
   Tally(runs_, diagnosis_, share);
+  if (same_model) MeasureResults(runs_, diagnosis_.evidence, pool_, share);
   AddMessages(noted.gaps, share.gaps);
   AddMessages(noted.warnings, share.warnings);
   NoteUnreadFiles(runs_, settings_, share, record.matched);

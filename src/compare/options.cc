@@ -200,7 +200,9 @@ constexpr Option::Group kGeneral{"Options"}, kChoice{"What to compare", true},
 
 constexpr int kForOms = kForOneOm | kForTwoOms;
 constexpr int kForModels = kForOnnx | kForOms;
-constexpr int kForPairs = kForDumps | kForModels | kForLockstep;
+// In lockstep no error builds up, so a limit for the whole run would be met where the outputs are far beyond it.
+constexpr int kForFreeRuns = kForDumps | kForModels;
+constexpr int kForPairs = kForFreeRuns | kForLockstep;
 constexpr int kForAll = kForPairs | kForCheck;
 constexpr int kForRuns = kForDumps | kForLockstep | kForCheck;
 
@@ -220,11 +222,12 @@ constexpr Option kOptions[] = {
     {"quantized", kChoice, kText, "FORMAT", "int8, int4, fp8 or none (default: go by the weights)", kForPairs,
      kSetting<ParseQuantization, &Settings::quantized>},
 
-    {"exact", kLimits, kSwitch, "", "Demand equal bits", kForPairs, kLimit},
-    {"rel_l2", kLimits, kReal, "X", "The largest relative L2 error of a tensor", kForPairs, kLimit},
-    {"rtol", kLimits, kReal, "X", "With --atol, the limit for each element, as in numpy.allclose", kForPairs, kLimit},
-    {"atol", kLimits, kReal, "X", "See --rtol", kForPairs, kLimit},
-    {"cosine", kLimits, kReal, "X", "The least cosine of a tensor", kForPairs, kLimit},
+    {"exact", kLimits, kSwitch, "", "Demand equal bits", kForFreeRuns, kLimit},
+    {"rel_l2", kLimits, kReal, "X", "The largest relative L2 error of a tensor", kForFreeRuns, kLimit},
+    {"rtol", kLimits, kReal, "X", "With --atol, the limit for each element, as in numpy.allclose", kForFreeRuns,
+     kLimit},
+    {"atol", kLimits, kReal, "X", "See --rtol", kForFreeRuns, kLimit},
+    {"cosine", kLimits, kReal, "X", "The least cosine of a tensor", kForFreeRuns, kLimit},
     {"tolerance", kLimits, kRules, "RULE", "Limits for some operators, such as mlp:rel_l2=0.05,cosine=0.999", kForPairs,
      kRule},
     {"settings", kGeneral, kPath, "FILE", "Read settings from a YAML file; options override it", kForAll,

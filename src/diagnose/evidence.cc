@@ -198,7 +198,9 @@ void AddKernelTrials(const MeasuredRuns& runs, Evidence& evidence) {
   }
   evidence.replays.resize(runs.pairing.values.size());
   for (const KernelTrial& kernel : runs.target.checks->trials) {
-    const Replay replay = ReplayOf(kernel.trial, Reference::kWideKernel);
+    Trial trial = kernel.trial;
+    if (trial.floor > 0) trial.floor = std::max(trial.floor, evidence.stated_floor);
+    const Replay replay = ReplayOf(trial, Reference::kWideKernel);
     auto found = results.find({kernel.record, kernel.backward});
     if (found == results.end()) found = results.find({kernel.record, false});
     const Value* result = found != results.end() ? found->second : last;

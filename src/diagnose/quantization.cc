@@ -231,13 +231,6 @@ void LimitWeights(const MeasuredRuns& runs, std::vector<Matrix> matrices, Quanti
   }
 }
 
-const Value* MatrixOf(const Operator& op) {
-  if (op.kind == OpKind::kModule) return op.Find(Role::kParameter, "weight");
-  const auto found = std::ranges::find_if(
-      op.values, [&](const Value& value) { return op.IsWeight(value) && value.shape().size() > 1; });
-  return found == op.values.end() || !op.Has(Trait::kMatrixProduct) ? nullptr : &*found;
-}
-
 // The error that a linear module's output gets if its input is rounded to 255 steps over its range.
 double PredictedLayerNoise(const Operator& op, const Value& output) {
   const Value* input = FirstTensor(op, Role::kInput);
@@ -274,6 +267,10 @@ double ShareByRows(const Run& run, const Operator& op) try {
   return 1;
 }
 
+bool QuantizesInputs(const Value& weight) {
+  return weight.scalar.HasText() && weight.scalar.text().ends_with("+inputs");
+}
+
 struct Layer {
   size_t pair;
   double error;
@@ -291,7 +288,7 @@ std::pair<double, double> RatioOf(const std::vector<Layer>& layers) {
   return {ratio, Median(ratios)};
 }
 
-void LimitLayers(const MeasuredRuns& runs, bool has_formats, WorkerPool& pool, Evidence& evidence) {
+void LimitLayers(const MeasuredRuns& runs, bool has_formats, bool is_stated, WorkerPool& pool, Evidence& evidence) {
   const auto op_of = [&](size_t pair) -> const Operator& {
     return runs.target.OperatorOf(*runs.pairing.values[pair].target);
   };
@@ -300,8 +297,8 @@ void LimitLayers(const MeasuredRuns& runs, bool has_formats, WorkerPool& pool, E
   for (size_t index = 0; index < evidence.replays.size(); ++index) {
     const std::optional<Replay>& replay = evidence.replays[index];
     const double predicted = replay ? PredictedLayerNoise(op_of(index), *runs.pairing.values[index].target) : 0;
-    // Where the run says which layers are quantized, the others have no excuse.
-    if (predicted <= 0 || (has_formats && RecordedFormat(*MatrixOf(op_of(index))) == Quantization::kNone)) continue;
+    // Where the run says which layers quantize their inputs, the others have no excuse.
+    if (predicted <= 0 || (has_formats && !QuantizesInputs(*MatrixOf(op_of(index))))) continue;
     layers.push_back({index, replay->Failed() ? replay->error : 0, predicted});
     if (replay->Failed()) errors.push_back(replay->error);
   }
@@ -318,8 +315,11 @@ void LimitLayers(const MeasuredRuns& runs, bool has_formats, WorkerPool& pool, E
     if (RatioOf(by_rows).second < RatioOf(layers).second) layers = std::move(by_rows);
   }
   const double ratio = RatioOf(layers).first;
-  // A few layers cannot vouch for each other, so they must be as fine as 7 bits are.
-  const double coarsest = errors.size() < kFewestLayers ? 4 : 2 * HalfStep(evidence.quantization) * 254 + 2;
+  // A fault in every layer must not pass for their noise. So where errors are exact, 7 bits are the coarsest that are
+  // believed without the user's word.
+  const bool is_fine =
+      (evidence.in_lockstep || has_formats) && !is_stated && evidence.quantization != Quantization::kFloat8;
+  const double coarsest = is_fine ? kSpread : 2 * HalfStep(evidence.quantization) * 254 + 2;
   if (expected ? ratio < 0.05 || ratio > coarsest : ratio < 0.7 || ratio > 1.5) return;
   evidence.quantized_activations = true;
   evidence.quantization_noise = std::max(evidence.quantization_noise, Median(errors));
@@ -332,6 +332,33 @@ void LimitLayers(const MeasuredRuns& runs, bool has_formats, WorkerPool& pool, E
   }
   for (Magnified& magnified : evidence.magnified)
     magnified.explained = magnified.explained || MatrixOf(op_of(magnified.pair)) != nullptr;
+}
+
+struct Quantizer {
+  uint32_t op;
+  double error;
+  double step_of_tensor;  // The half step that would give this error, over the largest element.
+  double step_of_rows;    // The same if each row has its own scale.
+};
+
+// Gives nothing unless the operator rounds to a grid of four bits or more.
+std::optional<Quantizer> MeasureQuantizer(const Run& run, uint32_t op, WorkerPool& pool) try {
+  const Value* input = FirstTensor(run.ops[op], Role::kInput);
+  const Value* output = FirstTensor(run.ops[op], Role::kOutput);
+  if (input == nullptr || output == nullptr || input->shape() != output->shape() || input->shape().empty())
+    return std::nullopt;
+  const TensorPtr before = run.open(*input);
+  const TensorPtr after = run.open(*output);
+  const Metrics metrics = Measure(*after, *before, {}, pool);
+  // A calibrated range may be too narrow for the largest elements, so only the noise as a whole is bounded.
+  const double step =
+      metrics.distance * std::sqrt(3 / static_cast<double>(metrics.elements)) / metrics.golden_magnitude;
+  if (metrics.nonfinite_mismatches > 0 || !(step > 0 && step <= kSpread / 2 * HalfStep(Quantization::kInt4)) ||
+      ShareOfScales(*after, *before) >= kSurelyWrongShare)
+    return std::nullopt;
+  return Quantizer{op, metrics.RelativeError(), step, step / ShareByRows(run, run.ops[op])};
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 }  // namespace
@@ -348,12 +375,12 @@ void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> 
                                         : Recognise(runs, matrices, Floor(evidence.precision));
   for (Matrix& matrix : matrices) matrix.format = has_formats ? matrix.format : evidence.quantization;
   for (const Quantization format : kFormats) LimitWeights(runs, matrices, format, pool, evidence);
-  LimitLayers(runs, has_formats, pool, evidence);
+  LimitLayers(runs, has_formats, stated.has_value(), pool, evidence);
 }
 
 Quantization RecordedFormat(const Value& value) {
   const auto* found = std::ranges::find_if(kFormats, [&](Quantization format) {
-    return value.IsTensor() && value.scalar.HasText() && value.scalar.text() == Name(format);
+    return value.IsTensor() && value.scalar.HasText() && value.scalar.text().starts_with(Name(format));
   });
   return found == std::end(kFormats) ? Quantization::kNone : *found;
 }
@@ -371,21 +398,30 @@ bool IsFakeQuantizer(const Operator& op) {
          !Contains(op.type, "QuantizeLinear");
 }
 
-double FakeQuantizationNoise(const Run& run, const Operator& op, WorkerPool& pool) try {
-  const Value* input = FirstTensor(op, Role::kInput);
-  const Value* output = FirstTensor(op, Role::kOutput);
-  if (input == nullptr || output == nullptr || input->shape() != output->shape() || input->elements() == 0) return 0;
-  const TensorPtr before = run.open(*input);
-  const TensorPtr after = run.open(*output);
-  const Metrics metrics = Measure(*after, *before, {}, pool);
-  // A calibrated range may be too narrow for the largest elements, so only the noise as a whole is bounded.
-  const double coarsest =
-      HalfStep(Quantization::kInt4) * metrics.golden_magnitude * std::sqrt(static_cast<double>(metrics.elements) / 3);
-  const bool rounds = metrics.nonfinite_mismatches == 0 && metrics.distance <= kSpread / 2 * coarsest &&
-                      (input->shape().empty() || ShareOfScales(*after, *before) < kSurelyWrongShare);
-  return rounds && metrics.golden_norm > 0 ? metrics.RelativeError() : 0;
-} catch (const Error&) {
-  return 0;
+std::unordered_map<uint32_t, double> FakeQuantizationNoises(const Run& run, WorkerPool& pool) {
+  // Those with the same name in like modules do the same job.
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<Quantizer>> siblings;
+  for (uint32_t index = 0; index < run.ops.size(); ++index) {
+    const Operator& op = run.ops[index];
+    if (!IsFakeQuantizer(op)) continue;
+    if (const std::optional<Quantizer> quantizer = MeasureQuantizer(run, index, pool))
+      siblings[{op.type, op.path.substr(op.path.rfind('.') + 1)}].push_back(*quantizer);
+  }
+  std::unordered_map<uint32_t, double> noises;
+  for (const auto& [name, quantizers] : siblings) {
+    const auto limit = [&all = quantizers](double Quantizer::*step) {
+      std::vector<double> steps;
+      for (const Quantizer& quantizer : all) steps.push_back(quantizer.*step);
+      return steps.size() < kFewestLayers ? INFINITY : 2 * kSpread * Median(steps);
+    };
+    const double of_tensor = limit(&Quantizer::step_of_tensor);
+    const double of_rows = limit(&Quantizer::step_of_rows);
+    for (const Quantizer& quantizer : quantizers) {
+      if (quantizer.step_of_tensor <= of_tensor || quantizer.step_of_rows <= of_rows)
+        noises[quantizer.op] = quantizer.error;
+    }
+  }
+  return noises;
 }
 
 std::string_view Name(Quantization quantization) {

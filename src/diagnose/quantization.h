@@ -21,8 +21,9 @@ bool IsScaledBeyond(const Metrics& metrics, double noise);
 
 // Whether it rounds a float tensor to a grid and leaves it a float, as in quantization-aware training.
 bool IsFakeQuantizer(const Operator& op);
-// The relative error that such an operator has made, or 0 if that is not the error of rounding to a grid.
-double FakeQuantizationNoise(const Run& run, const Operator& op, WorkerPool& pool);
+// The relative error that each such operator has made, by its index. One is left out if that is not the error of
+// rounding to a grid, or if its grid is far coarser than those of its siblings.
+std::unordered_map<uint32_t, double> FakeQuantizationNoises(const Run& run, WorkerPool& pool);
 
 std::string_view Name(Quantization quantization);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/format.h"
 #include "base/text.h"
 #include "models/numbers.h"
 #include "tensor/blocks.h"
@@ -104,6 +105,18 @@ OutputQuality MeasureOutput(std::string name, const TensorPtr& target, const Ten
   return quality;
 }
 
+OutputQuality MeasureResult(const Run& run, const Value& value, const TensorPtr& target, const TensorPtr& golden,
+                            WorkerPool& pool) {
+  const std::string_view slot = value.slot.starts_with("0.") ? value.slot.substr(2) : value.slot;
+  const std::string_view path = run.OperatorOf(value).path;
+  const std::string name =
+      Format("{}{}{}", path, path.empty() ? "" : ".", ParseCount(slot) ? Format("output.{}", slot) : slot);
+  // A model that ends in a linear layer and returns just that result returns logits.
+  const bool ends_inside = value.op > 0 && run.ops[value.op - 1].parent == value.op;
+  const Operator& last = run.ops[value.op - (ends_inside ? 1 : 0)];
+  return MeasureOutput(name, target, golden, pool, value.slot == "0" && last.traits->type.ends_with("linear"));
+}
+
 void ModelQuality::Add(const OutputQuality& output) {
   const auto known = std::ranges::find(outputs, output.name, &OutputQuality::name);
   if (known == outputs.end()) return outputs.push_back(output);
@@ -123,12 +136,13 @@ void ModelQuality::Add(const LayerCost& cost) {
 
 // The effects of layers add as squares. They were measured one by one, so their sum is scaled to the error that is
 // seen.
-void ModelQuality::Rank(std::vector<LayerCost> costs, double error, std::optional<double> budget) {
+void ModelQuality::Rank(std::vector<LayerCost> costs, double other, double error, std::optional<double> budget) {
   std::ranges::stable_sort(costs, std::greater<>(),
                            [](const LayerCost& cost) { return cost.output_error.value_or(cost.error); });
-  double total = 0;
+  double total = other * other;
   for (const LayerCost& cost : costs) total += std::pow(cost.output_error.value_or(0), 2);
-  const double scale = std::min(1.0, error * error / total);
+  // One draw of signs is not off by more than this, so the rest of the error then has a cause that was not measured.
+  const double scale = std::min(4.0, error * error / total);
   double left = error;
   if (budget) keep_wide.emplace();
   for (LayerCost& cost : costs) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/worker_pool.h"
+#include "run/run.h"
 #include "tensor/tensor.h"
 
 namespace opdiff {
@@ -37,6 +38,10 @@ struct OutputQuality {
 OutputQuality MeasureOutput(std::string name, const TensorPtr& target, const TensorPtr& golden, WorkerPool& pool,
                             bool are_logits = false);
 
+// Likewise for a result of a module, which `value` is in `run`.
+OutputQuality MeasureResult(const Run& run, const Value& value, const TensorPtr& target, const TensorPtr& golden,
+                            WorkerPool& pool);
+
 // What a narrow or quantized layer loses by itself, when it is given the golden's inputs.
 struct LayerCost {
   std::string op;
@@ -60,8 +65,9 @@ struct ModelQuality {
   // These two merge with what earlier samples gave.
   void Add(const OutputQuality& output);
   void Add(const LayerCost& cost);
-  // Takes the costs of all layers at once. `error` is that of the output that they were measured on.
-  void Rank(std::vector<LayerCost> costs, double error, std::optional<double> budget);
+  // Takes the costs of all layers at once. `error` is that of the output that they were measured on, and
+  // `other` is what the code between the layers does to it.
+  void Rank(std::vector<LayerCost> costs, double other, double error, std::optional<double> budget);
   // The names of those that are too far off to be of much use.
   std::vector<std::string> PoorOutputs() const;
 };

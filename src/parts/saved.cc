@@ -86,11 +86,16 @@ OPDIFF_FIELDS(Explained, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.in_target), Ta
               Tag<6>(it.lines));
 OPDIFF_FIELDS(RankLayout, Tag<1>(it.golden), Tag<2>(it.stated), Tag<3>(it.tensor), Tag<4>(it.pipeline), Tag<5>(it.data),
               Tag<6>(it.micro_batches), Tag<7>(it.replicas), Tag<8>(it.slices), Tag<9>(it.sums), Tag<10>(it.notes));
+OPDIFF_FIELDS(OutputQuality, Tag<1>(it.name), Tag<2>(it.error), Tag<3>(it.agreeing), Tag<4>(it.rows), Tag<5>(it.exact),
+              Tag<6>(it.elements), Tag<7>(it.typical_row_error), Tag<8>(it.divergence_sum));
+// The rest comes from running models, which no part does.
+OPDIFF_FIELDS(ModelQuality, Tag<1>(it.outputs), Unsaved(it.costliest), Unsaved(it.keep_wide), Unsaved(it.seed),
+              Unsaved(it.notes));
 OPDIFF_FIELDS(Result, Tag<1>(it.counts), Tag<2>(it.findings), Tag<3>(it.gaps), Tag<4>(it.warnings),
               Tag<5>(it.explained), Tag<6>(it.unexplained), Tag<7>(it.layouts), Tag<8>(it.runs), Tag<9>(it.operators),
               Tag<10>(it.inheriting), Tag<11>(it.loose), Tag<12>(it.identical), Tag<13>(it.basis),
               Tag<14>(it.precision), Tag<15>(it.quantized), Tag<16>(it.largest_error), Tag<17>(it.largest_error_tensor),
-              Unsaved(it.verdict), Unsaved(it.models), Unsaved(it.rank_map), Unsaved(it.revisions),
+              Tag<18>(it.models), Unsaved(it.verdict), Unsaved(it.rank_map), Unsaved(it.revisions),
               Unsaved(it.by_tolerance), Unsaved(it.checked));
 
 OPDIFF_FIELDS(Channel, Tag<1>(it.api), Tag<2>(it.route), Tag<3>(it.group), Tag<4>(it.peer));

@@ -76,6 +76,13 @@ uint32_t RootOf(const Run& run) {
   return root;
 }
 
+const Value* MatrixOf(const Operator& op) {
+  if (op.kind != OpKind::kModule && !op.Has(Trait::kMatrixProduct)) return nullptr;
+  const auto found = std::ranges::find_if(
+      op.values, [&](const Value& value) { return op.IsWeight(value) && value.shape().size() > 1; });
+  return found == op.values.end() ? nullptr : &*found;
+}
+
 const Value* FirstTensor(const Operator& op, Role role) {
   for (const Value& value : op.values) {
     if (value.role == role && value.IsTensor()) return &value;

@@ -25,6 +25,8 @@ std::string WithoutNumbers(std::string_view name);
 
 // The first tensor of a role, or null.
 const Value* FirstTensor(const Operator& op, Role role);
+// The first weight with two or more axes of a module, or of a call that is a product; or null.
+const Value* MatrixOf(const Operator& op);
 
 // Whether it is a part of a decoder's cache, as its slot tells.
 bool IsCached(const Value& value);

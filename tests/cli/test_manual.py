@@ -23,6 +23,7 @@ NOT_RUN = {
     r"^cmake ": "Builds. CI uses those presets, and tests/api/install_test.sh installs the library.",
     r"^\./dev |build/(venv|release)/": "Is for contributors, and would start the tests from within a test.",
     r"\b(sbatch|srun) ": "Needs Slurm.",
+    r" \./Qwen": "Needs that model. tests/python/test_model_folders.py runs a small one.",
     r" --ray\b": "Needs a Ray cluster. tests/python/test_ray.py starts one.",
 }
 LANGUAGES = {"console", "sh", "python", "text", "yaml", "json", "cpp", "cmake"}

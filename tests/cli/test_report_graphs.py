@@ -1,6 +1,7 @@
 """report.html for runs that have edges."""
 
 import numpy as np
+import pytest
 from ascend_cnn import Cnn
 from networks import setting
 from onnx_nets import compare, decoder, mlp, static_int8, with_weight
@@ -34,6 +35,9 @@ def test_a_quantized_model_shows_its_outputs_and_costliest_layers(opdiff, browse
     output, costliest = (page.locator("#models tbody").nth(i).locator("tr").first.inner_text().split() for i in (0, 1))
     assert outcome.says(output[0], f"differs by {output[1]}", " ".join(output[2:]))
     assert costliest[:2] == ["fc1", "int8"] and outcome.says("fc1", f"{costliest[2]} in int8")
+    bars = page.locator("#models meter").evaluate_all("bars => bars.map((bar) => bar.value)")
+    errors = [layer["own_error"] for layer in outcome.summary["costliest"]]
+    assert bars == pytest.approx([error / errors[0] for error in errors], rel=0.01)
     shown_at = chosen(page)
     assert facts(page, "#operator")["fault of"].strip().endswith("fc1") and page.is_visible("#inside .heat")
     page.click("#models a >> nth=0")

@@ -27,7 +27,8 @@ def test_a_wrong_weight_is_named(tmp_path, monkeypatch):
     target = Net()
     target.layers[1].up.weight.data[3] = 0
     result = opdiff.compare_models(target, Net(), kwargs={"tokens": TOKENS})
-    assert blamed(result) == ["Functional.linear.2.forward"]
+    assert blamed(result) == ["Module.layers.1.up.Linear.forward.0"]
+    assert blamed(opdiff.compare_models(target, Net(), TOKENS, lockstep=False)) == ["Functional.linear.2.forward"]
     assert not list(tmp_path.iterdir())
     assert opdiff.compare_models(target, Net(), TOKENS, ignore="layers.1").verdict != "different"
     assert opdiff.compare_models(target, Net(), TOKENS, ignore=iter(["layers.1"])).verdict != "different"
@@ -102,7 +103,7 @@ class Branches(nn.Module):
 )
 def test_a_fault_hides_none_on_another_branch(fault, second):
     target = Branches(first=lambda x: 1.5 * x, **fault).half()
-    result = opdiff.compare_models(target, Branches(), torch.randn(32, 64), operators=False)
+    result = opdiff.compare_models(target, Branches(), torch.randn(32, 64), operators=False, lockstep=False)
     assert blamed(result) == ["Module.left.Kernel.forward.0", *second]
     assert [finding["cause"] for finding in result.findings[1:]] == [
         "undumped_code" if "between" in fault else "kernel"

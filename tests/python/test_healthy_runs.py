@@ -39,7 +39,9 @@ def test_a_narrow_sum_over_the_batch_is_named():
     images = torch.randn(256, 2, 6, 6).bfloat16()
     target.register_forward_hook(keep_gradient)
     target.weight.register_hook(narrow_sum)
-    result = opdiff.compare_models(target, convolution(torch.float32), images, backward=True, operators=False)
+    options = {"backward": True, "operators": False}
+    assert opdiff.compare_models(target, convolution(torch.float32), images, **options).verdict == "different"
+    result = opdiff.compare_models(target, convolution(torch.float32), images, lockstep=False, **options)
     assert [finding["pattern"] for finding in result.findings] == ["precision"]
     assert "sum over the batch" in repr(result)
 

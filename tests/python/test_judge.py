@@ -1,6 +1,7 @@
 """Verdicts on recordings that need PyTorch's own kernels."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -8,6 +9,12 @@ import transformers
 from torch import nn
 
 import opdiff
+
+
+@pytest.fixture(autouse=True, params=[True, False], ids=["lockstep", "recordings"])
+def lockstep(request, monkeypatch):
+    monkeypatch.setattr(opdiff, "compare_models", functools.partial(opdiff.compare_models, lockstep=request.param))
+    return request.param
 
 
 def decoder(attention):
@@ -116,7 +123,7 @@ def test_scores_are_held_to_the_error_of_the_run_where_no_modules_are_recorded(f
     assert opdiff.compare("target", "golden").verdict == ("rounding" if factor == 1 else "different")
 
 
-def test_a_narrow_type_hides_no_wrong_mask_in_a_later_layer():
+def test_a_narrow_type_hides_no_wrong_mask_in_a_later_layer(lockstep):
     def show_the_future(module, args, kwargs):
         mask = kwargs["attention_mask"].clone()
         mask[0, 0, :8, 8] = True
@@ -125,7 +132,7 @@ def test_a_narrow_type_hides_no_wrong_mask_in_a_later_layer():
     target = decoder("sdpa").bfloat16()
     target.model.layers[2].register_forward_pre_hook(show_the_future, with_kwargs=True)
     result = opdiff.compare_models(target, decoder("eager"), kwargs=padded_inputs())
-    assert modules(result) == ["model.layers.2.self_attn"] and "attend to other keys" in str(result)
+    assert modules(result) == ["model.layers.2.self_attn"] and (lockstep or "attend to other keys" in str(result))
 
 
 @pytest.mark.parametrize("in_target", [True, False])
@@ -208,14 +215,14 @@ def test_padding_hides_no_lost_row_of_a_real_token(operators):
 
 
 @pytest.mark.parametrize("operators", [True, False])
-def test_tipped_routes_hide_no_lost_row(operators):
+def test_tipped_routes_hide_no_lost_row(operators, lockstep):
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 4}
     config = transformers.MixtralConfig(vocab_size=100, initializer_range=0.1, num_hidden_layers=3, **sizes)
     torch.manual_seed(0)
     golden = transformers.AutoModelForCausalLM.from_config(config).eval()
     target, ids = copy.deepcopy(golden).bfloat16(), torch.randint(100, (2, 128))
     healthy = opdiff.compare_models(target, golden, ids, operators=operators)
-    assert modules(healthy) == [] and "tipped" in str(healthy)
+    assert modules(healthy) == [] and (lockstep or "tipped" in str(healthy))
     lose_a_row(target.model.layers[2].mlp)
     assert modules(opdiff.compare_models(target, golden, ids, operators=operators)) == ["model.layers.2.mlp"]
 

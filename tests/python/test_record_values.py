@@ -116,6 +116,16 @@ def test_what_a_model_returns_is_compared(kind, tensors):
         assert opdiff.compare_models(returning(make, fault), returning(make, 0), X, tensors=tensors).verdict == verdict
 
 
+# A golden in a wider type has other bytes and digits, and the masks here sit on their threshold.
+@pytest.mark.parametrize("kind", sorted({*ARRAYS, *OTHERS} - {"bytes", "texts", "long text", "masked"}))
+def test_what_a_model_returns_is_compared_in_lockstep(kind):
+    make = {**ARRAYS, **OTHERS}[kind]
+    for fault in 0, 3:
+        with opdiff.record(target := returning(make, fault), f"run{fault}"):
+            target(X)
+        assert bool(opdiff.compare(f"run{fault}", returning(make, 0))) == (fault == 0)
+
+
 @pytest.mark.parametrize("kind", ARRAYS)
 def test_what_an_inner_module_takes_and_returns_reads_back(kind):
     value = ARRAYS[kind](X.numpy())

@@ -165,7 +165,7 @@ def test_a_wrong_option_is_named(options, error, message):
 
 def test_advice_names_arguments_and_not_flags():
     rounded = X.astype(np.float16).astype(X.dtype)
-    assert 'as in precision="bfloat16"; or set a limit with rel_l2=' in repr(opdiff.compare(rounded, X))
+    assert "with healthy=, or set a limit with rel_l2=" in repr(opdiff.compare(rounded, X))
 
 
 def test_a_file_named_like_a_flag_is_still_a_file():

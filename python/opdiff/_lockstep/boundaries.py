@@ -51,8 +51,9 @@ class _Known(NamedTuple):
 class Boundaries:
     """All its methods must be called with our own arithmetic unobserved."""
 
-    def __init__(self, target: Target, rounding: Rounding | None) -> None:
+    def __init__(self, target: Target, rounding: Rounding | None, adds_costs: bool) -> None:
         self._target, self._core, self._rounding = target, target.core, rounding
+        self._adds_costs = adds_costs
         self._known: dict[int, _Known] = {}
         # The gradients of the model's results were not recorded, so the first that was is taken as it stands.
         self.starts_open = False
@@ -98,7 +99,10 @@ class Boundaries:
         if on_gradient is None and slot.gradient is not None:
             on_gradient = partial(self._cross_back, slot.gradient)
         if match in REPLACED:
-            tensor = stand_in(tensor, self._disturbed(slot, self.load(slot, tensor)), on_gradient)
+            value = self._disturbed(slot, self.load(slot, tensor))
+            if self._adds_costs and on_gradient is None and tensor.requires_grad:
+                on_gradient = partial(self._add_cost, value - tensor.detach())
+            tensor = stand_in(tensor, value, on_gradient)
         elif on_gradient is not None and tensor.requires_grad:
             copy = tensor.detach().clone()
             tensor = stand_in(
@@ -107,6 +111,11 @@ class Boundaries:
                 on_gradient,
             )
         return match, self._remember(slot, tensor)
+
+    def _add_cost(self, loss: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        """Between the layers each element is rounded by itself."""
+        self._core.add_other_cost(float((gradient * loss).nan_to_num(0, 0, 0).norm()))
+        return gradient
 
     def _cross_back(self, slot: Slot, gradient: torch.Tensor) -> torch.Tensor:
         if (self.starts_open and not gradient.any()) or self.meet(slot, gradient) in REPLACED:

@@ -39,12 +39,13 @@ class Choice:
         return cls(name, scores, axis, result, kwargs) if type(axis) is int and (is_pair or "arg" in name) else None
 
     def _tolerance(self, roundoff: float) -> torch.Tensor:
-        scores = self._scores.detach()
-        # Experts that are ruled out get 0 or minus infinity.
-        counts = (scores != 0) & (scores > -1e4)
-        highest = torch.where(counts, scores, -torch.inf).amax(self._axis, keepdim=True)
-        lowest = torch.where(counts, scores, torch.inf).amin(self._axis, keepdim=True)
-        return _ROUNDINGS * roundoff * (highest - lowest).nan_to_num(0, 0, 0)
+        scores = self._scores.detach() if self._largest else -self._scores.detach()
+        # Experts that are ruled out get 0 or minus infinity, and the median keeps any other outlier from counting.
+        scores = torch.where((scores != 0) & (scores.abs() < 1e4), scores, torch.nan)
+        best = scores.nan_to_num(-torch.inf).amax(self._axis, keepdim=True)
+        spread = 2 * (best - scores.nanmedian(self._axis, keepdim=True).values)
+        tolerance: torch.Tensor = _ROUNDINGS * roundoff * spread.nan_to_num(0, 0, 0)
+        return tolerance
 
     def _ties(self, indices: torch.Tensor, roundoff: float) -> torch.Tensor:
         """For each row, whether these indices are as good as the golden's own."""

@@ -14,7 +14,7 @@ from opdiff._lockstep.golden import Golden
 from opdiff._lockstep.target import Target
 from opdiff._recorder import names
 from opdiff._result import Result
-from opdiff._sides import named_side
+from opdiff._sides import GoldenModel, named_side
 from opdiff._text import decode, encode
 
 
@@ -56,7 +56,7 @@ def _load(folder: str, target: Target) -> torch.nn.Module:
     return loaded
 
 
-class FolderGolden:
+class FolderGolden(GoldenModel):
     """It loads the model once the target shows which class and which attention it ran."""
 
     def __init__(self, folder: str) -> None:

@@ -18,6 +18,7 @@ from opdiff._lockstep.passes import Pass
 from opdiff._lockstep.target import Entry, Target
 from opdiff._recorder import names
 from opdiff._recorder.recording import record
+from opdiff._sides import GoldenModel
 
 
 def why_unfit(model: torch.nn.Module) -> str | None:
@@ -34,8 +35,8 @@ def why_unfit(model: torch.nn.Module) -> str | None:
     return None
 
 
-class Golden:
-    """The core calls it for each step and rank of the target.
+class Golden(GoldenModel):
+    """A model that is in memory.
 
     `arguments` gives the model's inputs, if they are at hand and need not come from the target. With
     `trains_own`, its own weights say which of them get a gradient.

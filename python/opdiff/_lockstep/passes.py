@@ -49,7 +49,7 @@ class Pass:
         self._golden, self._target, self._core, self._plan, self._wide = golden, target, target.core, plan, wide
         self._is_first = plan.kind is PassKind.MODULES and not plan.probe
         self._rounding = Rounding(target.precision, self._core.mixed, plan.probe) if plan.probe else None
-        self._boundaries = Boundaries(target, self._rounding)
+        self._boundaries = Boundaries(target, self._rounding, plan.kind is PassKind.COSTS)
         self._records = Records(target, self._boundaries, plan, wide)
         self._frames: list[_Frame] = []
         self._entry = target.entries[0]
@@ -165,7 +165,7 @@ class Pass:
         self._last_result = id(module), id(result)
         if op == self._entry.last:
             with Unobserved():
-                self._records.cross(op, OUTPUT, values.of_result(result, values.Reach.ALL))
+                self._records.cross(op, OUTPUT, values.of_result(result, values.Reach.ALL), strictly=True)
         return result
 
     def _run_in_step(
@@ -270,4 +270,5 @@ class Pass:
         if (other := choice.runner_up(roundoff)) is None:
             return result
         frame.tipped = True
+        self._core.note_tipped()
         return other if self._plan.probe % 2 else result

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,7 +30,15 @@ _UNCOMPUTED = (
     "_unsafe_view",
     "record_stream",
 )
-_OTHER_LIBRARIES = ("c10d", "_c10d", "profiler", "prim", "fsdp")
+_OTHER_LIBRARIES = (
+    "c10d",
+    "c10d_functional",
+    "_c10d_functional",
+    "_c10d_functional_autograd",
+    "profiler",
+    "prim",
+    "fsdp",
+)
 # A place in the model is checked in so many of its first calls, and then at each power of two.
 _FIRST_CALLS = 4
 
@@ -40,7 +49,7 @@ def _computes(func: Any) -> bool:
         return False
     name = func.overloadpacket.__name__
     draws = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name
-    is_own = not func.namespace.startswith(_OTHER_LIBRARIES) and not name.startswith(_UNCOMPUTED)
+    is_own = not name.startswith(_UNCOMPUTED) if func.namespace == "aten" else func.namespace not in _OTHER_LIBRARIES
     return is_own and not (func.is_view or draws or torch.Tag.inplace_view in func.tags)
 
 
@@ -91,8 +100,12 @@ class Kernels(TorchDispatchMode):
             result = func(*args, **kwargs)
         found, share = None, 0.0
         # A reference may be anybody's code, and must not end the run.
-        with Unobserved(), torch.no_grad(), torch.autocast("cpu", enabled=False), suppress(Exception):
-            if rerun is not None:
-                found, share = rerun.check(results_of(func, args, kwargs, result)), rerun.share
+        try:
+            with Unobserved(), torch.no_grad(), torch.autocast("cpu", enabled=False):
+                if rerun is not None:
+                    found, share = rerun.check(results_of(func, args, kwargs, result)), rerun.share
+        except Exception as error:
+            if references.registered(func):
+                warnings.warn(f"the reference of {func.overloadpacket} failed: {error!r}", RuntimeWarning, stacklevel=1)
         step.note_kernel(str(func.overloadpacket), call, backward, share if share or not is_due else None, found)
         return result

@@ -57,8 +57,12 @@ def _attention(given: dict[str, Any]) -> list[torch.Tensor]:
     return [of_scores @ keys, of_keys, of_values]
 
 
+def registered(func: Any) -> Callable[..., Any] | None:
+    return _registered.get(func, _registered.get(func.overloadpacket))
+
+
 def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if (reference := _registered.get(func, _registered.get(func.overloadpacket))) is not None:
+    if (reference := registered(func)) is not None:
         return reference(*args, **kwargs)
     name = func.overloadpacket.__name__
     if func.namespace == "aten" and name.startswith("_scaled_dot_product") and "math" not in name:

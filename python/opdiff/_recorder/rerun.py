@@ -22,11 +22,13 @@ _BY_ROWS = {"mm": (0,), "addmm": (1, 0), "bmm": (0, 1), "baddbmm": (1, 2, 0), "c
 
 
 def results_of(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> list[Any]:
-    """What it returns, with None for a gradient that nobody asked for; or else what it has written to."""
-    if func._schema.returns:
-        return list(result) if isinstance(result, (tuple, list)) else [result]
-    given = references.by_name(func, args, kwargs)
-    return tensors_in([given.get(a.name) for a in func._schema.arguments if a.alias_info and a.alias_info.is_write])
+    """What it returns, with None for a gradient that nobody asked for, and the arguments that it has written to."""
+    schema, given = func._schema, references.by_name(func, args, kwargs)
+    returned = [] if not schema.returns else list(result) if isinstance(result, (tuple, list)) else [result]
+    returned = [tensor for item in returned for tensor in (item if isinstance(item, (tuple, list)) else [item])]
+    aliases = {name for item in schema.returns if item.alias_info for name in item.alias_info.before_set}
+    written = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+    return returned + tensors_in([given.get(a.name) for a in written if not aliases & set(a.alias_info.before_set)])
 
 
 def _sample_rows(func: Any, args: Any) -> torch.Tensor | None:
@@ -112,20 +114,20 @@ class Rerun:
         worst = None
         runs = [self._run(0)]
         terms = max((t.numel() for t in tensors_in((self._args, self._kwargs))), default=1)
-        for place, (result, reference) in enumerate(zip(results, runs[0])):
+        for place, result in enumerate(results):
             plain = readable(result) if isinstance(result, torch.Tensor) else None
-            if (
-                plain is None
-                or not isinstance(reference, torch.Tensor)
-                or not plain.numel()
-                or not is_measurable(plain.dtype)
-            ):
+            if plain is None or not plain.numel() or not is_measurable(plain.dtype):
                 continue
             own = (plain if self._rows is None else plain[self._rows.to(plain.device)]).cpu()
-            if own.shape != reference.shape:
-                if place == 0:
-                    raise ValueError("the reference gives another shape")
-                continue  # Devices keep other things for the backward pass.
+            reference = runs[0][place] if place < len(runs[0]) else None
+            if not isinstance(reference, torch.Tensor) or own.shape != reference.shape:
+                # PyTorch's kernels keep other things for the backward pass on each device.
+                if self._func.namespace == "aten" and (place or reference is None):
+                    continue
+                found = list(reference.shape) if isinstance(reference, torch.Tensor) else type(reference).__name__
+                raise ValueError(
+                    f"result {place} is a tensor of shape {list(own.shape)}, but the reference gives {found}"
+                )
             pair = self._as_compared(own, reference)
             is_choice = pair[0].dtype != own.dtype
             trial = _core.KernelResult(

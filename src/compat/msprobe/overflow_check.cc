@@ -22,7 +22,13 @@ Json Copied(const JsonNode& node) {
   if (node.kind == JsonNode::Kind::kLeaf) {
     if (node.Is(JsonType::kNull)) return {};
     if (node.Is(JsonType::kBool)) return node.leaf.integer != 0;
-    return node.Is(JsonType::kString) ? Json(node.leaf.text) : Json::Raw(std::string(node.leaf.text));
+    if (node.Is(JsonType::kString)) return node.leaf.text;
+    if (node.Is(JsonType::kInteger)) return node.leaf.integer;
+    const double number = node.leaf.real;
+    return std::isfinite(number) ? Json(number)
+                                 : Json::Raw(std::isnan(number) ? "NaN"
+                                             : number > 0       ? "Infinity"
+                                                                : "-Infinity");
   }
   Json copy = node.IsObject() ? Json::Object({}) : Json::List();
   for (const JsonNode& child : node) node.IsObject() ? copy.Add(child.key, Copied(child)) : copy.Append(Copied(child));

@@ -107,7 +107,8 @@ class Describer {
 
   Found Describe(const Fault& fault) const {
     const ValuePair& pair = runs_.pairing.values[fault.pair];
-    if (runs_.measurements.basis != Detail::kElements) return pattern::FromStatistics(*pair.target, *pair.golden);
+    if (pair.Paired() && runs_.measurements.basis != Detail::kElements)
+      return pattern::FromStatistics(*pair.target, *pair.golden);
     if (const auto forms = DescribeGeluForms(runs_, evidence_, fault))
       return Description{Pattern::kOther, *forms, Symptom::kOtherGeluForm};
     const auto* metrics = runs_.measurements.Get<Metrics>(fault.pair);

@@ -46,6 +46,7 @@ Course::Course(const Run& run, const std::vector<std::string>& unrecorded)
   }
   const std::set<std::string_view> left_out(unrecorded.begin(), unrecorded.end());
   std::map<std::tuple<const void*, const void*, const Signature*>, uint32_t> by_place;
+  uint32_t last_entry = 0;
   std::iota(begins_.begin(), begins_.end(), 0);
   for (uint32_t index = 0; index < run.ops.size(); ++index) {
     const Operator& op = run.ops[index];
@@ -58,16 +59,22 @@ Course::Course(const Run& run, const std::vector<std::string>& unrecorded)
     if (op.phase != Phase::kForward) {
       first_gradient_ = std::min(first_gradient_, index);
       has_gradients_ = has_gradients_ || op.kind == OpKind::kModule;
-      if (op.phase == Phase::kParameterGradient) gradients_by_stem_[op.stem].push_back(index);
+      if (op.phase == Phase::kParameterGradient) {
+        std::vector<uint32_t>& records = gradients_by_stem_[op.stem];
+        repeats_backward_ = repeats_backward_ || (run.locate && !records.empty() && records.back() > last_entry);
+        records.push_back(index);
+      }
       if (op.phase == Phase::kBackward && forward_[index] != kNoIndex)
         backward_[forward_[index]] = std::min(backward_[forward_[index]], index);
       continue;
     }
+    if (IsOutermost(op)) last_entry = index;
     if (op.kind == OpKind::kModule) by_path_[op.path].push_back(index);
     if (op.parent == kNoIndex) continue;
     begins_[op.parent] = std::min(begins_[op.parent], begins_[index]);
     if (op.kind == OpKind::kCall && !left_out.contains(op.type)) calls_[op.parent].push_back(index);
   }
+  has_gradients_ = has_gradients_ && !repeats_backward_;
   FindEntries();
 }
 

@@ -32,6 +32,8 @@ class Course {
   const std::vector<Entry>& entries() const { return entries_; }
   // Whether the run has gradients of any module.
   bool has_gradients() const { return has_gradients_; }
+  // Whether two backward passes follow one forward pass. The run then counts as having no gradients.
+  bool repeats_backward() const { return repeats_backward_; }
   // Whether a backward pass lies before this operator, after which an optimizer may have changed the weights.
   bool FollowsGradients(uint32_t op) const { return op > first_gradient_; }
 
@@ -75,6 +77,7 @@ class Course {
   std::unordered_map<std::string_view, std::vector<uint32_t>> gradients_by_stem_;
   uint32_t first_gradient_ = kNoIndex;
   bool has_gradients_ = false;
+  bool repeats_backward_ = false;
 };
 
 }  // namespace opdiff

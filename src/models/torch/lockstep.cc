@@ -52,6 +52,35 @@ TensorPtr EvenlyDeep(const TensorPtr& mask) {
   return Mapped(mask, [](uint64_t, double number) { return number <= kShallowMask ? 2 * kSurelyMask : number; });
 }
 
+// Adds the rows that differ by far more than rounding. Returns false, and adds none, if that makes most of them.
+bool MarkMovedRows(const Tensor& moved, const Tensor& reference, double floor, std::vector<bool>& rows) {
+  constexpr double kFloors = 8;
+  const auto length = static_cast<uint64_t>(reference.shape().back());
+  std::vector<bool> marked = rows;
+  marked.resize(reference.elements() / length);
+  for (uint64_t row = 0; row < marked.size(); ++row) {
+    const std::vector<double> own = ReadNumbers<double>(moved, row * length, length);
+    const std::vector<double> other = ReadNumbers<double>(reference, row * length, length);
+    double errors = 0;
+    double squares = 0;
+    for (size_t i = 0; i < length; ++i) {
+      errors += (own[i] - other[i]) * (own[i] - other[i]);
+      squares += other[i] * other[i];
+    }
+    if (errors > std::pow(kFloors * floor, 2) * squares) marked[row] = true;
+  }
+  if (2 * static_cast<size_t>(std::count(marked.begin(), marked.end(), true)) > marked.size()) return false;
+  rows = std::move(marked);
+  return true;
+}
+
+// NaN and infinity still show there.
+TensorPtr WithoutRows(const TensorPtr& tensor, const std::vector<bool>& rows) {
+  const uint64_t length = tensor->elements() / rows.size();
+  return Mapped(tensor,
+                [&rows, length](uint64_t at, double number) { return rows[at / length] ? 0 * number : number; });
+}
+
 }  // namespace
 
 Lockstep::Lockstep(MeasuredRuns& runs, LockstepJob job, ModelQuality& quality, WorkerPool& pool)
@@ -70,24 +99,27 @@ Lockstep::Lockstep(MeasuredRuns& runs, LockstepJob job, ModelQuality& quality, W
   runs.measurements = {.basis = Detail::kElements, .padding = Padding(runs.target)};
   const std::vector<Operator>& ops = runs.target.ops;
   double of_matrices = 0;
+  std::optional<double> of_layers;
   for (uint32_t index = 0; index < ops.size(); ++index) {
-    if (job_.settings.quantized != Quantization::kNone && IsFakeQuantizer(ops[index]))
-      quantizers_.emplace(ops[index].parent, Quantizer{index});
     for (const Value& value : ops[index].values) {
       const double roundoff = Roundoff(ComputedIn(value));
       if (roundoff > Roundoff(precision_)) precision_ = ComputedIn(value);
       if (value.role == Role::kParameter && value.shape().size() > 1) of_matrices = std::max(of_matrices, roundoff);
       if (ops[index].phase != Phase::kForward) continue;
+      if (MatrixOf(ops[index]) != nullptr) of_layers = std::max(of_layers.value_or(0), roundoff);
       for (const uint32_t region : {index, value.role == Role::kParameter ? kNoIndex : ops[index].parent}) {
         if (region != kNoIndex) roundoffs_[region] = std::max(roundoffs_[region], roundoff);
       }
     }
   }
+  if (job_.settings.quantized != Quantization::kNone) {
+    for (const auto& [op, noise] : FakeQuantizationNoises(target(), pool)) quantizers_[ops[op].parent][op] = noise;
+  }
   mixed_ = of_matrices < Roundoff(precision_);
-  // Without its calls, a region does not show the types that it computes in.
+  // Without its calls, a region does not show the types that it computes in, so it gets those of the layers.
   const bool has_calls = std::ranges::count(ops, OpKind::kCall, &Operator::kind) > 0;
-  const double least =
-      std::max(Roundoff(job_.settings.precision), Roundoff(precision_) / (has_calls ? kFinerThanRun : 1));
+  const double least = std::max(Roundoff(job_.settings.precision),
+                                of_layers.value_or(Roundoff(precision_)) / (has_calls ? kFinerThanRun : 1));
   for (double& roundoff : roundoffs_) roundoff = std::max(roundoff, least);
 }
 
@@ -104,7 +136,8 @@ std::map<std::string, std::string> Lockstep::TargetPaths(const Run& golden) cons
 // A region's own trial stands if its calls could not be tried. If they were, it only tells whether the code may magnify
 // rounding that much.
 const Trial* Lockstep::TrialToProbe(const Met& met, PassKind kind) const {
-  const auto& [of_region, of_calls] = met.by_kind;
+  const std::optional<Attempt>& of_region = met.of_region;
+  const std::optional<Attempt>& of_calls = met.of_calls;
   if (kind == PassKind::kCalls) return of_calls ? &of_calls->trial : nullptr;
   if (!of_region) return nullptr;
   const Trial& trial = of_region->trial;
@@ -150,6 +183,7 @@ std::optional<Pass> Lockstep::PassAfter(const Pass& last) {
 
 std::optional<Pass> Lockstep::NextPass() {
   if (aborted_) return std::nullopt;
+  tipped_ = false;
   return pass_ = pass_ ? PassAfter(*pass_) : Pass{};
 }
 
@@ -180,6 +214,9 @@ uint32_t Lockstep::Enter(std::string_view path, std::string_view target_path, st
                       : around == kNoIndex ? course_.FindModule(target_path, entry_->begin, entry_->last, taken_)
                                            : course_.FindModule(target_path, course_.BeginOf(around), around, taken_);
   if (op != kNoIndex) taken_[op] = true;
+  if (op == kNoIndex && around == kNoIndex && !frames_.empty() && taken_[entry_->last] && after_end_.empty() &&
+      IsFirstPass())
+    after_end_ = runs_.golden.Keep(path);
   if (op != kNoIndex && IsFirstPass()) {
     golden_types_[op] = runs_.golden.Keep(type);
     golden_paths_[op] = runs_.golden.Keep(path);
@@ -230,9 +267,9 @@ void Lockstep::DropCalls(uint32_t module) {
   for (uint32_t op = course_.BeginOf(module); op <= module; ++op) {
     for (const Value& value : target().ops[op].values) {
       std::optional<Met>& met = met_[value.id];
-      if (!met || met->region != module || !met->by_kind[1]) continue;
-      met->by_kind[1].reset();
-      if (!met->by_kind[0]) met.reset();
+      if (!met || met->region != module || !met->of_calls) continue;
+      met->of_calls.reset();
+      if (!met->of_region) met.reset();
     }
   }
 }
@@ -271,7 +308,7 @@ double Lockstep::SummingFactor(const Value& value) const {
 }
 
 bool Lockstep::IsFakeQuantized() const {
-  return std::ranges::any_of(quantizers_, [](const auto& entry) { return entry.second.noise > 0; });
+  return std::ranges::any_of(quantizers_, [&](const auto& entry) { return QuantizingNoise(entry.first) > 0; });
 }
 
 // Whether it is a matrix that is further from the golden's than 16 bits would leave it.
@@ -282,21 +319,16 @@ bool Lockstep::IsCoded(const Value& value) const {
 }
 
 // What the target's fake quantizers add to a region, if the golden has none there.
-double Lockstep::QuantizingNoise(uint32_t region) {
-  double squares = 0;
-  for (auto [at, end] = quantizers_.equal_range(region); at != end; ++at) {
-    auto& [op, noise] = at->second;
-    if (!golden_types_[op].empty()) continue;
-    if (!noise) noise = FakeQuantizationNoise(target(), target().ops[op], pool_);
-    squares += *noise * *noise;
-  }
-  return std::sqrt(squares);
+double Lockstep::QuantizingNoise(uint32_t region) const {
+  const auto found = quantizers_.find(region);
+  if (found == quantizers_.end()) return 0;
+  double sum = 0;
+  for (const auto& [op, noise] : found->second) sum = std::hypot(sum, golden_types_[op].empty() ? noise : 0);
+  return sum;
 }
 
 // The golden has no optimizer, so it cannot tell what a weight should be after a step.
-bool Lockstep::IsGiven(const Value& value) const {
-  return value.role == Role::kParameter && (job_.trained || course_.FollowsGradients(entry_->begin));
-}
+bool Lockstep::IsGiven(const Value& value) const { return value.role == Role::kParameter && IsTrained(); }
 
 bool Lockstep::Wants(uint32_t id) const {
   const Value& value = course_.ValueOf(id);
@@ -377,20 +409,36 @@ Lockstep::Attempt Lockstep::Try(const Value& value, const Offer& offer) {
   }
 }
 
+void Lockstep::AddProbe(const Value& value, const TensorPtr& moved, Attempt& attempt) {
+  const bool is_exact = IsExact(moved->dtype());
+  const bool padded = std::get<Metrics>(attempt.outcome).padded_error > 0;
+  const TensorPtr reference = attempt.open();
+  // One tipped row would otherwise raise the limit of all the others.
+  const bool has_rows = tipped_ && !is_exact && !IsComplex(moved->dtype()) && value.shape().size() > 1 &&
+                        MarkMovedRows(*moved, *reference, attempt.trial.floor, attempt.tipped_rows);
+  const auto judged = [&](TensorPtr tensor) {
+    if (padded) tensor = runs_.measurements.padding.Without(tensor, value);
+    return attempt.tipped_rows.empty() ? tensor : WithoutRows(tensor, attempt.tipped_rows);
+  };
+  const auto deviation = [&](const TensorPtr& tensor) {
+    return DeviationOf(Measure(*judged(tensor), *judged(reference), kTrialMeasure, pool_), is_exact);
+  };
+  if (has_rows) attempt.trial.error = deviation(target().open(value));
+  const Deviation noise = deviation(moved);
+  // Terms that cancel magnify the roundings of such a sum as they magnify their own.
+  const double factor = std::max(1.0, SummingFactor(value) / 2);
+  KeepLarger({factor * noise.whole, factor * noise.typical_row, factor * noise.worst_row}, attempt.trial.noise);
+  if (pass_->probe == 1) attempt.own_noise = noise.whole;
+}
+
 void Lockstep::MeetResult(const Value& value, const Offer& offer) try {
-  if (IsCached(value) || value.file.empty() || value.elements() == 0 || !Fits(value, offer)) return;
+  // The golden has no optimizer, so it cannot run freely on weights that have been trained.
+  if (IsTrained() || IsCached(value) || value.file.empty() || value.elements() == 0 || !Fits(value, offer)) return;
   const Padding& padding = runs_.measurements.padding;
   const auto real = [&](const TensorPtr& tensor) {
     return padding.Fits(value) ? padding.Without(tensor, value) : tensor;
   };
-  const std::string_view slot = value.slot.starts_with("0.") ? value.slot.substr(2) : value.slot;
-  const std::string_view path = target().OperatorOf(value).path;
-  const std::string name =
-      Format("{}{}{}", path, path.empty() ? "" : ".", ParseCount(slot) ? Format("output.{}", slot) : slot);
-  // A model that ends in a linear layer and returns just that result returns logits.
-  const Operator& last = target().ops[value.op - (entry_->op != kNoIndex && value.op > 0 ? 1 : 0)];
-  const bool are_logits = Contains(name, "logits") || (value.slot == "0" && last.traits->type.ends_with("linear"));
-  const OutputQuality output = MeasureOutput(name, real(target().open(value)), real(offer.tensor), pool_, are_logits);
+  const OutputQuality output = MeasureResult(target(), value, real(target().open(value)), real(offer.tensor), pool_);
   quality_.Add(output);
   // The terms of one number may cancel to any degree.
   if (!output.exact && value.elements() > 1) outputs_.push_back({value.id, output.error, output.typical_row_error});
@@ -419,17 +467,9 @@ Match Lockstep::Meet(uint32_t id, const Offer& offer) {
            .region = RegionOf(value)};
   if (!fits && op.kind == OpKind::kCall && !op.IsUnwritten(value) && pass_->probe == 0) DropCalls(op.parent);
   if (!fits) return Match::kOtherForm;
-  std::optional<Attempt>& attempt = met->by_kind[pass_->kind == PassKind::kCalls ? 1 : 0];
+  std::optional<Attempt>& attempt = met->In(pass_->kind);
   if (pass_->probe > 0) {
-    const Padding& padding = runs_.measurements.padding;
-    const bool padded = std::get<Metrics>(attempt->outcome).padded_error > 0;
-    const auto real = [&](const TensorPtr& tensor) { return padded ? padding.Without(tensor, value) : tensor; };
-    const Deviation noise =
-        DeviationOf(Measure(*real(offer.tensor), *real(attempt->open()), kTrialMeasure, pool_), IsExact(offer.dtype));
-    // Terms that cancel magnify the roundings of such a sum as they magnify their own.
-    const double factor = std::max(1.0, SummingFactor(value) / 2);
-    KeepLarger({factor * noise.whole, factor * noise.typical_row, factor * noise.worst_row}, attempt->trial.noise);
-    if (pass_->probe == 1) attempt->own_noise = noise.whole;
+    AddProbe(value, offer.tensor, *attempt);
     return Match::kClose;
   }
   attempt = Try(value, offer);
@@ -448,22 +488,24 @@ Match Lockstep::Meet(uint32_t id, const Offer& offer) {
 
 Match Lockstep::MeetAgain(uint32_t id, uint32_t earlier, const Offer& offer) {
   const Value& value = course_.ValueOf(id);
-  if (pass_->probe > 0 || !Wants(id))
-    return Meet(id, offer) == Match::kOtherForm ? Match::kOtherForm : Match::kIdentical;
+  if (pass_->probe > 0 || !Wants(id)) {
+    const Match match = Meet(id, offer);
+    return match == Match::kOtherForm || value.role == Role::kParameter ? match : Match::kIdentical;
+  }
   const Attempt* known = met_[earlier] ? met_[earlier]->Deciding() : nullptr;
   const auto* metrics = known != nullptr ? std::get_if<Metrics>(&known->outcome) : nullptr;
   if (metrics == nullptr || metrics->padded_error > 0) return Meet(id, offer);
   if (value.role == Role::kParameter) return (met_[id] = met_[earlier])->match;
   if (!met_[id]) met_[id] = {.signature = met_[earlier]->signature, .region = RegionOf(value)};
-  met_[id]->by_kind[pass_->kind == PassKind::kCalls ? 1 : 0] = {Metrics{.elements = metrics->elements,
-                                                                        .target_norm = metrics->target_norm,
-                                                                        .golden_norm = metrics->target_norm,
-                                                                        .cosine = 1,
-                                                                        .target_magnitude = metrics->target_magnitude,
-                                                                        .golden_magnitude = metrics->target_magnitude,
-                                                                        .target_nonfinite = metrics->target_nonfinite,
-                                                                        .golden_nonfinite = metrics->target_nonfinite,
-                                                                        .masked = metrics->masked}};
+  met_[id]->In(pass_->kind) = {Metrics{.elements = metrics->elements,
+                                       .target_norm = metrics->target_norm,
+                                       .golden_norm = metrics->target_norm,
+                                       .cosine = 1,
+                                       .target_magnitude = metrics->target_magnitude,
+                                       .golden_magnitude = metrics->target_magnitude,
+                                       .target_nonfinite = metrics->target_nonfinite,
+                                       .golden_nonfinite = metrics->target_nonfinite,
+                                       .masked = metrics->masked}};
   return met_[id]->match = Match::kIdentical;
 }
 

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 
-#include <array>
 #include "base/output_file.h"
 #include "base/temporaries.h"
 #include "diagnose/diagnosis.h"
@@ -91,6 +90,8 @@ class Lockstep final : public Inspector {
   void Leave();
   // Undoes the pairing of the innermost module, which a tipped choice has given other rows.
   void Abandon();
+  // The golden has met a close call in this pass, which a probe or the target may let go the other way.
+  void NoteTipped() { tipped_ = true; }
   bool InDoubt(uint32_t module) const { return doubted_[module] || (entry_->op != kNoIndex && doubted_[entry_->op]); }
 
   // These take the ids of the target's values.
@@ -106,6 +107,9 @@ class Lockstep final : public Inspector {
   // In a kCosts pass: the layer whose output this is loses `own_error`, which moves the results by `output_error`.
   void AddCost(uint32_t id, double own_error, double output_error) { costs_.push_back({id, own_error, output_error}); }
 
+  // Likewise for code between the layers, which stays as it is whichever of them are kept wide.
+  void AddOtherCost(double output_error) { other_cost_ = std::hypot(other_cost_, output_error); }
+
   // Fills in the golden, the pairing and the measurements of the runs.
   void Finish();
   void AddTo(Evidence& evidence) const override;
@@ -120,7 +124,8 @@ class Lockstep final : public Inspector {
     Outcome outcome;
     Trial trial;
     std::function<TensorPtr()> open;
-    double own_noise = 0;  // What probe 1 has shown.
+    double own_noise = 0;           // What probe 1 has shown.
+    std::vector<bool> tipped_rows;  // Those that a close call moves. They are left out of the trial.
   };
   // What the golden had for one of the target's values.
   struct Met {
@@ -128,9 +133,11 @@ class Lockstep final : public Inspector {
     Scalar scalar;
     Match match = Match::kOtherForm;
     uint32_t region = kNoIndex;
-    std::array<std::optional<Attempt>, 2> by_kind;  // Of a kModules and a kCalls pass.
+    std::optional<Attempt> of_region;  // From a kModules pass.
+    std::optional<Attempt> of_calls;   // From a kCalls pass.
 
-    const Attempt* Deciding() const { return by_kind[1] ? &*by_kind[1] : by_kind[0] ? &*by_kind[0] : nullptr; }
+    std::optional<Attempt>& In(PassKind kind) { return kind == PassKind::kCalls ? of_calls : of_region; }
+    const Attempt* Deciding() const { return of_calls ? &*of_calls : of_region ? &*of_region : nullptr; }
   };
   struct Frame {
     uint32_t op = kNoIndex;  // The innermost module that has a partner.
@@ -146,10 +153,6 @@ class Lockstep final : public Inspector {
     double own_error;
     double output_error;
   };
-  struct Quantizer {
-    uint32_t op;
-    std::optional<double> noise;  // It is measured when it is first needed.
-  };
   struct FreeOutput {
     uint32_t id;
     double error;
@@ -162,14 +165,16 @@ class Lockstep final : public Inspector {
   uint32_t RegionOf(const Value& value) const;
   double RoundoffOf(const Value& value) const;
   double SummingFactor(const Value& value) const;
-  double QuantizingNoise(uint32_t region);
+  double QuantizingNoise(uint32_t region) const;
   bool IsFakeQuantized() const;
   bool IsCoded(const Value& value) const;
   bool SeesMask(const Value& value) const;
+  bool IsTrained() const { return job_.trained || course_.FollowsGradients(entry_->begin); }
   bool IsGiven(const Value& value) const;
   Metrics MeasureAgainst(const Value& value, const TensorPtr& golden);
   Attempt Try(const Value& value, const Offer& offer);
   std::function<TensorPtr()> Keep(const Tensor& tensor);
+  void AddProbe(const Value& value, const TensorPtr& moved, Attempt& attempt);
   void MeetResult(const Value& value, const Offer& offer);
   const Trial* TrialToProbe(const Met& met, PassKind kind) const;
   std::optional<Pass> PassAfter(const Pass& last);
@@ -188,10 +193,12 @@ class Lockstep final : public Inspector {
   bool mixed_ = false;
   std::vector<double> roundoffs_;  // By operator, of the narrowest type in its region.
 
-  std::multimap<uint32_t, Quantizer> quantizers_;  // By the module around each.
+  std::map<uint32_t, std::map<uint32_t, double>> quantizers_;  // By module, the noise of each fake quantizer in it.
 
   std::optional<Pass> pass_;
   bool aborted_ = false;
+  bool tipped_ = false;
+  std::string_view after_end_;  // A module that the golden has called after the last one of the target.
   const Entry* entry_ = nullptr;
   std::vector<Frame> frames_;
   std::vector<bool> taken_;  // These are by operator.
@@ -206,6 +213,7 @@ class Lockstep final : public Inspector {
   bool gave_weights_ = false;
   std::vector<FreeOutput> outputs_;
   std::vector<Cost> costs_;
+  double other_cost_ = 0;
 
   ScratchFolder scratch_;
   size_t kept_count_ = 0;

@@ -12,15 +12,6 @@
 #include "run/operators.h"
 
 namespace opdiff {
-namespace {
-
-const Value* MatrixOf(const Operator& module) {
-  const auto found = std::ranges::find_if(
-      module.values, [](const Value& value) { return value.role == Role::kParameter && value.shape().size() > 1; });
-  return found == module.values.end() ? nullptr : &*found;
-}
-
-}  // namespace
 
 // The golden has a record for each of the target's that it has met, with the values that were met.
 void Lockstep::MakeGolden() {
@@ -92,6 +83,16 @@ void Lockstep::NoteGaps() {
                target().origin, last.name));
     return;
   }
+  if (!after_end_.empty()) {
+    golden.gaps.push_back(Format("{}: ends before the golden model's module {}; dump the whole run of the model",
+                                 target().origin, after_end_));
+  }
+  if (course_.repeats_backward()) {
+    golden.gaps.push_back(
+        Format("{}: has several backward passes in a row, which the golden model cannot follow; "
+               "compare two recordings to judge its gradients",
+               target().origin));
+  }
   const auto is_compared = [&](const Operator& op) {
     return op.phase != Phase::kForward && std::ranges::any_of(op.values, is_met);
   };
@@ -130,9 +131,9 @@ void Lockstep::RankCosts() {
   for (const Operator& op : target().ops) {
     const Value* output = FirstTensor(op, Role::kOutput);
     if (!costs_.empty() || output == nullptr || MatrixOf(op) == nullptr || !met_[output->id] ||
-        !met_[output->id]->by_kind[0])
+        !met_[output->id]->of_region)
       continue;
-    const double error = met_[output->id]->by_kind[0]->trial.error.whole;
+    const double error = met_[output->id]->of_region->trial.error.whole;
     if (error > 0 && SizeOf(output->dtype().value_or(DType::kFloat32)) < sizeof(float))
       cost_of(*output).error = std::max(cost_of(*output).error, error);
   }
@@ -141,7 +142,8 @@ void Lockstep::RankCosts() {
     if (cost.error > 0) costs.push_back(cost);
   }
   const auto largest = std::ranges::max_element(quality_.outputs, {}, &OutputQuality::elements);
-  quality_.Rank(std::move(costs), largest == quality_.outputs.end() ? 0 : largest->error, job_.error_budget);
+  quality_.Rank(std::move(costs), other_cost_, largest == quality_.outputs.end() ? 0 : largest->error,
+                job_.error_budget);
 }
 
 void Lockstep::Finish() {
@@ -167,7 +169,7 @@ std::vector<double> Lockstep::TighterLimits() const {
   for (uint32_t id = 0; id < met_.size(); ++id) {
     const Value& value = course_.ValueOf(id);
     const std::optional<Met>& met = met_[id];
-    if (!met || met->by_kind[1] || !met->by_kind[0] || !(met->by_kind[0]->own_noise > 0) || met->region == kNoIndex ||
+    if (!met || met->of_calls || !met->of_region || !(met->of_region->own_noise > 0) || met->region == kNoIndex ||
         value.elements() < kFewestElements || target().OperatorOf(value).phase != Phase::kForward)
       continue;
     by_place[{target().ops[met->region].type, target().OperatorOf(value).type, value.role}].push_back(id);
@@ -176,10 +178,10 @@ std::vector<double> Lockstep::TighterLimits() const {
   for (const auto& [place, ids] : by_place) {
     std::vector<double> ratios;
     for (const uint32_t id : ids)
-      ratios.push_back(met_[id]->by_kind[0]->trial.error.whole / met_[id]->by_kind[0]->own_noise);
+      ratios.push_back(met_[id]->of_region->trial.error.whole / met_[id]->of_region->own_noise);
     if (ids.size() < kFewestSiblings || Median(ratios) > kAlike) continue;
     for (const uint32_t id : ids) {
-      const Attempt& attempt = *met_[id]->by_kind[0];
+      const Attempt& attempt = *met_[id]->of_region;
       // A choice that only the target has tipped lies in few rows.
       if (attempt.trial.error.typical_row > attempt.trial.error.whole / kMargin)
         limits[id] = kMargin * std::hypot(attempt.trial.floor, attempt.own_noise);
@@ -203,12 +205,12 @@ void Lockstep::AddTo(Evidence& evidence) const {
   for (uint32_t id = 0; id < met_.size(); ++id) {
     const Value& value = course_.ValueOf(id);
     const Attempt* attempt = met_[id] && value.role != Role::kParameter ? met_[id]->Deciding() : nullptr;
-    if (attempt == nullptr || !(attempt->trial.error.whole > 0 || met_[id]->by_kind[0])) continue;
+    if (attempt == nullptr || !(attempt->trial.error.whole > 0 || met_[id]->of_region)) continue;
     if (attempt->trial.error.whole > 0) {
       Replay& replay = evidence.replays[pair_of(id)].emplace(ReplayOf(attempt->trial, Reference::kGolden));
       if (!replay.Failed()) replay.limit = std::min(replay.limit, tighter[id]);
     }
-    const std::optional<Attempt>& of_region = met_[id]->by_kind[0];
+    const std::optional<Attempt>& of_region = met_[id]->of_region;
     if (!of_region || target().OperatorOf(value).phase != Phase::kForward || !(of_region->trial.error.whole > 0))
       continue;
     const Trial& trial = of_region->trial;

@@ -1,0 +1,123 @@
+"""Kernels are held to themselves in a wider type."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from recordings import TOKENS, Computing, Net, train
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import opdiff
+
+aten = torch.ops.aten
+
+
+class WrongKernel(TorchDispatchMode):
+    """It lies below the dispatcher, and spoils the first call of a kernel in bfloat16, as a device's kernel would."""
+
+    def __init__(self, kernel, spoil):
+        super().__init__()
+        self.kernel, self.spoil = kernel, spoil
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        first = result[0] if isinstance(result, tuple) else result
+        if func.overloadpacket is self.kernel and first.dtype == torch.bfloat16:
+            self.kernel = None
+            self.spoil(first)
+        return result
+
+
+def modules(result):
+    return [finding["module"] for finding in result.findings]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_sound_kernels_pass(dtype):
+    model = Net().to(dtype)
+    result = opdiff.check(model, TOKENS)
+    assert result and result.checked["share"] == 1 and result.checked["calls"] > 40
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("kernel", "module"),
+    [
+        (aten.addmm, "layers.0.up"),
+        (aten.native_layer_norm, "layers.0.norm"),
+        (aten.native_layer_norm_backward, "layers.0.norm"),
+        (aten.threshold_backward, "layers.0.act"),
+        (aten.embedding_dense_backward, "embed"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("spoil", [lambda y: y.mul_(1.03), lambda y: y.view(-1)[y.argmax()].zero_()], ids=["3%", "one"])
+def test_a_wrong_kernel_is_named(kernel, module, spoil):
+    model = Net().bfloat16()
+    with WrongKernel(kernel, spoil):
+        result = opdiff.check(model, TOKENS)
+    assert modules(result) == [module] and str(kernel) in str(result)
+
+
+def test_stored_checks_serve_the_command(command):
+    model = Net().bfloat16()
+    with WrongKernel(aten.embedding_dense_backward, lambda y: y.mul_(1.03)):
+        with opdiff.record(model, "target", tensors=False, check=True):
+            train(model)
+    with opdiff.record(golden := Net(), "golden", tensors=False):
+        train(golden)
+    for words in ["check", "target"], ["target", "golden"]:
+        assert command(*words, "-o", "out").returncode == 1
+        assert [f["module"] for f in json.loads(Path("out/summary.json").read_text())["findings"]] == ["embed"]
+
+
+def test_repeated_calls_are_sampled(command):
+    model = Net()
+    with torch.no_grad(), opdiff.record(model, "run", tensors=False, check=True):
+        for _ in range(16):
+            model(TOKENS)
+    assert command("check", "run", "-o", "out").returncode == 0
+    assert 0.2 < json.loads(Path("out/summary.json").read_text())["checked"]["share"] < 0.5
+
+
+def test_an_operator_without_a_reference_is_counted():
+    @torch.library.custom_op("tests::narrow_only", mutates_args=())
+    def narrow_only(x: torch.Tensor) -> torch.Tensor:
+        if x.dtype != torch.bfloat16:
+            raise NotImplementedError
+        return 2.1 * x
+
+    model, x = Computing(lambda x: narrow_only(x.tanh())), torch.randn(64).bfloat16()
+    assert opdiff.check(model, x).checked["unchecked"] == {"tests.narrow_only": 1}
+    opdiff.register_reference(narrow_only, lambda x: 2 * x)
+    assert opdiff.check(model, x).verdict == "different"
+    opdiff.register_reference(narrow_only, lambda x: 2.1 * x)
+    assert opdiff.check(model, x).checked["share"] == 1 and opdiff.check(model, x)
+
+
+def test_the_first_nan_is_named():
+    model = Net()
+    model.layers[1].act.forward = torch.log
+    assert modules(opdiff.check(model, TOKENS)) == ["layers.1.act"]
+
+
+@pytest.mark.parametrize("share", [1, 5])
+def test_an_argument_that_a_kernel_writes_is_checked(share):
+    @torch.library.custom_op(f"primary::set_residual{share}", mutates_args=["residual"])
+    def fused(x: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
+        residual.add_(x, alpha=share)
+        return 2 * x
+
+    opdiff.register_reference(fused, lambda x, residual: (residual.add_(x), 2 * x)[1])
+    result = opdiff.check(Computing(lambda x: fused(x, torch.ones(64))), torch.randn(64))
+    assert result.verdict == ("rounding" if share == 1 else "different")
+
+
+@pytest.mark.parametrize("reference", [lambda x: None, lambda x: x.numpy(), lambda x: x[1:], lambda x: x.missing])
+def test_a_reference_that_does_not_work_checks_nothing(reference):
+    name = f"tests::sevenfold{id(reference)}"
+    operator = torch.library.custom_op(name, lambda x: 7 * x, mutates_args=(), schema="(Tensor x) -> Tensor")
+    opdiff.register_reference(operator, reference)
+    with pytest.warns(RuntimeWarning, match="reference of tests.sevenfold"):
+        assert opdiff.check(Computing(operator), torch.randn(64)).verdict == "incomplete"

@@ -1,0 +1,296 @@
+"""A model as the golden of a recording."""
+
+import copy
+from contextlib import nullcontext
+
+import pytest
+import torch
+import transformers
+from dumps import module, write_dump
+from recordings import TOKENS, Computing, Net, train
+from torch import nn
+
+import opdiff
+
+
+def decoder(layers=4, attention="sdpa"):
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_hidden_layers": layers}
+    config = transformers.LlamaConfig(vocab_size=100, initializer_range=0.1, pad_token_id=0, **sizes)
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+
+
+def scale(layer, factor):
+    layer.register_forward_hook(lambda _, __, output: output * factor)
+
+
+def against(golden, target, run, **options):
+    with opdiff.record(target, "run", overwrite=True, **options) as recording:
+        run(target, recording) if run.__code__.co_argcount == 2 else run(target)
+    return opdiff.compare("run", golden)
+
+
+def modules(result):
+    assert result.verdict != "incomplete", result
+    return [finding["module"] for finding in result.findings]
+
+
+@pytest.mark.parametrize("operators", [True, False])
+def test_three_faults_give_three_findings(operators):
+    golden, target, ids = decoder(), decoder().bfloat16(), torch.arange(96).view(2, 48)
+    assert against(golden, target, lambda model: model(ids), operators=operators).verdict == "rounding"
+    scale(target.model.layers[0].mlp.act_fn, 3)
+    target.model.layers[1].self_attn.scaling *= 1.1
+    target.model.layers[3].input_layernorm.variance_epsilon = 1
+    assert modules(against(golden, target, lambda model: model(ids), operators=operators)) == [
+        "model.layers.0.mlp.act_fn",
+        "model.layers.1.self_attn",
+        "model.layers.3.input_layernorm",
+    ]
+
+
+def test_a_fault_that_the_output_hides_is_named():
+    golden, target = Net(), Net().bfloat16()
+    for model in golden, target:
+        model.layers[1].down.weight.data *= 2**-10
+    scale(target.layers[1].up, 1.05)
+    result = against(golden, target, lambda model: model(TOKENS))
+    assert modules(result) == ["layers.1.up"] and result.outputs[0]["error"] < 0.01
+
+
+def test_the_outputs_are_those_of_a_free_run():
+    golden, target = decoder(), decoder().bfloat16()
+    (output,) = against(golden, target, lambda model: model(TOKENS)).outputs
+    own, right = (model(TOKENS).logits.detach().double() for model in (target, golden))
+    divergence = nn.functional.kl_div(own.log_softmax(-1), right.log_softmax(-1), reduction="sum", log_target=True)
+    assert output == {
+        "name": "logits",
+        "error": pytest.approx(float((own - right).norm() / right.norm()), rel=1e-3),
+        "top1_agreement": float((own.argmax(-1) == right.argmax(-1)).double().mean()),
+        "kl_divergence": pytest.approx(float(divergence) / TOKENS.numel(), rel=1e-2),
+    }
+
+
+class Steeper(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(_, gradient):
+        return 1.05 * gradient
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_wrong_backward_pass_is_named(dtype):
+    target = Net().to(dtype)
+    assert modules(against(Net(), target, train)) == []
+    target.layers[1].act.forward = lambda x: Steeper.apply(x.relu())
+    assert modules(against(Net(), target, train)) == ["layers.1.act"]
+
+
+def test_later_steps_run_on_the_targets_weights():
+    def fit(model, recording):
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for step in range(3):
+            if step == 2 and wrong:
+                scale(model.layers[0].down, 1.01)
+            train(model)
+            optimizer.step()
+            optimizer.zero_grad()
+            recording.step()
+
+    wrong = False
+    healthy = against(Net(), Net(), fit)
+    assert modules(healthy) == [] and "no optimizer" in healthy.warnings[0]
+    wrong = True
+    assert [(f["module"], f["step"]) for f in against(Net(), Net(), fit).findings] == [("layers.0.down", 2)]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3}, {"use_cache": False}])
+def test_generation_is_followed_through_the_cache(options):
+    mask = torch.ones_like(TOKENS)
+    mask[1, :4] = 0
+
+    def generate(model):
+        model.generate(TOKENS + 3, attention_mask=mask, max_new_tokens=4, do_sample=False, **options)
+
+    def when_decoding(_, inputs, output):
+        return output * (1 if inputs[0].shape[1] == TOKENS.shape[1] else 1.1)
+
+    target = decoder(2).bfloat16()
+    assert modules(against(decoder(2), target, generate)) == []
+    target.model.layers[1].self_attn.k_proj.register_forward_hook(when_decoding)
+    assert modules(against(decoder(2), target, generate)) == ["model.layers.1.self_attn.k_proj"]
+
+
+def test_dropout_draws_the_targets_numbers():
+    assert modules(against(Net(dropout=0.3), Net(dropout=0.3).bfloat16(), train)) == []
+    assert modules(against(Net(dropout=0.3), Net(dropout=0.2).bfloat16(), train)) == ["drop"]
+
+
+class Renamed(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.table, self.blocks, self.noise, self.out = net.embed, net.layers, net.drop, net.head
+
+    def forward(self, tokens):
+        x = self.table(tokens)
+        for block in (*self.blocks, self.blocks[0]):
+            x = self.noise(block(x))
+        return self.out(x)
+
+
+def test_modules_with_other_names_pair():
+    target = Renamed(Net()).bfloat16()
+    assert modules(against(Net(), target, lambda model: model(TOKENS))) == []
+    scale(target.blocks[1].up, 1.05)
+    assert modules(against(Net(), target, lambda model: model(TOKENS))) == ["blocks.1.up"]
+
+
+def test_a_folded_batch_norm_is_judged_with_its_layer():
+    torch.manual_seed(0)
+    golden, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()), torch.randn(2, 3, 12, 12)
+    golden(3 * x + 1)
+    fused = nn.utils.fuse_conv_bn_eval(*golden.eval()[:2])
+    target = nn.Sequential(fused, nn.Identity(), nn.ReLU())
+    assert modules(against(golden, target, lambda model: model(x))) == []
+    fused.bias.data[2] += 0.01
+    assert len(modules(against(golden, target, lambda model: model(x)))) == 1
+
+
+def test_a_module_may_write_to_its_own_weights():
+    def table():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Embedding(32, 16, max_norm=1.0))
+
+    golden, target = table(), table()
+    assert modules(against(golden, target, lambda model: model(TOKENS))) == []
+    assert golden[0].weight.equal(table()[0].weight)
+    target[0].weight.data[3] *= -1
+    assert modules(against(golden, target, lambda model: model(TOKENS))) == ["0"]
+
+
+def test_whole_numbers_may_only_be_tipped_to_a_neighbour():
+    x = torch.linspace(0, 100, 4096).bfloat16() / 3
+    golden = Computing(lambda x: (x * 0.7).round().long())
+    assert modules(against(golden, golden, lambda model: model(x), operators=False)) == []
+    target = Computing(lambda x: golden.function(x) + 9 * (torch.arange(4096) == 77))
+    assert modules(against(golden, target, lambda model: model(x), operators=False)) == [""]
+
+
+def state_of(model):
+    tensors = [*model.parameters(), *model.buffers()]
+    return (
+        [(id(t), t.dtype, t.requires_grad, t.tolist(), None if t.grad is None else t.grad.tolist()) for t in tensors],
+        [(sorted(vars(m)), dict(m._forward_hooks), dict(m._forward_pre_hooks), m.training) for m in model.modules()],
+        torch.get_rng_state().tolist(),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("calls", [1, 2, 100])
+def test_the_golden_is_left_as_it_was(dtype, calls):
+    def interrupt(*_):
+        if not (left and left.pop()):
+            raise KeyboardInterrupt
+
+    torch.manual_seed(0)
+    golden = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 8)).to(dtype)
+    target, left = copy.deepcopy(golden).bfloat16(), [True] * (calls - 1)
+    with opdiff.record(target, "run"):
+        target(torch.randn(16, 8).bfloat16()).square().sum().backward()
+    golden[0].weight.grad = torch.ones(8, 8, dtype=dtype)
+    golden[3].register_forward_hook(interrupt)
+    before = state_of(golden)
+    with pytest.raises(KeyboardInterrupt) if calls < 100 else nullcontext():
+        assert opdiff.compare("run", golden).verdict == "rounding"
+    assert state_of(golden) == before
+
+
+@pytest.mark.parametrize("factor", [1, 1.01])
+def test_msprobes_modules_will_do(factor):
+    """msprobe keeps no record of the outermost module."""
+    torch.manual_seed(0)
+    golden, x, ops = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)), torch.randn(4, 8), []
+    for path, layer in golden.named_children():
+        y = layer(x).detach() * (factor if path == "1" else 1)
+        weights = {name: weight.detach().numpy() for name, weight in layer.named_parameters()}
+        ops.append(module(f"{path}.{type(layer).__name__}", [x.numpy()], [y.numpy()], parameters=weights))
+        x = y
+    write_dump("dump", ops)
+    assert modules(opdiff.compare("dump", golden)) == ([] if factor == 1 else ["1"])
+    write_dump("short", ops[:1])
+    assert opdiff.compare("short", golden).verdict == "incomplete"
+
+
+def test_a_target_without_tensors_is_refused():
+    with pytest.raises(opdiff.Error, match="run.*no inputs to run on"):
+        against(Net(), Net(), lambda model: model(TOKENS), tensors=False)
+
+
+def test_a_limit_for_the_whole_run_is_refused():
+    against(Net(), Net().bfloat16(), lambda model: model(TOKENS))
+    with pytest.raises(ValueError, match="rel_l2"):
+        opdiff.compare("run", Net(), rel_l2=0.005)
+
+
+def test_training_within_one_step_is_no_fault():
+    def fit(model):
+        optimizer = torch.optim.Adam(model.parameters(), 0.1)
+        for _ in range(4):
+            train(model)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    assert modules(against(Net(), Net(), fit)) == []
+
+
+def test_two_backward_passes_in_a_row_are_a_gap():
+    def twice(model):
+        output = model(TOKENS)
+        output.square().sum().backward(retain_graph=True)
+        output.abs().sum().backward()
+
+    assert against(Net(), Net(), twice).verdict == "incomplete"
+
+
+def test_one_narrow_result_loosens_no_other_limit():
+    def net(factor):
+        torch.manual_seed(0)
+        return nn.Sequential(
+            nn.Linear(8, 64), Computing(lambda x: factor * x), nn.Identity(), Computing(torch.Tensor.bfloat16)
+        )
+
+    x = torch.randn(16, 8)
+    assert modules(against(net(1), net(1.005), lambda model: model(x), operators=False)) == ["1"]
+
+
+def test_one_low_score_does_not_make_all_others_tie():
+    x = torch.randn(32, 64).bfloat16().index_fill(1, torch.tensor(0), -1000)
+    golden, target = Computing(lambda x: x.argmax(-1)), Computing(lambda x: x.topk(2).indices[:, 1])
+    assert modules(against(golden, target, lambda model: model(x), operators=False)) == [""]
+
+
+class Experts(nn.Module):
+    def __init__(self, gain=1):
+        super().__init__()
+        torch.manual_seed(0)
+        self.router, self.experts = nn.Parameter(torch.randn(64, 16) / 8), nn.Parameter(torch.randn(16, 64, 64) / 8)
+        self.gain = gain
+
+    def forward(self, x):
+        chosen = (x @ self.router).argmax(-1)
+        y = torch.einsum("td,tde->te", x, self.experts[chosen])
+        return torch.where(chosen[:, None] == 3, self.gain * y, y)
+
+
+@pytest.mark.parametrize("gain", [1, 1.2])
+def test_rows_that_may_have_tipped_excuse_no_others(gain):
+    x = torch.randn(512, 64, generator=torch.Generator().manual_seed(1)).bfloat16()
+    result = against(Experts(), Experts(gain).bfloat16(), lambda model: model(x), operators=False)
+    assert modules(result) == ([] if gain == 1 else [""])
+
+
+def test_another_model_never_passes():
+    assert not against(nn.Embedding(32, 32), Net(), lambda model: model(TOKENS))
