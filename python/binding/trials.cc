@@ -163,6 +163,7 @@ void DefineLockstep(nb::module_& module) {
       .def("abandon", &Lockstep::Abandon)
       .def("note_tipped", &Lockstep::NoteTipped)
       .def("add_other_cost", &Lockstep::AddOtherCost)
+      .def("note_maker", &Lockstep::NoteMaker)
       .def("in_doubt", &Lockstep::InDoubt)
       .def("wants", &Lockstep::Wants)
       .def(

@@ -200,9 +200,7 @@ constexpr Option::Group kGeneral{"Options"}, kChoice{"What to compare", true},
 
 constexpr int kForOms = kForOneOm | kForTwoOms;
 constexpr int kForModels = kForOnnx | kForOms;
-// In lockstep no error builds up, so a limit for the whole run would be met where the outputs are far beyond it.
-constexpr int kForFreeRuns = kForDumps | kForModels;
-constexpr int kForPairs = kForFreeRuns | kForLockstep;
+constexpr int kForPairs = kForDumps | kForModels | kForLockstep;
 constexpr int kForAll = kForPairs | kForCheck;
 constexpr int kForRuns = kForDumps | kForLockstep | kForCheck;
 
@@ -222,12 +220,11 @@ constexpr Option kOptions[] = {
     {"quantized", kChoice, kText, "FORMAT", "int8, int4, fp8 or none (default: go by the weights)", kForPairs,
      kSetting<ParseQuantization, &Settings::quantized>},
 
-    {"exact", kLimits, kSwitch, "", "Demand equal bits", kForFreeRuns, kLimit},
-    {"rel_l2", kLimits, kReal, "X", "The largest relative L2 error of a tensor", kForFreeRuns, kLimit},
-    {"rtol", kLimits, kReal, "X", "With --atol, the limit for each element, as in numpy.allclose", kForFreeRuns,
-     kLimit},
-    {"atol", kLimits, kReal, "X", "See --rtol", kForFreeRuns, kLimit},
-    {"cosine", kLimits, kReal, "X", "The least cosine of a tensor", kForFreeRuns, kLimit},
+    {"exact", kLimits, kSwitch, "", "Demand equal bits", kForPairs, kLimit},
+    {"rel_l2", kLimits, kReal, "X", "The largest relative L2 error of a tensor", kForPairs, kLimit},
+    {"rtol", kLimits, kReal, "X", "With --atol, the limit for each element, as in numpy.allclose", kForPairs, kLimit},
+    {"atol", kLimits, kReal, "X", "See --rtol", kForPairs, kLimit},
+    {"cosine", kLimits, kReal, "X", "The least cosine of a tensor", kForPairs, kLimit},
     {"tolerance", kLimits, kRules, "RULE", "Limits for some operators, such as mlp:rel_l2=0.05,cosine=0.999", kForPairs,
      kRule},
     {"settings", kGeneral, kPath, "FILE", "Read settings from a YAML file; options override it", kForAll,
@@ -327,6 +324,13 @@ void RefuseIdleOptions(const CompareOptions& options, ModelKind target) {
   };
   if (target == ModelKind::kNone) refuse(kForDumps, "is not a model, so there is nothing to run, and");
   if (target == ModelKind::kTorch) refuse(kForLockstep, "is held to a PyTorch model, so");
+  const auto is_for_all = [](const Tolerance& rule) { return rule.pattern.empty(); };
+  if (target == ModelKind::kTorch && std::ranges::any_of(options.settings.tolerances, is_for_all)) {
+    Fail(
+        "{}: is held to a PyTorch model, where no error builds up, so a limit for the whole run would say nothing of "
+        "its outputs; compare two recordings, or limit the own errors of some modules with --tolerance",
+        options.target.native());
+  }
   if (target == ModelKind::kNoGolden) refuse(kForCheck, "is checked without a golden, so");
   if (target == ModelKind::kOnnx) refuse(kForOnnx, "is compared with another ONNX model, so");
   if (target == ModelKind::kOm) refuse(IsOmFile(options.golden) ? kForTwoOms : kForOneOm, "is run as an .om, so");

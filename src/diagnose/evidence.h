@@ -118,7 +118,8 @@ struct Evidence {
   // The rest comes from an Inspector.
   bool in_lockstep = false;  // The golden was given the target's tensors, so every error is an own error.
   std::vector<Magnified> magnified;
-  std::vector<bool> unreplayable;  // By operator, or empty: no rank computed its joined values together.
+  std::unordered_map<size_t, uint32_t> makers;  // By the pair of a cached tensor, the module that has written it.
+  std::vector<bool> unreplayable;               // By operator, or empty: no rank computed its joined values together.
   std::vector<RankFault> rank_faults;
   std::vector<size_t> stray_weights;  // The sorted pairs of the weights whose copies differ between the ranks.
   std::vector<UntouchedError> untouched;

@@ -23,6 +23,8 @@ constexpr int kMostProbes = 5;
 constexpr double kReach = 30;
 // A shorter sum cannot lose more than the limit allows.
 constexpr double kLongSum = 8;
+// Where a few elements stand out by less than this, they are the largest sums, and not a lost tile.
+constexpr double kLostElement = 0.25;
 
 }  // namespace
 
@@ -41,6 +43,16 @@ void KeepLarger(const Deviation& other, Deviation& deviation) {
   if (!std::isfinite(other.whole)) return;
   deviation = {std::max(deviation.whole, other.whole), std::max(deviation.typical_row, other.typical_row),
                std::max(deviation.worst_row, other.worst_row)};
+}
+
+bool TakeAsScale(const Metrics& measured, const Metrics& probe, Trial& trial) {
+  if (trial.floor == 0 || measured.golden_norm > 0 || probe.distance == 0 ||
+      measured.nonfinite_mismatches + probe.nonfinite_mismatches > 0)
+    return false;
+  trial = {.error = {std::min(trial.error.whole, measured.distance / probe.distance)},
+           .noise = {1},
+           .floor = std::min(trial.floor, 1.0)};
+  return true;
 }
 
 double TrialFloor(double roundoff, std::optional<DType> dtype, const Metrics& metrics) {
@@ -75,21 +87,25 @@ KernelResult::KernelResult(TensorPtr result, TensorPtr reference, double roundof
   const Metrics metrics = Measure(*result_, *reference_, kTrialMeasure, pool);
   trial_ = {.error = DeviationOf(metrics, IsExact(result_->dtype())),
             .floor = TrialFloor(roundoff, result_->dtype(), metrics)};
-  rms_ = metrics.golden_norm / std::sqrt(static_cast<double>(metrics.elements));
+  measured_ = metrics;
 }
 
 void KernelResult::AddProbe(const Tensor& moved, WorkerPool& pool) {
-  KeepLarger(DeviationOf(Measure(moved, *reference_, kTrialMeasure, pool), IsExact(result_->dtype())), trial_.noise);
+  const Metrics metrics = Measure(moved, *reference_, kTrialMeasure, pool);
+  if (!TakeAsScale(measured_, metrics, trial_))
+    KeepLarger(DeviationOf(metrics, IsExact(result_->dtype())), trial_.noise);
 }
 
 std::optional<KernelTrial> KernelResult::Describe(double terms) const {
   const Replay replay = ReplayOf(trial_, Reference::kWideKernel);
   if (!replay.Failed())
     return trial_.error.whole > trial_.floor ? std::optional(KernelTrial{.trial = trial_}) : std::nullopt;
-  const Description seen = DescribeError(result_, reference_, rms_, replay.limit);
+  const Description seen = DescribeError(
+      result_, reference_, measured_.golden_norm / std::sqrt(static_cast<double>(measured_.elements)), replay.limit);
   // A sum of n terms that is rounded at each step is off by about sqrt(n) roundings, in no particular shape.
-  const bool sums_narrowly = (seen.pattern == Pattern::kOther || seen.pattern == Pattern::kOutliers) &&
-                             terms > kLongSum && trial_.error.whole <= std::sqrt(terms) * replay.limit;
+  const bool is_shapeless = seen.pattern == Pattern::kOther || seen.pattern == Pattern::kOutliers ||
+                            (seen.pattern == Pattern::kRegion && trial_.error.worst_row < kLostElement);
+  const bool sums_narrowly = is_shapeless && terms > kLongSum && trial_.error.whole <= std::sqrt(terms) * replay.limit;
   return KernelTrial{.trial = trial_,
                      .sums_narrowly = sums_narrowly,
                      .pattern = std::string(Name(seen.pattern)),

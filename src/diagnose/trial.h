@@ -15,6 +15,10 @@ Deviation DeviationOf(const Metrics& metrics, bool discrete);
 // Raises each measure to the other's, unless the other has overflowed and so says nothing.
 void KeepLarger(const Deviation& other, Deviation& deviation);
 
+// A reference whose terms cancel to exactly zero gives no scale, so the distance that a probe moves it stands for one.
+// Returns false, and changes nothing, for any other reference.
+bool TakeAsScale(const Metrics& measured, const Metrics& probe, Trial& trial);
+
 // The floor of a result of this type that has this measurement, where code works with `roundoff`.
 double TrialFloor(double roundoff, std::optional<DType> dtype, const Metrics& metrics);
 
@@ -39,7 +43,7 @@ class KernelResult {
   TensorPtr result_;
   TensorPtr reference_;
   Trial trial_;
-  double rms_ = 0;
+  Metrics measured_;
 };
 
 }  // namespace opdiff

@@ -26,6 +26,8 @@ LockstepRules::LockstepRules(Walk& walk) : walk_(walk) {
 // An input was made by the code of the module around it.
 uint32_t LockstepRules::CulpritOf(const MeasuredPair& item) const {
   const MeasuredRuns& runs = walk_.runs();
+  if (const auto maker = walk_.evidence().makers.find(item.index); maker != walk_.evidence().makers.end())
+    return maker->second;
   if (item.value().role != Role::kInput) return item.value().op;
   for (uint32_t above = walk_.op().parent; above != kNoIndex; above = runs.target.ops[above].parent) {
     if (runs.pairing.ops[above].Paired()) return above;
@@ -41,7 +43,7 @@ bool LockstepRules::Inherits(const MeasuredPair& item, uint32_t culprit) const {
     return true;
   if (has_nonfinite_ && (item.kind() == Kind::kNonFinite || std::ranges::any_of(op.values, HoldsNonFinite)))
     return true;
-  return op.parent == kNoIndex && (IsCached(item.value()) || Contains(item.value().slot, "aux_loss"));
+  return walk_.op().parent == kNoIndex && (IsCached(item.value()) || Contains(item.value().slot, "aux_loss"));
 }
 
 void LockstepRules::NoteBlamed(const Operator& op) {

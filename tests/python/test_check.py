@@ -62,9 +62,9 @@ def test_a_wrong_kernel_is_named(kernel, module, spoil):
 
 def test_stored_checks_serve_the_command(command):
     model = Net().bfloat16()
-    with WrongKernel(aten.embedding_dense_backward, lambda y: y.mul_(1.03)):
-        with opdiff.record(model, "target", tensors=False, check=True):
-            train(model)
+    kernel = WrongKernel(aten.embedding_dense_backward, lambda y: y.mul_(1.03))
+    with kernel, opdiff.record(model, "target", tensors=False, check=True):
+        train(model)
     with opdiff.record(golden := Net(), "golden", tensors=False):
         train(golden)
     for words in ["check", "target"], ["target", "golden"]:
@@ -121,3 +121,14 @@ def test_a_reference_that_does_not_work_checks_nothing(reference):
     opdiff.register_reference(operator, reference)
     with pytest.warns(RuntimeWarning, match="reference of tests.sevenfold"):
         assert opdiff.check(Computing(operator), torch.randn(64)).verdict == "incomplete"
+
+
+def test_the_cpus_layer_norm_sums_its_gradients_in_16_bits():
+    norm, gradients = torch.nn.LayerNorm(64).bfloat16(), []
+    x = torch.randn(4096, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
+    (y := norm(x)).register_hook(gradients.append)
+    y.backward(x.flip(0))
+    exact = gradients[0].double().sum(0)
+    assert (norm.bias.grad - exact).norm() > 10 * (exact.bfloat16() - exact).norm()
+    (finding,) = opdiff.check(norm, x).findings
+    assert finding["cause"] == finding["pattern"] == "precision"

@@ -124,6 +124,18 @@ def test_generation_is_followed_through_the_cache(options):
     assert modules(against(decoder(2), target, generate)) == ["model.layers.1.self_attn.k_proj"]
 
 
+def test_a_wrong_cache_is_put_down_to_the_layer_that_wrote_it():
+    def spoil(_, __, kwargs, ___):
+        (cache,) = (value for value in kwargs.values() if isinstance(value, transformers.Cache))
+        cache.layers[2].values.data[:, 1] *= 2
+
+    target = decoder().bfloat16()
+    target.model.layers[2].self_attn.register_forward_hook(spoil, with_kwargs=True)
+    assert modules(against(decoder(), target, lambda model: model(TOKENS), operators=False)) == [
+        "model.layers.2.self_attn"
+    ]
+
+
 def test_dropout_draws_the_targets_numbers():
     assert modules(against(Net(dropout=0.3), Net(dropout=0.3).bfloat16(), train)) == []
     assert modules(against(Net(dropout=0.3), Net(dropout=0.2).bfloat16(), train)) == ["drop"]
@@ -225,13 +237,13 @@ def test_msprobes_modules_will_do(factor):
 
 
 def test_a_target_without_tensors_is_refused():
-    with pytest.raises(opdiff.Error, match="run.*no inputs to run on"):
+    with pytest.raises(opdiff.Error, match=r"run.*no inputs to run on"):
         against(Net(), Net(), lambda model: model(TOKENS), tensors=False)
 
 
 def test_a_limit_for_the_whole_run_is_refused():
     against(Net(), Net().bfloat16(), lambda model: model(TOKENS))
-    with pytest.raises(ValueError, match="rel_l2"):
+    with pytest.raises(opdiff.Error, match="a limit for the whole run"):
         opdiff.compare("run", Net(), rel_l2=0.005)
 
 

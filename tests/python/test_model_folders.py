@@ -48,7 +48,7 @@ def test_no_code_of_the_folder_runs(kind):
 def test_a_folder_without_all_weights_is_refused():
     config = json.loads(Path("model/config.json").read_text())
     Path("model/config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
-    with pytest.raises(opdiff.Error, match="model: lacks the weight model.layers.2"):
+    with pytest.raises(opdiff.Error, match=r"model: lacks the weight model\.layers\.2"):
         opdiff.compare("run", "model")
 
 

@@ -55,6 +55,7 @@ class Golden(GoldenModel):
         self.paths = {id(module): path for path, module in self.modules.items()}
         self.parameters: list[torch.Tensor] = list(model.parameters())
         self.device = next((t.device for t in (*self.parameters, *model.buffers())), torch.device("cpu"))
+        self.has_state = False  # It returns a cache.
         self.failed = False  # The model broke down in lockstep.
         self.renamed: dict[str, str] = {}  # The target's path for a module that it names otherwise.
         # By the id of a batch norm, that of the layer whose result it takes. In `folded`, the target lacks that norm.
@@ -80,6 +81,7 @@ class Golden(GoldenModel):
         while (plan := core.next_pass()) is not None:
             if plan.kind is PassKind.FREE:
                 wide, states[True] = self._find_width(target, plan)
+                self.has_state = bool(states[True])
                 self._find_folds(target)
                 continue
             try:

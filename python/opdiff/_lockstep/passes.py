@@ -54,6 +54,7 @@ class Pass:
         self._frames: list[_Frame] = []
         self._entry = target.entries[0]
         self._seeds: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._makers: dict[int, int] = {}  # By storage, the record of the module whose code last wrote to it.
         self._last_result = 0, 0  # The ids of a module and of the tensor that it has just returned.
         self.states: dict[str, Any] = copy.deepcopy(golden.states(target, plan.kind))
 
@@ -63,7 +64,8 @@ class Pass:
             undo.enter_context(weights.restoring(golden.whole, None))
             undo.enter_context(torch.inference_mode(False))
             undo.enter_context(torch.set_grad_enabled(plan.backward))
-            self._widening = Widening(self._wide, golden.parameters, self._stand_in, self._call_function, undo)
+            call = self._call_and_note if self._is_first and golden.has_state else self._call_function
+            self._widening = Widening(self._wide, golden.parameters, self._stand_in, call, undo)
             self._weights = Weights(
                 self._target, plan, self._boundaries, self._rounding, self._widening.dtype_for, golden.trains_own
             )
@@ -217,13 +219,25 @@ class Pass:
         if self._plan.kind is PassKind.COSTS and any(weight.dim() > 1 for weight in module.parameters(recurse=False)):
             return costs.cross_layer(self._target, self._boundaries, module, op, result)
         is_entry = op == self._entry.op
-        made = self._records.cross(
-            op, OUTPUT, values.of_result(result, values.Reach.ALL if is_entry else values.Reach.CONTAINERS), is_entry
-        )
+        found = values.of_result(result, values.Reach.ALL if is_entry else values.Reach.CONTAINERS)
+        for name, tensor in found if is_entry else ():
+            slot = self._target.slots(op, OUTPUT).get(name)
+            if slot and isinstance(tensor, torch.Tensor) and storage_of(tensor) in self._makers:
+                self._core.note_maker(slot.id, self._makers[storage_of(tensor)])
+        made = self._records.cross(op, OUTPUT, found, is_entry)
         has_hooks = "forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks
         if self._is_first and type(module) in _SKIPPED and not has_hooks and made.first not in (None, Match.OTHER_FORM):
             self._golden.plain_results[op] = result.shape, result.dtype, result.device
         return made.within(result)
+
+    def _call_and_note(self, function: Any, caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A cache crosses no boundary until the model returns it, so the code that wrote it answers for it."""
+        result = self._call_function(function, caller, args, kwargs)
+        if isinstance(result, torch.Tensor) and self._frames and (op := self._frames[-1].op) is not None:
+            with Unobserved():
+                if result._base is None or names.writes_in_place(function.__name__, kwargs):
+                    self._makers[storage_of(result)] = op
+        return result
 
     def _call_function(self, function: Any, caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         frame = self._frames[-1] if self._frames else None

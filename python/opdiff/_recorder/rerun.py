@@ -112,7 +112,13 @@ class Rerun:
     def check(self, results: list[Any]) -> Found | None:
         """Gives the worst result's trial, unless all are within one rounding. It raises if there is no reference."""
         worst = None
-        runs = [self._run(0)]
+        try:
+            runs = [self._run(0)]
+        except RuntimeError:
+            if self._wide is torch.float32:
+                raise
+            self._wide = torch.float32  # Some of the CPU's kernels, such as grouped products, have no wider type.
+            runs = [self._run(0)]
         terms = max((t.numel() for t in tensors_in((self._args, self._kwargs))), default=1)
         for place, result in enumerate(results):
             plain = readable(result) if isinstance(result, torch.Tensor) else None

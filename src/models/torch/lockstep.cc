@@ -89,12 +89,10 @@ Lockstep::Lockstep(MeasuredRuns& runs, LockstepJob job, ModelQuality& quality, W
       quality_(quality),
       pool_(pool),
       course_(runs.target, job_.unrecorded),
+      partners_(runs.target, course_, runs.golden),
       precision_(job_.settings.precision),
       roundoffs_(runs.target.ops.size()),
       doubted_(runs.target.ops.size()),
-      same_calls_(runs.target.ops.size()),
-      golden_types_(runs.target.ops.size()),
-      golden_paths_(runs.target.ops.size()),
       met_(runs.target.value_count()) {
   runs.measurements = {.basis = Detail::kElements, .padding = Padding(runs.target)};
   const std::vector<Operator>& ops = runs.target.ops;
@@ -166,7 +164,7 @@ std::optional<Pass> Lockstep::PassAfter(const Pass& last) {
   if (last.kind == PassKind::kModules && last.probe == 0) {
     const std::optional<Pass> probe = Probe(PassKind::kModules, 0);
     for (uint32_t op = 0; op < doubted_.size(); ++op) {
-      if (doubted_[op] && same_calls_[op]) return Pass{PassKind::kCalls, 0, probe->backward};
+      if (doubted_[op] && partners_.SameCalls(op)) return Pass{PassKind::kCalls, 0, probe->backward};
     }
   }
   if (const auto probe =
@@ -199,71 +197,25 @@ void Lockstep::Abort(const std::string& reason) {
   aborted_ = is_first;
 }
 
-void Lockstep::Begin(size_t entry) {
-  if (entry == 0) {
-    taken_.assign(target().ops.size(), false);
-    calls_seen_.assign(target().ops.size(), 0);
-  }
-  entry_ = &course_.entries().at(entry);
-  frames_.clear();
-}
-
-uint32_t Lockstep::Enter(std::string_view path, std::string_view target_path, std::string_view type) {
-  const uint32_t around = frames_.empty() ? kNoIndex : frames_.back().op;
-  const uint32_t op = frames_.empty()      ? entry_->op
-                      : around == kNoIndex ? course_.FindModule(target_path, entry_->begin, entry_->last, taken_)
-                                           : course_.FindModule(target_path, course_.BeginOf(around), around, taken_);
-  if (op != kNoIndex) taken_[op] = true;
-  if (op == kNoIndex && around == kNoIndex && !frames_.empty() && taken_[entry_->last] && after_end_.empty() &&
-      IsFirstPass())
-    after_end_ = runs_.golden.Keep(path);
-  if (op != kNoIndex && IsFirstPass()) {
-    golden_types_[op] = runs_.golden.Keep(type);
-    golden_paths_[op] = runs_.golden.Keep(path);
-  }
-  const bool pairs = op != kNoIndex && (pass_->kind == PassKind::kFree || !golden_types_[op].empty());
-  frames_.push_back({pairs ? op : around, pairs});
-  return pairs ? op : kNoIndex;
-}
-
 bool Lockstep::FollowsCalls() const {
-  const uint32_t module = frames_.empty() ? kNoIndex : frames_.back().op;
+  const uint32_t module = partners_.Innermost();
   if (module == kNoIndex || course_.CallsOf(module).empty()) return false;
-  return IsFirstPass() || (pass_->kind == PassKind::kCalls && same_calls_[module] && InDoubt(module));
-}
-
-uint32_t Lockstep::Call(std::string_view type) {
-  if (!FollowsCalls()) return kNoIndex;
-  const uint32_t module = frames_.back().op;
-  const std::string plain = PlainType(type);
-  if (!course_.Records(plain)) return kNoIndex;
-  const std::vector<uint32_t>& calls = course_.CallsOf(module);
-  uint32_t& seen = calls_seen_[module];
-  if (seen < calls.size() && target().ops[calls[seen]].traits->type == plain) return calls[seen++];
-  if (IsFirstPass()) seen = kNoIndex;
-  return kNoIndex;
+  return IsFirstPass() || (pass_->kind == PassKind::kCalls && partners_.SameCalls(module) && InDoubt(module));
 }
 
 void Lockstep::Leave() {
-  const Frame frame = frames_.back();
-  frames_.pop_back();
-  if (!frame.own || !IsFirstPass()) return;
-  // Calls pair only where both sides make the same ones, since other code may compute the same in other steps.
-  const std::vector<uint32_t>& calls = course_.CallsOf(frame.op);
-  same_calls_[frame.op] = !calls.empty() && calls_seen_[frame.op] == calls.size();
-  for (const uint32_t call : calls) {
-    if (!same_calls_[frame.op]) Forget(call);
-  }
+  const uint32_t module = partners_.Leave();
+  if (module == kNoIndex) return;
+  for (const uint32_t call : course_.CallsOf(module)) Forget(call);
 }
 
 void Lockstep::Forget(uint32_t op) {
-  golden_types_[op] = {};
   for (const Value& value : target().ops[op].values) met_[value.id].reset();
 }
 
 // The two sides make the same calls on other tensors, so their code differs after all, and only the whole is judged.
 void Lockstep::DropCalls(uint32_t module) {
-  same_calls_[module] = false;
+  partners_.DropCalls(module);
   for (uint32_t op = course_.BeginOf(module); op <= module; ++op) {
     for (const Value& value : target().ops[op].values) {
       std::optional<Met>& met = met_[value.id];
@@ -274,25 +226,9 @@ void Lockstep::DropCalls(uint32_t module) {
   }
 }
 
-void Lockstep::Abandon() {
-  Forget(frames_.back().op);
-  frames_.back() = {frames_[frames_.size() - 2].op, false};
-}
-
-// What goes into a module was computed around it, and so was the gradient of what comes out.
-uint32_t Lockstep::RegionOf(const Value& value) const {
-  const std::vector<Operator>& ops = target().ops;
-  uint32_t region = course_.ForwardOf(value.op);
-  if (region == kNoIndex || (ops[region].kind == OpKind::kModule && value.role != Role::kInput)) return region;
-  do {
-    region = ops[region].parent;
-  } while (region != kNoIndex && golden_types_[region].empty());
-  return region;
-}
-
 double Lockstep::RoundoffOf(const Value& value) const {
   const bool of_call = target().OperatorOf(value).kind == OpKind::kCall && value.role == Role::kOutput;
-  const uint32_t region = of_call ? value.op : RegionOf(value);
+  const uint32_t region = of_call ? value.op : partners_.RegionOf(value);
   return (region == kNoIndex ? Roundoff(precision_) : roundoffs_[region]) * SummingFactor(value);
 }
 
@@ -301,7 +237,7 @@ double Lockstep::SummingFactor(const Value& value) const {
   const bool is_loss = value.elements() == 1 && value.role == Role::kOutput;
   const bool is_of_bias = target().OperatorOf(value).phase == Phase::kParameterGradient && value.shape().size() == 1;
   if (!is_of_bias) return is_loss ? kLongestLoss : 1;
-  const Value* summed = FirstTensor(target().ops[RegionOf(value)], Role::kOutput);
+  const Value* summed = FirstTensor(target().ops[partners_.RegionOf(value)], Role::kOutput);
   const double terms =
       summed == nullptr ? 1 : static_cast<double>(summed->elements()) / static_cast<double>(value.elements());
   return std::clamp(std::sqrt(terms) / 3, 1.0, kLongestSum);
@@ -323,7 +259,7 @@ double Lockstep::QuantizingNoise(uint32_t region) const {
   const auto found = quantizers_.find(region);
   if (found == quantizers_.end()) return 0;
   double sum = 0;
-  for (const auto& [op, noise] : found->second) sum = std::hypot(sum, golden_types_[op].empty() ? noise : 0);
+  for (const auto& [op, noise] : found->second) sum = std::hypot(sum, partners_.Has(op) ? 0 : noise);
   return sum;
 }
 
@@ -339,15 +275,16 @@ bool Lockstep::Wants(uint32_t id) const {
     const Trial* trial = met_[id] ? TrialToProbe(*met_[id], pass_->kind) : nullptr;
     return trial != nullptr && (Fails(*trial) || (pass_->probe == 1 && IsTelling(*trial)));
   }
-  const uint32_t region = RegionOf(value);
-  if (target().OperatorOf(value).kind == OpKind::kCall) return same_calls_[region];
+  const uint32_t region = partners_.RegionOf(value);
+  if (target().OperatorOf(value).kind == OpKind::kCall) return partners_.SameCalls(region);
   // The model's cache and its other records of the way were filled by regions further in.
-  return met_[id] && region != kNoIndex && InDoubt(region) && (same_calls_[region] || region == entry_->op);
+  return met_[id] && region != kNoIndex && InDoubt(region) &&
+         (partners_.SameCalls(region) || region == partners_.entry().op);
 }
 
 // Only code that knows which tokens are padding can treat their rows in its own way.
 bool Lockstep::SeesMask(const Value& value) const {
-  const uint32_t region = RegionOf(value);
+  const uint32_t region = partners_.RegionOf(value);
   if (region == kNoIndex) return true;
   const Operator& op = target().ops[region];
   return op.Has(Trait::kAttention) || std::ranges::any_of(op.values, [](const Value& given) {
@@ -395,7 +332,7 @@ Lockstep::Attempt Lockstep::Try(const Value& value, const Offer& offer) {
     Attempt attempt{
         metrics,
         {.error = DeviationOf(metrics, IsExact(offer.dtype)), .floor = TrialFloor(roundoff, value.dtype(), metrics)}};
-    if (const double noise = QuantizingNoise(RegionOf(value));
+    if (const double noise = QuantizingNoise(partners_.RegionOf(value));
         noise > 0 && value.role != Role::kParameter && !IsScaledBeyond(metrics, noise))
       attempt.trial.noise = {noise, noise, kWorstCode * noise};
     if (offer.lasting) {
@@ -420,11 +357,13 @@ void Lockstep::AddProbe(const Value& value, const TensorPtr& moved, Attempt& att
     if (padded) tensor = runs_.measurements.padding.Without(tensor, value);
     return attempt.tipped_rows.empty() ? tensor : WithoutRows(tensor, attempt.tipped_rows);
   };
-  const auto deviation = [&](const TensorPtr& tensor) {
-    return DeviationOf(Measure(*judged(tensor), *judged(reference), kTrialMeasure, pool_), is_exact);
+  const auto measure = [&](const TensorPtr& tensor) {
+    return Measure(*judged(tensor), *judged(reference), kTrialMeasure, pool_);
   };
-  if (has_rows) attempt.trial.error = deviation(target().open(value));
-  const Deviation noise = deviation(moved);
+  if (has_rows) attempt.trial.error = DeviationOf(measure(target().open(value)), is_exact);
+  const Metrics probe = measure(moved);
+  if (TakeAsScale(std::get<Metrics>(attempt.outcome), probe, attempt.trial)) return;
+  const Deviation noise = DeviationOf(probe, is_exact);
   // Terms that cancel magnify the roundings of such a sum as they magnify their own.
   const double factor = std::max(1.0, SummingFactor(value) / 2);
   KeepLarger({factor * noise.whole, factor * noise.typical_row, factor * noise.worst_row}, attempt.trial.noise);
@@ -456,7 +395,7 @@ Match Lockstep::Meet(uint32_t id, const Offer& offer) {
   std::optional<Met>& met = met_[id];
   const bool fits = Fits(value, offer) && !op.IsUnwritten(value);
   if (IsFirstPass() && IsGiven(value)) gave_weights_ = true;
-  if (op.kind == OpKind::kCall && !same_calls_[op.parent]) return Match::kOtherForm;
+  if (op.kind == OpKind::kCall && !partners_.SameCalls(op.parent)) return Match::kOtherForm;
   if (IsGiven(value)) return fits && !value.file.empty() ? Match::kFar : Match::kOtherForm;
   if (!Wants(id)) {
     if (!fits || value.file.empty() || (met && met->match == Match::kOtherForm)) return Match::kOtherForm;
@@ -464,7 +403,7 @@ Match Lockstep::Meet(uint32_t id, const Offer& offer) {
   }
   if (!met && (fits || op.kind != OpKind::kCall))
     met = {.signature = runs_.golden.Intern(ValueKind::kTensor, "torch.Tensor", Name(offer.dtype), offer.shape),
-           .region = RegionOf(value)};
+           .region = partners_.RegionOf(value)};
   if (!fits && op.kind == OpKind::kCall && !op.IsUnwritten(value) && pass_->probe == 0) DropCalls(op.parent);
   if (!fits) return Match::kOtherForm;
   std::optional<Attempt>& attempt = met->In(pass_->kind);
@@ -496,7 +435,7 @@ Match Lockstep::MeetAgain(uint32_t id, uint32_t earlier, const Offer& offer) {
   const auto* metrics = known != nullptr ? std::get_if<Metrics>(&known->outcome) : nullptr;
   if (metrics == nullptr || metrics->padded_error > 0) return Meet(id, offer);
   if (value.role == Role::kParameter) return (met_[id] = met_[earlier])->match;
-  if (!met_[id]) met_[id] = {.signature = met_[earlier]->signature, .region = RegionOf(value)};
+  if (!met_[id]) met_[id] = {.signature = met_[earlier]->signature, .region = partners_.RegionOf(value)};
   met_[id]->In(pass_->kind) = {Metrics{.elements = metrics->elements,
                                        .target_norm = metrics->target_norm,
                                        .golden_norm = metrics->target_norm,

@@ -9,7 +9,7 @@
 #include "diagnose/diagnosis.h"
 #include "diagnose/settings.h"
 #include "models/quality.h"
-#include "models/torch/course.h"
+#include "models/torch/partners.h"
 
 // Holds a target's run to a golden that is a PyTorch model. The Python package runs the model and moves the tensors.
 // This class tells it which passes to make, pairs what the model calls with the target's records, and measures.
@@ -80,30 +80,36 @@ class Lockstep final : public Inspector {
   // The pass has failed, so those to come are dropped.
   void Abort(const std::string& reason);
 
-  void Begin(size_t entry);
-  // These two return the target's record of a module that the golden enters, or of a call that the innermost module
-  // makes. They return kNoIndex if it has none, or if the pass in hand does not need it.
-  uint32_t Enter(std::string_view path, std::string_view target_path, std::string_view type);
-  uint32_t Call(std::string_view type);
+  // These follow the golden through its modules and calls, as Partners describes. A call that the pass in hand does not
+  // need has no record.
+  void Begin(size_t entry) { partners_.Begin(entry, IsFirstPass(), pass_->kind == PassKind::kFree); }
+  uint32_t Enter(std::string_view path, std::string_view target_path, std::string_view type) {
+    return partners_.Enter(path, target_path, type);
+  }
+  uint32_t Call(std::string_view type) { return FollowsCalls() ? partners_.Call(type) : kNoIndex; }
   // Whether the calls of the innermost module are of any interest.
   bool FollowsCalls() const;
   void Leave();
   // Undoes the pairing of the innermost module, which a tipped choice has given other rows.
-  void Abandon();
+  void Abandon() { Forget(partners_.Abandon()); }
   // The golden has met a close call in this pass, which a probe or the target may let go the other way.
   void NoteTipped() { tipped_ = true; }
-  bool InDoubt(uint32_t module) const { return doubted_[module] || (entry_->op != kNoIndex && doubted_[entry_->op]); }
+  bool InDoubt(uint32_t module) const {
+    return doubted_[module] || (partners_.entry().op != kNoIndex && doubted_[partners_.entry().op]);
+  }
 
   // These take the ids of the target's values.
   bool Wants(uint32_t id) const;
   Match Meet(uint32_t id, const Offer& offer);
   // The golden's tensor is the one that `earlier` has, or the one that was offered for that weight.
   Match MeetAgain(uint32_t id, uint32_t earlier, const Offer& offer);
+  // In the golden, the code of this module has written the result of the model that is about to be met.
+  void NoteMaker(uint32_t id, uint32_t module) { makers_[id] = module; }
   void MeetScalar(uint32_t id, const Scalar& scalar);
   // The golden has a tensor for which the target has no value: a result of the model, or a weight's gradient.
   void MeetLone(uint32_t module, bool is_gradient, std::string_view slot, const Offer& offer);
   // The record of the gradients of a module's weights in the pass in hand, or kNoIndex.
-  uint32_t WeightGradientsOf(uint32_t module) const { return course_.WeightGradientsOf(module, *entry_); }
+  uint32_t WeightGradientsOf(uint32_t module) const { return course_.WeightGradientsOf(module, partners_.entry()); }
   // In a kCosts pass: the layer whose output this is loses `own_error`, which moves the results by `output_error`.
   void AddCost(uint32_t id, double own_error, double output_error) { costs_.push_back({id, own_error, output_error}); }
 
@@ -139,10 +145,6 @@ class Lockstep final : public Inspector {
     std::optional<Attempt>& In(PassKind kind) { return kind == PassKind::kCalls ? of_calls : of_region; }
     const Attempt* Deciding() const { return of_calls ? &*of_calls : of_region ? &*of_region : nullptr; }
   };
-  struct Frame {
-    uint32_t op = kNoIndex;  // The innermost module that has a partner.
-    bool own = false;        // It is this frame's module.
-  };
   struct Lone {
     bool lacks_record;
     std::string_view slot;
@@ -162,14 +164,14 @@ class Lockstep final : public Inspector {
   bool IsFirstPass() const { return pass_->kind == PassKind::kModules && pass_->probe == 0; }
   void Forget(uint32_t op);
   void DropCalls(uint32_t module);
-  uint32_t RegionOf(const Value& value) const;
+
   double RoundoffOf(const Value& value) const;
   double SummingFactor(const Value& value) const;
   double QuantizingNoise(uint32_t region) const;
   bool IsFakeQuantized() const;
   bool IsCoded(const Value& value) const;
   bool SeesMask(const Value& value) const;
-  bool IsTrained() const { return job_.trained || course_.FollowsGradients(entry_->begin); }
+  bool IsTrained() const { return job_.trained || course_.FollowsGradients(partners_.entry().begin); }
   bool IsGiven(const Value& value) const;
   Metrics MeasureAgainst(const Value& value, const TensorPtr& golden);
   Attempt Try(const Value& value, const Offer& offer);
@@ -189,6 +191,7 @@ class Lockstep final : public Inspector {
   ModelQuality& quality_;
   WorkerPool& pool_;
   Course course_;
+  Partners partners_;
   std::optional<DType> precision_;
   bool mixed_ = false;
   std::vector<double> roundoffs_;  // By operator, of the narrowest type in its region.
@@ -198,18 +201,11 @@ class Lockstep final : public Inspector {
   std::optional<Pass> pass_;
   bool aborted_ = false;
   bool tipped_ = false;
-  std::string_view after_end_;  // A module that the golden has called after the last one of the target.
-  const Entry* entry_ = nullptr;
-  std::vector<Frame> frames_;
-  std::vector<bool> taken_;  // These are by operator.
-  std::vector<uint32_t> calls_seen_;
-  std::vector<bool> doubted_;
-  std::vector<bool> same_calls_;
-  std::vector<std::string_view> golden_types_;  // It is empty for a module without a partner.
-  std::vector<std::string_view> golden_paths_;
+  std::vector<bool> doubted_;  // By operator.
 
   std::vector<std::optional<Met>> met_;  // By value.
   std::multimap<uint32_t, Lone> lone_;   // By the record that lacks it, or else by the module.
+  std::map<uint32_t, uint32_t> makers_;
   bool gave_weights_ = false;
   std::vector<FreeOutput> outputs_;
   std::vector<Cost> costs_;

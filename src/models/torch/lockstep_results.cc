@@ -49,13 +49,13 @@ void Lockstep::MakeGolden() {
           .push_back({.signature = lone.signature, .slot = lone.slot, .role = Role::kOutput});
     }
     const uint32_t forward = course_.ForwardOf(index);
-    if (forward == kNoIndex || (values.empty() && golden_types_[index].empty())) continue;
+    if (forward == kNoIndex || (values.empty() && !partners_.Has(index))) continue;
     partners[index] = {static_cast<uint32_t>(golden.ops.size()),
                        op.phase == Phase::kForward ? PairReason::kOrder : PairReason::kForward};
-    add(op, golden_paths_[forward], golden_types_[forward], std::move(values));
+    add(op, partners_.GoldenPath(forward), partners_.GoldenType(forward), std::move(values));
     if (!gradients.empty()) {
-      add(ParseEntryName(golden.Keep(Format("{}.parameters_grad.0", op.stem))), golden_paths_[index],
-          golden_types_[index], std::move(gradients));
+      add(ParseEntryName(golden.Keep(Format("{}.parameters_grad.0", op.stem))), partners_.GoldenPath(index),
+          partners_.GoldenType(index), std::move(gradients));
     }
     sources.resize(golden.value_count());
   }
@@ -83,9 +83,9 @@ void Lockstep::NoteGaps() {
                target().origin, last.name));
     return;
   }
-  if (!after_end_.empty()) {
+  if (!partners_.after_end().empty()) {
     golden.gaps.push_back(Format("{}: ends before the golden model's module {}; dump the whole run of the model",
-                                 target().origin, after_end_));
+                                 target().origin, partners_.after_end()));
   }
   if (course_.repeats_backward()) {
     golden.gaps.push_back(
@@ -120,7 +120,7 @@ void Lockstep::RankCosts() {
     const std::string_view precision = format != Quantization::kNone ? Name(format)
                                        : is_coded                    ? "quantized form"
                                                                      : output.DTypeName();
-    const std::string_view path = golden_paths_[output.op];
+    const std::string_view path = partners_.GoldenPath(output.op);
     return by_layer.try_emplace(path, LayerCost{std::string(path), std::string(precision)}).first->second;
   };
   for (const auto& [id, own_error, output_error] : costs_) {
@@ -196,6 +196,9 @@ void Lockstep::AddTo(Evidence& evidence) const {
   evidence.replays.resize(runs_.pairing.values.size());
   const std::vector<double> tighter = TighterLimits();
   const auto pair_of = [&](uint32_t id) { return static_cast<uint32_t>(runs_.pairing.IndexOf(course_.ValueOf(id))); };
+  for (const auto& [id, module] : makers_) {
+    if (IsCached(course_.ValueOf(id))) evidence.makers[pair_of(id)] = module;
+  }
   const auto worst = std::ranges::max_element(outputs_, {}, &FreeOutput::error);
   const auto note = [&](uint32_t id, double error, bool explained) {
     if (worst != outputs_.end())
