@@ -130,6 +130,7 @@ void DefineLockstep(nb::module_& module) {
       .value("OTHER_FORM", Match::kOtherForm);
   nb::class_<Pass>(module, "Pass")
       .def_ro("kind", &Pass::kind)
+      .def_ro("draws", &Pass::draws)
       .def_ro("probe", &Pass::probe)
       .def_ro("backward", &Pass::backward);
   nb::class_<Lockstep>(module, "Lockstep")
@@ -164,6 +165,9 @@ void DefineLockstep(nb::module_& module) {
       .def("note_tipped", &Lockstep::NoteTipped)
       .def("add_other_cost", &Lockstep::AddOtherCost)
       .def("note_maker", &Lockstep::NoteMaker)
+      .def("note_unknown_gradient", &Lockstep::NoteUnknownGradient)
+      .def("note_beams", &Lockstep::NoteBeams)
+      .def_prop_ro("is_trained", &Lockstep::IsTrained)
       .def("in_doubt", &Lockstep::InDoubt)
       .def("wants", &Lockstep::Wants)
       .def(

@@ -157,7 +157,7 @@ def compare_models(
         if lockstep and not (
             _kinds(target) == _kinds(golden) and digest == _call(golden, arguments, backward, scratch)
         ):
-            model = Golden(golden, lambda: _copy_inputs(golden, arguments, backward), trains_own=True)
+            model = Golden(golden, lambda: _copy_inputs(golden, arguments, backward))
             result = run_with_files(Path(scratch, "target"), model, kept)
             if not model.failed:
                 return result

@@ -6,6 +6,7 @@
 
 #include "diagnose/diagnosis.h"
 #include "diagnose/difference.h"
+#include "diagnose/fake_quantizers.h"
 #include "diagnose/masks.h"
 #include "diagnose/quantization.h"
 #include "diagnose/replay/regions.h"

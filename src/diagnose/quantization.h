@@ -19,12 +19,6 @@ Quantization RecordedFormat(const Value& value);
 // Whether a layer's error is mostly one factor, and one as large as the `noise` that quantization should give it.
 bool IsScaledBeyond(const Metrics& metrics, double noise);
 
-// Whether it rounds a float tensor to a grid and leaves it a float, as in quantization-aware training.
-bool IsFakeQuantizer(const Operator& op);
-// The relative error that each such operator has made, by its index. One is left out if that is not the error of
-// rounding to a grid, or if its grid is far coarser than those of its siblings.
-std::unordered_map<uint32_t, double> FakeQuantizationNoises(const Run& run, WorkerPool& pool);
-
 std::string_view Name(Quantization quantization);
 
 }  // namespace opdiff

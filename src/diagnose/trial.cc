@@ -5,6 +5,8 @@
 
 #include "diagnose/difference.h"
 #include "diagnose/pattern/describe.h"
+#include "tensor/decode.h"
+#include "tensor/mask.h"
 
 namespace opdiff {
 namespace {
@@ -37,6 +39,31 @@ Deviation DeviationOf(const Metrics& metrics, bool discrete) {
   }
   if (metrics.nonfinite_mismatches > 0) return {INFINITY};
   return {metrics.RelativeError(), metrics.typical_row_error, metrics.worst_row_error};
+}
+
+double TypicalElementError(const Tensor& target, const Tensor& reference) {
+  constexpr uint64_t kPieces = 16;
+  constexpr uint64_t kPieceElements = 128;
+  if (reference.elements() < kPieces * kPieceElements || IsExact(reference.dtype()) || IsComplex(reference.dtype()))
+    return 0;
+  std::vector<double> errors;
+  std::vector<double> sizes;
+  for (uint64_t piece = 0; piece < kPieces; ++piece) {
+    const uint64_t first = (reference.elements() - kPieceElements) / (kPieces - 1) * piece;
+    const std::vector<double> own = ReadNumbers<double>(target, first, kPieceElements);
+    const std::vector<double> other = ReadNumbers<double>(reference, first, kPieceElements);
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (other[i] == 0 || other[i] <= kShallowMask || !std::isfinite(own[i] - other[i])) continue;
+      errors.push_back(std::abs(own[i] - other[i]));
+      sizes.push_back(std::abs(other[i]));
+    }
+  }
+  if (errors.size() < kPieceElements) return 0;
+  std::vector<double> sorted = sizes;
+  const auto large = sorted.end() - static_cast<ptrdiff_t>(sorted.size() / 20);
+  std::ranges::nth_element(sorted, large);
+  for (size_t i = 0; i < errors.size(); ++i) errors[i] /= std::max(sizes[i], *large / 4);
+  return Median(errors);
 }
 
 void KeepLarger(const Deviation& other, Deviation& deviation) {
@@ -74,6 +101,15 @@ Replay ReplayOf(const Trial& trial, Reference reference) {
   if (!replay.Failed() && trial.error.typical_row > typical_limit)
     std::tie(replay.error, replay.limit) = std::pair(trial.error.typical_row, typical_limit);
   return replay;
+}
+
+void Tighten(const Trial& trial, const Deviation& own_noise, Replay& replay) {
+  // A choice that only the target has tipped lies in few rows.
+  if (trial.error.typical_row > trial.error.whole / 2)
+    replay.limit = std::min(replay.limit, kFloors * std::hypot(trial.floor, own_noise.whole));
+  const double typical_limit = kTypicalRow * kFloors * std::hypot(trial.floor, own_noise.typical_row);
+  if (!replay.Failed() && trial.error.typical_row > typical_limit)
+    std::tie(replay.error, replay.limit) = std::pair(trial.error.typical_row, typical_limit);
 }
 
 bool WantsProbe(const Trial& trial, int probes_so_far) {

@@ -12,6 +12,10 @@ inline constexpr MeasureOptions kTrialMeasure{.skip_masks = true, .rows = true};
 
 Deviation DeviationOf(const Metrics& metrics, bool discrete);
 
+// The median of |t - g| / |g| over a sample, where an element that is smaller than most is set against those. Unlike a
+// row's error, it is not hidden by a few massive channels.
+double TypicalElementError(const Tensor& target, const Tensor& reference);
+
 // Raises each measure to the other's, unless the other has overflowed and so says nothing.
 void KeepLarger(const Deviation& other, Deviation& deviation);
 
@@ -23,6 +27,9 @@ bool TakeAsScale(const Metrics& measured, const Metrics& probe, Trial& trial);
 double TrialFloor(double roundoff, std::optional<DType> dtype, const Metrics& metrics);
 
 Replay ReplayOf(const Trial& trial, Reference reference);
+
+// For code that is known to round no more than the reference's, which made `own_noise` by doing so.
+void Tighten(const Trial& trial, const Deviation& own_noise, Replay& replay);
 
 // Whether it has failed so far, and a further disturbance might still explain that.
 bool WantsProbe(const Trial& trial, int probes_so_far);

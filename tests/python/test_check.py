@@ -132,3 +132,14 @@ def test_the_cpus_layer_norm_sums_its_gradients_in_16_bits():
     assert (norm.bias.grad - exact).norm() > 10 * (exact.bfloat16() - exact).norm()
     (finding,) = opdiff.check(norm, x).findings
     assert finding["cause"] == finding["pattern"] == "precision"
+
+
+def test_a_kernel_with_an_opaque_buffer_is_not_run_again():
+    result = opdiff.check(torch.nn.LSTM(32, 64, 2), torch.randn(20, 4, 32))
+    assert not result.findings and all("backward" in kernel for kernel in result.checked["unchecked"])
+
+
+def test_tied_weights_are_no_fault_in_a_dump(command):
+    with opdiff.record(model := Net(), "run", operators=False):
+        train(model)
+    assert command("check", "run").returncode == 0

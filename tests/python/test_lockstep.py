@@ -1,7 +1,7 @@
 """A model as the golden of a recording."""
 
 import copy
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 import torch
@@ -107,7 +107,7 @@ def test_later_steps_run_on_the_targets_weights():
     assert [(f["module"], f["step"]) for f in against(Net(), Net(), fit).findings] == [("layers.0.down", 2)]
 
 
-@pytest.mark.parametrize("options", [{}, {"num_beams": 3}, {"use_cache": False}])
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3}, {"cache_implementation": "static"}, {"use_cache": False}])
 def test_generation_is_followed_through_the_cache(options):
     mask = torch.ones_like(TOKENS)
     mask[1, :4] = 0
@@ -122,6 +122,99 @@ def test_generation_is_followed_through_the_cache(options):
     assert modules(against(decoder(2), target, generate)) == []
     target.model.layers[1].self_attn.k_proj.register_forward_hook(when_decoding)
     assert modules(against(decoder(2), target, generate)) == ["model.layers.1.self_attn.k_proj"]
+
+
+def test_beams_with_the_cache_of_others_never_pass(monkeypatch):
+    def generate(**options):
+        return lambda model: model.generate(TOKENS[:1] + 3, max_new_tokens=8, **options)
+
+    assert against(decoder(2), decoder(2).bfloat16(), generate(do_sample=True, num_return_sequences=3))
+    with monkeypatch.context() as patch, opdiff.record(target := decoder(2).bfloat16(), "beams"):
+        patch.setattr(transformers.cache_utils.DynamicLayer, "reorder_cache", lambda *_: None)
+        generate(num_beams=3)(target)
+    assert opdiff.compare("beams", decoder(2)).verdict == "incomplete"
+
+
+def test_rejected_tokens_leave_the_goldens_cache_too():
+    prompt = torch.arange(3, 11).repeat(1, 3)
+    options = {"max_new_tokens": 6, "assistant_model": decoder(1).bfloat16()}
+    assert modules(against(decoder(2), decoder(2).bfloat16(), lambda model: model.generate(prompt, **options))) == []
+
+
+def test_a_cache_that_was_filled_before_the_recording_never_passes():
+    target = decoder(2)
+    with torch.no_grad():
+        (cache,) = (value for value in target(TOKENS).values() if isinstance(value, transformers.Cache))
+        with suppress(opdiff.Error):
+            assert not against(decoder(2), target, lambda model: model(TOKENS[:, :1], None, None, cache))
+
+
+def test_a_decoder_trains_over_several_steps():
+    def fit(model, recording):
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+        for _ in range(3):
+            model(TOKENS, labels=TOKENS).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            recording.step()
+
+    assert modules(against(decoder(2), decoder(2).bfloat16(), fit)) == []
+
+
+@pytest.mark.parametrize("penalty", [0, 0.1])
+def test_a_result_may_get_gradients_from_inside_and_outside(penalty):
+    def run(model):
+        output = model(TOKENS, labels=TOKENS)
+        (output.loss + penalty * output.logits.float().square().mean() if penalty else output.loss).backward()
+
+    target = decoder(2).bfloat16()
+    assert modules(against(decoder(2), target, run)) == []
+    if not penalty:
+        loss = target.loss_function
+        target.loss_function = lambda **given: Steeper.apply(loss(**given))
+        assert modules(against(decoder(2), target, run)) == [""]
+
+
+def test_a_hidden_state_may_get_a_gradient_from_outside():
+    def run(model):
+        output = model(TOKENS, labels=TOKENS, output_hidden_states=True)
+        (output.loss + output.hidden_states[1].float().square().mean()).backward()
+
+    assert modules(against(decoder(2), decoder(2).bfloat16(), run)) == []
+
+
+def test_trained_weights_without_a_record_are_a_gap():
+    def fit(model, recording):
+        for _ in range(2):
+            train(model)
+            torch.optim.SGD(model.parameters(), 0.1).step()
+            recording.step()
+
+    assert against(Net(), Net(), fit, parameters=False).verdict == "incomplete"
+
+
+def test_each_result_brings_its_gradient():
+    torch.manual_seed(0)
+    golden = nn.GRU(16, 32)
+    assert opdiff.compare_models(copy.deepcopy(golden).bfloat16(), golden, torch.randn(6, 4, 16), backward=True)
+    golden = nn.LSTM(16, 32)
+    assert opdiff.compare_models(copy.deepcopy(golden).bfloat16(), golden, torch.randn(6, 4, 16), backward=True)
+
+
+def test_a_weight_that_only_the_target_has_frozen_is_named():
+    target = Net()
+    target.layers[1].up.weight.requires_grad_(False)
+    assert modules(against(Net(), target, train)) == ["layers.1.up"]
+    assert modules(against(Net().requires_grad_(False), target, train)) == []
+
+
+@pytest.mark.parametrize("factor", [1, 0.9])
+def test_massive_channels_hide_no_fault_in_the_others(factor):
+    x = torch.randn(32, 256, generator=torch.Generator().manual_seed(0))
+    x[:, 7] = 500
+    golden, target = (Computing(lambda x, factor=factor: x + factor * x.tanh()) for factor in (1, factor))
+    result = against(golden, target, lambda model: model(x.bfloat16()), operators=False)
+    assert modules(result) == ([] if factor == 1 else [""])
 
 
 def test_a_wrong_cache_is_put_down_to_the_layer_that_wrote_it():

@@ -55,14 +55,17 @@ class Boundaries:
         self._target, self._core, self._rounding = target, target.core, rounding
         self._adds_costs = adds_costs
         self._known: dict[int, _Known] = {}
-        # The gradients of the model's results were not recorded, so the first that was is taken as it stands.
-        self.starts_open = False
+        # A gradient of the model's results was not recorded. NaN stands for it, up to the first boundary on each path.
+        self.has_unknown = False
 
     def meet(self, slot: Slot, tensor: torch.Tensor, earlier: Slot | None = None, lasting: bool = False) -> Match:
         plain = tensors.readable(tensor)
         if plain is None or not tensors.is_measurable(plain.dtype):
             return Match.OTHER_FORM
         host = plain.cpu() if self._core.wants(slot.id) else None
+        if host is not None and self._rounding is not None and slot.dtype == torch.float16 and host.is_floating_point():
+            # The floor allows for one rounding of each element, which is too little for those that underflow.
+            host = host.half().to(host.dtype).where(host.abs() < torch.finfo(torch.float16).tiny, host)
         lasting = lasting and host is not None and host.data_ptr() == tensor.data_ptr()
         memory = tensors.describe_memory(plain, False) if host is None else tensors.describe_memory(host)
         return self._core.meet(slot.id, memory, lasting, earlier and earlier.id)
@@ -89,14 +92,12 @@ class Boundaries:
         """Returns what takes the tensor's place. Its gradient is treated alike, unless `on_gradient` takes it."""
         # One module's result is mostly the next one's input, and need not be read twice.
         known = self._known.get(id(tensor))
-        if known and (
-            known.tensor() is not tensor or (known.version, known.slot.content) != (tensor._version, slot.content)
-        ):
-            known = None
-        match = self.meet(slot, tensor, known.slot if known else None)
+        is_same = known and known.tensor() is tensor and known.slot.content == slot.content
+        earlier = known.slot if known and is_same and known.version == tensor._version else None
+        match = self.meet(slot, tensor, earlier)
         if match is Match.OTHER_FORM or tensor.layout != torch.strided or tensor.is_nested:
             return match, tensor
-        if on_gradient is None and slot.gradient is not None:
+        if on_gradient is None and slot.gradient is not None and slot.gradient.dtype is not None:
             on_gradient = partial(self._cross_back, slot.gradient)
         if match in REPLACED:
             value = self._disturbed(slot, self.load(slot, tensor))
@@ -117,7 +118,10 @@ class Boundaries:
         self._core.add_other_cost(float((gradient * loss).nan_to_num(0, 0, 0).norm()))
         return gradient
 
+    def is_unknown(self, gradient: torch.Tensor) -> bool:
+        return self.has_unknown and bool(gradient.isnan().any())
+
     def _cross_back(self, slot: Slot, gradient: torch.Tensor) -> torch.Tensor:
-        if (self.starts_open and not gradient.any()) or self.meet(slot, gradient) in REPLACED:
+        if self.is_unknown(gradient) or self.meet(slot, gradient) in REPLACED:
             return self._disturbed(slot, self.load(slot, gradient))
         return gradient

@@ -16,17 +16,12 @@ from opdiff._lockstep.widening import replace_tensors
 from opdiff._recorder import values
 
 
-def seeds(results: list[torch.Tensor]) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """The largest output, with its gradient."""
+def run_backward(results: list[torch.Tensor], draws: int) -> None:
+    """Starts from the largest output. The squares of what the draws give add up to their mean."""
     generator = torch.Generator().manual_seed(0)
-    return [
-        (
-            output,
-            (2 * torch.randint(2, output.shape, generator=generator) - 1).to(output)
-            / output.detach().nan_to_num(0, 0, 0).norm(),
-        )
-        for output in sorted(results, key=torch.numel)[-1:]
-    ]
+    for output in sorted(results, key=torch.numel)[-1:] * draws:
+        signs = (2 * torch.randint(2, output.shape, generator=generator) - 1).to(output)
+        output.backward(signs / output.detach().nan_to_num(0, 0, 0).norm() / draws**0.5, retain_graph=True)
 
 
 def cross_layer(target: Target, boundaries: Boundaries, module: torch.nn.Module, op: int, result: Any) -> Any:

@@ -65,15 +65,9 @@ class FolderGolden(GoldenModel):
 
     def __call__(self, core: _core.Lockstep) -> None:
         if self._golden is None:
-            self._golden = Golden(_load(self.name, Target(core)))
-        try:
-            self._golden(core)
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            reason = str(error).strip().partition("\n")[0][:300]
-            raise _core.Error(
-                f"{self.name}: cannot run on the inputs in {core.origin} ({reason}); give the folder of the "
-                "model that was dumped"
-            ) from error
+            self._golden = Golden(_load(self.name, Target(core)).requires_grad_(False))
+            self._golden.name = self.name
+        self._golden(core)
 
 
 def run_command(

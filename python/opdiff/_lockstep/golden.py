@@ -38,18 +38,17 @@ def why_unfit(model: torch.nn.Module) -> str | None:
 class Golden(GoldenModel):
     """A model that is in memory.
 
-    `arguments` gives the model's inputs, if they are at hand and need not come from the target. With
-    `trains_own`, its own weights say which of them get a gradient.
+    `arguments` gives the model's inputs, if they are at hand and need not come from the target.
     """
 
     def __init__(
         self,
         model: torch.nn.Module,
         arguments: Callable[[], Arguments | None] = lambda: None,
-        *,
-        trains_own: bool = False,
     ) -> None:
-        self.whole, self.arguments, self.trains_own = model, arguments, trains_own
+        self.whole, self.arguments = model, arguments
+        # Only if all its weights are frozen does the target say which of them get a gradient.
+        self.trains_own = any(weight.requires_grad for weight in model.parameters())
         self.name = f"the golden {names.class_name(model)}"
         self.modules = names.by_path(model)
         self.paths = {id(module): path for path, module in self.modules.items()}
@@ -80,7 +79,7 @@ class Golden(GoldenModel):
         wide = None
         while (plan := core.next_pass()) is not None:
             if plan.kind is PassKind.FREE:
-                wide, states[True] = self._find_width(target, plan)
+                wide, states[True] = self._start(target, plan)
                 self.has_state = bool(states[True])
                 self._find_folds(target)
                 continue
@@ -94,6 +93,18 @@ class Golden(GoldenModel):
                 self.failed = self.failed or False not in states
                 core.abort(f"{type(error).__name__}: {error}")
         self._states.update({(core.rank, is_free): state for is_free, state in states.items()})
+
+    def _start(self, target: Target, plan: _core.Pass) -> tuple[torch.dtype | None, dict[str, Any]]:
+        try:
+            return self._find_width(target, plan)
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            if self.arguments() is not None:  # The user's own call has failed.
+                raise
+            reason = str(error).strip().partition("\n")[0][:300]
+            raise _core.Error(
+                f"{self.name}: cannot run on the inputs in {target.core.origin} ({reason}); give the model that was "
+                "dumped, and dump from its first call on if it keeps a cache"
+            ) from error
 
     def _find_width(self, target: Target, plan: _core.Pass) -> tuple[torch.dtype | None, dict[str, Any]]:
         """Runs freely in the widest type that works. Not all code runs in float64, which also draws other numbers."""

@@ -11,14 +11,10 @@ from typing import Any
 import torch
 
 from opdiff import _core
-from opdiff._lockstep.target import INPUT, OUTPUT, Entry, Slot, Target
+from opdiff._lockstep.target import INPUT, Entry, Slot, Target
 from opdiff._recorder import values
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-# The decoders of transformers return their state under one of these names, and take it back under the same.
-STATES = ("cache", "past_key_values", "cache_params")
-_TOKENS = ("decoder_input_ids", "decoder_inputs_embeds", "input_ids", "inputs_embeds", "0")
 
 
 class _Members(dict[str, Any]):
@@ -52,7 +48,7 @@ def _scalar(slot: Slot, device: torch.device) -> Any:
     return slot.scalar
 
 
-def _parameters(module: torch.nn.Module) -> dict[str, inspect.Parameter]:
+def parameters_of(module: torch.nn.Module) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(module.forward).parameters)
     except (TypeError, ValueError):  # A scripted or native function.
@@ -60,14 +56,14 @@ def _parameters(module: torch.nn.Module) -> dict[str, inspect.Parameter]:
 
 
 def positional_names(module: torch.nn.Module) -> list[str]:
-    return [name for name, taken in _parameters(module).items() if taken.kind is taken.POSITIONAL_OR_KEYWORD]
+    return [name for name, taken in parameters_of(module).items() if taken.kind is taken.POSITIONAL_OR_KEYWORD]
 
 
 def arguments_of(
     target: Target, entry: Entry, module: torch.nn.Module, device: torch.device, load: Callable[[Slot], torch.Tensor]
 ) -> Arguments:
     root = _Members()
-    loaded: dict[tuple[int, Slot | None], torch.Tensor] = {}
+    loaded: dict[object, torch.Tensor] = {}
     for slot in target.slots(entry.first, INPUT).values():
         *above, name = slot.name.split(".")
         members = root
@@ -76,13 +72,13 @@ def arguments_of(
         if slot.dtype is None:
             members[name] = _scalar(slot, device)
         else:  # One tensor that is given twice has one gradient.
-            key = slot.content, slot.gradient and slot.gradient.id
-            members[name] = loaded[key] = loaded[key] if key in loaded and slot.gradient else load(slot)
+            same = slot.content, slot.gradient and slot.gradient.id
+            members[name] = loaded[same] = loaded[same] if same in loaded and slot.gradient else load(slot)
     args = _nested(_Members({key: value for key, value in root.items() if key.isdecimal()}))
     kwargs = {key: _nested(value) if isinstance(value, _Members) else value for key, value in root.items()}
     kwargs = {key: value for key, value in kwargs.items() if not key.isdecimal()}
     if entry.op is None:
-        _fit_to_model(target, entry, _parameters(module), kwargs)
+        _fit_to_model(target, entry, parameters_of(module), kwargs)
     return tuple(args), kwargs
 
 
@@ -108,50 +104,3 @@ def require_unchanged(target: Target, op: int, args: Any, kwargs: dict[str, Any]
                     f"{target.core.origin}: lacks the model's own inputs, and the golden changes them before it calls "
                     f"{target.modules[op][0]}; dump the model as the child of another module, or use opdiff.record"
                 )
-
-
-def add_state(target: Target, entry: Entry, module: torch.nn.Module, kwargs: dict[str, Any], states: Any) -> None:
-    """A record lacks the cache that a decoder is given. The golden gets its own, if the call goes on from it."""
-    inputs = target.slots(entry.first, INPUT)
-    tokens = next((slot for name in _TOKENS if (slot := inputs.get(name)) and len(slot.shape) > 1), None)
-    for name, state in states.items():
-        if tokens is None or kwargs.get(name) is not None or name not in _parameters(module):
-            continue
-        cached = 0
-        with suppress(AttributeError, ValueError):  # The state of a recurrent model has no length.
-            cached = int(state.get_seq_length())
-        shown = [*inputs.values(), *target.slots(entry.first, OUTPUT).values()]
-        lengths = {
-            slot.shape[-2 if len(slot.shape) == 4 and slot.role == OUTPUT else -1] for slot in shown if _spans(slot)
-        }
-        positions = next(
-            (kwargs[key] for key in ("cache_position", "position_ids") if kwargs.get(key) is not None), None
-        )
-        follows = cached + tokens.shape[1] in lengths or (positions is not None and int(positions.min()) == cached)
-        if follows if cached else tokens.shape[1] == 1:
-            kwargs[name] = state
-            _follow_beams(target, entry, state, cached)
-
-
-def _spans(slot: Slot) -> bool:
-    """Whether it has an axis for all tokens so far."""
-    return bool(slot.shape) and (
-        "mask" in slot.name or (len(slot.shape) == 4 and (slot.name.endswith("keys") or "past_key" in slot.name))
-    )
-
-
-def _follow_beams(target: Target, entry: Entry, state: Any, cached: int) -> None:
-    """Beam search reorders the cache between two calls. The keys that the target returns show how."""
-    number = target.entries.index(entry)
-    now = [slot for slot in target.slots(entry.first, OUTPUT).values() if _spans(slot) and slot.shape[0] > 1]
-    if not number or not now or not hasattr(state, "reorder_cache"):
-        return
-    last = [slot for slot in now if slot.shape[-2] > cached and "cross" not in slot.name][-1:]
-    before = last and target.slots(target.entries[number - 1].first, OUTPUT).get(last[0].name)
-    if before and before.shape == [*last[0].shape[:2], cached, last[0].shape[3]]:
-        kept, earlier = target.read(last[0])[:, :, :cached], target.read(before)
-        order = [
-            next((at for at in (row, *range(len(kept))) if kept[row].equal(earlier[at])), row)
-            for row in range(len(kept))
-        ]
-        state.reorder_cache(torch.tensor(order))

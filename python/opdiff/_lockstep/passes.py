@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,10 +10,11 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from opdiff import _core
 from opdiff._core import Match, PassKind
-from opdiff._lockstep import choices, costs, inputs
+from opdiff._lockstep import caches, choices, costs, inputs
 from opdiff._lockstep.boundaries import Boundaries
 from opdiff._lockstep.records import Records, Replaced
 from opdiff._lockstep.rounding import Rounding, stepwise_attention
@@ -55,8 +55,10 @@ class Pass:
         self._entry = target.entries[0]
         self._seeds: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._makers: dict[int, int] = {}  # By storage, the record of the module whose code last wrote to it.
+        # What has taken the place of a module's result, which a hook may have kept for the model to return.
+        self._successors = WeakIdKeyDictionary()
         self._last_result = 0, 0  # The ids of a module and of the tensor that it has just returned.
-        self.states: dict[str, Any] = copy.deepcopy(golden.states(target, plan.kind))
+        self.states: dict[str, Any] = caches.copy_states(golden.states(target, plan.kind))
 
     def run(self) -> None:
         golden, plan = self._golden, self._plan
@@ -100,21 +102,21 @@ class Pass:
                 self._target, entry, module, self._golden.device, self._input
             )
             args, kwargs = replace_tensors((args, kwargs), self._widening.widen)
-            inputs.add_state(self._target, entry, module, kwargs, self.states)
+            caches.add_state(self._target, entry, module, kwargs, self.states)
             generators.restore(entry.generators, self._golden.device)
         with self._widening:
             result = module(*args, **kwargs)
         with Unobserved():
             members = result.items() if isinstance(result, dict) else ()
-            self.states = {name: state for name, state in members if name in inputs.STATES and state is not None}
+            self.states = {name: state for name, state in members if name in caches.STATES and state is not None}
             results = [
                 (name, t) for name, t in values.of_result(result) if isinstance(t, torch.Tensor) and t.requires_grad
             ]
-            if self._plan.kind is PassKind.COSTS:
-                self._seeds = costs.seeds([tensor for _, tensor in results])
-            elif self._plan.backward:
+            if self._plan.backward and self._plan.kind is not PassKind.COSTS:
                 self._seed(number, entry, results)
-        if self._seeds and (entry.gradients_follow or self._plan.kind is PassKind.COSTS):
+        if self._plan.kind is PassKind.COSTS:
+            costs.run_backward([tensor for _, tensor in results], self._plan.draws)
+        elif self._seeds and entry.gradients_follow:
             seeds, self._seeds = self._seeds, []
             torch.autograd.backward([output for output, _ in seeds], [gradient for _, gradient in seeds])
             self._weights.end_backward()
@@ -126,12 +128,14 @@ class Pass:
 
     def _seed(self, number: int, entry: Entry, results: values.Slots) -> None:
         slots = self._target.slots(entry.op, OUTPUT) if entry.op is not None else {}
-        known = [(tensor, slot.gradient) for name, tensor in results if (slot := slots.get(name)) and slot.gradient]
-        known = [(tensor, gradient) for tensor, gradient in known if math.prod(gradient.shape) == tensor.numel()]
+        given = [(tensor, slot.gradient) for name, tensor in results if (slot := slots.get(name)) and slot.gradient]
+        known = [(t, gradient) for t, gradient in given if gradient.dtype and math.prod(gradient.shape) == t.numel()]
+        unknown = [tensor for tensor, gradient in given if gradient.dtype is None]
+        if not known and not unknown and self._core.has_gradients(number):
+            unknown = [tensor for _, tensor in results]
+        self._boundaries.has_unknown = self._boundaries.has_unknown or bool(unknown)
         self._seeds += [(tensor, self._boundaries.load(gradient, tensor)) for tensor, gradient in known]
-        if not known and self._core.has_gradients(number):
-            self._boundaries.starts_open = True
-            self._seeds += [(tensor, torch.zeros_like(tensor)) for _, tensor in results]
+        self._seeds += [(tensor, torch.full_like(tensor, torch.nan)) for tensor in unknown]
 
     def _stand_in(self, weight: torch.Tensor) -> torch.Tensor:
         with Unobserved():
@@ -219,16 +223,24 @@ class Pass:
         if self._plan.kind is PassKind.COSTS and any(weight.dim() > 1 for weight in module.parameters(recurse=False)):
             return costs.cross_layer(self._target, self._boundaries, module, op, result)
         is_entry = op == self._entry.op
+        if self._plan.backward and self._successors:
+            result = replace_tensors(result, self._successor)
         found = values.of_result(result, values.Reach.ALL if is_entry else values.Reach.CONTAINERS)
         for name, tensor in found if is_entry else ():
             slot = self._target.slots(op, OUTPUT).get(name)
             if slot and isinstance(tensor, torch.Tensor) and storage_of(tensor) in self._makers:
                 self._core.note_maker(slot.id, self._makers[storage_of(tensor)])
         made = self._records.cross(op, OUTPUT, found, is_entry)
+        for old, new, _ in made.by_id.values() if self._plan.backward and module._forward_hooks else ():
+            self._successors[old] = new
         has_hooks = "forward" in vars(module) or module._forward_hooks or module._forward_pre_hooks
         if self._is_first and type(module) in _SKIPPED and not has_hooks and made.first not in (None, Match.OTHER_FORM):
             self._golden.plain_results[op] = result.shape, result.dtype, result.device
         return made.within(result)
+
+    def _successor(self, tensor: torch.Tensor) -> torch.Tensor:
+        successor: torch.Tensor = self._successors.get(tensor, tensor)
+        return successor
 
     def _call_and_note(self, function: Any, caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A cache crosses no boundary until the model returns it, so the code that wrote it answers for it."""

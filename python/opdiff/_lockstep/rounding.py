@@ -77,6 +77,10 @@ class Rounding(TorchDispatchMode):
                 args = [self._rounded(a.clone(), dtype) if isinstance(a, torch.Tensor) else a for a in args]
         result = func(*args, **kwargs)
         with Unobserved():
+            if name == "_log_softmax" and self._seed > 1 and result.numel():
+                # A kernel may round the sum before it takes the logarithm, which shows where one class is near certain.
+                best = result.amax(args[1], keepdim=True)
+                result.data.sub_(best + (-best).exp().to(dtype).to(best.dtype).log())
             # A norm or an attention keeps the statistics for its backward pass wide.
             has_statistics = ("norm" in name or "attention" in name) and "backward" not in name
             for tensor in tensors_in(result)[: 1 if has_statistics else None]:

@@ -110,6 +110,11 @@ class Weights:
             is_met = match is not Match.OTHER_FORM
             if self._takes_target(match, weight):
                 make = partial(self._boundaries.load, slot, weight, dtype)
+        may_train = weight.requires_grad or not self._trains_own
+        if not is_met and may_train and self._plan.kind is PassKind.MODULES and self._target.core.is_trained:
+            raise RuntimeError(
+                f"the target has no record of a weight of shape {list(weight.shape)}, and may have trained it"
+            )
         if self._rounding is not None and weight.is_floating_point():
             make = partial(self._rounded, make, slot.dtype if slot and slot.dtype and is_met else None)
         value = make()
@@ -148,6 +153,9 @@ class Weights:
 
     def _meet_gradient(self, users: dict[int, tuple[int, str]], gradient: torch.Tensor) -> None:
         core = self._target.core
+        if users and self._boundaries.is_unknown(gradient):
+            core.note_unknown_gradient(next(iter(users.values()))[0])
+            return
         for op, name in users.values():
             record = core.weight_gradients_of(op)
             slot = None if record is None else self._target.slots(record, OUTPUT).get(name)

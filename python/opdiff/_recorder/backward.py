@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -52,6 +52,11 @@ def _record_node(step: Step, call: Call, outgoing: Gradients, incoming: Gradient
     inputs = step.with_producers(step.capture(name + ".input", [(str(i), g) for i, g in enumerate(incoming)]))
     outputs = step.capture(name + ".output", [(str(i), g) for i, g in enumerate(outgoing)])
     step.write(call, "backward", inputs, outputs)
+
+
+def _keep_share(shares: list[torch.Tensor], operand: int, outgoing: Gradients, _incoming: Gradients) -> None:
+    if (gradient := outgoing[operand]) is not None:
+        shares.append(gradient)
 
 
 class ModuleInputs:
@@ -121,6 +126,11 @@ class ModuleGradients:
         for position, edge in enumerate(edges):
             if inputs.is_inside(edge[0]) and not uses[edge] and edges.count(edge) == 1:
                 own(edge[0].register_prehook(partial(self._enter, str(position), edge[1], shapes[position])))
+            elif inputs.is_inside(edge[0]) and self._call.parent is None and self._step.options.tensors:
+                shares: list[torch.Tensor] = []
+                for node, operand in uses[edge]:
+                    own(node.register_hook(partial(_keep_share, shares, operand)))
+                own(edge[0].register_prehook(partial(self._enter_shared, str(position), edge[1], shares)))
         for edge, slot in inputs.slots.items():
             if uses[edge] and edge not in edges:
                 self._use_counts[slot] = len(uses[edge])
@@ -147,6 +157,20 @@ class ModuleGradients:
             self._incoming.update(self._step.with_producers(captures))
             if not self._use_counts:
                 self._finish()
+
+    def _enter_shared(self, slot: str, number: int, shares: list[torch.Tensor], gradients: Gradients) -> None:
+        """A golden in lockstep must know if a result that the model also uses itself gets a gradient from outside."""
+        total, own = gradients[number], shares.copy()
+        shares.clear()
+        with Unobserved():
+            # The engine adds the shares in the order of their arrival, as this does.
+            is_own = total is None or (own and reduce(torch.add, own).to(total.dtype).equal(total))
+        if not is_own:
+            with self._step.lock:
+                self._start()
+                self._incoming.update(self._step.capture(self._call.name("backward") + ".input", [(slot, "unknown")]))
+                if not self._use_counts:
+                    self._finish()
 
     def _leave(self, slot: str, position: int, outgoing: Gradients, _incoming: Gradients) -> None:
         with self._step.lock:

@@ -21,6 +21,10 @@ _MOST_MULTIPLICATIONS = 1 << 33
 _BY_ROWS = {"mm": (0,), "addmm": (1, 0), "bmm": (0, 1), "baddbmm": (1, 2, 0), "convolution": (0,)}
 
 
+# The kernels of recurrent layers hand these from the forward pass to the backward one.
+_OPAQUE = ("workspace", "reserve", "reserveSpace")
+
+
 def results_of(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> list[Any]:
     """What it returns, with None for a gradient that nobody asked for, and the arguments that it has written to."""
     schema, given = func._schema, references.by_name(func, args, kwargs)
@@ -45,6 +49,7 @@ def _sample_rows(func: Any, args: Any) -> torch.Tensor | None:
 def _picked(func: Any, args: Any, kwargs: dict[str, Any], indices: torch.Tensor) -> torch.Tensor | None:
     """The scores that a choice's indices pick. Those must agree, where the indices of equal scores need not."""
     name = func.overloadpacket.__name__
+    axis: Any
     if "max_pool" in name and "backward" not in name:
         axes = 3 if "3d" in name else 2
         scores, indices, axis = args[0].flatten(-axes), indices.flatten(-axes), -1
@@ -74,6 +79,8 @@ class Rerun:
     """The inputs of one call, copied before the kernel can write to them. `share` is how much of it they cover."""
 
     def __init__(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        if any(argument.name in _OPAQUE for argument in func._schema.arguments) and not references.registered(func):
+            raise RuntimeError("it takes a buffer whose layout depends on the type")
         self._func = func
         floats = [t.dtype for t in tensors_in((args, kwargs)) if t.is_floating_point() and t.dtype.itemsize > 1]
         self._roundoff = max((torch.finfo(dtype).eps / 2 for dtype in floats), default=0)
@@ -122,7 +129,8 @@ class Rerun:
         terms = max((t.numel() for t in tensors_in((self._args, self._kwargs))), default=1)
         for place, result in enumerate(results):
             plain = readable(result) if isinstance(result, torch.Tensor) else None
-            if plain is None or not plain.numel() or not is_measurable(plain.dtype):
+            is_opaque = place > 0 and "rnn" in self._func.__name__ and plain is not None and plain.dtype == torch.uint8
+            if plain is None or is_opaque or not plain.numel() or not is_measurable(plain.dtype):
                 continue
             own = (plain if self._rows is None else plain[self._rows.to(plain.device)]).cpu()
             reference = runs[0][place] if place < len(runs[0]) else None

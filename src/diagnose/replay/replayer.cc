@@ -384,6 +384,8 @@ std::optional<Replay> Replayer::CheckExactly(const Value& output) const {
 std::optional<Replay> Replayer::CheckAlone(const Value& output) const {
   if (output.role != Role::kOutput || !output.IsTensor() || output.file.empty() || output.elements() == 0)
     return std::nullopt;
+  // A weight's gradient may also come from a tied module, or from a penalty.
+  if (runs_.target.OperatorOf(output).phase == Phase::kParameterGradient) return std::nullopt;
   const std::optional<Records> records = target_.RecordsOf(output);
   const Formula* formula = records ? replay::FindFormula(*records->forward) : nullptr;
   if (formula == nullptr || !WorthReplaying(*records)) return std::nullopt;

@@ -29,7 +29,7 @@ std::string GradientSlot(const Run& run, const Value& value) {
 Course::Course(const Run& run, const std::vector<std::string>& unrecorded)
     : run_(run),
       forward_(ForwardRecords(run)),
-      backward_(run.ops.size(), kNoIndex),
+
       begins_(run.ops.size()),
       calls_(run.ops.size()) {
   if (run.detail != Detail::kElements) {
@@ -64,8 +64,7 @@ Course::Course(const Run& run, const std::vector<std::string>& unrecorded)
         repeats_backward_ = repeats_backward_ || (run.locate && !records.empty() && records.back() > last_entry);
         records.push_back(index);
       }
-      if (op.phase == Phase::kBackward && forward_[index] != kNoIndex)
-        backward_[forward_[index]] = std::min(backward_[forward_[index]], index);
+      if (op.phase == Phase::kBackward && forward_[index] != kNoIndex) backward_.emplace(forward_[index], index);
       continue;
     }
     if (IsOutermost(op)) last_entry = index;
@@ -108,7 +107,7 @@ void Course::FindEntries() {
   }
   for (Entry& entry : entries_) {
     for (uint32_t op = entry.begin; op <= entry.last; ++op)
-      entry.has_gradients = entry.has_gradients || backward_[op] != kNoIndex;
+      entry.has_gradients = entry.has_gradients || backward_.contains(op);
     for (const Value& value : run_.ops[entry.first].values) {
       if (value.role != Role::kInput || !value.IsTensor() || value.elements() == 0 || !value.file.empty()) continue;
       Fail("{}: lacks the tensor {}, which the golden model needs as its input; dump inputs as well as outputs",
@@ -151,16 +150,18 @@ bool Course::IsEager() const {
 }
 
 const Value* Course::GradientOf(const Value& value) const {
-  const uint32_t backward = backward_[value.op];
-  if (backward == kNoIndex || value.role == Role::kParameter || value.requires_grad == false || !value.IsTensor() ||
-      run_.ops[backward].kind != OpKind::kModule)
+  auto [at, end] = backward_.equal_range(value.op);
+  if (at == end || value.role == Role::kParameter || value.requires_grad == false || !value.IsTensor() ||
+      run_.OperatorOf(value).kind != OpKind::kModule)
     return nullptr;
   const std::string slot = GradientSlot(run_, value);
-  for (const Value& gradient : run_.ops[backward].values) {
-    // A tensor that was given twice has one gradient, under both names.
-    if (gradient.role != value.role && gradient.IsTensor() && gradient.elements() == value.elements() &&
-        std::ranges::count(Split(gradient.slot, '+'), slot) > 0)
-      return &gradient;
+  for (; at != end; ++at) {
+    for (const Value& gradient : run_.ops[at->second].values) {
+      const bool fits = gradient.IsTensor() ? gradient.elements() == value.elements() : gradient.scalar.HasText();
+      // A tensor that was given twice has one gradient, under both names.
+      if (gradient.role != value.role && fits && std::ranges::count(Split(gradient.slot, '+'), slot) > 0)
+        return &gradient;
+    }
   }
   return nullptr;
 }

@@ -56,7 +56,7 @@ class Course {
   // The lowest id among the values that hold the same tensor in the same shape.
   uint32_t ContentOf(uint32_t id) const { return contents_[id]; }
   uint32_t ForwardOf(uint32_t op) const { return forward_[op]; }
-  // The recorded gradient of a module's input or output, or null.
+  // The recorded gradient of a module's input or output, or null. It is a text if there was one that is not known.
   const Value* GradientOf(const Value& value) const;
   // The record of the gradients of a module's weights in the backward pass that follows `entry`, or kNoIndex.
   uint32_t WeightGradientsOf(uint32_t module, const Entry& entry) const;
@@ -70,7 +70,7 @@ class Course {
   std::vector<const Value*> values_;
   std::vector<uint32_t> contents_;
   std::vector<uint32_t> forward_;
-  std::vector<uint32_t> backward_;
+  std::multimap<uint32_t, uint32_t> backward_;  // By forward record. The gradients of its results may lie in several.
   std::vector<uint32_t> begins_;
   std::vector<std::vector<uint32_t>> calls_;
   std::unordered_map<std::string_view, std::vector<uint32_t>> by_path_;

@@ -7,6 +7,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "diagnose/fake_quantizers.h"
 #include "diagnose/masks.h"
 #include "diagnose/quantization.h"
 #include "diagnose/trial.h"
@@ -25,13 +26,17 @@ constexpr double kFinerThanRun = 16;
 // A sum that is rounded at each step may be off by so many times more than one rounding.
 constexpr double kLongestSum = 10;
 constexpr double kLongestLoss = 2;
+// One draw ranks the layers, but a budget needs their effects more exactly.
+constexpr int kDrawsForBudget = 6;
 // With one scale for all rows, a small row loses so many times more to quantization than the whole tensor.
 constexpr double kWorstCode = 8;
 
 bool Fails(const Trial& trial) { return ReplayOf(trial, Reference::kGolden).Failed(); }
 
 // Whether it has more error than one rounding makes, so that a probe can show how the target's code rounds.
-bool IsTelling(const Trial& trial) { return trial.floor > 0 && trial.error.whole > trial.floor; }
+bool IsTelling(const Trial& trial) {
+  return trial.floor > 0 && std::max(trial.error.whole, trial.error.typical_row) > trial.floor;
+}
 
 // 8-bit floats hold single tensors, and no code computes in them throughout.
 std::optional<DType> ComputedIn(const Value& value) {
@@ -176,7 +181,7 @@ std::optional<Pass> Lockstep::PassAfter(const Pass& last) {
                std::ranges::any_of(outputs_, [](const FreeOutput& output) { return output.error > kHarmless; });
   for (uint32_t id = 0; id < met_.size(); ++id) loses = loses || (met_[id] && IsCoded(course_.ValueOf(id)));
   const bool ranks = quality_.costliest.empty() && !outputs_.empty() && (loses || job_.error_budget);
-  return ranks ? std::optional(Pass{PassKind::kCosts, 0, true}) : std::nullopt;
+  return ranks ? std::optional(Pass{PassKind::kCosts, 0, true, job_.error_budget ? kDrawsForBudget : 1}) : std::nullopt;
 }
 
 std::optional<Pass> Lockstep::NextPass() {
@@ -332,6 +337,13 @@ Lockstep::Attempt Lockstep::Try(const Value& value, const Offer& offer) {
     Attempt attempt{
         metrics,
         {.error = DeviationOf(metrics, IsExact(offer.dtype)), .floor = TrialFloor(roundoff, value.dtype(), metrics)}};
+    if (!metrics.Identical() && value.role != Role::kParameter && metrics.masked == 0) {
+      const auto real = [&](const TensorPtr& tensor) {
+        return metrics.padded_error > 0 ? runs_.measurements.padding.Without(tensor, value) : tensor;
+      };
+      double& typical = attempt.trial.error.typical_row;
+      typical = std::max(typical, TypicalElementError(*real(target().open(value)), *real(offer.tensor)));
+    }
     if (const double noise = QuantizingNoise(partners_.RegionOf(value));
         noise > 0 && value.role != Role::kParameter && !IsScaledBeyond(metrics, noise))
       attempt.trial.noise = {noise, noise, kWorstCode * noise};
@@ -363,11 +375,12 @@ void Lockstep::AddProbe(const Value& value, const TensorPtr& moved, Attempt& att
   if (has_rows) attempt.trial.error = DeviationOf(measure(target().open(value)), is_exact);
   const Metrics probe = measure(moved);
   if (TakeAsScale(std::get<Metrics>(attempt.outcome), probe, attempt.trial)) return;
-  const Deviation noise = DeviationOf(probe, is_exact);
+  Deviation noise = DeviationOf(probe, is_exact);
+  noise.typical_row = std::max(noise.typical_row, TypicalElementError(*judged(moved), *judged(reference)));
   // Terms that cancel magnify the roundings of such a sum as they magnify their own.
   const double factor = std::max(1.0, SummingFactor(value) / 2);
   KeepLarger({factor * noise.whole, factor * noise.typical_row, factor * noise.worst_row}, attempt.trial.noise);
-  if (pass_->probe == 1) attempt.own_noise = noise.whole;
+  if (pass_->probe == 1) attempt.own_noise = noise;
 }
 
 void Lockstep::MeetResult(const Value& value, const Offer& offer) try {

@@ -33,6 +33,7 @@ struct Pass {
   // its inputs, each time in another way, and take fused attention apart.
   int probe = 0;
   bool backward = false;
+  int draws = 1;  // Of a kCosts pass: how many backward passes it averages.
 };
 
 // How a tensor of the golden stands to the target's.
@@ -94,6 +95,8 @@ class Lockstep final : public Inspector {
   void Abandon() { Forget(partners_.Abandon()); }
   // The golden has met a close call in this pass, which a probe or the target may let go the other way.
   void NoteTipped() { tipped_ = true; }
+  // Whether an optimizer may have changed the weights before the call in hand.
+  bool IsTrained() const { return job_.trained || course_.FollowsGradients(partners_.entry().begin); }
   bool InDoubt(uint32_t module) const {
     return doubted_[module] || (partners_.entry().op != kNoIndex && doubted_[partners_.entry().op]);
   }
@@ -110,6 +113,14 @@ class Lockstep final : public Inspector {
   void MeetLone(uint32_t module, bool is_gradient, std::string_view slot, const Offer& offer);
   // The record of the gradients of a module's weights in the pass in hand, or kNoIndex.
   uint32_t WeightGradientsOf(uint32_t module) const { return course_.WeightGradientsOf(module, partners_.entry()); }
+  // The gradients of this module's weights depend on one that the target has not recorded.
+  void NoteUnknownGradient(uint32_t module) { without_gradient_ = module; }
+  // Whether the tokens of a call are among the best that any beam had, and among the best of the beam whose cache each
+  // goes on from.
+  void NoteBeams(bool are_best, bool fit_caches) {
+    samples_ = samples_ || !are_best;
+    strays_ = strays_ || !fit_caches;
+  }
   // In a kCosts pass: the layer whose output this is loses `own_error`, which moves the results by `output_error`.
   void AddCost(uint32_t id, double own_error, double output_error) { costs_.push_back({id, own_error, output_error}); }
 
@@ -130,8 +141,8 @@ class Lockstep final : public Inspector {
     Outcome outcome;
     Trial trial;
     std::function<TensorPtr()> open;
-    double own_noise = 0;           // What probe 1 has shown.
-    std::vector<bool> tipped_rows;  // Those that a close call moves. They are left out of the trial.
+    std::optional<Deviation> own_noise;  // What probe 1 has shown.
+    std::vector<bool> tipped_rows;       // Those that a close call moves. They are left out of the trial.
   };
   // What the golden had for one of the target's values.
   struct Met {
@@ -171,7 +182,6 @@ class Lockstep final : public Inspector {
   bool IsFakeQuantized() const;
   bool IsCoded(const Value& value) const;
   bool SeesMask(const Value& value) const;
-  bool IsTrained() const { return job_.trained || course_.FollowsGradients(partners_.entry().begin); }
   bool IsGiven(const Value& value) const;
   Metrics MeasureAgainst(const Value& value, const TensorPtr& golden);
   Attempt Try(const Value& value, const Offer& offer);
@@ -182,7 +192,7 @@ class Lockstep final : public Inspector {
   std::optional<Pass> PassAfter(const Pass& last);
   std::optional<Pass> Probe(PassKind kind, int probes_so_far);
   void MakeGolden();
-  std::vector<double> TighterLimits() const;
+  std::vector<bool> RoundsAsGolden() const;
   void NoteGaps();
   void RankCosts();
 
@@ -207,6 +217,9 @@ class Lockstep final : public Inspector {
   std::multimap<uint32_t, Lone> lone_;   // By the record that lacks it, or else by the module.
   std::map<uint32_t, uint32_t> makers_;
   bool gave_weights_ = false;
+  bool samples_ = false;  // Some token is none of the best, so this is no beam search.
+  bool strays_ = false;
+  uint32_t without_gradient_ = kNoIndex;
   std::vector<FreeOutput> outputs_;
   std::vector<Cost> costs_;
   double other_cost_ = 0;

@@ -87,6 +87,12 @@ void Lockstep::NoteGaps() {
     golden.gaps.push_back(Format("{}: ends before the golden model's module {}; dump the whole run of the model",
                                  target().origin, partners_.after_end()));
   }
+  if (strays_ && !samples_) {
+    golden.gaps.push_back(
+        Format("{}: its beams go on with other beams' tokens, as if their cache was not reordered; compare two "
+               "recordings to judge the search",
+               target().origin));
+  }
   if (course_.repeats_backward()) {
     golden.gaps.push_back(
         Format("{}: has several backward passes in a row, which the golden model cannot follow; "
@@ -96,7 +102,12 @@ void Lockstep::NoteGaps() {
   const auto is_compared = [&](const Operator& op) {
     return op.phase != Phase::kForward && std::ranges::any_of(op.values, is_met);
   };
-  if (!aborted_ && course_.has_gradients() && std::ranges::none_of(target().ops, is_compared)) {
+  if (without_gradient_ != kNoIndex) {
+    golden.gaps.push_back(
+        Format("{}: the gradients of {} could not be compared, as it lacks those of the model's results; "
+               "compare two recordings",
+               target().origin, target().ops[without_gradient_].stem));
+  } else if (!aborted_ && course_.has_gradients() && std::ranges::none_of(target().ops, is_compared)) {
     golden.gaps.push_back(
         Format("{}: none of its gradients could be compared, as it lacks those of the model's results; "
                "record the whole model, or compare two recordings",
@@ -159,42 +170,39 @@ void Lockstep::Finish() {
 }
 
 // A limit must allow for code that rounds more than the golden's. But where like modules show that the target's rounds
-// no more, one that stands out from them is at fault. The result is by value, and infinite where that is not known.
-std::vector<double> Lockstep::TighterLimits() const {
+// no more, one that stands out from them is at fault. The result is by value.
+std::vector<bool> Lockstep::RoundsAsGolden() const {
   constexpr size_t kFewestSiblings = 4;
   constexpr double kAlike = 1.25;
-  constexpr double kMargin = 2;
   constexpr uint64_t kFewestElements = 1024;
   std::map<std::tuple<std::string_view, std::string_view, Role>, std::vector<uint32_t>> by_place;
   for (uint32_t id = 0; id < met_.size(); ++id) {
     const Value& value = course_.ValueOf(id);
     const std::optional<Met>& met = met_[id];
-    if (!met || met->of_calls || !met->of_region || !(met->of_region->own_noise > 0) || met->region == kNoIndex ||
-        value.elements() < kFewestElements || target().OperatorOf(value).phase != Phase::kForward)
+    if (!met || met->of_calls || !met->of_region || !(met->of_region->trial.error.whole > 0) ||
+        met->region == kNoIndex || value.elements() < kFewestElements ||
+        target().OperatorOf(value).phase != Phase::kForward || QuantizingNoise(met->region) > 0)
       continue;
     by_place[{target().ops[met->region].type, target().OperatorOf(value).type, value.role}].push_back(id);
   }
-  std::vector<double> limits(met_.size(), INFINITY);
+  std::vector<bool> alike(met_.size());
   for (const auto& [place, ids] : by_place) {
     std::vector<double> ratios;
-    for (const uint32_t id : ids)
-      ratios.push_back(met_[id]->of_region->trial.error.whole / met_[id]->of_region->own_noise);
-    if (ids.size() < kFewestSiblings || Median(ratios) > kAlike) continue;
     for (const uint32_t id : ids) {
       const Attempt& attempt = *met_[id]->of_region;
-      // A choice that only the target has tipped lies in few rows.
-      if (attempt.trial.error.typical_row > attempt.trial.error.whole / kMargin)
-        limits[id] = kMargin * std::hypot(attempt.trial.floor, attempt.own_noise);
+      ratios.push_back(attempt.trial.error.whole /
+                       (attempt.own_noise ? attempt.own_noise->whole : attempt.trial.floor));
     }
+    for (const uint32_t id : ids) alike[id] = ids.size() >= kFewestSiblings && Median(ratios) <= kAlike;
   }
-  return limits;
+  return alike;
 }
 
 void Lockstep::AddTo(Evidence& evidence) const {
   evidence.in_lockstep = true;
   evidence.quantized_regions = IsFakeQuantized();
   evidence.replays.resize(runs_.pairing.values.size());
-  const std::vector<double> tighter = TighterLimits();
+  const std::vector<bool> as_golden = RoundsAsGolden();
   const auto pair_of = [&](uint32_t id) { return static_cast<uint32_t>(runs_.pairing.IndexOf(course_.ValueOf(id))); };
   for (const auto& [id, module] : makers_) {
     if (IsCached(course_.ValueOf(id))) evidence.makers[pair_of(id)] = module;
@@ -211,7 +219,7 @@ void Lockstep::AddTo(Evidence& evidence) const {
     if (attempt == nullptr || !(attempt->trial.error.whole > 0 || met_[id]->of_region)) continue;
     if (attempt->trial.error.whole > 0) {
       Replay& replay = evidence.replays[pair_of(id)].emplace(ReplayOf(attempt->trial, Reference::kGolden));
-      if (!replay.Failed()) replay.limit = std::min(replay.limit, tighter[id]);
+      if (!replay.Failed() && as_golden[id] && attempt->own_noise) Tighten(attempt->trial, *attempt->own_noise, replay);
     }
     const std::optional<Attempt>& of_region = met_[id]->of_region;
     if (!of_region || target().OperatorOf(value).phase != Phase::kForward || !(of_region->trial.error.whole > 0))

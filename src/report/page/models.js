@@ -29,7 +29,10 @@ function costRow(cost, largest) {
     choose({ op: "", tensor: "", name: op, at: "operators" });
   };
   const link = make("a.name", { href: `#${new URLSearchParams({ name: op, at: "operators" })}`, click }, shortened(op));
-  const bar = make("meter", { value: Math.min(1, weightOf(cost) / largest) || 0, "aria-label": "share of the largest" });
+  const bar = make("meter", {
+    value: Math.min(1, weightOf(cost) / largest) || 0,
+    "aria-label": "share of the largest",
+  });
   const effects = effect === null ? [] : [errorText(real(effect)), errorText(real(remaining))];
   return tableRow([link, precision, errorText(real(error)), ...effects, bar]);
 }
@@ -42,7 +45,12 @@ export function showModels({ outputs, costliest, seed, notes }) {
     modelCard(
       "Outputs",
       "The error is that of the worst sample. A row agrees if its largest element is at the same place.",
-      ["output", "error", "top-1 agrees in", outputs.some(({ divergence }) => divergence !== null) ? "KL divergence" : ""],
+      [
+        "output",
+        "error",
+        "top-1 agrees in",
+        outputs.some(({ divergence }) => divergence !== null) ? "KL divergence" : "",
+      ],
       outputs.map(outputRow),
     ),
     modelCard(
