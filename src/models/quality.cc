@@ -13,7 +13,7 @@ namespace opdiff {
 namespace {
 
 constexpr size_t kCostsKept = 10;
-constexpr double kPoorError = 0.2;
+
 constexpr double kPoorAgreement = 0.8;
 
 // What two rows of scores have in common. It takes them a block at a time.

@@ -11,6 +11,9 @@
 
 namespace opdiff {
 
+// An output that is further off than this may be of no use.
+inline constexpr double kPoorError = 0.2;
+
 // How well one output of the target model stands for the golden's, over all samples.
 struct OutputQuality {
   std::string name;

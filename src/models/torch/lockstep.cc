@@ -178,7 +178,7 @@ std::optional<Pass> Lockstep::PassAfter(const Pass& last) {
   if (const auto probe = Probe(PassKind::kModules, last.kind == PassKind::kModules ? last.probe : 0)) return probe;
   // Ranking the layers takes a backward pass, so it is done only where they lose more than 16 bits do.
   bool loses = IsFakeQuantized() ||
-               std::ranges::any_of(outputs_, [](const FreeOutput& output) { return output.error > kHarmless; });
+               std::ranges::any_of(outputs_, [](const FreeOutput& output) { return output.error > kPoorError; });
   for (uint32_t id = 0; id < met_.size(); ++id) loses = loses || (met_[id] && IsCoded(course_.ValueOf(id)));
   const bool ranks = quality_.costliest.empty() && !outputs_.empty() && (loses || job_.error_budget);
   return ranks ? std::optional(Pass{PassKind::kCosts, 0, true, job_.error_budget ? kDrawsForBudget : 1}) : std::nullopt;
