@@ -185,4 +185,6 @@ def check(
         chosen = {name: kept.pop(name, None) for name in ("include", "ignore")}
         recording = record(model, Path(scratch, "run"), tensors=False, check=True, **chosen)
         _call(model, (inputs, dict(kwargs or {})), wanted, scratch, recording, insists=backward is True)
+        if not any(Path(scratch, "run").glob("step*")):
+            raise ValueError("include and ignore leave nothing of the model to check; give other patterns")
         return run_with_files(Path(scratch, "run"), None, kept)

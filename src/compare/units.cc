@@ -302,6 +302,7 @@ void JudgeOneSide(const Plan& plan, const CompareOptions& options, HintFiles& hi
   std::set<Rank> trained;
   for (const PlacePair& places : plan.pairs) {
     MeasuredRuns runs{.id = places.target.id, .is_alone = !options.golden_model};
+    runs.has_peers = runs.is_alone && RanksOf(plan.target).size() > 1;
     std::optional<Lockstep> lockstep;
     try {
       runs.target = plan.target.reader->Read(places.target, {.graph = options.graphs.target}, pool, progress);

@@ -61,6 +61,7 @@ std::unordered_map<uint32_t, double> FakeQuantizationNoises(const Run& run, Work
   for (const auto& [name, quantizers] : siblings) {
     const auto limit = [&all = quantizers](double Quantizer::*step) {
       std::vector<double> steps;
+      steps.reserve(all.size());
       for (const Quantizer& quantizer : all) steps.push_back(quantizer.*step);
       return steps.size() < kFewestLayers ? INFINITY : 2 * kNoiseSpread * Median(steps);
     };

@@ -43,6 +43,7 @@ struct MeasuredRuns {
   Pairing pairing;
   Measurements measurements;
   bool is_alone = false;      // The golden is empty, as the target is checked by itself.
+  bool has_peers = false;     // The target has other ranks, and no golden.
   bool is_only_step = false;  // No other step of this rank is compared, so no change of its weights can be.
 };
 

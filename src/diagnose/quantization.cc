@@ -176,6 +176,8 @@ void LimitLayers(const MeasuredRuns& runs, bool has_formats, bool is_stated, Wor
     const double predicted = replay ? PredictedLayerNoise(op_of(index), *runs.pairing.values[index].target) : 0;
     // Where the run says which layers quantize their inputs, the others have no excuse.
     if (predicted <= 0 || (has_formats && !QuantizesInputs(*MatrixOf(op_of(index))))) continue;
+    // Otherwise a module rounds its input before it calls the product, so that call is exact.
+    if (!has_formats && op_of(index).kind != OpKind::kModule) continue;
     layers.push_back({index, replay->Failed() ? replay->error : 0, predicted});
     if (replay->Failed()) errors.push_back(replay->error);
   }

@@ -82,6 +82,14 @@ def test_replicas_must_agree(opdiff, program, fault, op):
     assert culprits(check(opdiff)) == [(op, [2])]
 
 
+def test_a_linear_module_may_sum_over_the_ranks(opdiff):
+    parts = [(noise(4, 8, seed=rank), noise(8, 8, seed=rank + 2)) for rank in range(2)]
+    total = sum(x @ weight.T for x, weight in parts)
+    for rank, (x, weight) in enumerate(parts):
+        write_dump("target", [module("fc.Linear", [x], [total], parameters={"weight": weight})], rank=rank)
+    assert check(opdiff).status == 0
+
+
 def test_overflow_check_writes_msprobes_file(opdiff):
     folders = [write_dump("dump", overflowing(x), "statistics", rank=rank) for rank, x in enumerate([2, 100])]
     assert opdiff.run("msprobe", "overflow_check", "-i", "dump/step0", "-o", "out").status == 0

@@ -53,7 +53,7 @@ def test_settings_keys(opdiff):
 @pytest.mark.parametrize(
     ("row", "commands"),
     [
-        ("The main command, `merge`", ["golden golden", "target golden", "target absent"]),
+        ("The main command, `check`, `merge`", ["golden golden", "target golden", "target absent"]),
         ("With `--part`", ["target golden --part 0/1 -o parts", None, "target golden --part 1/1 -o parts"]),
         ("`show`, `convert`", ["show target", None, "convert absent -o out"]),
         ("`msprobe`, `msaccucmp`", ["msprobe compare -tp target -gp golden", "msaccucmp convert -d absent", None]),

@@ -143,3 +143,24 @@ def test_tied_weights_are_no_fault_in_a_dump(command):
     with opdiff.record(model := Net(), "run", operators=False):
         train(model)
     assert command("check", "run").returncode == 0
+
+
+def test_a_gradient_that_is_zero_in_theory_is_no_fault_in_a_dump(command):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Conv2d(2, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.LayerNorm(6))
+    with opdiff.record(model, "run"):
+        model(torch.randn(4, 2, 8, 8)).sum().backward()
+    assert command("check", "run").returncode == 0
+
+
+def test_an_attention_that_runs_in_steps_is_no_fault_in_a_dump(command):
+    model = Computing(lambda x: torch.nn.functional.scaled_dot_product_attention(x, 2 * x, x.tanh()))
+    x = torch.randn(2, 2, 8, 8, requires_grad=True)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), opdiff.record(model, "run"):
+        model(x).square().sum().backward()
+    assert command("check", "run").returncode == 0
+
+
+def test_patterns_that_leave_nothing_are_refused():
+    with pytest.raises(ValueError, match="leave nothing"), pytest.warns(RuntimeWarning):
+        opdiff.check(Net(), TOKENS, include="absent")

@@ -393,7 +393,10 @@ std::optional<Replay> Replayer::CheckAlone(const Value& output) const {
   const Operator& op = *records->forward;
   const bool is_known = op.Has(Trait::kMatrixProduct) && op.traits->type == formula->type &&
                         (&op == runs_.target.ops.data() || (&op - 1)->parent_name != op.name);
-  if (op.kind == OpKind::kModule && !is_known) return std::nullopt;
+  // A call's backward record is that of its last node, which for attention may be just one of its steps.
+  if (op.Has(Trait::kAttention) && &op != &runs_.target.OperatorOf(output)) return std::nullopt;
+  // A linear module may also sum over the ranks, where only its calls would show that.
+  if (op.kind == OpKind::kModule && (!is_known || runs_.has_peers)) return std::nullopt;
   if (formula->exact) return CheckExactly(output);
   const double roundoff = RoundoffsOf(*records).any;
   const double rms = output.statistics[kNorm].Number().value_or(0) / std::sqrt(static_cast<double>(output.elements()));
@@ -410,6 +413,15 @@ std::optional<Replay> Replayer::CheckAlone(const Value& output) const {
       best = {residual->error, limit, residual->worst, 2 * WorstFactor(*attempt) * limit, variant, true};
   }
   if (!best || !best->Failed() || roundoff == 0) return best;
+  // A sum or a gradient that is zero in theory holds only the rounding of its terms, and so does the replay.
+  const Operator& own = runs_.target.OperatorOf(output);
+  const Value* terms =
+      own.phase == Phase::kBackward || output.elements() == 1 ? FirstTensor(own, Role::kInput) : nullptr;
+  const auto norm = [](const Value& value) { return value.statistics[kNorm].Number().value_or(0); };
+  double replayed = best->error == 1 ? kNever : norm(output) / std::abs(1 - best->error);
+  if (const auto attempt = output.elements() == 1 ? target_.Prepare(output, {.variant = best->variant}) : std::nullopt)
+    attempt->computed.Fill(0, 1, &replayed);
+  if (terms != nullptr && std::max(norm(output), std::abs(replayed)) < limit * norm(*terms)) return std::nullopt;
   // Operands that are one bit coarser show how much the terms cancel.
   const auto coarse = target_.Prepare(output, {.variant = best->variant, .mantissa_bits = -std::ilogb(roundoff) - 2});
   const std::optional<Residual> moved = coarse ? Evaluate(*coarse, kNever) : std::nullopt;
