@@ -299,10 +299,10 @@ void CompareUnits(const Plan& plan, std::span<const size_t> units, const Setting
 void JudgeOneSide(const Plan& plan, const CompareOptions& options, HintFiles& hints, const UnitOutlets& outlets,
                   ModelQuality& quality, WorkerPool& pool, Progress* progress) {
   if (progress != nullptr) progress->runs_total = plan.pairs.size();
+  const bool has_peers = !options.golden_model && RanksOf(plan.target).size() > 1;
   std::set<Rank> trained;
   for (const PlacePair& places : plan.pairs) {
-    MeasuredRuns runs{.id = places.target.id, .is_alone = !options.golden_model};
-    runs.has_peers = runs.is_alone && RanksOf(plan.target).size() > 1;
+    MeasuredRuns runs{.id = places.target.id, .is_alone = !options.golden_model, .has_peers = has_peers};
     std::optional<Lockstep> lockstep;
     try {
       runs.target = plan.target.reader->Read(places.target, {.graph = options.graphs.target}, pool, progress);

@@ -125,9 +125,7 @@ void LimitWeights(const MeasuredRuns& runs, std::vector<Matrix> matrices, Quanti
 double PredictedLayerNoise(const Operator& op, const Value& output) {
   const Value* input = FirstTensor(op, Role::kInput);
   const Value* weight = MatrixOf(op);
-  if (op.phase != Phase::kForward || output.role != Role::kOutput || input == nullptr || weight == nullptr ||
-      weight->shape().size() < 2)
-    return 0;
+  if (op.phase != Phase::kForward || output.role != Role::kOutput || input == nullptr || weight == nullptr) return 0;
   const auto number = [](const Value& value, Statistic which) { return value.statistics[which].Number().value_or(0); };
   const double step = (number(*input, kMax) - number(*input, kMin)) / 255;
   const int64_t channels = weight->shape().size() > 2 ? weight->shape()[0]

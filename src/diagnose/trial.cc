@@ -28,6 +28,12 @@ constexpr double kLongSum = 8;
 // Where a few elements stand out by less than this, they are the largest sums, and not a lost tile.
 constexpr double kLostElement = 0.25;
 
+// Where only the typical row fails, that is the error to report.
+void LimitTypicalRow(const Trial& trial, double limit, Replay& replay) {
+  if (!replay.Failed() && trial.error.typical_row > limit)
+    std::tie(replay.error, replay.limit) = std::pair(trial.error.typical_row, limit);
+}
+
 }  // namespace
 
 Deviation DeviationOf(const Metrics& metrics, bool discrete) {
@@ -97,9 +103,7 @@ Replay ReplayOf(const Trial& trial, Reference reference) {
                 .verified = true,
                 .reference = reference};
   // A few rows that a choice has tipped, or a few massive ones, must not hide a fault in all the others.
-  const double typical_limit = kTypicalRow * limit(trial.noise.typical_row);
-  if (!replay.Failed() && trial.error.typical_row > typical_limit)
-    std::tie(replay.error, replay.limit) = std::pair(trial.error.typical_row, typical_limit);
+  LimitTypicalRow(trial, kTypicalRow * limit(trial.noise.typical_row), replay);
   return replay;
 }
 
@@ -107,9 +111,7 @@ void Tighten(const Trial& trial, const Deviation& own_noise, Replay& replay) {
   // A choice that only the target has tipped lies in few rows.
   if (trial.error.typical_row > trial.error.whole / 2)
     replay.limit = std::min(replay.limit, kFloors * std::hypot(trial.floor, own_noise.whole));
-  const double typical_limit = kTypicalRow * kFloors * std::hypot(trial.floor, own_noise.typical_row);
-  if (!replay.Failed() && trial.error.typical_row > typical_limit)
-    std::tie(replay.error, replay.limit) = std::pair(trial.error.typical_row, typical_limit);
+  LimitTypicalRow(trial, kTypicalRow * kFloors * std::hypot(trial.floor, own_noise.typical_row), replay);
 }
 
 bool WantsProbe(const Trial& trial, int probes_so_far) {

@@ -104,12 +104,13 @@ Lockstep::Lockstep(MeasuredRuns& runs, LockstepJob job, ModelQuality& quality, W
   double of_matrices = 0;
   std::optional<double> of_layers;
   for (uint32_t index = 0; index < ops.size(); ++index) {
+    const bool is_layer = MatrixOf(ops[index]) != nullptr;
     for (const Value& value : ops[index].values) {
       const double roundoff = Roundoff(ComputedIn(value));
       if (roundoff > Roundoff(precision_)) precision_ = ComputedIn(value);
       if (value.role == Role::kParameter && value.shape().size() > 1) of_matrices = std::max(of_matrices, roundoff);
       if (ops[index].phase != Phase::kForward) continue;
-      if (MatrixOf(ops[index]) != nullptr) of_layers = std::max(of_layers.value_or(0), roundoff);
+      if (is_layer) of_layers = std::max(of_layers.value_or(0), roundoff);
       for (const uint32_t region : {index, value.role == Role::kParameter ? kNoIndex : ops[index].parent}) {
         if (region != kNoIndex) roundoffs_[region] = std::max(roundoffs_[region], roundoff);
       }
@@ -192,7 +193,7 @@ std::optional<Pass> Lockstep::NextPass() {
 
 void Lockstep::Abort(const std::string& reason) {
   // A later pass can only explain errors or rank layers, so what is known by then stands.
-  const bool is_first = pass_->kind == PassKind::kModules && pass_->probe == 0;
+  const bool is_first = IsFirstPass();
   if (pass_->kind == PassKind::kCosts) return;
   (is_first ? runs_.golden.gaps : runs_.golden.warnings)
       .push_back(
