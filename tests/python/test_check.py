@@ -153,6 +153,13 @@ def test_a_gradient_that_is_zero_in_theory_is_no_fault_in_a_dump(command):
     assert command("check", "run").returncode == 0
 
 
+def test_a_wrong_mean_is_not_taken_for_terms_that_cancel(command):
+    model, x = Computing(torch.mean), torch.linspace(1, 2, 16384).bfloat16()
+    with WrongKernel(aten.mean, lambda y: y.mul_(1.5)), opdiff.record(model, "run"):
+        model(x)
+    assert command("check", "run").returncode == 1
+
+
 def test_an_attention_that_runs_in_steps_is_no_fault_in_a_dump(command):
     model = Computing(lambda x: torch.nn.functional.scaled_dot_product_attention(x, 2 * x, x.tanh()))
     x = torch.randn(2, 2, 8, 8, requires_grad=True)

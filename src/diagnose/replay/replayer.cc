@@ -421,7 +421,11 @@ std::optional<Replay> Replayer::CheckAlone(const Value& output) const {
   double replayed = best->error == 1 ? kNever : norm(output) / std::abs(1 - best->error);
   if (const auto attempt = output.elements() == 1 ? target_.Prepare(output, {.variant = best->variant}) : std::nullopt)
     attempt->computed.Fill(0, 1, &replayed);
-  if (terms != nullptr && std::max(norm(output), std::abs(replayed)) < limit * norm(*terms)) return std::nullopt;
+  if (terms != nullptr) {
+    // One number may be a mean, so it is set against a single term.
+    const double count = own.phase == Phase::kBackward ? 1 : static_cast<double>(terms->elements());
+    if (std::max(norm(output), std::abs(replayed)) < limit * norm(*terms) / std::sqrt(count)) return std::nullopt;
+  }
   // Operands that are one bit coarser show how much the terms cancel.
   const auto coarse = target_.Prepare(output, {.variant = best->variant, .mantissa_bits = -std::ilogb(roundoff) - 2});
   const std::optional<Residual> moved = coarse ? Evaluate(*coarse, kNever) : std::nullopt;
