@@ -397,5 +397,15 @@ def test_rows_that_may_have_tipped_excuse_no_others(gain):
     assert modules(result) == ([] if gain == 1 else [""])
 
 
+def test_a_close_call_excuses_no_lost_row():
+    def lose(layer, inputs, output):
+        best = (inputs[0] @ layer.router).float().topk(2).values
+        output[(best[:, 0] - best[:, 1]).argmin()] = 0
+
+    x, target = torch.randn(512, 64, generator=torch.Generator().manual_seed(1)).bfloat16(), Experts().bfloat16()
+    target.register_forward_hook(lose)
+    assert modules(against(Experts(), target, lambda model: model(x), operators=False)) == [""]
+
+
 def test_another_model_never_passes():
     assert not against(nn.Embedding(32, 32), Net(), lambda model: model(TOKENS))

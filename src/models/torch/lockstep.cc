@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -58,8 +59,15 @@ TensorPtr EvenlyDeep(const TensorPtr& mask) {
 }
 
 // Adds the rows that differ by far more than rounding. Returns false, and adds none, if that makes most of them.
-bool MarkMovedRows(const Tensor& moved, const Tensor& reference, double floor, std::vector<bool>& rows) {
+// It sets `has_lost_row` if the target's row is of a wholly other size than either choice would make it.
+bool MarkMovedRows(const Tensor& target, const Tensor& moved, const Tensor& reference, double floor,
+                   std::vector<bool>& rows, bool& has_lost_row) {
   constexpr double kFloors = 8;
+  constexpr double kOtherSize = 4;
+  const auto norm = [](const std::vector<double>& row) {
+    return std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
+  };
+  bool is_lost = false;
   const auto length = static_cast<uint64_t>(reference.shape().back());
   std::vector<bool> marked = rows;
   marked.resize(reference.elements() / length);
@@ -67,15 +75,16 @@ bool MarkMovedRows(const Tensor& moved, const Tensor& reference, double floor, s
     const std::vector<double> own = ReadNumbers<double>(moved, row * length, length);
     const std::vector<double> other = ReadNumbers<double>(reference, row * length, length);
     double errors = 0;
-    double squares = 0;
-    for (size_t i = 0; i < length; ++i) {
-      errors += (own[i] - other[i]) * (own[i] - other[i]);
-      squares += other[i] * other[i];
-    }
-    if (errors > std::pow(kFloors * floor, 2) * squares) marked[row] = true;
+    for (size_t i = 0; i < length; ++i) errors += (own[i] - other[i]) * (own[i] - other[i]);
+    if (!(std::sqrt(errors) > kFloors * floor * norm(other))) continue;
+    marked[row] = true;
+    const double size = norm(ReadNumbers<double>(target, row * length, length));
+    is_lost = is_lost || kOtherSize * size < std::min(norm(own), norm(other)) ||
+              size > kOtherSize * std::max(norm(own), norm(other));
   }
   if (2 * static_cast<size_t>(std::count(marked.begin(), marked.end(), true)) > marked.size()) return false;
   rows = std::move(marked);
+  has_lost_row = has_lost_row || is_lost;
   return true;
 }
 
@@ -365,7 +374,8 @@ void Lockstep::AddProbe(const Value& value, const TensorPtr& moved, Attempt& att
   const TensorPtr reference = attempt.open();
   // One tipped row would otherwise raise the limit of all the others.
   const bool has_rows = tipped_ && !is_exact && !IsComplex(moved->dtype()) && value.shape().size() > 1 &&
-                        MarkMovedRows(*moved, *reference, attempt.trial.floor, attempt.tipped_rows);
+                        MarkMovedRows(*target().open(value), *moved, *reference, attempt.trial.floor,
+                                      attempt.tipped_rows, attempt.has_lost_row);
   const auto judged = [&](TensorPtr tensor) {
     if (padded) tensor = runs_.measurements.padding.Without(tensor, value);
     return attempt.tipped_rows.empty() ? tensor : WithoutRows(tensor, attempt.tipped_rows);
@@ -374,6 +384,7 @@ void Lockstep::AddProbe(const Value& value, const TensorPtr& moved, Attempt& att
     return Measure(*judged(tensor), *judged(reference), kTrialMeasure, pool_);
   };
   if (has_rows) attempt.trial.error = DeviationOf(measure(target().open(value)), is_exact);
+  if (attempt.has_lost_row) attempt.trial.error.worst_row = std::get<Metrics>(attempt.outcome).worst_row_error;
   const Metrics probe = measure(moved);
   if (TakeAsScale(std::get<Metrics>(attempt.outcome), probe, attempt.trial)) return;
   Deviation noise = DeviationOf(probe, is_exact);

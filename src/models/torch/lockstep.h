@@ -143,6 +143,7 @@ class Lockstep final : public Inspector {
     std::function<TensorPtr()> open;
     std::optional<Deviation> own_noise;  // What probe 1 has shown.
     std::vector<bool> tipped_rows;       // Those that a close call moves. They are left out of the trial.
+    bool has_lost_row = false;           // No choice explains one of those.
   };
   // What the golden had for one of the target's values.
   struct Met {
