@@ -292,6 +292,7 @@ class IndexReader {
                                  Printable(Listed(unrecorded_), 600)));
     }
     NoteDamagedEntries(run_);
+    run_.saved_by_hand = std::ranges::all_of(run_.ops, [](const Operator& op) { return op.kind == OpKind::kSaved; });
     run_.shares_files = true;
     run_.has_parents = options_.parents;
     run_.has_call_sites = !run_.call_sites.empty();
