@@ -118,7 +118,7 @@ def main() -> int:
     os.umask(0o022)  # msprobe refuses files that others may write.
     importlib.import_module("torch").set_num_threads(1)
     load_msprobe()
-    importlib.import_module("opdiff._recorder")
+    importlib.import_module("opdiff._recorder.tracer")
     workload = importlib.import_module("bench.accuracy.dumps.trained").distilgpt2("")
     run_step(workload, backward=False)
 

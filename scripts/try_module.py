@@ -48,7 +48,15 @@ def check_arrays() -> None:
         raise AssertionError("an absent path raised no error")
 
 
+def check_taps() -> None:
+    for folder in "first", "second":
+        with opdiff.record(None, folder, overwrite=True):
+            opdiff.tap("x", np.arange(4.0))
+    assert opdiff.compare("first", "second").verdict == "identical"
+
+
 if __name__ == "__main__":
     check_files()
     check_main_job()
     check_arrays()
+    check_taps()

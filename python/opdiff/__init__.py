@@ -9,11 +9,13 @@ from opdiff import msprobe as msprobe  # Not in __all__, where `import *` would 
 from opdiff._compare import assert_close, compare
 from opdiff._core import Error
 from opdiff._load import load
+from opdiff._recorder.recording import Recording, record
+from opdiff._recorder.taps import tap
 from opdiff._result import Result
 
 if _typing.TYPE_CHECKING:
     from opdiff._models import check, compare_models
-    from opdiff._recorder import Recording, record, register_reference
+    from opdiff._recorder.references import register_reference
 
 __all__ = [
     "Error",
@@ -26,24 +28,22 @@ __all__ = [
     "load",
     "record",
     "register_reference",
+    "tap",
 ]
 __version__: str = _core.version
 
 if not _typing.TYPE_CHECKING:
     # These need PyTorch, which is optional and takes seconds to import.
-    _WITH_TORCH = {
-        "Recording": "_recorder",
-        "record": "_recorder",
-        "register_reference": "_recorder",
-        "check": "_models",
-        "compare_models": "_models",
-    }
+    _WITH_TORCH = {"register_reference": "_recorder.references", "check": "_models", "compare_models": "_models"}
     if _PathFinder.find_spec("torch") is None:
         __all__ = [name for name in __all__ if name not in _WITH_TORCH]
 
     def __getattr__(name):
         if name in _WITH_TORCH:
-            _import_module("opdiff._recorder")  # It says how to install PyTorch.
+            try:
+                _import_module("torch")
+            except ModuleNotFoundError as error:
+                raise ImportError(f"{name} needs PyTorch; run: pip install 'opdiff[torch]'") from error
             return getattr(_import_module(f"opdiff.{_WITH_TORCH[name]}"), name)
         raise AttributeError(f"module 'opdiff' has no attribute {name!r}")
 

@@ -53,7 +53,7 @@ def _stretch(tensor: Any, first: int, count: int) -> Any:
     return sys.modules["torch"].cat(parts) if is_torch(tensor) else np.concatenate(parts)
 
 
-def _as_numpy(given: Any) -> Any:
+def as_numpy(given: Any) -> Any:
     """CuPy and its like refuse to leave their device unasked, and DLPack alone does not know bfloat16 in NumPy."""
     if hasattr(given, "__cuda_array_interface__") and hasattr(given, "get"):
         return given.get()
@@ -68,7 +68,7 @@ def _as_numpy(given: Any) -> Any:
 def _hold_array(given: Any) -> _core.Value:
     if isinstance(given, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError("is a masked array; give a plain one, such as its filled(0)")
-    array = _as_numpy(given).view()  # Its own shape and strides, which no other thread can change.
+    array = as_numpy(given).view()  # Its own shape and strides, which no other thread can change.
     name, size = _dtype_name(array.dtype), array.itemsize
     if size == 0 or all(stride >= 0 and stride % size == 0 for stride in array.strides):
         strides = [stride // max(size, 1) for stride in array.strides]

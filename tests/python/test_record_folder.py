@@ -13,7 +13,7 @@ import pytest
 from recordings import TOKENS, Net, contents, in_child, record_steps, start_child
 
 import opdiff
-from opdiff._recorder import step
+from opdiff._recorder import writer
 
 
 def test_an_earlier_recording_is_replaced_only_on_request():
@@ -225,12 +225,12 @@ def test_a_failure_before_the_first_record_leaves_the_folder_free():
 
 
 def test_a_step_that_cannot_be_started_leaves_the_last_one_cut_short(monkeypatch):
-    def make_step_folder(root, number, rank, make=step.make_step_folder):
+    def make_step_folder(root, number, rank, make=writer.make_step_folder):
         if number == 2:
             raise OSError(errno.ENOSPC, "No space left on device")
         return make(root, number, rank)
 
-    monkeypatch.setattr(step, "make_step_folder", make_step_folder)
+    monkeypatch.setattr(writer, "make_step_folder", make_step_folder)
     with pytest.warns(RuntimeWarning, match="No space") as caught:
         record_steps(4)
     assert len(caught) == 1 and sorted(os.listdir("run")) == ["step0", "step1"]

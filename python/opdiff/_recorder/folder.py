@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
-
-import torch.distributed as dist
 
 from opdiff._recorder.lock import RankLock
 
@@ -17,7 +16,8 @@ _TENSOR_FILE = re.compile(r"tensors-[0-9a-f]{8}-\d+\.safetensors")
 
 
 def rank_and_count() -> tuple[int, int]:
-    if dist.is_available() and dist.is_initialized():
+    dist = sys.modules.get("torch.distributed")
+    if dist is not None and dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     # A launcher sets these before the process group exists.
     rank, count = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")

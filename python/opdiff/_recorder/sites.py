@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 from types import CodeType, FrameType
 from typing import Any
 
-import torch
-
 _MOST_FRAMES = 32
-_MACHINERY = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    torch.nn.modules.module.__file__,
-    torch.overrides.__file__,
+_MACHINERY = re.compile(
+    "^"
+    + re.escape(os.path.dirname(os.path.dirname(__file__)) + os.sep)
+    + r"|/torch/(nn/modules/module|overrides|_dynamo/eval_frame)\.py$|/jax/_src/"
 )
+
+# The id of each frame's code, as hashing a code object is slow, and its line. The innermost comes first.
+Stack = tuple[tuple[int, int], ...]
 
 
 class CallSites:
     def __init__(self) -> None:
         self._shown: dict[int, bool] = {}
-        self._codes: dict[int, CodeType] = {}  # By id, as hashing a code object is slow.
-        self._numbers: dict[tuple[tuple[int, int], ...], int] = {}
-        self._unwritten: dict[int, tuple[tuple[int, int], ...]] = {}
+        self._codes: dict[int, CodeType] = {}
+        self._numbers: dict[Stack, int] = {}
+        self._unwritten: dict[int, Stack] = {}
 
     def here(self) -> int:
         stack: list[tuple[int, int]] = []
@@ -32,15 +34,22 @@ class CallSites:
             code = id(frame.f_code)
             if code not in self._shown:
                 self._codes[code] = frame.f_code
-                self._shown[code] = not frame.f_code.co_filename.startswith(_MACHINERY)
+                self._shown[code] = not _MACHINERY.search(frame.f_code.co_filename)
             if self._shown[code]:
                 stack.append((code, frame.f_lineno or 0))
             frame = frame.f_back
-        key = tuple(stack)
-        if key not in self._numbers:
-            self._unwritten[len(self._numbers)] = key
-            self._numbers[key] = len(self._numbers)
-        return self._numbers[key]
+        return self._number(tuple(stack))
+
+    def adopt(self, other: CallSites, site: int) -> int:
+        """Numbers a stack that `other` has taken, as when a function was traced long before it runs."""
+        self._codes.update(other._codes)
+        return self._number(other._unwritten[site])
+
+    def _number(self, stack: Stack) -> int:
+        if stack not in self._numbers:
+            self._unwritten[len(self._numbers)] = stack
+            self._numbers[stack] = len(self._numbers)
+        return self._numbers[stack]
 
     def members(self, site: int) -> dict[str, Any]:
         """For a record. The first that names a site also holds its frames."""

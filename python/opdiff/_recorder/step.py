@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from opdiff._recorder import arrays, quantized, tensors
 from opdiff._recorder.edges import Edges, Place, place_of
-from opdiff._recorder.files import IndexFile
-from opdiff._recorder.folder import make_step_folder, remove_step_folder
-from opdiff._recorder.options import Cover, Options
+from opdiff._recorder.elements import DTYPES
+from opdiff._recorder.options import Cover
 from opdiff._recorder.rerun import Found
-from opdiff._recorder.sites import CallSites
-from opdiff._recorder.store import Store
 from opdiff._recorder.threads import Turns
 from opdiff._recorder.values import Slots, Unrecorded, describe_scalar, of_array
+from opdiff._recorder.writer import Shared, StepWriter
 
 # Records that wait for one transfer of their statistics from a device.
 _BATCH_RECORDS = 64
@@ -59,57 +54,25 @@ class Call:
         return f"{self.stem}.{self.number}.{phase}"
 
 
-@dataclass
-class Shared:
-    """What the steps of one recording have in common."""
-
-    root: Path
-    rank: int
-    rank_count: int
-    options: Options
-    owner: int = field(default_factory=threading.get_ident)
-    store: Store = field(default_factory=Store)
-    lock: threading.RLock = field(default_factory=threading.RLock)
-
-
-class Step:
-    """Thread-safe, as a device's backward pass has a thread of its own. A failed write ends it, but not the run.
-
-    Its index is on disk from the start, so that a run that is killed before the step's first record leaves a trace.
-    """
+class Step(StepWriter):
+    """A step of a PyTorch model. It is thread-safe, as a device's backward pass has a thread of its own."""
 
     def __init__(self, number: int, shared: Shared) -> None:
-        self.number = number
-        self.options = shared.options
-        self.active = True
-        self.failed = False
-        self.record_count = 0
-        self.refusal: str | None = None
-        self.lock = shared.lock
         self.unfinished: dict[object, Callable[[], None]] = {}  # Each writes what it has so far, and leaves.
         self.hooked_modules: set[str] = set()
-        self._root, self._store = shared.root, shared.store
         self._turns = Turns(shared.owner)
-        self._stores_tensors = False
         self._hooks: list[Any] = []
         self._sweep_hooks_at = 1024
         self._calls: Counter[str] = Counter()
         self._edges = Edges()
-        self._sites = CallSites()
         self._waiting_statistics: list[tuple[tensors.Statistics, dict[str, Any]]] = []
-        self._waiting_records: list[tuple[str, dict[str, Any]]] = []
         self._checks: dict[str, Any] = {"calls": 0, "checked": 0, "unchecked": Counter()}
         self._trials: dict[tuple[str, bool], Found] = {}
-        self._files = ExitStack()
-        with self:
-            self._index = IndexFile(make_step_folder(shared.root, number, shared.rank))
-            self._files.callback(self._index.close)
-            header = {"step": number, "rank": shared.rank, "world_size": shared.rank_count}
-            self._index.start({**header, "tensors": self.options.tensors, "torch": str(torch.__version__)})
+        super().__init__(number, shared, torch=str(torch.__version__))
 
     @property
     def is_empty(self) -> bool:
-        return not (self.record_count or self._stores_tensors or self.unfinished)
+        return super().is_empty and not self.unfinished
 
     def refuse(self, reason: str | None) -> None:
         """Given a reason, it records no more, and its records are dropped when it is closed."""
@@ -229,65 +192,35 @@ class Step:
             for role, captures in ("input", inputs), ("parameters", weights), ("output", outputs):
                 if captures:
                     record[role] = {slot: captured.description for slot, captured in captures.items()}
-            self._waiting_records.append((call.name(phase), record))
-            self.record_count += 1
-            if not self._waiting_statistics or len(self._waiting_records) >= _BATCH_RECORDS:
-                self._flush()
+            self._add(call.name(phase), record)
 
     def close(self, error: str | None) -> None:
-        """A step in which nothing ran leaves no folder, unless it has an error to tell."""
         with self.lock:
             try:
-                self.refuse(self._turns.end())
-                for finish in list(self.unfinished.values()):
-                    finish()
-                with self:
-                    if self.refusal is not None:
-                        self._index.drop_records()
-                        self._index.finish(self.refusal)
-                    elif self.active and (error or not self.is_empty):
-                        self._flush()
-                        self._store.close_file()
-                        trials = [trial for trial, _ in self._trials.values()]
-                        self._index.finish(error, {**self._checks, "trials": trials} if self.options.check else None)
-                    elif self.active:
-                        self._index.remove()
-                        self._files.close()  # NFS keeps a file that is still open.
-                        remove_step_folder(self._index.folder)
+                super().close(error)
             finally:
-                self.active = False
                 for hook in self._hooks:
                     hook.remove()
                 self._hooks.clear()
-                with suppress(OSError):
-                    self._files.close()
 
-    def __enter__(self) -> None:
-        """Within `with step`, the lock is held, and a failed write ends the step."""
-        self.lock.acquire()
+    def _finish_calls(self) -> None:
+        self.refuse(self._turns.end())
+        for finish in list(self.unfinished.values()):
+            finish()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if isinstance(error, OSError):
-            self.active, self.failed = False, True
-        self.lock.release()
-        if not isinstance(error, OSError):
-            return False
-        warnings.warn(
-            f"{self._root}: cannot be written ({error}), so the recording ends in step {self.number} while the "
-            "run goes on; make room, or record less with tensors=False, include or steps",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-        return True
+    def _report_checks(self) -> dict[str, Any] | None:
+        trials = [trial for trial, _ in self._trials.values()]
+        return {**self._checks, "trials": trials} if self.options.check else None
+
+    def _may_wait(self) -> bool:
+        return bool(self._waiting_statistics) and len(self._waiting_records) < _BATCH_RECORDS
 
     def _flush(self) -> None:
         if self._waiting_statistics:
             with tensors.Unobserved():
                 tensors.fetch(self._waiting_statistics)
             self._waiting_statistics.clear()
-        records, self._waiting_records = self._waiting_records, []
-        for name, record in records:
-            self._index.append(name, record)
+        super()._flush()
 
     def _capture_tensor(self, name: str, tensor: torch.Tensor, is_weight: bool) -> Captured:
         is_weight = is_weight or isinstance(tensor, torch.nn.Parameter)
@@ -312,11 +245,8 @@ class Step:
 
     def _measure(self, name: str, tensor: torch.Tensor, is_weight: bool, description: dict[str, Any]) -> None:
         if self.options.tensors:
-            if not self._stores_tensors:  # The store forgets the weights that a step did not use.
-                self._store.begin_step(self._index.folder, self.number)
-                self._files.callback(self._store.close_file)
-                self._stores_tensors = True
-            description.update(self._store.keep(tensor, name, is_weight))
+            if str(tensor.dtype) in DTYPES:
+                description.update(self._keep(tensors.elements_of(tensor), name, is_weight))
         elif tensor.numel():
             statistics = tensors.Statistics(tensor)
             if tensors.is_remote(tensor):

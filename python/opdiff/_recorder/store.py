@@ -8,27 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from opdiff._recorder.elements import DTYPES, Elements
 from opdiff._recorder.files import Comparer, TensorFile
-from opdiff._recorder.tensors import Statistics, memory_of
 
-_DTYPES = {
-    "torch." + name: code
-    for name, code in {
-        "bool": "BOOL",
-        **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-        **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-        **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-        **{f"complex{2 * bits}": f"F{bits}" for bits in (16, 32, 64)},
-        "bfloat16": "BF16",
-        "float8_e4m3fn": "F8_E4M3",
-        "float8_e4m3fnuz": "F8_E4M3FNUZ",
-        "float8_e5m2": "F8_E5M2",
-        "float8_e5m2fnuz": "F8_E5M2FNUZ",
-        "float8_e8m0fnu": "F8_E8M0",
-    }.items()
-}
 _MOST_KNOWN = 1 << 16
 _MOST_ALIKE = 4
 
@@ -79,19 +61,15 @@ class Store:
         if file:
             file.close()
 
-    def keep(self, tensor: torch.Tensor, name: str, is_weight: bool) -> dict[str, Any]:
+    def keep(self, elements: Elements, name: str, is_weight: bool) -> dict[str, Any]:
         """Returns its statistics and its place. `name` becomes its key if it is new."""
-        dtype = str(tensor.dtype)
-        if dtype not in _DTYPES:
-            return {}
-        host = tensor.contiguous().cpu()
-        data = memory_of(host)
-        key = dtype, len(data), _sample(data)
+        data = elements.data
+        key = elements.dtype, len(data), _sample(data)
         alike = self._known.pop(key, [])
         self._known[key] = alike
         stored = next((known for known in alike if self._holds(known, data)), None)
         if stored is None:
-            stored = self._append(host, name, data)
+            stored = self._append(elements, name)
             alike[:] = [stored, *alike[: _MOST_ALIKE - 1]]
             if len(self._known) > _MOST_KNOWN:
                 del self._known[next(iter(self._known))]
@@ -105,10 +83,11 @@ class Store:
         except OSError:  # An earlier step was moved away.
             return False
 
-    def _append(self, tensor: torch.Tensor, name: str, data: memoryview) -> _Stored:
-        members: dict[str, Any] = Statistics(tensor).named() if data else {}
-        shape = [*tensor.shape, 2] if tensor.is_complex() else list(tensor.shape)
-        while not (self._file and (place := self._file.append(name, _DTYPES[str(tensor.dtype)], shape, data))):
+    def _append(self, elements: Elements, name: str) -> _Stored:
+        dtype, shape, data, statistics = elements
+        members: dict[str, Any] = statistics() if data else {}
+        shape = [*shape, 2] if "complex" in dtype else shape
+        while not (self._file and (place := self._file.append(name, DTYPES[dtype], shape, data))):
             self.close_file()
             path = self._folder / f"tensors-{self._token}-{self._file_count}.safetensors"
             self._file = TensorFile(path, header_bytes=4096 << min(2 * self._files_in_step, 6))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from opdiff import _core
-from opdiff._recorder import quantized
+from opdiff._recorder import elements, quantized
 
 # Faster than PyTorch, but only for float32 on the CPU.
 _summarize_floats: Any = _core.summarize_floats
@@ -157,12 +157,14 @@ class Statistics:
         """Waits for the device, unless it is given `self.numbers` as a list."""
         numbers = numbers or (self.numbers if isinstance(self.numbers, list) else self.numbers.tolist())
         if self._exact:
-            kind = bool if self._is_bool else int
-            extremes = {"Max": kind(max(numbers[0::3])), "Min": kind(min(numbers[1::3]))}
-            return {**extremes, "Mean": sum(numbers[2::3]) / self._count}
-        norm = math.sqrt(sum(part * part for part in numbers[3::4]))
-        most, least = (norm, norm) if math.isnan(norm) else (max(numbers[0::4]), min(numbers[1::4]))
-        return {"Max": most, "Min": least, "Mean": sum(numbers[2::4]) / self._count, "Norm": norm}
+            return elements.of_integers(numbers, self._count, self._is_bool)
+        return elements.of_floats(numbers, self._count)
+
+
+def elements_of(tensor: torch.Tensor) -> elements.Elements:
+    """Brings a readable tensor to the CPU."""
+    host = tensor.contiguous().cpu()
+    return elements.Elements(str(host.dtype), list(host.shape), memory_of(host), lambda: Statistics(host).named())
 
 
 def fetch(batch: list[tuple[Statistics, dict[str, Any]]]) -> None:

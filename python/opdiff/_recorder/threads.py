@@ -20,6 +20,11 @@ BYPASSED = "another thread called forward() itself, which cannot be seen there; 
 REPLICATED = "DataParallel runs copies of the model that cannot be seen; record model.module on one device"
 
 
+def require_one_device(model: torch.nn.Module) -> None:
+    if any(isinstance(module, torch.nn.DataParallel) and len(module.device_ids) > 1 for module in model.modules()):
+        raise ValueError(REPLICATED)
+
+
 def _in_backward_pass() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 

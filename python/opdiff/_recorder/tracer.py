@@ -21,6 +21,7 @@ from opdiff._recorder.options import Cover
 from opdiff._recorder.step import Call, Captures, Step
 from opdiff._recorder.tensors import Unobserved
 from opdiff._recorder.unwritten import Unwritten
+from opdiff._recorder.writer import Enclosure, Shared, Watcher
 
 _FUSED = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder)
 _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
@@ -72,7 +73,7 @@ def _buffer_versions(module: torch.nn.Module) -> list[tuple[int, int]]:
         return [(id(b), 0 if b.is_inference() else b._version) for b in buffers]
 
 
-class Tracer:
+class Tracer(Watcher):
     """Module.__call__ is replaced, since hooks would be copied with a model and turn off PyTorch's fused layers."""
 
     def __init__(self, model: torch.nn.Module, operators: bool, check: bool) -> None:
@@ -83,6 +84,13 @@ class Tracer:
         self._thread = _Thread()
         self._unwritten = Unwritten()
         self._coalescing = collectives.Coalescing()
+
+    def open_step(self, number: int, shared: Shared) -> Step:
+        return Step(number, shared)
+
+    def enclosure(self) -> Enclosure:
+        module = self._thread.module
+        return Enclosure(module.name("forward"), module.forward) if module else Enclosure()
 
     def switch_to(self, step: Step | None) -> None:
         self.step = step

@@ -20,6 +20,7 @@ import numpy as np
 import torch
 
 from opdiff._recorder import arrays
+from opdiff._recorder.elements import is_composite
 from opdiff._sides import _as_array
 
 Slots = list[tuple[str, Any]]
@@ -71,7 +72,7 @@ def _of_container(value: Any) -> Members | None:
             (key if key is None or isinstance(key, (str, Real)) else f"#{place}", item)
             for place, (key, item) in enumerate(value.items())
         ]
-    if isinstance(value, np.ndarray) and arrays.is_composite(value):
+    if isinstance(value, np.ndarray) and is_composite(value):
         if isinstance(value, np.ma.MaskedArray):
             return [("data", value.filled()), ("mask", np.ma.getmaskarray(value))]
         return [(name, value[name]) for name in value.dtype.names or ()] or [("items", value.tolist())]
