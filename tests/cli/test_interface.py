@@ -77,8 +77,10 @@ def test_headers_and_their_names():
     declared = {}
     for path in (ROOT / "include").rglob("*.h"):
         text = path.read_text().replace('__attribute__((visibility("default"))) ', "")
+        text = text.replace("\ntypedef ", "\n").replace("\n#define ", "\nmacro ")
         found = re.findall(r"^(?:enum class|struct|class|enum|using) (\w+)|^\w[^(\n]* (\w+)(?:\(| =)", text, re.M)
-        declared[path.relative_to(ROOT / "include").as_posix()] = {kind or function for kind, function in found}
+        public = {kind or function for kind, function in found if "_internal_" not in (kind or function).lower()}
+        declared[path.relative_to(ROOT / "include").as_posix()] = public
     assert declared == {names(header)[0]: set(names(own)) for header, own in rows(PAGE, "C++")}
 
 

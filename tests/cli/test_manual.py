@@ -24,6 +24,7 @@ NOT_RUN = {
     r"^\./dev |build/(venv|release)/": "Is for contributors, and would start the tests from within a test.",
     r"\b(sbatch|srun) ": "Needs Slurm.",
     r" \./Qwen": "Needs that model. tests/python/test_model_folders.py runs a small one.",
+    r"llama_cpp/|^\./record_llama ": "Needs llama.cpp and a model. test_tap_header.py tests the header that it uses.",
     r" --ray\b": "Needs a Ray cluster. tests/python/test_ray.py starts one.",
 }
 LANGUAGES = {"console", "sh", "python", "text", "yaml", "json", "cpp", "cmake"}
