@@ -442,8 +442,9 @@ void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_mo
   NoteSkipped(runs, diagnosis, result);
   NoteBlankEnd(runs, diagnosis, result);
   if (diagnosis.evidence.in_lockstep) return NoteMissingResult(runs, diagnosis, nullptr, result);
-  const Reach reach = ReachOf(runs, diagnosis);
   NoteUnverified(runs, diagnosis, result);
+  if (runs.port) return;  // Its runs say what has no partner.
+  const Reach reach = ReachOf(runs, diagnosis);
   if (reach.target == kNoIndex || !same_model) {
     result.gaps.push_back(NothingPairs(runs.target, runs.golden));
   } else if (runs.target.lists_all_nodes) {

@@ -45,13 +45,19 @@ std::vector<std::string> HintUse::AllWarnings() const {
 }
 
 HintFiles::HintFiles(const CompareOptions& options)
-    : mappings_(ReadMappings(options.mappings)), matmul_(options.right_matmul), graphs_(options.graphs) {}
+    : mappings_(ReadMappings(options.mappings)), matmul_(options.right_matmul), graphs_(options.graphs) {
+  // msprobe's mappings say how operators pair.
+  const bool has_mappings =
+      mappings_.data || mappings_.cell || mappings_.api || mappings_.layer || !options.right_matmul.empty();
+  if (!has_mappings) port_ = {options.settings.quantized, options.settings.precision};
+}
 
 Stages HintFiles::MakeStages() {
   return {.read_golden = {.call_sites = mappings_.layer.has_value()},
           .prepare = [this](Run& target, Run& golden) { matmul_.Apply(target, golden); },
           .pair = [this](const Run& target, const Run& golden) { return AlignWithHints(target, golden, mappings_); },
           .measure = {.skip_masks = true, .rows = true},
+          .port = port_,
           .graphs = graphs_};
 }
 

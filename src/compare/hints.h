@@ -45,6 +45,7 @@ class HintFiles {
   Mappings mappings_;
   RightMatmul matmul_;
   GraphPaths graphs_;
+  std::optional<port::Job> port_;
 };
 
 }  // namespace opdiff

@@ -15,6 +15,7 @@
 #include "diagnose/quantization.h"
 #include "judge/judge.h"
 #include "judge/limits.h"
+#include "port/views.h"
 #include "run/operators.h"
 #include "run/sharding.h"
 #include "shard/inspector.h"
@@ -311,6 +312,7 @@ bool Explain(const std::string& pattern, const MeasuredRuns& runs, const Diagnos
 }  // namespace
 
 std::string LayoutOf(const MeasuredRuns& runs, const ValuePair& pair) {
+  if (runs.port) return runs.port->Words(runs.pairing.IndexOf(pair));
   const std::string own = pair.target != nullptr ? PlacementText(runs.target, *pair.target) : "";
   return own.empty() && pair.golden != nullptr ? PlacementText(runs.golden, *pair.golden) : own;
 }
@@ -339,7 +341,9 @@ JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, Worke
       settings_(settings),
       pool_(pool),
       of_ranks_(shard::InspectRanks(runs)),
-      inspector_(of_ranks_ ? of_ranks_.get() : inspector),
+      inspector_(of_ranks_   ? of_ranks_.get()
+                 : runs.port ? runs.port.get()
+                             : inspector),
       selection_(settings, runs) {
   diagnosis_.evidence = GatherEvidence(runs, settings, selection_, inspector_, pool);
 }

@@ -8,6 +8,7 @@
 #include "judge/limits.h"
 #include "match/by_name.h"
 #include "match_ascend/pair.h"
+#include "port/grounds.h"
 #include "shard/join.h"
 
 namespace opdiff {
@@ -101,6 +102,24 @@ MeasuredRuns PairSides(std::array<Side, 2>&& sides, const Plan& plan, const Plac
   return runs;
 }
 
+// Puts views of two implementations in the place of the runs, unless those are not of one model.
+bool CompareAsPort(std::optional<port::Ground> ground, const port::Job& job, WorkerPool& pool, Progress* progress,
+                   MeasuredRuns& runs) {
+  if (!ground) return false;
+  std::array<std::vector<Run>, 2> sides;
+  sides[port::kTarget].push_back(std::move(runs.target));
+  sides[port::kGolden].push_back(std::move(runs.golden));
+  std::optional<MeasuredRuns> views = port::Compare(sides, *ground, job, pool, progress);
+  if (views) {
+    views->id = runs.id;
+    runs = std::move(*views);
+  } else {
+    runs.target = std::move(sides[port::kTarget][0]);
+    runs.golden = std::move(sides[port::kGolden][0]);
+  }
+  return views.has_value();
+}
+
 // The golden is read again beside the sound run, and its values are found by their names.
 void MeasureHealthyRun(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
                        MeasuredRuns& runs) {
@@ -138,7 +157,15 @@ void MeasureHealthyRun(const Plan& plan, const PlacePair& places, const Stages& 
 MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
                          Progress* progress) {
   MeasuredRuns runs = PairSides(ReadSides(plan, places, stages, pool, progress), plan, places, stages, pool);
+  const bool may_be_port =
+      stages.port && !plan.healthy && port::CanBePorted(runs.target) && port::CanBePorted(runs.golden);
+  const std::optional<port::Ground> ground = !may_be_port ? std::nullopt
+                                             : stages.port->given.empty()
+                                                 ? port::GroundOf(runs.target, runs.golden, runs.pairing)
+                                                 : port::Ground::kOtherCode;
+  if (may_be_port && CompareAsPort(ground, *stages.port, pool, progress, runs)) return runs;
   runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
+  if (may_be_port && !ground && CompareAsPort(port::GroundOf(runs), *stages.port, pool, progress, runs)) return runs;
   if (plan.healthy) MeasureHealthyRun(*plan.healthy, places, stages, pool, runs);
   if (runs.target.detail != runs.golden.detail && runs.target.gaps.empty() && runs.golden.gaps.empty()) {
     runs.target.warnings.push_back(

@@ -4,6 +4,7 @@
 
 #include "compare/plan.h"
 #include "diagnose/measurements.h"
+#include "port/port.h"
 #include "read/source.h"
 
 namespace opdiff {
@@ -15,6 +16,7 @@ struct Stages {
   std::function<void(Run& target, Run& golden)> prepare;  // Optional. It sees the runs before `pair` does.
   std::function<Pairing(const Run& target, const Run& golden)> pair;
   MeasureOptions measure;
+  std::optional<port::Job> port;  // If it is set, two implementations are compared through views.
   GraphPaths graphs;
   std::function<std::string(std::string_view op)> explain_missing;  // Optional. See ascend::PairingOptions.
 };

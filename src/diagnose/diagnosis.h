@@ -120,6 +120,17 @@ struct OtherRanks {
   bool shared = false;            // Several ranks hold this same wrong tensor, and any one may have made it.
 };
 
+// What a finding between two implementations says besides.
+struct PortDetails {
+  std::string view;  // Which part of the target's tensor is which of the golden's.
+  std::optional<Frame> golden_site;
+  std::optional<int64_t> text;  // These two place the first wrong token, if those before it agree.
+  std::optional<int64_t> position;
+  int64_t wrong_tokens = 0;
+  int64_t tokens = 0;
+  std::vector<int64_t> heads;  // The wrong ones, if the others agree.
+};
+
 // A fault with all that is known of it, as plain data that outlives its runs.
 struct Finding {
   RunId run;
@@ -152,6 +163,8 @@ struct Finding {
   std::vector<Place> places;  // Where the same fault recurs.
   OtherRanks others;
   std::optional<std::string> module_path;  // Of the innermost module that `op` is or lies in.
+
+  std::optional<PortDetails> port;
 
   // Into the Pairing. Afterwards it still orders the findings of a step.
   uint32_t pair = 0;
@@ -250,6 +263,10 @@ struct Insight {
   std::optional<int64_t> rank;
   std::string shards;
   std::vector<std::string> differences;
+  std::optional<PortDetails> port;
+  std::optional<Frame> call_site;  // These three are only read with `port`.
+  std::vector<std::string> golden_ops;
+  std::vector<std::string> unchecked;
   std::optional<size_t> repeats;  // An earlier fault that this one only shows again.
 };
 

@@ -291,6 +291,7 @@ Evidence GatherEvidence(const MeasuredRuns& runs, const Settings& settings, cons
     if (runs.target.checks) AddKernelTrials(runs, evidence);
     return evidence;
   }
+  if (runs.port) return evidence;
   // In a graph, an operator's type does not tell what was fused into it.
   if (by_elements && !runs.target.compiled) ReplayOutputs(runs, selection, pool, evidence);
   if (runs.target.compiled) {

@@ -13,9 +13,10 @@ namespace opdiff {
 
 // What has computed a result again.
 enum class Reference : uint8_t {
-  kFormula,     // One of our own, in float64; or a runtime, if `on_golden_inputs` says so.
-  kGolden,      // The golden model, in lockstep.
-  kWideKernel,  // The CPU's kernel in a wider type.
+  kFormula,        // One of our own, in float64; or a runtime, if `on_golden_inputs` says so.
+  kGolden,         // The golden model, in lockstep.
+  kWideKernel,     // The CPU's kernel in a wider type.
+  kGoldenFormula,  // That of the golden's operator, with its weights, for another implementation's tensors.
 };
 
 // An own error: an output set against a reference that was given the same inputs.
@@ -125,6 +126,8 @@ struct Evidence {
   std::vector<UntouchedError> untouched;
   uint64_t hidden_values = 0;  // Nodes in branches, bodies and functions, and values that are not tensors.
   bool quantized_regions = false;
+  // By the pair of two implementations, how many times the code since the last pairs may magnify their error.
+  std::unordered_map<size_t, double> magnifications;
 
   uint64_t OutsideOf(size_t pair) const { return outside_tolerance.empty() ? 0 : outside_tolerance[pair]; }
   Overflow OverflowOf(size_t pair) const { return overflows.contains(pair) ? overflows.at(pair) : Overflow{}; }

@@ -126,7 +126,7 @@ class FindingMaker {
     std::vector<std::string> unchecked;
     unchecked.reserve(fault.unchecked.size());
     for (const uint32_t index : fault.unchecked) unchecked.emplace_back(run.ops[index].name);
-    return {
+    Finding finding{
         .run = {runs_.id.step, insight.rank ? insight.rank : runs_.id.rank, runs_.id.inputs},
         .op = op,
         .op_type = insight.op_type.empty() ? std::string(blamed.type) : insight.op_type,
@@ -155,7 +155,15 @@ class FindingMaker {
         .call_site = UserFrame(run, fault.of_ranks != nullptr ? blamed : holder),
         .has_calls = has_calls_,
         .module_path = insight.module_path ? insight.module_path : ModulePath(run, blamed),
+        .port = insight.port,
         .pair = fault.pair};
+    if (insight.port) {
+      finding.call_site = insight.call_site;
+      finding.golden_ops = insight.golden_ops;
+      finding.unchecked = insight.unchecked;
+      finding.in_graph = false;
+    }
+    return finding;
   }
 
  private:

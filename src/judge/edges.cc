@@ -214,7 +214,9 @@ void Edges::Add(const MeasuredPair& item, const Assessment& assessment, const Fl
   if (!pair_by_id_.empty()) pair_by_id_[value.id] = item.index;
   const bool notable = flow.Wrong() || (assessment.reason != Reason::kNone && assessment.state != State::kIgnored);
   const bool by_elements = runs_.measurements.basis == Detail::kElements && !runs_.target.compiled;
-  if (item.pair.Paired() && item.kind() > Difference::Kind::kIdentical && (notable || by_elements))
+  // A guess that proves wrong says nothing of that tensor where it is surely paired.
+  const bool refuted = assessment.reason == Reason::kOtherForm && runs_.pairing.ops[op_].reason == PairReason::kValues;
+  if (item.pair.Paired() && item.kind() > Difference::Kind::kIdentical && (notable || by_elements) && !refuted)
     by_content_[item.Content()] = {assessment, flow};
   if (runs_.target.compiled) {
     if (!is_output) return;

@@ -21,6 +21,10 @@ bool FailsReplay(const MeasuredPair& item, const Walk& walk, const BenignCases& 
   if (replay == nullptr || !replay->Failed()) return false;
   // A backward kernel works from what its forward pass left, so a fault there excuses it.
   if (walk.forward_record() != nullptr && walk.forward_record()->blamed) return false;
+  // After a fault, tensors of two implementations that are nearly equal may have paired the wrong way round.
+  const Flow& from = walk.arriving();
+  if (replay->reference == Reference::kGoldenFormula && from.fault && replay->error < limits::kOneOperator * from.error)
+    return false;
   return replay->verified || benign.ErrorAfter() >= replay->error / limits::kOneOperator;
 }
 
@@ -49,6 +53,11 @@ LimitCheck CheckOutput(const MeasuredPair& item, const Walk& walk) {
       .several_operators = record.encloses || walk.opaque() || !from.unchecked.empty(),
       .input_error = walk.received().Wrong() ? 0 : walk.received().error,
       .of_kind = rms > 0 && !from.Wrong() && from.moved <= Moved::kRows ? PassedOn(item, walk) / rms : 0};
+  const auto& magnifications = walk.evidence().magnifications;
+  if (const auto found = magnifications.find(item.index); found != magnifications.end() && !from.Wrong()) {
+    allowance.several_operators = true;
+    allowance.of_kind = std::max(allowance.of_kind, found->second * (from.level + from.floor) - from.floor);
+  }
   if (backward && record.encloses) allowance.jumps = limits::kUnseenGate;
   if (IsWeightGradient(item, walk)) {
     allowance.several_operators = true;

@@ -40,6 +40,22 @@ void SwapOperands(const Operator& op, std::span<ValuePair> pairs) {
   if (find("0") != pairs.end() && find("1") != pairs.end()) std::swap(find("0")->golden, find("1")->golden);
 }
 
+// One model may return its result bare, and the other under a name, as in a ModelOutput.
+void PairBareResult(std::vector<ValuePair>& pairs, size_t first) {
+  const auto find = [&](const Value* ValuePair::*side) {
+    return std::find_if(pairs.begin() + static_cast<ptrdiff_t>(first), pairs.end(), [&](const ValuePair& pair) {
+      return pair.*side != nullptr && (pair.*side)->role == Role::kOutput && (pair.*side)->IsTensor();
+    });
+  };
+  const auto own = find(&ValuePair::target);
+  const auto other = find(&ValuePair::golden);
+  if (own == pairs.end() || other == pairs.end() || own->Paired() || other->Paired() ||
+      own->target->shape() != other->golden->shape() || (own->target->slot != "0" && other->golden->slot != "0"))
+    return;
+  own->golden = other->golden;
+  pairs.erase(other);
+}
+
 void PairFirstOutputs(const Operator& target, const Operator& golden, std::vector<ValuePair>& pairs) {
   const Value* target_output = FirstTensor(target, Role::kOutput);
   const Value* golden_output = FirstTensor(golden, Role::kOutput);
@@ -89,6 +105,8 @@ Pairing PairValues(const Run& target, const Run& golden, std::span<const Partner
     } else {
       PairBySlot(op.target != nullptr ? op.target->values : none, op.golden != nullptr ? op.golden->values : none,
                  pairing.values);
+      if (op.Paired() && op.target->kind == OpKind::kModule && op.target->phase == Phase::kForward)
+        PairBareResult(pairing.values, op.first_value);
     }
     op.value_count = static_cast<uint32_t>(pairing.values.size()) - op.first_value;
     pairing.ops.push_back(op);

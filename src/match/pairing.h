@@ -19,6 +19,7 @@ enum class PairReason : uint8_t {
   kMoved,       // Kind, shapes and inputs, out of order.
   kForward,     // Their forward records are a pair.
   kOrigin,      // A graph says which of the golden's tensors each of its own stands for.
+  kViews,       // Two implementations hold the same there.
   // From here on the two are different operators, and only their first outputs pair.
   kFused,   // One ends the known eager form of the other.
   kValues,  // A guess: their outputs have like statistics.

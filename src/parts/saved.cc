@@ -36,9 +36,9 @@ OPDIFF_ENUMERATORS(Reason, kNone, kReplayed, kSeenBefore, kZeroInTheory, kCloseC
                    kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding,
                    kInOptimizer, kOwnError);
 OPDIFF_ENUMERATORS(Limit, kNone, kOwnType, kEdge, kKind, kRun, kGate, kWeight, kTraining, kTrial, kHealthyRun);
-OPDIFF_ENUMERATORS(Reference, kFormula, kGolden, kWideKernel);
+OPDIFF_ENUMERATORS(Reference, kFormula, kGolden, kWideKernel, kGoldenFormula);
 OPDIFF_ENUMERATORS(PairReason, kNone, kName, kOrder, kOnlyTensor, kMapping, kStructure, kMoved, kForward, kOrigin,
-                   kFused, kValues);
+                   kFused, kValues, kViews);
 OPDIFF_ENUMERATORS(Detail, kStatistics, kChecksums, kElements);
 OPDIFF_ENUMERATORS(DType, kBool, kInt8, kInt16, kInt32, kInt64, kUInt8, kUInt16, kUInt32, kUInt64, kFloat8E4M3FN,
                    kFloat8E4M3FNUZ, kFloat8E5M2, kFloat8E5M2FNUZ, kFloat8E8M0FNU, kHiFloat8, kFloat16, kBFloat16,
@@ -68,6 +68,8 @@ OPDIFF_FIELDS(Replay, Tag<1>(it.error), Tag<2>(it.limit), Tag<3>(it.worst), Tag<
 OPDIFF_FIELDS(Frame, Tag<1>(it.text), Tag<2>(it.file), Tag<3>(it.line), Tag<4>(it.code));
 OPDIFF_FIELDS(Place, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.tensor));
 // Only the conclusion fills in the fields that are not saved.
+OPDIFF_FIELDS(PortDetails, Tag<1>(it.view), Tag<2>(it.golden_site), Tag<3>(it.text), Tag<4>(it.position),
+              Tag<5>(it.wrong_tokens), Tag<6>(it.tokens), Tag<7>(it.heads));
 OPDIFF_FIELDS(Finding, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.op_type), Tag<4>(it.module), Tag<5>(it.golden_ops),
               Tag<6>(it.tensor), Tag<7>(it.label), Tag<8>(it.seen_at), Tag<9>(it.cause), Tag<10>(it.pattern),
               Tag<11>(it.particulars), Tag<12>(it.shards), Tag<13>(it.differences), Tag<14>(it.unchecked),
@@ -75,7 +77,7 @@ OPDIFF_FIELDS(Finding, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.op_type), Tag<4>
               Tag<19>(it.replay), Tag<20>(it.from_statistics), Tag<21>(it.communicates), Tag<22>(it.in_graph),
               Tag<24>(it.call_site), Tag<25>(it.has_calls), Tag<26>(it.places), Tag<27>(it.pair),
               Tag<28>(it.module_path), Tag<29>(it.symptom), Tag<30>(it.at_input), Tag<31>(it.at_gradient),
-              Unsaved(it.others));
+              Tag<32>(it.port), Unsaved(it.others));
 OPDIFF_FIELDS(Counts, Tag<1>(it.compared), Tag<2>(it.not_compared), Tag<3>(it.ignored), Tag<4>(it.target_only),
               Tag<5>(it.golden_only));
 OPDIFF_FIELDS(Assessment, Tag<1>(it.expected_error), Tag<2>(it.state), Tag<3>(it.reason), Tag<4>(it.limit),

@@ -119,6 +119,20 @@ std::string_view SymptomAdvice(const Finding& finding) {
   }
 }
 
+// Empty where the advice is the same as for two runs of one program.
+std::string_view PortAdvice(const Finding& finding) {
+  if (finding.cause == Cause::kWeight)
+    return "it computes rightly from its own weights, so check how they are converted: their values, order and layout";
+  if (finding.cause != Cause::kUndumpedCode &&
+      (finding.cause != Cause::kKernel || (finding.replay && finding.replay->ByFormula())))
+    return "";
+  return finding.unchecked.empty() && finding.cause == Cause::kKernel
+             ? "set the two lines side by side: their formulas, settings or weights differ"
+             : "set the two pieces of code side by side, with the order in which the weights before them were "
+               "converted; "
+               "opdiff.tap on a tensor between them narrows it down";
+}
+
 // Rounding spreads over all elements, and spares integers.
 bool MayBeRounding(const Finding& finding) {
   return finding.error < 0.15 && finding.expected_error > 0 &&
@@ -129,6 +143,7 @@ bool MayBeRounding(const Finding& finding) {
 std::string NextStep(const Finding& finding, const Result& result) {
   if (!SymptomAdvice(finding).empty()) return std::string(SymptomAdvice(finding));
   if (std::string advice = RankAdvice(finding); !advice.empty()) return advice;
+  if (finding.port && !PortAdvice(finding).empty()) return std::string(PortAdvice(finding));
   if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
   const bool computed = finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
   if (computed && !finding.in_graph && !finding.differences.empty())
@@ -225,6 +240,21 @@ void AddRankLines(const Finding& finding, std::vector<EvidenceLine>& lines) {
   }
 }
 
+void AddPortLines(const PortDetails& port, std::vector<EvidenceLine>& lines) {
+  if (port.text) {
+    const std::string first =
+        port.position ? Format("token {} of text {}", *port.position, *port.text) : Format("sample {}", *port.text);
+    lines.push_back({port.position ? "tokens" : "samples",
+                     Format("{} of {} {} wrong; the first is {}", Grouped(port.wrong_tokens), Grouped(port.tokens),
+                            port.wrong_tokens == 1 ? "is" : "are", first)});
+  }
+  std::vector<std::string> heads(port.heads.size());
+  std::ranges::transform(port.heads, heads.begin(), [](int64_t head) { return std::to_string(head); });
+  if (!heads.empty())
+    lines.push_back({"heads", Format("only {} {} wrong", Listed(heads, 12), heads.size() == 1 ? "is" : "are")});
+  lines.push_back({"view", port.view});
+}
+
 std::string Inputs(const Finding& finding, const Result& result) {
   if (finding.input_error == 0) return finding.from_statistics ? "have identical statistics" : "are identical";
   if (finding.inputs_inherit)
@@ -248,13 +278,18 @@ std::string AgainstReplay(const Replay& replay) {
     return "on the golden's own inputs, its result is not finite, or has another shape";
   if (std::isinf(replay.error)) return "its NaN, infinities or zeros are not where a replay of its own inputs has them";
   const bool one_element = replay.Failed() && replay.error <= replay.limit;
-  const std::string off = one_element
-                              ? Format("one {} is {} off", replay.reference == Reference::kFormula ? "element" : "row",
-                                       ErrorText(replay.worst))
-                              : Format("it is {} off", ErrorText(replay.error));
+  const std::string off =
+      one_element
+          ? Format("one {} is {} off",
+                   replay.reference == Reference::kGolden || replay.reference == Reference::kWideKernel ? "row"
+                                                                                                        : "element",
+                   ErrorText(replay.worst))
+          : Format("it is {} off", ErrorText(replay.error));
   const std::string allowed = ErrorText(one_element ? replay.worst_limit : replay.limit);
   if (replay.reference == Reference::kGolden)
     return Format("{} the golden's result from the same inputs; rounding allows {}", off, allowed);
+  if (replay.reference == Reference::kGoldenFormula)
+    return Format("{} what the golden's operator makes of the same inputs; rounding allows {}", off, allowed);
   if (replay.reference == Reference::kWideKernel)
     return Format("{} the same kernel on the CPU in a wider type; rounding allows {}", off, allowed);
   return replay.on_golden_inputs ? Format("on the golden's own inputs {}; its precision allows {}", off, allowed)
@@ -285,6 +320,7 @@ std::string_view HowPaired(PairReason reason) {
                                         "by its inputs, although it ran in another order",
                                         "as their forward records are a pair",
                                         "by the tensors that the graph gives it",
+                                        "as they hold the same tensor",
                                         "as a fused and an eager form of one operator",
                                         "by the values of their outputs"};
   return kWays[static_cast<size_t>(reason)];
@@ -336,18 +372,21 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
       lines.push_back({"doubt", "the golden has no such operator, so our formula for it could not be checked"});
   }
   if ((measured || finding.replay) && !finding.particulars.empty()) lines.push_back({"pattern", finding.particulars});
+  if (finding.port) AddPortLines(*finding.port, lines);
   if (!finding.shards.empty()) lines.push_back({"shards", finding.shards});
   for (const std::string& difference : finding.differences) lines.push_back({"differs", difference});
   if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op})
     lines.push_back({"golden", Listed(finding.golden_ops, finding.in_graph ? 8 : 4)});
   if (!finding.unchecked.empty())
-    lines.push_back({"doubt", Format("{} before it could not be compared, and may be at fault instead",
-                                     Listed(finding.unchecked))});
+    lines.push_back({"doubt", Format("{} {}could not be compared, and may be at fault instead",
+                                     Listed(finding.unchecked), finding.port ? "" : "before it ")});
   if (std::string places = Places(finding); !places.empty()) lines.push_back({"also in", std::move(places), true});
   AddRankLines(finding, lines);
   if (const std::optional<Frame>& frame = finding.call_site) {
     lines.push_back({"called at", Format("{}:{}   {}", frame->file, frame->line, frame->code), true});
   }
+  if (const std::optional<Frame> frame = finding.port ? finding.port->golden_site : std::nullopt)
+    lines.push_back({"golden at", Format("{}:{}   {}", frame->file, frame->line, frame->code), true});
   if (std::string next = NextStep(finding, result); !next.empty()) lines.push_back({"next", std::move(next)});
   return lines;
 }

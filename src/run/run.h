@@ -75,6 +75,12 @@ enum class Detail : uint8_t { kStatistics, kChecksums, kElements };
 // One process's execution of one step. An operator is listed when it ends, so a module follows what it encloses.
 class Run {
  public:
+  // It is only moved, since its operators point into it.
+  Run() = default;
+  Run(Run&&) = default;
+  Run& operator=(Run&&) = default;
+  ~Run() = default;
+
   std::string origin;  // The file or folder, for messages.
   Detail detail = Detail::kStatistics;
   bool saved_by_hand = false;  // It has only OpKind::kSaved.
@@ -98,6 +104,8 @@ class Run {
   std::shared_ptr<const KernelChecks> checks;        // Null unless its kernels were checked while it was recorded.
   // By operator, for a model that drew random numbers: the recorder's text for the state of its generators.
   std::unordered_map<uint32_t, std::string> generators;
+  // By operator, for a compiled kernel: the path of the innermost module that is known to hold its code.
+  std::unordered_map<uint32_t, std::string_view> homes;
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;  // Data that was lost. A run with a gap cannot pass.
   // Opens a value that has a file. Thread-safe. Throws Error.

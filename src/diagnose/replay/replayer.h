@@ -39,6 +39,11 @@ inline constexpr double kLeastLimit = 4e-6;
 // Nothing if the formula cannot be evaluated, or as soon as the L2 distance is certain to pass `give_up`.
 std::optional<Residual> Evaluate(const PreparedReplay& attempt, double give_up);
 
+// Replays a forward record with the tensors that `tensors` opens in the place of its own, and which another
+// implementation has computed with this roundoff and noise. Nothing if the formula does not reproduce the record
+// itself.
+std::optional<Replay> ReplayWith(const Records& own, const Run& tensors, double roundoff, double noise);
+
 }  // namespace opdiff::replay
 
 namespace opdiff {

@@ -259,7 +259,9 @@ class IndexReader {
     }
     if (const std::string_view state = TextIn(record, "generators"); !state.empty())
       run_.generators.emplace(run_.ops.size() - 1, state);
-    if (const auto site = IntegerIn(record, "site"); site && options_.call_sites) ReadSite(record, *site, op);
+    if (const std::string_view home = TextIn(record, "module"); !home.empty())
+ run_.homes.emplace(run_.ops.size() - 1, Kept(home));
+ if (const auto site = IntegerIn(record, "site"); site && options_.call_sites) ReadSite(record, *site, op);
   }
 
   void Finish(const std::optional<JsonFault>& fault) {

@@ -1,0 +1,123 @@
+#include "port/grounds.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "diagnose/difference.h"
+#include "run/operators.h"
+
+namespace opdiff::port {
+namespace {
+
+// Runs that share this much of their modules' names are of one program, and so are those that pair nearly wholly.
+constexpr double kSameNames = 0.8;
+constexpr double kSameOperators = 0.95;
+// A matrix in another order is further off than the first, which no quantized one is. A gain that was moved into a
+// matrix leaves a vector that is further off than the second.
+constexpr double kOtherMatrix = 0.5;
+constexpr double kOtherVector = 0.1;
+
+bool IsForward(const Operator& op) { return op.phase == Phase::kForward; }
+bool Trains(const Run& run) { return !std::ranges::all_of(run.ops, IsForward); }
+bool IsModel(const Operator& op) { return op.kind == OpKind::kModule && op.parent == kNoIndex && IsForward(op); }
+
+bool HaveSameRecords(const Run& target, const Run& golden) {
+  return std::ranges::equal(target.ops, golden.ops, {}, &Operator::name, &Operator::name);
+}
+
+// The share of the longer list of names that the other has too.
+double SharedNames(const Run& target, const Run& golden, OpKind kind) {
+  std::array<std::unordered_set<std::string_view>, 2> names;
+  for (const size_t side : {kTarget, kGolden}) {
+    for (const Operator& op : (side == kTarget ? target : golden).ops) {
+      if (op.kind == kind) names[side].insert(kind == OpKind::kModule ? op.path : op.name);
+    }
+  }
+  const auto shared =
+      std::ranges::count_if(names[kTarget], [&](std::string_view name) { return names[kGolden].contains(name); });
+  const size_t all = std::max(names[kTarget].size(), names[kGolden].size());
+  return all == 0 ? 1 : static_cast<double>(shared) / static_cast<double>(all);
+}
+
+// Of the kinds of operators that both runs have.
+double PairedShare(const Pairing& pairing) {
+  std::array<std::array<bool, 3>, 2> has{};
+  for (const OpPair& op : pairing.ops) {
+    if (op.target != nullptr) has[kTarget][static_cast<size_t>(op.target->kind)] = true;
+    if (op.golden != nullptr) has[kGolden][static_cast<size_t>(op.golden->kind)] = true;
+  }
+  double paired = 0;
+  double all = 0;
+  for (const OpPair& op : pairing.ops) {
+    const auto kind = static_cast<size_t>(op.Either().kind);
+    if (!IsForward(op.Either()) || !has[kTarget][kind] || !has[kGolden][kind]) continue;
+    paired += op.Paired() && op.reason < PairReason::kFused ? 1 : 0;
+    all += 1;
+  }
+  return all == 0 ? 0 : paired / all;
+}
+
+bool IsWeight(const Run& run, const ValuePair& pair) {
+  return pair.Paired() && pair.target->IsTensor() && pair.golden->IsTensor() &&
+         IsForward(run.OperatorOf(*pair.target)) && run.OperatorOf(*pair.target).IsWeight(*pair.target);
+}
+
+bool HasModules(const Run& run) { return std::ranges::count(run.ops, OpKind::kModule, &Operator::kind) > 0; }
+
+// Of the first tensor that each pass is given.
+std::vector<Shape> GivenShapes(const Run& run) {
+  std::vector<Shape> shapes;
+  const auto first = std::ranges::find_if(run.ops, IsModel);
+  for (const Operator& op : run.ops) {
+    const bool begins = first != run.ops.end() ? IsModel(op) && op.stem == first->stem
+                                               : op.kind == OpKind::kSaved && op.stem == run.ops[0].stem;
+    const Value* given = begins ? FirstTensor(op, op.kind == OpKind::kSaved ? Role::kOutput : Role::kInput) : nullptr;
+    if (given != nullptr) shapes.push_back(given->shape());
+  }
+  return shapes;
+}
+
+}  // namespace
+
+bool CanBePorted(const Run& run) {
+  return run.detail == Detail::kElements && !run.ops.empty() && !run.sharding && !run.saved && !run.compiled;
+}
+
+std::optional<Ground> GroundOf(const Run& target, const Run& golden, const Pairing& pairing) {
+  if (target.saved_by_hand != golden.saved_by_hand) return Ground::kOtherCode;
+  const auto is_compiled = [](const Run& run) { return std::ranges::count(run.ops, "Inductor", &Operator::path) > 0; };
+  if (is_compiled(target) != is_compiled(golden) && !Trains(target) && !Trains(golden)) return Ground::kOtherCode;
+  const auto has_other_size = [&](const ValuePair& pair) {
+    return IsWeight(target, pair) && pair.target->shape() != pair.golden->shape();
+  };
+  if (!HaveSameRecords(target, golden) && !target.saved_by_hand) {
+    const bool has_other_names =
+        HasModules(target) && HasModules(golden) && SharedNames(target, golden, OpKind::kModule) < kSameNames;
+    if ((has_other_names && PairedShare(pairing) < kSameOperators) ||
+        std::ranges::any_of(pairing.values, has_other_size))
+      return Ground::kOtherCode;
+  }
+  if (!Trains(target) && !Trains(golden) && GivenShapes(target) != GivenShapes(golden) &&
+      (!target.saved_by_hand || PairedShare(pairing) > 0))
+    return Ground::kOtherBatches;
+  return target.saved_by_hand && PairedShare(pairing) < kSameNames / 2 ? std::optional(Ground::kOtherCode)
+                                                                       : std::nullopt;
+}
+
+std::optional<Ground> GroundOf(const MeasuredRuns& runs) {
+  const bool has_same_records = HaveSameRecords(runs.target, runs.golden);
+  std::optional<Ground> ground;
+  for (const ValuePair& pair : runs.pairing.values) {
+    const auto* metrics = runs.measurements.Get<Metrics>(runs.pairing.IndexOf(pair));
+    if (metrics == nullptr || metrics->RelativeError() == 0) continue;
+    const Operator& op = runs.target.OperatorOf(*pair.target);
+    const double most = pair.target->shape().size() > 1 ? kOtherMatrix : kOtherVector;
+    if (!has_same_records && IsWeight(runs.target, pair) && metrics->RelativeError() > most && !Trains(runs.target))
+      return Ground::kOtherCode;
+    if (IsModel(op) && pair.target == FirstTensor(op, Role::kInput) && metrics->RelativeError() > kOtherVector / 10)
+      ground = Ground::kOtherBatches;
+  }
+  return ground && !Trains(runs.target) && !Trains(runs.golden) ? ground : std::nullopt;
+}
+
+}  // namespace opdiff::port

@@ -1,0 +1,273 @@
+#include "port/tokens.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <numeric>
+#include <span>
+
+namespace opdiff::port {
+namespace {
+
+using Text = std::vector<Token>;
+
+// Puts the tokens of one side into texts. Positions are believed only as far as they say where a text begins or goes
+// on, since a wrong position is a fault that we have to find.
+class TextBuilder {
+ public:
+  explicit TextBuilder(TokenSide& side) {
+    for (uint32_t pass = 0; pass < side.batches.size(); ++pass) {
+      const Batch& batch = side.batches[pass];
+      std::vector<uint32_t> of_rows;
+      ends_ = 0;
+      for (int64_t row = 0; row < batch.rows; ++row) {
+        const bool same_rows = std::ssize(of_rows_) == batch.rows;
+        of_rows.push_back(AddRow(batch, pass, row, same_rows ? of_rows_[row] : kNoIndex));
+      }
+      for (const uint32_t text : std::exchange(touched_, {})) waiting_.emplace(spans_[text].next, text);
+      of_rows_ = std::move(of_rows);
+      side.ends.push_back(ends_);
+    }
+  }
+
+  std::vector<Text> Take() && { return std::move(texts_); }
+
+ private:
+  struct Span {
+    int64_t first = 0;  // These are positions.
+    int64_t next = 0;
+  };
+
+  // Takes a text of an earlier pass that goes on at this position, and prefers one.
+  uint32_t Resume(int64_t position, uint32_t preferred) {
+    const auto [first, last] = waiting_.equal_range(position);
+    const auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second == preferred; });
+    return first == last ? kNoIndex : waiting_.extract(found == last ? first : found).mapped();
+  }
+
+  // The text that a token belongs to, or kNoIndex if it begins one. `count` tokens of `before` lie before it in its
+  // row.
+  uint32_t TextOf(const Batch& batch, size_t index, uint32_t before, int64_t count) {
+    if (batch.positions.empty()) return count > 0 || batch.continues ? before : kNoIndex;
+    const int64_t position = batch.positions[index];
+    if (count > 0) {
+      const bool goes_on = position == spans_[before].next;
+      if (goes_on && (count > 1 || std::ssize(texts_[before]) == count)) return before;
+      const uint32_t resumed = Resume(position, kNoIndex);
+      return resumed == kNoIndex && position >= spans_[before].next ? before : resumed;
+    }
+    const uint32_t resumed = Resume(position, before);
+    if (resumed != kNoIndex || before == kNoIndex || position <= spans_[before].first) return resumed;
+    return Resume(spans_[before].next, before);
+  }
+
+  // Returns the text that the row ends with.
+  uint32_t AddRow(const Batch& batch, uint32_t pass, int64_t row, uint32_t text) {
+    int64_t count = 0;
+    size_t last = 0;  // In the text, of the last token that is no padding.
+    const auto close = [&] {
+      if (count == 0) return;
+      texts_[text][last].end = ends_++;
+      touched_.push_back(text);
+    };
+    for (auto index = static_cast<size_t>(row * batch.length); std::cmp_less(index, (row + 1) * batch.length);
+         ++index) {
+      const bool is_padding = !batch.padded.empty() && batch.padded[index];
+      if (is_padding && count == 0) continue;
+      // Padding behind a text stays in it for now, as the mask that says so may be what is wrong.
+      if (!is_padding) {
+        uint32_t next = TextOf(batch, index, text, count);
+        if (next == kNoIndex) {
+          next = static_cast<uint32_t>(texts_.size());
+          texts_.emplace_back();
+          spans_.push_back({.first = batch.positions.empty() ? 0 : batch.positions[index]});
+        }
+        if (next != text) {
+          close();
+          count = 0;
+        }
+        text = next;
+        while (!texts_[text].empty() && texts_[text].back().is_padding) texts_[text].pop_back();
+        spans_[text].next = batch.positions.empty() ? 0 : batch.positions[index] + 1;
+        last = texts_[text].size();
+        ++count;
+      }
+      texts_[text].push_back({batch.ids[index], pass, static_cast<uint32_t>(index), kNoIndex, text,
+                              static_cast<uint32_t>(texts_[text].size()), is_padding});
+    }
+    close();
+    return text;
+  }
+
+  std::vector<Text> texts_;
+  std::vector<Span> spans_;
+  std::multimap<int64_t, uint32_t> waiting_;  // Texts of earlier passes, by the position that is next.
+  std::vector<uint32_t> touched_;             // By the pass in hand.
+  std::vector<uint32_t> of_rows_;             // Of the pass before.
+  uint32_t ends_ = 0;
+};
+
+// What is left of a text.
+using Rest = std::span<const Token>;
+
+// The golden's mask is trusted, so its padding pairs with nothing.
+size_t SharedLength(Rest target, Rest golden) {
+  size_t length = 0;
+  while (length < std::min(target.size(), golden.size()) && target[length].id == golden[length].id &&
+         !golden[length].is_padding)
+    ++length;
+  return length;
+}
+
+Rest WithoutPadding(Rest rest) {
+  while (!rest.empty() && rest.back().is_padding) rest = rest.first(rest.size() - 1);
+  return rest;
+}
+
+// Where no mask was recorded, a text may be filled up with one id.
+bool IsFiller(Rest rest) {
+  return !rest.empty() && rest[0].position > 0 && (rest.size() > 1 || rest[0].id == 0) &&
+         std::ranges::all_of(rest, [&](const Token& token) { return token.id == rest[0].id; });
+}
+
+class TextMatcher {
+ public:
+  TextMatcher(const std::array<std::vector<Text>, 2>& texts, Tokens& tokens)
+      : tokens_(tokens), golden_(texts[kGolden]) {
+    for (const size_t side : {kTarget, kGolden}) {
+      for (const Text& text : texts[side]) Keep(side, text);
+    }
+  }
+
+  // Whole texts go first, so that one which only shares their prompt does not take their partner.
+  void Match() {
+    for (const bool wholly : {true, false}) {
+      for (size_t left = targets_.size(); wholly ? left-- > 0 : !targets_.empty();) {
+        const Rest target = targets_.front();
+        targets_.pop_front();
+        if (!MatchOne(target, wholly)) (wholly ? targets_ : lone_).push_back(target);
+      }
+    }
+    std::vector<Rest> goldens;
+    for (const auto& [id, golden] : goldens_) goldens.push_back(golden);
+    std::ranges::sort(goldens, {}, [](Rest rest) { return rest[0].text; });
+    if (!lone_.empty() && !goldens.empty() && lone_[0][0].position == 0 && goldens[0][0].position == 0)
+      tokens_.forks.push_back({.next = {lone_[0][0], goldens[0][0]}});
+    for (const Rest rest : lone_) Leave(kTarget, rest);
+    for (const Rest rest : goldens) Leave(kGolden, rest);
+  }
+
+ private:
+  void Keep(size_t side, Rest rest) {
+    if (WithoutPadding(rest).empty()) return;
+    side == kTarget ? targets_.push_back(rest) : void(goldens_.emplace(rest[0].id, WithoutPadding(rest)));
+  }
+
+  // A generation ends with a token that it does not read again, which one pass over the whole text does.
+  void Leave(size_t side, Rest rest) {
+    rest = WithoutPadding(rest);
+    if (IsFiller(rest) || (side == kGolden && rest.size() == 1 && rest[0].position > 0)) return;
+    tokens_.sides[side].unpaired.insert(tokens_.sides[side].unpaired.end(), rest.begin(), rest.end());
+  }
+
+  bool MatchOne(Rest target, bool wholly) {
+    const size_t real = WithoutPadding(target).size();
+    auto best = goldens_.end();
+    size_t longest = 0;
+    for (auto [at, end] = goldens_.equal_range(target[0].id); at != end; ++at) {
+      const size_t shared = SharedLength(target, at->second);
+      const bool is_whole = shared == at->second.size() && shared >= real;
+      if (shared > longest && (is_whole || !wholly)) std::tie(best, longest) = std::pair(at, shared);
+      if (is_whole && shared == target.size()) break;
+    }
+    if (!wholly && longest < real && MatchAgain(target)) return true;
+    if (best == goldens_.end()) return false;
+    const Rest golden = best->second;
+    // What is left of a text is only a text of its own if all of one of the two pairs.
+    if (longest < std::min(real, golden.size()) && (target[0].position > 0 || golden[0].position > 0)) return false;
+    goldens_.erase(best);
+    Pair(target, golden, longest);
+    const std::array rests = {target.subspan(longest), golden.subspan(longest)};
+    if (longest < std::min(real, golden.size()) && !IsFiller(WithoutPadding(rests[0])) && !IsFiller(rests[1])) {
+      const bool generated =
+          target[longest].pass > target[longest - 1].pass || golden[longest].pass > golden[longest - 1].pass;
+      tokens_.forks.push_back(
+          {static_cast<uint32_t>(tokens_.size() - 1), {target[longest], golden[longest]}, generated});
+      return true;
+    }
+    for (const size_t side : {kTarget, kGolden}) Keep(side, rests[side]);
+    return true;
+  }
+
+  // The target may run one text twice, or only its end, if it has the beginning in a cache.
+  bool MatchAgain(Rest target) {
+    target = WithoutPadding(target);
+    const Batch& batch = tokens_.sides[kTarget].batches[target[0].pass];
+    const int64_t start = batch.positions.empty() ? 0 : batch.positions[target[0].index];
+    for (const Text& text : golden_) {
+      if (target[0].position > 0 || start < 0 || start >= std::ssize(text)) continue;
+      const Rest golden = Rest(text).subspan(static_cast<size_t>(start));
+      if (SharedLength(target, golden) < std::max(target.size(), WithoutPadding(golden).size())) continue;
+      std::erase_if(goldens_, [&](const auto& entry) { return entry.second[0].text == text[0].text; });
+      Pair(target, golden, target.size());
+      return true;
+    }
+    return false;
+  }
+
+  void Pair(Rest target, Rest golden, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      tokens_.sides[kTarget].paired.push_back(target[i]);
+      tokens_.sides[kGolden].paired.push_back(golden[i]);
+    }
+  }
+
+  Tokens& tokens_;
+  const std::vector<Text>& golden_;
+  std::deque<Rest> targets_;
+  std::deque<Rest> lone_;
+  std::multimap<int64_t, Rest> goldens_;  // By their first id.
+};
+
+// The target's order makes its tensors cheap to read, and its first wrong token the first.
+void SortByTarget(Tokens& tokens) {
+  std::vector<uint32_t> order(tokens.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](uint32_t index) {
+    const Token& token = tokens.sides[kTarget].paired[index];
+    return std::pair(token.pass, token.index);
+  });
+  std::vector<uint32_t> places(order.size());
+  for (uint32_t place = 0; place < order.size(); ++place) places[order[place]] = place;
+  for (TokenSide& side : tokens.sides) {
+    const std::vector<Token> unsorted = side.paired;
+    for (size_t place = 0; place < order.size(); ++place) side.paired[place] = unsorted[order[place]];
+  }
+  for (Fork& fork : tokens.forks) {
+    if (fork.last_shared != kNoIndex) fork.last_shared = places[fork.last_shared];
+  }
+}
+
+}  // namespace
+
+bool Tokens::AreLaidOutAlike() const {
+  const auto& [target, golden] = sides;
+  const auto same_shape = [](const Batch& a, const Batch& b) { return a.rows == b.rows && a.length == b.length; };
+  const auto same_place = [](const Token& a, const Token& b) { return a.pass == b.pass && a.index == b.index; };
+  return std::ranges::equal(target.batches, golden.batches, same_shape) &&
+         std::ranges::equal(target.paired, golden.paired, same_place);
+}
+
+Tokens AlignTokens(Batches batches) {
+  Tokens tokens{.kind = batches.kind};
+  std::array<std::vector<Text>, 2> texts;
+  for (const size_t side : {kTarget, kGolden}) {
+    tokens.sides[side].batches = std::move(batches.sides[side]);
+    texts[side] = TextBuilder(tokens.sides[side]).Take();
+  }
+  TextMatcher(texts, tokens).Match();
+  SortByTarget(tokens);
+  return tokens;
+}
+
+}  // namespace opdiff::port
