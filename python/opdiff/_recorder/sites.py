@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -16,6 +17,11 @@ _MACHINERY = (
     torch.nn.modules.module.__file__,
     torch.overrides.__file__,
 )
+
+
+@cache
+def _code_named(file: str, function: str) -> CodeType:
+    return compile("", file, "exec").replace(co_name=function)
 
 
 class CallSites:
@@ -36,7 +42,16 @@ class CallSites:
             if self._shown[code]:
                 stack.append((code, frame.f_lineno or 0))
             frame = frame.f_back
-        key = tuple(stack)
+        return self._number(tuple(stack))
+
+    def within(self, site: int | None, frames: list[tuple[str, int, str]]) -> int:
+        """For code that a compiler has traced from `site`. Each frame is a file, line and function, innermost first."""
+        codes = [(_code_named(file, function), line) for file, line, function in frames]
+        self._codes.update((id(code), code) for code, _ in codes)
+        around = () if site is None else list(self._numbers)[site]
+        return self._number((*((id(code), line) for code, line in codes), *around)[:_MOST_FRAMES])
+
+    def _number(self, key: tuple[tuple[int, int], ...]) -> int:
         if key not in self._numbers:
             self._unwritten[len(self._numbers)] = key
             self._numbers[key] = len(self._numbers)

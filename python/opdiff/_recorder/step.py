@@ -52,6 +52,7 @@ class Call:
     weights: dict[int, tuple[torch.Tensor, Captured]] = field(default_factory=dict)
     generators: str = ""  # Their state before a model's call, if it has drawn numbers.
     kernels: Counter[object] = field(default_factory=Counter)  # How often a module has launched each so far.
+    module: str | None = None  # The path of the module that a compiled kernel came from.
 
     def name(self, phase: str) -> str:
         if self.stem.startswith("Module."):
@@ -146,6 +147,10 @@ class Step:
                 call.site = self._sites.here()
             return call
 
+    def site_within(self, site: int | None, frames: list[tuple[str, int, str]]) -> int:
+        with self.lock:
+            return self._sites.within(site, frames)
+
     def capture(self, prefix: str, slots: Slots, *, weights: bool = False) -> Captures:
         """Reads the values now. Each one's name is `prefix`, a dot and its slot."""
         captures: Captures = {}
@@ -219,6 +224,8 @@ class Step:
             record: dict[str, Any] = {}
             if call.parent:
                 record["parent"] = call.parent.name(phase)
+            if call.module is not None:
+                record["module"] = call.module
             if call.site is not None:
                 record.update(self._sites.members(call.site))
             if call.generators and phase == "forward":

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode_temporarily
 
 from opdiff._recorder import backward, collectives, generators, names, quantized, spelling, threads, values
+from opdiff._recorder.inductor import Graphs, Surroundings
 from opdiff._recorder.kernels import Kernels
 from opdiff._recorder.options import Cover
 from opdiff._recorder.step import Call, Captures, Step
@@ -80,6 +81,8 @@ class Tracer:
         self._stems = names.of_modules(model)
         self._mode = _Mode(self) if operators else None
         self._kernels = Kernels(self._place) if check else None
+        self._graphs = Graphs(self._surroundings) if operators else None
+        self._modules = {stem: module for module, stem in self._stems.values()}
         self._thread = _Thread()
         self._unwritten = Unwritten()
         self._coalescing = collectives.Coalescing()
@@ -123,6 +126,8 @@ class Tracer:
         replace(torch.nn.Module, "_replicate_for_data_parallel", replicate_module)
         if self._kernels is not None:
             undo.enter_context(self._kernels)
+        if self._graphs is not None:
+            undo.callback(self._graphs.close)
         if self._mode is None:
             return
         undo.enter_context(self._mode)
@@ -136,6 +141,12 @@ class Tracer:
 
     def _place(self) -> tuple[Step | None, Call | None]:
         return self.step if self.step and self.step.active else None, self._thread.function or self._thread.module
+
+    def _surroundings(self) -> Surroundings | None:
+        step, call = self.step, self._thread.module
+        if not (step and step.active and call and call.stem in self._modules) or torch._C._is_tracing():
+            return None
+        return Surroundings(step, call, self._modules[call.stem], self._inside(call, blind=True))
 
     def _watching(self) -> Step | None:
         step = self.step
@@ -173,6 +184,8 @@ class Tracer:
         graph_inputs = backward.ModuleInputs(slots) if call.backward.wanted and torch.is_grad_enabled() else None
         versions = _buffer_versions(module) if module._buffers else []
         compiled = names.is_compiled(module)
+        if self._graphs is not None:
+            self._graphs.watch(compiled and not isinstance(module, torch.jit.ScriptModule))
         del slots
         draws = generators.Draws(module) if call.parent is None and step.options.tensors else None
         with self._inside(call, compiled), self._mode_for(compiled or _may_fuse(module)):
