@@ -81,7 +81,8 @@ class _Run:
             is_shown = isinstance(value, torch.Tensor) or not launch.is_fused
             if kernel.call.forward.wanted and operand.is_input and is_shown and (step.options.parameters or not owners):
                 prefix = kernel.call.name("forward") + ".input"
-                kernel.inputs.update(step.capture(prefix, [(operand.slot, value)], weights=bool(owners)))
+                slots = [(launch.slot_prefix + operand.slot, value)]
+                kernel.inputs.update(step.capture(prefix, slots, weights=bool(owners)))
 
     def after(self, wholes: dict[str, torch.Tensor], result: object) -> None:
         kernel, given = self._open.pop()
@@ -104,7 +105,7 @@ class _Run:
         for value in returned:
             self._note_write(kernel, launch.result or "", value)
         if kernel.call.forward.wanted:
-            slots = [(str(place), value) for place, value in enumerate([*returned, *outputs.values()])]
+            slots = [(f"{launch.slot_prefix}{place}", value) for place, value in enumerate([*returned, *outputs.values()])]
             kernel.outputs = self._step.capture(kernel.call.name("forward") + ".output", slots)
         self._kernels.append(kernel)
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import ast
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -69,6 +70,7 @@ class Launch:
     operands: list[Operand]
     result: str | None  # The variable that gets what it returns.
     taken: set[int]  # If that is a tuple, the members that the wrapper uses.
+    slot_prefix: str = ""
     stack: str = ""  # Where the user's code made its last node, as Python prints a traceback.
 
 
@@ -118,7 +120,7 @@ def fused_kernels(tree: ast.Module) -> dict[str, list[_Use]]:
 def _operator(callee: str) -> tuple[str, set[str]] | None:
     """The name of a library's kernel, and the positions and keywords of the arguments that it writes to."""
     if callee.startswith("extern_kernels."):
-        return callee.partition(".")[2], {"out"}
+        return callee, {"out"}
     path = callee.removeprefix("torch.ops.").split(".")
     if not callee.startswith(("torch.ops.", "aten.")) or len(path) < 2:
         return None
@@ -132,7 +134,7 @@ def _operator(callee: str) -> tuple[str, set[str]] | None:
         arguments = enumerate(function._schema.arguments)
         changed = [(str(place), taken.name) for place, taken in arguments if taken.is_write]
         written = {slot for slots in changed for slot in slots}
-    return path[1] if path[0] == "aten" else f"{path[0]}.{path[1]}", written
+    return f"{path[0]}.{path[1]}", written
 
 
 def _leaves(slot: str, code: ast.expr) -> Iterator[tuple[str, ast.expr]]:
@@ -175,6 +177,10 @@ class Reader:
                     launches.append(launch)
                 elif target:
                     self._assign(target, statement.value, self._lines[statement.lineno - 1])
+        # Another compilation gives the same names to kernels that keep other values, which must not pair by position.
+        digest = zlib.crc32(ast.dump(function).encode())
+        for launch in launches:
+            launch.slot_prefix = f"g{digest:08x}." if launch.is_fused else ""
         return launches
 
     def _held_by(self, buffer: str) -> _Holds:
