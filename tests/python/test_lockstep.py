@@ -1,7 +1,9 @@
 """A model as the golden of a recording."""
 
 import copy
+import re
 from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import pytest
 import torch
@@ -161,18 +163,56 @@ def test_a_decoder_trains_over_several_steps():
     assert modules(against(decoder(2), decoder(2).bfloat16(), fit)) == []
 
 
-@pytest.mark.parametrize("penalty", [0, 0.1])
-def test_a_result_may_get_gradients_from_inside_and_outside(penalty):
+def with_z_loss(penalty):
     def run(model):
         output = model(TOKENS, labels=TOKENS)
         (output.loss + penalty * output.logits.float().square().mean() if penalty else output.loss).backward()
 
-    target = decoder(2).bfloat16()
-    assert modules(against(decoder(2), target, run)) == []
-    if not penalty:
-        loss = target.loss_function
-        target.loss_function = lambda **given: Steeper.apply(loss(**given))
-        assert modules(against(decoder(2), target, run)) == [""]
+    return run
+
+
+@pytest.mark.parametrize("operators", [True, False])
+@pytest.mark.parametrize("penalty", [0, 1e-4, 0.1])
+def test_a_result_may_get_gradients_from_inside_and_outside(penalty, operators):
+    run, target = with_z_loss(penalty), decoder(2).bfloat16()
+    assert modules(against(decoder(2), target, run, operators=operators)) == []
+    with opdiff.record(golden := decoder(2), "golden", operators=operators):
+        run(golden)
+    assert opdiff.compare("run", "golden").verdict == "rounding"
+    loss = target.loss_function
+    target.loss_function = lambda **given: Steeper.apply(loss(**given))
+    assert modules(against(decoder(2), target, run, operators=operators)) == [""]
+
+
+class Scored(nn.Module):
+    """Its logits are a view, as it has a bias, and it returns them twice."""
+
+    def __init__(self, after=lambda loss: loss):
+        super().__init__()
+        torch.manual_seed(0)
+        self.head, self.after = nn.Linear(16, 32), after
+
+    def forward(self, x):
+        logits = self.head(x)
+        return self.after(nn.functional.cross_entropy(logits.flatten(0, 1).float(), TOKENS.flatten())), logits, logits
+
+
+def test_a_shared_result_may_be_a_view_and_be_returned_twice():
+    def run(model):
+        loss, logits, again = model(torch.randn(2, 12, 16).bfloat16())
+        (loss + (logits * again).float().mean()).backward()
+
+    assert modules(against(Scored(), Scored().bfloat16(), run)) == []
+    assert modules(against(Scored(), Scored(Steeper.apply).bfloat16(), run)) == [""]
+
+
+def test_a_recording_that_lacks_the_outer_share_cannot_pass():
+    against(decoder(1), decoder(1).bfloat16(), with_z_loss(0.1))
+    index = Path("run/step0/rank0/recording.json")
+    lines = index.read_text().split("\n")
+    index.write_text("\n".join(re.sub(r',"\d\.(total|inner)":{.*?}', "", line) for line in lines))
+    result = opdiff.compare("run", decoder(1))
+    assert result.verdict == "incomplete" and "could not be compared" in str(result)
 
 
 def test_a_hidden_state_may_get_a_gradient_from_outside():

@@ -130,12 +130,27 @@ class Pass:
         slots = self._target.slots(entry.op, OUTPUT) if entry.op is not None else {}
         given = [(tensor, slot.gradient) for name, tensor in results if (slot := slots.get(name)) and slot.gradient]
         known = [(t, gradient) for t, gradient in given if gradient.dtype and math.prod(gradient.shape) == t.numel()]
-        unknown = [tensor for tensor, gradient in given if gradient.dtype is None]
-        if not known and not unknown and self._core.has_gradients(number):
+        shared = [(tensor, gradient) for tensor, gradient in given if gradient.dtype is None]
+        unknown = []
+        for tensor, gradient in shared:
+            if entry.op is not None and (outer := self._outer_share(entry.op, gradient, tensor)) is not None:
+                self._seeds.append((tensor, outer))
+            elif entry.op is not None:
+                self._core.note_unknown_gradient(entry.op)
+                unknown.append(tensor)
+        if not known and not shared and self._core.has_gradients(number):
             unknown = [tensor for _, tensor in results]
         self._boundaries.has_unknown = self._boundaries.has_unknown or bool(unknown)
         self._seeds += [(tensor, self._boundaries.load(gradient, tensor)) for tensor, gradient in known]
         self._seeds += [(tensor, torch.full_like(tensor, torch.nan)) for tensor in unknown]
+
+    def _outer_share(self, op: int, gradient: Slot, result: torch.Tensor) -> torch.Tensor | None:
+        """What a result that the model also uses itself has got from outside, if the recording tells."""
+        total, inner = self._target.parts_of(gradient, op)
+        if total is None or total.dtype is None or math.prod(total.shape) != result.numel():
+            return None
+        outer = self._boundaries.load(total, result)
+        return outer if inner is None else outer - self._boundaries.load(inner, result)
 
     def _stand_in(self, weight: torch.Tensor) -> torch.Tensor:
         with Unobserved():

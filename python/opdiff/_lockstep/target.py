@@ -57,6 +57,14 @@ class Target:
                 self._slots[op][slot.role][slot.name] = slot
         return self._slots[op][role]
 
+    def parts_of(self, gradient: Slot, op: int) -> tuple[Slot | None, Slot | None]:
+        """The total and the inner share that stand beside a gradient which is only a text. `op` is its module."""
+        # The core names no backward record, but that follows the forward one.
+        while gradient.id not in (slot.id for slot in self.slots(op, INPUT).values()):
+            op += 1
+        slots = self.slots(op, INPUT)
+        return slots.get(gradient.name + ".total"), slots.get(gradient.name + ".inner")
+
     def choices(self, module: int) -> list[Slot]:
         """The tensors of integers that the module's own code has made."""
         return [slot for slot in map(_slot, self.core.integers_of(module)) if slot.dtype is not None]

@@ -122,15 +122,17 @@ class ModuleGradients:
             shapes = [None if tensor._base is None else tensor.shape for tensor in results]
             edges = [inputs.edge_of_output(tensor) for tensor in results]
         uses = inputs.uses(edges)
-        # Where a tensor is used on both sides of the module's boundary, the share of either side cannot be told.
+        # Where a tensor is used on both sides of the module's boundary, the outer share arrives only within a sum.
+        shared = {}
         for position, edge in enumerate(edges):
             if inputs.is_inside(edge[0]) and not uses[edge] and edges.count(edge) == 1:
                 own(edge[0].register_prehook(partial(self._enter, str(position), edge[1], shapes[position])))
             elif inputs.is_inside(edge[0]) and self._call.parent is None and self._step.options.tensors:
-                shares: list[torch.Tensor] = []
-                for node, operand in uses[edge]:
-                    own(node.register_hook(partial(_keep_share, shares, operand)))
-                own(edge[0].register_prehook(partial(self._enter_shared, str(position), edge[1], shares)))
+                # Both sides' shares reach a view's base through the view's one node, so they are told apart before it.
+                with Unobserved():
+                    shared[position] = _edge_of(results[position])
+        if shared:
+            self._watch_shared(shared, inputs.uses([*edges, *shared.values()]))
         for edge, slot in inputs.slots.items():
             if uses[edge] and edge not in edges:
                 self._use_counts[slot] = len(uses[edge])
@@ -138,6 +140,15 @@ class ModuleGradients:
                     own(node.register_hook(partial(self._leave, slot, position)))
                 if not isinstance(edge[0], int):
                     own(edge[0].register_prehook(partial(self._passed, slot)))
+
+    def _watch_shared(self, edges: dict[int, Edge], uses: dict[Edge, list[tuple[Any, int]]]) -> None:
+        """A tensor that is returned twice has one gradient, which goes by its first position."""
+        own = self._step.own_hook
+        for edge, position in {edge: position for position, edge in reversed(edges.items())}.items():
+            shares: list[torch.Tensor] = []
+            for node, operand in uses[edge]:
+                own(node.register_hook(partial(_keep_share, shares, operand)))
+            own(edge[0].register_prehook(partial(self._enter_shared, str(position), edge[1], shares)))
 
     def _start(self) -> None:
         if self not in self._step.unfinished:
@@ -159,18 +170,27 @@ class ModuleGradients:
                 self._finish()
 
     def _enter_shared(self, slot: str, number: int, shares: list[torch.Tensor], gradients: Gradients) -> None:
-        """A golden in lockstep must know if a result that the model also uses itself gets a gradient from outside."""
+        """A golden in lockstep needs the gradient that a result gets from outside, if the model also uses it itself.
+
+        That is the total less the inner share. Both are kept, since a small difference is mostly rounding, in which
+        two healthy recordings would disagree.
+        """
         total, own = gradients[number], shares.copy()
         shares.clear()
         with Unobserved():
             # The engine adds the shares in the order of their arrival, as this does.
-            is_own = total is None or (own and reduce(torch.add, own).to(total.dtype).equal(total))
-        if not is_own:
-            with self._step.lock:
-                self._start()
-                self._incoming.update(self._step.capture(self._call.name("backward") + ".input", [(slot, "unknown")]))
-                if not self._use_counts:
-                    self._finish()
+            inner = reduce(torch.add, own).to(total.dtype) if own and total is not None else None
+            if total is None or (inner is not None and inner.equal(total)):
+                return
+        parts: Slots = [(slot, "unknown"), (slot + ".total", total)]
+        if inner is not None:
+            parts.append((slot + ".inner", inner))
+        with self._step.lock:
+            self._start()
+            captures = self._step.capture(self._call.name("backward") + ".input", parts)
+            self._incoming.update(self._step.with_producers(captures))
+            if not self._use_counts:
+                self._finish()
 
     def _leave(self, slot: str, position: int, outgoing: Gradients, _incoming: Gradients) -> None:
         with self._step.lock:
