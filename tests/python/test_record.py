@@ -277,7 +277,7 @@ def test_wrappers_leave_no_trace_in_names():
     )
 
 
-def test_a_compiled_module_is_one_record():
+def test_a_module_that_another_backend_compiles_is_one_record():
     model = nn.Sequential(nn.Linear(4, 4), torch.compile(nn.Sequential(nn.Linear(4, 4), nn.Tanh()), backend="eager"))
     x = torch.ones(4)
     with opdiff.record(model, "run"):

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -34,7 +34,13 @@ class Flow:
 
 
 def _around(paths: Iterable[Path]) -> Path:
-    return tuple(commonprefix(list(paths)))
+    return tuple(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths)))
+
+
+def _is_copy(tensor: torch.Tensor, weight: torch.Tensor) -> bool:
+    """Vectors do not count, since those of many modules start out equal."""
+    forms = [weight, weight.detach().t()] if weight.dim() == 2 else [weight]
+    return weight.dim() > 1 and any(tensor.shape == form.shape and tensor.equal(form.to(tensor)) for form in forms)
 
 
 class Homes:
@@ -43,6 +49,7 @@ class Homes:
     def __init__(self, module: torch.nn.Module) -> None:
         self._modules = {tuple(filter(None, path.split("."))): part for path, part in names.by_path(module).items()}
         self._weights: dict[StorageWeakRef, list[tuple[Span, Path]]] = {}
+        self._copies: dict[StorageWeakRef, set[Path]] = {}
         for path, part in self._modules.items():
             for weight in (*part.parameters(recurse=False), *part.buffers(recurse=False)):
                 with suppress(RuntimeError, ValueError):  # A sparse, wrapped or lazy weight has no storage.
@@ -51,7 +58,13 @@ class Homes:
 
     def owners(self, place: Place) -> set[Path]:
         storage, (start, end) = place
-        return {path for span, path in self._weights.get(storage, ()) if span[0] < end and start < span[1]}
+        own = {path for span, path in self._weights.get(storage, ()) if span[0] < end and start < span[1]}
+        return own or self._copies.get(storage, set())
+
+    def note_write(self, place: Place, tensor: torch.Tensor, weights: Sequence[tuple[torch.Tensor, set[Path]]]) -> None:
+        """A kernel that has read `weights` may have cast one, as under autocast, or laid it out anew."""
+        with tensors.Unobserved():
+            self._copies[place[0]] = {path for weight, paths in weights if _is_copy(tensor, weight) for path in paths}
 
     def find(self, flows: Sequence[Flow]) -> list[Path]:
         anchors = {k: _around(flow.owners) for k, flow in enumerate(flows) if flow.owners and not flow.is_fused}
@@ -82,6 +95,6 @@ class Homes:
 
     def _callable(self, path: Path) -> Path:
         """A list of modules or of parameters runs no code."""
-        while path and type(self._modules[path]).forward is torch.nn.Module.forward:
+        while path and getattr(type(self._modules[path]), "forward", None) is torch.nn.Module.forward:
             path = path[:-1]
         return path

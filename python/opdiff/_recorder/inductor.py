@@ -7,7 +7,6 @@ each launch. So it makes no difference when the graph was compiled, or whether i
 from __future__ import annotations
 
 import ast
-import importlib
 import re
 import sys
 import threading
@@ -21,7 +20,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from opdiff._recorder import launches, tensors, values
+from opdiff._recorder import homes, launches, tensors, values
 from opdiff._recorder.edges import Place, place_of
 from opdiff._recorder.homes import Flow, Homes
 from opdiff._recorder.launches import Launch
@@ -43,6 +42,7 @@ class _Kernel:
     inputs: Captures = field(default_factory=dict)
     outputs: Captures = field(default_factory=dict)
     written: list[Place] = field(default_factory=list)
+    weights: list[tuple[torch.Tensor, set[homes.Path]]] = field(default_factory=list)  # Those that it may copy.
 
 
 def _place(value: object) -> Place | None:
@@ -71,8 +71,10 @@ class _Run:
         self._open.append((kernel, given))
         for operand, value in zip(launch.operands, given):
             place = _place(value)
-            owners = self._homes.owners(place) if place else set()
+            owners = self._homes.owners(place) if place and operand.reads else set()
             kernel.flow.owners |= owners
+            if owners and launch.is_fused:
+                kernel.weights.append((value, owners))
             if place and operand.reads and place[0] in self._writers:
                 kernel.flow.producers |= self._writers[place[0]][1]
                 self._unread.discard(place[0])
@@ -105,12 +107,16 @@ class _Run:
         for value in returned:
             self._note_write(kernel, launch.result or "", value)
         if kernel.call.forward.wanted:
-            slots = [(f"{launch.slot_prefix}{place}", value) for place, value in enumerate([*returned, *outputs.values()])]
+            slots = [
+                (f"{launch.slot_prefix}{place}", value) for place, value in enumerate([*returned, *outputs.values()])
+            ]
             kernel.outputs = self._step.capture(kernel.call.name("forward") + ".output", slots)
+        kernel.weights.clear()
         self._kernels.append(kernel)
 
-    def _note_write(self, kernel: _Kernel, buffer: str, value: object) -> None:
+    def _note_write(self, kernel: _Kernel, buffer: str, value: Any) -> None:
         if (place := _place(value)) is not None:
+            self._homes.note_write(place, value, kernel.weights)
             earlier, writers = self._writers.get(place[0], ("", set()))
             self._writers[place[0]] = buffer, {len(self._kernels), *(writers if earlier == buffer else ())}
             self._unread.add(place[0])
@@ -181,7 +187,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _probed_codes(graph: Any, path: str, running: _Running) -> dict[CodeType, CodeType]:
-    """For each function of the wrapper that launches kernels, the copy. A function that differs from the file has none."""
+    """The copy of each function that launches kernels, by its code. So one that differs from the file has none."""
     source = Path(path).read_text(encoding="utf-8")
     tree, lines = ast.parse(source), source.split("\n")
     kernels = launches.fused_kernels(tree)
@@ -228,16 +234,16 @@ class Graphs:
         self._undo = ExitStack()
 
     def close(self) -> None:
-        self._is_watching = True
+        self._is_watching = True  # A call that is still running on another thread must not begin to watch.
         self._undo.close()
 
-    def watch(self, will_compile: bool) -> None:
-        """Inductor takes seconds to import, which a run that compiles nothing must not pay."""
-        if self._is_watching or not (will_compile or _GRAPHS in sys.modules):
+    def watch(self) -> None:
+        """Inductor takes seconds to import, so this waits until `torch.compile` has imported it."""
+        if self._is_watching or _GRAPHS not in sys.modules:
             return
         self._is_watching = True
-        with suppress(ImportError, AttributeError, KeyError):
-            kind = importlib.import_module(_GRAPHS).CompiledFxGraph
+        with suppress(AttributeError, KeyError):
+            kind = sys.modules[_GRAPHS].CompiledFxGraph
             call = vars(kind)["__call__"]
             self._undo.callback(setattr, kind, "__call__", call)
             kind.__call__ = lambda graph, *args, **kwargs: self._run(graph, lambda: call(graph, *args, **kwargs))

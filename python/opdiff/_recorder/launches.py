@@ -84,9 +84,7 @@ def _is_pure(code: ast.expr) -> bool:
     return all(ast.unparse(node.func) in _PURE for node in ast.walk(code) if isinstance(node, ast.Call))
 
 
-def _triton_use(parameter: str, tells: bool) -> _Use:
-    if not tells:
-        return _Use.UNTOLD
+def _triton_use(parameter: str) -> _Use:
     return {"in_out_ptr": _Use.UPDATE, "out_ptr": _Use.WRITE}.get(parameter.rstrip("0123456789"), _Use.READ)
 
 
@@ -113,7 +111,8 @@ def fused_kernels(tree: ast.Module) -> dict[str, list[_Use]]:
             triton = [parameter.partition(":")[0].strip() for parameter in found[1].split(",")]
         else:
             continue
-        kernels[name] = [_triton_use(parameter, name.startswith("triton_")) for parameter in triton]
+        tells = any("out_ptr" in parameter for parameter in triton)
+        kernels[name] = [_triton_use(parameter) if tells else _Use.UNTOLD for parameter in triton]
     return kernels
 
 
@@ -224,6 +223,27 @@ class Reader:
         ]
         return Launch(name, statement, is_fused, operands, target or None, set())
 
+    def _note_reading(self, operand: Operand, is_fused: bool, made: set[str]) -> None:
+        held = self._held_by(operand.buffer)
+        operand.reads = held in (_Holds.RESULT, _Holds.PIECES)
+        if operand.use is _Use.UPDATE:
+            operand.reads = held is not _Holds.NOTHING
+            operand.is_input = held in (_Holds.EARLIER, _Holds.RESULT)
+        elif operand.writes:  # It may change a part of an earlier kernel's result, as a scatter does.
+            operand.is_input = self._holds.get(operand.buffer) is _Holds.RESULT
+        elif operand.buffer not in made or operand.buffer not in self._wholes.values():
+            # That leaves out a concatenation whose pieces the same kernel writes before it reads the whole.
+            operand.is_input = held is _Holds.RESULT or (held is _Holds.PIECES and not is_fused)
+
+    def _may_leave_holes(self, launch: Launch, made: set[str]) -> bool:
+        """A library's kernel computes with all that it is given, but others may pass unwritten elements on."""
+        scatters = _SCATTERS.search(launch.name) is not None
+        for operand in launch.operands if launch.is_fused or scatters else ():
+            held = self._held_by(operand.buffer)
+            if held is _Holds.PIECES or (not operand.reads and (scatters or operand.buffer not in made)):
+                return True
+        return False
+
     def _follow(self, launch: Launch) -> None:
         for operand in launch.operands:
             is_blank = self._held_by(operand.buffer) is not _Holds.RESULT
@@ -231,27 +251,9 @@ class Reader:
         written = [operand for operand in launch.operands if operand.writes]
         made = {self._wholes.get(operand.buffer, operand.buffer) for operand in written}
         made.update(operand.buffer for operand in written)
-        takes_blanks = False
         for operand in launch.operands:
-            held = self._held_by(operand.buffer)
-            if operand.use is _Use.UPDATE:
-                operand.is_input = held in (_Holds.EARLIER, _Holds.RESULT)
-                operand.reads = held is not _Holds.NOTHING
-            elif operand.writes:  # It changes an earlier result, as a scatter does.
-                operand.is_input = self._holds.get(operand.buffer) is _Holds.RESULT
-                operand.reads = held in (_Holds.RESULT, _Holds.PIECES)
-            else:
-                # One kernel may write the pieces of a concatenation, and then read the whole.
-                is_own = operand.buffer in made and operand.buffer in self._wholes.values()
-                operand.is_input = not is_own and (
-                    held is _Holds.RESULT or (held is _Holds.PIECES and not launch.is_fused)
-                )
-                operand.reads = held in (_Holds.RESULT, _Holds.PIECES)
-            if held is _Holds.PIECES or (held is not _Holds.RESULT and operand.buffer not in made):
-                takes_blanks = True
-        scatters = _SCATTERS.search(launch.name) and any(not operand.reads for operand in written)
-        may_copy = launch.is_fused or _SCATTERS.search(launch.name)
-        has_holes = self._has_empty and may_copy and (takes_blanks or scatters)
+            self._note_reading(operand, launch.is_fused, made)
+        has_holes = self._has_empty and self._may_leave_holes(launch, made)
         for operand in written:
             operand.is_output = not has_holes
             self._holds[operand.buffer] = _Holds.PIECES if has_holes else _Holds.RESULT

@@ -46,7 +46,9 @@ class CallSites:
 
     def within(self, site: int | None, frames: list[tuple[str, int, str]]) -> int:
         """For code that a compiler has traced from `site`. Each frame is a file, line and function, innermost first."""
-        codes = [(_code_named(file, function), line) for file, line, function in frames]
+        codes = [
+            (_code_named(file, function), line) for file, line, function in frames if not file.startswith(_MACHINERY)
+        ]
         self._codes.update((id(code), code) for code, _ in codes)
         around = () if site is None else list(self._numbers)[site]
         return self._number((*((id(code), line) for code, line in codes), *around)[:_MOST_FRAMES])

@@ -54,6 +54,12 @@ def _may_fuse(module: torch.nn.Module) -> bool:
         return not (torch.is_grad_enabled() and any(weight.requires_grad for weight in module.parameters()))
 
 
+def _compiles_forward(module: torch.nn.Module) -> bool:
+    """Such a method would be compiled once more, for the mode that is active."""
+    forward = module.forward
+    return hasattr(forward, "_torchdynamo_orig_callable") and not getattr(forward, "_torchdynamo_disable", False)
+
+
 def _own_parameters(module: torch.nn.Module, compiled: bool) -> values.Slots:
     """Also those of the children that hold parameters for it, and are never called."""
     whole = compiled or isinstance(module, torch.nn.MultiheadAttention)
@@ -185,10 +191,10 @@ class Tracer:
         versions = _buffer_versions(module) if module._buffers else []
         compiled = names.is_compiled(module)
         if self._graphs is not None:
-            self._graphs.watch(compiled and not isinstance(module, torch.jit.ScriptModule))
+            self._graphs.watch()
         del slots
         draws = generators.Draws(module) if call.parent is None and step.options.tensors else None
-        with self._inside(call, compiled), self._mode_for(compiled or _may_fuse(module)):
+        with self._inside(call, compiled), self._mode_for(compiled or _may_fuse(module) or _compiles_forward(module)):
             result = run(module, *args, **kwargs)
         call.generators = draws.text() if draws else ""
         results = values.of_result(result, values.Reach.CONTAINERS if call.parent else values.Reach.ALL)
