@@ -4,6 +4,7 @@ import ast
 
 import pytest
 import torch
+import torch._inductor.config
 from recordings import records, stored
 from torch import nn
 
@@ -39,8 +40,9 @@ X = torch.linspace(-1, 1, 128).view(8, 16).sin()
 
 
 @pytest.fixture(autouse=True)
-def without_gradients():
-    with torch.no_grad():
+def fresh_inference():
+    """A cached graph would have the line numbers of an earlier version of this file."""
+    with torch.no_grad(), torch._inductor.config.patch(fx_graph_cache=False):
         yield
 
 
