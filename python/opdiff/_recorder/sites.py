@@ -6,6 +6,7 @@ import linecache
 import os
 import re
 import sys
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -18,6 +19,11 @@ _MACHINERY = re.compile(
 
 # The id of each frame's code, as hashing a code object is slow, and its line. The innermost comes first.
 Stack = tuple[tuple[int, int], ...]
+
+
+@cache
+def _code_named(file: str, function: str) -> CodeType:
+    return compile("", file, "exec").replace(co_name=function)
 
 
 class CallSites:
@@ -39,6 +45,13 @@ class CallSites:
                 stack.append((code, frame.f_lineno or 0))
             frame = frame.f_back
         return self._number(tuple(stack))
+
+    def within(self, site: int | None, frames: list[tuple[str, int, str]]) -> int:
+        """For code that a compiler has traced from `site`. Each frame is a file, line and function, innermost first."""
+        codes = [(_code_named(file, function), line) for file, line, function in frames if not _MACHINERY.search(file)]
+        self._codes.update((id(code), code) for code, _ in codes)
+        around = () if site is None else list(self._numbers)[site]
+        return self._number((*((id(code), line) for code, line in codes), *around)[:_MOST_FRAMES])
 
     def adopt(self, other: CallSites, site: int) -> int:
         """Numbers a stack that `other` has taken, as when a function was traced long before it runs."""
