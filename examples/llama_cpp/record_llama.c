@@ -13,7 +13,7 @@ typedef struct {
   const char* failure;
 } Recorder;
 
-// The others only show, move or cache what is already recorded.
+// The others only show or move what is already recorded.
 static bool Computes(const struct ggml_tensor* node) {
   switch (node->op) {
     case GGML_OP_NONE:
@@ -24,8 +24,9 @@ static bool Computes(const struct ggml_tensor* node) {
     case GGML_OP_CONT:
     case GGML_OP_DUP:
     case GGML_OP_CPY:
-    case GGML_OP_SET_ROWS:
       return false;
+    case GGML_OP_SET_ROWS:
+      return node->type == GGML_TYPE_F16 && node->src[0]->type == GGML_TYPE_F32 && ggml_is_contiguous(node->src[0]);
     default:
       return ggml_nelements(node) > 0;
   }
@@ -47,11 +48,33 @@ static bool FindDtype(enum ggml_type type, opdiff_dtype* dtype) {
   return false;
 }
 
+// The cache holds float16, which is the precision that the run is to be judged in. Only the new rows are recorded.
+static const char* TapCachedRows(opdiff_recording* recording, const struct ggml_tensor* node) {
+  const struct ggml_tensor* rows = node->src[0];
+  const int64_t count = ggml_nelements(rows);
+  const int64_t shape[] = {count / rows->ne[0], rows->ne[0]};
+  float* wide = malloc(ggml_nbytes(rows));
+  ggml_fp16_t* narrow = malloc(ggml_nbytes(rows) / 2);
+  const char* failure = "no memory for a node";
+  if (wide && narrow) {
+    ggml_backend_tensor_get(rows, wide, 0, ggml_nbytes(rows));
+    ggml_fp32_to_fp16_row(wide, narrow, count);
+    failure = opdiff_tap(recording, node->name, OPDIFF_FLOAT16, narrow, 2, shape, NULL, NULL, 0);
+  }
+  free(wide);
+  free(narrow);
+  return failure;
+}
+
 // llama.cpp first asks whether we want a node, and then calls again once it is computed.
 static bool OnNode(struct ggml_tensor* node, bool asks, void* user_data) {
   Recorder* recorder = user_data;
   if (asks) return Computes(node);
   if (recorder->failure) return false;
+  if (node->op == GGML_OP_SET_ROWS) {
+    recorder->failure = TapCachedRows(&recorder->recording, node);
+    return !recorder->failure;
+  }
   opdiff_dtype dtype;
   void* data = malloc(ggml_nbytes(node));
   if (!data || !FindDtype(node->type, &dtype)) {

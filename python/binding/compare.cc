@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "binding/values.h"
 #include "compare/options.h"
+#include "compare/recorded_inputs.h"
 #include "opdiff/error.h"
 #include "read/tensors/reader.h"
 #include "report/report_files.h"
@@ -88,6 +89,12 @@ RunsObserver ListReshaped(std::vector<std::string>& lines) {
   };
 }
 
+void ApplyTexts(const OptionTexts& texts, CompareOptions& options) {
+  std::map<std::string, std::vector<std::string>> given;
+  for (const auto& [name, text] : texts) given[name].push_back(ToText(text));
+  ApplyOptions(given, options);
+}
+
 // Returns the verdict, the screen's text, the warnings, and either the files of -o by name or the reshaped tensors.
 // A golden with an empty name is none. `model`, unless it is None, is the golden: a function that takes a Lockstep, and
 // the calls that it does not report. `colour` is given if the screen is for the command.
@@ -96,9 +103,7 @@ nb::tuple CompareSides(const Side& target, const Side& golden, const OptionTexts
                        std::optional<bool> colour) {
   Caller caller;
   CompareOptions options;
-  std::map<std::string, std::vector<std::string>> given;
-  for (const auto& [name, text] : texts) given[name].push_back(ToText(text));
-  ApplyOptions(given, options);
+  ApplyTexts(texts, options);
   SetSide(target, caller, options.target, options.target_in_memory);
   SetSide(golden, caller, options.golden, options.golden_in_memory);
   if (healthy) SetSide(*healthy, caller, options.healthy, options.healthy_in_memory);
@@ -127,6 +132,34 @@ nb::tuple CompareSides(const Side& target, const Side& golden, const OptionTexts
                         ListOf(reshaped));
 }
 
+using Outline = std::tuple<std::string, std::string, bool, std::vector<uint64_t>>;
+
+nb::tuple InputTuple(const std::string& name, const Tensor& tensor) {
+  std::string bytes(tensor.size_bytes(), 0);
+  if (!bytes.empty()) tensor.Read(0, tensor.elements(), reinterpret_cast<std::byte*>(bytes.data()));
+  return nb::make_tuple(name, std::string(Name(tensor.dtype())), tensor.shape(), ToBytes(bytes));
+}
+
+// If the target is of other code than a golden with these modules, it returns the calls to record that golden with, and
+// otherwise None. A call is a list of tensors, each with its name, dtype, shape and bytes.
+nb::object CallsForGolden(const nb::bytes& target, const OptionTexts& texts, const std::vector<Outline>& modules) {
+  CompareOptions options{.target = ToText(target)};
+  ApplyTexts(texts, options);
+  std::vector<port::ModuleOutline> outlines;
+  outlines.reserve(modules.size());
+  for (const auto& [path, type, is_standard, weights] : modules) outlines.push_back({path, type, is_standard, weights});
+  WorkerPool pool(1);
+  const std::optional<GoldenCalls> found = FindGoldenCalls(options, outlines, pool);
+  if (!found) return nb::none();
+  nb::list calls;
+  for (const Sample& sample : found->samples) {
+    nb::list call;
+    for (const Feed& feed : sample.feeds) call.append(InputTuple(feed.name, *feed.tensor));
+    calls.append(call);
+  }
+  return calls;
+}
+
 void SaveFiles(const nb::bytes& folder, const std::vector<std::pair<std::string, nb::bytes>>& files) {
   const Path path = ToText(folder);
   const nb::gil_scoped_release released;
@@ -152,6 +185,7 @@ void DefineCompare(nb::module_& module) {
   module.def("needs_transformers", [](const nb::bytes& target, const nb::bytes& golden) {
     return NeedsTransformers(ToText(target), ToText(golden));
   });
+  module.def("calls_for_golden", CallsForGolden);
   module.def("save", SaveFiles);
 }
 

@@ -36,7 +36,7 @@ def compare(target: object, golden: object, **options: Unpack[Options]) -> Resul
       precision: what the target ran in, if it is stored wider. quantized: "int8", "int4", "fp8" or "none".
       rel_l2, rtol, atol, cosine, exact: limits of your own.
       tolerance: limits by pattern, such as {"mlp": {"rel_l2": 0.05}, "ids": "exact"}.
-      settings, data_mapping, cell_mapping, api_mapping, layer_mapping, matmul: paths of YAML files.
+      settings, data_mapping, cell_mapping, api_mapping, layer_mapping, matmul, pairs: paths of YAML files.
       graph, quant_graph, golden_graph: paths, for Ascend operator dumps.
       input_data, input_shape, shape_range, samples, seed, target_provider, golden_provider, optimization,
       extract, output_size, device: how to run two models.
@@ -95,18 +95,22 @@ def _run(
     target: object, golden: Any, options: Mapping[str, object], with_files: bool
 ) -> tuple[Verdict, str, list[bytes], dict[str, bytes], list[bytes]]:
     texts, threads = read_options(options)
-    runs_model = isinstance(golden, GoldenModel)
-    model = (golden, import_module("opdiff._recorder.names").UNRECORDED) if runs_model else None
-    if runs_model or golden is None:
-        sides = named_side(encode_path("target", target)), named_side(os.fsencode(golden.name) if runs_model else b"")
-    else:
-        sides = make_sides(target, golden)
-    healthy = options.get("healthy")
-    third = None if healthy is None or model or golden is None else make_sides(healthy, golden, "healthy")[0]
     try:
-        verdict, screen, doubts, files, reshaped = _core.compare(*sides, texts, threads, with_files, third, model)
+        if isinstance(golden, GoldenModel):
+            compare_with = import_module("opdiff._lockstep.ports").compare_with
+            found = compare_with(golden, encode_path("target", target), texts, threads, with_files)
+        elif golden is None:
+            found = _core.compare(
+                named_side(encode_path("target", target)), named_side(b""), texts, threads, with_files
+            )
+        else:
+            sides = make_sides(target, golden)
+            healthy = options.get("healthy")
+            third = None if healthy is None else make_sides(healthy, golden, "healthy")[0]
+            found = _core.compare(*sides, texts, threads, with_files, third)
     except _core.OptionError as error:
         raise ValueError(in_python_terms(str(error))) from None
     except _core.Error as error:
         raise _core.Error(in_python_terms(str(error))) from None
+    verdict, screen, doubts, files, reshaped = found
     return verdict, in_python_terms(decode(screen)).rstrip("\n"), doubts, files, reshaped

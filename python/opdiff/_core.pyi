@@ -39,6 +39,9 @@ def compare(
     colour: bool | None = None,
     /,
 ) -> tuple[_Verdict, bytes, list[bytes], dict[str, bytes], list[bytes]]: ...
+def calls_for_golden(
+    target: bytes, options: list[tuple[str, bytes]], modules: list[tuple[str, str, bool, list[int]]], /
+) -> list[list[tuple[str, str, list[int], bytes]]] | None: ...
 def msprobe_compare(
     texts: dict[str, bytes], switches: set[str], log: Callable[[bytes], object], /
 ) -> tuple[list[bytes], list[bytes], list[bytes]]: ...

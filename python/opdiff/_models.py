@@ -39,6 +39,7 @@ _OF_TWO_RECORDINGS = (
     "data_mapping",
     "api_mapping",
     "matmul",
+    "pairs",
 )
 
 

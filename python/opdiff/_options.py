@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     api_mapping: PathLike | None
     layer_mapping: PathLike | None
     matmul: PathLike | None
+    pairs: PathLike | None
     graph: PathLike | None
     quant_graph: PathLike | None
     golden_graph: PathLike | None

@@ -37,7 +37,7 @@ int PrintVerdict(const Result& result, const std::optional<Path>& output) {
 
 int RunInTransformers(const CompareArguments& arguments) {
   const CompareOptions& options = arguments.options;
-  RefuseIdleOptions(options, ModelKind::kTorch);
+
   if (arguments.output) CheckReportFolder(options, *arguments.output);
   std::vector<std::string> request = {"compare",
                                       options.target,

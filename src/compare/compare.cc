@@ -8,6 +8,7 @@
 #include "base/temporaries.h"
 #include "base/text.h"
 #include "compare/conclusion.h"
+#include "compare/export.h"
 #include "compare/options.h"
 #include "compare/units.h"
 #include "formats/text/unicode.h"
@@ -149,14 +150,17 @@ std::unique_ptr<ModelPair> OpenModels(const CompareOptions& options, HintFiles& 
     RefuseIdleOptions(options, ModelKind::kOm);
     return models;
   }
-  for (const auto& [side, other] :
-       {std::pair(&options.target, &options.golden), std::pair(&options.golden, &options.target)}) {
-    if (LooksLikeOnnx(*side)) continue;
-    if (!IsFolder(*side)) const File readable(side->native());
-    Fail("{}: is not a model, but {} is; give two models, or two dumps", side->native(), other->native());
-  }
   RefuseIdleOptions(options, ModelKind::kOnnx);
   return std::make_unique<OnnxPair>(options.target, options.golden, options.models, options.settings, pool);
+}
+
+Result CompareExport(const CompareOptions& options, HintFiles& hints, const RunsObserver& observer, WorkerPool& pool,
+                     Progress* progress) {
+  RefuseIdleOptions(options, ModelKind::kExport);
+  Conclusion conclusion(options.target, options.settings, {});
+  JudgeInTurn(MeasureExport(options, hints.MakeStages().port.value(), pool, progress), options.settings, nullptr,
+              {observer, [&](UnitRecord record) { conclusion.Add(std::move(record)); }}, pool);
+  return std::move(conclusion).Finish();
 }
 
 Source FindOneSide(const CompareOptions& options) {
@@ -175,8 +179,8 @@ Source FindOneSide(const CompareOptions& options) {
 bool NeedsTransformers(const Path& target, const Path& golden) {
   // msprobe's own settings have that name too.
   const Path config = golden / "config.json";
-  return IsFile(config) && Contains(ReadWholeText(File(config)), "\"model_type\"") && !LooksLikeOnnx(target) &&
-         !IsOmFile(target) && FindRuns(target).traits.naming == Naming::kCalls;
+  return IsFile(config) && Contains(ReadWholeText(File(config)), "\"model_type\"") && !IsOmFile(target) &&
+         (LooksLikeOnnx(target) || FindRuns(target).traits.naming == Naming::kCalls);
 }
 
 bool HasModelSide(const CompareOptions& options) {
@@ -188,6 +192,7 @@ bool HasModelSide(const CompareOptions& options) {
 Result Compare(const CompareOptions& options, WorkerPool& pool, const RunsObserver& observer, Progress* progress) {
   HintFiles hints(options);
   const bool has_one_side = options.golden_model || options.golden.empty();
+  if (IsExport(options)) return CompareExport(options, hints, observer, pool, progress);
   const std::unique_ptr<ModelPair> models = has_one_side ? nullptr : OpenModels(options, hints, pool, progress);
   const Sides sides = models ? Sides() : has_one_side ? Sides{FindOneSide(options)} : FindSides(options);
   Conclusion conclusion(options.target, options.settings, RanksOf(sides.target));

@@ -24,7 +24,8 @@ struct CompareOptions {
   RunFilter runs;
   Settings settings;
   MappingPaths mappings;
-  Path right_matmul;  // Empty for none.
+  Path right_matmul;  // These two are empty for none.
+  Path pairs;
   GraphPaths graphs;
   ModelOptions models;
 };

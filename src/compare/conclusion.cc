@@ -40,6 +40,7 @@ void AddFigures(const UnitRecord& record, Result& result) {
   result.operators = repeats ? std::max(result.operators, share.operators) : result.operators + share.operators;
   result.inheriting = repeats ? std::max(result.inheriting, share.inheriting) : result.inheriting + share.inheriting;
   result.loose = result.loose && share.loose;
+  if (result.pairs.empty()) result.pairs = share.pairs;
   result.identical = result.identical && share.identical;
   result.basis = std::min(result.basis, share.basis);
   if (!result.precision) result.precision = share.precision;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "base/text.h"
+#include "compare/pairs_file.h"
 #include "match/mapping.h"
 
 namespace opdiff {
@@ -50,6 +52,12 @@ HintFiles::HintFiles(const CompareOptions& options)
   const bool has_mappings =
       mappings_.data || mappings_.cell || mappings_.api || mappings_.layer || !options.right_matmul.empty();
   if (!has_mappings) port_ = {options.settings.quantized, options.settings.precision};
+  if (options.pairs.empty()) return;
+  if (has_mappings || !options.healthy.empty())
+    Fail("{}: pairs two implementations, for which mappings, --matmul and --healthy have no use; leave those out",
+         options.pairs.native());
+  port_->given = ReadPairs(options.pairs);
+  port_->insists = true;
 }
 
 Stages HintFiles::MakeStages() {

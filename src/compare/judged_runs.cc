@@ -9,6 +9,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/gaps.h"
+#include "compare/pairs_file.h"
 #include "compare/result.h"
 #include "diagnose/diagnosis.h"
 #include "diagnose/findings.h"
@@ -224,6 +225,7 @@ void CountValues(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& r
 
 void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
   ++result.runs;
+  if (runs.port) result.pairs = RenderPairs(runs.port->port());
   result.basis = std::min(result.basis, runs.measurements.basis);
   result.loose = result.loose && runs.target.saved_by_hand;
   if (!result.precision) result.precision = diagnosis.evidence.precision;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include "base/format.h"
+#include "compare/gaps.h"
 #include "diagnose/difference.h"
 #include "diagnose/trial.h"
 #include "judge/limits.h"
@@ -62,8 +63,12 @@ std::array<Side, 2> ReadSides(const Plan& plan, const PlacePair& places, const S
       if (of_graph) {
         sides[index].dumps = ascend::ReadSide(own[0], is_target, {.graphs = stages.graphs}, pool);
       } else {
-        sides[index].runs = ReadRanks(is_target ? plan.target : plan.golden, own,
-                                      is_target ? stages.read_target : stages.read_golden, pool, progress);
+        const Source& source = is_target ? plan.target : plan.golden;
+        ReadOptions options = is_target ? stages.read_target : stages.read_golden;
+        // A finding between two implementations has the lines of both, which cost little unless they have a file of
+        // their own.
+        options.call_sites = options.call_sites || (stages.port && source.traits.has_call_sites_in_index);
+        sides[index].runs = ReadRanks(source, own, options, pool, progress);
       }
     } catch (const Error& error) {
       sides[index].failure = error.what();
@@ -120,6 +125,16 @@ bool CompareAsPort(std::optional<port::Ground> ground, const port::Job& job, Wor
   return views.has_value();
 }
 
+MeasuredRuns CompareSteps(std::array<Side, 2>&& sides, const port::Job& job, WorkerPool& pool, Progress* progress) {
+  std::array<std::vector<Run>, 2> steps;
+  for (const size_t side : {port::kTarget, port::kGolden}) {
+    for (shard::Rank& step : sides[side].runs.ranks) steps[side].push_back(std::move(step.run));
+  }
+  std::optional<MeasuredRuns> views = port::Compare(steps, port::Ground::kOtherCode, job, pool, progress);
+  if (!views) throw Error(NothingPairs(steps[port::kTarget][0], steps[port::kGolden][0]));
+  return std::move(*views);
+}
+
 // The golden is read again beside the sound run, and its values are found by their names.
 void MeasureHealthyRun(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
                        MeasuredRuns& runs) {
@@ -156,11 +171,15 @@ void MeasureHealthyRun(const Plan& plan, const PlacePair& places, const Stages& 
 
 MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
                          Progress* progress) {
+  if (places.are_steps)
+    return CompareSteps(ReadSides(plan, places, stages, pool, progress), stages.port.value(), pool, progress);
   MeasuredRuns runs = PairSides(ReadSides(plan, places, stages, pool, progress), plan, places, stages, pool);
   const bool may_be_port =
       stages.port && !plan.healthy && port::CanBePorted(runs.target) && port::CanBePorted(runs.golden);
+  if (stages.port && stages.port->insists && !may_be_port)
+    Fail("{}: --pairs needs two recordings or framework dumps with tensors; leave it out", plan.target.path.native());
   const std::optional<port::Ground> ground = !may_be_port ? std::nullopt
-                                             : stages.port->given.empty()
+                                             : !stages.port->insists
                                                  ? port::GroundOf(runs.target, runs.golden, runs.pairing)
                                                  : port::Ground::kOtherCode;
   if (may_be_port && CompareAsPort(ground, *stages.port, pool, progress, runs)) return runs;

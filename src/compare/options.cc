@@ -200,9 +200,9 @@ constexpr Option::Group kGeneral{"Options"}, kChoice{"What to compare", true},
 
 constexpr int kForOms = kForOneOm | kForTwoOms;
 constexpr int kForModels = kForOnnx | kForOms;
-constexpr int kForPairs = kForDumps | kForModels | kForLockstep;
+constexpr int kForPairs = kForDumps | kForModels | kForLockstep | kForExport;
 constexpr int kForAll = kForPairs | kForCheck;
-constexpr int kForRuns = kForDumps | kForLockstep | kForCheck;
+constexpr int kForRuns = kForDumps | kForLockstep | kForCheck | kForExport;
 
 // Options are applied and written back in this order, so released rows must keep it.
 constexpr Option kOptions[] = {
@@ -248,9 +248,9 @@ constexpr Option kOptions[] = {
      kGraph<&GraphPaths::golden>},
 
     // The first two are also spelt as msprobe spells them.
-    {"input_data", kModels, kPaths, "FILES ...", "x.npy,y.bin or all.npz; repeat it for more samples", kForModels,
-     kModel<ParseText, &ModelOptions::input_data>, "--input_data"},
-    {"input_shape", kModels, kText, "SHAPES", "Such as 'ids:1,128;mask:1,128'", kForModels,
+    {"input_data", kModels, kPaths, "FILES ...", "x.npy,y.bin or all.npz; repeat it for more samples",
+     kForModels | kForExport, kModel<ParseText, &ModelOptions::input_data>, "--input_data"},
+    {"input_shape", kModels, kText, "SHAPES", "Such as 'ids:1,128;mask:1,128'", kForModels | kForExport,
      kModel<ParseText, &ModelOptions::input_shape>, "--input_shape"},
     {"shape_range", kModels, kText, "RANGES", "Sweep shapes, such as 'x:1~4,224-256'", kForModels,
      kModel<ParseText, &ModelOptions::shape_range>},
@@ -259,10 +259,10 @@ constexpr Option kOptions[] = {
     {"seed", kModels, kWhole, "N", "For the random inputs (default: 0)", kForModels,
      kModel<ParseWhole<uint64_t, 0, UINT64_MAX>, &ModelOptions::seed>},
     {"target_provider", kModels, kText, "NAME", "ONNX Runtime's execution provider, such as cuda (default: cpu)",
-     kForOnnx, kModel<ParseText, &ModelOptions::target_provider>},
-    {"golden_provider", kModels, kText, "NAME", "The same for the golden", kForOnnx | kForOneOm,
+     kForOnnx | kForExport, kModel<ParseText, &ModelOptions::target_provider>},
+    {"golden_provider", kModels, kText, "NAME", "The same for the golden", kForOnnx | kForOneOm | kForExport,
      kModel<ParseText, &ModelOptions::golden_provider>},
-    {"optimization", kModels, kText, "LEVEL", "Of an ONNX target: none, basic, extended or all", kForOnnx,
+    {"optimization", kModels, kText, "LEVEL", "Of an ONNX target: none, basic, extended or all", kForOnnx | kForExport,
      kModel<ParseText, &ModelOptions::optimization>},
     {"extract", kModels, kPath, "DIR", "Save the culprit there as a small model, with its inputs", kForOnnx,
      kModel<ParsePath, &ModelOptions::extract>},
@@ -275,6 +275,8 @@ constexpr Option kOptions[] = {
      kField<ParsePath, &CompareOptions::healthy>},
     {"error_budget", kGeneral, kReal, "X", "For a golden model: name the fewest layers to keep wide for this error",
      kForLockstep, kModel<ParseShare, &ModelOptions::error_budget>},
+    {"pairs", kGeneral, kPath, "FILE", "For two implementations: a corrected pairs.yaml, as -o wrote it",
+     kForDumps | kForExport, kField<ParsePath, &CompareOptions::pairs>},
 };
 
 }  // namespace
@@ -332,6 +334,7 @@ void RefuseIdleOptions(const CompareOptions& options, ModelKind target) {
         options.target.native());
   }
   if (target == ModelKind::kNoGolden) refuse(kForCheck, "is checked without a golden, so");
+  if (target == ModelKind::kExport) refuse(kForExport, "is compared with a run that was saved, so");
   if (target == ModelKind::kOnnx) refuse(kForOnnx, "is compared with another ONNX model, so");
   if (target == ModelKind::kOm) refuse(IsOmFile(options.golden) ? kForTwoOms : kForOneOm, "is run as an .om, so");
 }

@@ -19,14 +19,15 @@ struct OptionKind {
 };
 
 // A comparison runs no model, two ONNX models, an .om against a golden that is or is not an .om too, or a PyTorch
-// golden. A check has no golden.
+// golden. A check has no golden, and an export is an ONNX model against a recording or saved outputs.
 enum OptionUse : uint8_t {
   kForDumps = 1,
   kForOnnx = 2,
   kForOneOm = 4,
   kForTwoOms = 8,
   kForLockstep = 16,
-  kForCheck = 32
+  kForCheck = 32,
+  kForExport = 64
 };
 
 // This holds the flag and any value of each option that is in effect.
@@ -63,7 +64,7 @@ void ApplySettingsFile(const Path& path, CompareOptions& options);
 // Sets one limit, such as rel_l2, for the operators that match the pattern, or for all if that is empty.
 void SetLimit(const std::string& pattern, std::string_view name, std::string_view text, CompareOptions& options);
 
-enum class ModelKind : uint8_t { kNone, kOnnx, kOm, kTorch, kNoGolden };
+enum class ModelKind : uint8_t { kNone, kOnnx, kOm, kTorch, kNoGolden, kExport };
 
 // Throws Error if an option is given that would do nothing for a target of this kind.
 void RefuseIdleOptions(const CompareOptions& options, ModelKind target);

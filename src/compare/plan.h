@@ -18,6 +18,9 @@ struct PlacePair {
   std::vector<RunPlace> target_ranks;
   std::vector<RunPlace> golden_ranks;
 
+  // Those are instead the steps of one process, whose calls the other side has made in other steps.
+  bool are_steps = false;
+
   bool Joins() const { return !target_ranks.empty(); }
   // All that the unit reads.
   std::span<const RunPlace> TargetPlaces() const { return Joins() ? target_ranks : std::span(&target, 1); }

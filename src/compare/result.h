@@ -71,6 +71,7 @@ struct Result {
   std::vector<RankLayout> layouts;  // Of the sides whose ranks were joined.
   RankMap rank_map;
   std::vector<Revision> revisions;
+  std::string pairs;  // The text of pairs.yaml, for the first runs that are of two implementations.
 
   uint64_t runs = 0;
   uint64_t operators = 0;   // That had a tensor compared.

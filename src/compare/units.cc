@@ -8,10 +8,12 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include "base/text.h"
 #include "compare/judged_runs.h"
 #include "compare/options.h"
 #include "diagnose/measurements.h"
 #include "opdiff/error.h"
+#include "port/grounds.h"
 
 namespace opdiff {
 namespace {
@@ -236,15 +238,25 @@ class Units {
   std::map<Rank, Chain> chains_;
 };
 
-// Judges runs that have no earlier step to go by, and hands them on at once.
-std::vector<Finding> JudgeInTurn(const MeasuredRuns& runs, const Settings& settings, const Inspector* inspector,
-                                 const UnitOutlets& outlets, WorkerPool& pool) {
-  JudgedRuns judged(runs, settings, pool, inspector);
-  History none;
-  judged.Judge(none);
-  outlets.record(judged.MakeRecord());
-  if (outlets.observer) outlets.observer(runs, judged.diagnosis(), true)();
-  return judged.diagnosis().findings;
+// One side may make in many steps the calls that the other makes in one, as a generation does. The first steps tell.
+bool DividesStepsOtherwise(const Plan& plan, const CompareOptions& options) try {
+  const auto& [target, golden] = std::tie(plan.target, plan.golden);
+  const auto is_one_process = [](const Source& source) {
+    return source.traits.naming == Naming::kCalls && RanksOf(source).size() <= 1;
+  };
+  const bool are_recordings = target.traits.has_call_sites_in_index && golden.traits.has_call_sites_in_index;
+  if (!is_one_process(target) || !is_one_process(golden) || !target.lists_steps || !golden.lists_steps ||
+      (target.runs.size() == golden.runs.size() && (target.runs.size() == 1 || !are_recordings)))
+    return false;
+  HintFiles hints(options);
+  const Stages stages = hints.MakeStages();
+  if (!stages.port || !options.healthy.empty()) return false;
+  WorkerPool pool(1);
+  const Run own = target.reader->Read(target.runs[0], {.call_sites = false}, pool, nullptr);
+  const Run other = golden.reader->Read(golden.runs[0], {.call_sites = false}, pool, nullptr);
+  return port::CanBePorted(own) && port::CanBePorted(other) && port::GoesOnInSteps(own, other, stages.pair(own, other));
+} catch (const Error&) {
+  return false;  // Comparing reads it again, and reports it.
 }
 
 }  // namespace
@@ -258,6 +270,12 @@ Sides FindSides(const CompareOptions& options) {
 
 Plan MakePlan(const Sides& sides, const CompareOptions& options) {
   Plan plan = MakePlan(sides.target, sides.golden, options.runs, options.settings.sharding);
+  if (DividesStepsOtherwise(plan, options)) {
+    plan.pairs = {{plan.target.runs[0], plan.golden.runs[0], plan.target.runs, plan.golden.runs, true}};
+    // No step lacks its partner now.
+    plan.gaps = MakePlanOfOne(sides.target, options.runs).gaps;
+    AddMessages(sides.golden.gaps, plan.gaps);
+  }
   if (options.healthy.empty()) return plan;
   const Source healthy = options.healthy_in_memory ? *options.healthy_in_memory : FindRuns(options.healthy);
   std::error_code ignored;
@@ -294,6 +312,16 @@ void CompareUnits(const Plan& plan, std::span<const size_t> units, const Setting
     comparison.Compare(units.first(count));
     units = units.subspan(count);
   }
+}
+
+std::vector<Finding> JudgeInTurn(const MeasuredRuns& runs, const Settings& settings, const Inspector* inspector,
+                                 const UnitOutlets& outlets, WorkerPool& pool) {
+  JudgedRuns judged(runs, settings, pool, inspector);
+  History none;
+  judged.Judge(none);
+  outlets.record(judged.MakeRecord());
+  if (outlets.observer) outlets.observer(runs, judged.diagnosis(), true)();
+  return judged.diagnosis().findings;
 }
 
 void JudgeOneSide(const Plan& plan, const CompareOptions& options, HintFiles& hints, const UnitOutlets& outlets,

@@ -46,4 +46,8 @@ void JudgeOneSide(const Plan& plan, const CompareOptions& options, HintFiles& hi
 void CompareSamples(ModelPair& models, const Settings& settings, const UnitOutlets& outlets, WorkerPool& pool,
                     Progress* progress);
 
+// Judges runs that have no earlier step to go by, and hands them on at once. `inspector` may be null.
+std::vector<Finding> JudgeInTurn(const MeasuredRuns& runs, const Settings& settings, const Inspector* inspector,
+                                 const UnitOutlets& outlets, WorkerPool& pool);
+
 }  // namespace opdiff

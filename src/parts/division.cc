@@ -77,6 +77,7 @@ uint64_t DigestOfHints(const CompareOptions& options, const HintFiles& hints) {
   Digest digest;
   for (const HintUse::Listing& listing : hints.Use().listings) digest.AddContent(listing.path);
   digest.AddContent(options.right_matmul);
+  if (!options.pairs.empty()) digest.AddContent(options.pairs);
   for (const Path& matrix : hints.matmul().matrix_paths()) digest.AddContent(matrix);
   for (const Path& graph : {options.graphs.target, options.graphs.quantization, options.graphs.golden})
     digest.AddContent(graph);

@@ -97,7 +97,7 @@ OPDIFF_FIELDS(Result, Tag<1>(it.counts), Tag<2>(it.findings), Tag<3>(it.gaps), T
               Tag<5>(it.explained), Tag<6>(it.unexplained), Tag<7>(it.layouts), Tag<8>(it.runs), Tag<9>(it.operators),
               Tag<10>(it.inheriting), Tag<11>(it.loose), Tag<12>(it.identical), Tag<13>(it.basis),
               Tag<14>(it.precision), Tag<15>(it.quantized), Tag<16>(it.largest_error), Tag<17>(it.largest_error_tensor),
-              Tag<18>(it.models), Unsaved(it.verdict), Unsaved(it.rank_map), Unsaved(it.revisions),
+              Tag<18>(it.models), Tag<19>(it.pairs), Unsaved(it.verdict), Unsaved(it.rank_map), Unsaved(it.revisions),
               Unsaved(it.by_tolerance), Unsaved(it.checked));
 
 OPDIFF_FIELDS(Channel, Tag<1>(it.api), Tag<2>(it.route), Tag<3>(it.group), Tag<4>(it.peer));

@@ -31,27 +31,6 @@ bool MayBeIds(const Value& value) {
          !value.file.empty();
 }
 
-// What the model was given. Without modules, those are a graph's inputs, or the taps before the first floats.
-std::vector<const Value*> GivenValues(const Pass& pass) {
-  std::vector<const Value*> given;
-  const auto model = std::ranges::find_if(
-      pass.ops, [](const Operator& op) { return op.kind == OpKind::kModule && op.parent == kNoIndex; });
-  if (model != pass.ops.end()) {
-    for (const Value& value : model->values) {
-      if (value.role == Role::kInput && value.IsTensor()) given.push_back(&value);
-    }
-    return given;
-  }
-  for (const Operator& op : pass.ops) {
-    const Value* value =
-        FirstTensor(op, op.kind == OpKind::kSaved || pass.run->compiled ? Role::kOutput : Role::kInput);
-    if (value == nullptr) continue;
-    if (pass.run->lists_all_nodes ? op.type != "Input" : HoldsFloats(*value)) break;
-    given.push_back(value);
-  }
-  return given;
-}
-
 bool IsCalled(const Run& run, const Value& value, std::string_view word) {
   return Contains(Lowercase(value.role == Role::kInput ? value.slot : run.OperatorOf(value).stem), word);
 }
@@ -114,23 +93,6 @@ void ReadContext(const Pass& pass, Batch& batch) {
   batch.continues = batch.length == 1;
   ReadPositions(pass, given, batch);
   ReadPadding(pass, given, batch);
-}
-
-// It is empty unless the first pass has ids.
-std::vector<Batch> ReadIds(const Graph& graph) {
-  std::vector<Batch> batches;
-  for (const Pass& pass : graph.passes) {
-    const Value* ids = FindIds(pass, GivenValues(pass));
-    if (ids == nullptr && batches.empty()) break;
-    Batch& batch = batches.emplace_back();
-    if (ids == nullptr) continue;
-    batch.rows = ids->shape().size() == 2 ? ids->shape()[0] : 1;
-    batch.length = static_cast<int64_t>(ids->elements()) / batch.rows;
-    batch.ids = ReadIntegers(*pass.run, *ids);
-    batch.given = graph.NodeOf(*ids);
-    ReadContext(pass, batch);
-  }
-  return batches;
 }
 
 std::vector<uint32_t> FirstFloats(const Graph& graph, size_t most) {
@@ -312,6 +274,42 @@ Batches WithoutIds(const std::array<Graph, 2>& graphs, const std::array<uint32_t
 }
 
 }  // namespace
+
+std::vector<const Value*> GivenValues(const Pass& pass) {
+  std::vector<const Value*> given;
+  const auto model = std::ranges::find_if(
+      pass.ops, [](const Operator& op) { return op.kind == OpKind::kModule && op.parent == kNoIndex; });
+  if (model != pass.ops.end()) {
+    for (const Value& value : model->values) {
+      if (value.role == Role::kInput && value.IsTensor()) given.push_back(&value);
+    }
+    return given;
+  }
+  for (const Operator& op : pass.ops) {
+    const Value* value =
+        FirstTensor(op, op.kind == OpKind::kSaved || pass.run->compiled ? Role::kOutput : Role::kInput);
+    if (value == nullptr) continue;
+    if (pass.run->lists_all_nodes ? op.type != "Input" : HoldsFloats(*value)) break;
+    given.push_back(value);
+  }
+  return given;
+}
+
+std::vector<Batch> ReadIds(const Graph& graph) {
+  std::vector<Batch> batches;
+  for (const Pass& pass : graph.passes) {
+    const Value* ids = FindIds(pass, GivenValues(pass));
+    if (ids == nullptr && batches.empty()) break;
+    Batch& batch = batches.emplace_back();
+    if (ids == nullptr) continue;
+    batch.rows = ids->shape().size() == 2 ? ids->shape()[0] : 1;
+    batch.length = static_cast<int64_t>(ids->elements()) / batch.rows;
+    batch.ids = ReadIntegers(*pass.run, *ids);
+    batch.given = graph.NodeOf(*ids);
+    ReadContext(pass, batch);
+  }
+  return batches;
+}
 
 Batches ReadBatches(const std::array<Graph, 2>& graphs) {
   Batches batches{.sides = {ReadIds(graphs[kTarget]), ReadIds(graphs[kGolden])}};

@@ -37,6 +37,12 @@ struct Batches {
   std::array<std::vector<Batch>, 2> sides;  // By pass.
 };
 
+// What the model was given. Without modules, those are a graph's inputs, or the taps before the first floats.
+std::vector<const Value*> GivenValues(const Pass& pass);
+
+// By pass. It is empty unless the first has ids. Throws Error.
+std::vector<Batch> ReadIds(const Graph& graph);
+
 // Where a side recorded no ids, tokens with like contents get equal ones. Throws Error.
 Batches ReadBatches(const std::array<Graph, 2>& graphs);
 

@@ -77,7 +77,7 @@ void FindTippedChoices(Port& port) {
   const Graph& golden = port.graphs[kGolden];
   for (const Track& track : port.sides[kGolden].tracks) {
     if (!IsExact(track.dtype()) || track.dtype() == DType::kBool || track.IsWhole() ||
-        !port.varies[kGolden][track.node])
+        !port.sides[kGolden].varies[track.node])
       continue;
     // What is chosen after the model's last layer is a token, and its own pass shows nothing of that.
     const bool is_outside = golden.UnitOf(track.node).parent == kNoIndex && golden.nodes[track.node].readers.empty();

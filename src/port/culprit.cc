@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include <map>
+#include <set>
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/findings.h"
@@ -28,6 +29,12 @@ uint32_t ModuleOf(const Graph& graph, uint32_t node) {
   return unit.IsModule() ? graph.nodes[node].unit : unit.parent;
 }
 
+std::optional<std::string> PathOf(const Graph& graph, uint32_t node) {
+  const Unit& unit = graph.UnitOf(node);
+  if (unit.handed == nullptr) return ModulePath(*unit.run, *unit.op);
+  return unit.parent != kNoIndex ? ModulePath(*graph.units[unit.parent].op) : std::nullopt;
+}
+
 bool IsProduct(const Operator& op) {
   return op.Has(Trait::kMatrixProduct) || op.traits->propagation == Propagation::kProduct;
 }
@@ -43,7 +50,7 @@ std::vector<uint32_t> Suspects(const Port& port, size_t side, uint32_t node) {
   std::vector<uint32_t> region = port.RegionOf(side, node);
   std::erase_if(region, [&](uint32_t member) {
     const Node& own = port.graphs[side].nodes[member];
-    return own.is_view || own.is_given || !port.varies[side][member] || !HoldsFloats(own.value());
+    return own.is_view || own.is_given || !port.sides[side].varies[member] || !HoldsFloats(own.value());
   });
   return region;
 }
@@ -56,11 +63,13 @@ uint32_t FindCulprit(const Port& port, const Pair& pair, const std::vector<uint3
   const auto nonfinite =
       std::ranges::find_if(suspects, [&](uint32_t node) { return HoldsNonFinite(graph.nodes[node]); });
   if (pair.metrics.nonfinite_mismatches > 0 && nonfinite != suspects.end()) return *nonfinite;
-  const auto has_weights = [&](uint32_t node) {
-    const Unit& unit = graph.UnitOf(node);
-    return unit.op->kind == OpKind::kSaved || (ModuleOf(graph, node) != ModuleOf(graph, shown) && IsProduct(*unit.op));
+  const auto is_lost_layer = [&](uint32_t node) {
+    const Operator& op = *graph.UnitOf(node).op;
+    return op.kind == OpKind::kSaved ||
+           ((IsProduct(op) || op.kind == OpKind::kModule) && PathOf(graph, node) != PathOf(graph, shown));
   };
-  if (pair.own_error || std::ranges::none_of(suspects, has_weights)) return shown;
+  const std::vector<uint32_t> before = port.PairsBefore(kTarget, shown);
+  if (pair.own_error || before.empty() || std::ranges::none_of(suspects, is_lost_layer)) return shown;
   std::map<uint64_t, int> votes;
   for (uint32_t node = 0; node < graph.nodes.size(); ++node) {
     if (node < suspects[0] || node > shown) votes[graph.nodes[node].site] += port.IsPaired(kTarget, node) ? 2 : -1;
@@ -69,8 +78,7 @@ uint32_t FindCulprit(const Port& port, const Pair& pair, const std::vector<uint3
       std::ranges::find_if(suspects, [&](uint32_t node) { return votes[graph.nodes[node].site] > 0; });
   if (expected != suspects.end()) return *expected;
   uint32_t last_sound = 0;
-  for (const uint32_t before : port.PairsBefore(kTarget, shown))
-    last_sound = std::max(last_sound, port.NodeOf(port.pairs[before], kTarget));
+  for (const uint32_t index : before) last_sound = std::max(last_sound, port.NodeOf(port.pairs[index], kTarget));
   const auto next = std::ranges::upper_bound(suspects, last_sound);
   return next != suspects.end() ? *next : suspects[0];
 }
@@ -104,6 +112,32 @@ void ListDifferences(const Port& port, const Pair& pair, Insight& insight) {
     insight.differences.push_back(Format("its {} is {}, against {} in the golden", Label(own, value),
                                          value.scalar.ToString(), theirs->scalar.ToString()));
     insight.cause = Cause::kArgument;
+  }
+}
+
+// A layout is only right if the code that reads it agrees, so one that other layers do not share is the likely cause.
+void ListOddLayouts(const Port& port, uint32_t shown, Insight& insight) {
+  const auto sites = [&](const Pair& pair) {
+    return std::pair(port.graphs[kTarget].nodes[port.NodeOf(pair, kTarget)].site,
+                     port.graphs[kGolden].nodes[port.NodeOf(pair, kGolden)].site);
+  };
+  std::set<uint32_t> before;
+  for (const uint32_t pair : port.PairsBefore(kTarget, shown)) {
+    const uint32_t node = port.NodeOf(port.pairs[pair], kTarget);
+    before.insert(pair);
+    for (const uint32_t whole :
+         port.graphs[kTarget].nodes[node].is_view ? port.PairsBefore(kTarget, node) : std::vector<uint32_t>())
+      before.insert(whole);
+  }
+  for (const uint32_t index : before) {
+    const Pair& pair = port.pairs[index];
+    int votes = 0;
+    for (const Pair& other : port.pairs) {
+      if (&other != &pair && !other.is_copy && sites(other) == sites(pair))
+        votes += other.columns == pair.columns ? -1 : 1;
+    }
+    if (votes > 0)
+      return insight.differences.push_back(Format("{}, unlike in the other layers", ViewWords(port, pair)));
   }
 }
 
@@ -239,13 +273,14 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
   const bool has_rivals =
       std::ranges::any_of(suspects, [&](uint32_t node) { return node != culprit && ModuleOf(graph, node) == module; });
   const bool is_kernel = pair.own_error && pair.own_error->reference == Reference::kFormula;
-  const bool names_module = module != kNoIndex && unit.run->homes.empty() && unit.op->kind != OpKind::kSaved && !is_kernel && (unit.handed != nullptr || has_rivals);
+  const bool names_module = module != kNoIndex && unit.run->homes.empty() && unit.op->kind != OpKind::kSaved &&
+                            !is_kernel && (unit.handed != nullptr || has_rivals);
   const Unit& blamed = names_module ? graph.units[module] : unit;
 
   Insight insight{
       .op = blamed.Name(), .op_type = std::string(blamed.op->type), .port = PortDetails{ViewWords(port, pair)}};
   if (blamed.op->type.empty()) insight.op_type = "tensor";
-  insight.module_path = unit.handed == nullptr ? ModulePath(*unit.run, *unit.op) : module != kNoIndex ? ModulePath(*graph.units[module].op) : std::nullopt;
+  insight.module_path = PathOf(graph, culprit);
   insight.call_site = UserFrame(*unit.run, *unit.op);
   for (const uint32_t node : is_kernel ? std::vector<uint32_t>() : suspects) {
     if (node != culprit && !(names_module && ModuleOf(graph, node) == module))
@@ -257,6 +292,7 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
   const Unit& golden = port.graphs[kGolden].UnitOf(culprit == shown ? region.back() : region.front());
   insight.port->golden_site = UserFrame(*golden.run, *golden.op);
   Locate(port, pair, fault, *insight.port);
+  ListOddLayouts(port, shown, insight);
 
   if (fault.cause != Cause::kKernel && fault.cause != Cause::kUndumpedCode && fault.cause != Cause::kInputData)
     return insight;

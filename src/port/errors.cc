@@ -116,7 +116,7 @@ class Confirmer {
     return std::ranges::any_of(next, [&](uint32_t later) {
       const auto [known, is_new] = found_in_[index].try_emplace(later);
       if (is_new) known->second = IsFoundIn(port_, pair, port_.pairs[later]);
-return known->second;
+      return known->second;
     });
   }
 
@@ -130,7 +130,9 @@ return known->second;
         next.insert(next.end(), first_kept[reader].begin(), first_kept[reader].end());
       std::ranges::sort(next);
       next.erase(std::unique(next.begin(), next.end()), next.end());
-      next.resize(std::min(next.size(), kMostNext));
+      // A table that every layer reads would be confirmed by a fault in any.
+      const bool is_shared = !port_.sides[kTarget].varies[node] || nodes[node].readers.size() > kMostNext;
+      next.resize(std::min(next.size(), is_shared ? 2 : kMostNext));
       for (const uint32_t index : port_.by_node[kTarget][node]) {
         kept_[index] = Stays(index, next);
         if (kept_[index]) first_kept[node].push_back(index);

@@ -66,7 +66,7 @@ class GraphBuilder {
       } else {
         const Place place = PlaceOf(op);
         const std::vector<uint32_t> inputs = AddInputs(op, place);
-        AddOutputs(op, place, op.kind == OpKind::kSaved ? Enter(op.parent).Sources() : inputs);
+        AddOutputs(op, place, op.kind == OpKind::kSaved && !run.saved ? Enter(op.parent).Sources() : inputs);
       }
     }
     NoteResults(graph_.passes.back());
@@ -251,7 +251,8 @@ class GraphBuilder {
     }
   }
 
-  // They are what the last outermost module returns, or a graph's outputs. Failing those, the last floats are.
+  // They are what the last outermost module returns, a graph's outputs, or all that a file holds. Failing those, the
+  // last floats are.
   void NoteResults(Pass& pass) const {
     const auto add = [&](const Operator& op, std::string_view slot, bool optional) {
       for (const Value& value : op.values) {
@@ -262,7 +263,7 @@ class GraphBuilder {
     const auto model = std::find_if(pass.ops.rbegin(), pass.ops.rend(), IsOutermost);
     if (model != pass.ops.rend()) add(*model, "", false);
     for (const Operator& op : pass.ops) {
-      if (run_->lists_all_nodes && op.type == "Output") add(op, op.name, false);
+      if (run_->lists_all_nodes ? op.type == "Output" : run_->saved != nullptr) add(op, op.name, false);
     }
     const auto last = std::find_if(pass.ops.rbegin(), model, [](const Operator& op) {
       const Value* output = FirstTensor(op, Role::kOutput);
@@ -270,7 +271,7 @@ class GraphBuilder {
     });
     const bool is_only_pass = pass.ops.size() == run_->ops.size();
     const bool trains = !std::all_of(pass.ops.begin(), pass.ops.end(), IsForward);
-    if (last != model && !run_->lists_all_nodes && (pass.results.empty() || (is_only_pass && !trains)))
+    if (last != model && !run_->lists_all_nodes && !run_->saved && (pass.results.empty() || (is_only_pass && !trains)))
       add(*last, "last", !pass.results.empty());
   }
 

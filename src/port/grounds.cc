@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include <map>
+#include <set>
 #include "diagnose/difference.h"
 #include "run/operators.h"
 
@@ -12,6 +14,8 @@ namespace {
 // Runs that share this much of their modules' names are of one program, and so are those that pair nearly wholly.
 constexpr double kSameNames = 0.8;
 constexpr double kSameOperators = 0.95;
+// A model with fewer classes of its own may have renamed them all.
+constexpr size_t kFewestClasses = 3;
 // A matrix in another order is further off than the first, which no quantized one is. A gain that was moved into a
 // matrix leaves a vector that is further off than the second.
 constexpr double kOtherMatrix = 0.5;
@@ -102,6 +106,35 @@ std::optional<Ground> GroundOf(const Run& target, const Run& golden, const Pairi
     return Ground::kOtherBatches;
   return target.saved_by_hand && PairedShare(pairing) < kSameNames / 2 ? std::optional(Ground::kOtherCode)
                                                                        : std::nullopt;
+}
+
+bool GoesOnInSteps(const Run& target, const Run& golden, const Pairing& pairing) {
+  return !Trains(target) && !Trains(golden) && GroundOf(target, golden, pairing);
+}
+
+// A model that was only renamed has the same weights, and some of the same classes.
+bool IsPortOf(const Run& target, std::span<const ModuleOutline> golden) {
+  if (!CanBePorted(target) || Trains(target)) return false;
+  std::map<std::string_view, const Operator*> modules;
+  for (const Operator& op : target.ops) {
+    if (op.kind == OpKind::kModule) modules.emplace(op.path, &op);
+  }
+  std::multiset<uint64_t> sizes;
+  std::set<std::string_view> own_types;
+  size_t shared = 0;
+  for (const ModuleOutline& module : golden) {
+    sizes.insert(module.weights.begin(), module.weights.end());
+    if (!module.is_standard) own_types.insert(module.type);
+    shared += modules.contains(module.path) ? 1 : 0;
+  }
+  if (static_cast<double>(shared) >= kSameNames / 2 * static_cast<double>(modules.size())) return target.saved_by_hand;
+  bool shares_type = own_types.size() < kFewestClasses;
+  for (const auto& [path, op] : modules) {
+    shares_type = shares_type || own_types.contains(op->type);
+    const Value* matrix = MatrixOf(*op);
+    if (matrix != nullptr && !sizes.contains(matrix->elements())) return true;
+  }
+  return !shares_type;
 }
 
 std::optional<Ground> GroundOf(const MeasuredRuns& runs) {

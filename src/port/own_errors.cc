@@ -127,7 +127,7 @@ class OwnErrors {
   explicit OwnErrors(const Port& port)
       : port_(port), golden_(port.graphs[kGolden]), differs_(golden_.nodes.size()), by_pass_(golden_.passes.size()) {
     for (uint32_t node = 0; node < golden_.nodes.size(); ++node) {
-      differs_[node] = (port.IsPaired(kGolden, node) && port.varies[kGolden][node]) ||
+      differs_[node] = (port.IsPaired(kGolden, node) && port.sides[kGolden].varies[node]) ||
                        std::ranges::any_of(golden_.nodes[node].inputs, [&](uint32_t input) { return differs_[input]; });
     }
     for (uint32_t token = 0; token < port.tokens.size(); ++token)

@@ -9,20 +9,6 @@ namespace {
 // A search through nodes without a pair ends after so many, so that it costs no more than linear time in all.
 constexpr size_t kLargestRegion = 512;
 
-std::vector<bool> FindVarying(const Graph& graph, const TokenSide& tokens) {
-  std::vector<bool> varies(graph.nodes.size());
-  for (const Batch& batch : tokens.batches) {
-    if (batch.given != kNoIndex) varies[batch.given] = true;
-  }
-  for (uint32_t index = 0; index < graph.nodes.size(); ++index) {
-    const Node& node = graph.nodes[index];
-    varies[index] = varies[index] || (node.is_given && HoldsFloats(node.value())) ||
-                    graph.UnitOf(index).op->kind == OpKind::kSaved ||
-                    std::ranges::any_of(node.inputs, [&](uint32_t input) { return varies[input]; });
-  }
-  return varies;
-}
-
 }  // namespace
 
 Port::Port(std::array<Graph, 2> own_graphs, Tokens own_tokens)
@@ -30,7 +16,6 @@ Port::Port(std::array<Graph, 2> own_graphs, Tokens own_tokens)
       tokens(std::move(own_tokens)),
       sides{Side(graphs[kTarget], tokens.sides[kTarget], tokens.kind),
             Side(graphs[kGolden], tokens.sides[kGolden], tokens.kind)},
-      varies{FindVarying(graphs[kTarget], tokens.sides[kTarget]), FindVarying(graphs[kGolden], tokens.sides[kGolden])},
       tipped_at(tokens.size(), kNoIndex) {
   SetPairs({});
 }

@@ -74,7 +74,7 @@ struct Port {
   std::array<Graph, 2> graphs;
   Tokens tokens;
   std::array<Side, 2> sides;
-  std::array<std::vector<bool>, 2> varies;  // By node: whether it depends on the data, unlike a mask or a table.
+
   Noise noise;
 
   std::vector<Pair> pairs;

@@ -20,6 +20,7 @@ struct Job {
   std::optional<Quantization> quantized;
   std::optional<DType> precision;
   std::vector<GivenPair> given;
+  bool insists = false;  // The user has said that these are two implementations.
 };
 
 // Why two runs are set against each other as two implementations.

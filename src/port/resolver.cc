@@ -59,6 +59,19 @@ bool Overlap(const Columns& a, const Columns& b) {
   return std::ranges::any_of(b.List(), [&](uint32_t column) { return taken[column]; });
 }
 
+// The least is best. Copies of one tensor differ in the last digits of their distances, and the first of them wins. A
+// tensor that is only near in the rows that an operator leaves as they are, as RoPE does the first token's, is as near
+// to all steps of that operator, and the last of those wins.
+using Rank = std::tuple<long, int64_t, int64_t, uint32_t>;
+Rank RankOf(const Proposal& proposal) {
+  RowErrors errors = proposal.errors;
+  const bool is_far = errors.IsMostlyFar();
+  for (float& square : errors.squares) square = is_far && square > kFarSquare ? 1 : square;
+  const int64_t golden = proposal.pair.tracks[kGolden];
+  return {std::lround((is_far ? 3 : 1000) * std::log(errors.Distance())) * (is_far ? 333 : 1),
+          -proposal.pair.columns[kTarget].size(), is_far ? -golden : golden, proposal.pair.tracks[kTarget]};
+}
+
 class Resolver {
  public:
   Resolver(const Port& port, WorkerPool& pool)
@@ -99,20 +112,17 @@ class Resolver {
   void AddResultsAndContents() {
     std::vector<Proposal> proposals = ProposeByContent(port_, sketches_, matcher_);
     PairResults(proposals);
-    // Copies of one tensor differ in the last digits of their distances, and the first of them is to win.
-    std::vector<std::tuple<long, uint32_t, uint32_t, size_t>> order;
-    for (const Proposal& proposal : proposals) {
-      order.emplace_back(std::lround(1000 * std::log(proposal.errors.Distance())), proposal.pair.tracks[kGolden],
-                         proposal.pair.tracks[kTarget], order.size());
-    }
+    std::vector<std::pair<Rank, size_t>> order;
+    order.reserve(proposals.size());
+    for (const Proposal& proposal : proposals) order.emplace_back(RankOf(proposal), order.size());
     std::ranges::sort(order);
-    for (const auto& [distance, golden, target, index] : order) Consider(proposals[index]);
+    for (const auto& [rank, index] : order) Consider(proposals[index]);
   }
 
   bool IsRelated() const {
     return std::ranges::any_of(chosen_, [&](const Proposal& chosen) {
       const uint32_t golden = port_.NodeOf(chosen.pair, kGolden);
-      return chosen.errors.Distance() < kRelated && port_.varies[kGolden][golden] &&
+      return chosen.errors.Distance() < kRelated && port_.sides[kGolden].varies[golden] &&
              !port_.graphs[kGolden].nodes[golden].is_given;
     });
   }
@@ -288,7 +298,7 @@ class Resolver {
       }
     }
     for (const uint32_t input : target.nodes[node].inputs) {
-      if (!port_.varies[kTarget][input] || !HoldsFloats(target.nodes[input].value())) continue;
+      if (!port_.sides[kTarget].varies[input] || !HoldsFloats(target.nodes[input].value())) continue;
       std::set<uint32_t> readers;
       const bool has_own =
           !by_node_[kTarget][input].empty() || !target.nodes[input].is_view || target.nodes[input].inputs.empty();

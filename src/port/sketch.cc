@@ -113,6 +113,11 @@ std::optional<double> RowErrors::Over(const RowErrors& other) const {
   return ratios.squares == Lanes{} ? std::nullopt : std::optional(ratios.Distance());
 }
 
+bool RowErrors::IsMostlyFar() const {
+  return std::ranges::count_if(squares, [](float square) { return square > kFarSquare; }) >
+         std::ranges::count_if(squares, [](float square) { return square > 0; }) / 2;
+}
+
 bool RowErrors::HasRowBeyond(const RowErrors& other) const {
   return !std::ranges::equal(squares, other.squares, [](float own, float theirs) { return own == 0 || theirs > 0; });
 }
@@ -198,7 +203,8 @@ std::vector<SketchMatcher::Fit> SketchMatcher::Search(const Sketch& narrow, cons
     }
     if (least >= kProbeMargin * kRelated) continue;
     const RowErrors errors = Compare(narrow, all, wide, best->columns);
-    if (errors.Distance() < kRelated) fits.push_back({best->columns, errors});
+    // Among so many layouts, some part is near by chance in a row or two.
+    if (errors.Distance() < kRelated && (are_equal || !errors.IsMostlyFar())) fits.push_back({best->columns, errors});
   }
   return fits;
 }

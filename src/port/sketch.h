@@ -15,6 +15,11 @@ namespace opdiff::port {
 inline constexpr size_t kSampledRows = 8;
 using Lanes = std::array<float, kSampledRows>;
 
+// Tracks that are further apart than this are not partners by their content.
+inline constexpr double kRelated = 0.5;
+// The squared error of a row that is far off.
+inline constexpr float kFarSquare = 0.06F;
+
 struct Sketch {
   std::vector<Lanes> columns;  // Of a very wide track, only the first.
   Lanes squares{};
@@ -35,6 +40,8 @@ struct RowErrors {
   double Distance() const;
   // How many times as far off this is as the other, in the rows that both have. Nothing if there are none.
   std::optional<double> Over(const RowErrors& other) const;
+  // Whether it is near in only a few rows, if in any.
+  bool IsMostlyFar() const;
   bool HasRowBeyond(const RowErrors& other) const;
 };
 
@@ -73,8 +80,5 @@ class SketchMatcher {
   float least_;
   std::map<std::pair<size_t, size_t>, Layouts> layouts_;
 };
-
-// Tracks that are further apart than this are not partners by their content.
-inline constexpr double kRelated = 0.5;
 
 }  // namespace opdiff::port

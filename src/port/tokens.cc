@@ -258,6 +258,16 @@ bool Tokens::AreLaidOutAlike() const {
          std::ranges::equal(target.paired, golden.paired, same_place);
 }
 
+std::vector<std::vector<int64_t>> TextsOf(std::vector<Batch> batches) {
+  TokenSide side{std::move(batches)};
+  std::vector<std::vector<int64_t>> texts;
+  for (const Text& text : TextBuilder(side).Take()) {
+    std::vector<int64_t>& ids = texts.emplace_back();
+    for (const Token& token : WithoutPadding(text)) ids.push_back(token.id);
+  }
+  return texts;
+}
+
 Tokens AlignTokens(Batches batches) {
   Tokens tokens{.kind = batches.kind};
   std::array<std::vector<Text>, 2> texts;

@@ -49,4 +49,7 @@ struct Tokens {
 
 Tokens AlignTokens(Batches batches);
 
+// The ids of each text of one side, without padding.
+std::vector<std::vector<int64_t>> TextsOf(std::vector<Batch> batches);
+
 }  // namespace opdiff::port

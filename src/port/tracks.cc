@@ -74,7 +74,21 @@ std::vector<BatchAxes> FindBatch(const Shape& shape, int64_t rows, int64_t lengt
   return found;
 }
 
-std::vector<Reading> ReadingsOf(const Instance& instance, const TokenSide& tokens, TokenKind kind) {
+std::vector<bool> FindVarying(const Graph& graph, const TokenSide& tokens) {
+  std::vector<bool> varies(graph.nodes.size());
+  for (const Batch& batch : tokens.batches) {
+    if (batch.given != kNoIndex) varies[batch.given] = true;
+  }
+  for (uint32_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    varies[index] = varies[index] || (node.is_given && HoldsFloats(node.value())) ||
+                    graph.UnitOf(index).op->kind == OpKind::kSaved ||
+                    std::ranges::any_of(node.inputs, [&](uint32_t input) { return varies[input]; });
+  }
+  return varies;
+}
+
+std::vector<Reading> ReadingsOf(const Instance& instance, bool varies, const TokenSide& tokens, TokenKind kind) {
   const Shape shape = Squeezed(instance.value->shape());
   const Batch& batch = tokens.batches[instance.pass];
   std::vector<Reading> readings;
@@ -83,6 +97,9 @@ std::vector<Reading> ReadingsOf(const Instance& instance, const TokenSide& token
     for (const BatchAxes& axes : FindBatch(shape, batch.rows, batch.length))
       readings.push_back(MakeReading(Rows::kTokens, axes.shape, axes.leading, {}));
     if (!readings.empty()) return readings;
+    for (const BatchAxes& axes : batch.rows > 1 ? FindBatch(shape, 1, batch.length) : std::vector<BatchAxes>())
+      readings.push_back(MakeReading(Rows::kPositions, axes.shape, axes.leading, {}));
+    if (!varies || (!readings.empty() && instance.value->shape()[0] == 1)) return readings;
   }
   const std::vector<BatchAxes> texts = FindBatch(shape, tokens.ends[instance.pass], 1);
   for (size_t way = 0; way < std::min<size_t>(texts.size(), 2); ++way)
@@ -92,12 +109,12 @@ std::vector<Reading> ReadingsOf(const Instance& instance, const TokenSide& token
 }
 
 // A pass whose shape can be read in only one way gives that reading to each track of the same size.
-void AddTracks(uint32_t index, const Node& node, const TokenSide& tokens, TokenKind kind, std::vector<Track>& tracks) {
+void AddTracks(uint32_t index, TokenKind kind, Side& side) {
   using Size = std::tuple<bool, int64_t, int64_t>;
   std::map<Size, std::vector<std::vector<Track::Block>>> by_size;
   std::vector<Size> sizes;
-  for (const Instance& instance : node.instances) {
-    for (Reading& reading : ReadingsOf(instance, tokens, kind)) {
+  for (const Instance& instance : side.graph->nodes[index].instances) {
+    for (Reading& reading : ReadingsOf(instance, side.varies[index], *side.tokens, kind)) {
       const Size size = {reading.rows == Rows::kWhole, reading.inner, reading.width};
       auto& by_pass = by_size[size];
       if (by_pass.empty()) sizes.push_back(size);
@@ -109,7 +126,7 @@ void AddTracks(uint32_t index, const Node& node, const TokenSide& tokens, TokenK
     const auto& by_pass = by_size[size];
     const size_t ways = std::ranges::max(by_pass, {}, &std::vector<Track::Block>::size).size();
     for (size_t way = 0; way < ways; ++way) {
-      Track& track = tracks.emplace_back(Track{index});
+      Track& track = side.tracks.emplace_back(Track{index});
       for (const auto& blocks : by_pass) track.blocks.push_back(blocks[std::min(way, blocks.size() - 1)]);
     }
   }
@@ -192,10 +209,11 @@ const Track::Block* Track::In(uint32_t pass) const {
   return found != blocks.end() && found->instance->pass == pass ? &*found : nullptr;
 }
 
-Side::Side(const Graph& own, const TokenSide& paired, TokenKind kind) : graph(&own), tokens(&paired) {
+Side::Side(const Graph& own, const TokenSide& paired, TokenKind kind)
+    : graph(&own), tokens(&paired), varies(FindVarying(own, paired)) {
   for (uint32_t node = 0; node < own.nodes.size(); ++node) {
     first_track.push_back(static_cast<uint32_t>(tracks.size()));
-    if (!IsComplex(*own.nodes[node].value().dtype())) AddTracks(node, own.nodes[node], paired, kind, tracks);
+    if (!IsComplex(*own.nodes[node].value().dtype())) AddTracks(node, kind, *this);
   }
   first_track.push_back(static_cast<uint32_t>(tracks.size()));
 }
@@ -204,7 +222,11 @@ std::optional<RowPlace> Side::Find(const Track& track, uint32_t token) const {
   if (track.IsWhole()) return token == 0 ? std::optional(RowPlace{track.blocks.data()}) : std::nullopt;
   const Token& own = tokens->paired[token];
   const Track::Block* block = track.In(own.pass);
-  const uint32_t row = block == nullptr ? kNoIndex : block->reading.rows == Rows::kTokens ? own.index : own.end;
+  if (block == nullptr) return std::nullopt;
+  const Rows rows = block->reading.rows;
+  const uint32_t row = rows == Rows::kTexts    ? own.end
+                       : rows == Rows::kTokens ? own.index
+                                               : own.index % static_cast<uint32_t>(tokens->batches[own.pass].length);
   return row == kNoIndex ? std::nullopt : std::optional(RowPlace{block, row * static_cast<uint64_t>(track.inner())});
 }
 

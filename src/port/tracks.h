@@ -16,8 +16,9 @@ namespace opdiff::port {
 // What a tensor has rows for.
 enum class Rows : uint8_t {
   kTokens,
-  kTexts,  // They count as the rows of each text's last token, as logits that were only made for that one are.
-  kWhole,  // The tensor of the first pass shows no batch, and is taken as one token.
+  kPositions,  // It is a table that all rows of the batch share.
+  kTexts,      // They count as the rows of each text's last token, as logits that were only made for that one are.
+  kWhole,      // The tensor of the first pass shows no batch, and is taken as one token.
 };
 
 // How one instance becomes a matrix: it is given `shape`, and its axes are then put in `order`.
@@ -60,6 +61,7 @@ struct Side {
   const TokenSide* tokens = nullptr;
   std::vector<Track> tracks;          // In the order of their nodes.
   std::vector<uint32_t> first_track;  // By node, and one more.
+  std::vector<bool> varies;           // By node: whether it depends on the data, unlike a mask or a table.
 
   Side(const Graph& own, const TokenSide& paired, TokenKind kind);
   std::span<const Track> TracksOf(uint32_t node) const {

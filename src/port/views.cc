@@ -43,7 +43,7 @@ double MagnificationOf(const Port& port, const Pair& pair) {
       const Unit& unit = port.graphs[side].UnitOf(node);
       const Operator& op =
           unit.handed != nullptr && unit.parent != kNoIndex ? *port.graphs[side].units[unit.parent].op : *unit.op;
-      if (!port.varies[side][node] || port.graphs[side].nodes[node].is_view) continue;
+      if (!port.sides[side].varies[node] || port.graphs[side].nodes[node].is_view) continue;
       products += op.Has(Trait::kMatrixProduct) || op.traits->propagation == Propagation::kProduct ? 1 : 0;
       attends = attends || op.Has(Trait::kAttention) || op.traits->propagation == Propagation::kExponential;
     }

@@ -36,6 +36,7 @@ struct SourceTraits {
   bool in_rank_folders = false;
   // If set, a run's path is a file that lists its operators, so its size tells the run's. This is its usual name.
   std::string_view index_name;
+  bool has_call_sites_in_index = false;
   bool may_be_node_outputs = false;  // It can be the golden of a graph's dumps, for any step and rank.
   bool bound_to_thread = false;      // Its tensors can be opened only while the thread that read it lives.
 };

@@ -119,8 +119,18 @@ std::string_view SymptomAdvice(const Finding& finding) {
   }
 }
 
+// Rounding spreads over all elements, and spares integers.
+bool MayBeRounding(const Finding& finding) {
+  return finding.error < 0.15 && finding.expected_error > 0 &&
+         (finding.pattern == Pattern::kOther || finding.pattern == Pattern::kPrecision);
+}
+
 // Empty where the advice is the same as for two runs of one program.
-std::string_view PortAdvice(const Finding& finding) {
+std::string_view PortAdvice(const Finding& finding, const Result& result) {
+  if (result.precision == DType::kFloat32 && !result.quantized && finding.error < 0.02 && MayBeRounding(finding) &&
+      finding.cause == Cause::kUndumpedCode)
+    return "if the target computes or caches in a narrower type than it shows here, say so, as in --precision float16; "
+           "if not, set the two pieces of code side by side";
   if (finding.cause == Cause::kWeight)
     return "it computes rightly from its own weights, so check how they are converted: their values, order and layout";
   if (finding.cause != Cause::kUndumpedCode &&
@@ -133,17 +143,11 @@ std::string_view PortAdvice(const Finding& finding) {
                "opdiff.tap on a tensor between them narrows it down";
 }
 
-// Rounding spreads over all elements, and spares integers.
-bool MayBeRounding(const Finding& finding) {
-  return finding.error < 0.15 && finding.expected_error > 0 &&
-         (finding.pattern == Pattern::kOther || finding.pattern == Pattern::kPrecision);
-}
-
 // What the user should try about a finding. Empty if there is nothing to suggest.
 std::string NextStep(const Finding& finding, const Result& result) {
   if (!SymptomAdvice(finding).empty()) return std::string(SymptomAdvice(finding));
   if (std::string advice = RankAdvice(finding); !advice.empty()) return advice;
-  if (finding.port && !PortAdvice(finding).empty()) return std::string(PortAdvice(finding));
+  if (finding.port && !PortAdvice(finding, result).empty()) return std::string(PortAdvice(finding, result));
   if (finding.in_graph && !GraphAdvice(finding).empty()) return std::string(GraphAdvice(finding));
   const bool computed = finding.cause == Cause::kKernel || finding.cause == Cause::kUndumpedCode;
   if (computed && !finding.in_graph && !finding.differences.empty())

@@ -26,6 +26,19 @@ Json PlaceJson(const Place& place) {
   return json;
 }
 
+Json PortJson(const Finding& finding) {
+  const auto line = [](const std::optional<Frame>& frame) {
+    return frame ? Json(Format("{}:{}", frame->file, frame->line)) : Json();
+  };
+  const PortDetails& port = *finding.port;
+  return Json::Object({{"view", port.view},
+                       {"line", line(finding.call_site)},
+                       {"golden_line", line(port.golden_site)},
+                       {"text", port.text},
+                       {"position", port.position},
+                       {"heads", Json::Each(port.heads)}});
+}
+
 Json FindingJson(const Finding& finding, const Result& result) {
   return Json::Object({{"op", finding.op},
                        {"golden_ops", Json::Each(finding.golden_ops)},
@@ -44,7 +57,8 @@ Json FindingJson(const Finding& finding, const Result& result) {
                        {"ranks", Json::Each(RanksOf(finding))},
                        {"reaches", Json::Each(finding.others.spread, SpreadJson)},
                        {"module", finding.module_path},
-                       {"ranks_not_compared", Json::Each(finding.others.unseen)}});
+                       {"ranks_not_compared", Json::Each(finding.others.unseen)},
+                       {"port", finding.port ? PortJson(finding) : Json()}});
 }
 
 Json OutputJson(const OutputQuality& output) {
@@ -74,6 +88,7 @@ Json CheckedJson(const Checked& checked) {
 constexpr const char* kSummary = "summary.json";
 constexpr const char* kTable = "tensors.csv";
 constexpr const char* kReport = "report.html";
+constexpr const char* kPairs = "pairs.yaml";
 
 void RefuseToReplace(const Path& input, const Path& folder) {
   for (const char* name : {kSummary, kTable, kReport}) {
@@ -141,8 +156,20 @@ ReportFiles::ReportFiles(const Path& folder) : folder_(folder), table_(folder / 
 void ReportFiles::Commit(const Result& result, const Invocation& invocation) {
   OutputFile summary(folder_.path() / kSummary);
   summary.Write(RenderSummary(result));
-  // Whoever finds the summary finds the other two.
-  OutputFile::CommitTogether({&table_.Finish(result.revisions), &report_.Finish(result, invocation), &summary});
+  std::vector files = {&table_.Finish(result.revisions), &report_.Finish(result, invocation)};
+  // A file that was given back may hold the user's corrections.
+  const auto is_input = [&](const std::vector<std::string>& option) {
+    std::error_code absent;
+    return std::filesystem::equivalent(option.back(), folder_.path() / kPairs, absent);
+  };
+  std::optional<OutputFile> pairs;
+  if (!result.pairs.empty() && std::ranges::none_of(invocation.options, is_input)) {
+    pairs.emplace(folder_.path() / kPairs).Write(result.pairs);
+    files.push_back(&*pairs);
+  }
+  // Whoever finds the summary finds the others.
+  files.push_back(&summary);
+  OutputFile::CommitTogether(files);
 }
 
 void CheckReportFolder(const CompareOptions& options, const Path& folder) {

@@ -64,6 +64,13 @@ class Golden(GoldenModel):
         self.plain_results: dict[int, tuple[torch.Size, torch.dtype, torch.device]] = {}
         self._states: dict[tuple[int | None, bool], dict[str, Any]] = {}
 
+    def outline(self) -> torch.nn.Module:
+        """The model, or one with the same modules and no elements in its weights."""
+        return self.whole
+
+    def to_record(self) -> torch.nn.Module:
+        return self.whole
+
     def states(self, target: Target, kind: PassKind) -> dict[str, Any]:
         """The caches that the rank's last step has left, in a free run or in lockstep."""
         return self._states.get((target.core.rank, kind is PassKind.FREE), {})

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
 #include "base/format.h"
 #include "diagnose/difference.h"
 #include "formats/onnx/model.h"
+#include "formats/onnx/origin.h"
 #include "formats/tensors/npy.h"
 #include "models/inputs/convert.h"
 #include "models/numbers.h"
@@ -125,6 +127,33 @@ class RunBuilder {
     }
   }
 
+  void AddAll(bool with_origins) {
+    const OnnxGraph& graph = recording_.graph();
+    for (const OnnxPort& input : graph.inputs) Add({.name = input.name, .type = "Input", .outputs = {input.name}});
+    for (const auto& [name, value] : recording_.values()) {
+      if (graph.IsConstant(name)) Add({.name = name, .type = "Constant", .outputs = {name}});
+    }
+    for (const OnnxNode& node : graph.nodes) {
+      if (node.constant) continue;
+      Add(node);
+      if (with_origins) NoteOrigin(OriginOf(node));
+    }
+  }
+
+  void AddOutput(const std::string& name, const StoredValue& untouched) {
+    const auto made = made_.find(name);
+    if (made == made_.end() || !untouched.IsTensor()) return;
+    const TensorPtr tensor = recording_.Numbers(name, untouched);
+    std::array<Value, 2> values = {
+        {{.signature = made->second.signature, .producer = made->second.id},
+         {.signature = run_.Intern(ValueKind::kTensor, "tensor", opdiff::Name(tensor->dtype()), untouched.shape),
+          .role = Role::kOutput}}};
+    Name(values[0], 0, name, nullptr);
+    Name(values[1], 0, name, tensor);
+    const std::string_view kept = run_.Keep(name);
+    run_.Add({.name = kept, .stem = kept, .type = "Output"}, values);
+  }
+
   Run Finish() && {
     run_.originals.resize(run_.ops.size());
     run_.open = [tensors = std::move(tensors_)](const Value& value) { return tensors[value.id]; };
@@ -132,6 +161,13 @@ class RunBuilder {
   }
 
  private:
+  void NoteOrigin(const OnnxOrigin& origin) {
+    if (origin.module) run_.homes.emplace(run_.ops.size() - 1, run_.Keep(*origin.module));
+    if (origin.file.empty()) return;
+    run_.ops.back().call_site = static_cast<uint32_t>(run_.call_sites.size());
+    run_.call_sites.push_back({{.file = origin.file, .line = origin.line, .code = origin.code}});
+  }
+
   void Name(Value& value, size_t slot, const std::string& name, TensorPtr tensor) {
     value.slot = run_.Keep(std::to_string(slot));
     run_.tensor_names.push_back(run_.Keep(name));
@@ -299,13 +335,16 @@ TensorPtr Recording::Encoded(const std::string& tensor, TensorPtr numbers) const
 
 Run Recording::ToRun() const {
   RunBuilder builder(*this);
-  for (const OnnxPort& input : graph().inputs)
-    builder.Add({.name = input.name, .type = "Input", .outputs = {input.name}});
-  for (const auto& [name, value] : values_) {
-    if (graph().IsConstant(name)) builder.Add({.name = name, .type = "Constant", .outputs = {name}});
-  }
-  for (const OnnxNode& node : graph().nodes) {
-    if (!node.constant) builder.Add(node);
+  builder.AddAll(false);
+  return std::move(builder).Finish();
+}
+
+Run Recording::ToRunWith(const StoredValues& untouched) const {
+  RunBuilder builder(*this);
+  builder.AddAll(true);
+  std::set<std::string> added;
+  for (const OnnxPort& output : graph().outputs) {
+    if (added.insert(output.name).second) builder.AddOutput(output.name, untouched.at(output.name));
   }
   return std::move(builder).Finish();
 }

@@ -63,6 +63,9 @@ class Recording {
   // An operator for each input and constant output, and for each node that depends on an input. Codes appear as the
   // numbers that they stand for, and weights not at all.
   Run ToRun() const;
+  // The same, with each node's module and line, and an operator of the type "Output" for each of these outputs. They
+  // are what the model gives while no node is watched.
+  Run ToRunWith(const StoredValues& untouched) const;
 
  private:
   const OnnxModel& model_;

@@ -260,8 +260,8 @@ class IndexReader {
     if (const std::string_view state = TextIn(record, "generators"); !state.empty())
       run_.generators.emplace(run_.ops.size() - 1, state);
     if (const std::string_view home = TextIn(record, "module"); !home.empty())
- run_.homes.emplace(run_.ops.size() - 1, Kept(home));
- if (const auto site = IntegerIn(record, "site"); site && options_.call_sites) ReadSite(record, *site, op);
+      run_.homes.emplace(run_.ops.size() - 1, Kept(home));
+    if (const auto site = IntegerIn(record, "site"); site && options_.call_sites) ReadSite(record, *site, op);
   }
 
   void Finish(const std::optional<JsonFault>& fault) {
@@ -351,7 +351,11 @@ class IndexReader {
 
 class FolderReader final : public Reader {
  public:
-  FolderReader() : Reader({.naming = Naming::kCalls, .in_rank_folders = true, .index_name = kRecordingIndex}) {}
+  FolderReader()
+      : Reader({.naming = Naming::kCalls,
+                .in_rank_folders = true,
+                .index_name = kRecordingIndex,
+                .has_call_sites_in_index = true}) {}
 
   std::optional<Source> Recognise(const Path& path) const override {
     if (!IsFile(path)) return FindIndexedRun(path, {kRecordingIndex}, IsRecordingIndex);
