@@ -5,7 +5,7 @@ source scripts/common.sh
 [[ -x build/release/opdiff ]] || say "building opdiff; the first time takes a few minutes"
 build release opdiff
 
-command=(build/release/opdiff examples/demo/target examples/demo/golden)
+command=(build/release/opdiff examples/port/target examples/port/golden)
 echo "\$ ${command[*]}"
 status=0
 "${command[@]}" || status=$?

@@ -13,6 +13,7 @@
 #include "models/onnx/recording.h"
 #include "run/operators.h"
 #include "run/saved.h"
+#include "tensor/views.h"
 
 namespace opdiff {
 namespace {
@@ -48,6 +49,17 @@ TensorPtr Usual(const InputSpec& spec, const Shape& ids) {
   return Converted(Filled(ids, fill, DType::kFloat64), spec.dtype, ids);
 }
 
+// One of the two may take an image's channels first, and the other last.
+TensorPtr InItsLayout(const InputSpec& spec, const TensorPtr& tensor) {
+  for (const std::vector<size_t>& order : {std::vector<size_t>{0, 1, 2, 3}, {0, 2, 3, 1}, {0, 3, 1, 2}}) {
+    bool fits = tensor->shape().size() == order.size();
+    for (size_t axis = 0; axis < order.size() && fits; ++axis)
+      fits = AxisOf(spec, axis) < 0 || AxisOf(spec, axis) == tensor->shape()[order[axis]];
+    if (fits) return Permuted(tensor, order);
+  }
+  return tensor;
+}
+
 // Each input takes the tensor of its name, or else the next one of its kind.
 Sample FeedFrom(const ModelInputs& model, std::vector<Feed> given, const std::string& origin) {
   Sample sample;
@@ -75,6 +87,7 @@ Sample FeedFrom(const ModelInputs& model, std::vector<Feed> given, const std::st
       Fail("{}: has nothing to feed the input {} of {}; give it to the recorded model under that name", origin,
            Printable(spec.name, 80), model.origin);
     }
+    tensor = InItsLayout(spec, tensor);
     const Shape shape = tensor->shape();
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (AxisOf(spec, axis) < 0 || AxisOf(spec, axis) == shape[axis]) continue;

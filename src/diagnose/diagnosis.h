@@ -122,7 +122,9 @@ struct OtherRanks {
 
 // What a finding between two implementations says besides.
 struct PortDetails {
-  std::string view;  // Which part of the target's tensor is which of the golden's.
+  std::string view;                // Which part of the target's tensor is which of the golden's.
+  bool is_plain = false;           // All of one is all of the other, in the same order.
+  std::vector<std::string> reads;  // The same for those inputs that are not plain.
   std::optional<Frame> golden_site;
   std::optional<int64_t> text;  // These two place the first wrong token, if those before it agree.
   std::optional<int64_t> position;

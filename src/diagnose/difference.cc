@@ -113,6 +113,14 @@ Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements
   }
 }
 
+// A tensor that few elements carry, such as a scalar, has an error that looks like a change of scale whatever made it.
+std::optional<double> GainOf(const Metrics* metrics) {
+  if (metrics == nullptr || !(std::pow(metrics->golden_norm / metrics->golden_magnitude, 2) >= kBroadElements))
+    return std::nullopt;
+  const double ratio = metrics->target_norm / metrics->golden_norm;
+  return (ratio * ratio - 1 - std::pow(metrics->RelativeError(), 2)) / 2;
+}
+
 double Median(std::vector<double> numbers) {
   if (numbers.empty()) return 0;
   const auto middle = numbers.begin() + static_cast<ptrdiff_t>((numbers.size() - 1) / 2);

@@ -43,6 +43,11 @@ Difference DifferenceOf(const Pairing& pairing, const Measurements& measurements
 // The lower of the middle two, if there are two. It is 0 if there are no numbers.
 double Median(std::vector<double> numbers);
 
+// A tensor says something of scale only if it is carried by at least this many elements of its largest one's size.
+inline constexpr double kBroadElements = 16;
+// By how much the target is scaled, if the tensor is broad enough to tell. `metrics` may be null.
+std::optional<double> GainOf(const Metrics* metrics);
+
 // "Max", "Min", "Mean" or "Norm".
 std::string_view Name(Statistic statistic);
 

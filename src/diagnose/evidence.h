@@ -103,8 +103,8 @@ struct Evidence {
   std::vector<double> weight_limits;  // By value pair, where weights are quantized; 0 for other values.
 
   std::unordered_map<size_t, ScoresError> scores;  // By the pair of an attention's result.
-  // By pair: one side has handed an earlier tensor on as it was, and the other has changed it by more than a cast
-  // could.
+  // By pair: one side has changed an earlier tensor by more than a cast could, while the other has handed it on as it
+  // was; or, between two implementations, has changed its scale.
   std::unordered_set<size_t> changed_alone;
   std::vector<WeightSample> weights;  // Of the trained ones, if the run makes gradients.
 

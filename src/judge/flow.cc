@@ -82,14 +82,6 @@ Assessment Consequence(const Assessment& cause) {
   return consequence;
 }
 
-// A tensor that few elements carry, such as a scalar, has an error that looks like a change of scale whatever made it.
-std::optional<double> GainOf(const Metrics* metrics) {
-  if (metrics == nullptr || !(std::pow(metrics->golden_norm / metrics->golden_magnitude, 2) >= limits::kBroad))
-    return std::nullopt;
-  const double ratio = metrics->target_norm / metrics->golden_norm;
-  return (ratio * ratio - 1 - std::pow(metrics->RelativeError(), 2)) / 2;
-}
-
 double RmsDistance(const MeasuredPair& item) {
   return item.difference.error * (item.difference.metrics != nullptr ? GoldenRms(item.pair, item.difference)
                                                                      : LargestMagnitude(*item.pair.golden));

@@ -76,7 +76,7 @@ struct Flow {
   void Join(const Flow& other);
 };
 
-inline bool IsBroad(const Value& value) { return static_cast<double>(value.elements()) >= limits::kBroad; }
+inline bool IsBroad(const Value& value) { return static_cast<double>(value.elements()) >= kBroadElements; }
 
 inline constexpr Assessment kInherited{.state = State::kInherited};
 
@@ -92,8 +92,6 @@ bool IsTipped(const Assessment& assessment);
 
 // The root mean square of its error; from statistics, a lower bound on its largest.
 double RmsDistance(const MeasuredPair& item);
-// By how much the target is scaled, if the tensor is broad enough to tell. `metrics` may be null.
-std::optional<double> GainOf(const Metrics* metrics);
 
 // The root mean square error that a right operator's output gets from these inputs; 0 if only their relative errors
 // matter. `floor` is one rounding, and `gain` that of a product's weights.

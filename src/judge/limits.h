@@ -34,8 +34,6 @@ inline constexpr double kUnseenGate = 1.5;
 inline constexpr double kCrest = 7;
 // Rows differ in how far they magnify rounding, so the worst may be this many times the whole tensor's limit.
 inline constexpr double kWorstRow = 5;
-// A tensor says something of scale only if it is carried by at least this many elements of its largest one's size.
-inline constexpr double kBroad = 16;
 // Changes of scale that rounding makes add like noise. Their sum is a fault beyond so many deviations, if it matters.
 inline constexpr double kDriftDeviations = 2.5;
 inline constexpr double kLeastDrift = 0.005;

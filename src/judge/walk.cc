@@ -221,7 +221,7 @@ void Walk::Account(const MeasuredPair& item, Flow& flow) const {
   if (flow.error < limits::kNotable) return;
   std::tie(flow.growth, flow.magnifier) = std::tie(arriving_.growth, arriving_.magnifier);
   // Gradients cancel and cross gates, so only their underflow is put down to their type.
-  const bool counts = op().phase == Phase::kForward ? static_cast<double>(flow.elements) >= limits::kBroad
+  const bool counts = op().phase == Phase::kForward ? static_cast<double>(flow.elements) >= kBroadElements
                                                     : Underflow(item.value().dtype(), flow.rms) >= limits::kRuined;
   if (const double growth = flow.error / (arriving_.error + floor); counts && growth > flow.growth)
     std::tie(flow.growth, flow.magnifier) = std::tie(growth, item.index);

@@ -69,7 +69,7 @@ OPDIFF_FIELDS(Frame, Tag<1>(it.text), Tag<2>(it.file), Tag<3>(it.line), Tag<4>(i
 OPDIFF_FIELDS(Place, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.tensor));
 // Only the conclusion fills in the fields that are not saved.
 OPDIFF_FIELDS(PortDetails, Tag<1>(it.view), Tag<2>(it.golden_site), Tag<3>(it.text), Tag<4>(it.position),
-              Tag<5>(it.wrong_tokens), Tag<6>(it.tokens), Tag<7>(it.heads));
+              Tag<5>(it.wrong_tokens), Tag<6>(it.tokens), Tag<7>(it.heads), Tag<8>(it.is_plain), Tag<9>(it.reads));
 OPDIFF_FIELDS(Finding, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.op_type), Tag<4>(it.module), Tag<5>(it.golden_ops),
               Tag<6>(it.tensor), Tag<7>(it.label), Tag<8>(it.seen_at), Tag<9>(it.cause), Tag<10>(it.pattern),
               Tag<11>(it.particulars), Tag<12>(it.shards), Tag<13>(it.differences), Tag<14>(it.unchecked),

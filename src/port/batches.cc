@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "run/operators.h"
 #include "tensor/blocks.h"
+#include "tensor/mask.h"
 
 namespace opdiff::port {
 namespace {
@@ -19,7 +20,7 @@ constexpr size_t kKeyElements = 32;
 constexpr size_t kFirstTensors = 6;
 
 std::vector<int64_t> ReadIntegers(const Run& run, const Value& value) {
-  const std::vector<double> numbers = ReadNumbers<double>(*run.open(value), 0, value.elements());
+  const std::vector<double> numbers = ReadNumbers<double>(*Instance{&run, &value}.Open(), 0, value.elements());
   std::vector<int64_t> integers(numbers.size());
   std::ranges::transform(numbers, integers.begin(),
                          [](double number) { return std::abs(number) < 0x1p62 ? std::llround(number) : 0; });
@@ -68,11 +69,35 @@ void ReadPositions(const Pass& pass, std::vector<const Value*> given, Batch& bat
   }
 }
 
+// In a mask of queries against keys, a token is padding if it may not see itself. A first query that sees every key
+// has been let to, as it would see none.
+void ReadFullMask(const Instance& mask, Batch& batch) {
+  const Shape& shape = mask.value->shape();
+  const TensorPtr tensor = mask.Open();
+  const auto sees = [&](int64_t token, int64_t key) {
+    const int64_t row = token / batch.length * shape[1] * shape[2] + token % batch.length;
+    const double entry = ReadNumbers<double>(*tensor, static_cast<uint64_t>(row * shape[3] + key), 1)[0];
+    return HoldsFloats(*mask.value) ? entry > kShallowMask : entry != 0;
+  };
+  batch.padded.clear();
+  for (int64_t token = 0; token < batch.tokens(); ++token) {
+    const int64_t own = token % batch.length;
+    const int64_t last = token - own + batch.length - 1;
+    batch.padded.push_back(!sees(token, own) || (token != last && sees(token, batch.length - 1) && !sees(last, own)));
+  }
+}
+
 // A mask also covers the tokens that are in the cache, which come first.
 void ReadPadding(const Pass& pass, const std::vector<const Value*>& given, Batch& batch) {
   for (const Value* value : given) {
     batch.continues = batch.continues || (IsCached(*value) && HoldsFloats(*value) && value->elements() > 0);
     const Shape& shape = value->shape();
+    // Only where the cache is empty do a token's key and its query have one index.
+    const bool starts =
+        batch.length > 1 && !batch.positions.empty() && std::ranges::max(batch.positions) < batch.length;
+    if (starts && IsCalled(*pass.run, *value, "mask") && shape.size() == 4 && shape[0] == batch.rows && shape[1] > 0 &&
+        shape[2] == batch.length && shape[3] >= batch.length && !value->file.empty() && value->dtype())
+      ReadFullMask({pass.run, value}, batch);
     if (!IsCalled(*pass.run, *value, "mask") || shape.size() != 2 || shape[0] != batch.rows ||
         shape[1] < batch.length || value->file.empty() || !value->dtype() || IsComplex(*value->dtype()))
       continue;

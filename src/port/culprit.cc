@@ -23,6 +23,14 @@ constexpr double kContrast = 8;
 // Two sums over the same weights differ by less than this, whatever their order and their type.
 constexpr double kOtherWeights = 0.01;
 
+// So many views of a culprit's inputs are put into words.
+constexpr size_t kViewsShown = 2;
+
+bool IsPlain(const Port& port, const Pair& pair) {
+  return std::ranges::all_of(std::array{kTarget, kGolden},
+                             [&](size_t side) { return pair.columns[side].IsAll(port.TrackOf(pair, side).width()); });
+}
+
 // The module that a node's code lies in.
 uint32_t ModuleOf(const Graph& graph, uint32_t node) {
   const Unit& unit = graph.UnitOf(node);
@@ -55,6 +63,33 @@ std::vector<uint32_t> Suspects(const Port& port, size_t side, uint32_t node) {
   return region;
 }
 
+std::vector<const Value*> WeightsOf(const Graph& graph, uint32_t node) {
+  std::vector<const Value*> weights;
+  for (const Value& value : graph.UnitOf(node).op->values) {
+    if (value.role != Role::kOutput && HoldsFloats(value) && graph.NodeOf(value) == kNoIndex) weights.push_back(&value);
+  }
+  return weights;
+}
+
+// Whether a call is the golden's, with weights of the same sizes, and computes rightly.
+bool IsCleared(const Port& port, const Pair& pair) {
+  const uint32_t node = port.NodeOf(pair, kTarget);
+  const Unit& own = port.graphs[kTarget].UnitOf(node);
+  const Operator& other = *port.graphs[kGolden].UnitOf(port.NodeOf(pair, kGolden)).op;
+  const auto norms = [&](size_t side) {
+    double sum = 0;
+    for (const Value* weight : WeightsOf(port.graphs[side], port.NodeOf(pair, side)))
+      sum += weight->statistics[kNorm].Number().value_or(0);
+    return sum;
+  };
+  if (own.handed != nullptr || own.op->traits->type != other.traits->type ||
+      std::abs(norms(kTarget) - norms(kGolden)) > kOtherWeights * norms(kGolden))
+    return false;
+  if (own.run->compiled) return own.op->traits->type == "add";
+  const std::optional<Replay> replay = ReplayByItself(port, node);
+  return replay && !replay->Failed();
+}
+
 // A gross fault leaves the tensors after it without partners, and shows only where they join a sound one. It lies at
 // the first whose like has a partner in another layer, or else at the first after the last sound pair.
 uint32_t FindCulprit(const Port& port, const Pair& pair, const std::vector<uint32_t>& suspects) {
@@ -69,7 +104,13 @@ uint32_t FindCulprit(const Port& port, const Pair& pair, const std::vector<uint3
            ((IsProduct(op) || op.kind == OpKind::kModule) && PathOf(graph, node) != PathOf(graph, shown));
   };
   const std::vector<uint32_t> before = port.PairsBefore(kTarget, shown);
-  if (pair.own_error || before.empty() || std::ranges::none_of(suspects, is_lost_layer)) return shown;
+  if (suspects.empty() || before.empty()) return shown;
+  // A view shows what its tensor holds, unless it is a cast.
+  const Node& own = graph.nodes[shown];
+  if (own.is_view && own.inputs == std::vector{suspects.back()} &&
+      graph.nodes[suspects.back()].value().dtype() == own.value().dtype())
+    return suspects.back();
+  if ((pair.own_error || std::ranges::none_of(suspects, is_lost_layer)) && !IsCleared(port, pair)) return shown;
   std::map<uint64_t, int> votes;
   for (uint32_t node = 0; node < graph.nodes.size(); ++node) {
     if (node < suspects[0] || node > shown) votes[graph.nodes[node].site] += port.IsPaired(kTarget, node) ? 2 : -1;
@@ -81,14 +122,6 @@ uint32_t FindCulprit(const Port& port, const Pair& pair, const std::vector<uint3
   for (const uint32_t index : before) last_sound = std::max(last_sound, port.NodeOf(port.pairs[index], kTarget));
   const auto next = std::ranges::upper_bound(suspects, last_sound);
   return next != suspects.end() ? *next : suspects[0];
-}
-
-std::vector<const Value*> WeightsOf(const Graph& graph, uint32_t node) {
-  std::vector<const Value*> weights;
-  for (const Value& value : graph.UnitOf(node).op->values) {
-    if (value.role != Role::kOutput && HoldsFloats(value) && graph.NodeOf(value) == kNoIndex) weights.push_back(&value);
-  }
-  return weights;
 }
 
 // Of two calls of one function. Weights may be in another order, so only their sizes can be set against each other.
@@ -116,7 +149,7 @@ void ListDifferences(const Port& port, const Pair& pair, Insight& insight) {
 }
 
 // A layout is only right if the code that reads it agrees, so one that other layers do not share is the likely cause.
-void ListOddLayouts(const Port& port, uint32_t shown, Insight& insight) {
+void ListLayouts(const Port& port, uint32_t shown, Insight& insight) {
   const auto sites = [&](const Pair& pair) {
     return std::pair(port.graphs[kTarget].nodes[port.NodeOf(pair, kTarget)].site,
                      port.graphs[kGolden].nodes[port.NodeOf(pair, kGolden)].site);
@@ -133,11 +166,15 @@ void ListOddLayouts(const Port& port, uint32_t shown, Insight& insight) {
     const Pair& pair = port.pairs[index];
     int votes = 0;
     for (const Pair& other : port.pairs) {
-      if (&other != &pair && !other.is_copy && sites(other) == sites(pair))
+      if (other.tracks[kTarget] != pair.tracks[kTarget] && !other.is_copy && sites(other) == sites(pair))
         votes += other.columns == pair.columns ? -1 : 1;
     }
     if (votes > 0)
       return insight.differences.push_back(Format("{}, unlike in the other layers", ViewWords(port, pair)));
+  }
+  for (auto index = before.rbegin(); index != before.rend() && insight.port->reads.size() < kViewsShown; ++index) {
+    if (!IsPlain(port, port.pairs[*index]))
+      insight.port->reads.insert(insight.port->reads.begin(), ViewWords(port, port.pairs[*index]));
   }
 }
 
@@ -277,8 +314,9 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
                             !is_kernel && (unit.handed != nullptr || has_rivals);
   const Unit& blamed = names_module ? graph.units[module] : unit;
 
-  Insight insight{
-      .op = blamed.Name(), .op_type = std::string(blamed.op->type), .port = PortDetails{ViewWords(port, pair)}};
+  Insight insight{.op = blamed.Name(),
+                  .op_type = std::string(blamed.op->type),
+                  .port = PortDetails{ViewWords(port, pair), IsPlain(port, pair)}};
   if (blamed.op->type.empty()) insight.op_type = "tensor";
   insight.module_path = PathOf(graph, culprit);
   insight.call_site = UserFrame(*unit.run, *unit.op);
@@ -292,7 +330,7 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
   const Unit& golden = port.graphs[kGolden].UnitOf(culprit == shown ? region.back() : region.front());
   insight.port->golden_site = UserFrame(*golden.run, *golden.op);
   Locate(port, pair, fault, *insight.port);
-  ListOddLayouts(port, shown, insight);
+  ListLayouts(port, shown, insight);
 
   if (fault.cause != Cause::kKernel && fault.cause != Cause::kUndumpedCode && fault.cause != Cause::kInputData)
     return insight;
@@ -302,7 +340,8 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
   if (insight.cause == Cause::kKernel && !is_kernel) {
     // A call that computes rightly from a right input can only have other weights.
     const std::optional<Replay> own = WeightsOf(graph, culprit).empty() ? std::nullopt : ReplayByItself(port, culprit);
-    if (own && !own->Failed() && suspects.empty() && unit.op->traits->weights != 0) insight.cause = Cause::kWeight;
+    if (own && !own->Failed() && suspects.empty() && pair.own_error && unit.op->traits->weights != 0)
+      insight.cause = Cause::kWeight;
     if (culprit == shown) ListDifferences(port, pair, insight);
   }
   insight.description = description;
@@ -316,12 +355,10 @@ Insight DescribeOtherInput(const Port& port, const Fault& fault) {
   const auto fork = std::ranges::find(port.tokens.forks, false, &Fork::generated);
   if (fault.pair != 0 || fork == port.tokens.forks.end()) return {};
   const auto& [own, other] = fork->next;
-  const std::string words =
-      port.tokens.kind == TokenKind::kIds
-          ? Format("token {} of text {} is {}, against {} in the golden", own.position, own.text, own.id, other.id)
-      : port.tokens.kind == TokenKind::kVectors
-          ? Format("token {} of text {} is not the golden's", own.position, own.text)
-          : Format("sample {} is none of the golden's", own.text);
+  const std::string place = PlaceOf(own, port.tokens.kind);
+  const std::string words = port.tokens.kind == TokenKind::kIds
+                                ? Format("{} is {}, against {} in the golden", place, own.id, other.id)
+                                : Format("{} is not the golden's", place);
   return {.description = Description{Pattern::kInput, words}, .cause = Cause::kInputData};
 }
 

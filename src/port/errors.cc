@@ -14,6 +14,8 @@ namespace {
 // An error has gone if the next pairs have under a third of it. Beyond the second number it may saturate on the way.
 constexpr double kGone = 3;
 constexpr double kSaturated = 0.3;
+// One that has shrunk so many times does no harm, whatever it was.
+constexpr double kWhollyGone = 1000;
 // An error is found in another if half of it is, or if it makes up half of that.
 constexpr double kFoundShare = 0.5;
 // So many elements show that.
@@ -21,15 +23,20 @@ constexpr uint64_t kMostElements = 64 << 10;
 // The worst row of a sound tensor may be this many times as far off as the whole.
 constexpr double kWorstRow = 4;
 
-// The first elements of the target's view, less the golden's.
-std::vector<float> Differences(const Port& port, const Pair& pair, const std::vector<uint32_t>& tokens) {
-  const TensorPtr target = port.View(pair, kTarget, tokens);
-  const uint64_t count = std::min(target->elements(), kMostElements);
-  std::vector<float> differences = ReadNumbers<float>(*target, 0, count);
-  std::ranges::transform(differences, ReadNumbers<float>(*port.View(pair, kGolden, tokens), 0, count),
-                         differences.begin(), [](float a, float b) { return std::isfinite(a - b) ? a - b : 0; });
-  return differences;
-}
+// The first elements of a pair's views.
+struct Differences {
+  Differences(const Port& port, const Pair& pair, const std::vector<uint32_t>& tokens) {
+    const TensorPtr target = port.View(pair, kTarget, tokens);
+    const uint64_t count = std::min(target->elements(), kMostElements);
+    golden = ReadNumbers<float>(*port.View(pair, kGolden, tokens), 0, count);
+    errors = ReadNumbers<float>(*target, 0, count);
+    std::ranges::transform(errors, golden, errors.begin(),
+                           [](float a, float b) { return std::isfinite(a - b) ? a - b : 0; });
+  }
+
+  std::vector<float> golden;
+  std::vector<float> errors;
+};
 
 // Whether the error of one pair is a part of that of a later one, as of a branch in the residual stream.
 bool IsFoundIn(const Port& port, const Pair& pair, const Pair& later) {
@@ -41,9 +48,10 @@ bool IsFoundIn(const Port& port, const Pair& pair, const Pair& later) {
   std::vector<uint32_t> tokens;
   for (size_t at = 0; at < shared.size(); at += stride) tokens.push_back(shared[at]);
   if (tokens.empty()) return false;
-  const std::vector<float> a = Differences(port, pair, tokens);
-  const std::vector<float> b = Differences(port, later, tokens);
-  // Each row counts alike, lest one token with massive activations decide.
+  const Differences earlier(port, pair, tokens);
+  const std::vector<float>& a = earlier.errors;
+  const std::vector<float> b = Differences(port, later, tokens).errors;
+  // Each row counts by its relative error, so that neither sound rows nor one with massive activations decide.
   const auto width = static_cast<size_t>(pair.columns[kTarget].size());
   double found = 0;
   double rows = 0;
@@ -53,9 +61,10 @@ bool IsFoundIn(const Port& port, const Pair& pair, const Pair& later) {
       return std::inner_product(x.data() + first, x.data() + end, y.data() + first, 0.0);
     };
     const double squares = dot(a, a);
-    if (!(squares > 0) || !(dot(b, b) > 0)) continue;
-    found += dot(a, b) / std::min(squares, std::sqrt(squares * dot(b, b)));
-    rows += 1;
+    const double weight = std::min(1.0, squares / dot(earlier.golden, earlier.golden));
+    if (!(squares > 0)) continue;
+    found += dot(b, b) > 0 ? weight * dot(a, b) / std::min(squares, std::sqrt(squares * dot(b, b))) : 0;
+    rows += weight;
   }
   return found > kFoundShare * rows;
 }
@@ -106,13 +115,14 @@ class Confirmer {
 
   bool Stays(uint32_t index, const std::vector<uint32_t>& next) {
     const Pair& pair = port_.pairs[index];
-    const auto vote = votes_.find(SitesOf(pair));
-    if (pair.IsCertain() || (vote != votes_.end() && vote->second > 0)) return true;
+    if (pair.IsCertain()) return true;
     // Nothing reads it, so it matters to no result.
     if (next.empty()) return SizeOfError(pair.metrics) <= 2 * (SizeBefore(pair) + Floor());
     double after = 0;
     for (const uint32_t later : next) after = std::max(after, SizeOfError(port_.pairs[later].metrics));
     if (std::min(SizeOfError(pair.metrics), kSaturated) <= kGone * (after + Floor() / kGone)) return true;
+    if (std::min(SizeOfError(pair.metrics), kSaturated) > kWhollyGone * (after + Floor())) return false;
+    if (const auto vote = votes_.find(SitesOf(pair)); vote != votes_.end() && vote->second > 0) return true;
     return std::ranges::any_of(next, [&](uint32_t later) {
       const auto [known, is_new] = found_in_[index].try_emplace(later);
       if (is_new) known->second = IsFoundIn(port_, pair, port_.pairs[later]);

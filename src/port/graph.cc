@@ -5,7 +5,9 @@
 #include <list>
 #include <unordered_set>
 
+#include "base/format.h"
 #include "base/hash.h"
+#include "opdiff/error.h"
 #include "run/operators.h"
 #include "tensor/blocks.h"
 
@@ -18,6 +20,12 @@ constexpr size_t kGuessedEdges = 10;
 bool IsForward(const Operator& op) { return op.phase == Phase::kForward; }
 bool IsOutermost(const Operator& op) { return op.kind == OpKind::kModule && op.parent == kNoIndex && IsForward(op); }
 bool HasElements(const Value& value) { return value.IsTensor() && value.dtype() && value.elements() > 0; }
+
+bool TakesOnlyShape(const Operator& op) {
+  const std::string_view type = op.traits->type;
+  return type == "shape" || type == "size" ||
+         (op.Has(Trait::kOverwrites) && (type.ends_with("like") || type.starts_with("new")));
+}
 
 std::string WithoutDigits(std::string_view name) {
   std::string rest(name);
@@ -65,11 +73,14 @@ class GraphBuilder {
         AddOutputs(op, Enter(index).place, Enter(index).Sources());
       } else {
         const Place place = PlaceOf(op);
-        const std::vector<uint32_t> inputs = AddInputs(op, place);
+        std::vector<uint32_t> inputs = AddInputs(op, place);
+        if (TakesOnlyShape(op)) inputs.clear();
         AddOutputs(op, place, op.kind == OpKind::kSaved && !run.saved ? Enter(op.parent).Sources() : inputs);
       }
     }
-    NoteResults(graph_.passes.back());
+    // What a run ends with is no result if it was cut short.
+    if (run.gaps.empty() || ops.data() + ops.size() != run.ops.data() + run.ops.size())
+      NoteResults(graph_.passes.back());
   }
 
   Graph Finish() && {
@@ -137,6 +148,10 @@ class GraphBuilder {
     const auto line = static_cast<uint64_t>(has_line ? run_->call_sites[op.call_site][0].line : 0);
     const uint64_t key = Mix(Mix(around.key, op.stem), line);
     const uint64_t count = counts_[key]++;
+    // A graph's nodes are numbered throughout, so they are counted in the module that they came from.
+    if (const auto home = run_->homes.find(static_cast<uint32_t>(&op - run_->ops.data())); home != run_->homes.end())
+      return {Mix(key, count),
+              Mix(Mix(Mix(0, WithoutDigits(home->second)), op.type), counts_[Mix(Mix(0, home->second), op.type)]++)};
     const bool repeats_by_layer = op.kind == OpKind::kSaved || op.parent == kNoIndex;
     return {Mix(key, count), Mix(Mix(Mix(around.site, WithoutDigits(op.stem)), line), repeats_by_layer ? 0 : count)};
   }
@@ -293,6 +308,15 @@ class GraphBuilder {
 };
 
 }  // namespace
+
+TensorPtr Instance::Open() const {
+  TensorPtr tensor = run->open(*value);
+  if (tensor->elements() != value->elements() || IsComplex(tensor->dtype()) != IsComplex(*value->dtype())) {
+    Fail("{}: holds {} as {} {}, but lists it as {} {}; dump it again", run->origin, run->NameOf(*value),
+         Name(tensor->dtype()), ShapeText(tensor->shape()), value->DTypeName(), ShapeText(value->shape()));
+  }
+  return tensor;
+}
 
 const Instance* Node::In(uint32_t pass) const {
   const auto found = std::ranges::lower_bound(instances, pass, {}, &Instance::pass);

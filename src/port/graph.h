@@ -20,7 +20,8 @@ struct Instance {
   const Value* value = nullptr;
   uint32_t pass = 0;
 
-  TensorPtr Open() const { return run->open(*value); }
+  // Throws Error unless its file has as many elements as its record says.
+  TensorPtr Open() const;
 };
 
 // A tensor that differs from all before it in its pass. Weights are none.

@@ -39,7 +39,9 @@ double SharedNames(const Run& target, const Run& golden, OpKind kind) {
   }
   const auto shared =
       std::ranges::count_if(names[kTarget], [&](std::string_view name) { return names[kGolden].contains(name); });
-  const size_t all = std::max(names[kTarget].size(), names[kGolden].size());
+  const auto [fewer, more] = std::minmax({names[kTarget].size(), names[kGolden].size()});
+  // A run that was cut short has only some of its names.
+  const size_t all = target.gaps.empty() && golden.gaps.empty() ? more : fewer;
   return all == 0 ? 1 : static_cast<double>(shared) / static_cast<double>(all);
 }
 

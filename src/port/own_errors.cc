@@ -5,8 +5,10 @@
 #include <cstring>
 
 #include <map>
+#include <variant>
 #include "diagnose/replay/replayer.h"
 #include "port/errors.h"
+#include "port/stand_in.h"
 #include "run/operators.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"
@@ -27,97 +29,121 @@ std::vector<const Value*> OutputsThatAre(const Graph& graph, uint32_t node, cons
   return outputs;
 }
 
-// One of the golden's tensors in one pass, with the target's numbers in the rows of the paired tokens.
-class StandIn {
+// A formula that computes a tensor without a partner runs in full, so a region is bounded in operators and in products.
+constexpr size_t kMostOperators = 14;
+constexpr double kMostWork = 2e8;
+
+double WorkOf(const Operator& op, const Value& output) {
+  const Value* input = FirstTensor(op, Role::kInput);
+  const Value* matrix = MatrixOf(op);
+  const bool multiplies =
+      (op.Has(Trait::kMatrixProduct) || op.Has(Trait::kAttention)) && input != nullptr && !input->shape().empty();
+  const double terms =
+      matrix != nullptr ? static_cast<double>(matrix->elements()) /
+                              static_cast<double>(std::min(matrix->shape()[0], matrix->shape()[1]))
+      : !multiplies
+          ? 1
+          : static_cast<double>(input->shape()[input->shape().size() -
+                                               (op.Has(Trait::kAttention) && input->shape().size() > 1 ? 2 : 1)]);
+  return static_cast<double>(output.elements()) * terms;
+}
+
+// The golden's operators that make one tensor from those that have partners, in one pass.
+class Region {
  public:
-  struct Row {
-    uint64_t first = 0;  // In the golden's matrix.
-    uint32_t token = 0;
-  };
+  // `differs` says by node whether the target's would be another, so that the golden's cannot stand in for it.
+  Region(const Port& port, const std::vector<bool>& differs, const Instance& instance, std::span<const uint32_t> tokens,
+         size_t most_operators)
+      : port_(port),
+        golden_(port.graphs[kGolden]),
+        differs_(differs),
+        run_(*instance.run),
+        pass_(instance.pass),
+        tokens_(tokens),
+        room_(most_operators) {}
 
-  // Nothing unless the target has all its columns, for each of those tokens.
-  static std::optional<StandIn> Of(const Port& port, uint32_t node, uint32_t pass, std::span<const uint32_t> tokens) {
-    const std::vector<uint32_t>& pairs = port.by_node[kGolden][node];
-    if (pairs.empty()) return std::nullopt;
-    const Track& track = port.TrackOf(port.pairs[pairs[0]], kGolden);
-    StandIn made;
-    made.block_ = track.In(pass);
-    if (made.block_ == nullptr) return std::nullopt;
-    constexpr uint32_t kOnlyToken[] = {0};
-    for (const uint32_t token : track.IsWhole() ? kOnlyToken : tokens) {
-      if (const auto place = port.sides[kGolden].Find(track, token)) made.rows_.push_back({place->row, token});
-    }
-    std::ranges::stable_sort(made.rows_, {}, &Row::first);
-    made.rows_.erase(std::ranges::unique(made.rows_, {}, &Row::first).begin(), made.rows_.end());
-    std::vector<uint32_t> own(made.rows_.size());
-    std::ranges::transform(made.rows_, own.begin(), &Row::token);
-    std::vector<bool> covered(static_cast<size_t>(track.width()));
-    for (const uint32_t index : pairs) {
-      const Pair& pair = port.pairs[index];
-      const auto has = [&](uint32_t token) {
-        return port.sides[kTarget].Find(port.TrackOf(pair, kTarget), token).has_value();
-      };
-      std::vector<uint32_t> columns = pair.columns[kGolden].List();
-      if (&port.TrackOf(pair, kGolden) != &track || covered[columns[0]] || !std::ranges::all_of(own, has)) continue;
-      for (const uint32_t column : columns) covered[column] = true;
-      made.parts_.push_back({port.View(pair, kTarget, own), std::move(columns), index});
-    }
-    if (own.empty() || std::ranges::count(covered, false) > 0) return std::nullopt;
-    return made;
-  }
-
-  std::vector<uint32_t> Pairs() const {
-    std::vector<uint32_t> pairs(parts_.size());
-    std::ranges::transform(parts_, pairs.begin(), &Part::pair);
-    return pairs;
-  }
-
-  // With `blank`, the other rows are NaN, which a replay leaves out.
-  TensorPtr Open(bool blank) const {
-    const auto elements = static_cast<int64_t>(block_->instance->value->elements());
-    const auto fill = [own = *this, golden = OpenMatrix(*block_), blank](uint64_t first, size_t count, std::byte* out) {
-      own.Fill(*golden, blank, first, count, out);
-    };
-    return AsInstance(*block_, Computed(DType::kFloat32, {elements}, Access::kRandom, fill));
+  std::optional<Replay> ReplayTo(const Value& output, const StandIn& result) {
+    const Operator& op = run_.OperatorOf(output);
+    if (!Add(op)) return std::nullopt;
+    sources_[&output] = result;
+    std::array<Run, 3> runs;
+    for (const Mode mode : {kOfTarget, kCoarse, kOfGolden})
+      runs[mode].open = [&, mode](const Value& value) { return Open(value, mode, runs[mode]); };
+    return replay::ReplayWith({&run_, &op, nullptr, &output}, {runs[kOfTarget], runs[kCoarse], runs[kOfGolden]},
+                              port_.noise.roundoff, has_weights_ ? port_.noise.quantization : 0);
   }
 
  private:
-  struct Part {
-    TensorPtr view;
-    std::vector<uint32_t> columns;
-    uint32_t pair = 0;
-  };
+  enum Mode : uint8_t { kOfTarget, kCoarse, kOfGolden };
+  // An operand is the target's, or else the output of another of the golden's operators.
+  using Source = std::variant<StandIn, const Value*>;
 
-  void Fill(const Tensor& golden, bool blank, uint64_t first, size_t count, std::byte* out) const {
-    const auto width = static_cast<uint64_t>(block_->reading.width);
-    const auto inner = static_cast<uint64_t>(block_->reading.inner);
-    const uint64_t begin = first / width;
-    const uint64_t end = (first + count - 1) / width + 1;
-    // The row of the views for the first paired row of the golden at or after this one.
-    const auto view_row = [&](uint64_t row) {
-      const auto at = std::ranges::lower_bound(rows_, row - row % inner, {}, &Row::first);
-      return static_cast<uint64_t>(at - rows_.begin()) * inner +
-             (at != rows_.end() && at->first <= row ? row % inner : 0);
-    };
-    const uint64_t low = view_row(begin);
-    const uint64_t high = view_row(end);
-    std::vector<float> numbers = high - low == end - begin || blank
-                                     ? std::vector<float>((end - begin) * width, NAN)
-                                     : ReadNumbers<float>(golden, begin * width, (end - begin) * width);
-    for (const Part& part : high > low ? std::span(parts_) : std::span<const Part>()) {
-      const size_t size = part.columns.size();
-      const std::vector<float> own = ReadNumbers<float>(*part.view, low * size, (high - low) * size);
-      for (uint64_t row = low; row < high; ++row) {
-        float* to = numbers.data() + (rows_[row / inner].first + row % inner - begin) * width;
-        for (size_t column = 0; column < size; ++column) to[part.columns[column]] = own[(row - low) * size + column];
-      }
-    }
-    std::memcpy(out, numbers.data() + first % width, count * sizeof(float));
+  bool Add(const Operator& op) {
+    if (run_.compiled || op.kind == OpKind::kSaved || replay::FindFormula(op) == nullptr) return false;
+    has_weights_ = has_weights_ || MatrixOf(op) != nullptr || op.traits->weights != 0;
+    attends_ = attends_ || op.Has(Trait::kAttention) || op.traits->propagation == Propagation::kExponential;
+    return std::ranges::all_of(op.values, [&](const Value& value) {
+      return value.role == Role::kOutput || Supply(value, golden_.NodeOf(value));
+    });
   }
 
-  const Track::Block* block_ = nullptr;
-  std::vector<Row> rows_;
-  std::vector<Part> parts_;
+  bool Supply(const Value& operand, uint32_t index) {
+    if (index == kNoIndex) return true;
+    if (std::optional<StandIn> stand_in = StandIn::Of(port_, index, pass_, tokens_)) {
+      if (queries_ == nullptr && differs_[index]) queries_ = &operand;
+      sources_[&operand] = std::move(*stand_in);
+      return true;
+    }
+    if (!differs_[index]) return true;
+    const Node& node = golden_.nodes[index];
+    const Instance* made = node.In(pass_);
+    if (made == nullptr || room_ == 0 || !HoldsFloats(operand)) return false;
+    if (node.is_view) {
+      const Instance* whole = node.inputs.size() == 1 ? golden_.nodes[node.inputs[0]].In(pass_) : nullptr;
+      const bool is_cast = whole != nullptr && whole->value->shape() == made->value->shape() &&
+                           whole->value->dtype() != made->value->dtype();
+      return is_cast && Supply(operand, node.inputs[0]);
+    }
+    const Operator& op = run_.OperatorOf(*made->value);
+    --room_;
+    work_ += WorkOf(op, *made->value);
+    sources_[&operand] = made->value;
+    return op.kind == OpKind::kCall && made->value == FirstTensor(op, Role::kOutput) && work_ <= kMostWork && Add(op);
+  }
+
+  TensorPtr Open(const Value& value, Mode mode, const Run& run) const {
+    const auto found = sources_.find(&value);
+    const StandIn* stand_in = found == sources_.end() ? nullptr : std::get_if<StandIn>(&found->second);
+    if (found == sources_.end() || (stand_in != nullptr && mode == kOfGolden)) return run_.open(value);
+    // An attention gives rows of padding what it has read from the target's keys, which the golden's rows do not hold.
+    if (stand_in != nullptr) return stand_in->Open(attends_ && &value == queries_);
+    const Value* output = std::get<const Value*>(found->second);
+    const Operator& op = run_.OperatorOf(*output);
+    uint32_t variants = 1;
+    const auto prepared = replay::Prepare(
+        *replay::FindFormula(op), {&run, &op, nullptr, output},
+        {.whole = true, .mantissa_bits = mode == kCoarse ? replay::CoarserBits(port_.noise.roundoff) : 0}, variants);
+    replay::Require(prepared && !prepared->partial && variants == 1);
+    return Computed(DType::kFloat64, output->shape(), Access::kRandom,
+                    [array = prepared->computed](uint64_t first, size_t count, std::byte* out) {
+                      std::vector<double> numbers(count);
+                      array.Fill(first, count, numbers.data());
+                      std::memcpy(out, numbers.data(), count * sizeof(double));
+                    });
+  }
+
+  const Port& port_;
+  const Graph& golden_;
+  const std::vector<bool>& differs_;
+  const Run& run_;
+  uint32_t pass_;
+  std::span<const uint32_t> tokens_;
+  size_t room_;
+  double work_ = 0;
+  std::map<const Value*, Source> sources_;
+  const Value* queries_ = nullptr;  // The first operand that is the target's.
+  bool attends_ = false;
+  bool has_weights_ = false;
 };
 
 double Excess(const Replay& replay) { return std::max(replay.error / replay.limit, replay.worst / replay.worst_limit); }
@@ -145,10 +171,7 @@ class OwnErrors {
     bool all = true;
     for (const Instance& instance : golden_.nodes[node].instances) {
       if (by_pass_[instance.pass].empty()) continue;
-      std::optional<Found> found;
-      for (const Value* output : OutputsThatAre(golden_, node, instance)) {
-        if (!found) found = Of(*output, instance);
-      }
+      std::optional<Found> found = Of(node, instance);
       all = all && found;
       if (found && (!worst || Excess(found->replay) > Excess(worst->replay))) worst = std::move(found);
     }
@@ -156,35 +179,23 @@ class OwnErrors {
   }
 
  private:
-  std::optional<Found> Of(const Value& output, const Instance& instance) const {
-    const Run& run = *instance.run;
-    const Operator& op = run.OperatorOf(output);
-    if (run.compiled || op.kind == OpKind::kSaved || replay::FindFormula(op) == nullptr) return std::nullopt;
-    std::map<const Value*, StandIn> stand_ins;
-    for (const Value& value : op.values) {
-      const uint32_t node = golden_.NodeOf(value);
-      if (node == kNoIndex || (value.role == Role::kOutput && &value != &output)) continue;
-      std::optional<StandIn> stand_in = StandIn::Of(port_, node, instance.pass, by_pass_[instance.pass]);
-      if (!stand_in && (differs_[node] || &value == &output)) return std::nullopt;
-      if (stand_in) stand_ins.emplace(&value, std::move(*stand_in));
+  // One operator or module is tried first, and then as many calls as it takes.
+  std::optional<Found> Of(uint32_t node, const Instance& instance) const {
+    const std::vector<uint32_t>& tokens = by_pass_[instance.pass];
+    const std::vector<const Value*> outputs = OutputsThatAre(golden_, node, instance);
+    const std::optional<StandIn> result =
+        outputs.empty() ? std::nullopt : StandIn::Of(port_, node, instance.pass, tokens);
+    for (size_t at = 0; result && at <= outputs.size(); ++at) {
+      Region region(port_, differs_, instance, tokens, at < outputs.size() ? 0 : kMostOperators);
+      if (const auto replay = region.ReplayTo(*outputs[at % outputs.size()], *result))
+        return Found{*replay, result->Pairs()};
     }
-    // An attention gives rows of padding what it has read from the target's keys, which the golden's rows do not hold.
-    const Value* queries = op.Has(Trait::kAttention) ? FirstTensor(op, Role::kInput) : nullptr;
-    Run mixed;
-    mixed.open = [&](const Value& value) {
-      const auto found = stand_ins.find(&value);
-      return found == stand_ins.end() ? run.open(value) : found->second.Open(&value == queries);
-    };
-    const double quantization = MatrixOf(op) != nullptr || op.traits->weights != 0 ? port_.noise.quantization : 0;
-    const std::optional<Replay> replay =
-        replay::ReplayWith({&run, &op, nullptr, &output}, mixed, port_.noise.roundoff, quantization);
-    if (!replay) return std::nullopt;
-    return Found{*replay, stand_ins.at(&output).Pairs()};
+    return std::nullopt;
   }
 
   const Port& port_;
   const Graph& golden_;
-  std::vector<bool> differs_;  // By node: the target's would be another, so the golden's cannot stand in for it.
+  std::vector<bool> differs_;
   std::vector<std::vector<uint32_t>> by_pass_;
 };
 
@@ -212,7 +223,8 @@ std::optional<Replay> ReplayByItself(const Port& port, uint32_t node) {
     const Run& run = *instance.run;
     const Operator& op = run.OperatorOf(*instance.value);
     if (run.compiled || op.kind != OpKind::kCall || instance.value != FirstTensor(op, Role::kOutput)) break;
-    const auto replay = replay::ReplayWith({&run, &op, nullptr, instance.value}, run, port.noise.roundoff, 0);
+    const auto replay =
+        replay::ReplayWith({&run, &op, nullptr, instance.value}, {run, run, run}, port.noise.roundoff, 0);
     if (replay && (!worst || Excess(*replay) > Excess(*worst))) worst = replay;
   }
   if (worst) worst->reference = Reference::kFormula;

@@ -1,6 +1,6 @@
 // Holds the target to the golden's operators, one at a time.
 //
-// Where all operands and the result of one of the golden's operators have partners, its formula is given the target's
+// Where a few of the golden's operators make a paired tensor from paired ones, their formulas are given the target's
 // tensors, through their views, and the golden's weights. So a paged attention of twenty calls is held to the golden's
 // one fused call, and a fused projection to each of three, with no error carried in from before.
 

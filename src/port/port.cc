@@ -56,11 +56,6 @@ bool IsOtherLayout(const Tokens& tokens) {
   return !tokens.AreLaidOutAlike() && !is_cut && std::ranges::all_of(tokens.sides, is_mostly_paired);
 }
 
-std::string PlaceOf(const Token& token, TokenKind kind) {
-  return kind == TokenKind::kSamples ? Format("sample {}", token.text)
-                                     : Format("token {} of text {}", token.position, token.text);
-}
-
 void NoteForks(const Port& port, Run& run) {
   for (const Fork& fork : port.tokens.forks) {
     if (!fork.generated) continue;

@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "port/by_content.h"
+#include "run/operators.h"
 
 namespace opdiff::port {
 namespace {
@@ -17,11 +18,38 @@ namespace {
 constexpr double kBeaten = 1.5;
 constexpr double kCopy = 1.02;
 
-// A vocabulary is padded to a multiple of 64 or 128, or to fit the ranks.
-bool MayBePadded(int64_t a, int64_t b) {
-  const auto [narrow, wide] = std::minmax(a, b);
+// A vocabulary is padded to a multiple of 64 or 128, or to fit the ranks. A target may also drop the golden's padding.
+bool MayBePadded(int64_t target, int64_t golden) {
+  constexpr int64_t kMultiple = 64;
+  const auto [narrow, wide] = std::minmax(target, golden);
+  const bool is_round = target > golden ? wide % 8 == 0 : wide % kMultiple == 0 && wide >= kMultiple * kMultiple;
   return narrow == wide ||
-         (wide % 8 == 0 && narrow >= 16 && wide - narrow < std::max<int64_t>(wide / 8, std::min<int64_t>(narrow, 128)));
+         (is_round && narrow >= 16 && wide - narrow < std::max(wide / 8, std::min(narrow, 2 * kMultiple)));
+}
+
+// Two sums over the same numbers differ by far less than those over other random ones do.
+bool HoldSameNumbers(const Value& a, const Value& b) {
+  const auto of = [](const Value& value, Statistic which) { return value.statistics[which].Number().value_or(NAN); };
+  const double deviation = of(b, kNorm) / static_cast<double>(b.elements());
+  return std::abs(of(a, kNorm) / of(b, kNorm) - 1) < 0.01 && std::abs(of(a, kMax) / of(b, kMax) - 1) < 0.01 &&
+         std::abs(of(a, kMean) - of(b, kMean)) < deviation / 50;
+}
+
+// Whether the first matrices of the two models are the same, in any order. A fault before them leaves no other trace.
+bool ShareWeights(const Port& port) {
+  constexpr size_t kMatrices = 8;
+  std::array<std::vector<const Value*>, 2> matrices;
+  for (const size_t side : {kTarget, kGolden}) {
+    for (const Unit& unit : port.graphs[side].units) {
+      const Value* matrix = unit.IsModule() ? MatrixOf(*unit.op) : nullptr;
+      if (matrix != nullptr && matrices[side].size() < kMatrices) matrices[side].push_back(matrix);
+    }
+  }
+  return std::ranges::count_if(matrices[kTarget], [&](const Value* own) {
+           return std::ranges::any_of(matrices[kGolden], [&](const Value* other) {
+             return own->elements() == other->elements() && HoldSameNumbers(*own, *other);
+           });
+         }) > 1;
 }
 
 // Of one result: its node in each pass, which may differ from pass to pass.
@@ -110,7 +138,11 @@ class Resolver {
   }
 
   void AddResultsAndContents() {
-    std::vector<Proposal> proposals = ProposeByContent(port_, sketches_, matcher_);
+    // A file of outputs holds nothing else that could pair.
+    const bool has_only_results =
+        std::ranges::any_of(port_.graphs, [](const Graph& graph) { return graph.passes[0].run->saved != nullptr; });
+    const std::vector<Proposal> proposals =
+        has_only_results ? std::vector<Proposal>() : ProposeByContent(port_, sketches_, matcher_);
     PairResults(proposals);
     std::vector<std::pair<Rank, size_t>> order;
     order.reserve(proposals.size());
@@ -208,7 +240,7 @@ class Resolver {
     return has_better(kTarget) && has_better(kGolden);
   }
 
-  // Results pair by their names, then by their contents, and then in order.
+  // Results pair by their names, then by their places, and then by their contents.
   void PairResults(const std::vector<Proposal>& proposals) {
     const std::vector<Result> targets = ResultsOf(port_.graphs[kTarget]);
     const std::vector<Result> goldens = ResultsOf(port_.graphs[kGolden]);
@@ -225,9 +257,15 @@ class Resolver {
         if (pairs.empty() || targets[target].optional != goldens[golden].optional) continue;
         const std::string_view slot = targets[target].slot;
         const bool is_named = slot == goldens[golden].slot && slot.find_first_not_of("0123456789.") != slot.npos;
-        if (!is_named && AreOtherThings(pairs[0], proposals)) continue;
-        candidates.push_back(
-            {is_named ? 0 : std::min(pairs[0].errors.Distance(), kRelated), target, golden, std::move(pairs)});
+        if (!is_named && (targets.size() != goldens.size() || targets.size() == 1) &&
+            AreOtherThings(pairs[0], proposals))
+          continue;
+        // A caller can tell equally many results only by their places.
+        const bool is_placed = target == golden && targets.size() == goldens.size();
+        candidates.push_back({is_named    ? -2
+                              : is_placed ? -1
+                                          : std::min(pairs[0].errors.Distance(), kRelated),
+                              target, golden, std::move(pairs)});
       }
     }
     std::ranges::stable_sort(candidates, {}, &Candidate::rank);
@@ -236,11 +274,13 @@ class Resolver {
       if (taken[kTarget].contains(candidate.target) || !taken[kGolden].insert(candidate.golden).second) continue;
       taken[kTarget].insert(candidate.target);
       for (const Proposal& proposal : candidate.pairs) {
-        const auto is_same = [&](size_t known) {
-          return chosen_[known].pair.tracks == proposal.pair.tracks &&
-                 chosen_[known].pair.columns == proposal.pair.columns;
+        const auto is_same = [&](size_t index) {
+          return chosen_[index].pair.tracks == proposal.pair.tracks &&
+                 chosen_[index].pair.columns == proposal.pair.columns;
         };
-        if (std::ranges::none_of(by_node_[kTarget][port_.NodeOf(proposal.pair, kTarget)], is_same)) Accept(proposal);
+        const std::vector<size_t>& known = by_node_[kTarget][port_.NodeOf(proposal.pair, kTarget)];
+        const auto same = std::ranges::find_if(known, is_same);
+        same == known.end() ? Accept(proposal) : void(chosen_[*same].pair.basis = Basis::kResult);
       }
     }
   }
@@ -324,7 +364,7 @@ bool Resolve(Port& port, std::span<const GivenPair> given, WorkerPool& pool) {
   Resolver resolver(port, pool);
   resolver.AddGiven(given);
   resolver.AddResultsAndContents();
-  if (!resolver.IsRelated() && given.empty()) return false;
+  if (!resolver.IsRelated() && given.empty() && !ShareWeights(port)) return false;
   resolver.AddTwins();
   port.SetPairs(std::move(resolver).Take());
   return true;

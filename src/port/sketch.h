@@ -18,7 +18,7 @@ using Lanes = std::array<float, kSampledRows>;
 // Tracks that are further apart than this are not partners by their content.
 inline constexpr double kRelated = 0.5;
 // The squared error of a row that is far off.
-inline constexpr float kFarSquare = 0.06F;
+inline constexpr float kFarSquare = 0.25F;
 
 struct Sketch {
   std::vector<Lanes> columns;  // Of a very wide track, only the first.

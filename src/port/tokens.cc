@@ -5,6 +5,9 @@
 #include <map>
 #include <numeric>
 #include <span>
+#include <unordered_set>
+#include "base/format.h"
+#include "base/hash.h"
 
 namespace opdiff::port {
 namespace {
@@ -15,7 +18,12 @@ using Text = std::vector<Token>;
 // on, since a wrong position is a fault that we have to find.
 class TextBuilder {
  public:
-  explicit TextBuilder(TokenSide& side) {
+  TextBuilder(TokenSide& side, const std::vector<Text>& others) {
+    for (const Text& text : others) {
+      uint64_t hash = 0;
+      for (const Token& token : text) known_.insert(hash = Mix(hash, static_cast<uint64_t>(token.id)));
+    }
+    side.ends.clear();
     for (uint32_t pass = 0; pass < side.batches.size(); ++pass) {
       const Batch& batch = side.batches[pass];
       std::vector<uint32_t> of_rows;
@@ -36,7 +44,12 @@ class TextBuilder {
   struct Span {
     int64_t first = 0;  // These are positions.
     int64_t next = 0;
+    uint64_t hash = 0;  // Of its ids.
   };
+
+  bool MayGoOn(uint32_t text, int64_t id) const {
+    return known_.contains(Mix(spans_[text].hash, static_cast<uint64_t>(id)));
+  }
 
   // Takes a text of an earlier pass that goes on at this position, and prefers one.
   uint32_t Resume(int64_t position, uint32_t preferred) {
@@ -50,6 +63,16 @@ class TextBuilder {
   uint32_t TextOf(const Batch& batch, size_t index, uint32_t before, int64_t count) {
     if (batch.positions.empty()) return count > 0 || batch.continues ? before : kNoIndex;
     const int64_t position = batch.positions[index];
+    // Several texts may be equally long, and then the other side's tell which of them goes on with this id.
+    if (count > 0 && position == spans_[before].next && MayGoOn(before, batch.ids[index])) return before;
+    const auto [first, last] = waiting_.equal_range(position);
+    const auto fits =
+        std::find_if(first, last, [&](const auto& entry) { return MayGoOn(entry.second, batch.ids[index]); });
+    if (fits != last)
+      return Resume(position, count == 0 && before != kNoIndex && spans_[before].next == position &&
+                                      MayGoOn(before, batch.ids[index])
+                                  ? before
+                                  : fits->second);
     if (count > 0) {
       const bool goes_on = position == spans_[before].next;
       if (goes_on && (count > 1 || std::ssize(texts_[before]) == count)) return before;
@@ -89,6 +112,7 @@ class TextBuilder {
         text = next;
         while (!texts_[text].empty() && texts_[text].back().is_padding) texts_[text].pop_back();
         spans_[text].next = batch.positions.empty() ? 0 : batch.positions[index] + 1;
+        spans_[text].hash = Mix(spans_[text].hash, static_cast<uint64_t>(batch.ids[index]));
         last = texts_[text].size();
         ++count;
       }
@@ -99,6 +123,7 @@ class TextBuilder {
     return text;
   }
 
+  std::unordered_set<uint64_t> known_;  // The hash of each beginning of a text of the other side.
   std::vector<Text> texts_;
   std::vector<Span> spans_;
   std::multimap<int64_t, uint32_t> waiting_;  // Texts of earlier passes, by the position that is next.
@@ -248,6 +273,21 @@ void SortByTarget(Tokens& tokens) {
   }
 }
 
+// A packed row without positions is one text, of which the other side shows the parts.
+void NumberParts(TokenSide& own, const TokenSide& other) {
+  std::vector<uint32_t> order(own.paired.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](uint32_t token) { return std::pair(own.paired[token].pass, own.paired[token].index); });
+  own.part_ends.assign(own.batches.size(), 0);
+  for (size_t at = 0; at < order.size(); ++at) {
+    Token& token = own.paired[order[at]];
+    if (token.end != kNoIndex ||
+        (at + 1 < order.size() && other.paired[order[at + 1]].text != other.paired[order[at]].text))
+      token.part_end = own.part_ends[token.pass]++;
+  }
+}
+
 }  // namespace
 
 bool Tokens::AreLaidOutAlike() const {
@@ -261,22 +301,27 @@ bool Tokens::AreLaidOutAlike() const {
 std::vector<std::vector<int64_t>> TextsOf(std::vector<Batch> batches) {
   TokenSide side{std::move(batches)};
   std::vector<std::vector<int64_t>> texts;
-  for (const Text& text : TextBuilder(side).Take()) {
+  for (const Text& text : TextBuilder(side, {}).Take()) {
     std::vector<int64_t>& ids = texts.emplace_back();
     for (const Token& token : WithoutPadding(text)) ids.push_back(token.id);
   }
   return texts;
 }
 
+std::string PlaceOf(const Token& token, TokenKind kind) {
+  return kind == TokenKind::kSamples ? Format("sample {}", token.text)
+                                     : Format("token {} of text {}", token.position, token.text);
+}
+
 Tokens AlignTokens(Batches batches) {
   Tokens tokens{.kind = batches.kind};
   std::array<std::vector<Text>, 2> texts;
-  for (const size_t side : {kTarget, kGolden}) {
-    tokens.sides[side].batches = std::move(batches.sides[side]);
-    texts[side] = TextBuilder(tokens.sides[side]).Take();
-  }
+  for (const size_t side : {kTarget, kGolden}) tokens.sides[side].batches = std::move(batches.sides[side]);
+  for (const size_t side : {kGolden, kTarget, kGolden})
+    texts[side] = TextBuilder(tokens.sides[side], texts[1 - side]).Take();
   TextMatcher(texts, tokens).Match();
   SortByTarget(tokens);
+  for (const size_t side : {kTarget, kGolden}) NumberParts(tokens.sides[side], tokens.sides[1 - side]);
   return tokens;
 }
 

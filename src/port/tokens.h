@@ -21,6 +21,7 @@ struct Token {
   uint32_t text = 0;
   uint32_t position = 0;  // In its text.
   bool is_padding = false;
+  uint32_t part_end = kNoIndex;  // Like `end`, for the texts that the other side has made of its own.
 };
 
 // Two texts that begin alike, and go on with other tokens.
@@ -32,7 +33,8 @@ struct Fork {
 
 struct TokenSide {
   std::vector<Batch> batches;
-  std::vector<uint32_t> ends;   // By pass, how many texts have tokens in it.
+  std::vector<uint32_t> ends;  // By pass, how many texts have tokens in it.
+  std::vector<uint32_t> part_ends;
   std::vector<Token> paired;    // The other side's token with the same index is the partner.
   std::vector<Token> unpaired;  // Besides padding, and what follows a fork.
 };
@@ -48,6 +50,9 @@ struct Tokens {
 };
 
 Tokens AlignTokens(Batches batches);
+
+// "token 3 of text 0", or "sample 2".
+std::string PlaceOf(const Token& token, TokenKind kind);
 
 // The ids of each text of one side, without padding.
 std::vector<std::vector<int64_t>> TextsOf(std::vector<Batch> batches);

@@ -5,6 +5,8 @@
 #include <map>
 #include <numeric>
 
+#include "base/format.h"
+#include "opdiff/error.h"
 #include "tensor/derived.h"
 #include "tensor/views.h"
 
@@ -101,6 +103,9 @@ std::vector<Reading> ReadingsOf(const Instance& instance, bool varies, const Tok
       readings.push_back(MakeReading(Rows::kPositions, axes.shape, axes.leading, {}));
     if (!varies || (!readings.empty() && instance.value->shape()[0] == 1)) return readings;
   }
+  if (const int64_t parts = tokens.part_ends[instance.pass];
+      parts > tokens.ends[instance.pass] && !shape.empty() && shape[0] == parts)
+    AddInnerReadings(Rows::kParts, shape, {0}, readings);
   const std::vector<BatchAxes> texts = FindBatch(shape, tokens.ends[instance.pass], 1);
   for (size_t way = 0; way < std::min<size_t>(texts.size(), 2); ++way)
     AddInnerReadings(Rows::kTexts, texts[way].shape, texts[way].leading, readings);
@@ -146,7 +151,9 @@ void PickColumns(const std::byte* from, size_t width, size_t rows, const std::ve
 class ViewReader {
  public:
   ViewReader(const Side& side, const Track& track, const std::vector<uint32_t>& tokens, const Columns& columns)
-      : track_(track), list_(columns.IsAll(track.width()) ? std::vector<uint32_t>() : columns.List()) {
+      : track_(track),
+        dtype_(track.blocks[0].instance->Open()->dtype()),
+        list_(columns.IsAll(track.width()) ? std::vector<uint32_t>() : columns.List()) {
     const auto inner = static_cast<uint64_t>(track.inner());
     for (const uint32_t token : tokens) {
       const RowPlace place = side.Find(track, token).value();
@@ -158,17 +165,20 @@ class ViewReader {
   }
 
   uint64_t rows() const { return rows_; }
+  DType dtype() const { return dtype_; }
 
   void operator()(uint64_t first, size_t count, std::byte* out) const {
     const auto stored_width = static_cast<uint64_t>(track_.width());
     const uint64_t width = list_.empty() ? stored_width : list_.size();
-    const size_t size = SizeOf(track_.dtype());
+    const size_t size = SizeOf(dtype_);
     auto run = std::ranges::upper_bound(runs_, first / width, {}, &Run::first) - 1;
     const Track::Block* open = nullptr;
     TensorPtr matrix;
     for (const uint64_t end = first + count; first < end; ++run) {
       const uint64_t until = std::min(end, (run + 1 == runs_.end() ? rows_ : run[1].first) * width);
       if (std::exchange(open, run->place.block) != run->place.block) matrix = OpenMatrix(*open);
+      if (matrix->dtype() != dtype_)
+        Fail("{}: stores one tensor in two types; dump it again", open->instance->run->origin);
       const uint64_t start = (run->place.row + first / width - run->first) * stored_width;
       if (list_.empty()) {
         matrix->Read(start + first % width, until - first, out);
@@ -196,6 +206,7 @@ class ViewReader {
   };
 
   const Track& track_;
+  DType dtype_;                 // A dump may store a tensor in a wider type than it had.
   std::vector<uint32_t> list_;  // It is empty for all columns.
   std::vector<Run> runs_;
   uint64_t rows_ = 0;
@@ -225,6 +236,7 @@ std::optional<RowPlace> Side::Find(const Track& track, uint32_t token) const {
   if (block == nullptr) return std::nullopt;
   const Rows rows = block->reading.rows;
   const uint32_t row = rows == Rows::kTexts    ? own.end
+                       : rows == Rows::kParts  ? own.part_end
                        : rows == Rows::kTokens ? own.index
                                                : own.index % static_cast<uint32_t>(tokens->batches[own.pass].length);
   return row == kNoIndex ? std::nullopt : std::optional(RowPlace{block, row * static_cast<uint64_t>(track.inner())});
@@ -234,7 +246,8 @@ TensorPtr Side::View(const Track& track, const std::vector<uint32_t>& rows, cons
   ViewReader reader(*this, track, rows, columns);
   const bool is_permuted = !std::ranges::is_sorted(track.blocks[0].reading.order);
   const Shape shape = {static_cast<int64_t>(reader.rows()), columns.size()};
-  return Computed(track.dtype(), shape, is_permuted ? Access::kScattered : Access::kRandom, std::move(reader));
+  const DType dtype = reader.dtype();
+  return Computed(dtype, shape, is_permuted ? Access::kScattered : Access::kRandom, std::move(reader));
 }
 
 TensorPtr OpenMatrix(const Track::Block& block) {

@@ -18,6 +18,7 @@ enum class Rows : uint8_t {
   kTokens,
   kPositions,  // It is a table that all rows of the batch share.
   kTexts,      // They count as the rows of each text's last token, as logits that were only made for that one are.
+  kParts,      // Likewise for the texts that the other side shows in them.
   kWhole,      // The tensor of the first pass shows no batch, and is taken as one token.
 };
 

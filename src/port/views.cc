@@ -9,15 +9,13 @@
 #include "diagnose/difference.h"
 #include "measure/measure.h"
 #include "port/culprit.h"
+#include "port/stretches.h"
 #include "run/operators.h"
 #include "tensor/derived.h"
 #include "tensor/views.h"
 
 namespace opdiff::port {
 namespace {
-
-// In a trained decoder, an attention that could not be replayed is up to this many times as far off as its inputs.
-constexpr double kThroughAttention = 2;
 
 TensorPtr OneInteger(int64_t number) {
   return Computed(DType::kInt64, {1}, Access::kRandom,
@@ -29,28 +27,6 @@ std::string SlotOf(const Node& node, const Columns& columns, int64_t width) {
   if (columns.size() == width) return std::string(slot);
   return columns.IsRange() ? Format("{}[{}:{}]", slot, columns.start, columns.start + columns.size())
                            : Format("{}[{}]", slot, columns.Text());
-}
-
-// Each product adds its rounding, and a softmax magnifies what it is given.
-double MagnificationOf(const Port& port, const Pair& pair) {
-  double most = 0;
-  for (const size_t side : {kTarget, kGolden}) {
-    std::vector<uint32_t> region = port.RegionOf(side, port.NodeOf(pair, side));
-    region.push_back(port.NodeOf(pair, side));
-    double products = 0;
-    bool attends = false;
-    for (const uint32_t node : region) {
-      const Unit& unit = port.graphs[side].UnitOf(node);
-      const Operator& op =
-          unit.handed != nullptr && unit.parent != kNoIndex ? *port.graphs[side].units[unit.parent].op : *unit.op;
-      if (!port.sides[side].varies[node] || port.graphs[side].nodes[node].is_view) continue;
-      products += op.Has(Trait::kMatrixProduct) || op.traits->propagation == Propagation::kProduct ? 1 : 0;
-      attends = attends || op.Has(Trait::kAttention) || op.traits->propagation == Propagation::kExponential;
-    }
-    const double factor = std::max(1.0, std::sqrt(products) / 2) * (attends ? kThroughAttention : 1);
-    most = std::max(most, region.size() > 1 || attends ? factor : 0);
-  }
-  return most;
 }
 
 }  // namespace
@@ -260,6 +236,7 @@ void Views::AddTo(Evidence& evidence) const {
     const Pair* pair = PairAt(index);
     if (pair == nullptr) continue;
     evidence.replays[index] = pair->own_error;
+    if (IsChangedAlone(*port_, *pair)) evidence.changed_alone.insert(index);
     if (const double factor = pair->own_error ? 0 : MagnificationOf(*port_, *pair); factor > 0)
       evidence.magnifications[index] = factor;
   }

@@ -137,7 +137,7 @@ std::string_view PortAdvice(const Finding& finding, const Result& result) {
       (finding.cause != Cause::kKernel || (finding.replay && finding.replay->ByFormula())))
     return "";
   return finding.unchecked.empty() && finding.cause == Cause::kKernel
-             ? "set the two lines side by side: their formulas, settings or weights differ"
+             ? "set the two lines side by side: their formulas, their settings or the layouts of their operands differ"
              : "set the two pieces of code side by side, with the order in which the weights before them were "
                "converted; "
                "opdiff.tap on a tensor between them narrows it down";
@@ -256,7 +256,8 @@ void AddPortLines(const PortDetails& port, std::vector<EvidenceLine>& lines) {
   std::ranges::transform(port.heads, heads.begin(), [](int64_t head) { return std::to_string(head); });
   if (!heads.empty())
     lines.push_back({"heads", Format("only {} {} wrong", Listed(heads, 12), heads.size() == 1 ? "is" : "are")});
-  lines.push_back({"view", port.view});
+  if (!port.is_plain) lines.push_back({"view", port.view});
+  for (const std::string& view : port.reads) lines.push_back({"reads", view});
 }
 
 std::string Inputs(const Finding& finding, const Result& result) {
@@ -379,7 +380,7 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
   if (finding.port) AddPortLines(*finding.port, lines);
   if (!finding.shards.empty()) lines.push_back({"shards", finding.shards});
   for (const std::string& difference : finding.differences) lines.push_back({"differs", difference});
-  if (!finding.golden_ops.empty() && finding.golden_ops != std::vector{finding.op})
+  if (!finding.golden_ops.empty() && (finding.port || finding.golden_ops != std::vector{finding.op}))
     lines.push_back({"golden", Listed(finding.golden_ops, finding.in_graph ? 8 : 4)});
   if (!finding.unchecked.empty())
     lines.push_back({"doubt", Format("{} {}could not be compared, and may be at fault instead",

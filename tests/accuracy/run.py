@@ -19,6 +19,7 @@ os.environ |= {"OMP_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 import field_cases
 import file_cases
+import port_cases
 import scripted
 import torch
 import verdict_cases
@@ -44,6 +45,8 @@ ROWS = {
     "check: healthy": "Checked alone: the healthy runs of both sets",
     "check: debatable": "Checked alone: those that really lose accuracy",
     "check: faults": "Checked alone: their faults in kernels, below the dispatcher",
+    "ports: healthy": "Healthy ports: other libraries, engines, layouts of tokens and exports",
+    "ports: bugs": "Bugs planted in those ports",
     "verdict": "Runs that are plainly wrong, and controls",
     "field": "Small inputs after public reports",
     "dumps": "The vendors' rules, the judge, and other tools' dumps",
@@ -54,6 +57,7 @@ ROWS = {
 def all_cases(scratch):
     yield from zoo.cases("zoo", "zoo.json")
     yield from zoo.cases("held-out", "held_out.json")
+    yield from port_cases.cases()
     yield from scripted.cases("verdict", verdict_cases)
     yield from scripted.cases("field", field_cases)
     for suite in "dumps", "checkpoints":

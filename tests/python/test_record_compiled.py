@@ -114,10 +114,7 @@ def test_kernels_raise_no_false_alarm():
     assert opdiff.compare("run", "again").verdict == "identical"
 
 
-GUESSED = pytest.mark.xfail(strict=True, reason="a result is ignored if the call that made it was paired by a guess")
-
-
-@pytest.mark.parametrize("golden", ["compiled", pytest.param("eager", marks=GUESSED), "model"])
+@pytest.mark.parametrize("golden", ["compiled", "eager", "model"])
 def test_kernels_hide_no_small_fault(golden):
     kernels(torch.compile(Model()) if golden == "compiled" else Model(), "golden")
     wrong = Model()

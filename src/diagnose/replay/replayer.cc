@@ -266,19 +266,18 @@ void SetLimits(const Records& target, const Records& golden, const PreparedRepla
   replay.worst_limit = std::max(WorstFactor(attempt) * replay.limit, 2 * factor * reproduced.worst);
 }
 
-// Operands that are one bit coarser show how much the terms cancel.
-void AllowForCancelling(const Formula& formula, const Records& records, double roundoff, Replay& replay) {
+// Operands that are one bit coarser show how much the terms cancel. It gives twice what they add to a replay's errors.
+Residual NoiseOfCancelling(const Formula& formula, const Records& records, double roundoff, const Replay& replay) {
   uint32_t variants = 1;
   auto coarse = replay::Prepare(formula, records,
-                                {.variant = replay.variant, .mantissa_bits = -std::ilogb(roundoff) - 2}, variants);
+                                {.variant = replay.variant, .mantissa_bits = replay::CoarserBits(roundoff)}, variants);
   if (coarse) coarse->exact_in.reset();
   const std::optional<Residual> moved = coarse ? Evaluate(*coarse, kNever) : std::nullopt;
   const auto noise = [](double with, double without) {
-    return std::sqrt(std::max(0.0, with * with - without * without));
+    return 2 * std::sqrt(std::max(0.0, with * with - without * without));
   };
-  if (!moved || !std::isfinite(moved->error)) return;
-  replay.limit += 2 * noise(moved->error, replay.error);
-  replay.worst_limit += 2 * noise(moved->worst, replay.worst);
+  if (!moved || !std::isfinite(moved->error)) return {};
+  return {noise(moved->error, replay.error), noise(moved->worst, replay.worst)};
 }
 
 // Whether the module only passes its input to its last call, and returns that call's output.
@@ -298,38 +297,46 @@ bool WrapsOneCall(const Run& run, const Operator& module) {
 
 }  // namespace
 
-std::optional<Replay> replay::ReplayWith(const Records& own, const Run& tensors, double roundoff, double noise) {
+int replay::CoarserBits(double roundoff) { return -std::ilogb(roundoff) - 2; }
+
+std::optional<Replay> replay::ReplayWith(const Records& own, const Substitutes& tensors, double roundoff,
+                                         double noise) {
   const Formula* formula = FindFormula(*own.forward);
   if (formula == nullptr || !HoldsFloats(*own.output)) return std::nullopt;
-  Records records = own;
-  records.run = &tensors;
+  const auto with = [&](const Run& run) { return Records{&run, own.forward, nullptr, own.output}; };
   // The other implementation may round several times where the formula rounds once.
-  constexpr double kRoundings = 3;
-  Replay replay{.limit = std::max(kRoundings * (roundoff + noise), 4 * kLeastLimit),
+  constexpr double kRoundings = 2;
+  constexpr double kQuantizationSpread = 3;
+  Replay replay{.limit = std::max(kRoundings * roundoff + kQuantizationSpread * noise, 4 * kLeastLimit),
                 .reference = Reference::kGoldenFormula};
   uint32_t variants = 1;
   const auto evaluate = [&] {
-    std::optional<PreparedReplay> attempt = Prepare(*formula, records, {.variant = replay.variant}, variants);
+    std::optional<PreparedReplay> attempt =
+        Prepare(*formula, with(tensors.target), {.variant = replay.variant}, variants);
     if (attempt) attempt->exact_in.reset();
     const std::optional<Residual> residual = attempt ? Evaluate(*attempt, kNever) : std::nullopt;
     if (!residual) return false;
     std::tie(replay.error, replay.worst) = std::tie(residual->error, residual->worst);
-    replay.worst_limit = 2 * WorstFactor(*attempt) * replay.limit;
+    replay.worst_limit = 3 * WorstFactor(*attempt) * replay.limit;
     return true;
   };
   const bool evaluated = evaluate();
   // A call states its settings, while any class may have the name of a norm, and compute something else.
   if (variants == 1 && (!evaluated || (!replay.Failed() && own.forward->kind == OpKind::kCall)))
     return evaluated ? std::optional(replay) : std::nullopt;
-  if (own.run != &tensors) {
-    const auto reproduced = Reproduce(*formula, own, own.output->statistics[kNorm].Number().value_or(kNever));
+  if (&tensors.golden != &tensors.target) {
+    const auto reproduced =
+        Reproduce(*formula, with(tensors.golden), own.output->statistics[kNorm].Number().value_or(kNever));
     if (!reproduced ||
         (std::exchange(replay.variant, reproduced->variant) != reproduced->variant ? !evaluate() : !evaluated))
       return std::nullopt;
     replay.limit += 2 * reproduced->residual.error;
   }
   replay.verified = true;
-  if (replay.Failed() && roundoff > 0) AllowForCancelling(*formula, records, roundoff, replay);
+  if (!replay.Failed()) return replay;
+  const Residual cancelling = NoiseOfCancelling(*formula, with(tensors.coarse), roundoff, replay);
+  replay.limit = std::hypot(replay.limit, cancelling.error);
+  replay.worst_limit += cancelling.worst;
   return replay;
 }
 
@@ -476,7 +483,9 @@ std::optional<Replay> Replayer::CheckAlone(const Value& output) const {
     const double count = own.phase == Phase::kBackward ? 1 : static_cast<double>(terms->elements());
     if (std::max(norm(output), std::abs(replayed)) < limit * norm(*terms) / std::sqrt(count)) return std::nullopt;
   }
-  AllowForCancelling(*formula, *records, roundoff, *best);
+  const Residual noise = NoiseOfCancelling(*formula, *records, roundoff, *best);
+  best->limit += noise.error;
+  best->worst_limit += noise.worst;
   return best;
 }
 

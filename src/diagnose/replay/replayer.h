@@ -39,10 +39,19 @@ inline constexpr double kLeastLimit = 4e-6;
 // Nothing if the formula cannot be evaluated, or as soon as the L2 distance is certain to pass `give_up`.
 std::optional<Residual> Evaluate(const PreparedReplay& attempt, double give_up);
 
-// Replays a forward record with the tensors that `tensors` opens in the place of its own, and which another
-// implementation has computed with this roundoff and noise. Nothing if the formula does not reproduce the record
-// itself.
-std::optional<Replay> ReplayWith(const Records& own, const Run& tensors, double roundoff, double noise);
+// Opens what stands for the tensors of a record.
+struct Substitutes {
+  const Run& target;  // Those of another implementation.
+  const Run& coarse;  // The same, but any that is computed has operands of CoarserBits.
+  const Run& golden;  // The record's own.
+};
+
+// One bit fewer than a type with this roundoff has.
+int CoarserBits(double roundoff);
+
+// Holds another implementation, which computes with this roundoff and noise, to a forward record's formula. Nothing if
+// the formula does not reproduce the record itself.
+std::optional<Replay> ReplayWith(const Records& own, const Substitutes& tensors, double roundoff, double noise);
 
 }  // namespace opdiff::replay
 

@@ -7,6 +7,7 @@
 #include "opdiff/version.h"
 #include "report/html/packing.h"
 #include "report/html/page_data.h"
+#include "report/html/port_data.h"
 
 namespace opdiff::html {
 namespace {
@@ -63,6 +64,8 @@ constexpr std::string_view kModules[] = {
 #include "embedded/report/page/rank_grid.js.inc"
     ,
 #include "embedded/report/page/rank_map.js.inc"
+    ,
+#include "embedded/report/page/port.js.inc"
     ,
 #include "embedded/report/page/tree_model.js.inc"
     ,
@@ -131,7 +134,8 @@ RunPage ListRun(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
 }
 
 void FillPage(const MeasuredRuns& runs, const Diagnosis& diagnosis, WorkerPool& pool, RunPage& page) {
-  page.head = html::Pack(html::RunHeadJson(runs, diagnosis, GatherInsides(runs, diagnosis, pool)));
+  page.head = html::Pack(
+      html::RunHeadJson(runs, diagnosis, GatherInsides(runs, diagnosis, pool), html::PortJson(runs, diagnosis, pool)));
   page.operators = html::PackOperators(runs, diagnosis, pool);
 }
 

@@ -341,7 +341,8 @@ Json StackJson(const CallSite& stack) {
   });
 }
 
-Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides) {
+Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides,
+                 const Json& port) {
   const auto mark = [&](const Finding& finding) {
     const uint32_t site = runs.target.OperatorOf(*runs.pairing.values[finding.pair].target).call_site;
     return Json::Object({{"op", finding.op},
@@ -360,7 +361,8 @@ Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std
                        {"hasEdges", runs.target.compiled},
                        {"hasElements", runs.measurements.basis == Detail::kElements},
                        {"marks", Json::Each(findings, mark)},
-                       {"insides", Json::Each(insides, inside)}});
+                       {"insides", Json::Each(insides, inside)},
+                       {"port", port}});
 }
 
 Json ResultJson(const Result& result) {

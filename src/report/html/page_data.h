@@ -15,7 +15,8 @@ namespace opdiff::html {
 Json StackJson(const CallSite& stack);
 
 // Where a run's findings lie, and the inside of its tensors. It is apart from the operators, which are slower to read.
-Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides);
+Json RunHeadJson(const MeasuredRuns& runs, const Diagnosis& diagnosis, const std::vector<Inside>& insides,
+                 const Json& port);
 
 // The verdict, the findings and the gaps, in the screen's words.
 Json ResultJson(const Result& result);

@@ -6,7 +6,7 @@ import { toned } from "./states.js";
 import { errorText, grouped, numberText } from "./words.js";
 
 // Gives the colour for a share from 0 to 1.
-function heatRamp() {
+export function heatRamp() {
   const stops = themeValue("heat").split(/\s+/).map((hex) =>
     [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16))
   );

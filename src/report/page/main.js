@@ -8,6 +8,7 @@ import { showModels } from "./models.js";
 import { OperatorView } from "./operator.js";
 import { showOverview } from "./overview.js";
 import { readBlocks } from "./packing.js";
+import { PortView } from "./port.js";
 import { showRankMap } from "./rank_map.js";
 import { NONE, Run } from "./run.js";
 import { TableView } from "./table.js";
@@ -42,7 +43,7 @@ class Page {
   constructor(report) {
     this.#report = report;
     const chart = new ChartView(report.result.rounding);
-    this.#views = [chart, new TreeView(), new OperatorView(), new InsideView(), new TableView()];
+    this.#views = [chart, new PortView(), new TreeView(), new OperatorView(), new InsideView(), new TableView()];
   }
 
   async update() {
