@@ -79,14 +79,17 @@ def wrapped(module: torch.nn.Module) -> torch.nn.Module | None:
     return next((module._modules[name] for name in members if name in module._modules), None)
 
 
+def is_fully_sharded(module: torch.nn.Module) -> bool:
+    """fully_shard gives a module a class of its own making."""
+    return type(module).__bases__[0].__name__ == "FSDPModule"
+
+
 def class_name(module: torch.nn.Module) -> str:
     while (inner := wrapped(module)) is not None:
         module = inner
     if isinstance(module, torch.jit.ScriptModule):
         return str(getattr(module, "original_name", "ScriptModule"))
-    kind = type(module)
-    # fully_shard gives a module a class of its own making.
-    return kind.__bases__[-1].__name__ if kind.__bases__[0].__name__ == "FSDPModule" else kind.__name__
+    return (type(module).__bases__[-1] if is_fully_sharded(module) else type(module)).__name__
 
 
 def of_modules(model: torch.nn.Module) -> dict[int, tuple[torch.nn.Module, str]]:

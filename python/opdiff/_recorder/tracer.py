@@ -202,13 +202,16 @@ class Tracer(Watcher):
             self._graphs.watch()
         del slots
         draws = generators.Draws(module) if call.parent is None and step.options.tensors else None
-        with self._inside(call, compiled), self._mode_for(compiled or _may_fuse(module) or _compiles_forward(module)):
+        gathered: values.Slots = []
+        keeping = self._keep_gathered(step, call, module, gathered) if names.is_fully_sharded(module) else nullcontext()
+        unwatched = compiled or _may_fuse(module) or _compiles_forward(module)
+        with keeping, self._inside(call, compiled), self._mode_for(unwatched):
             result = run(module, *args, **kwargs)
         call.generators = draws.text() if draws else ""
         results = values.of_result(result, values.Reach.CONTAINERS if call.parent else values.Reach.ALL)
         parameters: values.Slots = []
         if step.options.parameters:
-            parameters = _own_parameters(module, compiled)
+            parameters = gathered or _own_parameters(module, compiled)
         if call.forward.wanted:
             # Buffers that the call changes are its state, which is no more exact than an activation.
             constant = step.options.parameters and versions and versions == _buffer_versions(module)
@@ -221,6 +224,18 @@ class Tracer(Watcher):
         if parameters and step.options.backward and torch.is_grad_enabled() and call.stem not in step.hooked_modules:
             self._watch_parameters(step, call, parameters)
         return result
+
+    def _keep_gathered(self, step: Step, call: Call, module: torch.nn.Module, gathered: values.Slots) -> Any:
+        """FSDP's own hook puts the shards back, which are not what the module computes with or gets gradients for."""
+
+        def keep(*_: Any) -> None:
+            if not step.options.parameters:
+                return
+            gathered.extend(_own_parameters(module, names.is_compiled(module)))
+            captures = self._capture_weights(step, call, gathered) if call.forward.wanted else {}
+            call.weights.update({id(weight): (weight, captures[slot]) for slot, weight in gathered if slot in captures})
+
+        return module.register_forward_hook(keep, prepend=True)
 
     @staticmethod
     def _capture_weights(step: Step, call: Call, weights: values.Slots) -> Captures:
