@@ -106,7 +106,7 @@ std::string Word(Warning warning, const ValuePair& pair) {
   }
 }
 
-// Equally many ranks are not read beforehand to see how they share the work.
+// Equally many ranks are taken to have one layout if their first ranks do the same work.
 bool SuggestsOtherLayout(const MeasuredRuns& runs, const Diagnosis& diagnosis) {
   if (runs.id.rank != 1 || runs.target.compiled || diagnosis.findings.empty()) return false;
   const ValuePair& pair = runs.pairing.values[diagnosis.findings[0].pair];
@@ -340,7 +340,7 @@ JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, Worke
     : runs_(runs),
       settings_(settings),
       pool_(pool),
-      of_ranks_(shard::InspectRanks(runs)),
+      of_ranks_(shard::InspectRanks(runs, pool)),
       inspector_(of_ranks_   ? of_ranks_.get()
                  : runs.port ? runs.port.get()
                              : inspector),

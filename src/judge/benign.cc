@@ -127,6 +127,8 @@ bool BenignCases::CloseCall(const MeasuredPair& item) const {
            limits::kFewElements / 2 + static_cast<double>(metrics->elements) *
                                           std::min(limits::kWhollyDifferent, limits::kTippedShare * level);
   }
+  // A joined run leaves out the experts' rows that differ, so only its recorded choices show whether one has tipped.
+  if (runs_.target.sharding && metrics != nullptr && walk_.seen_choice() && !walk_.tipped()) return false;
   // A module that routes may not show its routes. A token that went another way leaves the error in few rows, far
   // above the error's own root mean square.
   const bool in_few_rows =

@@ -21,8 +21,9 @@ std::string CutText(const Cut& cut) {
   std::string sections;
   for (const int32_t section : cut.sections) Append(sections, ":", std::to_string(section));
   const bool many_alike = cut.sections.size() > 3 && std::ranges::min(cut.sections) == std::ranges::max(cut.sections);
-  if (!sections.empty())
+  if (cut.sections.size() > (cut.zigzag ? 2U : 0U))
     text += many_alike ? Format(" in {} sections", cut.sections.size()) : " in sections " + sections;
+  if (cut.zigzag) text += " in zigzag order";
   if (cut.copies > 1) text += Format(" on {} ranks each", cut.copies);
   if (cut.divisor > 1) text += Format(" divided by {}", cut.divisor);
   return text;

@@ -27,6 +27,7 @@ struct Cut {
   int32_t copies = 1;   // So many neighbours hold each slice, as where ranks outnumber the key heads.
   int32_t divisor = 1;  // Each rank took the mean over its own batch, so the whole is divided by this.
   Kind kind = Kind::kReplica;
+  bool zigzag = false;  // Every second section goes to the ranks in reverse, which evens out a causal attention's work.
 
   bool operator==(const Cut&) const = default;
 };

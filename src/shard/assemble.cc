@@ -44,9 +44,10 @@ bool RequireOneKind(const std::vector<TensorPtr>& tensors) {
 
 using Kind = Cut::Kind;
 
-// `get` gives what a place of the group holds, or nothing. `join` makes one from the slices or the terms.
+// `get` gives what a place of the group holds, or nothing. `join` makes one from the slices or the terms. Slices need
+// every place, unless they are `dealt` out.
 template <typename T, typename Get, typename Join>
-std::optional<T> FoldGroup(const Cut& cut, size_t width, size_t pick, const Get& get, const Join& join) {
+std::optional<T> FoldGroup(const Cut& cut, size_t width, size_t pick, bool dealt, const Get& get, const Join& join) {
   if (cut.kind != Kind::kSlice && cut.kind != Kind::kSum) {
     for (size_t i = 0; i < width; ++i) {
       if (std::optional<T> copy = get((pick + i) % width)) return copy;
@@ -57,7 +58,7 @@ std::optional<T> FoldGroup(const Cut& cut, size_t width, size_t pick, const Get&
   std::vector<T> parts;
   for (size_t place = pick % copies; place < width; place += copies) {
     std::optional<T> part = get(place);
-    if (!part && cut.kind == Kind::kSlice) return std::nullopt;
+    if (!part && cut.kind == Kind::kSlice && !dealt) return std::nullopt;
     if (part) parts.push_back(std::move(*part));
   }
   return parts.empty() ? std::nullopt : join(std::move(parts), cut);
@@ -67,7 +68,7 @@ template <typename T, typename Leaf, typename Join>
 std::optional<T> Fold(const Cell& cell, const Form& form, const Leaf& leaf, const Join& join) {
   const auto group = [&](Level level, const auto& get) {
     return FoldGroup<T>(CutAt(form.placement, level), cell.side->Width(level), cell.side->PlaceOf(form.pick, level),
-                        get, join);
+                        cell.dealt && level == Level::kData, get, join);
   };
   const auto own = [&](size_t member) {
     return cell.held[member] == nullptr ? std::nullopt : std::optional<T>(leaf(member));
@@ -79,7 +80,8 @@ std::optional<T> Fold(const Cell& cell, const Form& form, const Leaf& leaf, cons
       const size_t first = batch * cell.side->grid.tensor + place;
       if (!form.adds_copies) return own(first);
       return FoldGroup<T>(
-          {.kind = Kind::kSum}, copies, 0, [&](size_t copy) { return own(first - place % copies + copy); }, join);
+          {.kind = Kind::kSum}, copies, 0, false, [&](size_t copy) { return own(first - place % copies + copy); },
+          join);
     });
   });
 }
@@ -104,34 +106,6 @@ std::optional<Shape> JoinShapes(std::vector<Shape> parts, const Cut& cut) {
   }
   whole[axis] = size;
   return CountElements(whole) ? std::optional(whole) : std::nullopt;
-}
-
-Statistics OwnStatistics(const Value& value) {
-  Statistics own{.elements = static_cast<double>(value.elements())};
-  for (size_t i = 0; i < kStatisticCount; ++i) own.numbers[i] = value.statistics[i].Number();
-  return own;
-}
-
-Statistics Pooled(const std::vector<Statistics>& parts) {
-  Statistics whole;
-  for (const Statistics& part : parts) {
-    if (part.elements == 0) continue;
-    const double share = part.elements / (whole.elements + part.elements);
-    for (size_t i = 0; i < kStatisticCount; ++i) {
-      std::optional<double>& known = whole.numbers[i];
-      const std::optional<double> more = part.numbers[i];
-      if (whole.elements == 0 || !more || std::isnan(*more)) {
-        known = more;
-      } else if (known && !std::isnan(*known)) {
-        const double joined[] = {std::max(*known, *more), std::min(*known, *more), *known * (1 - share) + *more * share,
-                                 std::hypot(*known, *more)};
-        known = joined[i];
-      }
-    }
-    whole.elements += part.elements;
-    whole.term_size = std::max(whole.term_size, part.term_size);
-  }
-  return whole;
 }
 
 Statistics Scaled(Statistics statistics, double factor) {
@@ -163,7 +137,7 @@ std::optional<Statistics> JoinStatistics(const std::vector<Statistics>& parts, c
 }
 
 // Equal sections become an axis of their own, so that any number of them costs one read of each part.
-TensorPtr JoinEqualSections(std::vector<TensorPtr> parts, size_t axis, int64_t sections) {
+TensorPtr JoinEqualSections(std::vector<TensorPtr> parts, size_t axis, int64_t sections, bool zigzag) {
   Shape whole = parts[0]->shape();
   whole[axis] = 0;
   for (TensorPtr& part : parts) {
@@ -172,6 +146,12 @@ TensorPtr JoinEqualSections(std::vector<TensorPtr> parts, size_t axis, int64_t s
     const auto outer = static_cast<int64_t>(CountElements({own.begin(), own.begin() + axis}).value_or(0)) * sections;
     part = Reshaped(part, {outer, outer == 0 ? 0 : static_cast<int64_t>(part->elements()) / outer});
   }
+  // A zigzag takes each part's first half on the way there, and its second on the way back.
+  for (size_t part = zigzag ? parts.size() : 0; part-- > 0;) {
+    const int64_t half = parts[part]->shape()[1] / 2;
+    parts.push_back(Sliced(parts[part], 1, half, half));
+    parts[part] = Sliced(parts[part], 1, 0, half);
+  }
   return Reshaped(Concatenated(std::move(parts), 1), whole);
 }
 
@@ -179,7 +159,7 @@ TensorPtr JoinSlices(std::vector<TensorPtr> parts, const Cut& cut) {
   const auto axis = static_cast<size_t>(cut.axis);
   const int64_t units = Units(cut);
   if (cut.sections.empty() || units == std::ssize(cut.sections))
-    return JoinEqualSections(std::move(parts), axis, units);
+    return JoinEqualSections(std::move(parts), axis, cut.zigzag ? units / 2 : units, cut.zigzag);
   std::vector<TensorPtr> pieces;
   int64_t start = 0;
   for (const int32_t section : cut.sections) {
@@ -251,8 +231,36 @@ std::optional<Shape> ShapeOf(const Cell& cell, const Form& form) {
   return shape;
 }
 
+Statistics StatisticsOf(const Value& value) {
+  Statistics own{.elements = static_cast<double>(value.elements())};
+  for (size_t i = 0; i < kStatisticCount; ++i) own.numbers[i] = value.statistics[i].Number();
+  return own;
+}
+
+Statistics Pooled(const std::vector<Statistics>& parts) {
+  Statistics whole;
+  for (const Statistics& part : parts) {
+    if (part.elements == 0) continue;
+    const double share = part.elements / (whole.elements + part.elements);
+    for (size_t i = 0; i < kStatisticCount; ++i) {
+      std::optional<double>& known = whole.numbers[i];
+      const std::optional<double> more = part.numbers[i];
+      if (whole.elements == 0 || !more || std::isnan(*more)) {
+        known = more;
+      } else if (known && !std::isnan(*known)) {
+        const double joined[] = {std::max(*known, *more), std::min(*known, *more), *known * (1 - share) + *more * share,
+                                 std::hypot(*known, *more)};
+        known = joined[i];
+      }
+    }
+    whole.elements += part.elements;
+    whole.term_size = std::max(whole.term_size, part.term_size);
+  }
+  return whole;
+}
+
 Statistics StatisticsOf(const Cell& cell, const Form& form) {
-  const auto own = [&](size_t member) { return OwnStatistics(*cell.held[member]); };
+  const auto own = [&](size_t member) { return StatisticsOf(*cell.held[member]); };
   Statistics whole = Fold<Statistics>(cell, form, own, JoinStatistics).value_or(Statistics{});
   if (form.placement.padded) return {.elements = whole.elements};
   if (form.bias == nullptr) return whole;
@@ -266,7 +274,7 @@ Statistics StatisticsOf(const Cell& cell, const Form& form) {
 Statistics PooledStatistics(const Cell& cell) {
   std::vector<Statistics> parts;
   for (const Value* value : cell.held) {
-    if (value != nullptr) parts.push_back(OwnStatistics(*value));
+    if (value != nullptr) parts.push_back(StatisticsOf(*value));
   }
   return Pooled(parts);
 }
@@ -303,6 +311,9 @@ std::vector<size_t> Picks(const Cell& cell, const Form& form) {
     for (size_t place = 0; place < copies(Level::kTensor); ++place)
       picks.push_back(batch * cell.side->grid.tensor + place);
   }
+  // A rank without the expert would only stand for one that has it.
+  const auto lacks = [&](size_t pick) { return cell.held[pick] == nullptr; };
+  if (cell.dealt && !std::ranges::all_of(picks, lacks)) std::erase_if(picks, lacks);
   return picks;
 }
 

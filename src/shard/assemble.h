@@ -22,7 +22,9 @@ struct Statistics {
   double term_size = 0;  // The root mean square of a sum's largest term, to judge its mean by.
 };
 Statistics StatisticsOf(const Cell& cell, const Form& form);
-// Of all members' elements taken together.
+Statistics StatisticsOf(const Value& value);
+// Of all parts' or members' elements taken together.
+Statistics Pooled(const std::vector<Statistics>& parts);
 Statistics PooledStatistics(const Cell& cell);
 
 // Gives a member's tensor. Throws Error.

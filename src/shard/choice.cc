@@ -1,6 +1,7 @@
 #include "shard/choice.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "diagnose/difference.h"
@@ -26,11 +27,20 @@ bool HeldBySeveral(const Cell& cell, size_t copies) {
   return alike(0) || alike(cell.side->grid.tensor - copies);
 }
 
+// An expert has its weights whole and takes rows. That leaves a choice only for a call's gradient on several ranks,
+// which may be a weight's.
+bool FitsExpert(const Cell& cell, int32_t axis) {
+  if (cell.is_weight || cell.of_weight) return axis == kNoAxis;
+  const size_t holders = cell.held.size() - static_cast<size_t>(std::ranges::count(cell.held, nullptr));
+  return axis == 0 || (axis == kNoAxis && cell.is_gradient && holders > cell.side->grid.tensor);
+}
+
 std::vector<Cut> CutsAlong(const Cell& cell, Level level, int32_t axis) {
   const Side& other = *cell.partner->side;
   const size_t width = cell.side->Width(level);
   if (InStep(*cell.side, other, level))
     return axis == kNoAxis ? std::vector{Cut{.kind = Kind::kPaired}} : std::vector<Cut>();
+  if (cell.dealt && level == Level::kData && !FitsExpert(cell, axis)) return {};
   if (axis == kNoAxis || width == 1) return {Cut{}};
   std::vector<Cut> cuts = {{.axis = axis, .kind = Kind::kSlice}};
   for (size_t copies = 2; level == Level::kTensor && copies < width; ++copies) {
@@ -38,6 +48,9 @@ std::vector<Cut> CutsAlong(const Cell& cell, Level level, int32_t axis) {
       cuts.push_back({.axis = axis, .copies = static_cast<int32_t>(copies), .kind = Kind::kSlice});
   }
   if (other.Width(level) > 1 && cell.Alike(level)) cuts.emplace_back();
+  // Of what is whole on each rank, the gradient is a sum, though the other side may have it in slices.
+  if (level == Level::kData && other.Width(level) > 1 && cell.is_gradient && !cell.Alike(level))
+    cuts.push_back({.kind = Kind::kSum});
   return cuts;
 }
 
@@ -77,14 +90,19 @@ bool CutPadding(Shaped& longer, const Shaped& shorter) {
   return true;
 }
 
-void AddFits(const Cell& target, const Cell& golden, int32_t tensor_axis, int32_t data_axis, std::vector<Forms>& exact,
-             std::vector<Forms>& padded) {
-  const std::vector<Shaped> golden_shapes = ShapesAlong(golden, tensor_axis, data_axis);
+// `data_axes` has one for each side, as one may divide the batch and the other the sequence.
+void AddFits(const Cell& target, const Cell& golden, int32_t tensor_axis, std::array<int32_t, 2> data_axes,
+             std::vector<Forms>& exact, std::vector<Forms>& padded) {
+  const int32_t data_axis = data_axes[0];
+  const std::vector<Shaped> golden_shapes = ShapesAlong(golden, tensor_axis, data_axes[1]);
   for (const Shaped& target_shape : ShapesAlong(target, tensor_axis, data_axis)) {
     for (Shaped b : golden_shapes) {
       Shaped a = target_shape;
       const auto slices = [&](Level level) { return a.form.Is(level, Kind::kSlice) || b.form.Is(level, Kind::kSlice); };
       if (slices(Level::kTensor) != (tensor_axis != kNoAxis) || slices(Level::kData) != (data_axis != kNoAxis))
+        continue;
+      if (data_axis != data_axes[1] &&
+          !(a.form.Is(Level::kData, Kind::kSlice) && b.form.Is(Level::kData, Kind::kSlice)))
         continue;
       if (SameSize(a, b)) {
         exact.push_back({a.form, b.form});
@@ -140,7 +158,11 @@ class Contest {
 
  private:
   bool Divides(Level level) const { return cells_[0]->side->Width(level) > 1 || cells_[1]->side->Width(level) > 1; }
-  bool Alike(Level level) const { return cells_[0]->Alike(level) && cells_[1]->Alike(level); }
+  // What one rank alone holds is no copy of a whole.
+  static bool Alike(const Cell& cell, Level level) {
+    return cell.Alike(level) && !(cell.dealt && level == Level::kData);
+  }
+  bool Alike(Level level) const { return Alike(*cells_[0], level) && Alike(*cells_[1], level); }
   Odds OddsAt(Level level) const { return clues_.sum[static_cast<size_t>(level)]; }
 
   std::vector<Forms> WithSums(const Forms& forms, Level level) const {
@@ -153,7 +175,7 @@ class Contest {
     Forms summed = forms;
     for (size_t side = 0; side < 2; ++side) {
       // One side may have reduced it already.
-      const bool whole = cells_[side]->Alike(level) && !Alike(level);
+      const bool whole = Alike(*cells_[side], level) && !Alike(level);
       if (cells_[side]->side->Width(level) > 1 && !whole) CutAt(summed[side].placement, level).kind = Kind::kSum;
       if (!ShapeOf(*cells_[side], summed[side])) return {forms};
     }
@@ -223,6 +245,8 @@ class Contest {
     constexpr double kLoses = 10;
     double score = error + 1e-9;
     if (HasSections(forms[0]) || HasSections(forms[1])) score *= error < kFits ? kTie : 1.25;
+    // A zigzag binds the operator's other inputs, so noise must not choose it.
+    if (forms[0].placement.data.zigzag || forms[1].placement.data.zigzag) score *= 2;
     if (averaging != Averaging::kNone) score *= kTie;
     if (forms[0].bias != nullptr || forms[1].bias != nullptr) score *= kTie;
     for (const Level level : kLevels) {
@@ -235,7 +259,13 @@ class Contest {
         score += kNear;  // That the first ranks agree says little where the others differ on both sides.
       }
     }
-    return score;
+    // Among equally many ranks, slices have the shapes of terms and of copies too. Their sum would average their noise
+    // away, and indices may have equal statistics by chance.
+    const size_t width = cells_[0]->side->Width(Level::kData);
+    if (width == 1 || width != cells_[1]->side->Width(Level::kData) || Either(forms, Level::kData, Kind::kSlice))
+      return score;
+    if (Either(forms, Level::kData, Kind::kSum)) return score * 4 * std::sqrt(static_cast<double>(width));
+    return score + (HoldsIntegers(*cells_[0]->lead) && Either(forms, Level::kData, Kind::kReplica) ? kLoses : 0);
   }
 
   std::array<const Cell*, 2> cells_;
@@ -290,26 +320,72 @@ std::vector<Forms> FittingShapes(const Cell& target, const Cell& golden) {
     const bool divides = target.side->Width(level) > 1 || golden.side->Width(level) > 1;
     return divides ? static_cast<int32_t>(std::max(target.lead->shape().size(), golden.lead->shape().size())) : 0;
   };
+  const bool both_divide = target.side->Width(Level::kData) > 1 && golden.side->Width(Level::kData) > 1;
   std::vector<Forms> exact;
   std::vector<Forms> padded;
   for (int32_t tensor_axis = kNoAxis; tensor_axis < axes(Level::kTensor); ++tensor_axis) {
-    for (int32_t data_axis = kNoAxis; data_axis < axes(Level::kData); ++data_axis)
-      AddFits(target, golden, tensor_axis, data_axis, exact, padded);
+    for (int32_t data_axis = kNoAxis; data_axis < axes(Level::kData); ++data_axis) {
+      AddFits(target, golden, tensor_axis, {data_axis, data_axis}, exact, padded);
+      for (int32_t other = 0; both_divide && data_axis != kNoAxis && other < axes(Level::kData); ++other) {
+        if (other != data_axis) AddFits(target, golden, tensor_axis, {data_axis, other}, exact, padded);
+      }
+    }
   }
   return exact.empty() ? padded : exact;
 }
 
-// The same with the slices of one level in sections, in each way that fused tensors or folded axes usually have.
-std::vector<Forms> InSections(const Cell& target, const Cell& golden, const Forms& plain) {
-  const Level level = Either(plain, Level::kTensor, Kind::kSlice) ? Level::kTensor : Level::kData;
+// The same with its slices of the data in other orders. Where a batch and its sequences are folded into one axis, a
+// rank that has a part of each sequence has that many sections, or twice as many in a zigzag.
+std::vector<Forms> InOtherOrders(const Cell& target, const Cell& golden, const Forms& plain) {
+  const auto orders = [&](const Cell& cell, const Form& form, int32_t count) {
+    std::vector<Form> found = {form};
+    for (const int32_t sections : {count, 2 * count}) {
+      if (sections == 1 || cell.dealt || !form.Is(Level::kData, Kind::kSlice)) continue;
+      Form other = form;
+      other.placement.data.sections.assign(sections, 1);
+      other.placement.data.zigzag = sections != count;
+      if (ShapeOf(cell, other)) found.push_back(std::move(other));
+    }
+    return found;
+  };
   std::vector<Forms> found;
-  if (!Either(plain, level, Kind::kSlice) || plain[0].placement.padded || plain[1].placement.padded) return found;
+  for (int32_t count = 1; count <= kMostSections; ++count) {
+    for (const Form& a : orders(target, plain[0], count)) {
+      for (const Form& b : orders(golden, plain[1], count)) {
+        // Equally many parts in one order fit as well in any other.
+        const bool alike = a.placement.data == b.placement.data &&
+                           target.side->Width(Level::kData) == golden.side->Width(Level::kData);
+        if ((HasSections(a) || HasSections(b)) && !alike) found.push_back({a, b});
+      }
+    }
+  }
+  return found;
+}
+
+Order OrderOf(const Forms& forms) {
+  const Cut& a = forms[0].placement.data;
+  const Cut& b = forms[1].placement.data;
+  return {a.sections.size(), a.zigzag, b.sections.size(), b.zigzag};
+}
+
+// The same with its slices in sections, in each way that fused tensors or folded axes usually have. Both levels have
+// sections only in one of the `known` orders of the data, which keeps the trials few.
+std::vector<Forms> InSections(const Cell& target, const Cell& golden, const Forms& plain,
+                              const std::set<Order>& known) {
+  std::vector<Forms> found = InOtherOrders(target, golden, plain);
+  if (!Either(plain, Level::kTensor, Kind::kSlice) || plain[0].placement.padded || plain[1].placement.padded)
+    return found;
+  std::vector<Forms> orders = {plain};
+  std::ranges::copy_if(found, std::back_inserter(orders),
+                       [&](const Forms& forms) { return known.contains(OrderOf(forms)); });
   const auto add = [&](const std::vector<int32_t>& sections) {
-    if (std::optional<Forms> forms = WithSections(target, golden, plain, level, sections))
-      found.push_back(std::move(*forms));
+    for (const Forms& order : orders) {
+      if (std::optional<Forms> forms = WithSections(target, golden, order, Level::kTensor, sections))
+        found.push_back(std::move(*forms));
+    }
   };
   for (int32_t count = 2; count <= kMostSections; ++count) add(std::vector<int32_t>(count, 1));
-  for (int32_t queries = 2; level == Level::kTensor && queries <= kMostQueriesForAKey; ++queries) add({queries, 1, 1});
+  for (int32_t queries = 2; queries <= kMostQueriesForAKey; ++queries) add({queries, 1, 1});
   return found;
 }
 
@@ -337,7 +413,7 @@ std::optional<Choice> Chooser::Choose(const Cell& target, const Cell& golden, co
     Ranking all;
     for (const Forms& slicing : slicings) {
       all.Add(contest.Try(slicing));
-      for (const Forms& sectioned : searches ? InSections(target, golden, slicing) : std::vector<Forms>())
+      for (const Forms& sectioned : searches ? InSections(target, golden, slicing, orders_) : std::vector<Forms>())
         all.Add(contest.Try(sectioned));
     }
     // After a fault, some other slicing may fit a little better by chance.
@@ -346,6 +422,7 @@ std::optional<Choice> Chooser::Choose(const Cell& target, const Cell& golden, co
       const bool decisive = best.error < kFits && all.runner_up > 2 * best.error;
       sure = !sliced || decisive || best.error < noise;
       if (searches && decisive && std::ranges::count(proven, best.slicing) == 0) proven.push_back(best.slicing);
+      if (decisive) orders_.insert(OrderOf(best.slicing));
     }
   }
   if (best.error < std::min(noise, kNear)) level_ = std::max(level_, best.error);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "shard/side.h"
 #include "shard/sums.h"
@@ -42,6 +43,9 @@ struct Choice {
   bool sure = false;  // The forms are right, even if the values are not.
 };
 
+// For each side, the number of sections in its slices of the data, and whether they zigzag.
+using Order = std::tuple<size_t, bool, size_t, bool>;
+
 // It learns as it goes, so pairs must come in the run's order.
 class Chooser {
  public:
@@ -51,6 +55,7 @@ class Chooser {
  private:
   // The slicings that fitted tensors, or gradients, of these shapes.
   std::map<std::tuple<Shape, Shape, bool>, std::vector<Forms>> proven_;
+  std::set<Order> orders_;  // Those that fitted any tensor.
   // One for the whole run, or a gradient that is wrong by just that factor would pass.
   std::optional<Averaging> averaging_;
   double level_ = 0;  // The largest error so far that rounding may explain.

@@ -33,13 +33,6 @@ struct Memory {
   }
 };
 
-void MakeLocal(Row& row, Cell& cell) {
-  for (Cell* own : {&cell, cell.partner}) {
-    if (own != nullptr) own->form = {{.local = true}};
-  }
-  row.unreplayable = true;
-}
-
 bool TakesDivided(const Row& row, Level level) {
   return std::ranges::any_of(row.cells, [&](const Cell* cell) {
     return cell->role != Role::kOutput && (cell->form.Is(level, Kind::kSlice) || cell->form.Is(level, Kind::kSum));
@@ -85,6 +78,25 @@ void PlaceScalar(Row& row, Cell& cell) {
   if (by_design || (of_batch && varies)) MakeLocal(row, cell);
 }
 
+// An order that is chosen for each tensor alone would excuse positions or labels that are not cut as their tokens are.
+void KeepOneOrder(Row& row) {
+  const auto is_sliced = [](const Cell* cell) {
+    return cell->role == Role::kInput && !cell->is_weight && cell->form.Is(Level::kData, Kind::kSlice);
+  };
+  const auto length = [](const Cell* cell) { return cell->lead->shape()[cell->form.placement.data.axis]; };
+  const auto lead = std::ranges::find_if(row.cells, [&](const Cell* cell) {
+    return is_sliced(cell) && cell->form.placement.data.zigzag && cell->error < kFits;
+  });
+  if (lead == row.cells.end()) return;
+  for (Cell* cell : row.cells) {
+    if (!is_sliced(cell) || cell->form.placement.data.zigzag || length(cell) != length(*lead)) continue;
+    Form form = cell->form;
+    form.placement.data.sections = (*lead)->form.placement.data.sections;
+    form.placement.data.zigzag = true;
+    if (ShapeOf(*cell, form)) cell->form = form;
+  }
+}
+
 class Inference {
  public:
   Inference(Side& target, Side& golden, const std::vector<ShardSettings::Rule>& rules)
@@ -122,6 +134,7 @@ class Inference {
         if (PairsTensors(*cell) && IsBias(*cell) == biases) PlaceTensor(row, *cell);
       }
     }
+    KeepOneOrder(row);
     for (Cell* cell : row.cells) {
       if (cell->partner != nullptr && !cell->IsTensor() && !cell->partner->IsTensor()) PlaceScalar(row, *cell);
     }

@@ -14,6 +14,7 @@
 #include "shard/assemble.h"
 #include "shard/infer.h"
 #include "shard/join.h"
+#include "shard/probe.h"
 #include "shard/side.h"
 #include "tensor/blocks.h"
 #include "tensor/decode.h"
@@ -88,21 +89,8 @@ std::optional<size_t> ByPartner(const Cell& cell, WorkerPool& pool) {
 }
 
 std::optional<size_t> ByReplay(const Row& row, const Cell& cell) {
-  const replay::Formula* formula = replay::FindFormula(row.op);
-  if (formula == nullptr || cell.role != Role::kOutput || row.op.phase != Phase::kForward || !HasElements(cell))
-    return std::nullopt;
-  std::vector<double> errors;
-  for (size_t member = 0; member < cell.held.size(); ++member) {
-    if (cell.held[member] == nullptr) return std::nullopt;
-    const Run& run = cell.RankOf(member).run;
-    uint32_t variants = 1;
-    const auto attempt = replay::Prepare(
-        *formula, {&run, &run.OperatorOf(*cell.held[member]), nullptr, cell.held[member]}, {}, variants);
-    const std::optional<replay::Residual> residual = attempt ? Evaluate(*attempt, kEndless) : std::nullopt;
-    if (!residual) return std::nullopt;
-    errors.push_back(std::max(residual->error, Floor(cell.lead->dtype())));
-  }
-  return OddOne(cell, errors);
+  const std::vector<double> errors = ReplayErrors(row, cell);
+  return errors.empty() ? std::nullopt : OddOne(cell, errors);
 }
 
 // NaN spreads through a sum, and through a replay.
@@ -171,6 +159,7 @@ pattern::Found PatternOfShare(const Cell& cell, size_t member) {
 // the partner, or, where that cannot tell, an output against a replay of the member's own inputs.
 std::optional<size_t> MemberAtFault(const Row& row, const Cell& cell, WorkerPool& pool) {
   if (cell.side->grid.tensor * cell.side->grid.data == 1) return 0;
+  if (row.stands_alone) return ByReplay(row, cell);
   if (cell.partner == nullptr || !cell.form.Placed()) return std::nullopt;
   if (!cell.IsTensor() || !cell.partner->IsTensor()) {
     std::vector<double> errors;
@@ -188,9 +177,26 @@ std::optional<size_t> MemberAtFault(const Row& row, const Cell& cell, WorkerPool
   }
 }
 
+// A call outside all modules, as an optimizer's, may take a module's weight or that weight's gradient. The partner
+// shows which, as the ranks' own shards of it are in no module's record.
+const Row* OwnerOf(const Cell& cell) {
+  if (cell.partner == nullptr || !cell.partner->IsTensor()) return nullptr;
+  const uint64_t identity = cell.partner->Identity();
+  const auto is_it = [&](const Cell* own) {
+    return (own->role == Role::kParameter || own->of_weight) && own->Identity() == identity;
+  };
+  const Row* owner = nullptr;
+  for (const Row& row : cell.partner->side->rows) {
+    if (row.partner == nullptr || std::ranges::none_of(row.cells, is_it)) continue;
+    if (owner != nullptr && owner->op.stem != row.partner->op.stem) return nullptr;
+    owner = row.partner;
+  }
+  return owner;
+}
+
 class RankInspector final : public Inspector {
  public:
-  explicit RankInspector(const MeasuredRuns& runs) : runs_(runs) {}
+  RankInspector(const MeasuredRuns& runs, WorkerPool& pool) : runs_(runs), pool_(pool) {}
 
   void AddTo(Evidence& evidence) const override {
     if (!runs_.target.sharding) return;
@@ -211,6 +217,13 @@ class RankInspector final : public Inspector {
     for (size_t op = 0; op < side.rows.size(); ++op)
       evidence.unreplayable.push_back(side.rows[op].unreplayable ||
                                       (forward[op] != kNoIndex && forward[op] != op && by_call[forward[op]]));
+    if (runs_.measurements.basis != Detail::kElements) return;
+    const Replayer replayer(runs_, evidence);
+    evidence.replays.resize(runs_.pairing.values.size());
+    pool_.ForEach(side.rows.size(), [&](size_t op) {
+      const Value* result = side.rows[op].stands_alone ? FirstTensor(runs_.target.ops[op], Role::kOutput) : nullptr;
+      if (result != nullptr) evidence.replays[runs_.pairing.IndexOf(*result)] = replayer.CheckAlone(*result);
+    });
   }
 
   std::vector<Insight> Describe(std::span<const Fault> faults, std::span<const Description> descriptions,
@@ -227,6 +240,8 @@ class RankInspector final : public Inspector {
             index < kMostPlaced && !(faults[index].of_ranks != nullptr && faults[index].symptom != Symptom::kNone);
         const auto member = compared ? MemberAtFault(side.rows[pair.target->op], cell, pool) : std::nullopt;
         insights[index] = Place(faults[index], descriptions[index], cell, member);
+        if (const Row* owner = compared && !insights[index].module_path ? OwnerOf(cell) : nullptr)
+          insights[index].module_path = ModulePath(*owner->held[owner->Lead()]);
       } else if (const Cell* cell = pair.Paired() ? runs_.golden.sharding->side->by_value[pair.golden->id] : nullptr) {
         if (cell->form.placement.misfit) insights[index].shards = MisfitText(*cell->partner);
       }
@@ -252,7 +267,7 @@ class RankInspector final : public Inspector {
   static Insight Place(const Fault& fault, const Description& whole, const Cell& cell, std::optional<size_t> member) {
     const Row& row = cell.side->rows[fault.op];
     // The joined run's names are those of one process, which no rank's dump need have.
-    const Operator& own = *row.held[row.held[member.value_or(0)] != nullptr ? member.value_or(0) : 0];
+    const Operator& own = *row.held[member && row.held[*member] != nullptr ? *member : row.Lead()];
     Insight insight{
         .op = std::string(own.name), .module_path = ModulePath(own), .shards = ShardsText(fault, cell, member)};
     if (member) insight.rank = cell.RankOf(*member).number;
@@ -260,19 +275,22 @@ class RankInspector final : public Inspector {
     if (member && (whole.pattern == Pattern::kRegion || whole.pattern == Pattern::kOther))
       insight.description = PatternOfShare(cell, *member);
     if (insight.description) insight.description->symptom = whole.symptom;
-    if (cell.side->grid.pipeline == 1) return insight;
-    insight.shards += Format("{}in pipeline stage {}", insight.shards.empty() ? "" : "; ", row.stage);
-    if (own.name != row.op.name) insight.shards += Format(", and renumbered as {} in the tables", row.op.name);
+    const auto add = [&](std::string_view joint, const std::string& more) {
+      insight.shards.append(insight.shards.empty() ? "" : joint).append(more);
+    };
+    if (cell.side->grid.pipeline > 1) add("; ", Format("in pipeline stage {}", row.stage));
+    if (own.name != row.op.name) add(", and ", Format("renumbered as {} in the tables", row.op.name));
     return insight;
   }
 
   const MeasuredRuns& runs_;
+  WorkerPool& pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<Inspector> InspectRanks(const MeasuredRuns& runs) {
-  return runs.target.sharding || runs.golden.sharding ? std::make_unique<RankInspector>(runs) : nullptr;
+std::unique_ptr<Inspector> InspectRanks(const MeasuredRuns& runs, WorkerPool& pool) {
+  return runs.target.sharding || runs.golden.sharding ? std::make_unique<RankInspector>(runs, pool) : nullptr;
 }
 
 }  // namespace opdiff::shard

@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "run/operators.h"
 #include "shard/assemble.h"
+#include "shard/exchanges.h"
+#include "shard/experts.h"
 #include "shard/infer.h"
 #include "shard/rows.h"
 #include "shard/side.h"
@@ -87,11 +89,7 @@ Run Build(Side& side, Value (*make)(Run&, const Cell&)) {
   run.has_call_sites = first.has_call_sites;
   run.has_parents = first.has_parents;
   run.shares_files = first.shares_files;
-  std::vector<uint32_t> first_site;
-  for (size_t stage = 0; stage < side.grid.pipeline; ++stage) {
-    first_site.push_back(static_cast<uint32_t>(run.call_sites.size()));
-    std::ranges::copy(side.RankOf(stage, 0).run.call_sites, std::back_inserter(run.call_sites));
-  }
+  std::map<const Run*, uint32_t> first_site;
   side.by_value.clear();
   std::vector<Value> values;
   for (const Row& row : side.rows) {
@@ -104,8 +102,12 @@ Run Build(Side& side, Value (*make)(Run&, const Cell&)) {
       side.by_value.push_back(cell);
     }
     Operator op = row.op;
-    if (op.call_site != kNoIndex) op.call_site += first_site[row.stage];
+    const Run& lead = side.RankOf(row.stage, row.Lead()).run;
+    const auto [sites, is_new] = first_site.try_emplace(&lead, run.call_sites.size());
+    if (is_new) std::ranges::copy(lead.call_sites, std::back_inserter(run.call_sites));
+    if (op.call_site != kNoIndex) op.call_site += sites->second;
     run.Add(op, values);
+    run.ops.back().traits = row.op.traits;
   }
   return run;
 }
@@ -142,6 +144,8 @@ RankLayout Summarize(const Side& side, bool is_golden) {
                     .micro_batches = static_cast<int64_t>(side.passes),
                     .notes = WeightNotes(side)};
   layout.notes.insert(layout.notes.end(), side.notes.begin(), side.notes.end());
+  if (std::ranges::any_of(side.by_value, [](const Cell* cell) { return cell->form.placement.data.zigzag; }))
+    layout.notes.emplace_back("Each rank has two parts of the sequence, in zigzag order.");
   for (const Cell* cell : side.by_value) {
     const Form& form = cell->form;
     if (!cell->IsTensor() || cell->partner == nullptr || !form.Placed()) continue;
@@ -166,18 +170,23 @@ void Fill(Side& side, Ranks ranks) {
   }
 }
 
+size_t Passes(const Side& side) { return std::max<size_t>(StartsOfPasses(side.ranks[0].run).size(), 1); }
+
 void Arrange(Side& side, const Side& other, const std::optional<ShardSettings::Widths>& stated) {
   side.grid =
       stated ? StatedGrid(side.ranks.size(), *stated, side.origin) : InferGrid(side.ranks, other.ranks, side.origin);
-  const auto passes = [](const Side& of) { return std::max<size_t>(StartsOfPasses(of.ranks[0].run).size(), 1); };
   // Equally many passes pair one by one, and need not be micro-batches at all.
-  side.passes = passes(side) == passes(other) ? 1 : passes(side);
-  MakeRows(side, passes(side));
+  side.passes = Passes(side) == Passes(other) ? 1 : Passes(side);
 }
 
 // A run whose tensors have a single element, and statistics that slicing does not change. It can be paired with the
 // other side's before any form is known.
-Run Outline(Side& side) { return Build(side, OutlineValue); }
+Run Outline(Side& side) {
+  Run run = Build(side, OutlineValue);
+  const std::vector<uint32_t> forward = ForwardRecords(run);
+  for (size_t index = 0; index < forward.size(); ++index) side.rows[index].forward = forward[index];
+  return run;
+}
 
 void FindPartners(Side& target, Side& golden, const Pairer& pair) {
   const Run target_outline = Outline(target);
@@ -282,7 +291,7 @@ void NoteMissingWork(Side& side, const Side& other) {
   const auto is_paired = [](const Row& row) { return row.partner != nullptr; };
   const auto last = std::find_if(side.rows.rbegin(), side.rows.rend(), is_paired);
   for (const Row& row : side.rows) {
-    if (row.partner == nullptr || (!row.Weighted() && &row != &*last) || !side.gaps.empty()) continue;
+    if (row.partner == nullptr || row.dealt || (!row.Weighted() && &row != &*last) || !side.gaps.empty()) continue;
     for (size_t member = 0; member < row.held.size() && side.gaps.empty(); ++member) {
       if (row.held[member] != nullptr || HoldsOnRank(side, row, member)) continue;
       side.gaps.push_back(Format("{}: lacks {}, which the other ranks have; check that it ran to the end",
@@ -312,6 +321,9 @@ std::pair<Run, Run> Join(Ranks target_ranks, Ranks golden_ranks, const ShardSett
   Fill(golden, std::move(golden_ranks));
   Arrange(target, golden, settings.target);
   Arrange(golden, target, settings.golden);
+  target.divides_otherwise = golden.divides_otherwise = DivideOtherwise(target, golden);
+  MakeRows(target, Passes(target), DealtLists(target, golden));
+  MakeRows(golden, Passes(golden), DealtLists(golden, target));
   FindPartners(target, golden, pair);
   for (const std::string& pattern : InferForms(target, golden, settings.rules)) {
     target.warnings.push_back(
@@ -320,6 +332,8 @@ std::pair<Run, Run> Join(Ranks target_ranks, Ranks golden_ranks, const ShardSett
                pattern));
   }
   RequireEachCopy(target);
+  SetAsideExchanges(golden, target, pool);
+  SetAsideExchanges(target, golden, pool);
   RequireFit(target, golden);
   NoteMissingWork(target, golden);
   NoteMissingWork(golden, target);
@@ -344,6 +358,7 @@ bool IsEpilogue(const Run& run, size_t first) {
   if (!run.sharding) return false;
   const Side& side = *run.sharding->side;
   const auto rows = std::span(side.rows).subspan(first);
+  if (!rows.empty() && rows.front().optimizes) return true;
   const auto is_plain = [&](const Row& row) {
     const bool light =
         row.op.phase == Phase::kForward && !row.Weighted() && (row.partner != nullptr || IsGlue(row, side.members()));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "diagnose/difference.h"
+#include "diagnose/replay/replayer.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
 #include "tensor/mask.h"
@@ -74,6 +76,29 @@ double Distance(const Statistics& a, const Statistics& b) {
     largest = std::max(largest, std::fmin(error, kFarthest));
   }
   return largest;
+}
+
+std::vector<double> ReplayErrors(const Row& row, const Cell& cell) {
+  const replay::Formula* formula = replay::FindFormula(row.op);
+  if (formula == nullptr || cell.role != Role::kOutput || row.op.phase != Phase::kForward || !HasElements(cell))
+    return {};
+  std::vector<double> errors(cell.held.size());
+  try {
+    for (size_t member = 0; member < cell.held.size(); ++member) {
+      if (cell.held[member] == nullptr && !cell.dealt) return {};
+      if (cell.held[member] == nullptr || cell.held[member]->elements() == 0) continue;
+      const Run& run = cell.RankOf(member).run;
+      uint32_t variants = 1;
+      const auto attempt = replay::Prepare(
+          *formula, {&run, &run.OperatorOf(*cell.held[member]), nullptr, cell.held[member]}, {}, variants);
+      const std::optional<replay::Residual> residual = attempt ? Evaluate(*attempt, INFINITY) : std::nullopt;
+      if (!residual) return {};
+      errors[member] = std::max(residual->error, Floor(cell.lead->dtype()));
+    }
+  } catch (const Error&) {
+    return {};
+  }
+  return errors;
 }
 
 Probe::Probe(const Cell& a, const Cell& b)

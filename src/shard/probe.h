@@ -35,4 +35,7 @@ class Probe {
 // The largest difference of a statistic that both have, against the size of the elements.
 double Distance(const Statistics& a, const Statistics& b);
 
+// By member, how far a forward output is from a replay of that member's own inputs. Empty if that cannot be told.
+std::vector<double> ReplayErrors(const Row& row, const Cell& cell);
+
 }  // namespace opdiff::shard

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
+#include <utility>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -66,10 +68,12 @@ Cell& CellFor(Side& side, Row& row, size_t position, const Value& value, bool is
 }
 
 void AddCells(Side& side, Row& row) {
+  const size_t lead = row.Lead();
   for (size_t member = 0; member < row.held.size(); ++member) {
     if (row.held[member] == nullptr) continue;
     const std::span<const Value> values = row.held[member]->values;
-    for (size_t i = 0; i < values.size(); ++i) CellFor(side, row, i, values[i], member == 0).held[member] = &values[i];
+    for (size_t i = 0; i < values.size(); ++i)
+      CellFor(side, row, i, values[i], member == lead).held[member] = &values[i];
   }
   for (Cell* cell : row.cells) {
     // A bias that only one rank adds is None on the others.
@@ -79,30 +83,30 @@ void AddCells(Side& side, Row& row) {
     cell->lead = *std::ranges::find_if(cell->held, [](const Value* value) { return value != nullptr; });
     cell->is_weight = IsWeight(row.op, *cell->lead);
     cell->is_gradient = row.op.phase != Phase::kForward;
+    cell->of_weight = row.op.phase == Phase::kParameterGradient;
+    cell->dealt = row.dealt;
   }
 }
 
-// A module's stem around the number of its layer.
-struct Numbered {
-  std::string_view before;  // "Module.model.layers."
-  int64_t number;
-  std::string_view after;  // ".mlp.LlamaMLP"
-};
-
-// The first number counts, but for that of a model's chunk, as in 0.decoder.layers.3.
+// The number of a module's layer is the first, but for that of a model's chunk, as in 0.decoder.layers.3.
 std::optional<Numbered> NumberIn(const Operator& op) {
-  constexpr int64_t kMostLayers = 1 << 24;
-  std::optional<Numbered> found;
-  if (op.kind != OpKind::kModule) return found;
-  for (const std::string_view part : Split(op.stem, '.')) {
-    const std::optional<int64_t> number = ParseCount(part);
-    if (!number || *number > kMostLayers) continue;
-    const auto at = static_cast<size_t>(part.data() - op.stem.data());
-    const bool leads = !found && Split(op.path, '.')[0] == part && Contains(op.path, ".layers.");
-    found = {op.stem.substr(0, at), *number, op.stem.substr(at + part.size())};
-    if (!leads) break;
-  }
-  return found;
+  const std::vector<Numbered> numbers = op.kind == OpKind::kModule ? NumbersIn(op.stem) : std::vector<Numbered>();
+  if (numbers.empty()) return std::nullopt;
+  const bool leads = ParseCount(Split(op.path, '.')[0]) && Contains(op.path, ".layers.");
+  return numbers[leads && numbers.size() > 1 ? 1 : 0];
+}
+
+void SetName(Side& side, Operator& op, const std::string& stem, int64_t call) {
+  if ((stem == op.stem && call == op.call) || !op.name.starts_with(op.stem)) return;
+  std::string name = stem;
+  const std::vector<std::string_view> parts = Split(op.name.substr(op.stem.size()), '.');
+  for (size_t i = 1; i < parts.size(); ++i)
+    name += Format(".{}", ParseCount(parts[i]) ? std::to_string(call) : std::string(parts[i]));
+  op.name = side.names.Copy(name);
+  if (const size_t at = op.stem.find(op.path); stem != op.stem && at != std::string_view::npos)
+    op.path = op.name.substr(at, op.path.size() + stem.size() - op.stem.size());
+  op.stem = op.name.substr(0, stem.size());
+  op.call = call;
 }
 
 // Gives each stage's operators the names that they would have in one process.
@@ -127,17 +131,9 @@ class Renamer {
 
   void Rename(size_t stage, Operator& op) const {
     const std::string stem = StemOf(stage, op);
-    const int64_t call = op.call + (SpansStages(op) ? 0 : stages_[stage].calls.at(stem));
-    if ((stem == op.stem && call == op.call) || !op.name.starts_with(op.stem)) return;
-    std::string name = stem;
-    const std::vector<std::string_view> parts = Split(op.name.substr(op.stem.size()), '.');
-    for (size_t i = 1; i < parts.size(); ++i)
-      name += Format(".{}", ParseCount(parts[i]) ? std::to_string(call) : std::string(parts[i]));
-    op.name = side_.names.Copy(name);
-    if (const size_t at = op.stem.find(op.path); stem != op.stem && at != std::string_view::npos)
-      op.path = op.name.substr(at, op.path.size() + stem.size() - op.stem.size());
-    op.stem = op.name.substr(0, stem.size());
-    op.call = call;
+    // The stage's first rank has no record of the others' experts.
+    const auto shift = stages_[stage].calls.find(stem);
+    SetName(side_, op, stem, op.call + (SpansStages(op) || shift == stages_[stage].calls.end() ? 0 : shift->second));
   }
 
  private:
@@ -149,7 +145,7 @@ class Renamer {
 
   std::string StemOf(size_t stage, const Operator& op) const {
     const std::optional<Numbered> parts = NumberIn(op);
-    if (!parts) return std::string(op.stem);
+    if (!parts || !stages_[stage].layers.contains(parts->before)) return std::string(op.stem);
     return Format("{}{}{}", parts->before, parts->number + stages_[stage].layers.at(parts->before), parts->after);
   }
 
@@ -242,36 +238,105 @@ class Chain {
   std::map<const Row*, const Row*> successors_;
 };
 
-// Lines up the members of one stage, which have a lane each. An operator that the first member lacks is left out.
-// Parents are indices into the result.
-std::vector<Row> LineUp(Side& side, size_t stage, const std::vector<const Lane*>& lanes) {
-  const Run& lead = side.RankOf(stage, 0).run;
-  const Lane& own = *lanes[0];
-  std::vector<Row> rows(own.size());
-  std::vector<uint32_t> row_of(lead.ops.size(), kNoIndex);
-  for (uint32_t row = 0; row < own.size(); ++row) row_of[own[row]] = row;
+// Lines up the members of one stage, which have a lane each. An operator that the first one with any lacks is left out.
+std::vector<Row> LineUp(Side& side, size_t stage, const std::vector<Lane>& lanes, bool dealt) {
+  const auto own = dealt ? std::ranges::find_if_not(lanes, &Lane::empty) : lanes.begin();
+  const auto first = static_cast<size_t>(own - lanes.begin());
+  const Run& lead = side.RankOf(stage, first).run;
+  std::vector<Row> rows(own->size());
   for (size_t member = 0; member < lanes.size(); ++member) {
-    const std::vector<const Operator*> found = Counterparts(lead, own, side.RankOf(stage, member).run, *lanes[member]);
-    for (size_t row = 0; row < own.size(); ++row) rows[row].held.push_back(found[row]);
+    const std::vector<const Operator*> found = Counterparts(lead, *own, side.RankOf(stage, member).run, lanes[member]);
+    for (size_t row = 0; row < rows.size(); ++row) rows[row].held.push_back(found[row]);
   }
   for (Row& row : rows) {
-    row.op = *row.held[0];
-    row.op.parent = row.op.parent == kNoIndex ? kNoIndex : row_of[row.op.parent];
+    row.op = *row.held[first];
     row.stage = stage;
-
+    row.dealt = dealt;
     AddCells(side, row);
   }
   return rows;
 }
 
-std::vector<Row> RowsOfStage(Side& side, size_t stage, const std::vector<std::vector<Lane>>& lanes, size_t pass) {
-  std::vector<const Lane*> members;
+// Takes the operators of dealt experts out of the members' lanes, and gives each expert's, by its whole name.
+std::map<std::string, std::vector<Lane>> TakeExperts(const Side& side, size_t stage, const DealtLists& lists,
+                                                     std::vector<Lane>& lanes) {
+  std::map<std::string, std::vector<Lane>> experts;
+  for (size_t member = 0; member < lanes.size() && !lists.empty(); ++member) {
+    const Run& run = side.RankOf(stage, member).run;
+    const std::vector<uint32_t> forward = ForwardRecords(run);
+    for (const uint32_t index : std::exchange(lanes[member], {})) {
+      const Operator& op = run.ops[forward[index] == kNoIndex ? index : forward[index]];
+      const auto entry = lists.Find(op.kind == OpKind::kModule ? op.stem : op.parent_name, side.BatchOf(member));
+      (entry ? experts.try_emplace(entry->whole, lanes.size()).first->second : lanes)[member].push_back(index);
+    }
+  }
+  return experts;
+}
+
+// Puts each expert's rows where its rank ran them. `waiting` has those by their leads.
+std::vector<Row> Interleaved(std::vector<Row> common, std::vector<std::map<const Operator*, Row>> waiting) {
+  std::vector<Row> rows;
+  const auto release = [&](size_t member, auto end) {
+    for (auto it = waiting[member].begin(); it != end; it = waiting[member].erase(it))
+      rows.push_back(std::move(it->second));
+  };
+  for (Row& row : common) {
+    for (size_t member = 0; member < waiting.size(); ++member) {
+      if (row.held[member] != nullptr) release(member, waiting[member].lower_bound(row.held[member]));
+    }
+    rows.push_back(std::move(row));
+  }
+  for (size_t member = 0; member < waiting.size(); ++member) release(member, waiting[member].end());
+  return rows;
+}
+
+// Parents become indices of rows.
+void LinkParents(const Side& side, std::vector<Row>& rows) {
+  std::unordered_map<const Operator*, uint32_t> row_of;
+  for (uint32_t index = 0; index < rows.size(); ++index) {
+    if (rows[index].op.kind != OpKind::kModule) continue;
+    for (const Operator* own : rows[index].held) row_of.emplace(own, index);
+  }
+  for (Row& row : rows) {
+    if (row.op.parent == kNoIndex) continue;
+    const auto parent = row_of.find(&side.RankOf(row.stage, row.Lead()).run.ops[row.op.parent]);
+    row.op.parent = parent == row_of.end() ? kNoIndex : parent->second;
+    if (row.dealt && parent != row_of.end()) row.op.parent_name = rows[parent->second].op.name;
+  }
+}
+
+std::vector<Row> RowsOfStage(Side& side, size_t stage, const std::vector<std::vector<Lane>>& lanes, size_t pass,
+                             const DealtLists& lists) {
+  std::vector<Lane> members;
   members.reserve(side.members());
   for (size_t member = 0; member < side.members(); ++member) {
     const auto rank = static_cast<size_t>(&side.RankOf(stage, member) - side.ranks.data());
-    members.push_back(&lanes[rank][pass + side.PlaceOf(member, Level::kData) % side.passes]);
+    members.push_back(lanes[rank][pass + side.PlaceOf(member, Level::kData) % side.passes]);
   }
-  return LineUp(side, stage, members);
+  std::vector<std::map<const Operator*, Row>> waiting(members.size());
+  for (const auto& [whole, own] : TakeExperts(side, stage, lists, members)) {
+    for (Row& row : LineUp(side, stage, own, true)) {
+      const size_t lead = row.Lead();
+      if (const auto entry = lists.Find(row.op.stem, side.BatchOf(lead)))
+        SetName(side, row.op, Format("{}{}", whole, row.op.stem.substr(entry->own.size())), row.op.call);
+      waiting[lead].emplace(row.held[lead], std::move(row));
+    }
+  }
+  std::vector<Row> rows = Interleaved(LineUp(side, stage, members, false), std::move(waiting));
+  LinkParents(side, rows);
+  return rows;
+}
+
+// Each rank has counted the calls of its own experts alone.
+void CountCallsAnew(Side& side) {
+  std::map<std::string_view, int64_t> next;
+  std::map<std::tuple<size_t, std::string_view, int64_t>, int64_t> counted;  // By lead, stem and its own number.
+  for (Row& row : side.rows) {
+    if (row.op.kind != OpKind::kCall) continue;
+    const auto [call, is_new] = counted.try_emplace({row.Lead(), row.op.stem, row.op.call});
+    if (is_new) call->second = next[row.op.stem]++;
+    SetName(side, row.op, std::string(row.op.stem), call->second);
+  }
 }
 
 // A run's operators, by micro-batch. There are always `passes` lanes.
@@ -296,22 +361,24 @@ std::vector<Lane> SplitPasses(const Run& run, size_t passes) {
 
 }  // namespace
 
-void MakeRows(Side& side, size_t passes) {
+void MakeRows(Side& side, size_t passes, const DealtLists& lists) {
   if (side.grid.pipeline == 1) passes = side.passes;
   std::vector<std::vector<Lane>> lanes;
   lanes.reserve(side.ranks.size());
   for (const Rank& rank : side.ranks) lanes.push_back(SplitPasses(rank.run, passes));
   if (side.grid.pipeline == 1) {
-    side.rows = RowsOfStage(side, 0, lanes, 0);
-    return;
+    side.rows = RowsOfStage(side, 0, lanes, 0, lists);
+  } else {
+    const Renamer renamer(side);
+    for (size_t pass = 0; pass < passes; pass += side.passes) {
+      std::vector<std::vector<Row>> stages;
+      stages.reserve(side.grid.pipeline);
+      for (size_t stage = 0; stage < side.grid.pipeline; ++stage)
+        stages.push_back(RowsOfStage(side, stage, lanes, pass, lists));
+      Chain(std::move(stages), renamer).MoveTo(side.rows);
+    }
   }
-  const Renamer renamer(side);
-  for (size_t pass = 0; pass < passes; pass += side.passes) {
-    std::vector<std::vector<Row>> stages;
-    stages.reserve(side.grid.pipeline);
-    for (size_t stage = 0; stage < side.grid.pipeline; ++stage) stages.push_back(RowsOfStage(side, stage, lanes, pass));
-    Chain(std::move(stages), renamer).MoveTo(side.rows);
-  }
+  if (!lists.empty()) CountCallsAnew(side);
 }
 
 }  // namespace opdiff::shard

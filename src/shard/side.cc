@@ -3,21 +3,17 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 
 #include "base/format.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "diagnose/difference.h"
 #include "run/operators.h"
+#include "shard/probe.h"
 
 namespace opdiff::shard {
 namespace {
-
-uint64_t HashOfStatistics(const Value& value) {
-  uint64_t hash = Mix(1, value.elements());
-  for (const Scalar& statistic : value.statistics)
-    hash = Mix(hash, std::bit_cast<uint64_t>(statistic.Number().value_or(0) + 0.0));
-  return hash;
-}
 
 // A forward operator with a matrix of weights.
 struct Layer {
@@ -61,18 +57,62 @@ Parallelism Relation(const Run& first, std::span<const Layer> own, const Run& ot
   const std::vector<Layer> others = LayersOf(other);
   const size_t count = std::min(own.size(), others.size());
   if (count == 0) return own.size() == others.size() ? Parallelism::kTensor : Parallelism::kPipeline;
+  // Ranks that begin with the same layer are in one stage, though they may go on with other experts.
+  const bool begin_alike =
+      SameTensor(own[0].weight, others[0].weight) && first.ops[own[0].op].stem == other.ops[others[0].op].stem;
   size_t weights = 0;
   size_t inputs = 0;
   for (size_t i = 0; i < count; ++i) {
-    if (may_have_stages && first.ops[own[i].op].stem != other.ops[others[i].op].stem) return Parallelism::kPipeline;
+    if (may_have_stages && !begin_alike && first.ops[own[i].op].stem != other.ops[others[i].op].stem)
+      return Parallelism::kPipeline;
     weights += own[i].weight->statistics == others[i].weight->statistics ? 1 : 0;
     inputs += SameTensor(own[i].input, others[i].input) && HoldsFloats(*own[i].input) ? 1 : 0;
   }
   if (weights == count) return Parallelism::kData;
   if (5 * inputs >= count) return Parallelism::kTensor;
-  if (2 * weights >= count) return Parallelism::kData;
+  if (2 * weights >= count || (begin_alike && !SameTensor(own[0].input, others[0].input))) return Parallelism::kData;
   if (weights + inputs > 0 || SameTensor(own[0].input, others[0].input)) return Parallelism::kTensor;
   return may_have_stages ? Parallelism::kPipeline : Parallelism::kData;
+}
+
+// Whether two ranks hold the same weights, so that neither has experts of its own.
+bool SameWeights(const Run& a, const Run& b) {
+  const auto hash = [](const Layer& layer) { return HashOfStatistics(*layer.weight); };
+  return std::ranges::equal(LayersOf(a), LayersOf(b), {}, hash, hash);
+}
+
+// What a rank gives its first layer, or null.
+const Value* DataOf(const Run& run) {
+  const std::vector<Layer> layers = LayersOf(run);
+  return layers.empty() ? nullptr : layers[0].input;
+}
+
+// How far a cast can move the statistics of the data.
+double CastOf(const Value& a, const Value& b) {
+  return 4 * std::max({Floor(a.dtype()), Floor(b.dtype()), Floor(DType::kFloat32)});
+}
+
+bool OtherData(const Run& a, const Run& b) {
+  const Value* one = DataOf(a);
+  const Value* other = DataOf(b);
+  return one != nullptr && other != nullptr &&
+         Distance(StatisticsOf(*one), StatisticsOf(*other)) > CastOf(*one, *other);
+}
+
+// Whether two ranks exchange tensors in other ways, as under FSDP and DDP. Sums are left out, as one may be missing by
+// a fault.
+bool OtherExchanges(const Run& a, const Run& b) {
+  std::set<std::string_view> kinds[2];
+  for (size_t side = 0; side < 2; ++side) {
+    const std::vector<Operator>& ops = (side == 0 ? a : b).ops;
+    if (std::ranges::count(ops, OpKind::kCall, &Operator::kind) == 0) return false;
+    for (const Operator& op : ops) {
+      for (const std::string_view kind : {"allgather", "alltoall", "send"}) {
+        if (op.Has(Trait::kCommunicates) && Contains(op.traits->type, kind)) kinds[side].insert(kind);
+      }
+    }
+  }
+  return kinds[0] != kinds[1];
 }
 
 // By Parallelism: how far from the first rank those lie that differ from it in that alone.
@@ -108,6 +148,25 @@ bool SizesDiffer(const Run& target, const Run& golden) {
 
 }  // namespace
 
+uint64_t HashOfStatistics(const Value& value) {
+  uint64_t hash = Mix(1, value.elements());
+  for (const Scalar& statistic : value.statistics)
+    hash = Mix(hash, std::bit_cast<uint64_t>(statistic.Number().value_or(0) + 0.0));
+  return hash;
+}
+
+std::vector<Numbered> NumbersIn(std::string_view name) {
+  constexpr int64_t kMostEntries = 1 << 24;
+  std::vector<Numbered> numbers;
+  for (const std::string_view part : Split(name, '.')) {
+    const std::optional<int64_t> number = ParseCount(part);
+    const auto at = static_cast<size_t>(part.data() - name.data());
+    if (number && *number <= kMostEntries)
+      numbers.push_back({name.substr(0, at), *number, name.substr(at + part.size())});
+  }
+  return numbers;
+}
+
 const Rank& Cell::RankOf(size_t member) const { return side->RankOf(stage, member); }
 
 bool Cell::Alike(Level level) const {
@@ -124,6 +183,11 @@ uint64_t Cell::Identity() const {
   uint64_t hash = 0;
   for (const Value* value : held) hash = Mix(hash, value == nullptr ? 0 : HashOfStatistics(*value));
   return hash;
+}
+
+size_t Row::Lead() const {
+  return static_cast<size_t>(std::ranges::find_if(held, [](const Operator* own) { return own != nullptr; }) -
+                             held.begin());
 }
 
 Cell* Row::First(Role role) const {
@@ -143,11 +207,17 @@ bool Row::Weighted() const {
          std::ranges::any_of(cells, [](const Cell* cell) { return cell->is_weight && cell->lead->shape().size() > 1; });
 }
 
+bool Row::Vouches() const {
+  return std::ranges::all_of(std::array{First(Role::kInput), First(Role::kOutput)}, [](const Cell* cell) {
+    return cell != nullptr && cell->partner != nullptr && cell->partner->IsTensor() && HoldsFloats(*cell->lead) &&
+           !cell->form.placement.local;
+  });
+}
+
 bool Row::Reduces() const { return communicates() && Contains(type(), "reduce"); }
 
 const Rank& Side::RankOf(size_t stage, size_t member) const {
-  const size_t batch = PlaceOf(member, Level::kData) / passes;
-  return ranks[grid.ranks[(stage * grid.data + batch) * grid.tensor + PlaceOf(member, Level::kTensor)]];
+  return ranks[grid.ranks[(stage * grid.data + BatchOf(member)) * grid.tensor + PlaceOf(member, Level::kTensor)]];
 }
 
 bool Side::ComparedAfter(size_t row) const {
@@ -157,7 +227,8 @@ bool Side::ComparedAfter(size_t row) const {
 }
 
 bool InStep(const Side& a, const Side& b, Level level) {
-  return a.Width(level) > 1 && a.Width(level) == b.Width(level) && (level == Level::kTensor || a.passes == b.passes);
+  return a.Width(level) > 1 && a.Width(level) == b.Width(level) &&
+         (level == Level::kTensor || (a.passes == b.passes && !a.divides_otherwise));
 }
 
 std::string NameOf(const Row& row, const Cell& cell) {
@@ -165,6 +236,13 @@ std::string NameOf(const Row& row, const Cell& cell) {
   const size_t member = static_cast<size_t>(std::ranges::find(cell.held, cell.lead) - cell.held.begin());
   const Run& run = cell.RankOf(member).run;
   return Format("{}{}", row.op.name, run.NameOf(*cell.lead).substr(run.OperatorOf(*cell.lead).name.size()));
+}
+
+void MakeLocal(Row& row, Cell& cell) {
+  for (Cell* own : {&cell, cell.partner}) {
+    if (own != nullptr) own->form = {{.local = true}};
+  }
+  row.unreplayable = true;
 }
 
 bool IsWeight(const Operator& op, const Value& value) {
@@ -200,6 +278,40 @@ bool LaidOutDifferently(const Run& target, const Run& golden) {
     return 2 * inputs >= count;
   }
   return SizesDiffer(target, golden);
+}
+
+// That the first ranks differ may be a fault, or another implementation. So the others must bear it out: by being
+// something else to their first rank, by holding the same data between them, or by all being data parallel.
+bool LaidOutDifferently(const RankReader& target, const RankReader& golden, size_t count) {
+  const Run first[] = {target(0), golden(0)};
+  const bool other_data = OtherData(first[0], first[1]);
+  const bool other_exchanges = OtherExchanges(first[0], first[1]);
+  if (!other_data && !other_exchanges && !LaidOutDifferently(first[0], first[1])) return false;
+  std::vector<Statistics> data[2];
+  for (size_t rank = 1; rank < count; ++rank) {
+    std::pair<Parallelism, bool> places[2];
+    for (size_t side = 0; side < 2; ++side) {
+      const Run run = (side == 0 ? target : golden)(rank);
+      places[side] = {Relation(first[side], LayersOf(first[side]), run, true), SameWeights(first[side], run)};
+      if (places[side].first == Parallelism::kData && DataOf(run) != nullptr)
+        data[side].push_back(StatisticsOf(*DataOf(run)));
+    }
+    if (places[0] != places[1]) return true;
+  }
+  if (!other_data) return other_exchanges && data[0].size() + 1 == count;
+  for (size_t side = 0; side < 2; ++side) data[side].push_back(StatisticsOf(*DataOf(first[side])));
+  return Distance(Pooled(data[0]), Pooled(data[1])) <= CastOf(*DataOf(first[0]), *DataOf(first[1]));
+}
+
+bool DivideOtherwise(const Side& a, const Side& b) {
+  if (a.grid.data == 1 || a.grid.data != b.grid.data) return false;
+  const auto run = [](const Side& side, size_t batch) -> const Run& {
+    return side.ranks[side.grid.ranks[batch * side.grid.tensor]].run;
+  };
+  return OtherData(run(a, 0), run(b, 0)) ||
+         (a.grid.tensor == b.grid.tensor && a.grid.pipeline == b.grid.pipeline &&
+          OtherExchanges(run(a, 0), run(b, 0))) ||
+         SameWeights(run(a, 0), run(a, 1)) != SameWeights(run(b, 0), run(b, 1));
 }
 
 RankGrid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const std::string& origin) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -68,6 +69,8 @@ struct Cell {
   size_t stage = 0;
   bool is_weight = false;
   bool is_gradient = false;
+  bool of_weight = false;  // It is a weight's gradient.
+  bool dealt = false;      // It is an expert's, so the ranks that do not hold that have no share in it.
   Cell* partner = nullptr;
 
   Form form;
@@ -89,7 +92,14 @@ struct Row {
   size_t stage = 0;
   Row* partner = nullptr;
   bool unreplayable = false;  // Its joined outputs need not follow from its joined inputs.
+  bool dealt = false;         // It lies in an expert that only some ranks hold.
+  bool stands_alone =
+      false;               // It is a call that was set aside. All its values are one member's, so it can be replayed.
+  bool optimizes = false;  // It is a call of an optimizer that was set aside.
+  uint32_t forward = kNoIndex;  // The row of the same call's forward record.
 
+  // The first member that has it.
+  size_t Lead() const;
   std::string_view type() const { return op.traits->type; }
   bool communicates() const { return op.Has(Trait::kCommunicates); }
   // The first tensor of a role, or null.
@@ -97,6 +107,8 @@ struct Row {
   Cell* Find(Role role, std::string_view slot) const;
   // Whether it is a forward record with a matrix of weights.
   bool Weighted() const;
+  // Whether it takes floats and gives floats that have partners, and so can vouch for what lies inside it.
+  bool Vouches() const;
   // Whether it is a collective that adds.
   bool Reduces() const;
 };
@@ -105,7 +117,8 @@ struct Side {
   std::string origin;
   std::vector<Rank> ranks;
   RankGrid grid;
-  size_t passes = 1;  // The micro-batches of each rank that count as members.
+  size_t passes = 1;               // The micro-batches of each rank that count as members.
+  bool divides_otherwise = false;  // Its data-parallel ranks have other tokens or experts than the other side's.
   Detail detail = Detail::kElements;
 
   std::deque<Cell> cells;
@@ -116,6 +129,7 @@ struct Side {
   std::vector<std::string> warnings;
   std::vector<std::string> gaps;
   Arena names;
+  std::deque<OperatorTraits> traits;  // Of operators whose types do not tell what the ranks show of them.
 
   size_t Width(Level level) const { return level == Level::kTensor ? grid.tensor : grid.data * passes; }
   size_t members() const { return Width(Level::kTensor) * Width(Level::kData); }
@@ -123,6 +137,8 @@ struct Side {
   // How far apart the members of one group are.
   size_t Stride(Level level) const { return level == Level::kTensor ? 1 : grid.tensor; }
   size_t PlaceOf(size_t member, Level level) const { return member / Stride(level) % Width(level); }
+  // The place of a member's rank among the data-parallel ones.
+  size_t BatchOf(size_t member) const { return PlaceOf(member, Level::kData) / passes; }
   const Rank& RankOf(size_t stage, size_t member) const;
   // Whether a forward record that computes follows this row, and has a partner.
   bool ComparedAfter(size_t row) const;
@@ -134,6 +150,20 @@ bool InStep(const Side& a, const Side& b, Level level);
 // "Module.fc.Linear.forward.0.parameters.weight".
 std::string NameOf(const Row& row, const Cell& cell);
 
+// Takes a cell and its partner out of the comparison.
+void MakeLocal(Row& row, Cell& cell);
+
+// Equal for the records of one tensor.
+uint64_t HashOfStatistics(const Value& value);
+
+// A module's name around one of its numbers.
+struct Numbered {
+  std::string_view before;  // "Module.model.layers."
+  int64_t number;
+  std::string_view after;  // ".mlp.LlamaMLP"
+};
+std::vector<Numbered> NumbersIn(std::string_view name);
+
 // Which ranks share a tensor, a batch or a stage. It is told from their weights and from what those were applied to.
 
 // Also takes the learnt matrix of a plain product for a weight.
@@ -144,6 +174,14 @@ std::vector<uint32_t> StartsOfPasses(const Run& run);
 
 // Whether the first ranks of two runs do different shares of the work.
 bool LaidOutDifferently(const Run& target, const Run& golden);
+
+// The same for two runs that both have ranks 0 to `count` - 1. Each reader gives one rank's run, and few are held at
+// once.
+using RankReader = std::function<Run(size_t rank)>;
+bool LaidOutDifferently(const RankReader& target, const RankReader& golden, size_t count);
+
+// Whether, of two sides with equally many data-parallel ranks, like ranks have other tokens or other experts.
+bool DivideOtherwise(const Side& a, const Side& b);
 
 // `other` are the ranks of the other side. Both throw Error, naming `origin`, if the ranks form no grid.
 RankGrid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const std::string& origin);
