@@ -119,18 +119,33 @@ void PairWithModel(Plan& plan) {
 
 using Steps = std::vector<std::pair<Places, Places>>;
 
-// Two ranks of one number do the same work if the layouts are the same, however many others are missing.
+// Throws Error if it cannot be read in full.
+Run ReadBriefly(const Source& source, const RunPlace& place) {
+  WorkerPool pool(1);
+  Run run = source.reader->Read(place, {.call_sites = false, .parents = false}, pool, nullptr);
+  if (!run.gaps.empty()) throw Error(run.gaps[0]);
+  return run;
+}
+
+bool AreAllRanks(const Places& places) {
+  int64_t next = 0;
+  return std::ranges::all_of(places, [&](const RunPlace& place) { return place.id.rank == next++; });
+}
+
 bool LaidOutDifferently(const Plan& plan, const Places& target, const Places& golden) {
-  const auto rank = [](const RunPlace& place) { return place.id.rank; };
-  const auto shared = std::ranges::find_first_of(target, golden, {}, rank, rank);
-  const RunPlace& own = shared == target.end() ? target[0] : *shared;
-  const RunPlace& other = shared == target.end() ? golden[0] : *std::ranges::find(golden, own.id.rank, rank);
   try {
-    WorkerPool pool(1);
-    const ReadOptions briefly{.call_sites = false, .parents = false};
-    const Run runs[] = {plan.target.reader->Read(own, briefly, pool, nullptr),
-                        plan.golden.reader->Read(other, briefly, pool, nullptr)};
-    return runs[0].gaps.empty() && runs[1].gaps.empty() && shard::LaidOutDifferently(runs[0], runs[1]);
+    if (target.size() == golden.size()) {
+      return target.size() > 1 && AreAllRanks(target) && AreAllRanks(golden) &&
+             shard::LaidOutDifferently([&](size_t rank) { return ReadBriefly(plan.target, target[rank]); },
+                                       [&](size_t rank) { return ReadBriefly(plan.golden, golden[rank]); },
+                                       target.size());
+    }
+    // Two ranks of one number do the same work if the layouts are the same, however many others are missing.
+    const auto rank = [](const RunPlace& place) { return place.id.rank; };
+    const auto shared = std::ranges::find_first_of(target, golden, {}, rank, rank);
+    const RunPlace& own = shared == target.end() ? target[0] : *shared;
+    const RunPlace& other = shared == target.end() ? golden[0] : *std::ranges::find(golden, own.id.rank, rank);
+    return shard::LaidOutDifferently(ReadBriefly(plan.target, own), ReadBriefly(plan.golden, other));
   } catch (const Error&) {
     return false;  // Comparing reads it again, and reports it.
   }
@@ -144,7 +159,8 @@ bool JoinsRanks(const Plan& plan, const Steps& steps) {
   if (stated.target || stated.golden) return true;
   const auto unequal =
       std::ranges::find_if(steps, [](const auto& step) { return step.first.size() != step.second.size(); });
-  return unequal != steps.end() && LaidOutDifferently(plan, unequal->first, unequal->second);
+  const auto telling = unequal == steps.end() ? steps.begin() : unequal;
+  return telling != steps.end() && LaidOutDifferently(plan, telling->first, telling->second);
 }
 
 // Some of a sharded run's ranks would pass for a whole run of other shapes.

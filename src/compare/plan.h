@@ -48,7 +48,8 @@ struct RunFilter {
 };
 
 // Pairs steps and ranks by number. Unequal numbers pair only where a path chooses one and the other side has one.
-// With `sharding`, sides of unequal ranks are joined if their layouts differ, which takes reading one run of each.
+// With `sharding`, the ranks are joined if the two layouts differ. Telling that takes reading one run of each side, and
+// of equally many ranks the others too, if those two differ.
 // Throws Error if nothing pairs.
 Plan MakePlan(Source target, Source golden, const RunFilter& filter = {},
               std::optional<ShardSettings> sharding = std::nullopt);

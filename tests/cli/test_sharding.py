@@ -215,9 +215,9 @@ def test_the_compatible_command_joins_nothing(opdiff):
     assert table.says("target: has rank 1") and len(table.tables) == 1
 
 
-def test_equally_many_ranks_need_their_layouts_stated(opdiff):
+def test_equally_many_ranks_in_another_layout(opdiff):
     outcome = compare(opdiff, {"tp": 2}, {"dp": 2}, level="modules")
-    assert outcome.verdict == "different" and outcome.says("state that under layouts")
+    assert (outcome.verdict, widths(outcome)) == ("rounding", {"target": (2, 1, 1, 1), "golden": (1, 1, 2, 1)})
     outcome = opdiff.compare("target", "golden", *settings("layouts: {target: {tp: 2}}"))
     assert (outcome.verdict, widths(outcome)) == ("rounding", {"target": (2, 1, 1, 1), "golden": (1, 1, 2, 1)})
     outcome = opdiff.compare("target", "golden", *settings("layouts: {target: {tp: 2, dp: 2}}"))
