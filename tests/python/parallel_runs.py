@@ -63,12 +63,12 @@ class Recordings:
 
 
 @cache
-def _recorded():
+def recorded(script):
     """Each module that imports the fixture gets a fixture of its own, so they share this."""
     folder = tempfile.TemporaryDirectory(prefix="opdiff-parallel-")
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     with subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("parallel_worker.py"), folder.name],
+        [sys.executable, Path(__file__).with_name(script), folder.name],
         env={**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -86,4 +86,4 @@ def _recorded():
 
 @pytest.fixture(scope="session")
 def parallel():
-    return Recordings(Path(_recorded().name))
+    return Recordings(Path(recorded("parallel_worker.py").name))
