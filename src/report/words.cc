@@ -75,7 +75,7 @@ std::string_view Name(Cause cause) {
 
 std::string_view Name(PairReason reason) {
   constexpr std::string_view kNames[] = {"",      "name",    "order",  "only_tensor", "mapping", "structure",
-                                         "moved", "forward", "origin", "fusion",      "values"};
+                                         "moved", "forward", "origin", "views",       "fusion",  "values"};
   return kNames[static_cast<size_t>(reason)];
 }
 
