@@ -77,7 +77,8 @@ bool LinesUp(const Row& row, double arriving, WorkerPool& pool) {
 // Its partner cannot judge a call that was set aside, but a replay can. The member that fits it worst stands for all.
 void KeepWorstMember(Row& row) {
   const Cell* result = row.First(Role::kOutput);
-  const std::vector<double> errors = result == nullptr ? std::vector<double>() : ReplayErrors(row, *result);
+  if (result == nullptr) return;
+  const std::vector<double> errors = ReplayErrors(row, *result);
   if (errors.empty()) return;
   const auto worst = static_cast<size_t>(std::ranges::max_element(errors) - errors.begin());
   // A row may have adopted the bias of a later one.

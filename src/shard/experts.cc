@@ -154,11 +154,17 @@ DealtLists::DealtLists(const Side& side, const Side& other) {
   const std::map<std::string, Census> others = TakeCensus(other);
   const bool has_stages = side.grid.pipeline > 1 || other.grid.pipeline > 1;
   for (const auto& [name, list] : TakeCensus(side)) {
-    if (!list.unshared || (list.outermost && has_stages)) continue;
-    // Where the list is as long as the other side's, weights that differ are a fault, or FSDP's shards.
     const auto like = others.find(name);
-    const bool counts_on = list.versions > 1 && like != others.end() && like->second.size != list.size;
-    if (counts_on || list.scattered) ranks_[name] = {counts_on ? list.versions : 1, list.size};
+    const int64_t whole = like == others.end() ? list.size : like->second.size;
+    if (list.unshared && !(list.outermost && has_stages)) {
+      // Where the list is as long as the other side's, weights that differ are a fault, or FSDP's shards.
+      const bool counts_on = list.versions > 1 && whole != list.size;
+      if (counts_on || list.scattered) ranks_[name] = {counts_on ? list.versions : 1, list.size};
+    } else if (!list.outermost && whole > list.size && whole % list.size == 0) {
+      // Experts may start as copies of one layer, or every rank may have loaded the first ones.
+      const auto ranks = static_cast<size_t>(whole / list.size);
+      if (side.grid.data % ranks == 0) ranks_[name] = {ranks, list.size};
+    }
   }
 }
 

@@ -10,6 +10,7 @@ positions   Each rank has the positions of a contiguous part, though its tokens 
 labels      Likewise its labels, in bfloat16.
 dropped     In layers.0, each rank's buffer is too short for its last two rows, in bfloat16.
 misplaced   In layers.1, each rank has loaded the experts of the one before it.
+repeated    In every layer, each rank has loaded the experts of rank 0.
 unsorted    In layers.1, the experts' results are sent back in the wrong order.
 stale       Rank 1 never loaded its shard of layers.1.mlp.down.
 summed      The gradients of layers.1 are added up over the ranks, and not averaged.
@@ -56,7 +57,7 @@ RUNS = {
     "zigzag4": Run(4, (*HEALTHY, "mask"), "ring", zigzag=True),
     "stacked2": Run(2, (*HEALTHY, "activation", "misplaced", "unsorted", "dropped"), experts="stacked"),
     "listed2": Run(2, (*HEALTHY, "activation", "unsorted", "dropped"), experts="listed"),
-    "renumbered2": Run(2, (*HEALTHY, "activation", "misplaced"), experts="renumbered"),
+    "renumbered2": Run(2, (*HEALTHY, "activation", "misplaced", "repeated"), experts="renumbered"),
     "renumbered2-trained": Run(2, HEALTHY, experts="renumbered", steps=2),
     "renumbered4": Run(4, HEALTHY, experts="renumbered"),
     "renumbered2x2": Run(4, HEALTHY, experts="renumbered", groups=2),

@@ -39,7 +39,8 @@ def divide_experts(model, run, variant, rank):
         numbers = torch.arange(EXPERTS).view(run.peers, -1)
         if variant == "misplaced" and layer is model.layers[1]:
             numbers = numbers.roll(1, 0)
-        layer.mlp.experts.keep(numbers[rank % run.peers].tolist(), run.experts == "renumbered")
+        place = 0 if variant == "repeated" else rank % run.peers
+        layer.mlp.experts.keep(numbers[place].tolist(), run.experts == "renumbered")
         layer.mlp.divided = True
     model.layers[1].mlp.restores_order = variant != "unsorted"
     if variant == "dropped":

@@ -89,6 +89,11 @@ def test_a_wrong_kernel_on_one_rank(compare, name, module):
     assert (finding["module"], finding["rank"]) == (module, 1)
 
 
+def test_ranks_that_all_load_the_first_experts(compare):
+    first = compare("renumbered2", "repeated")["findings"][0]
+    assert (first["cause"], first["module"], first["rank"]) == ("weight", "layers.0.mlp.experts.0.up", 1)
+
+
 def test_gradients_that_are_not_averaged(compare):
     """It shows in the optimizer's calls, or else in the next step's weights."""
     (module,) = blamed(compare("fsdp2", "summed"))
