@@ -33,7 +33,7 @@ def main() -> None:
     reference, ids = transformers.LlamaForCausalLM(config).eval(), torch.randint(48, (10,))
     with opdiff.record(reference, EXAMPLES / "port/golden", overwrite=True):
         reference(ids[None], use_cache=False)
-    engine = Engine(reference).bfloat16()
+    engine = Engine(reference, has_bug=True).bfloat16()
     with opdiff.record(engine, EXAMPLES / "port/target", overwrite=True):
         for positions in torch.arange(10).split([8, 1, 1]):
             engine(ids[positions], positions=positions)

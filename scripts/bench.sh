@@ -15,7 +15,7 @@ fi
 
 export ORT_DISABLE_TELEMETRY=1
 module=bench
-if [[ ${1:-} =~ ^(accuracy|lockstep|models|ranks|record|scale)$ ]]; then
+if [[ ${1:-} =~ ^(accuracy|lockstep|models|ports|ranks|record|scale)$ ]]; then
   module=bench.$1
   shift
 fi

@@ -5,7 +5,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "compare/gaps.h"
 #include "compare/recorded_inputs.h"
 #include "models/inputs/convert.h"
 #include "models/numbers.h"
@@ -18,16 +17,12 @@
 namespace opdiff {
 namespace {
 
+using port::Purpose;
+using port::PurposeOf;
+
 bool IsModelFile(const Path& path) { return LooksLikeOnnx(path) || IsOmFile(path); }
 
 int64_t AxisOf(const InputSpec& spec, size_t axis) { return axis < spec.axes.size() ? spec.axes[axis].size : -1; }
-
-// It is empty if the name does not tell.
-std::string_view PurposeOf(std::string_view name) {
-  constexpr std::string_view kWords[] = {"mask", "pos", "type", "label", "ids"};
-  const auto* found = std::ranges::find_if(kWords, [&](std::string_view word) { return Contains(name, word); });
-  return found == std::end(kWords) ? "" : *found;
-}
 
 // An empty cache: its batch axis comes first, and its other free axis counts the tokens.
 TensorPtr EmptyCache(const InputSpec& spec, int64_t rows) {
@@ -39,10 +34,10 @@ TensorPtr EmptyCache(const InputSpec& spec, int64_t rows) {
 
 // What a tokenizer would give for this input beside the ids, if the model was run without it.
 TensorPtr Usual(const InputSpec& spec, const Shape& ids) {
-  const std::string_view purpose = PurposeOf(spec.name);
-  if (!IsOneOf(purpose, {"mask", "pos", "type"})) return IsExact(spec.dtype) ? nullptr : EmptyCache(spec, ids[0]);
-  const bool counts = purpose == "pos";
-  const double constant = purpose == "mask" ? 1 : 0;
+  const Purpose purpose = PurposeOf(spec.name);
+  if (purpose > Purpose::kTypes) return IsExact(spec.dtype) ? nullptr : EmptyCache(spec, ids[0]);
+  const bool counts = purpose == Purpose::kPositions;
+  const double constant = purpose == Purpose::kMask ? 1 : 0;
   const auto fill = [=, length = static_cast<uint64_t>(ids.back())](uint64_t first, std::span<double> out) {
     for (double& number : out) number = counts ? static_cast<double>(first++ % length) : constant;
   };
@@ -75,9 +70,9 @@ Sample FeedFrom(const ModelInputs& model, std::vector<Feed> given, const std::st
     const InputSpec& spec = model.specs[index];
     TensorPtr& tensor = sample.feeds[index].tensor;
     const auto is_alike = [&](const Feed& feed) {
-      const bool is_other = !PurposeOf(feed.name).empty() && !PurposeOf(spec.name).empty() &&
+      const bool is_other = std::max(PurposeOf(feed.name), PurposeOf(spec.name)) < Purpose::kUnknown &&
                             PurposeOf(feed.name) != PurposeOf(spec.name);
-      return feed.tensor != nullptr && !is_other && PurposeOf(feed.name) != "label" &&
+      return feed.tensor != nullptr && !is_other && PurposeOf(feed.name) != Purpose::kLabels &&
              IsExact(feed.tensor->dtype()) == IsExact(spec.dtype) &&
              (spec.any_rank || feed.tensor->shape().size() == spec.axes.size());
     };

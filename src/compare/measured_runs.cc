@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include "base/format.h"
-#include "compare/gaps.h"
 #include "diagnose/difference.h"
 #include "diagnose/trial.h"
 #include "judge/limits.h"
@@ -125,13 +124,23 @@ bool CompareAsPort(std::optional<port::Ground> ground, const port::Job& job, Wor
   return views.has_value();
 }
 
-MeasuredRuns CompareSteps(std::array<Side, 2>&& sides, const port::Job& job, WorkerPool& pool, Progress* progress) {
+MeasuredRuns CompareSteps(std::array<Side, 2>&& sides, const Stages& stages, WorkerPool& pool, Progress* progress) {
   std::array<std::vector<Run>, 2> steps;
   for (const size_t side : {port::kTarget, port::kGolden}) {
     for (shard::Rank& step : sides[side].runs.ranks) steps[side].push_back(std::move(step.run));
   }
-  std::optional<MeasuredRuns> views = port::Compare(steps, port::Ground::kOtherCode, job, pool, progress);
-  if (!views) throw Error(NothingPairs(steps[port::kTarget][0], steps[port::kGolden][0]));
+  const Run& target = steps[port::kTarget][0];
+  const Run& golden = steps[port::kGolden][0];
+  const port::Ground ground =
+      port::GroundOf(target, golden, stages.pair(target, golden)).value_or(port::Ground::kOtherCode);
+  std::optional<MeasuredRuns> views = port::Compare(steps, ground, stages.port.value(), pool, progress);
+  if (!views) {
+    Fail(
+        "{}: does not have the steps of {}, and taken together they are not one model on the same inputs; record the "
+        "same "
+        "calls, or choose a step that both have with --steps",
+        target.origin, golden.origin);
+  }
   return std::move(*views);
 }
 
@@ -171,8 +180,7 @@ void MeasureHealthyRun(const Plan& plan, const PlacePair& places, const Stages& 
 
 MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages& stages, WorkerPool& pool,
                          Progress* progress) {
-  if (places.are_steps)
-    return CompareSteps(ReadSides(plan, places, stages, pool, progress), stages.port.value(), pool, progress);
+  if (places.are_steps) return CompareSteps(ReadSides(plan, places, stages, pool, progress), stages, pool, progress);
   MeasuredRuns runs = PairSides(ReadSides(plan, places, stages, pool, progress), plan, places, stages, pool);
   const bool may_be_port =
       stages.port && !plan.healthy && port::CanBePorted(runs.target) && port::CanBePorted(runs.golden);

@@ -254,7 +254,8 @@ bool DividesStepsOtherwise(const Plan& plan, const CompareOptions& options) try 
   WorkerPool pool(1);
   const Run own = target.reader->Read(target.runs[0], {.call_sites = false}, pool, nullptr);
   const Run other = golden.reader->Read(golden.runs[0], {.call_sites = false}, pool, nullptr);
-  return port::CanBePorted(own) && port::CanBePorted(other) && port::GoesOnInSteps(own, other, stages.pair(own, other));
+  return port::CanBePorted(own) && port::CanBePorted(other) &&
+         port::GoesOnInSteps(own, other, stages.pair(own, other), target.runs.size() == golden.runs.size());
 } catch (const Error&) {
   return false;  // Comparing reads it again, and reports it.
 }

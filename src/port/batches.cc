@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include <set>
 #include "base/text.h"
 #include "run/operators.h"
 #include "tensor/blocks.h"
@@ -32,19 +33,17 @@ bool MayBeIds(const Value& value) {
          !value.file.empty();
 }
 
-bool IsCalled(const Run& run, const Value& value, std::string_view word) {
-  return Contains(Lowercase(value.role == Role::kInput ? value.slot : run.OperatorOf(value).stem), word);
+std::string_view NameOf(const Run& run, const Value& value) {
+  return value.role == Role::kInput ? value.slot : run.OperatorOf(value).stem;
 }
+Purpose PurposeIn(const Pass& pass, const Value& value) { return PurposeOf(NameOf(*pass.run, value)); }
 
 const Value* FindIds(const Pass& pass, const std::vector<const Value*>& given) {
   const auto is_other = [&](const Value* value) {
-    return !MayBeIds(*value) || std::ranges::any_of(std::array{"pos", "mask", "type", "label"}, [&](const char* word) {
-      return IsCalled(*pass.run, *value, word);
-    });
+    return !MayBeIds(*value) || PurposeIn(pass, *value) < Purpose::kIds;
   };
-  const auto named = std::ranges::find_if(given, [&](const Value* value) {
-    return !is_other(value) && (IsCalled(*pass.run, *value, "ids") || IsCalled(*pass.run, *value, "token"));
-  });
+  const auto named = std::ranges::find_if(
+      given, [&](const Value* value) { return !is_other(value) && PurposeIn(pass, *value) == Purpose::kIds; });
   if (named != given.end()) return *named;
   // Integers beside an image are labels or time steps.
   const auto first =
@@ -61,7 +60,8 @@ void ReadPositions(const Pass& pass, std::vector<const Value*> given, Batch& bat
   }
   for (const Value* value : given) {
     const auto count = static_cast<int64_t>(value->elements());
-    if (!MayBeIds(*value) || !IsCalled(*pass.run, *value, "pos") || (count != batch.tokens() && count != batch.length))
+    if (!MayBeIds(*value) || PurposeIn(pass, *value) != Purpose::kPositions ||
+        (count != batch.tokens() && count != batch.length))
       continue;
     const std::vector<int64_t> positions = ReadIntegers(*pass.run, *value);
     for (int64_t token = 0; token < batch.tokens(); ++token) batch.positions.push_back(positions[token % count]);
@@ -95,15 +95,15 @@ void ReadPadding(const Pass& pass, const std::vector<const Value*>& given, Batch
     // Only where the cache is empty do a token's key and its query have one index.
     const bool starts =
         batch.length > 1 && !batch.positions.empty() && std::ranges::max(batch.positions) < batch.length;
-    if (starts && IsCalled(*pass.run, *value, "mask") && shape.size() == 4 && shape[0] == batch.rows && shape[1] > 0 &&
-        shape[2] == batch.length && shape[3] >= batch.length && !value->file.empty() && value->dtype())
+    if (starts && PurposeIn(pass, *value) == Purpose::kMask && shape.size() == 4 && shape[0] == batch.rows &&
+        shape[1] > 0 && shape[2] == batch.length && shape[3] >= batch.length && !value->file.empty() && value->dtype())
       ReadFullMask({pass.run, value}, batch);
-    if (!IsCalled(*pass.run, *value, "mask") || shape.size() != 2 || shape[0] != batch.rows ||
+    if (PurposeIn(pass, *value) != Purpose::kMask || shape.size() != 2 || shape[0] != batch.rows ||
         shape[1] < batch.length || value->file.empty() || !value->dtype() || IsComplex(*value->dtype()))
       continue;
     const std::vector<int64_t> mask = ReadIntegers(*pass.run, *value);
     // Some models mark the padding, and others all the rest. Those that do the first say so.
-    const bool marks_padding = IsCalled(*pass.run, *value, "pad") || std::ranges::min(mask) < 0;
+    const bool marks_padding = Contains(NameOf(*pass.run, *value), "pad") || std::ranges::min(mask) < 0;
     batch.continues = batch.continues || shape[1] > batch.length;
     batch.padded.clear();
     for (int64_t token = 0; token < batch.tokens(); ++token) {
@@ -187,6 +187,8 @@ class KeyIndex {
     std::iota(order_.begin(), order_.end(), 0);
     std::erase_if(order_, [&](size_t key) { return !std::isfinite(keys[key][0]); });
     std::ranges::stable_sort(order_, {}, [&](size_t key) { return keys[key][0]; });
+    order_.erase(std::ranges::unique(order_, {}, [&](size_t key) -> const Key& { return keys[key]; }).begin(),
+                 order_.end());
   }
 
   // The first among equals.
@@ -256,8 +258,9 @@ void InferIds(const std::array<Graph, 2>& graphs, size_t lacks, uint32_t first, 
     if (CountFound(best) == keys.size()) break;
   }
   // Samples have so few numbers for a key that they keep their order unless each finds one of its own.
-  const bool tells =
-      batches.kind == TokenKind::kSamples ? std::ranges::is_permutation(best, ids) : 2 * CountFound(best) > keys.size();
+  const bool tells = batches.kind == TokenKind::kSamples
+                         ? std::multiset(best.begin(), best.end()) == std::multiset(ids.begin(), ids.end())
+                         : 2 * CountFound(best) > keys.size();
   SetIds(!tells && keys.size() == ids.size() ? ids : best, own);
 }
 
@@ -300,10 +303,18 @@ Batches WithoutIds(const std::array<Graph, 2>& graphs, const std::array<uint32_t
 
 }  // namespace
 
+Purpose PurposeOf(std::string_view name) {
+  constexpr std::pair<std::string_view, Purpose> kWords[] = {{"mask", Purpose::kMask},  {"pos", Purpose::kPositions},
+                                                             {"type", Purpose::kTypes}, {"label", Purpose::kLabels},
+                                                             {"ids", Purpose::kIds},    {"token", Purpose::kIds}};
+  const std::string lower = Lowercase(name);
+  const auto* found = std::ranges::find_if(kWords, [&](const auto& word) { return Contains(lower, word.first); });
+  return found == std::end(kWords) ? Purpose::kUnknown : found->second;
+}
+
 std::vector<const Value*> GivenValues(const Pass& pass) {
   std::vector<const Value*> given;
-  const auto model = std::ranges::find_if(
-      pass.ops, [](const Operator& op) { return op.kind == OpKind::kModule && op.parent == kNoIndex; });
+  const auto model = std::ranges::find_if(pass.ops, IsModelCall);
   if (model != pass.ops.end()) {
     for (const Value& value : model->values) {
       if (value.role == Role::kInput && value.IsTensor()) given.push_back(&value);

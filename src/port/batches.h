@@ -37,6 +37,10 @@ struct Batches {
   std::array<std::vector<Batch>, 2> sides;  // By pass.
 };
 
+// What the name of an input says that it holds.
+enum class Purpose : uint8_t { kMask, kPositions, kTypes, kLabels, kIds, kUnknown };
+Purpose PurposeOf(std::string_view name);
+
 // What the model was given. Without modules, those are a graph's inputs, or the taps before the first floats.
 std::vector<const Value*> GivenValues(const Pass& pass);
 

@@ -57,7 +57,9 @@ std::optional<std::vector<uint32_t>> TippedBy(const Port& port, const Track& ind
       return MarginOf(ReadNumbers<float>(*views[side], row * width, width), own);
     };
     if (!(margin(kGolden) >= 0)) return std::nullopt;
-    if (margin(kTarget) <= 0) tipped.push_back(tokens[row]);
+    // Each side may break a tie in its own way, but in a wide type equal scores are no rounding.
+    const bool may_be_rounded = port.noise.roundoff > UnitRoundoff(DType::kFloat32) || margin(kGolden) > 0;
+    if (margin(kTarget) < 0 || (margin(kTarget) == 0 && may_be_rounded)) tipped.push_back(tokens[row]);
   }
   return tipped;
 }

@@ -43,10 +43,6 @@ std::optional<std::string> PathOf(const Graph& graph, uint32_t node) {
   return unit.parent != kNoIndex ? ModulePath(*graph.units[unit.parent].op) : std::nullopt;
 }
 
-bool IsProduct(const Operator& op) {
-  return op.Has(Trait::kMatrixProduct) || op.traits->propagation == Propagation::kProduct;
-}
-
 bool HoldsNonFinite(const Node& node) {
   return std::ranges::any_of(node.instances, [](const Instance& instance) {
     return !(instance.value->statistics[kMax].Number().value_or(0) < INFINITY);
@@ -101,7 +97,7 @@ uint32_t FindCulprit(const Port& port, const Pair& pair, const std::vector<uint3
   const auto is_lost_layer = [&](uint32_t node) {
     const Operator& op = *graph.UnitOf(node).op;
     return op.kind == OpKind::kSaved ||
-           ((IsProduct(op) || op.kind == OpKind::kModule) && PathOf(graph, node) != PathOf(graph, shown));
+           ((Multiplies(op) || op.kind == OpKind::kModule) && PathOf(graph, node) != PathOf(graph, shown));
   };
   const std::vector<uint32_t> before = port.PairsBefore(kTarget, shown);
   if (suspects.empty() || before.empty()) return shown;
@@ -110,13 +106,24 @@ uint32_t FindCulprit(const Port& port, const Pair& pair, const std::vector<uint3
   if (own.is_view && own.inputs == std::vector{suspects.back()} &&
       graph.nodes[suspects.back()].value().dtype() == own.value().dtype())
     return suspects.back();
-  if ((pair.own_error || std::ranges::none_of(suspects, is_lost_layer)) && !IsCleared(port, pair)) return shown;
-  std::map<uint64_t, int> votes;
+  // How often each place in the code comes up in other layers, and how often it has a partner there.
+  std::map<uint64_t, std::pair<int, int>> elsewhere;
   for (uint32_t node = 0; node < graph.nodes.size(); ++node) {
-    if (node < suspects[0] || node > shown) votes[graph.nodes[node].site] += port.IsPaired(kTarget, node) ? 2 : -1;
+    if (node >= suspects[0] && node <= shown) continue;
+    auto& [count, paired] = elsewhere[graph.nodes[node].site];
+    count += 1;
+    paired += port.IsPaired(kTarget, node) ? 1 : 0;
   }
-  const auto expected =
-      std::ranges::find_if(suspects, [&](uint32_t node) { return votes[graph.nodes[node].site] > 0; });
+  const auto is_extra = [&](uint32_t node) {
+    return !elsewhere.contains(graph.nodes[node].site) && elsewhere.contains(own.site);
+  };
+  if (std::ranges::all_of(suspects, is_extra)) return suspects[0];
+  const bool is_one_step = pair.own_error && Suspects(port, kGolden, port.NodeOf(pair, kGolden)).empty();
+  if ((is_one_step || std::ranges::none_of(suspects, is_lost_layer)) && !IsCleared(port, pair)) return shown;
+  const auto expected = std::ranges::find_if(suspects, [&](uint32_t node) {
+    const auto [count, paired] = elsewhere[graph.nodes[node].site];
+    return 3 * paired > count;
+  });
   if (expected != suspects.end()) return *expected;
   uint32_t last_sound = 0;
   for (const uint32_t index : before) last_sound = std::max(last_sound, port.NodeOf(port.pairs[index], kTarget));
@@ -150,10 +157,6 @@ void ListDifferences(const Port& port, const Pair& pair, Insight& insight) {
 
 // A layout is only right if the code that reads it agrees, so one that other layers do not share is the likely cause.
 void ListLayouts(const Port& port, uint32_t shown, Insight& insight) {
-  const auto sites = [&](const Pair& pair) {
-    return std::pair(port.graphs[kTarget].nodes[port.NodeOf(pair, kTarget)].site,
-                     port.graphs[kGolden].nodes[port.NodeOf(pair, kGolden)].site);
-  };
   std::set<uint32_t> before;
   for (const uint32_t pair : port.PairsBefore(kTarget, shown)) {
     const uint32_t node = port.NodeOf(port.pairs[pair], kTarget);
@@ -166,7 +169,7 @@ void ListLayouts(const Port& port, uint32_t shown, Insight& insight) {
     const Pair& pair = port.pairs[index];
     int votes = 0;
     for (const Pair& other : port.pairs) {
-      if (other.tracks[kTarget] != pair.tracks[kTarget] && !other.is_copy && sites(other) == sites(pair))
+      if (other.tracks[kTarget] != pair.tracks[kTarget] && !other.is_copy && port.SitesOf(other) == port.SitesOf(pair))
         votes += other.columns == pair.columns ? -1 : 1;
     }
     if (votes > 0)

@@ -78,7 +78,7 @@ class Confirmer {
     // The same two places hold the same thing in every layer, so sound pairs in the others vouch for this one.
     for (uint32_t index = 0; index < port_.pairs.size(); ++index) {
       const Pair& pair = port_.pairs[index];
-      if (!pair.is_copy) votes_[SitesOf(pair)] += !kept_[index] ? -1 : IsSound(pair) ? 1 : 0;
+      if (!pair.is_copy) votes_[port_.SitesOf(pair)] += !kept_[index] ? -1 : IsSound(pair) ? 1 : 0;
     }
     Walk();
     std::vector<Pair> pairs;
@@ -94,11 +94,6 @@ class Confirmer {
 
  private:
   static constexpr size_t kMostNext = 16;
-
-  std::pair<uint64_t, uint64_t> SitesOf(const Pair& pair) const {
-    return {port_.graphs[kTarget].nodes[port_.NodeOf(pair, kTarget)].site,
-            port_.graphs[kGolden].nodes[port_.NodeOf(pair, kGolden)].site};
-  }
 
   double Floor() const { return port_.noise.floor + port_.noise.quantization; }
 
@@ -122,7 +117,7 @@ class Confirmer {
     for (const uint32_t later : next) after = std::max(after, SizeOfError(port_.pairs[later].metrics));
     if (std::min(SizeOfError(pair.metrics), kSaturated) <= kGone * (after + Floor() / kGone)) return true;
     if (std::min(SizeOfError(pair.metrics), kSaturated) > kWhollyGone * (after + Floor())) return false;
-    if (const auto vote = votes_.find(SitesOf(pair)); vote != votes_.end() && vote->second > 0) return true;
+    if (const auto vote = votes_.find(port_.SitesOf(pair)); vote != votes_.end() && vote->second > 0) return true;
     return std::ranges::any_of(next, [&](uint32_t later) {
       const auto [known, is_new] = found_in_[index].try_emplace(later);
       if (is_new) known->second = IsFoundIn(port_, pair, port_.pairs[later]);
@@ -165,7 +160,7 @@ double SizeOfError(const Metrics& metrics) {
 }
 
 void MeasureAndConfirm(Port& port, WorkerPool& pool, Progress* progress) {
-  pool.ForEachReading(port.pairs.size(), [&](size_t index) {
+  ForEachReadable(pool, port.pairs.size(), port.unreadable, [&](size_t index) {
     Pair& pair = port.pairs[index];
     const std::vector<uint32_t> tokens = pair.is_copy ? std::vector<uint32_t>() : port.TokensOf(pair);
     if (tokens.empty()) return;

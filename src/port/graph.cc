@@ -5,6 +5,7 @@
 #include <list>
 #include <unordered_set>
 
+#include <cmath>
 #include "base/format.h"
 #include "base/hash.h"
 #include "opdiff/error.h"
@@ -17,9 +18,15 @@ namespace {
 // A tensor whose making was not recorded may come from so many of the latest in its module.
 constexpr size_t kGuessedEdges = 10;
 
-bool IsForward(const Operator& op) { return op.phase == Phase::kForward; }
-bool IsOutermost(const Operator& op) { return op.kind == OpKind::kModule && op.parent == kNoIndex && IsForward(op); }
 bool HasElements(const Value& value) { return value.IsTensor() && value.dtype() && value.elements() > 0; }
+
+// A hash that a tensor keeps when it is transposed, repeated or widened. It is zero if it would tell nothing.
+uint64_t RangeOf(const Value& value) {
+  const auto of = [&](Statistic which) { return value.statistics[which].Number().value_or(0); };
+  if (!(of(kMax) > of(kMin)) || !std::isfinite(of(kMax) - of(kMin))) return 0;
+  const auto mean = static_cast<uint64_t>(std::lround(4096 * (of(kMean) - of(kMin)) / (of(kMax) - of(kMin))));
+  return Mix(Mix(mean, std::bit_cast<uint64_t>(of(kMax))), std::bit_cast<uint64_t>(of(kMin) + 0.0));
+}
 
 bool TakesOnlyShape(const Operator& op) {
   const std::string_view type = op.traits->type;
@@ -36,7 +43,7 @@ std::string WithoutDigits(std::string_view name) {
 // A pass begins where the first outermost module is entered again. Among taps, it begins with the token ids.
 std::vector<size_t> PassStarts(const Run& run) {
   std::vector<size_t> starts = {0};
-  const auto first_module = std::ranges::find_if(run.ops, IsOutermost);
+  const auto first_module = std::ranges::find_if(run.ops, IsModelCall);
   if (first_module == run.ops.end()) {
     const Operator& first = run.ops[0];
     const bool has_ids = first.kind == OpKind::kSaved && !first.values.empty() && HoldsIntegers(first.values[0]);
@@ -50,7 +57,7 @@ std::vector<size_t> PassStarts(const Run& run) {
     const Operator& op = run.ops[index];
     const size_t first = first_within[index] = std::min(first_within[index], index);
     if (op.parent != kNoIndex) first_within[op.parent] = std::min(first_within[op.parent], first);
-    if (IsOutermost(op) && op.stem == first_module->stem && &op != &*first_module && first > starts.back())
+    if (IsModelCall(op) && op.stem == first_module->stem && &op != &*first_module && first > starts.back())
       starts.push_back(first);
   }
   return starts;
@@ -65,6 +72,7 @@ class GraphBuilder {
     scopes_.clear();
     counts_.clear();
     by_content_.clear();
+    by_range_.clear();
     cursor_ = order_.begin();
     for (const Operator& op : ops) {
       if (!IsForward(op)) continue;
@@ -215,6 +223,7 @@ class GraphBuilder {
       if (std::ranges::find(node.inputs, input) == node.inputs.end()) node.inputs.push_back(input);
     }
     if (const uint64_t content = ContentOf(value)) by_content_[content] = found->second;
+    if (const uint64_t range = RangeOf(value)) by_range_[range] = found->second;
     return found->second;
   }
 
@@ -222,16 +231,19 @@ class GraphBuilder {
     std::vector<uint32_t> inputs;
     for (const Value& value : op.values) {
       if (value.role == Role::kOutput || !HasElements(value)) continue;
-      const uint32_t producer = value.producer < value.id ? outputs_[value.producer] : kNoIndex;
-      if (value.role == Role::kParameter) weights_.insert(ContentOf(value));
-      const bool is_weight = op.IsWeight(value) || (ContentOf(value) != 0 && weights_.contains(ContentOf(value)));
+      uint32_t producer = value.producer < value.id ? outputs_[value.producer] : kNoIndex;
+      if (value.role == Role::kParameter) weights_.insert({ContentOf(value), RangeOf(value)});
+      const bool is_weight = op.IsWeight(value) || (ContentOf(value) != 0 && weights_.contains(ContentOf(value))) ||
+                             (RangeOf(value) != 0 && weights_.contains(RangeOf(value)));
       if (producer == kNoIndex && (is_weight || value.file.empty())) continue;
+      if (const auto like = by_range_.find(RangeOf(value)); producer == kNoIndex && like != by_range_.end())
+        producer = like->second;
       uint32_t node = value.file.empty() ? producer : FindEqual(value);
       if (node == kNoIndex) {
         const uint32_t unit = UnitAt(place.Of(value), op, &value);
         Order(unit);
         Scope& around = Enter(op.parent);
-        const bool is_given = producer == kNoIndex && IsOutermost(op) && (op.path.empty() || !has_made_);
+        const bool is_given = producer == kNoIndex && IsModelCall(op) && (op.path.empty() || !has_made_);
         node = AddNode(value, place.Of(value), unit,
                        producer != kNoIndex ? std::vector{producer}
                        : is_given           ? std::vector<uint32_t>()
@@ -271,11 +283,14 @@ class GraphBuilder {
   void NoteResults(Pass& pass) const {
     const auto add = [&](const Operator& op, std::string_view slot, bool optional) {
       for (const Value& value : op.values) {
-        const uint32_t node = value.role == Role::kOutput && !IsCached(value) ? graph_.NodeOf(value) : kNoIndex;
+        const uint32_t node =
+            value.role == Role::kOutput && !(IsCached(value) && (value.shape().size() > 2 || !HoldsFloats(value)))
+                ? graph_.NodeOf(value)
+                : kNoIndex;
         if (node != kNoIndex) pass.results.push_back({slot.empty() ? value.slot : slot, node, optional});
       }
     };
-    const auto model = std::find_if(pass.ops.rbegin(), pass.ops.rend(), IsOutermost);
+    const auto model = std::find_if(pass.ops.rbegin(), pass.ops.rend(), IsModelCall);
     if (model != pass.ops.rend()) add(*model, "", false);
     for (const Operator& op : pass.ops) {
       if (run_->lists_all_nodes ? op.type == "Output" : run_->saved != nullptr) add(op, op.name, false);
@@ -305,6 +320,7 @@ class GraphBuilder {
   std::unordered_map<uint32_t, Scope> scopes_;
   std::unordered_map<uint64_t, uint64_t> counts_;
   std::unordered_map<uint64_t, uint32_t> by_content_;
+  std::unordered_map<uint64_t, uint32_t> by_range_;
 };
 
 }  // namespace

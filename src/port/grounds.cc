@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include <cmath>
 #include <map>
 #include <set>
 #include "diagnose/difference.h"
@@ -16,14 +17,11 @@ constexpr double kSameNames = 0.8;
 constexpr double kSameOperators = 0.95;
 // A model with fewer classes of its own may have renamed them all.
 constexpr size_t kFewestClasses = 3;
-// A matrix in another order is further off than the first, which no quantized one is. A gain that was moved into a
-// matrix leaves a vector that is further off than the second.
+// A matrix in another order is further off than the first, and a gain that was moved into one than the second.
 constexpr double kOtherMatrix = 0.5;
 constexpr double kOtherVector = 0.1;
 
-bool IsForward(const Operator& op) { return op.phase == Phase::kForward; }
 bool Trains(const Run& run) { return !std::ranges::all_of(run.ops, IsForward); }
-bool IsModel(const Operator& op) { return op.kind == OpKind::kModule && op.parent == kNoIndex && IsForward(op); }
 
 bool HaveSameRecords(const Run& target, const Run& golden) {
   return std::ranges::equal(target.ops, golden.ops, {}, &Operator::name, &Operator::name);
@@ -68,14 +66,26 @@ bool IsWeight(const Run& run, const ValuePair& pair) {
          IsForward(run.OperatorOf(*pair.target)) && run.OperatorOf(*pair.target).IsWeight(*pair.target);
 }
 
+// Any other difference is a wrong weight, which pairing operators shows even where no token reads it.
+bool IsRearranged(const ValuePair& pair, const Metrics& metrics) {
+  constexpr double kSameNorm = 0.01;
+  const auto is_constant = [](const Value* value) {
+    return value->HasStatistics() && value->statistics[kMax] == value->statistics[kMin];
+  };
+  if (pair.target->shape().size() > 1)
+    return metrics.RelativeError() > kOtherMatrix &&
+           std::abs(metrics.target_norm / metrics.golden_norm - 1) < kSameNorm;
+  return metrics.RelativeError() > kOtherVector && is_constant(pair.target) != is_constant(pair.golden);
+}
+
 bool HasModules(const Run& run) { return std::ranges::count(run.ops, OpKind::kModule, &Operator::kind) > 0; }
 
 // Of the first tensor that each pass is given.
 std::vector<Shape> GivenShapes(const Run& run) {
   std::vector<Shape> shapes;
-  const auto first = std::ranges::find_if(run.ops, IsModel);
+  const auto first = std::ranges::find_if(run.ops, IsModelCall);
   for (const Operator& op : run.ops) {
-    const bool begins = first != run.ops.end() ? IsModel(op) && op.stem == first->stem
+    const bool begins = first != run.ops.end() ? IsModelCall(op) && op.stem == first->stem
                                                : op.kind == OpKind::kSaved && op.stem == run.ops[0].stem;
     const Value* given = begins ? FirstTensor(op, op.kind == OpKind::kSaved ? Role::kOutput : Role::kInput) : nullptr;
     if (given != nullptr) shapes.push_back(given->shape());
@@ -110,8 +120,9 @@ std::optional<Ground> GroundOf(const Run& target, const Run& golden, const Pairi
                                                                        : std::nullopt;
 }
 
-bool GoesOnInSteps(const Run& target, const Run& golden, const Pairing& pairing) {
-  return !Trains(target) && !Trains(golden) && GroundOf(target, golden, pairing);
+bool GoesOnInSteps(const Run& target, const Run& golden, const Pairing& pairing, bool has_as_many) {
+  const std::optional<Ground> ground = GroundOf(target, golden, pairing);
+  return !Trains(target) && !Trains(golden) && ground && (ground == Ground::kOtherCode || !has_as_many);
 }
 
 // A model that was only renamed has the same weights, and some of the same classes.
@@ -146,10 +157,9 @@ std::optional<Ground> GroundOf(const MeasuredRuns& runs) {
     const auto* metrics = runs.measurements.Get<Metrics>(runs.pairing.IndexOf(pair));
     if (metrics == nullptr || metrics->RelativeError() == 0) continue;
     const Operator& op = runs.target.OperatorOf(*pair.target);
-    const double most = pair.target->shape().size() > 1 ? kOtherMatrix : kOtherVector;
-    if (!has_same_records && IsWeight(runs.target, pair) && metrics->RelativeError() > most && !Trains(runs.target))
+    if (!has_same_records && IsWeight(runs.target, pair) && IsRearranged(pair, *metrics) && !Trains(runs.target))
       return Ground::kOtherCode;
-    if (IsModel(op) && pair.target == FirstTensor(op, Role::kInput) && metrics->RelativeError() > kOtherVector / 10)
+    if (IsModelCall(op) && pair.target == FirstTensor(op, Role::kInput) && metrics->RelativeError() > kOtherVector / 10)
       ground = Ground::kOtherBatches;
   }
   return ground && !Trains(runs.target) && !Trains(runs.golden) ? ground : std::nullopt;

@@ -17,7 +17,7 @@ bool CanBePorted(const Run& run);
 // By the names and the shapes, once the operators have been paired as well as they can be.
 std::optional<Ground> GroundOf(const Run& target, const Run& golden, const Pairing& pairing);
 // Whether the later steps must be taken together with these first ones, as those of a generation must.
-bool GoesOnInSteps(const Run& target, const Run& golden, const Pairing& pairing);
+bool GoesOnInSteps(const Run& target, const Run& golden, const Pairing& pairing, bool has_as_many);
 // By the contents, where the names and shapes gave no ground.
 std::optional<Ground> GroundOf(const MeasuredRuns& runs);
 

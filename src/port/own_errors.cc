@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include <map>
+#include <set>
 #include <variant>
 #include "diagnose/replay/replayer.h"
 #include "port/errors.h"
@@ -71,6 +72,16 @@ class Region {
       runs[mode].open = [&, mode](const Value& value) { return Open(value, mode, runs[mode]); };
     return replay::ReplayWith({&run_, &op, nullptr, &output}, {runs[kOfTarget], runs[kCoarse], runs[kOfGolden]},
                               port_.noise.roundoff, has_weights_ ? port_.noise.quantization : 0);
+  }
+
+  // The pairs that its operands come from.
+  std::vector<uint32_t> Operands() const {
+    std::vector<uint32_t> pairs;
+    for (const auto& [value, source] : sources_) {
+      const StandIn* stand_in = value->role == Role::kOutput ? nullptr : std::get_if<StandIn>(&source);
+      if (stand_in != nullptr) std::ranges::copy(stand_in->Pairs(), std::back_inserter(pairs));
+    }
+    return pairs;
   }
 
  private:
@@ -163,6 +174,7 @@ class OwnErrors {
   struct Found {
     Replay replay;
     std::vector<uint32_t> pairs;
+    std::vector<uint32_t> operands;
   };
 
   // The worst of all passes. A node is only cleared if it could be replayed in each.
@@ -188,7 +200,7 @@ class OwnErrors {
     for (size_t at = 0; result && at <= outputs.size(); ++at) {
       Region region(port_, differs_, instance, tokens, at < outputs.size() ? 0 : kMostOperators);
       if (const auto replay = region.ReplayTo(*outputs[at % outputs.size()], *result))
-        return Found{*replay, result->Pairs()};
+        return Found{*replay, result->Pairs(), region.Operands()};
     }
     return std::nullopt;
   }
@@ -215,6 +227,19 @@ Pair& Judged(Port& port, Pair& pair) {
   return pair;
 }
 
+// Tensors that differ by less than the noise may have paired the wrong way round. So a failure that is no larger than
+// its operands' error counts only if those are what the target's code has read.
+bool MayBeMispaired(Port& port, const OwnErrors::Found& found, const Pair& result) {
+  std::set<uint32_t> read;
+  for (const uint32_t before : port.PairsBefore(kTarget, port.NodeOf(result, kTarget)))
+    read.insert(port.NodeOf(port.pairs[before], kGolden));
+  return std::ranges::any_of(found.operands, [&](uint32_t index) {
+    const Pair& operand = Judged(port, port.pairs[index]);
+    return found.replay.error < 2 * operand.metrics.RelativeError() && !read.contains(port.NodeOf(operand, kGolden)) &&
+           !read.contains(port.NodeOf(port.pairs[index], kGolden));
+  });
+}
+
 }  // namespace
 
 std::optional<Replay> ReplayByItself(const Port& port, uint32_t node) {
@@ -233,10 +258,11 @@ std::optional<Replay> ReplayByItself(const Port& port, uint32_t node) {
 
 void FindOwnErrors(Port& port, WorkerPool& pool) {
   const OwnErrors errors(port);
+  const uint32_t first_tipped = port.tipped_at.empty() ? kNoIndex : std::ranges::min(port.tipped_at);
   std::vector<std::optional<OwnErrors::Found>> by_node(port.graphs[kGolden].nodes.size());
   pool.ForEach(by_node.size(), [&](size_t node) {
     const auto may_hide = [&](uint32_t index) { return MayHideFault(port, port.NodeOf(port.pairs[index], kTarget)); };
-    if (std::ranges::any_of(port.by_node[kGolden][node], may_hide))
+    if (node >= first_tipped || std::ranges::any_of(port.by_node[kGolden][node], may_hide))
       by_node[node] = errors.Of(static_cast<uint32_t>(node));
   });
   for (const std::optional<OwnErrors::Found>& found : by_node) {
@@ -244,6 +270,7 @@ void FindOwnErrors(Port& port, WorkerPool& pool) {
     // If the golden's tensor is fused from several, the one that is furthest off is taken for the cause.
     const uint32_t worst =
         std::ranges::max(found->pairs, {}, [&](uint32_t index) { return port.pairs[index].metrics.distance; });
+    if (found->replay.Failed() && MayBeMispaired(port, *found, port.pairs[worst])) continue;
     for (const uint32_t index : found->replay.Failed() ? std::vector{worst} : found->pairs) {
       Pair& pair = Judged(port, port.pairs[index]);
       if (!pair.own_error || found->replay.Failed()) pair.own_error = found->replay;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include "opdiff/error.h"
 
 namespace opdiff::port {
 namespace {
@@ -10,6 +11,20 @@ namespace {
 constexpr size_t kLargestRegion = 512;
 
 }  // namespace
+
+void ForEachReadable(WorkerPool& pool, size_t count, std::vector<std::string>& unreadable,
+                     const WorkerPool::Body& read) {
+  std::vector<std::string> failures(count);
+  pool.ForEachReading(count, [&](size_t index) {
+    try {
+      read(index);
+    } catch (const Error& error) {
+      failures[index] = error.what();
+    }
+  });
+  const auto first = std::ranges::find_if(failures, [](const std::string& failure) { return !failure.empty(); });
+  if (first != failures.end()) unreadable.push_back(*first);
+}
 
 Port::Port(std::array<Graph, 2> own_graphs, Tokens own_tokens)
     : graphs(std::move(own_graphs)),
@@ -26,8 +41,7 @@ std::vector<uint32_t> Port::TokensOf(const Pair& pair) const {
   if (target.IsWhole()) return {0};
   std::vector<uint32_t> shared;
   for (uint32_t token = 0; token < tokens.size(); ++token) {
-    if (golden.node < tipped_at[token] && sides[kTarget].Find(target, token) && sides[kGolden].Find(golden, token))
-      shared.push_back(token);
+    if (golden.node < tipped_at[token] && Has(pair, token)) shared.push_back(token);
   }
   return shared;
 }

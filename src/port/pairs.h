@@ -48,6 +48,10 @@ struct Noise {
   double quantization = 0;
 };
 
+// Calls `read` with each index. One that throws Error stops no other, and the first such message is added to the list.
+void ForEachReadable(WorkerPool& pool, size_t count, std::vector<std::string>& unreadable,
+                     const WorkerPool::Body& read);
+
 // It cannot be moved, as its parts point to each other.
 struct Port {
   Port(std::array<Graph, 2> own_graphs, Tokens own_tokens);
@@ -56,6 +60,13 @@ struct Port {
 
   const Track& TrackOf(const Pair& pair, size_t side) const { return sides[side].tracks[pair.tracks[side]]; }
   uint32_t NodeOf(const Pair& pair, size_t side) const { return TrackOf(pair, side).node; }
+  std::pair<uint64_t, uint64_t> SitesOf(const Pair& pair) const {
+    return {graphs[kTarget].nodes[NodeOf(pair, kTarget)].site, graphs[kGolden].nodes[NodeOf(pair, kGolden)].site};
+  }
+  // Whether both tracks have a token.
+  bool Has(const Pair& pair, uint32_t token) const {
+    return sides[kTarget].Find(TrackOf(pair, kTarget), token) && sides[kGolden].Find(TrackOf(pair, kGolden), token);
+  }
   // The tokens in which a pair is judged.
   std::vector<uint32_t> TokensOf(const Pair& pair) const;
   TensorPtr View(const Pair& pair, size_t side, const std::vector<uint32_t>& rows) const {
@@ -81,6 +92,7 @@ struct Port {
   std::array<std::vector<std::vector<uint32_t>>, 2> by_node;
   // By token: the golden's first node after a choice that rounding has tipped, or kNoIndex.
   std::vector<uint32_t> tipped_at;
+  std::vector<std::string> unreadable;  // Messages for the tensors that could not be read.
 };
 
 }  // namespace opdiff::port

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "base/format.h"
-#include "base/text.h"
 #include "diagnose/difference.h"
 #include "diagnose/quantization.h"
 #include "diagnose/replay/replayer.h"
 #include "port/choices.h"
+#include "port/coverage.h"
 #include "port/errors.h"
 #include "port/own_errors.h"
 #include "port/resolver.h"
 #include "port/views.h"
+#include "run/operators.h"
 
 namespace opdiff::port {
 namespace {
@@ -19,22 +19,27 @@ namespace {
 // The relative error of one product whose weights have this format, in blocks or by rows. By Quantization.
 constexpr double kQuantizationNoise[] = {0, 0.01, 0.1, 0.04};
 
-Noise NoiseOf(const std::array<std::vector<Run>, 2>& runs, const Job& job) {
-  Noise noise{.precision = job.precision};
-  for (const std::vector<Run>& side : runs) {
-    for (const Run& run : side) {
-      for (const Operator& op : run.ops) {
-        for (const Value& value : op.values) {
-          const std::optional<DType> dtype = value.dtype();
-          if (dtype != noise.precision && dtype && SizeOf(*dtype) > 1 && Floor(dtype) > Floor(noise.precision))
-            noise.precision = dtype;
-          if (value.IsTensor() && value.scalar.HasText())
-            noise.quantization =
-                std::max(noise.quantization, kQuantizationNoise[static_cast<size_t>(RecordedFormat(value))]);
-        }
-      }
+// Of the operators that lead to a result, so that a narrow tensor which nothing reads excuses nothing.
+void AddNoiseOf(const Graph& graph, Noise& noise) {
+  std::vector<bool> matters(graph.nodes.size());
+  for (const Pass& pass : graph.passes) {
+    for (const Pass::Result& result : pass.results) matters[result.node] = true;
+  }
+  const bool has_results = std::ranges::count(matters, true) > 0;
+  for (size_t node = matters.size(); node-- > 0;) {
+    if (has_results && !matters[node]) continue;
+    for (const uint32_t input : graph.nodes[node].inputs) matters[input] = true;
+    for (const Value& value : graph.UnitOf(static_cast<uint32_t>(node)).op->values) {
+      const std::optional<DType> dtype = value.dtype();
+      if (dtype && SizeOf(*dtype) > 1 && Floor(dtype) > Floor(noise.precision)) noise.precision = dtype;
+      noise.quantization = std::max(noise.quantization, kQuantizationNoise[static_cast<size_t>(RecordedFormat(value))]);
     }
   }
+}
+
+Noise NoiseOf(const std::array<Graph, 2>& graphs, const Job& job) {
+  Noise noise{.precision = job.precision};
+  for (const Graph& graph : graphs) AddNoiseOf(graph, noise);
   if (job.quantized) noise.quantization = kQuantizationNoise[static_cast<size_t>(*job.quantized)];
   noise.roundoff = UnitRoundoff(noise.precision.value_or(DType::kFloat32));
   // Two implementations sum in other orders, and approximate their exponentials otherwise.
@@ -42,75 +47,10 @@ Noise NoiseOf(const std::array<std::vector<Run>, 2>& runs, const Job& job) {
   return noise;
 }
 
+// Texts that are only longer or shorter, or only padded otherwise, are another input.
 bool IsOtherLayout(const Tokens& tokens) {
   const auto is_mostly_paired = [](const TokenSide& side) { return side.paired.size() > side.unpaired.size(); };
-  const auto has_same_batches = [&] {
-    return std::ranges::equal(tokens.sides[kTarget].batches, tokens.sides[kGolden].batches,
-                              [](const Batch& a, const Batch& b) { return a.rows == b.rows && a.length == b.length; });
-  };
-  // One pass of another length is another input, and no other layout.
-  const bool is_cut =
-      tokens.sides[kTarget].batches.size() == 1 && tokens.sides[kGolden].batches.size() == 1 && !has_same_batches() &&
-      std::ranges::equal(tokens.sides[kTarget].paired, tokens.sides[kGolden].paired, {}, &Token::text, &Token::text) &&
-      !(tokens.sides[kTarget].unpaired.empty() && tokens.sides[kGolden].unpaired.empty());
-  return !tokens.AreLaidOutAlike() && !is_cut && std::ranges::all_of(tokens.sides, is_mostly_paired);
-}
-
-void NoteForks(const Port& port, Run& run) {
-  for (const Fork& fork : port.tokens.forks) {
-    if (!fork.generated) continue;
-    const std::optional<ForkScores> scores = ScoresAt(port, fork);
-    const std::string start = Format(
-        "{}: the generations part at {}, which is {}, against {} in the golden, so only the tokens before it are "
-        "judged",
-        run.origin, PlaceOf(fork.next[kTarget], port.tokens.kind), fork.next[kTarget].id, fork.next[kGolden].id);
-    if (scores && scores->IsNearTie()) {
-      run.warnings.push_back(
-          Format("{}; each side took its own best, by {:.2g} and {:.2g}, so if no fault is found, that was a near tie",
-                 start, scores->margins[kTarget], scores->margins[kGolden]));
-    } else {
-      run.gaps.push_back(Format("{}; {}; decode greedily, or feed both runs the same tokens", start,
-                                scores ? "that was no near tie, as a side did not take the token that it scored higher"
-                                       : "no scores show whether that was a near tie"));
-    }
-  }
-}
-
-void NoteTippedTokens(const Port& port, Run& run) {
-  const auto tipped = port.tokens.size() - static_cast<size_t>(std::ranges::count(port.tipped_at, kNoIndex));
-  if (tipped == 0) return;
-  const std::string text = Format(
-      "{}: rounding has tipped a discrete choice, such as a route, for {} of {}, which are judged only by replay from "
-      "there on; to rule that out, compare in float32",
-      run.origin, Grouped(tipped), Counted(port.tokens.size(), "token"));
-  (2 * tipped > port.tokens.size() ? run.gaps : run.warnings).push_back(text);
-}
-
-// A pass says that every result was compared, for every token.
-void NoteUncovered(const Port& port, size_t side, Run& run) {
-  const std::string_view other = side == kTarget ? "golden" : "target";
-  for (const Run& own : port.runs[side]) {
-    AddMessages(own.gaps, run.gaps);
-    AddMessages(own.warnings, run.warnings);
-    if (std::ranges::any_of(own.ops, [](const Operator& op) { return op.phase != Phase::kForward; })) {
-      AddMessages(
-          {Format("{}: has gradients, which are not compared between two implementations; record only the forward "
-                  "pass, with backward=False",
-                  run.origin)},
-          run.gaps);
-    }
-  }
-  if (const std::vector<Token>& lone = port.tokens.sides[side].unpaired; !lone.empty()) {
-    run.gaps.push_back(Format("{}: has {} that the {} lacks, from {} on; give both runs the same inputs", run.origin,
-                              Counted(lone.size(), port.tokens.kind == TokenKind::kSamples ? "sample" : "token"), other,
-                              PlaceOf(lone[0], port.tokens.kind)));
-  }
-  std::vector<std::string> results;
-  for (const uint32_t node : UnpairedResults(port, side)) results.push_back(port.graphs[side].nodes[node].Name());
-  if (!results.empty()) {
-    run.gaps.push_back(Format("{}: no result of the {} pairs with {}; return or tap the same results in both runs",
-                              run.origin, other, Listed(results)));
-  }
+  return !tokens.AreLaidOutAlike() && std::ranges::all_of(tokens.sides, is_mostly_paired);
 }
 
 // A product that the golden's formulas do not reach is at least held to its own.
@@ -140,7 +80,7 @@ std::optional<MeasuredRuns> Compare(std::array<std::vector<Run>, 2>& runs, Groun
                                       : tokens.size() == 0 && (tokens.forks.empty() || tokens.kind != TokenKind::kIds))
     return std::nullopt;
   auto port = std::make_unique<Port>(std::move(graphs), std::move(tokens));
-  port->noise = NoiseOf(runs, job);
+  port->noise = NoiseOf(port->graphs, job);
   if (port->tokens.size() > 0 && !Resolve(*port, job.given, pool)) return std::nullopt;
   FindTippedChoices(*port);
   MeasureAndConfirm(*port, pool, progress);
@@ -148,12 +88,7 @@ std::optional<MeasuredRuns> Compare(std::array<std::vector<Run>, 2>& runs, Groun
   ReplayOtherProducts(*port, pool);
   port->runs = std::move(runs);
   MeasuredRuns views = Views::MakeRuns(std::move(port));
-  const Port& made = views.port->port();
-  NoteForks(made, views.target);
-  NoteTippedTokens(made, views.target);
-  if (made.tokens.size() == 0) return views;
-  NoteUncovered(made, kTarget, views.target);
-  NoteUncovered(made, kGolden, views.golden);
+  NoteCoverage(views.port->port(), ground, pool, views.target, views.golden);
   return views;
 }
 

@@ -17,6 +17,8 @@ namespace {
 // second.
 constexpr double kBeaten = 1.5;
 constexpr double kCopy = 1.02;
+// A partner that is free wins against one that is taken, if it is within this factor.
+constexpr double kAsNear = 1.1;
 
 // A vocabulary is padded to a multiple of 64 or 128, or to fit the ranks. A target may also drop the golden's padding.
 bool MayBePadded(int64_t target, int64_t golden) {
@@ -76,8 +78,7 @@ std::string_view KindOf(const Graph& graph, uint32_t node) {
   const Unit& unit = graph.UnitOf(node);
   if (graph.nodes[node].is_given) return "input";
   if (unit.handed != nullptr || unit.op->kind == OpKind::kSaved) return "";
-  const bool multiplies = unit.op->Has(Trait::kMatrixProduct) || unit.op->traits->propagation == Propagation::kProduct;
-  return multiplies ? "product" : unit.op->traits->type;
+  return Multiplies(*unit.op) ? "product" : unit.op->traits->type;
 }
 
 bool Overlap(const Columns& a, const Columns& b) {
@@ -102,8 +103,8 @@ Rank RankOf(const Proposal& proposal) {
 
 class Resolver {
  public:
-  Resolver(const Port& port, WorkerPool& pool)
-      : port_(port), sketches_(MakeSketches(port, pool)), matcher_(port.noise.floor) {
+  Resolver(Port& port, WorkerPool& pool)
+      : port_(port), sketches_(MakeSketches(port, pool, port.unreadable)), matcher_(port.noise.floor) {
     for (const size_t side : {kTarget, kGolden}) by_node_[side].resize(port.graphs[side].nodes.size());
     barred_.resize(by_node_[kTarget].size());
   }
@@ -148,7 +149,10 @@ class Resolver {
     order.reserve(proposals.size());
     for (const Proposal& proposal : proposals) order.emplace_back(RankOf(proposal), order.size());
     std::ranges::sort(order);
-    for (const auto& [rank, index] : order) Consider(proposals[index]);
+    // Deep in a narrow run, neighbouring layers differ by less than the noise. So a free partner is preferred.
+    for (const bool may_share : {false, true}) {
+      for (const auto& [rank, index] : order) Consider(proposals[index], may_share);
+    }
   }
 
   bool IsRelated() const {
@@ -163,7 +167,7 @@ class Resolver {
     const Graph& target = port_.graphs[kTarget];
     for (uint32_t node = 0; node < target.nodes.size(); ++node) {
       if (!by_node_[kTarget][node].empty() || barred_[node] || KindOf(target, node).empty() ||
-          !HoldsFloats(target.nodes[node].value()))
+          !HoldsFloats(target.nodes[node].value()) || IsPairedByViews(node))
         continue;
       std::optional<Proposal> best;
       for (const uint32_t golden : TwinsOf(node)) {
@@ -204,6 +208,9 @@ class Resolver {
         const std::optional<Columns> own = columns(kTarget, target.width());
         const std::optional<Columns> other = columns(kGolden, golden.width());
         if (!own || !other || own->size() != other->size() || !target.HasRowsOf(golden)) continue;
+        // Results of one shape have their axes in one order.
+        const auto& [ours, theirs] = std::tie(target.blocks[0].reading, golden.blocks[0].reading);
+        if (basis == Basis::kResult && ours.shape == theirs.shape && ours.order != theirs.order) continue;
         const Pair pair{
             {port_.sides[kTarget].IndexOf(target), port_.sides[kGolden].IndexOf(golden)}, {*own, *other}, basis};
         const RowErrors errors = matcher_.Compare(sketches_[kTarget][pair.tracks[kTarget]], *own,
@@ -307,10 +314,17 @@ class Resolver {
   }
 
   // Copies of a tensor on one side may all pair with the other side's.
-  void Consider(Proposal proposal) {
+  void Consider(Proposal proposal, bool may_share) {
     const Rivalry of_target = RivalryOf(proposal, kTarget);
     const Rivalry of_golden = RivalryOf(proposal, kGolden);
     if (std::max(of_target.behind, of_golden.behind) > kBeaten) return;
+    const double nearest = nearest_
+                               .try_emplace({proposal.pair.tracks[kTarget], proposal.pair.columns[kTarget].start},
+                                            proposal.errors.Distance())
+                               .first->second;
+    if (!may_share &&
+        (!proposal.errors.HasRowBeyond(of_golden.covered) || proposal.errors.Distance() > kAsNear * nearest))
+      return;
     const bool is_barred = barred_[port_.NodeOf(proposal.pair, kTarget)];
     if (is_barred || of_target.is_certain || !proposal.errors.HasRowBeyond(of_target.covered)) {
       const bool is_copy = of_target.behind > 1 / kCopy && of_target.behind <= kCopy;
@@ -318,6 +332,14 @@ class Resolver {
       proposal.pair.is_copy = true;
     }
     Accept(proposal);
+  }
+
+  // Both sides may fuse one projection, each in an order of its own. Its parts then show whether it is right.
+  bool IsPairedByViews(uint32_t node) const {
+    const Graph& target = port_.graphs[kTarget];
+    return std::ranges::any_of(target.nodes[node].readers, [&](uint32_t reader) {
+      return target.nodes[reader].is_view && !by_node_[kTarget][reader].empty();
+    });
   }
 
   // Adds the golden's nodes that read this one, or a view of it.
@@ -355,6 +377,7 @@ class Resolver {
   SketchMatcher matcher_;
   std::vector<Proposal> chosen_;
   std::array<std::vector<std::vector<size_t>>, 2> by_node_;
+  std::map<std::pair<uint32_t, int64_t>, double> nearest_;  // By the target's track and first column.
   std::vector<bool> barred_;  // By the target's node: the user has said what it pairs with.
 };
 
@@ -368,28 +391,6 @@ bool Resolve(Port& port, std::span<const GivenPair> given, WorkerPool& pool) {
   resolver.AddTwins();
   port.SetPairs(std::move(resolver).Take());
   return true;
-}
-
-// A result that the other side does not return is vouched for by any tensor that has all its columns in their order,
-// if the two models have some result in common.
-std::vector<uint32_t> UnpairedResults(const Port& port, size_t side) {
-  const bool has_common = std::ranges::any_of(port.pairs, &Pair::IsCertain);
-  std::vector<uint32_t> unpaired;
-  for (const Result& result : ResultsOf(port.graphs[side])) {
-    const auto is_paired = [&](uint32_t node) {
-      return std::ranges::any_of(port.by_node[side][node], [&](uint32_t index) {
-        const Pair& pair = port.pairs[index];
-        return pair.basis == Basis::kResult ||
-               (has_common && pair.columns[side].IsAll(port.TrackOf(pair, side).width()) &&
-                pair.columns[1 - side].IsRange());
-      });
-    };
-    const auto is_empty = [&](uint32_t node) { return port.sides[side].TracksOf(node).empty(); };
-    if (!result.optional &&
-        (std::ranges::none_of(result.nodes, is_paired) || std::ranges::any_of(result.nodes, is_empty)))
-      unpaired.push_back(*result.nodes.begin());
-  }
-  return unpaired;
 }
 
 }  // namespace opdiff::port

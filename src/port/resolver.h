@@ -17,7 +17,4 @@ namespace opdiff::port {
 // of the other side's. Throws Error.
 bool Resolve(Port& port, std::span<const GivenPair> given, WorkerPool& pool);
 
-// The results of one side that nothing vouches for.
-std::vector<uint32_t> UnpairedResults(const Port& port, size_t side);
-
 }  // namespace opdiff::port

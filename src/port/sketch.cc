@@ -15,6 +15,8 @@ constexpr int64_t kMostColumns = 64 << 10;
 constexpr float kFarthestSquare = 2;
 // A row's spread is its variance, and this share of its squares, so that a constant row has one too.
 constexpr float kLeastSpread = 0.01F;
+// By chance, n numbers come within a distance d about once in d^-n times. This is the logarithm of enough times.
+constexpr double kLeastEvidence = 24;
 // A few columns tell a distance only roughly.
 constexpr double kProbeMargin = 1.5;
 
@@ -74,7 +76,7 @@ void AddDifferences(const Lanes& a, const Lanes& b, Lanes& differences) {
 
 // The order of its columns does not change the size of a row.
 bool HaveLikeSizes(const Sketch& a, const Sketch& b) {
-  constexpr float kMostRatio = 1.5F;
+  constexpr float kMostRatio = 4;
   for (size_t row = 0; row < kSampledRows; ++row) {
     if (a.squares[row] < kMostRatio * b.squares[row] && b.squares[row] < kMostRatio * a.squares[row]) return true;
   }
@@ -83,15 +85,15 @@ bool HaveLikeSizes(const Sketch& a, const Sketch& b) {
 
 }  // namespace
 
-std::array<std::vector<Sketch>, 2> MakeSketches(const Port& port, WorkerPool& pool) {
+std::array<std::vector<Sketch>, 2> MakeSketches(const Port& port, WorkerPool& pool,
+                                                std::vector<std::string>& unreadable) {
   const std::array<uint32_t, kSampledRows> tokens = ChooseTokens(port.tokens);
   std::array<std::vector<Sketch>, 2> sketches;
   for (const size_t side : {kTarget, kGolden}) {
     const std::vector<Track>& tracks = port.sides[side].tracks;
     sketches[side].resize(tracks.size());
-    pool.ForEachReading(tracks.size(), [&](size_t track) {
-      sketches[side][track] = MakeSketch(port.sides[side], tracks[track], tokens);
-    });
+    ForEachReadable(pool, tracks.size(), unreadable,
+                    [&](size_t track) { sketches[side][track] = MakeSketch(port.sides[side], tracks[track], tokens); });
   }
   return sketches;
 }
@@ -135,11 +137,18 @@ RowErrors SketchMatcher::Finish(const Lanes& differences, const Lanes& weights, 
 }
 
 RowErrors SketchMatcher::Compare(const Sketch& a, const Columns& of_a, const Sketch& b, const Columns& of_b) const {
-  const std::vector<uint32_t> in_a = of_a.List();
-  const std::vector<uint32_t> in_b = of_b.List();
   Lanes differences{};
-  for (size_t at = 0; at < in_a.size() && in_a[at] < a.columns.size() && in_b[at] < b.columns.size(); ++at)
-    AddDifferences(a.columns[in_a[at]], b.columns[in_b[at]], differences);
+  if (of_a.IsRange() && of_b.IsRange()) {
+    const int64_t count =
+        std::min({of_a.size(), std::ssize(a.columns) - of_a.start, std::ssize(b.columns) - of_b.start});
+    for (int64_t at = 0; at < count; ++at)
+      AddDifferences(a.columns[of_a.start + at], b.columns[of_b.start + at], differences);
+  } else {
+    const std::vector<uint32_t> in_a = of_a.List();
+    const std::vector<uint32_t> in_b = of_b.List();
+    for (size_t at = 0; at < in_a.size() && in_a[at] < a.columns.size() && in_b[at] < b.columns.size(); ++at)
+      AddDifferences(a.columns[in_a[at]], b.columns[in_b[at]], differences);
+  }
   return Finish(differences, (a.columns.size() <= b.columns.size() ? a : b).weights, a, b);
 }
 
@@ -154,12 +163,14 @@ double SketchMatcher::Probe(const Sketch& narrow, const Probes& of_narrow, const
   }
   constexpr float kShareOfUsual = 0.05F;
   const float share = kShareOfUsual * static_cast<float>(count) / static_cast<float>(narrow.columns.size());
+  for (size_t row = 0; row < kSampledRows; ++row) squares[row] += share * narrow.squares[row];
+  // Nearly all probes end here, with no row that is near.
+  int near_rows = 0;
+  for (size_t row = 0; row < kSampledRows; ++row) near_rows += differences[row] < kFarSquare * squares[row] ? 1 : 0;
+  if (near_rows == 0) return kFarthestSquare;
   Lanes weights;
-  for (size_t row = 0; row < kSampledRows; ++row) weights[row] = 1 / (squares[row] + share * narrow.squares[row]);
-  const RowErrors errors = Finish(differences, weights, narrow, wide);
-  const bool is_near =
-      std::ranges::any_of(errors.squares, [](float square) { return square > 0 && square < kRelated; });
-  return is_near ? errors.Distance() : kFarthestSquare;
+  for (size_t row = 0; row < kSampledRows; ++row) weights[row] = 1 / squares[row];
+  return Finish(differences, weights, narrow, wide).Distance();
 }
 
 const SketchMatcher::Layouts& SketchMatcher::LayoutsFor(size_t narrow, size_t wide) {
@@ -204,7 +215,12 @@ std::vector<SketchMatcher::Fit> SketchMatcher::Search(const Sketch& narrow, cons
     if (least >= kProbeMargin * kRelated) continue;
     const RowErrors errors = Compare(narrow, all, wide, best->columns);
     // Among so many layouts, some part is near by chance in a row or two.
-    if (errors.Distance() < kRelated && (are_equal || !errors.IsMostlyFar())) fits.push_back({best->columns, errors});
+    const auto numbers =
+        static_cast<double>(narrow.columns.size()) *
+        static_cast<double>(std::ranges::count_if(errors.squares, [](float square) { return square > 0; }));
+    const bool is_by_chance =
+        -numbers * std::log(errors.Distance()) < kLeastEvidence || (!are_equal && errors.IsMostlyFar());
+    if (errors.Distance() < kRelated && !is_by_chance) fits.push_back({best->columns, errors});
   }
   return fits;
 }

@@ -28,8 +28,9 @@ struct Sketch {
   bool is_cut = false;
 };
 
-// By track. Throws Error.
-std::array<std::vector<Sketch>, 2> MakeSketches(const Port& port, WorkerPool& pool);
+// By track. That of a tensor which cannot be read is empty, and `unreadable` is told why.
+std::array<std::vector<Sketch>, 2> MakeSketches(const Port& port, WorkerPool& pool,
+                                                std::vector<std::string>& unreadable);
 
 // The squared relative error of each sampled row, or 0 where a side lacks the row.
 struct RowErrors {

@@ -21,7 +21,7 @@ constexpr double kGainGrowth = 3;
 constexpr double kShareOfScale = 0.8;
 
 struct Stretch {
-  double layers = 0;  // Products with weights, and modules that show nothing of what they do.
+  double layers = 0;  // Products with weights.
   bool attends = false;
   bool has_others = false;
 };
@@ -36,8 +36,12 @@ Stretch StretchTo(const Port& port, size_t side, uint32_t last) {
     const Unit& unit = graph.UnitOf(node);
     const Operator& op = unit.handed != nullptr && unit.parent != kNoIndex ? *graph.units[unit.parent].op : *unit.op;
     stretch.has_others = stretch.has_others || node != last;
-    stretch.layers +=
-        MatrixOf(op) != nullptr || (unit.run->compiled && op.traits->propagation == Propagation::kProduct) ? 1 : 0;
+    const auto is_weight = [&](const Value& value) {
+      return value.role != Role::kOutput && value.shape().size() > 1 && HoldsFloats(value) &&
+             graph.NodeOf(value) == kNoIndex;
+    };
+    const bool multiplies = op.kind == OpKind::kModule || Multiplies(op);
+    stretch.layers += multiplies && (unit.run->compiled || std::ranges::any_of(op.values, is_weight)) ? 1 : 0;
     stretch.attends =
         stretch.attends || op.Has(Trait::kAttention) ||
         (op.traits->propagation == Propagation::kExponential && graph.nodes[node].value().shape().size() > 2);
@@ -57,7 +61,9 @@ bool DiffersFromEarlierCopy(const Port& port, const Pair& pair, const Pair& earl
   // A term that the golden has too takes error away, and adds none.
   const bool harms =
       2 * (std::pow(pair.metrics.distance, 2) - std::pow(earlier.metrics.distance, 2)) > std::pow(change.distance, 2);
-  return harms && (change.RelativeError() > limit || change.worst_row_error > kRoundings * limit);
+  // Only a result is sure to be the golden's tensor. Any other may be a later step, unless most of it is unchanged.
+  const bool is_same = pair.basis == Basis::kResult || 2 * change.differing < change.elements;
+  return harms && is_same && (change.RelativeError() > limit || change.worst_row_error > kRoundings * limit);
 } catch (const Error&) {
   return false;  // It was readable a moment ago, which the pipeline notices.
 }
@@ -70,7 +76,7 @@ double MagnificationOf(const Port& port, const Pair& pair) {
   const Stretch own = StretchTo(port, kTarget, port.NodeOf(pair, kTarget));
   const Stretch other = StretchTo(port, kGolden, port.NodeOf(pair, kGolden));
   if (!own.has_others && !other.has_others && !own.attends && !other.attends) return 0;
-  if (std::min(own.layers, other.layers) > 2) return 1;
+  if (std::min(own.layers, other.layers) > 1 && std::max(own.layers, other.layers) > 2) return 1;
   return std::max(1.0, std::sqrt(std::max(own.layers, other.layers)) / 2) *
          (own.attends || other.attends ? kThroughAttention : 1);
 }
@@ -79,9 +85,9 @@ bool IsChangedAlone(const Port& port, const Pair& pair) {
   if (pair.own_error || pair.metrics.RelativeError() <= kRoundings * port.noise.floor) return false;
   const std::vector<uint32_t> before = port.PairsBefore(kTarget, port.NodeOf(pair, kTarget));
   // The runtime's optimizer may round a graph's outputs otherwise than its nodes did while they were watched.
-  const bool is_copy = pair.basis == Basis::kResult && !port.graphs[kTarget].passes[0].run->compiled;
-  if (is_copy && std::ranges::any_of(
-                     before, [&](uint32_t index) { return DiffersFromEarlierCopy(port, pair, port.pairs[index]); }))
+  if (!port.graphs[kTarget].passes[0].run->compiled && std::ranges::any_of(before, [&](uint32_t index) {
+        return DiffersFromEarlierCopy(port, pair, port.pairs[index]);
+      }))
     return true;
   const std::optional<double> gain = GainOf(&pair.metrics);
   double earlier = 0;

@@ -9,8 +9,8 @@ namespace opdiff::port {
 // How many times it may magnify the error of the pairs before it. It is 0 if there is only the pair's own operator.
 double MagnificationOf(const Port& port, const Pair& pair);
 
-// Whether the target has done something to this tensor that no rounding does: scaled it, or changed a result after that
-// was the golden's already.
+// Whether the target has done something to this tensor that no rounding does: scaled it, or changed it after it was
+// the golden's already.
 bool IsChangedAlone(const Port& port, const Pair& pair);
 
 }  // namespace opdiff::port

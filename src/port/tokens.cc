@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <numeric>
+#include <set>
 #include <span>
 #include <unordered_set>
 #include "base/format.h"
@@ -155,89 +156,110 @@ bool IsFiller(Rest rest) {
          std::ranges::all_of(rest, [&](const Token& token) { return token.id == rest[0].id; });
 }
 
+struct ByIds {
+  bool operator()(Rest a, Rest b) const {
+    return std::ranges::lexicographical_compare(a, b, {}, &Token::id, &Token::id);
+  }
+};
+
 class TextMatcher {
  public:
-  TextMatcher(const std::array<std::vector<Text>, 2>& texts, Tokens& tokens)
-      : tokens_(tokens), golden_(texts[kGolden]) {
+  TextMatcher(const std::array<std::vector<Text>, 2>& texts, Tokens& tokens) : tokens_(tokens) {
     for (const size_t side : {kTarget, kGolden}) {
       for (const Text& text : texts[side]) Keep(side, text);
     }
+    for (const Rest golden : goldens_) wholes_.insert(golden);
   }
 
   // Whole texts go first, so that one which only shares their prompt does not take their partner.
   void Match() {
-    for (const bool wholly : {true, false}) {
-      for (size_t left = targets_.size(); wholly ? left-- > 0 : !targets_.empty();) {
-        const Rest target = targets_.front();
-        targets_.pop_front();
-        if (!MatchOne(target, wholly)) (wholly ? targets_ : lone_).push_back(target);
-      }
+    std::vector<Rest> lone;
+    for (const Rest target : std::exchange(targets_, {})) {
+      const auto [equal, end] = goldens_.equal_range(WithoutPadding(target));
+      equal != end&& target.size() == WithoutPadding(target).size() ? Take(target, equal) : targets_.push_back(target);
     }
-    std::vector<Rest> goldens;
-    for (const auto& [id, golden] : goldens_) goldens.push_back(golden);
+    for (; !targets_.empty(); targets_.pop_front()) {
+      if (!MatchOne(targets_.front())) lone.push_back(targets_.front());
+    }
+    std::vector<Rest> goldens(goldens_.begin(), goldens_.end());
     std::ranges::sort(goldens, {}, [](Rest rest) { return rest[0].text; });
-    if (!lone_.empty() && !goldens.empty() && lone_[0][0].position == 0 && goldens[0][0].position == 0)
-      tokens_.forks.push_back({.next = {lone_[0][0], goldens[0][0]}});
-    for (const Rest rest : lone_) Leave(kTarget, rest);
+    if (!lone.empty() && !goldens.empty() && lone[0][0].position == 0 && goldens[0][0].position == 0)
+      tokens_.forks.push_back({.next = {lone[0][0], goldens[0][0]}});
+    for (const Rest rest : lone) Leave(kTarget, WithoutPadding(rest));
     for (const Rest rest : goldens) Leave(kGolden, rest);
   }
 
  private:
+  using Rests = std::multiset<Rest, ByIds>;
+
   void Keep(size_t side, Rest rest) {
     if (WithoutPadding(rest).empty()) return;
-    side == kTarget ? targets_.push_back(rest) : void(goldens_.emplace(rest[0].id, WithoutPadding(rest)));
+    side == kTarget ? targets_.push_back(rest) : void(goldens_.insert(WithoutPadding(rest)));
   }
 
   // A generation ends with a token that it does not read again, which one pass over the whole text does.
   void Leave(size_t side, Rest rest) {
-    rest = WithoutPadding(rest);
-    if (IsFiller(rest) || (side == kGolden && rest.size() == 1 && rest[0].position > 0)) return;
-    tokens_.sides[side].unpaired.insert(tokens_.sides[side].unpaired.end(), rest.begin(), rest.end());
+    TokenSide& own = tokens_.sides[side];
+    if (rest.size() == 1 && generated_[side].contains(rest[0].text)) return;
+    IsFiller(rest) ? void(own.fillers += rest.size())
+                   : void(own.unpaired.insert(own.unpaired.end(), rest.begin(), rest.end()));
   }
 
-  bool MatchOne(Rest target, bool wholly) {
+  // The text that shares most with another is one of its neighbours in their order.
+  static Rests::const_iterator Nearest(const Rests& rests, Rest target) {
+    const auto after = rests.lower_bound(target);
+    if (after == rests.begin()) return after;
+    const auto before = rests.lower_bound(*std::prev(after));
+    return after == rests.end() || SharedLength(target, *before) >= SharedLength(target, *after) ? before : after;
+  }
+
+  bool MatchOne(Rest target) {
     const size_t real = WithoutPadding(target).size();
-    auto best = goldens_.end();
-    size_t longest = 0;
-    for (auto [at, end] = goldens_.equal_range(target[0].id); at != end; ++at) {
-      const size_t shared = SharedLength(target, at->second);
-      const bool is_whole = shared == at->second.size() && shared >= real;
-      if (shared > longest && (is_whole || !wholly)) std::tie(best, longest) = std::pair(at, shared);
-      if (is_whole && shared == target.size()) break;
-    }
-    if (!wholly && longest < real && MatchAgain(target)) return true;
-    if (best == goldens_.end()) return false;
-    const Rest golden = best->second;
+    const auto best = Nearest(goldens_, target);
+    const size_t shared = best == goldens_.end() ? 0 : SharedLength(target, *best);
+    if (shared < real && MatchAgain(WithoutPadding(target))) return true;
     // What is left of a text is only a text of its own if all of one of the two pairs.
-    if (longest < std::min(real, golden.size()) && (target[0].position > 0 || golden[0].position > 0)) return false;
-    goldens_.erase(best);
-    Pair(target, golden, longest);
-    const std::array rests = {target.subspan(longest), golden.subspan(longest)};
-    if (longest < std::min(real, golden.size()) && !IsFiller(WithoutPadding(rests[0])) && !IsFiller(rests[1])) {
-      const bool generated =
-          target[longest].pass > target[longest - 1].pass || golden[longest].pass > golden[longest - 1].pass;
-      tokens_.forks.push_back(
-          {static_cast<uint32_t>(tokens_.size() - 1), {target[longest], golden[longest]}, generated});
-      return true;
-    }
-    for (const size_t side : {kTarget, kGolden}) Keep(side, rests[side]);
+    if (shared == 0 || (shared < std::min(real, best->size()) && target[0].position + (*best)[0].position > 0))
+      return false;
+    Take(target, best);
     return true;
+  }
+
+  void Take(Rest target, Rests::const_iterator partner) {
+    const Rest golden = goldens_.extract(partner).value();
+    const size_t shared = SharedLength(target, golden);
+    Pair(target, golden, shared);
+    const std::array rests = {target.subspan(shared), golden.subspan(shared)};
+    if (!WithoutPadding(rests[kTarget]).empty() && !rests[kGolden].empty() &&
+        !IsFiller(WithoutPadding(rests[kTarget])) && !IsFiller(rests[kGolden])) {
+      const bool generated =
+          target[shared].pass > target[shared - 1].pass || golden[shared].pass > golden[shared - 1].pass;
+      return tokens_.forks.push_back(
+          {static_cast<uint32_t>(tokens_.size() - 1), {target[shared], golden[shared]}, generated});
+    }
+    if (target[0].pass != target[shared - 1].pass) generated_[kGolden].insert(golden[0].text);
+    if (golden[0].pass != golden[shared - 1].pass) generated_[kTarget].insert(target[0].text);
+    for (const size_t side : {kTarget, kGolden}) Keep(side, rests[side]);
   }
 
   // The target may run one text twice, or only its end, if it has the beginning in a cache.
   bool MatchAgain(Rest target) {
-    target = WithoutPadding(target);
-    const Batch& batch = tokens_.sides[kTarget].batches[target[0].pass];
-    const int64_t start = batch.positions.empty() ? 0 : batch.positions[target[0].index];
-    for (const Text& text : golden_) {
-      if (target[0].position > 0 || start < 0 || start >= std::ssize(text)) continue;
-      const Rest golden = Rest(text).subspan(static_cast<size_t>(start));
-      if (SharedLength(target, golden) < std::max(target.size(), WithoutPadding(golden).size())) continue;
-      std::erase_if(goldens_, [&](const auto& entry) { return entry.second[0].text == text[0].text; });
-      Pair(target, golden, target.size());
+    if (target[0].position > 0) return false;
+    if (const auto whole = wholes_.find(target); whole != wholes_.end()) {
+      tokens_.repeated += 1;
+      Pair(target, *whole, target.size());
       return true;
     }
-    return false;
+    const Batch& batch = tokens_.sides[kTarget].batches[target[0].pass];
+    const int64_t start = batch.positions.empty() ? 0 : batch.positions[target[0].index];
+    const auto whole =
+        start <= 0 || target[0].pass == 0 ? goldens_.end() : std::ranges::find_if(goldens_, [&](Rest golden) {
+          return std::ssize(golden) == start + std::ssize(target) &&
+                 SharedLength(target, golden.last(target.size())) == target.size();
+        });
+    if (whole == goldens_.end()) return false;
+    Pair(target, goldens_.extract(whole).value().last(target.size()), target.size());
+    return true;
   }
 
   void Pair(Rest target, Rest golden, size_t count) {
@@ -248,10 +270,10 @@ class TextMatcher {
   }
 
   Tokens& tokens_;
-  const std::vector<Text>& golden_;
   std::deque<Rest> targets_;
-  std::deque<Rest> lone_;
-  std::multimap<int64_t, Rest> goldens_;  // By their first id.
+  Rests goldens_;
+  Rests wholes_;                                 // The golden's texts, whether they were taken or not.
+  std::array<std::set<uint32_t>, 2> generated_;  // The texts whose partner was made in several passes.
 };
 
 // The target's order makes its tensors cheap to read, and its first wrong token the first.
@@ -290,12 +312,20 @@ void NumberParts(TokenSide& own, const TokenSide& other) {
 
 }  // namespace
 
+bool Tokens::HaveEqualBatches() const {
+  return std::ranges::equal(sides[kTarget].batches, sides[kGolden].batches,
+                            [](const Batch& a, const Batch& b) { return a.rows == b.rows && a.length == b.length; });
+}
+
 bool Tokens::AreLaidOutAlike() const {
-  const auto& [target, golden] = sides;
-  const auto same_shape = [](const Batch& a, const Batch& b) { return a.rows == b.rows && a.length == b.length; };
-  const auto same_place = [](const Token& a, const Token& b) { return a.pass == b.pass && a.index == b.index; };
-  return std::ranges::equal(target.batches, golden.batches, same_shape) &&
-         std::ranges::equal(target.paired, golden.paired, same_place);
+  const auto place_in = [](const TokenSide& side) {
+    return [&side](const Token& token) {
+      const int64_t length = side.batches[token.pass].length;
+      return std::tuple(token.pass, token.index / length, token.index % length);
+    };
+  };
+  return std::ranges::equal(sides[kTarget].paired, sides[kGolden].paired, {}, place_in(sides[kTarget]),
+                            place_in(sides[kGolden]));
 }
 
 std::vector<std::vector<int64_t>> TextsOf(std::vector<Batch> batches) {

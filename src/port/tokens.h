@@ -35,6 +35,7 @@ struct TokenSide {
   std::vector<Batch> batches;
   std::vector<uint32_t> ends;  // By pass, how many texts have tokens in it.
   std::vector<uint32_t> part_ends;
+  size_t fillers = 0;           // Tokens that were taken for padding, although no mask says so.
   std::vector<Token> paired;    // The other side's token with the same index is the partner.
   std::vector<Token> unpaired;  // Besides padding, and what follows a fork.
 };
@@ -43,9 +44,11 @@ struct Tokens {
   TokenKind kind = TokenKind::kIds;
   std::array<TokenSide, 2> sides;
   std::vector<Fork> forks;
+  size_t repeated = 0;  // Texts that the target runs again.
 
   size_t size() const { return sides[kTarget].paired.size(); }
-  // Whether each token has the place that its partner has.
+  bool HaveEqualBatches() const;
+  // Whether each token has the pass, the row and the column that its partner has.
   bool AreLaidOutAlike() const;
 };
 

@@ -230,7 +230,7 @@ std::string Views::Words(size_t index) const {
 void Views::AddTo(Evidence& evidence) const {
   evidence.stated_floor = std::max(evidence.stated_floor, port_->noise.floor);
   evidence.quantization_noise = port_->noise.quantization;
-  if (Floor(port_->noise.precision) > Floor(evidence.precision)) evidence.precision = port_->noise.precision;
+  evidence.precision = port_->noise.precision;
   evidence.replays.resize(pair_by_value_.size());
   for (size_t index = 0; index < pair_by_value_.size(); ++index) {
     const Pair* pair = PairAt(index);

@@ -28,6 +28,16 @@ const Value* FirstTensor(const Operator& op, Role role);
 // The first weight with two or more axes of a module, or of a call that is a product; or null.
 const Value* MatrixOf(const Operator& op);
 
+inline bool IsForward(const Operator& op) { return op.phase == Phase::kForward; }
+// Whether it is the forward record of a module that lies in no other.
+inline bool IsModelCall(const Operator& op) {
+  return op.kind == OpKind::kModule && op.parent == kNoIndex && IsForward(op);
+}
+// Whether it is a matrix product or a convolution, in any framework's spelling.
+inline bool Multiplies(const Operator& op) {
+  return op.Has(Trait::kMatrixProduct) || op.traits->propagation == Propagation::kProduct;
+}
+
 // Whether it is a part of a decoder's cache, as its slot tells.
 bool IsCached(const Value& value);
 

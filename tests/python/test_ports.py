@@ -39,8 +39,7 @@ def llama(seed=0, **sizes):
 
 
 def port_of(model, dtype=torch.float32):
-    """With as many key-value heads as query heads, the example's bug does nothing."""
-    return engine.Engine(copy.deepcopy(model)).to(dtype)
+    return engine.Engine(copy.deepcopy(model), has_bug=False).to(dtype)
 
 
 def serve(port, chunks=(12,), ids=IDS, steps=False):
@@ -235,7 +234,8 @@ def test_a_given_file_of_pairs_is_not_replaced(command):
     assert Path("out/pairs.yaml").read_text() == "pairs:\n"
 
 
-def test_the_golden_may_be_a_model_or_its_folder(command):
+def test_the_golden_may_be_a_model_or_its_folder(command, monkeypatch):
+    monkeypatch.setenv("OPDIFF_PYTHON", sys.executable)
     model, port = llama(), port_of(llama(), torch.bfloat16)
     model.save_pretrained("folder")
     assert opdiff.compare(serve(port, (9, 1, 1, 1), steps=True), model).verdict == "rounding"
