@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-
 #include <set>
+
 #include "base/text.h"
 #include "run/operators.h"
 #include "tensor/blocks.h"

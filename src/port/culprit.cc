@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-
 #include <map>
+#include <numeric>
 #include <set>
+
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/findings.h"

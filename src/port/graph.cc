@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <list>
 #include <unordered_set>
 
-#include <cmath>
 #include "base/format.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "opdiff/error.h"
 #include "run/operators.h"
 #include "tensor/blocks.h"
@@ -283,10 +284,10 @@ class GraphBuilder {
   void NoteResults(Pass& pass) const {
     const auto add = [&](const Operator& op, std::string_view slot, bool optional) {
       for (const Value& value : op.values) {
-        const uint32_t node =
-            value.role == Role::kOutput && !(IsCached(value) && (value.shape().size() > 2 || !HoldsFloats(value)))
-                ? graph_.NodeOf(value)
-                : kNoIndex;
+        // A cache holds several tensors, so a single one with such a name is a result.
+        const bool is_state =
+            IsCached(value) && Contains(value.slot.substr(value.slot.find_first_not_of("0123456789.")), ".");
+        const uint32_t node = value.role == Role::kOutput && !is_state ? graph_.NodeOf(value) : kNoIndex;
         if (node != kNoIndex) pass.results.push_back({slot.empty() ? value.slot : slot, node, optional});
       }
     };

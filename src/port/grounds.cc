@@ -1,11 +1,11 @@
 #include "port/grounds.h"
 
 #include <algorithm>
-#include <unordered_set>
-
 #include <cmath>
 #include <map>
 #include <set>
+#include <unordered_set>
+
 #include "diagnose/difference.h"
 #include "run/operators.h"
 

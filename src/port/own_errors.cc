@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-
 #include <map>
 #include <set>
 #include <variant>
+
 #include "diagnose/replay/replayer.h"
 #include "port/errors.h"
 #include "port/stand_in.h"

@@ -47,10 +47,13 @@ Noise NoiseOf(const std::array<Graph, 2>& graphs, const Job& job) {
   return noise;
 }
 
-// Texts that are only longer or shorter, or only padded otherwise, are another input.
+// Texts that are only longer or shorter, or only padded otherwise, are another input. A generation that parts from the
+// other side's text at its first token has shown its layout only in the number of its passes.
 bool IsOtherLayout(const Tokens& tokens) {
   const auto is_mostly_paired = [](const TokenSide& side) { return side.paired.size() > side.unpaired.size(); };
-  return !tokens.AreLaidOutAlike() && std::ranges::all_of(tokens.sides, is_mostly_paired);
+  const bool parts_at_once = tokens.sides[kTarget].batches.size() != tokens.sides[kGolden].batches.size() &&
+                             std::ranges::count(tokens.forks, true, &Fork::generated) > 0;
+  return (parts_at_once || !tokens.AreLaidOutAlike()) && std::ranges::all_of(tokens.sides, is_mostly_paired);
 }
 
 // A product that the golden's formulas do not reach is at least held to its own.

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <vector>
 
-#include <map>
 #include "port/pairs.h"
 
 namespace opdiff::port {

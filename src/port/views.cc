@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <cstring>
 #include <map>
+
 #include "base/format.h"
 #include "diagnose/difference.h"
 #include "measure/measure.h"

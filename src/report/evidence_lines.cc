@@ -1,9 +1,9 @@
 #include "report/evidence_lines.h"
 
 #include <cmath>
-
 #include <string>
 #include <vector>
+
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/result.h"

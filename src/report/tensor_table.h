@@ -1,8 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
-#include <map>
 #include "formats/sheets/csv.h"
 #include "judge/ranks/across.h"
 

@@ -161,6 +161,54 @@ def test_every_result_is_compared_in_its_plain_order(end, verdict):
     assert result.verdict in (("identical", "rounding") if verdict == "rounding" else (verdict,)), result
 
 
+class Heads(nn.Module):
+    """A reference, or with `fused` a port of it. `end` makes the results of its two heads."""
+
+    def __init__(self, end, fused):
+        super().__init__()
+        torch.manual_seed(0)
+        self.end, self.fused, self.calls = end, fused, 0
+        table, first, second = nn.Embedding(50, 16), nn.Linear(16, 16, bias=False), nn.Linear(16, 16, bias=False)
+        if fused:
+            self.table, self.both = table, nn.Linear(16, 32, bias=False)
+            self.both.weight.copy_(torch.cat([first.weight, second.weight]))
+        else:
+            self.embed, self.first, self.second = table, first, second
+
+    def forward(self, input_ids):
+        self.calls += 1
+        if self.fused:
+            return self.end(*self.both(self.table(input_ids)).chunk(2, -1), self.calls)
+        return self.end(self.first(self.embed(input_ids)), self.second(self.embed(input_ids)), self.calls)
+
+
+def image(x):
+    return x.reshape(1, 12, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (lambda a, b, call: (a, b), lambda a, b, call: (b, a)),
+        (lambda a, b, call: {"x": a, "y": b}, lambda a, b, call: {"y": a, "x": b}),
+        (lambda a, b, call: {"x": a, "cached": b.tanh()}, lambda a, b, call: {"x": a, "cached": b.sin() + 1}),
+        (lambda a, b, call: a * b, lambda a, b, call: a * b if call == 1 else None),
+        (lambda a, b, call: a * b, lambda a, b, call: a * b if call == 1 else a + b),
+        (lambda a, b, call: image(a * b), lambda a, b, call: image(a * b).mT.contiguous()),
+        (lambda a, b, call: a * b, lambda a, b, call: (a.bfloat16().abs(), a * b * 1.002)[1]),
+    ],
+    ids=["places", "names", "named-like-a-cache", "lost-later", "wrong-later", "axes", "unread-narrow-tensor"],
+)
+def test_a_wrong_result_never_passes(right, wrong):
+    for folder, end in ("golden", right), ("sound", right), ("target", wrong):
+        model = Heads(end, fused=folder != "golden")
+        with opdiff.record(model, folder):
+            model(IDS[None])
+            model(IDS.flip(0)[None])
+    assert opdiff.compare("sound", "golden")
+    assert not opdiff.compare("target", "golden")
+
+
 def test_gradients_are_a_gap():
     port = port_of(llama())
     with torch.enable_grad(), opdiff.record(port, "target"):

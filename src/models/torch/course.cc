@@ -12,8 +12,6 @@ namespace {
 
 bool IsModuleCall(const Operator& op) { return op.kind == OpKind::kModule && op.phase == Phase::kForward; }
 
-bool IsOutermost(const Operator& op) { return IsModuleCall(op) && op.parent == kNoIndex; }
-
 // The name that a module's backward record has for the gradient of this value. msprobe goes by the position among all
 // arguments or results, and our recorder by that among the tensors that need a gradient, unless it has a keyword.
 std::string GradientSlot(const Run& run, const Value& value) {
@@ -67,7 +65,7 @@ Course::Course(const Run& run, const std::vector<std::string>& unrecorded)
       if (op.phase == Phase::kBackward && forward_[index] != kNoIndex) backward_.emplace(forward_[index], index);
       continue;
     }
-    if (IsOutermost(op)) last_entry = index;
+    if (IsModelCall(op)) last_entry = index;
     if (op.kind == OpKind::kModule) by_path_[op.path].push_back(index);
     if (op.parent == kNoIndex) continue;
     begins_[op.parent] = std::min(begins_[op.parent], begins_[index]);
@@ -84,7 +82,7 @@ bool Course::IsRecomputed(uint32_t op) const {
   if (run_.locate && run_.ops[first_call].parent == kNoIndex) return false;
   const auto later = std::span(run_.ops).subspan(op + 1);
   const auto next = std::ranges::find_if(later, [&](const Operator& other) {
-    return other.phase != Phase::kForward || (IsOutermost(other) && other.stem == run_.ops[entries_.back().first].stem);
+    return other.phase != Phase::kForward || (IsModelCall(other) && other.stem == run_.ops[entries_.back().first].stem);
   });
   return first_call < op && next != later.end() && next->phase != Phase::kForward &&
          run_.ops[op].stem != run_.ops[entries_.back().first].stem;
@@ -94,7 +92,7 @@ void Course::FindEntries() {
   for (uint32_t index = 0; index < run_.ops.size(); ++index) {
     const Operator& op = run_.ops[index];
     if (op.phase != Phase::kForward && !entries_.empty()) entries_.back().gradients_end = index + 1;
-    if (!IsOutermost(op) || IsRecomputed(index)) continue;
+    if (!IsModelCall(op) || IsRecomputed(index)) continue;
     // Where the model has no record, a call of it lasts until its first module comes again.
     const bool is_own = run_.locate || op.path.empty();
     if (!is_own && !entries_.empty() && entries_.back().op == kNoIndex &&
