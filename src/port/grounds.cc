@@ -27,16 +27,17 @@ bool HaveSameRecords(const Run& target, const Run& golden) {
   return std::ranges::equal(target.ops, golden.ops, {}, &Operator::name, &Operator::name);
 }
 
-// The share of the longer list of names that the other has too.
-double SharedNames(const Run& target, const Run& golden, OpKind kind) {
-  std::array<std::unordered_set<std::string_view>, 2> names;
+// The share of the longer list of modules that the other has too. A layer that one side skips leaves the same kinds of
+// modules, which is what `by_kind` goes by.
+double SharedModules(const Run& target, const Run& golden, bool by_kind) {
+  std::array<std::unordered_set<std::string>, 2> names;
   for (const size_t side : {kTarget, kGolden}) {
     for (const Operator& op : (side == kTarget ? target : golden).ops) {
-      if (op.kind == kind) names[side].insert(kind == OpKind::kModule ? op.path : op.name);
+      if (op.kind == OpKind::kModule) names[side].insert(by_kind ? WithoutNumbers(op.stem) : std::string(op.path));
     }
   }
   const auto shared =
-      std::ranges::count_if(names[kTarget], [&](std::string_view name) { return names[kGolden].contains(name); });
+      std::ranges::count_if(names[kTarget], [&](const std::string& name) { return names[kGolden].contains(name); });
   const auto [fewer, more] = std::minmax({names[kTarget].size(), names[kGolden].size()});
   // A run that was cut short has only some of its names.
   const size_t all = target.gaps.empty() && golden.gaps.empty() ? more : fewer;
@@ -107,8 +108,9 @@ std::optional<Ground> GroundOf(const Run& target, const Run& golden, const Pairi
     return IsWeight(target, pair) && pair.target->shape() != pair.golden->shape();
   };
   if (!HaveSameRecords(target, golden) && !target.saved_by_hand) {
-    const bool has_other_names =
-        HasModules(target) && HasModules(golden) && SharedNames(target, golden, OpKind::kModule) < kSameNames;
+    const bool has_other_names = HasModules(target) && HasModules(golden) &&
+                                 SharedModules(target, golden, false) < kSameNames &&
+                                 SharedModules(target, golden, true) < 1;
     if ((has_other_names && PairedShare(pairing) < kSameOperators) ||
         std::ranges::any_of(pairing.values, has_other_size))
       return Ground::kOtherCode;
