@@ -46,6 +46,7 @@ void AddFigures(const UnitRecord& record, Result& result) {
   if (!result.precision) result.precision = share.precision;
   result.quantized = result.quantized || share.quantized;
   for (const OutputQuality& output : share.models.outputs) result.models.Add(output);
+  for (const LayerCost& cost : share.models.costliest) result.models.Add(cost);
   if (share.largest_error > result.largest_error) {
     result.largest_error = share.largest_error;
     result.largest_error_tensor = share.largest_error_tensor;

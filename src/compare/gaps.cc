@@ -33,6 +33,9 @@ bool HoldsNoNumber(const MeasuredRuns& runs, size_t pair_index) {
 
 bool IsCheckpoint(const Run& run) { return run.saved && run.saved->checkpoint; }
 
+// Whether its configuration says that its embedding and its head are two weights.
+bool IsUntied(const Run& run) { return Lookup(run.saved->metadata, "tie_word_embeddings") == "false"; }
+
 // Constant matrices are equal by chance, as those that start at zero are.
 bool IsVaried(const Tensor& tensor) {
   const double first = tensor.elements() == 0 ? 0 : ReadNumbers<double>(tensor, 0, 1)[0];
@@ -57,11 +60,13 @@ class SavedSide {
       const std::string_view partner = other_.OperatorOf(is_target ? *pair.golden : *pair.target).name;
       if (name.size() > partner.size() && name.ends_with(partner)) weights_under_ = name.substr(0, name.find('.') + 1);
     }
+    is_quantized_ =
+        std::ranges::any_of(own_.saved->entries, [](const auto& entry) { return entry.quantized != nullptr; });
     other_has_numbers_ = !std::ranges::all_of(other_.saved->entries, &SavedTensors::Entry::is_tensor);
   }
 
   bool NeedsPartner(const Value& value) const {
-    if (IsSavedTensor(own_, value.op)) return !IsTied(value);
+    if (IsSavedTensor(own_, value.op)) return !IsTied(value) && !IsIdle(value);
     // A trainer keeps its epoch beside the state_dict, and a file of weights alone has no place for that.
     return weights_under_.empty() || other_has_numbers_ || own_.ops[value.op].name.starts_with(weights_under_);
   }
@@ -76,9 +81,25 @@ class SavedSide {
            std::ranges::any_of(kWords, [&](std::string_view word) { return Contains(name, word); });
   }
 
+  // Quantizers give each layer a bias, if only of zeros. llama.cpp computes RoPE's frequencies and masks as it runs.
+  bool IsIdle(const Value& value) const try {
+    if (!own_.saved || !other_.saved) return false;
+    const std::string_view name = own_.ops[value.op].name;
+    const bool is_mask = name.ends_with(".masked_bias") || (name.ends_with(".bias") && value.shape().size() == 4);
+    if (own_.saved->entries[value.op].optional ||
+        (other_.saved->metadata.contains("general.architecture") && (is_mask || name.ends_with(".inv_freq"))))
+      return true;
+    const auto has_number = [](uint64_t, const std::vector<float>& numbers) {
+      return std::ranges::count(numbers, 0.0F) < std::ssize(numbers);
+    };
+    return is_quantized_ && name.ends_with("bias") && !AnyBlock<float>(*own_.open(value), has_number);
+  } catch (const Error&) {
+    return false;  // It stays a gap.
+  }
+
   // A file that can share storage shows tied weights so. One that cannot has them twice, if it has both names.
   bool IsTied(const Value& value) const {
-    if (storages_.empty() || (other_.saved->untied && IsEmbeddingOrHead(value))) return false;
+    if (storages_.empty() || (IsUntied(other_) && IsEmbeddingOrHead(value))) return false;
     const uint32_t storage = own_.saved->entries[value.op].storage;
     if (storage != kNoIndex && storages_.contains({storage, value.signature})) return true;
     // The search is bounded, as a run with so many of these is no model with an embedding and a head.
@@ -101,6 +122,7 @@ class SavedSide {
   std::vector<const Value*> matrices_;
   std::string_view weights_under_;  // The key that holds this side's weights, where the other side has them bare.
   bool other_has_numbers_ = false;
+  bool is_quantized_ = false;
 };
 
 std::string FirstNames(const Run& run) {

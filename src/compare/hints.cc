@@ -52,6 +52,7 @@ HintFiles::HintFiles(const CompareOptions& options)
   const bool has_mappings =
       mappings_.data || mappings_.cell || mappings_.api || mappings_.layer || !options.right_matmul.empty();
   if (!has_mappings) port_ = {options.settings.quantized, options.settings.precision};
+  checkpoints_ = {!has_mappings, options.settings.quantized != Quantization::kNone};
   if (options.pairs.empty()) return;
   if (has_mappings || !options.healthy.empty())
     Fail("{}: pairs two implementations, for which mappings, --matmul and --healthy have no use; leave those out",
@@ -66,6 +67,7 @@ Stages HintFiles::MakeStages() {
           .pair = [this](const Run& target, const Run& golden) { return AlignWithHints(target, golden, mappings_); },
           .measure = {.skip_masks = true, .rows = true},
           .port = port_,
+          .checkpoints = checkpoints_,
           .graphs = graphs_};
 }
 

@@ -44,6 +44,7 @@ class HintFiles {
  private:
   Mappings mappings_;
   RightMatmul matmul_;
+  Stages::Checkpoints checkpoints_;
   GraphPaths graphs_;
   std::optional<port::Job> port_;
 };

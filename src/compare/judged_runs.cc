@@ -18,8 +18,10 @@
 #include "judge/limits.h"
 #include "port/views.h"
 #include "run/operators.h"
+#include "run/saved.h"
 #include "run/sharding.h"
 #include "shard/inspector.h"
+#include "weights/conversion.h"
 
 namespace opdiff {
 namespace {
@@ -230,7 +232,8 @@ void Tally(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result)
   result.loose = result.loose && runs.target.saved_by_hand;
   if (!result.precision) result.precision = diagnosis.evidence.precision;
   result.quantized = result.quantized || diagnosis.evidence.quantization_noise > 0 ||
-                     diagnosis.evidence.quantizing_graph || diagnosis.evidence.quantized_regions;
+                     diagnosis.evidence.quantizing_graph || diagnosis.evidence.quantized_regions ||
+                     !diagnosis.evidence.format_limits.empty();
   result.counts.not_compared += diagnosis.evidence.hidden_values;
   if (runs.is_alone) {
     const auto is_replayed = [&](const Operator& op) {
@@ -266,6 +269,17 @@ void MeasureResults(const MeasuredRuns& runs, const Evidence& evidence, WorkerPo
     } catch (const Error& error) {
       result.gaps.emplace_back(error.what());
     }
+  }
+}
+
+void RankQuantizedWeights(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  for (size_t index = 0; index < diagnosis.values.size() && !diagnosis.evidence.format_limits.empty(); ++index) {
+    if (diagnosis.values[index].state != State::kRounding || !diagnosis.evidence.format_limits.contains(index))
+      continue;
+    const Value& weight = *runs.pairing.values[index].target;
+    result.models.Add(LayerCost{runs.target.NameOf(weight),
+                                runs.target.saved->entries[weight.op].quantized->format().name,
+                                DifferenceOf(runs.pairing, runs.measurements, index).error});
   }
 }
 
@@ -315,6 +329,7 @@ bool Explain(const std::string& pattern, const MeasuredRuns& runs, const Diagnos
 
 std::string LayoutOf(const MeasuredRuns& runs, const ValuePair& pair) {
   if (runs.port) return runs.port->Words(runs.pairing.IndexOf(pair));
+  if (runs.conversion) return runs.conversion->Words(runs.pairing.IndexOf(pair));
   const std::string own = pair.target != nullptr ? PlacementText(runs.target, *pair.target) : "";
   return own.empty() && pair.golden != nullptr ? PlacementText(runs.golden, *pair.golden) : own;
 }
@@ -343,9 +358,10 @@ JudgedRuns::JudgedRuns(const MeasuredRuns& runs, const Settings& settings, Worke
       settings_(settings),
       pool_(pool),
       of_ranks_(shard::InspectRanks(runs, pool)),
-      inspector_(of_ranks_   ? of_ranks_.get()
-                 : runs.port ? runs.port.get()
-                             : inspector),
+      inspector_(of_ranks_         ? of_ranks_.get()
+                 : runs.port       ? runs.port.get()
+                 : runs.conversion ? runs.conversion.get()
+                                   : inspector),
       selection_(settings, runs) {
   diagnosis_.evidence = GatherEvidence(runs, settings, selection_, inspector_, pool);
 }
@@ -370,6 +386,7 @@ UnitRecord JudgedRuns::MakeRecord() {
   });
   Tally(runs_, diagnosis_, share);
   if (same_model) MeasureResults(runs_, diagnosis_.evidence, pool_, share);
+  RankQuantizedWeights(runs_, diagnosis_, share);
   AddMessages(noted.gaps, share.gaps);
   AddMessages(noted.warnings, share.warnings);
   NoteUnreadFiles(runs_, settings_, share, record.matched);

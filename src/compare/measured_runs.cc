@@ -10,6 +10,8 @@
 #include "match_ascend/pair.h"
 #include "port/grounds.h"
 #include "shard/join.h"
+#include "weights/conversion.h"
+#include "weights/settings.h"
 
 namespace opdiff {
 namespace {
@@ -99,6 +101,8 @@ MeasuredRuns PairSides(std::array<Side, 2>&& sides, const Plan& plan, const Plac
           ? shard::Join(std::move(target.runs), std::move(golden.runs), plan.sharding.value(), stages.pair, pool)
           : std::pair(std::move(target.runs.ranks[0].run), std::move(golden.runs.ranks[0].run));
   if (stages.prepare) stages.prepare(runs.target, runs.golden);
+  if (stages.checkpoints && weights::AreCheckpoints(runs.target, runs.golden))
+    weights::AddOtherSettings(runs.target, runs.golden);
   const bool of_backends =
       plan.target.traits.naming == Naming::kAutogradNodes && plan.golden.traits.naming == Naming::kAutogradNodes;
   runs.pairing = of_backends ? PairAcrossBackends(runs.target, runs.golden) : stages.pair(runs.target, runs.golden);
@@ -191,7 +195,14 @@ MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages
                                                  ? port::GroundOf(runs.target, runs.golden, runs.pairing)
                                                  : port::Ground::kOtherCode;
   if (may_be_port && CompareAsPort(ground, *stages.port, pool, progress, runs)) return runs;
-  runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
+  if (stages.checkpoints && weights::AreCheckpoints(runs.target, runs.golden)) {
+    const auto conversion = std::make_shared<weights::Conversion>(runs, stages.checkpoints->pairs_by_content, pool);
+    runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
+    conversion->Examine(runs, stages.checkpoints->allows_quantization, pool);
+    runs.conversion = conversion;
+  } else {
+    runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
+  }
   if (may_be_port && !ground && CompareAsPort(port::GroundOf(runs), *stages.port, pool, progress, runs)) return runs;
   if (plan.healthy) MeasureHealthyRun(*plan.healthy, places, stages, pool, runs);
   if (runs.target.detail != runs.golden.detail && runs.target.gaps.empty() && runs.golden.gaps.empty()) {

@@ -17,6 +17,12 @@ struct Stages {
   std::function<Pairing(const Run& target, const Run& golden)> pair;
   MeasureOptions measure;
   std::optional<port::Job> port;  // If it is set, two implementations are compared through views.
+  // If this is set, two checkpoints are compared as a conversion and its original.
+  struct Checkpoints {
+    bool pairs_by_content = true;
+    bool allows_quantization = true;
+  };
+  std::optional<Checkpoints> checkpoints;
   GraphPaths graphs;
   std::function<std::string(std::string_view op)> explain_missing;  // Optional. See ascend::PairingOptions.
 };

@@ -67,6 +67,7 @@ enum class Symptom : uint8_t {
   kDrift,           // Like modules each change the scale a little, all in one direction.
   kFailsCheck,      // A kernel that it launched was found wrong while it was recorded.
   kFirstNonFinite,  // In a run without a golden, it is the first that is NaN, infinite or saturated.
+  kMisconverted,    // A weight of a checkpoint was renamed, rearranged or quantized wrongly.
 };
 
 // How an error looks, as data and in words.
@@ -167,6 +168,7 @@ struct Finding {
   std::optional<std::string> module_path;  // Of the innermost module that `op` is or lies in.
 
   std::optional<PortDetails> port;
+  std::string view;  // Of a converted weight: how the golden's should lie in it. It may be empty.
 
   // Into the Pairing. Afterwards it still orders the findings of a step.
   uint32_t pair = 0;
@@ -269,6 +271,7 @@ struct Insight {
   std::optional<Frame> call_site;  // These three are only read with `port`.
   std::vector<std::string> golden_ops;
   std::vector<std::string> unchecked;
+  std::string view;
   std::optional<size_t> repeats;  // An earlier fault that this one only shows again.
 };
 

@@ -129,6 +129,9 @@ struct Evidence {
   // By the pair of two implementations, how many times the code since the last pairs may magnify their error.
   std::unordered_map<size_t, double> magnifications;
 
+  // By the pair of a weight that is stored as codes, the largest error that its format explains.
+  std::unordered_map<size_t, double> format_limits;
+
   uint64_t OutsideOf(size_t pair) const { return outside_tolerance.empty() ? 0 : outside_tolerance[pair]; }
   Overflow OverflowOf(size_t pair) const { return overflows.contains(pair) ? overflows.at(pair) : Overflow{}; }
   const Replay* ReplayOf(size_t pair) const { return replays.empty() || !replays[pair] ? nullptr : &*replays[pair]; }

@@ -156,6 +156,7 @@ class FindingMaker {
         .has_calls = has_calls_,
         .module_path = insight.module_path ? insight.module_path : ModulePath(run, blamed),
         .port = insight.port,
+        .view = insight.view,
         .pair = fault.pair};
     if (insight.port) {
       finding.call_site = insight.call_site;

@@ -38,6 +38,9 @@ struct Measurements {
 namespace port {
 class Views;
 }  // namespace port
+namespace weights {
+class Conversion;
+}  // namespace weights
 
 // Two runs, paired and measured.
 struct MeasuredRuns {
@@ -48,8 +51,9 @@ struct MeasuredRuns {
   Measurements measurements;
   // It is set if the runs are views of two implementations. It knows the runs behind them, and keeps those alive.
   std::shared_ptr<const port::Views> port;
-  bool is_alone = false;      // The golden is empty, as the target is checked by itself.
-  bool has_peers = false;     // The target has other ranks, and no golden.
+  std::shared_ptr<const weights::Conversion> conversion;  // It is set if the runs are checkpoints.
+  bool is_alone = false;                                  // The golden is empty, as the target is checked by itself.
+  bool has_peers = false;                                 // The target has other ranks, and no golden.
   bool is_only_step = false;  // No other step of this rank is compared, so no change of its weights can be.
 };
 

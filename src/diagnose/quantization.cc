@@ -216,6 +216,7 @@ void LimitLayers(const MeasuredRuns& runs, bool has_formats, bool is_stated, Wor
 void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, WorkerPool& pool,
                           Evidence& evidence) {
   if (stated == Quantization::kNone || (!stated && runs.measurements.basis != Detail::kElements)) return;
+  if (!stated && !evidence.format_limits.empty()) return;
   std::vector<Matrix> matrices = WeightMatrices(runs);
   const auto recorded = std::ranges::find_if(
       matrices, [](const Matrix& matrix) { return matrix.format != Quantization::kNone && matrix.error > 0; });

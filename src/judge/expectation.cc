@@ -174,6 +174,8 @@ LimitCheck Expectation::OfActivation(size_t op, const MeasuredPair& item, const 
 
 LimitCheck Expectation::OfWeight(const MeasuredPair& item) const {
   const Difference& difference = item.difference;
+  if (const auto limit = evidence_.format_limits.find(item.index); limit != evidence_.format_limits.end())
+    return {difference.error, limit->second, Limit::kWeight};
   const double floor = std::max(independent() ? evidence_.stated_floor : type_floor_, Floor(item.pair, difference));
   // A call's weight may have been computed, and a recorded statistic is itself rounded.
   const bool stored = difference.metrics != nullptr && item.value().role != Role::kInput;

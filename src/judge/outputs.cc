@@ -335,9 +335,10 @@ Assessment JudgeOutput(const MeasuredPair& item, Walk& walk, const BenignCases& 
 
 Assessment JudgeSaved(const MeasuredPair& item, Walk& walk) {
   const bool independent = walk.expectation().independent();
-  const LimitCheck check = independent && NamesWeight(walk.op().name)
-                               ? walk.expectation().OfWeight(item)
-                               : walk.CheckOf(item, {.several_operators = !independent});
+  const LimitCheck check =
+      (independent && NamesWeight(walk.op().name)) || walk.evidence().format_limits.contains(item.index)
+          ? walk.expectation().OfWeight(item)
+          : walk.CheckOf(item, {.several_operators = !independent});
   if (item.Gradual() && check.Within()) return walk.Accept(item, check);
   const std::optional<Assessment> inherited = walk.Inherited(item, check);
   return inherited ? *inherited : walk.Report(item, check, {Cause::kTensor});

@@ -30,7 +30,7 @@ OPDIFF_ENUMERATORS(Pattern, kInput, kParameter, kNonFinite, kScale, kOffset, kTr
 OPDIFF_ENUMERATORS(Symptom, kNone, kOverflow, kNonFinite, kOtherSize, kFlatOrder, kAllZero, kOtherGeluForm,
                    kLoneArgument, kOnlyUntouched, kOtherStep, kNoGradient, kUnreduced, kReducedCopies, kWrongSum,
                    kBiasOnEachRank, kStrayWeight, kOtherScores, kOtherMask, kExtraGradient, kDrift, kFailsCheck,
-                   kFirstNonFinite);
+                   kFirstNonFinite, kMisconverted);
 OPDIFF_ENUMERATORS(State, kIdentical, kRounding, kFaulty, kInherited, kIgnored, kNotCompared, kTargetOnly, kGoldenOnly);
 OPDIFF_ENUMERATORS(Reason, kNone, kReplayed, kSeenBefore, kZeroInTheory, kCloseCall, kAfterCloseCall, kPassing,
                    kAbsorbed, kUnwritten, kUnused, kOtherForm, kNoEffect, kByUser, kAfterIgnored, kTolerance, kPadding,
@@ -77,7 +77,7 @@ OPDIFF_FIELDS(Finding, Tag<1>(it.run), Tag<2>(it.op), Tag<3>(it.op_type), Tag<4>
               Tag<19>(it.replay), Tag<20>(it.from_statistics), Tag<21>(it.communicates), Tag<22>(it.in_graph),
               Tag<24>(it.call_site), Tag<25>(it.has_calls), Tag<26>(it.places), Tag<27>(it.pair),
               Tag<28>(it.module_path), Tag<29>(it.symptom), Tag<30>(it.at_input), Tag<31>(it.at_gradient),
-              Tag<32>(it.port), Unsaved(it.others));
+              Tag<32>(it.port), Tag<33>(it.view), Unsaved(it.others));
 OPDIFF_FIELDS(Counts, Tag<1>(it.compared), Tag<2>(it.not_compared), Tag<3>(it.ignored), Tag<4>(it.target_only),
               Tag<5>(it.golden_only));
 OPDIFF_FIELDS(Assessment, Tag<1>(it.expected_error), Tag<2>(it.state), Tag<3>(it.reason), Tag<4>(it.limit),
@@ -90,8 +90,10 @@ OPDIFF_FIELDS(RankLayout, Tag<1>(it.golden), Tag<2>(it.stated), Tag<3>(it.tensor
               Tag<6>(it.micro_batches), Tag<7>(it.replicas), Tag<8>(it.slices), Tag<9>(it.sums), Tag<10>(it.notes));
 OPDIFF_FIELDS(OutputQuality, Tag<1>(it.name), Tag<2>(it.error), Tag<3>(it.agreeing), Tag<4>(it.rows), Tag<5>(it.exact),
               Tag<6>(it.elements), Tag<7>(it.typical_row_error), Tag<8>(it.divergence_sum));
+OPDIFF_FIELDS(LayerCost, Tag<1>(it.op), Tag<2>(it.precision), Tag<3>(it.error), Unsaved(it.output_error),
+              Unsaved(it.remaining_error));
 // The rest comes from running models, which no part does.
-OPDIFF_FIELDS(ModelQuality, Tag<1>(it.outputs), Unsaved(it.costliest), Unsaved(it.keep_wide), Unsaved(it.seed),
+OPDIFF_FIELDS(ModelQuality, Tag<1>(it.outputs), Tag<2>(it.costliest), Unsaved(it.keep_wide), Unsaved(it.seed),
               Unsaved(it.notes));
 OPDIFF_FIELDS(Result, Tag<1>(it.counts), Tag<2>(it.findings), Tag<3>(it.gaps), Tag<4>(it.warnings),
               Tag<5>(it.explained), Tag<6>(it.unexplained), Tag<7>(it.layouts), Tag<8>(it.runs), Tag<9>(it.operators),

@@ -66,7 +66,7 @@ NumbersInText FindNumbers(std::string_view text) {
 }  // namespace
 
 bool HasTensorSuffix(const Path& path) {
-  return IsOneOf(Lowercase(path.extension().native()), {".pt", ".pth", ".npy", ".npz", ".safetensors"});
+  return IsOneOf(Lowercase(path.extension().native()), {".pt", ".pth", ".npy", ".npz", ".safetensors", ".gguf"});
 }
 
 bool NamesNumbers(const Path& path) {
@@ -81,7 +81,8 @@ bool NamesNoResults(const Path& path) {
     return true;
   const std::string name = Lowercase(path.filename().native());
   return name.starts_with("events.out.tfevents") ||
-         IsOneOf(name, {"nohup.out", "training_args.bin", "thumbs.db", "summary.json", "tensors.csv"}) ||
+         IsOneOf(name, {"nohup.out", "training_args.bin", "thumbs.db", "summary.json", "tensors.csv",
+                        "quant_model_description.json"}) ||
          (suffix == ".model" && IsOneOf(LastWord(path), {"tokenizer", "spiece", "sentencepiece", "bpe"}));
 }
 

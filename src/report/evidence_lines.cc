@@ -111,6 +111,8 @@ std::string_view SymptomAdvice(const Finding& finding) {
     case Symptom::kOtherStep:
       return "check that the optimizer steps in both runs, with the same learning rate, schedule, clipping and loss "
              "scaling";
+    case Symptom::kMisconverted:
+      return "check how this weight is converted, and that it was made from this very golden";
     case Symptom::kNoGradient:
     case Symptom::kExtraGradient:
       return "check that both runs freeze the same weights, and that nothing after this layer is detached";
@@ -378,9 +380,11 @@ std::vector<EvidenceLine> FindingLines(const Finding& finding, const Result& res
   }
   if ((measured || finding.replay) && !finding.particulars.empty()) lines.push_back({"pattern", finding.particulars});
   if (finding.port) AddPortLines(*finding.port, lines);
+  if (!finding.view.empty()) lines.push_back({"view", "it should be " + finding.view});
   if (!finding.shards.empty()) lines.push_back({"shards", finding.shards});
   for (const std::string& difference : finding.differences) lines.push_back({"differs", difference});
-  if (!finding.golden_ops.empty() && (finding.port || finding.golden_ops != std::vector{finding.op}))
+  if (!finding.golden_ops.empty() && finding.view.empty() &&
+      (finding.port || finding.golden_ops != std::vector{finding.op}))
     lines.push_back({"golden", Listed(finding.golden_ops, finding.in_graph ? 8 : 4)});
   if (!finding.unchecked.empty())
     lines.push_back({"doubt", Format("{} {}could not be compared, and may be at fault instead",

@@ -4,8 +4,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/metadata.h"
 #include "base/text.h"
 #include "run/run.h"
+#include "tensor/quantized.h"
 
 namespace opdiff {
 
@@ -16,6 +18,8 @@ struct SavedTensors {
     uint32_t sequence = kNoIndex;
     uint32_t storage = kNoIndex;  // Tensors of one shape with the same storage are one tensor, as tied weights are.
     bool is_tensor = true;        // Else it is a number of Python's, a list of them, a string or the like.
+    bool optional = false;        // The other side need not have it.
+    QuantizedPtr quantized;       // If it is stored as codes.
   };
   // A file that could hold results. It keeps the run from passing, unless the user ignores it.
   struct UnreadFile {
@@ -24,7 +28,7 @@ struct SavedTensors {
   };
 
   bool checkpoint = false;     // No tensor was computed from another, whatever their order.
-  bool untied = false;         // The model's configuration says that its embedding and its head are two weights.
+  Metadata metadata;           // Of a GGUF file, or of the config.json beside the weights.
   std::vector<Entry> entries;  // By operator.
   std::vector<UnreadFile> unread;
 };

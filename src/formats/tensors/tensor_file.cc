@@ -7,14 +7,16 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/ascend/atb.h"
+#include "formats/quantized/gguf.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/safetensors.h"
 #include "formats/tensors/torch_file.h"
+#include "tensor/views.h"
 
 namespace opdiff {
 namespace {
 
-enum class Content : uint8_t { kUnknown, kNpy, kZip, kPickle, kSafetensors, kAtb, kLfsPointer };
+enum class Content : uint8_t { kUnknown, kNpy, kZip, kPickle, kSafetensors, kGguf, kAtb, kLfsPointer };
 
 Content Recognise(const ByteSource& source) {
   std::array<char, 32> buffer{};
@@ -22,6 +24,7 @@ Content Recognise(const ByteSource& source) {
   source.Read(0, start.size(), buffer.data());
   // This comes first, because a header's length can begin as a pickle does.
   if (buffer[8] == '{' && LoadUnaligned<uint64_t>(buffer.data()) <= kMaxHeaderBytes) return Content::kSafetensors;
+  if (start.starts_with(gguf::kMagic)) return Content::kGguf;
   if (start.starts_with(kNpyMagic)) return Content::kNpy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Content::kZip;
   // No opcode is below '(', which tells a pickle from the length that starts an Ascend dump.
@@ -73,6 +76,8 @@ TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source, Depth 
       return ReadTorchPickle(WholeOf(source), depth);
     case Content::kSafetensors:
       return ReadSafetensors(source, depth);
+    case Content::kGguf:
+      return gguf::Read(source);
     case Content::kAtb:
       return {.tensors = {{"", ascend::ReadAtbTensor(source)}}};
     case Content::kLfsPointer:
@@ -109,6 +114,13 @@ void SkipExcess(const ByteSource& source, TensorFile& file) {
 }
 
 }  // namespace
+
+NamedTensor NamedTensor::Decoded(std::string key, const QuantizedPtr& quantized) {
+  return {.key = std::move(key),
+          .tensor = quantized->format().transposed ? Permuted(quantized, {0, 2, 1}) : quantized,
+          .stored_dtype = quantized->format().name,
+          .quantized = quantized};
+}
 
 void TensorFile::SkipRest(const ByteRange& rest) {
   constexpr uint64_t kMostPaddingBytes = 64 << 10;

@@ -7,9 +7,10 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/metadata.h"
 #include "base/output_file.h"
 #include "formats/byte_range.h"
-#include "tensor/tensor.h"
+#include "tensor/quantized.h"
 
 namespace opdiff {
 
@@ -31,6 +32,10 @@ struct NamedTensor {
   std::string storage;       // If it is not empty, the file's tensors of one shape that share it are one tensor.
   std::string text;          // A string itself, or how Python would print another value.
   Sort sort = Sort::kTensor;
+  bool optional = false;   // Only some forms of one model have it.
+  QuantizedPtr quantized;  // If the tensor is decoded from this.
+
+  static NamedTensor Decoded(std::string key, const QuantizedPtr& quantized);
 };
 
 // Something that may hold data but was not read.
@@ -40,11 +45,12 @@ struct SkippedItem {
   bool is_data = true;  // A tensor or an array, as against any other object.
 };
 
-// What a .pt, .npy, .npz or safetensors file holds, in the file's order. No element has been read yet.
+// What a file of tensors holds, in the file's order. No element has been read yet.
 struct TensorFile {
   std::vector<NamedTensor> tensors;
   std::vector<SkippedItem> skipped;
   std::vector<std::string> notes;  // Assumptions that the user should know of.
+  Metadata metadata;               // Of a GGUF file.
   bool keeps_order = true;         // Its writer stores the tensors in the order in which it was given them.
 
   // Notes bytes after the end of what was read, as saving twice to one open file leaves them. Padding is no data.

@@ -12,6 +12,8 @@
 namespace opdiff {
 namespace {
 
+bool IsCheckpointIndex(const Path& path) { return path.native().ends_with(".index.json"); }
+
 bool StartsAsTensorFile(const Path& path) {
   // Each item of a distributed checkpoint is a .pt file without a name, so one item must not pass for the whole.
   if (path.extension() == ".distcp") return false;
@@ -48,7 +50,7 @@ std::string FamilyOf(const Path& path) {
 
 bool IsWeightFile(const Path& path) {
   constexpr std::string_view kNames[] = {"model.safetensors", "pytorch_model.bin", "diffusion_pytorch_model.bin",
-                                         "diffusion_pytorch_model.safetensors"};
+                                         "diffusion_pytorch_model.safetensors", "quant_model_weights.safetensors"};
   return ParseShard(path) || std::ranges::count(kNames, path.filename().native()) > 0;
 }
 
@@ -61,7 +63,8 @@ struct Alternative {
 
 Alternative AlternativeOf(const Path& path) {
   const std::string family = FamilyOf(path);
-  if (family == "tf_model" || family == "flax_model" || family == "rust_model") return {"model", 2};
+  if (family == "tf_model" || family == "flax_model" || family == "rust_model") return {"model", 3};
+  if (path.extension() == ".gguf") return {"model", 2, true};
   const Path suffix = (IsCheckpointIndex(path) ? path.stem().stem() : path).extension();
   if ((suffix != ".bin" && suffix != ".safetensors") || !(IsWeightFile(path) || IsCheckpointIndex(path))) return {};
   return {family == "pytorch_model" ? "model" : family, suffix == ".bin" ? 1 : 0, true};
@@ -82,15 +85,6 @@ std::optional<TensorFolder::Index> ReadIndex(const Path& path) {
   if (const auto fault = ReadJsonMembers(File(path), {note, "weight_map", add}))
     Fail("{}: {}; copy or save the checkpoint again", path.native(), fault->what);
   return has_map ? std::optional(std::move(index)) : std::nullopt;
-}
-
-bool SaysUntied(const Path& config) {
-  bool untied = false;
-  const auto read = [&](const JsonNode& member) {
-    if (member.key == "tie_word_embeddings") untied = member.Is(JsonType::kBool) && member.leaf.integer == 0;
-  };
-  if (IsFile(config)) ReadJsonMembers(File(config), {read});
-  return untied;
 }
 
 class Lister {
@@ -126,6 +120,11 @@ class Lister {
       if (IsCheckpointIndex(file)) AddIndexed(file, indexed_families);
     }
     const bool has_index = !indexed_families.empty();
+    // A folder of several GGUF models, one for each type, is no one checkpoint.
+    std::set<std::string> ggufs;
+    for (const Path& file : files) {
+      if (file.extension() == ".gguf") ggufs.insert(FamilyOf(file));
+    }
     std::map<Shard, int64_t> shards;
     for (const Path& file : files) {
       if (indexed_.contains(file.lexically_normal())) continue;
@@ -133,7 +132,7 @@ class Lister {
       if (shard && indexed_families.contains(shard->family)) {
         LeaveOut(file);
       } else if (HasTensorSuffix(file) || (!NamesNoResults(file) && StartsAsTensorFile(file))) {
-        const bool weights = !has_index && IsWeightFile(file);
+        const bool weights = !has_index && (file.extension() == ".gguf" ? ggufs.size() == 1 : IsWeightFile(file));
         found_.members.push_back({file, Relative(weights ? folder : Path(file).replace_extension()), weights});
         if (shard) ++shards[*shard];
       } else if (!NamesNoResults(file)) {
@@ -148,7 +147,6 @@ class Lister {
     }
     if (members_before > 0 || folder != found_.root) return;
     found_.checkpoint = has_index || std::ranges::any_of(found_.members, &TensorFolder::Member::weights);
-    found_.untied = found_.checkpoint && SaysUntied(folder / "config.json");
   }
 
  private:
@@ -203,14 +201,26 @@ class Lister {
 
 }  // namespace
 
-bool IsCheckpointIndex(const Path& path) { return path.native().ends_with(".index.json"); }
+bool StandsForSeveralFiles(const Path& path) {
+  return IsCheckpointIndex(path) || (path.extension() == ".gguf" && ParseShard(path));
+}
 
 TensorFolder ListTensorFolder(const Path& path) {
   const bool is_folder = IsFolder(path);
   const Path index = path.has_parent_path() ? path : "." / path;
   TensorFolder found{.root = is_folder ? path : index.parent_path()};
   if (!found.root.has_filename() && found.root.has_relative_path()) found.root = found.root.parent_path();
-  is_folder ? Lister(found).AddFolder(found.root) : Lister(found).AddFiles(found.root, {index});
+  if (is_folder) {
+    Lister(found).AddFolder(found.root);
+  } else if (IsCheckpointIndex(path)) {
+    Lister(found).AddFiles(found.root, {index});
+  } else {
+    std::vector<Path> parts = ListFolder(found.root);
+    std::erase_if(parts, [&](const Path& file) {
+      return file.extension() != path.extension() || ParseShard(file) != ParseShard(path);
+    });
+    Lister(found).AddFiles(found.root, std::move(parts));
+  }
   std::ranges::stable_sort(found.members, [](const TensorFolder::Member& a, const TensorFolder::Member& b) {
     return NaturalLess(a.prefix, b.prefix);
   });

@@ -24,7 +24,6 @@ struct TensorFolder {
 
   Path root;
   bool checkpoint = false;      // It has weights at its top.
-  bool untied = false;          // See SavedTensors.
   std::vector<Member> members;  // In natural order.
   std::vector<Index> indices;
   std::vector<Path> others;           // No tensor files, though their names do not rule out results.
@@ -32,9 +31,10 @@ struct TensorFolder {
   std::vector<std::string> gaps;
 };
 
-bool IsCheckpointIndex(const Path& path);
+// An index stands for the files that it names, and one part of a split GGUF file for all.
+bool StandsForSeveralFiles(const Path& path);
 
-// For a folder, or for an index, which stands for the files that it names. Throws Error if an index is damaged.
+// For a folder, or for such a file. Throws Error if an index is damaged.
 TensorFolder ListTensorFolder(const Path& path);
 
 }  // namespace opdiff

@@ -137,7 +137,7 @@ Run MakeLooseRun(std::string origin, std::vector<LooseValue> values, SavedTensor
     run.Add({.name = name, .stem = name, .type = loose.open ? name : "object", .kind = OpKind::kSaved}, {&value, 1});
     const uint32_t storage =
         loose.storage.empty() ? kNoIndex : storages.try_emplace(loose.storage, value.id).first->second;
-    saved.entries.push_back({loose.sequence, storage, loose.sort == Sort::kTensor});
+    saved.entries.push_back({loose.sequence, storage, loose.sort == Sort::kTensor, loose.optional, loose.quantized});
     by_id.push_back(std::move(loose.open));
   }
   run.open = [by_id = std::move(by_id)](const Value& value) { return by_id[value.id](); };

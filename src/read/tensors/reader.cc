@@ -1,17 +1,22 @@
 #include "read/tensors/reader.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "read/side_files.h"
 #include "read/tensors/folder.h"
+#include "read/tensors/model.h"
 
 namespace opdiff {
 namespace {
 
 using Member = TensorFolder::Member;
+
+constexpr size_t kMostOpenFiles = 64;
+constexpr uint64_t kLargeFileBytes = 16 << 20;
 
 // Makes one operator with one output for each tensor of a file, or of a folder of files. A tensor is named by its key,
 // after its file's Member::prefix. A file with one bare tensor names it "tensor". With Depth::kTensors, a checkpoint is
@@ -21,10 +26,10 @@ class LooseReader {
   LooseReader(const Path& path, Depth depth)
       : origin_(path),
         depth_(depth),
-        of_folder_(IsFolder(path) || IsCheckpointIndex(path)),
+        of_folder_(IsFolder(path) || StandsForSeveralFiles(path)),
         found_(of_folder_ ? ListTensorFolder(path) : TensorFolder{.members = {{path}}}),
         gaps_(found_.gaps),
-        saved_{.checkpoint = found_.checkpoint, .untied = found_.untied} {
+        saved_{.checkpoint = found_.checkpoint} {
     if (depth == Depth::kEverything || !found_.checkpoint) return;
     std::erase_if(found_.members, [&](const Member& member) {
       if (!member.weights) found_.left_out.push_back(NameOf(member.path));
@@ -39,11 +44,17 @@ class LooseReader {
       try {
         const auto file = std::make_shared<File>(found_.members[index].path);
         contents[index] = ReadTensorFile(file, depth_);
-        file->Release();
+        // A packed matrix is read in many small pieces, which would each open a released file again.
+        if (contents.size() > kMostOpenFiles || file->size_bytes() < kLargeFileBytes) file->Release();
       } catch (const Error& error) {
         failures[index] = error.what();
       }
     });
+    for (size_t index = 0; index < contents.size(); ++index) {
+      if (failures[index].empty() && found_.members[index].index != SIZE_MAX)
+        FollowIndex(found_.members[index], contents[index]);
+    }
+    ReadModels(contents);
     for (size_t index = 0; index < contents.size(); ++index) {
       if (failures[index].empty()) {
         AddFile(index, contents[index]);
@@ -68,9 +79,23 @@ class LooseReader {
  private:
   std::string NameOf(const Path& file) const { return file.lexically_relative(found_.root); }
 
+  // The weights of one folder are one model, and any other file is one by itself.
+  void ReadModels(std::vector<TensorFile>& contents) {
+    std::map<Path, std::vector<TensorFile*>> by_place;
+    for (size_t index = 0; index < contents.size(); ++index) {
+      const Member& member = found_.members[index];
+      by_place[member.weights ? member.path.parent_path() : member.path].push_back(&contents[index]);
+    }
+    for (const auto& [place, files] : by_place) {
+      SavedModel model = ReadModel(place, files);
+      AddMessages(model.gaps, gaps_);
+      AddMessages(model.warnings, warnings_);
+      if (place == found_.root || by_place.size() == 1) saved_.metadata = std::move(model.metadata);
+    }
+  }
+
   void AddFile(size_t number, TensorFile& content) {
     const Member& member = found_.members[number];
-    if (member.index != SIZE_MAX) FollowIndex(member, content);
     NoteSkipped(member.path, content);
     for (NamedTensor& named : content.tensors) {
       const std::string name = member.prefix + (member.prefix.empty() || named.key.empty() ? "" : ".") + named.key;
@@ -81,7 +106,9 @@ class LooseReader {
                      .storage = named.storage.empty() ? "" : Format("{} {}", number, named.storage),
                      .sort = named.sort,
                      .file = member.path.filename(),
-                     .sequence = ordered ? static_cast<uint32_t>(number) : kNoIndex});
+                     .sequence = ordered ? static_cast<uint32_t>(number) : kNoIndex,
+                     .optional = named.optional,
+                     .quantized = named.quantized});
       if (!named.tensor) continue;
       loose.dtype_name = Name(named.tensor->dtype());
       loose.shape = named.tensor->shape();
@@ -179,10 +206,13 @@ class FileReader final : public Reader {
 
   Contents ListContents(const RunPlace& place, WorkerPool&, Progress*) const override {
     TensorFile file = ReadTensorFile(place.path);
+    const SavedModel model = ReadModel(place.path, std::array{&file});
+    AddMessages(model.warnings, file.notes);
     Contents contents{.place = place,
                       .name = place.path.stem(),
                       .skipped = std::move(file.skipped),
-                      .warnings = std::move(file.notes)};
+                      .warnings = std::move(file.notes),
+                      .failures = model.gaps};
     for (const NamedTensor& named : file.tensors) {
       contents.tensors.push_back(
           {.key = named.key,
@@ -221,13 +251,13 @@ void RequireTensors(const Path& path) {
   }
 }
 
-// It also reads a checkpoint's index, which stands for the files that it names.
+// It also reads a file that stands for several.
 class FolderReader final : public Reader {
  public:
   FolderReader() : Reader({.may_be_node_outputs = true}) {}
 
   std::optional<Source> Recognise(const Path& path) const override {
-    if (!IsFolder(path) && !IsCheckpointIndex(path)) return std::nullopt;
+    if (!IsFolder(path) && !StandsForSeveralFiles(path)) return std::nullopt;
     if (IsFolder(path)) RequireTensors(path);
     Source source = OneRun(path, path);
     source.refusal = RefusalOfDumpedTensors(path);
@@ -246,7 +276,14 @@ class FolderReader final : public Reader {
   }
 
   Contents ListContents(const RunPlace& place, WorkerPool& pool, Progress*) const override {
-    return ContentsOf(place, LooseReader(place.path, Depth::kTensors).Read(pool));
+    Run run = LooseReader(place.path, Depth::kTensors).Read(pool);
+    const std::shared_ptr<const SavedTensors> saved = run.saved;
+    Contents contents = ContentsOf(place, std::move(run));
+    for (size_t index = 0; index < contents.tensors.size(); ++index) {
+      if (const QuantizedPtr& quantized = saved->entries[index].quantized)
+        contents.tensors[index].dtype = quantized->format().name;
+    }
+    return contents;
   }
 };
 

@@ -20,7 +20,9 @@ struct LooseValue {
   std::string storage;
   Sort sort = Sort::kTensor;
   std::string file;
-  uint32_t sequence = 0;  // As in SavedTensors.
+  uint32_t sequence = 0;  // These three are as in SavedTensors.
+  bool optional = false;
+  QuantizedPtr quantized;
 };
 
 // A run with one operator for each value, of which there is at least one. Unless `saved` says that they are a

@@ -1,0 +1,307 @@
+#include "weights/rounding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "diagnose/difference.h"
+#include "opdiff/error.h"
+#include "tensor/decode.h"
+
+namespace opdiff::weights {
+namespace {
+
+// A quantizer that takes the nearest codes may choose its scales so badly as to have this many times the noise. One that
+// calibrates, as GPTQ does, trades the error of the weights for that of the outputs. A zero point that is one off gives
+// three times the noise or more.
+constexpr double kNearestNoise = 1.5;
+constexpr double kCalibratedNoise = 2.3;
+// Beyond the nearest codes, this share of the noise is allowed; or, where the writer may calibrate, so many times what
+// three quarters of its weights keep within.
+constexpr double kLeastExcess = 0.15;
+constexpr double kExcessSpread = 5;
+constexpr size_t kFewestPeers = 4;
+// Clipping shrinks a weight by up to this share of its noise.
+constexpr double kShrinking = 0.5;
+
+constexpr uint64_t kPieceElements = 256;
+constexpr uint64_t kSampledPieces = 24;
+constexpr uint64_t kConfirmingPieces = 1024;
+constexpr size_t kRunElements = 32;
+constexpr uint64_t kLongestSpan = 1 << 16;
+
+// The levels of a format, in rising order.
+class Ladder {
+ public:
+  explicit Ladder(const CodeFormat& format) : levels_(format.levels), top_(static_cast<float>((1 << format.bits) - 1)) {
+    std::erase_if(levels_, [](float level) { return !std::isfinite(level); });
+    std::ranges::sort(levels_);
+    levels_.erase(std::unique(levels_.begin(), levels_.end()), levels_.end());
+    if (levels_.size() < 2) {
+      levels_.clear();
+      return;
+    }
+    std::vector<float> gaps;
+    for (size_t i = 1; i < levels_.size(); ++i) gaps.push_back(levels_[i] - levels_[i - 1]);
+    const auto [least, most] = std::ranges::minmax(gaps);
+    top_ = std::max(-levels_.front(), levels_.back());
+    half_step_ = most / 2 / top_;
+    fineness_ = least / most;
+  }
+
+  // The largest error of the plainest quantizer, over the largest magnitude of a group.
+  float half_step() const { return half_step_; }
+  // Floats serve numbers that are this small beside the largest as well as any.
+  float fineness() const { return fineness_; }
+
+  float Plainly(float number, float magnitude) const {
+    if (magnitude == 0) return 0;
+    const float half = levels_.empty() ? top_ / 2 : top_;
+    const float centre = levels_.empty() ? half : 0;
+    return (Nearest(number / magnitude * half + centre, 0) - centre) * magnitude / half;
+  }
+
+  // Integers of fewer than eight bits may be stored in bytes, around the middle of those.
+  float OnGrid(float number, const Grid& grid) const {
+    if (grid.scale == 0) return grid.offset;
+    return grid.Of(Nearest((number - grid.offset) / grid.scale + grid.zero, grid.zero > top_ + 1 ? 127.5F - top_ / 2 : 0));
+  }
+
+ private:
+  float Nearest(float level, float lowest) const {
+    if (levels_.empty()) {
+      // Adding and taking away 2^23 rounds a small float to a whole number.
+      return (std::min(std::max(lowest, level), lowest + top_) + 0x1p23F) - 0x1p23F;
+    }
+    const auto above = std::lower_bound(levels_.begin() + 1, levels_.end() - 1, level);
+    return level - above[-1] < *above - level ? above[-1] : *above;
+  }
+
+  std::vector<float> levels_;
+  float top_;
+  float half_step_ = 1 / top_;
+  float fineness_ = 1;
+};
+
+// These are sums of squares.
+struct Tally {
+  double golden = 0;
+  double error = 0;
+  double nearest = 0;  // The error of the nearest codes on the target's own grid.
+  double noise = 0;
+  double stray = 0;  // The error of the runs that are far off.
+
+  void Add(const Tally& more) {
+    golden += more.golden;
+    error += more.error;
+    nearest += more.nearest;
+    noise += more.noise;
+    stray += more.stray;
+  }
+  double Excess() const { return noise > 0 ? std::sqrt(std::max(0.0, error - nearest) / noise) : 0; }
+};
+
+float Magnitude(std::span<const float> numbers) {
+  float largest = 0;
+  for (const float number : numbers) largest = std::isfinite(number) ? std::max(largest, std::abs(number)) : largest;
+  return largest;
+}
+
+// Looks at pieces of rows. Without `target`, only the noise is known.
+class Surveyor {
+ public:
+  Surveyor(const CodeFormat& format, const QuantizedTensor* target, const Tensor& golden, double magnitude)
+      : format_(format),
+        ladder_(format),
+        target_(target),
+        golden_(golden),
+        columns_(golden.shape().empty() ? 1 : golden.shape().back()),
+        per_row_((columns_ + kPieceElements - 1) / kPieceElements),
+        least_magnitude_(format.spans_rows ? static_cast<float>(magnitude) * ladder_.fineness() : 0) {}
+
+  const Ladder& ladder() const { return ladder_; }
+
+  // Shows `visit` so many pieces from all over the tensor, with the first and the last. Throws Error.
+  template <typename Visit>
+  Tally Survey(uint64_t most, const Visit& visit) {
+    const uint64_t all = golden_.elements() / columns_ * per_row_;
+    const uint64_t pieces = std::min(most, all);
+    Tally total;
+    for (uint64_t at = 0; at < pieces; ++at) {
+      // An even stride could keep to the same place in each row.
+      const uint64_t jitter = at * 7 % std::max<uint64_t>(1, all / pieces);
+      const uint64_t piece = pieces == all ? at : at + 1 == pieces ? all - 1 : at * all / pieces + jitter;
+      Tally own = Look(piece / per_row_, piece % per_row_ * kPieceElements);
+      visit(own);
+      total.Add(own);
+    }
+    return total;
+  }
+
+  Tally Survey(uint64_t most) {
+    return Survey(most, [](const Tally&) {});
+  }
+
+ private:
+  // The golden's numbers around a piece: those that may share a scale with it.
+  void ReadSpan(uint64_t row, uint64_t column) {
+    const bool is_short = format_.group > 0 && kPieceElements % format_.group == 0;
+    const uint64_t size = is_short ? kPieceElements : kLongestSpan;
+    const uint64_t first = row * columns_ + column / size * size;
+    if (!span_.empty() && span_first_ == first) return;
+    span_first_ = first;
+    span_ = ReadNumbers<float>(golden_, first, std::min(size, columns_ - column / size * size));
+    span_magnitude_ = std::max(least_magnitude_, Magnitude(span_));
+  }
+
+  Tally Look(uint64_t row, uint64_t column) {
+    ReadSpan(row, column);
+    const size_t count = std::min(kPieceElements, columns_ - column);
+    const size_t start = row * columns_ + column - span_first_;
+    const std::vector<Coded> coded = target_ != nullptr ? target_->ReadCoded(span_first_ + start, count) : std::vector<Coded>();
+    const size_t group = format_.group > 0 ? std::min<size_t>(format_.group, span_.size()) : span_.size();
+    Tally tally;
+    Tally run;
+    float magnitude = span_magnitude_;
+    for (size_t i = 0, group_end = 0; i < count; ++i) {
+      if (group < span_.size() && start + i >= group_end) {
+        const size_t first = (start + i) / group * group;
+        group_end = std::min(first + group, span_.size());
+        magnitude = std::max(least_magnitude_, Magnitude(std::span(span_).subspan(first, group_end - first)));
+      }
+      if (const float number = span_[start + i]; std::isfinite(number)) {
+        const auto square = [&](double other) { return (other - number) * (other - number); };
+        run.golden += square(0);
+        run.noise += square(ladder_.Plainly(number, magnitude));
+        if (target_ != nullptr) {
+          run.error += square(coded[i].grid.Of(format_.Level(coded[i].code)));
+          run.nearest += square(ladder_.OnGrid(number, coded[i].grid));
+        }
+      }
+      if (i % kRunElements + 1 == kRunElements || i + 1 == count) tally.Add(Judged(std::exchange(run, {}), i % kRunElements + 1));
+    }
+    return tally;
+  }
+
+  // A calibrating quantizer may clip or drop single elements.
+  Tally Judged(Tally run, size_t count) const {
+    const double step = 2.0 * ladder_.half_step() * span_magnitude_;
+    const double steps = run.error / static_cast<double>(count) / (step * step);
+    if (format_.nearest ? steps > 1 : steps > 4 && 4 * run.error > run.golden) run.stray = run.error;
+    return run;
+  }
+
+  const CodeFormat& format_;
+  Ladder ladder_;
+  const QuantizedTensor* target_;
+  const Tensor& golden_;
+  uint64_t columns_;
+  uint64_t per_row_;
+  float least_magnitude_;
+  std::vector<float> span_;
+  uint64_t span_first_ = 0;
+  float span_magnitude_ = 0;
+};
+
+// What the other weights of one format show of their writer.
+struct Peers {
+  double excess = INFINITY;
+  double worst_row = 0;
+};
+
+class Limiter {
+ public:
+  explicit Limiter(const QuantizedPair& pair)
+      : pair_(pair),
+        format_(pair.target->format()),
+        surveyor_(format_, pair.target.get(), *pair.golden, pair.metrics->golden_magnitude),
+        floor_(UnitRoundoff(pair.golden->dtype()) + UnitRoundoff(DType::kFloat16)),
+        sample_(surveyor_.Survey(kSampledPieces)) {
+    if (pair.golden_quantized) floor_ += kCalibratedNoise * NoiseOf(pair.golden_quantized->format(), *pair.target, pair.metrics->golden_magnitude);
+  }
+
+  const Tally& sample() const { return sample_; }
+
+  double Limit(const Peers& peers) {
+    const double excess = std::max(kLeastExcess, format_.nearest ? 0 : kExcessSpread * peers.excess);
+    const double error = pair_.metrics->RelativeError();
+    double limit = LimitBy(sample_, excess);
+    // A sample may be unlike the whole, but not by much.
+    if (error > limit && error < 3 * limit) limit = LimitBy(surveyor_.Survey(kConfirmingPieces), excess);
+    const double step = 2.0 * surveyor_.ladder().half_step();
+    const double suspect = std::clamp(1.5 * peers.worst_row, 1.1 * step, std::max(2.25 * step, format_.nearest ? 0 : 0.4));
+    const bool is_uneven = error > kCalibratedNoise * std::sqrt(sample_.noise / sample_.golden) + floor_;
+    if (error > limit || (pair_.metrics->worst_row_error <= suspect + floor_ && !is_uneven)) return limit;
+    const Tally all = surveyor_.Survey(UINT64_MAX, [&](Tally& piece) {
+      const double beyond = piece.error - piece.nearest - floor_ * floor_ * piece.golden;
+      if (beyond > std::pow(std::max(1.0, 3 * excess), 2) * piece.noise) piece.stray = piece.error;
+      if (pair_.golden_quantized && piece.error < 4 * floor_ * floor_ * piece.golden) piece.stray = 0;
+    });
+    return LimitBy(all, excess);
+  }
+
+ private:
+  double LimitBy(const Tally& tally, double excess) const {
+    const double error = pair_.metrics->RelativeError();
+    const double rounded = floor_ * floor_ * tally.golden;
+    const double factor = format_.nearest ? kNearestNoise : kCalibratedNoise;
+    double allowed = std::fmin(factor * factor * tally.noise, tally.nearest + excess * excess * tally.noise) + rounded;
+    if (tally.stray > 0 && !pair_.golden_quantized) allowed = std::min(allowed, tally.error - tally.stray);
+    const double noise = std::sqrt((tally.noise + rounded) / tally.golden);
+    // The whole has other rows than the sample, so its limit is to its error as the sample's is.
+    double limit = tally.error > 0 ? error * std::sqrt(allowed / tally.error) : factor * noise;
+    const double gain = std::abs(GainOf(pair_.metrics).value_or(0));
+    const double chance = 5 * noise * pair_.metrics->golden_magnitude / pair_.metrics->golden_norm;
+    const double shrinking = std::max(3 * noise * noise, kShrinking * noise) + chance + floor_;
+    if (gain > shrinking) limit = std::min(limit, std::sqrt(std::max(0.0, error * error - gain * gain) + shrinking * shrinking));
+    return std::isfinite(limit) ? limit : 0;
+  }
+
+  const QuantizedPair& pair_;
+  const CodeFormat& format_;
+  Surveyor surveyor_;
+  double floor_;  // The relative error that does not come from this format.
+  Tally sample_;
+};
+
+}  // namespace
+
+std::vector<double> FindLimits(const std::vector<QuantizedPair>& pairs, WorkerPool& pool) {
+  std::vector<std::optional<Limiter>> limiters(pairs.size());
+  std::vector<double> limits(pairs.size());
+  const auto for_each = [&](const std::function<void(size_t)>& work) {
+    pool.ForEach(pairs.size(), [&](size_t index) {
+      try {
+        work(index);
+      } catch (const Error&) {
+        // It was readable a moment ago, which the pipeline notices.
+      }
+    });
+  };
+  for_each([&](size_t index) { limiters[index].emplace(pairs[index]); });
+  std::map<std::string, std::pair<std::vector<double>, std::vector<double>>> by_format;
+  for (size_t index = 0; index < pairs.size(); ++index) {
+    auto& [excesses, worst_rows] = by_format[pairs[index].target->format().name];
+    const double excess = limiters[index] ? limiters[index]->sample().Excess() : 0;
+    excesses.push_back(std::isfinite(excess) ? excess : 0);
+    worst_rows.push_back(pairs[index].metrics->worst_row_error);
+  }
+  std::map<std::string, Peers> peers;
+  for (auto& [format, lists] : by_format) {
+    auto& [excesses, worst_rows] = lists;
+    std::ranges::sort(excesses);
+    peers[format] = {excesses.size() < kFewestPeers ? INFINITY : excesses[(excesses.size() - 1) * 3 / 4], Median(worst_rows)};
+  }
+  for_each([&](size_t index) {
+    if (limiters[index]) limits[index] = limiters[index]->Limit(peers.at(pairs[index].target->format().name));
+    limiters[index].reset();
+  });
+  return limits;
+}
+
+double NoiseOf(const CodeFormat& format, const Tensor& tensor, double magnitude) {
+  const Tally tally = Surveyor(format, nullptr, tensor, magnitude).Survey(kSampledPieces);
+  return tally.golden > 0 ? std::sqrt(tally.noise / tally.golden) : 0;
+}
+
+}  // namespace opdiff::weights
