@@ -66,7 +66,7 @@ NumbersInText FindNumbers(std::string_view text) {
 }  // namespace
 
 bool HasTensorSuffix(const Path& path) {
-  return IsOneOf(Lowercase(path.extension().native()), {".pt", ".pth", ".npy", ".npz", ".safetensors"});
+  return IsOneOf(Lowercase(path.extension().native()), {".pt", ".pth", ".npy", ".npz", ".safetensors", ".ckpt"});
 }
 
 bool NamesNumbers(const Path& path) {

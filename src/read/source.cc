@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "formats/foreign_formats.h"
 #include "read/ascend/reader.h"
 #include "read/hdf5/dump.h"
 #include "read/msprobe/dump.h"
@@ -200,6 +201,7 @@ Source FindRuns(const Path& path) {
   if (std::filesystem::status(path, ignored).type() == std::filesystem::file_type::not_found) {
     const Path link = std::filesystem::read_symlink(path, ignored);
     if (!link.empty()) Fail("{}: is a link to {}, which is missing; mend the link", path.native(), link.native());
+    RefuseIfForeign(path);
     Fail("{}: no such file or folder; check the path", path.native());
   }
   const bool is_folder = IsFolder(path);

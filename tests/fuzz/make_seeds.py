@@ -65,6 +65,25 @@ def safetensors():
     yield "header", b'{"__metadata__":{"a":"\\u00e9"},"w":{"dtype":"BF16","shape":[2,3],"data_offsets":[4,16]}}'
 
 
+def distributed():
+    for name, count in ("dcp-safetensors", 4), ("dcp", 2):
+        folder = DATA / "checkpoints/torch-2.16" / name
+        files = sorted(folder.glob("*.distcp"))[:count]
+        yield name, SEPARATOR.join(map(read, [folder / ".metadata", *files]))
+
+
+def rank_files():
+    for folder in sorted(DATA.glob("checkpoints/torch-*/ranks*")):
+        pickles = (zipfile.ZipFile(path).read(f"{path.stem}/data.pkl") for path in sorted(folder.iterdir()))
+        yield f"{folder.parent.name}-{folder.name}", SEPARATOR.join(pickles)
+
+
+def mindspore():
+    for name in ("checked", "dtypes", "int4"):
+        yield name, read(DATA / f"checkpoints/mindspore/{name}.ckpt")
+    yield "sliced", read(DATA / "checkpoints/mindspore/sliced.ckpt")[:-17]
+
+
 def dump_json():
     x = dumps.floats(1, np.nan)
     sent = dumps.Record(class_type="P2POp", op="isend", peer=1, tensor=None)
@@ -178,7 +197,7 @@ def parts():
 
 PROGRAM = Path(sys.argv[1]).resolve()
 MAKERS = {"pickle": pickles, "npy": arrays, "onnx": models} | {
-    make.__name__: make for make in (safetensors, dump_json, ascend, om, parts)
+    make.__name__: make for make in (safetensors, distributed, rank_files, mindspore, dump_json, ascend, om, parts)
 }
 for target, make in MAKERS.items():
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):

@@ -296,6 +296,8 @@ bool LooksLikeOnnx(const Path& path) {
   const bool by_content = start.size() == 8 && start[0] == 0x08 && start[1] > 0 && start[1] < 64 &&
                           Contains("\x12\x1a\x22\x28\x32\x3a\x42\x72", start.substr(2, 1)) &&
                           LoadUnaligned<uint32_t>(&start[4]) != 0;
+  // A TensorFlow SavedModel starts in the same way.
+  if (path.filename() == "saved_model.pb") return false;
   return by_content || Lowercase(path.extension().native()) == ".onnx";
 }
 

@@ -298,6 +298,23 @@ const PickleValue& PickleValue::argument(size_t index) const {
 
 const PickleValue& PickleValue::state_item(size_t index) const { return state != nullptr ? (*state)[index] : None(); }
 
+const PickleValue& PickleValue::Member(std::string_view name) const {
+  return state != nullptr ? MemberOfState(*state, name) : None();
+}
+
+const PickleValue& MemberOfState(const PickleValue& state, std::string_view name) {
+  // Any number of objects may share one long dict, so only its start is searched.
+  constexpr size_t kMostItems = 128;
+  for (const PickleValue* dict : {&state, &state[0], &state[1]}) {
+    if (dict->kind != Kind::kDict) continue;
+    for (size_t i = 0; i < std::min(dict->items.size(), kMostItems); i += 2) {
+      if ((*dict)[i].Is(Kind::kString, name)) return (*dict)[i + 1];
+    }
+    if (dict == &state) break;
+  }
+  return None();
+}
+
 Pickle::Pickle(ByteRange range) : range_(std::move(range)) { Machine(*this).Run(); }
 
 ByteRange Pickle::Rest() const { return After(range_, size_bytes_); }

@@ -92,6 +92,8 @@ struct PickleValue {
   // These do the same for a call's arguments, and for the state that an object was given after it was made.
   const PickleValue& argument(size_t index) const;
   const PickleValue& state_item(size_t index) const;
+  // An object's attribute, or None.
+  const PickleValue& Member(std::string_view name) const;
 
   bool Is(PickleKind wanted, std::string_view wanted_text) const { return kind == wanted && text == wanted_text; }
 
@@ -134,6 +136,10 @@ class Pickle {
   size_t steps_ = 0;
   uint64_t size_bytes_ = 0;
 };
+
+// An attribute in an object's state, which is a dict or, for a class with slots, a pair of them. None if it is not
+// there.
+const PickleValue& MemberOfState(const PickleValue& state, std::string_view name);
 
 // The items of a tuple or list of at most kMaxAxes integers, or of a torch.Size; otherwise nothing.
 std::optional<std::vector<int64_t>> AsIntegers(const PickleValue& value);

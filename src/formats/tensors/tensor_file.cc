@@ -7,6 +7,8 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/ascend/atb.h"
+#include "formats/foreign_formats.h"
+#include "formats/tensors/mindspore.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/safetensors.h"
 #include "formats/tensors/torch_file.h"
@@ -14,7 +16,7 @@
 namespace opdiff {
 namespace {
 
-enum class Content : uint8_t { kUnknown, kNpy, kZip, kPickle, kSafetensors, kAtb, kLfsPointer };
+enum class Content : uint8_t { kUnknown, kNpy, kZip, kPickle, kSafetensors, kAtb, kMindSpore, kLfsPointer };
 
 Content Recognise(const ByteSource& source) {
   std::array<char, 32> buffer{};
@@ -30,10 +32,13 @@ Content Recognise(const ByteSource& source) {
   }
   if (start.starts_with(ascend::kAtbMagic)) return Content::kAtb;
   if (start.starts_with("version https://git-lfs")) return Content::kLfsPointer;
+  if (start.starts_with('\n') && LooksLikeMindSporeCheckpoint(source)) return Content::kMindSpore;
   return Content::kUnknown;
 }
 
 TensorFile ReadZip(const std::shared_ptr<const ByteSource>& source, Depth depth) {
+  // These are zip files too, of which a part would pass for the whole.
+  if (IsOneOf(Path(source->name()).extension().native(), {".distcp", ".keras", ".pt2"})) RefuseIfForeign(*source);
   const ZipArchive archive(source);
   std::optional<TensorFile> torch = ReadTorchZip(archive, depth);
   TensorFile file = torch ? std::move(*torch) : ReadNpz(archive, depth);
@@ -49,12 +54,7 @@ TensorFile ReadNpy(const ByteRange& range, Depth depth) {
 
 [[noreturn]] void FailUnknown(const ByteSource& source) {
   if (source.size_bytes() == 0) Fail("{}: is empty (0 bytes); copy or write it again", source.name());
-  constexpr std::string_view kTarMagic = "ustar";
-  constexpr uint64_t kTarMagicOffset = 257;
-  if (source.size_bytes() >= kTarMagicOffset + kTarMagic.size() &&
-      source.ReadString(kTarMagicOffset, kTarMagic.size()) == kTarMagic) {
-    Fail("{}: is a tar archive; unpack it or, if an early PyTorch wrote it, load it and save it again", source.name());
-  }
+  RefuseIfForeign(source);
   if (const std::string first = source.FirstBytes(9);
       first.size() == 9 && first[8] == '{' && source.name().ends_with(".safetensors")) {
     Fail("{}: claims a header of over {} MiB; copy it again, or save it in shards", source.name(),
@@ -75,8 +75,9 @@ TensorFile ReadByContent(const std::shared_ptr<const ByteSource>& source, Depth 
       return ReadSafetensors(source, depth);
     case Content::kAtb:
       return {.tensors = {{"", ascend::ReadAtbTensor(source)}}};
+    case Content::kMindSpore:
+      return ReadMindSporeCheckpoint(source, depth);
     case Content::kLfsPointer:
-      Fail("{}: is a Git LFS pointer, not the data; run git lfs pull", source->name());
     case Content::kUnknown:
       break;
   }

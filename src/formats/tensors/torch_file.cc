@@ -379,6 +379,9 @@ std::optional<TensorFile> ReadTorchZip(const ZipArchive& archive, Depth depth) {
 
 TensorFile ReadTorchPickle(const ByteRange& range, Depth depth) {
   const Pickle first(range);
+  // Its shapes and offsets would pass for the checkpoint's values.
+  if (first.root().Is(Kind::kCall, "torch.distributed.checkpoint.metadata.Metadata"))
+    Fail("{}: is the metadata of a distributed checkpoint; give its folder", range.source->name());
   if (!IsLegacyMagic(first)) {
     const auto none = [&](std::string_view key) -> ByteRange { FailMissingStorage(*range.source, key); };
     TensorFile file = CollectTensors(first, {none, range.size_bytes}, depth);

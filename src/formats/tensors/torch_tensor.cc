@@ -49,7 +49,7 @@ constexpr size_t kMaxMetadataItems = 128;
 
 constexpr std::pair<std::string_view, std::string_view> kDeclined[] = {
     {"torch._utils._rebuild_meta_tensor_no_storage", "a meta tensor, which has no values"},
-    {"torch._utils._rebuild_wrapper_subclass", "a wrapper tensor, such as a DTensor"},
+    {"torch._utils._rebuild_wrapper_subclass", "a tensor subclass that wraps other tensors"},
     {"torch._utils._rebuild_nested_tensor", "a nested tensor"},
 };
 
@@ -178,6 +178,7 @@ TensorRebuilder::TensorRebuilder(const Pickle& pickle, const Storages& storages,
     : source_(*pickle.range().source),
       storages_(storages),
       bytes_(bytes),
+      shares_(pickle, [this](const PickleValue& local) { return Rebuild(local).value_or(PickledItem()).tensor; }),
       sparse_numbers_left_(kMaxFileSparseNumbers.Of(storages.file_bytes)) {}
 
 void TensorRebuilder::Reject(std::string_view what) const {
@@ -185,6 +186,7 @@ void TensorRebuilder::Reject(std::string_view what) const {
 }
 
 std::optional<PickledItem> TensorRebuilder::Rebuild(const PickleValue& call) {
+  if (TensorPtr share = shares_.Read(call)) return PickledItem{std::move(share)};
   const auto [function, pointer] = Unwrap({call.text, call.arguments});
   const PickleValue& arguments = *pointer;
   // torch_npu copies a tensor to the host before it saves it, so its last argument, the device's tiling, is moot.
@@ -204,7 +206,8 @@ std::optional<PickledItem> TensorRebuilder::Rebuild(const PickleValue& call) {
 }
 
 std::string StorageOf(const PickleValue& call) {
-  const auto [function, arguments] = Unwrap({call.text, call.arguments});
+  const PickleValue& local = LocalTensorOf(call);
+  const auto [function, arguments] = Unwrap({local.text, local.arguments});
   const auto id = function == kRebuildV2 || function == kRebuildV3 ? ParseStorageId((*arguments)[0]) : std::nullopt;
   if (!id) return Format("object {}", call.id);
   return Format("{} {} {}", Excerpt(id->key), (*arguments)[1].integer,

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "formats/tensors/dtensor.h"
 #include "formats/tensors/pickle.h"
 #include "formats/tensors/pickled_arrays.h"
 
@@ -96,6 +97,7 @@ class TensorRebuilder {
   const ByteSource& source_;
   const Storages& storages_;
   PickleBytes& bytes_;
+  ShareReader shares_;
   // Sparse tensors are held in memory once they are read, and any number of them may share their parts.
   uint64_t sparse_numbers_left_;
   // Any number of tensors may share an embedded storage, so each is kept under the place where its bytes start.

@@ -190,8 +190,8 @@ Hdf5Dump ReadHdf5Dump(const Path& file) {
   }
   if (by_id.empty()) {
     Fail(
-        "{}: holds no tensor at a path such as /OPERATOR/0/input/NAME, so it is no PyTorch dump; save other arrays as "
-        ".npz",
+        "{}: holds no tensor at a path such as /OPERATOR/0/input/NAME, so it is no PyTorch dump; save other arrays, "
+        "such as Keras' weights, as .npz",
         run.origin);
   }
   run.open = [hdf5, by_id = std::move(by_id)](const Value& value) { return hdf5->Open(by_id[value.id]); };

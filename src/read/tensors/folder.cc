@@ -111,7 +111,9 @@ class Lister {
     AddFiles(folder, std::move(files));
     for (const Path& below : folders) {
       const std::string name = below.filename();
-      const bool earlier = found_.checkpoint && name.starts_with("checkpoint-") && ParseCount(name.substr(11));
+      // PyTorch leaves the ranks' parts in "sharded" when it consolidates them.
+      const bool earlier = found_.checkpoint && ((name.starts_with("checkpoint-") && ParseCount(name.substr(11))) ||
+                                                 (name == "sharded" && HoldsUnconsolidatedParts(below)));
       earlier ? LeaveOut(below) : AddFolder(below);
     }
     above_.erase(place);
@@ -126,6 +128,14 @@ class Lister {
       if (IsCheckpointIndex(file)) AddIndexed(file, indexed_families);
     }
     const bool has_index = !indexed_families.empty();
+    // An index that was given by its path stands only for the files that it names.
+    std::vector<FileSet> sets = !above_.empty() ? TakeFileSets(folder, files) : std::vector<FileSet>();
+    bool has_weights = has_index || std::ranges::any_of(files, IsWeightFile);
+    for (FileSet& set : sets) {
+      const bool weights = set.weights && !has_weights;
+      has_weights = has_weights || weights;
+      found_.members.push_back({set.files[0], Relative(weights ? folder : folder / set.name), weights, SIZE_MAX, set});
+    }
     std::map<Shard, int64_t> shards;
     for (const Path& file : files) {
       if (indexed_.contains(file.lexically_normal())) continue;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "read/distributed/file_sets.h"
 
 namespace opdiff {
 
@@ -12,9 +13,10 @@ namespace opdiff {
 struct TensorFolder {
   struct Member {
     Path path;
-    std::string prefix;       // Goes before its keys: the subfolder for weights, else the path without its suffix.
-    bool weights = false;     // It is a model's weight file, or one of its shards.
-    size_t index = SIZE_MAX;  // Into `indices`, if one names it.
+    std::string prefix;          // Goes before its keys: the subfolder for weights, else the path without its suffix.
+    bool weights = false;        // It is a model's weight file, or one of its shards.
+    size_t index = SIZE_MAX;     // Into `indices`, if one names it.
+    std::optional<FileSet> set;  // If several ranks' files hold it. `path` is the first of them.
   };
   // A *.index.json, which says which shard holds each weight.
   struct Index {

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "formats/foreign_formats.h"
 #include "read/side_files.h"
 #include "read/tensors/folder.h"
 
@@ -37,6 +38,10 @@ class LooseReader {
     std::vector<std::string> failures(contents.size());
     pool.ForEachReading(contents.size(), [&](size_t index) {
       try {
+        if (const std::optional<FileSet>& set = found_.members[index].set) {
+          contents[index] = ReadFileSet(*set, depth_, pool);
+          return;
+        }
         const auto file = std::make_shared<File>(found_.members[index].path);
         contents[index] = ReadTensorFile(file, depth_);
         file->Release();
@@ -140,11 +145,9 @@ class LooseReader {
       if (!CouldHoldResults(file, found_.checkpoint)) continue;
       const std::string& name = names.emplace_back(NameOf(file));
       const std::string_view remedy =
-          file.extension() == ".distcp"
-              ? "is part of a distributed checkpoint, which opdiff does not read; convert it with dcp_to_torch_save"
-              : "could hold results, but is no .pt, .npy, .npz or safetensors file; save it as one, or leave it out "
-                "with --ignore";
-      saved_.unread.push_back({name, Format("{}: {}", file.native(), remedy)});
+          "could hold results, but is no .pt, .npy, .npz or safetensors file; save it as one, or leave it out "
+          "with --ignore";
+      saved_.unread.push_back({name, DescribeForeign(file).value_or(Format("{}: {}", file.native(), remedy))});
     }
     if (depth_ == Depth::kTensors && !names.empty())
       warnings_.push_back(Format("{}: not read as tensors: {}", origin_.native(), Listed(names)));
@@ -213,6 +216,8 @@ void RequireTensors(const Path& path) {
     }
   }
   if (const TensorFolder found = ListTensorFolder(path); found.members.empty() && found.gaps.empty()) {
+    RefuseIfForeign(path);
+    for (const Path& other : found.others) RefuseIfForeign(other);
     std::vector<std::string> names;
     for (const Path& other : found.others) names.push_back(other.filename());
     Fail("{}: holds no dump.json, no step or rank folder with one, and no tensor file{}", path.native(),
@@ -240,7 +245,8 @@ class FolderReader final : public Reader {
 
   std::vector<Path> ListFiles(const RunPlace& place) const override {
     TensorFolder found = ListTensorFolder(place.path);
-    for (const Member& member : found.members) found.others.push_back(member.path);
+    for (const Member& member : found.members)
+      std::ranges::copy(member.set ? member.set->files : std::vector{member.path}, std::back_inserter(found.others));
     for (const TensorFolder::Index& index : found.indices) found.others.push_back(index.path);
     return std::move(found.others);
   }
