@@ -15,7 +15,7 @@ fi
 
 export ORT_DISABLE_TELEMETRY=1
 module=bench
-if [[ ${1:-} =~ ^(accuracy|lockstep|models|ports|ranks|record|scale)$ ]]; then
+if [[ ${1:-} =~ ^(accuracy|lockstep|models|ports|ranks|record|scale|sglang)$ ]]; then
   module=bench.$1
   shift
 fi
@@ -36,5 +36,12 @@ else
   python3 -m "$module" --check-options "$@"
   build bench opdiff read_files slow_storage
 fi
-[[ -n ${OPDIFF_BENCH_PYTHON:-} ]] || need_venv bench
+if [[ -z ${OPDIFF_BENCH_PYTHON:-} ]]; then
+  need_venv bench
+  if [[ $module == bench.sglang ]]; then
+    need_venv sglang
+    PYTHONPATH=$(echo "$PWD"/build/venv/sglang/lib/python*/site-packages)
+    export PYTHONPATH
+  fi
+fi
 exec "${OPDIFF_BENCH_PYTHON:-build/venv/bench/bin/python}" -m "$module" "$@"

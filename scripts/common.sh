@@ -101,6 +101,8 @@ venv() {
   local options=()
   # The tests import little of PyTorch and Ray, and compile that as they do.
   [[ $1 != module ]] || options=(--no-compile)
+  # SGLang's debugging tools need little of what its server does.
+  [[ $1 != sglang ]] || options=(--no-compile --no-deps)
   cached "venv-$1" install_venv "$(realpath "$2")" "$("$2" --version)" "$(<"scripts/requirements/$1.txt")" "${options[@]}"
 }
 

@@ -14,6 +14,7 @@
 #include "diagnose/measurements.h"
 #include "opdiff/error.h"
 #include "port/grounds.h"
+#include "read/raw/beside.h"
 
 namespace opdiff {
 namespace {
@@ -263,8 +264,10 @@ bool DividesStepsOtherwise(const Plan& plan, const CompareOptions& options) try 
 }  // namespace
 
 Sides FindSides(const CompareOptions& options) {
-  Sides sides{options.target_in_memory ? *options.target_in_memory : FindRuns(options.target),
-              options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden)};
+  const auto target = [&] { return options.target_in_memory ? *options.target_in_memory : FindRuns(options.target); };
+  const auto golden = [&] { return options.golden_in_memory ? *options.golden_in_memory : FindRuns(options.golden); };
+  Sides sides{options.target_in_memory ? target() : FindRunsWithRawFiles(options.target, golden),
+              options.golden_in_memory ? golden() : FindRunsWithRawFiles(options.golden, target)};
   RefuseIdleOptions(options, ModelKind::kNone);
   return sides;
 }

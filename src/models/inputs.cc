@@ -52,8 +52,8 @@ Samples SamplesFromFiles(const ModelInputs& model, const ModelOptions& options, 
   }
   Samples samples;
   for (const std::string& files : options.input_data) {
-    samples.items.push_back({.label = Format("sample {}", samples.items.size() + 1),
-                             .feeds = ReadFeeds(model, files, given, samples.notes)});
+    for (std::vector<Feed>& feeds : ReadFeeds(model, files, given, samples.notes))
+      samples.items.push_back({.label = Format("sample {}", samples.items.size() + 1), .feeds = std::move(feeds)});
   }
   return samples;
 }

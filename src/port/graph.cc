@@ -78,7 +78,9 @@ class GraphBuilder {
       if (!IsForward(op)) continue;
       const auto index = static_cast<uint32_t>(&op - run.ops.data());
       if (op.kind == OpKind::kModule) {
-        AddOutputs(op, Enter(index).place, Enter(index).Sources());
+        // A dump of outputs alone does not say what a module was given.
+        const bool is_bare = Enter(index).made.empty() && std::ranges::count(op.values, Role::kInput, &Value::role) == 0;
+        AddOutputs(op, Enter(index).place, Enter(is_bare ? op.parent : index).Sources());
       } else {
         const Place place = PlaceOf(op);
         std::vector<uint32_t> inputs = AddInputs(op, place);
@@ -295,13 +297,15 @@ class GraphBuilder {
     for (const Operator& op : pass.ops) {
       if (run_->lists_all_nodes ? op.type == "Output" : run_->saved != nullptr) add(op, op.name, false);
     }
-    const auto last = std::find_if(pass.ops.rbegin(), model, [](const Operator& op) {
+    // A hook may not see into the object that a model returns.
+    const auto end = pass.results.empty() ? pass.ops.rend() : model;
+    const auto last = std::find_if(pass.ops.rbegin(), end, [](const Operator& op) {
       const Value* output = FirstTensor(op, Role::kOutput);
       return IsForward(op) && output != nullptr && HoldsFloats(*output);
     });
     const bool is_only_pass = pass.ops.size() == run_->ops.size();
     const bool trains = !std::all_of(pass.ops.begin(), pass.ops.end(), IsForward);
-    if (last != model && !run_->lists_all_nodes && !run_->saved && (pass.results.empty() || (is_only_pass && !trains)))
+    if (last != end && !run_->lists_all_nodes && !run_->saved && (pass.results.empty() || (is_only_pass && !trains)))
       add(*last, "last", !pass.results.empty());
   }
 

@@ -8,7 +8,9 @@
 #include "read/ascend/reader.h"
 #include "read/hdf5/dump.h"
 #include "read/msprobe/dump.h"
+#include "read/polygraphy/reader.h"
 #include "read/recording/recording.h"
+#include "read/sglang/reader.h"
 #include "read/side_files.h"
 #include "read/tensors/reader.h"
 
@@ -19,6 +21,9 @@ namespace {
 const std::vector<std::shared_ptr<const Reader>>& Readers() {
   static const std::vector<std::shared_ptr<const Reader>> kReaders = {
       Hdf5Reader(),                  //
+      sglang::DumperReader(),        //
+      sglang::PassReader(),          //
+      PolygraphyReader(),            //
       ascend::ModelOutputsReader(),  //
       ascend::DeviceDumpReader(),    //
       TensorFolderReader(),          // It takes any other folder.

@@ -66,6 +66,7 @@ struct Transfer {
 };
 
 struct KernelChecks;
+struct RankClaims;
 struct SavedTensors;
 struct Sharding;
 
@@ -100,6 +101,7 @@ class Run {
   std::vector<CallSite> call_sites;
   std::unordered_map<uint32_t, Transfer> transfers;  // By the id of the value that is sent or received.
   std::shared_ptr<const Sharding> sharding;          // Null unless the run was joined from several ranks.
+  std::shared_ptr<const RankClaims> claims;          // Null unless its files say how the ranks share the work.
   std::shared_ptr<const SavedTensors> saved;         // Null unless the run is of loose tensors.
   std::shared_ptr<const KernelChecks> checks;        // Null unless its kernels were checked while it was recorded.
   // By operator, for a model that drew random numbers: the recorder's text for the state of its generators.

@@ -78,8 +78,9 @@ bool SameSize(const Shaped& a, const Shaped& b) {
                                                     : CountElements(a.shape) == CountElements(b.shape);
 }
 
-// A vocabulary is padded to a multiple of the ranks, by less than its size.
-bool CutPadding(Shaped& longer, const Shaped& shorter) {
+// A vocabulary is padded to a multiple of the ranks, by less than its size. Copies of a shorter batch are no such slices.
+bool CutPadding(const Cell& cell, Shaped& longer, const Shaped& shorter) {
+  if (cell.Alike(Level::kTensor) && cell.lead->statistics[kMax] != cell.lead->statistics[kMin]) return false;
   const Cut& cut = longer.form.placement.tensor;
   if (cut.kind != Kind::kSlice || cut.copies > 1 || longer.shape.size() != shorter.shape.size()) return false;
   Shape shape = longer.shape;
@@ -106,7 +107,7 @@ void AddFits(const Cell& target, const Cell& golden, int32_t tensor_axis, std::a
         continue;
       if (SameSize(a, b)) {
         exact.push_back({a.form, b.form});
-      } else if (CutPadding(a, b) || CutPadding(b, a)) {
+      } else if (CutPadding(target, a, b) || CutPadding(golden, b, a)) {
         padded.push_back({a.form, b.form});
       }
     }
@@ -398,7 +399,7 @@ std::optional<Choice> Chooser::Choose(const Cell& target, const Cell& golden, co
   if (slicings.empty()) return std::nullopt;
 
   const bool sliced = slicings.back()[0].Divided() || slicings.back()[1].Divided();
-  const bool searches = sliced && clues.stated == nullptr && contest.by_elements();
+  const bool searches = sliced && (clues.stated == nullptr || clues.claimed) && contest.by_elements();
   std::vector<Forms>& proven = proven_[{target.lead->shape(), golden.lead->shape(), clues.gradient}];
   Ranking known;
   for (const Forms& slicing : searches ? proven : std::vector<Forms>()) {

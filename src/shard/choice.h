@@ -35,6 +35,7 @@ struct Clues {
   bool gradient = false;
   bool of_weights = false;  // It is a weight's gradient.
   const Cut* stated = nullptr;
+  bool claimed = false;  // The dump itself stated it, and cannot tell of sections or of the order of the data.
 };
 
 struct Choice {

@@ -8,6 +8,7 @@
 #include "diagnose/settings.h"
 #include "measure/measure.h"
 #include "opdiff/error.h"
+#include "run/claims.h"
 #include "shard/choice.h"
 #include "shard/probe.h"
 
@@ -95,6 +96,21 @@ void KeepOneOrder(Row& row) {
     form.placement.data.zigzag = true;
     if (ShapeOf(*cell, form)) cell->form = form;
   }
+}
+
+// What the files say of two partners. Null unless every side that has tensor-parallel ranks says the same.
+const Cut* ClaimedCut(const std::array<Cell*, 2>& cells) {
+  const Cut* claimed = nullptr;
+  for (const Cell* cell : cells) {
+    if (cell->side->grid.tensor == 1) continue;
+    const auto member = static_cast<size_t>(std::ranges::find(cell->held, cell->lead) - cell->held.begin());
+    const RankClaims* claims = cell->RankOf(member).run.claims.get();
+    if (claims == nullptr || !claims->cuts.contains(cell->lead->id)) return nullptr;
+    const Cut& cut = claims->cuts.at(cell->lead->id);
+    if (claimed != nullptr && cut != *claimed) return nullptr;
+    claimed = &cut;
+  }
+  return claimed;
 }
 
 class Inference {
@@ -200,7 +216,15 @@ class Inference {
         if (sides_[side]->Width(level) > 1) odds = std::max(odds, OddsOfSum(side, *rows[side], *cells[side], level));
       }
     }
-    const std::optional<Choice> choice = chooser_.Choose(cell, *cell.partner, clues);
+    std::optional<Choice> choice;
+    // Where the shapes contradict a claim, they decide: a dump cannot be corrected as the settings can.
+    if (const Cut* claimed = clues.stated == nullptr ? ClaimedCut(cells) : nullptr) {
+      clues.stated = claimed;
+      clues.claimed = true;
+      choice = chooser_.Choose(cell, *cell.partner, clues);
+      if (!choice) clues.stated = nullptr;
+    }
+    if (!choice) choice = chooser_.Choose(cell, *cell.partner, clues);
     if (!choice && clues.stated != nullptr) {
       Fail("{}: {} is {}, and in the golden {}, so it is no {}; correct shards in the settings file", sides_[0]->origin,
            NameOf(row, cell), ShapesText(cell), ShapesText(*cell.partner), CutText(*clues.stated));

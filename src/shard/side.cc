@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "diagnose/difference.h"
+#include "run/claims.h"
 #include "run/operators.h"
 #include "shard/probe.h"
 
@@ -146,6 +147,36 @@ bool SizesDiffer(const Run& target, const Run& golden) {
   });
 }
 
+bool ClaimOtherLayouts(const Run& a, const Run& b) {
+  if (!a.claims || !b.claims) return false;
+  const auto& [one, other] = std::tie(a.claims->seat, b.claims->seat);
+  return a.claims->ranks != b.claims->ranks ||
+         (one && other && (one->places != other->places || one->stages != other->stages));
+}
+
+// Nothing unless every rank names its seat, and each seat is taken equally often.
+std::optional<RankGrid> ClaimedGrid(std::span<const Rank> ranks) {
+  std::map<std::pair<int64_t, int64_t>, std::vector<uint32_t>> seated;
+  RankGrid grid{0, 0};
+  for (uint32_t index = 0; index < ranks.size(); ++index) {
+    const RankClaims* claims = ranks[index].run.claims.get();
+    if (claims == nullptr || !claims->seat) return std::nullopt;
+    seated[{claims->seat->stage, claims->seat->place}].push_back(index);
+    grid.tensor = std::max<size_t>(grid.tensor, claims->seat->places);
+    grid.pipeline = std::max<size_t>(grid.pipeline, claims->seat->stages);
+  }
+  grid.data = ranks.size() / seated.size();
+  if (seated.size() != grid.tensor * grid.pipeline ||
+      std::ranges::any_of(seated, [&](const auto& seat) { return seat.second.size() != grid.data; }))
+    return std::nullopt;
+  grid.ranks.resize(ranks.size());
+  for (const auto& [seat, members] : seated) {
+    for (size_t batch = 0; batch < grid.data; ++batch)
+      grid.ranks[(seat.first * grid.data + batch) * grid.tensor + seat.second] = members[batch];
+  }
+  return grid;
+}
+
 }  // namespace
 
 uint64_t HashOfStatistics(const Value& value) {
@@ -263,6 +294,7 @@ std::vector<uint32_t> StartsOfPasses(const Run& run) {
 }
 
 bool LaidOutDifferently(const Run& target, const Run& golden) {
+  if (ClaimOtherLayouts(target, golden)) return true;
   for (const OpKind kind : {OpKind::kModule, OpKind::kCall}) {
     const std::vector<Layer> a = LayersOfKind(target, kind);
     const std::vector<Layer> b = LayersOfKind(golden, kind);
@@ -284,6 +316,7 @@ bool LaidOutDifferently(const Run& target, const Run& golden) {
 // something else to their first rank, by holding the same data between them, or by all being data parallel.
 bool LaidOutDifferently(const RankReader& target, const RankReader& golden, size_t count) {
   const Run first[] = {target(0), golden(0)};
+  if (ClaimOtherLayouts(first[0], first[1])) return true;
   const bool other_data = OtherData(first[0], first[1]);
   const bool other_exchanges = OtherExchanges(first[0], first[1]);
   if (!other_data && !other_exchanges && !LaidOutDifferently(first[0], first[1])) return false;
@@ -315,6 +348,7 @@ bool DivideOtherwise(const Side& a, const Side& b) {
 }
 
 RankGrid InferGrid(std::span<const Rank> ranks, std::span<const Rank> other, const std::string& origin) {
+  if (std::optional<RankGrid> claimed = ClaimedGrid(ranks)) return std::move(*claimed);
   const Run& first = ranks[0].run;
   const std::vector<Layer> layers = LayersOf(first);
   const bool may_have_stages = other.size() > 1 || Depth(first) != Depth(other[0].run);

@@ -51,7 +51,7 @@ class Follower {
     for (const Row& row : side.rows) {
       has_calls_ = has_calls_ || row.op.kind == OpKind::kCall;
       for (const Cell* cell : row.cells) {
-        if (row.op.kind == OpKind::kModule && cell->role == Role::kOutput && IsCopied(*cell) &&
+        if (row.op.kind != OpKind::kCall && cell->role == Role::kOutput && IsCopied(*cell) &&
             cell->Alike(Level::kTensor))
           whole_.insert(TwinKey(row, *cell));
       }

@@ -78,7 +78,7 @@ def test_mistake_gives_one_line(opdiff, words, status, named):
     assert (outcome.status, outcome.stdout, outcome.stderr.count("\n")) == (status, "", 1) and outcome.says(named)
 
 
-@pytest.mark.parametrize("flag", ["-s", "-hl", "--rank", "--step", "--consistent_check", "--backend", "-fr"])
+@pytest.mark.parametrize("flag", ["-s", "-hl", "--rank", "--step", "-fr"])
 def test_msprobe_flag_that_is_not_built_is_refused_by_name(opdiff, flag):
     table = opdiff.msprobe("target", "golden", flag)
     assert (table.status, table.tables) == (1, []) and table.says(flag, "not supported")

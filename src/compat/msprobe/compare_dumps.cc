@@ -11,6 +11,7 @@
 #include "compare/gaps.h"
 #include "compare/mapping_files.h"
 #include "compare/right_matmul.h"
+#include "compat/msprobe/consistent.h"
 #include "compat/timestamp.h"
 #include "formats/text/json.h"
 #include "match/by_name.h"
@@ -165,8 +166,8 @@ class Comparison {
           search.AddRank(runs.target, runs.id.rank.value_or(0), analysis.ranks.back().verdicts.differs,
                          [&](const Operator& op) { return DescribeEntry(runs, op); });
         } else {
-          const TableOutputs& table =
-              outcome_.tables.emplace_back(WriteOutputs(runs, flags_, folder, names.stem, pool_, log_));
+          const TableOutputs& table = outcome_.tables.emplace_back(
+              WriteOutputs(runs, flags_, folder, names.stem, pool_, log_, consistent_.get()));
           CheckSomethingCompared(runs, table.counts.paired, table.counts.compared, table.counts.tensors,
                                  table.parts[0]);
         }
@@ -191,8 +192,11 @@ class Comparison {
         .read_target = {.call_sites = flags_.stack_file.empty() && (flags_.stack_column || layers), .parents = layers},
         .read_golden = {.call_sites = layers, .parents = layers},
         .prepare = [&](Run& target, Run& golden) { Prepare(target, golden); },
-        .pair = [&](const auto& target,
-                    const auto& golden) { return PairRows(target, golden, flags_.fuzzy, mappings_); }};
+        .pair =
+            [&](const auto& target, const auto& golden) {
+              return consistent_ ? consistent_->Pair(target, golden)
+                                 : PairRows(target, golden, flags_.fuzzy, mappings_);
+            }};
     MeasuredRuns runs = MeasureRuns(plan, places, stages, pool_, progress_);
     for (const auto* run : {&runs.target, &runs.golden}) {
       AddMessages(run->warnings, outcome_.warnings);
@@ -230,6 +234,9 @@ class Comparison {
       if (flags_.diff_analyze && run->detail == Detail::kElements) run->detail = Detail::kStatistics;
     }
     matmul_.Apply(target, golden);
+    if (flags_.backend.empty()) return;
+    consistent_ = std::make_unique<ConsistentCheck>(flags_.backend, flags_.xlsx);
+    consistent_->Prepare(target, golden);
   }
 
   FileNames Names(const Path& folder, const std::string& time, const PlacePair& places, bool debug,
@@ -266,6 +273,7 @@ class Comparison {
   const std::time_t start_ = std::time(nullptr);
   Mappings mappings_;
   RightMatmul matmul_;
+  std::unique_ptr<ConsistentCheck> consistent_;  // Of the runs in hand.
   CompareOutcome outcome_;
 };
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "compat/given_flags.h"
 #include "compat/msaccucmp/flags.h"
+#include "compat/msprobe/consistent.h"
 #include "formats/text/json_members.h"
 #include "formats/text/yaml.h"
 #include "opdiff/version.h"
@@ -136,8 +137,8 @@ constexpr Flag kFlags[] = {
     {"-o", "--output_path", Takes::kOptionalValue, kOverflowCheck, kDefaultOutput},
     {"", "--rank", Takes::kNotBuilt, kBoth},
     {"", "--step", Takes::kNotBuilt, kBoth},
-    {"", "--consistent_check", Takes::kNotBuilt, kBoth},
-    {"", "--backend", Takes::kNotBuilt, kBoth},
+    {"", "--consistent_check", Takes::kNothing, kNewer},
+    {"", "--backend", Takes::kValueOrEmpty, kNewer},
     {"-fr", "--fusion_rule_file", Takes::kValueOrEmpty, kOfflineData},
     {"-qfr", "--quant_fusion_rule_file", Takes::kValueOrEmpty, kOfflineData},
     {"-cfr", "--close_fusion_rule_file", Takes::kValueOrEmpty, kOfflineData},
@@ -213,6 +214,7 @@ CompareFlags NewerFlags(const Given& given) {
   flags.target = given.Required("--target_path", "both -tp TARGET and -gp GOLDEN");
   flags.golden = given.Required("--golden_path", "both -tp TARGET and -gp GOLDEN");
   flags.xlsx = given.Has("--xlsx") || XlsxByDefault();
+  ReadConsistentCheck(given, flags);
   return flags;
 }
 
@@ -364,6 +366,8 @@ compare, for PyTorch and MindSpore dumps:
   -da, --diff_analyze          Find the first difference within and across ranks; writes JSON
   -tensor_log                  Print each row's metrics
        --config FILE           Multiply the listed tensors by matrices first
+       --consistent_check      Pair a trainer's modules (-tp) with an inference engine's (-gp)
+       --backend NAME          That trainer: fsdp or megatron
   -m,  --mode MODE             auto (the default), or one of the two below
        --threads N             Default: all cores
 

@@ -32,7 +32,8 @@ struct CompareFlags {
   std::optional<Path> api_mapping;
   std::optional<Path> layer_mapping;
   bool diff_analyze = false;
-  Path right_matmul;  // Empty without the flag.
+  Path right_matmul;    // Empty without the flag.
+  std::string backend;  // Empty without --consistent_check.
 
   std::string suffix;  // Follows "compare_result" in the files' names. Only Python's callers give one.
   bool xlsx = false;

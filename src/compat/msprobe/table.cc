@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "compat/msprobe/cells.h"
+#include "compat/msprobe/consistent.h"
 #include "compat/msprobe/rules.h"
 #include "formats/sheets/csv.h"
 #include "formats/sheets/xlsx.h"
@@ -227,8 +228,13 @@ struct Totals {
 
 class TableWriter {
  public:
-  TableWriter(const MeasuredRuns& runs, const CompareFlags& flags, WorkerPool& pool)
-      : runs_(runs), flags_(flags), pool_(pool), layout_(runs, flags), stacks_(layout_.StackCells()) {
+  TableWriter(const MeasuredRuns& runs, const CompareFlags& flags, WorkerPool& pool, const ConsistentCheck* consistent)
+      : runs_(runs),
+        flags_(flags),
+        pool_(pool),
+        consistent_(consistent),
+        layout_(runs, flags),
+        stacks_(layout_.StackCells()) {
     for (const OpPair& op : runs.pairing.ops) first_lines_.push_back(first_lines_.back() + op.value_count);
   }
 
@@ -326,7 +332,10 @@ class TableWriter {
       for (size_t i = 0; i < rows.size(); ++i) {
         const uint64_t line = first_lines_[index] + i;
         if (line < part.first_line || line >= part.end_line) continue;
-        layout_.WriteRow(rows[i], i == 0 && rows[i].pair->target != nullptr ? StackOf(op) : "", scratch, out);
+        const auto write = [&](CellRows& cells) {
+          layout_.WriteRow(rows[i], i == 0 && rows[i].pair->target != nullptr ? StackOf(op) : "", scratch, cells);
+        };
+        consistent_ != nullptr ? consistent_->WriteRow(*rows[i].pair, layout_.columns(), write, out) : write(out);
         totals.Add(rows[i], line);
       }
     }
@@ -345,6 +354,7 @@ class TableWriter {
   const MeasuredRuns& runs_;
   const CompareFlags& flags_;
   WorkerPool& pool_;
+  const ConsistentCheck* consistent_;
   TableLayout layout_;
   std::vector<std::string> stacks_;       // Each call site has a text, until a file turns it into a token.
   std::vector<uint64_t> first_lines_{0};  // Each operator starts at this line. The last item is the count of lines.
@@ -382,8 +392,9 @@ TableCounts& TableCounts::operator+=(const TableCounts& other) {
 }
 
 TableOutputs WriteOutputs(const MeasuredRuns& runs, const CompareFlags& flags, const Path& folder,
-                          const std::string& stem, WorkerPool& pool, const Log& log) {
-  TableWriter writer(runs, flags, pool);
+                          const std::string& stem, WorkerPool& pool, const Log& log,
+                          const ConsistentCheck* consistent) {
+  TableWriter writer(runs, flags, pool, consistent);
   TableOutputs outputs{.parts = flags.xlsx ? writer.WriteXlsx(folder / stem) : writer.WriteCsv(folder / stem)};
   outputs.counts = writer.totals().counts;
   if (flags.advisor) {

@@ -13,6 +13,8 @@
 
 namespace opdiff::msprobe {
 
+class ConsistentCheck;
+
 // The titles of the metrics of a mode, as the newest msprobe has them.
 std::span<const std::string_view> MetricTitles(Detail basis);
 
@@ -37,6 +39,7 @@ using Log = std::function<void(std::string_view lines)>;
 // Writes msprobe's table for two runs: a row for each of the target's values, then those that only the golden has.
 // Writes the advisor's file and the log of rows too, where the flags ask for them.
 TableOutputs WriteOutputs(const MeasuredRuns& runs, const CompareFlags& flags, const Path& folder,
-                          const std::string& stem, WorkerPool& pool, const Log& log);
+                          const std::string& stem, WorkerPool& pool, const Log& log,
+                          const ConsistentCheck* consistent = nullptr);
 
 }  // namespace opdiff::msprobe

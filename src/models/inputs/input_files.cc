@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "formats/polygraphy/saved.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/tensor_file.h"
 #include "models/inputs/convert.h"
@@ -57,15 +58,8 @@ bool AddStored(const Path& path, std::vector<Stored>& stored) {
   return named;
 }
 
-// Returns what the files hold, in the order of the model's inputs.
-std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) {
-  std::vector<Stored> stored;
-  bool named = false;
-  const auto paths = IsFile(files) ? std::vector{files} : ListItems(files, ',');
-  for (const std::string_view path : paths) {
-    if (path.empty()) FailOption("--input-data: '{}' has an empty file name; put one comma between two files", files);
-    named = AddStored(path, stored) || named;
-  }
+// Puts what `files` hold in the order of the model's inputs.
+std::vector<Stored> InOrder(const ModelInputs& model, std::string_view files, std::vector<Stored> stored, bool named) {
   std::vector<Stored> by_name;
   for (const InputSpec& spec : model.specs) {
     const auto found = std::ranges::find(stored, spec.name, &Stored::key);
@@ -85,6 +79,31 @@ std::vector<Stored> OpenFiles(const ModelInputs& model, std::string_view files) 
                files, model.origin, Describe(model));
   }
   return stored;
+}
+
+// Returns the samples that the files hold. Only Polygraphy's have several.
+std::vector<std::vector<Stored>> OpenFiles(const ModelInputs& model, std::string_view files) {
+  std::vector<std::vector<Stored>> samples;
+  if (polygraphy::IsSaved(files)) {
+    for (const polygraphy::Iteration& runners : polygraphy::ReadSaved(files)) {
+      if (!runners[0].name.empty()) Fail("{}: holds a runner's outputs; give what --save-inputs wrote", files);
+      std::vector<Stored> stored;
+      for (const NamedTensor& item : runners[0].arrays) {
+        stored.push_back({Format("{}, array {} of iteration {}", files, Printable(item.key, 80), samples.size()),
+                          item.key, item.tensor});
+      }
+      samples.push_back(InOrder(model, files, std::move(stored), true));
+    }
+    return samples;
+  }
+  std::vector<Stored> stored;
+  bool named = false;
+  const auto paths = IsFile(files) ? std::vector{files} : ListItems(files, ',');
+  for (const std::string_view path : paths) {
+    if (path.empty()) FailOption("--input-data: '{}' has an empty file name; put one comma between two files", files);
+    named = AddStored(path, stored) || named;
+  }
+  return {InOrder(model, files, std::move(stored), named)};
 }
 
 InputSpec WithShape(InputSpec spec, const std::optional<Shape>& shape) {
@@ -171,21 +190,23 @@ TensorPtr FitToInput(const TensorPtr& tensor, const std::string& origin, const M
   return Converted(tensor, spec.dtype, *shape);
 }
 
-std::vector<Feed> ReadFeeds(const ModelInputs& model, std::string_view files, const PartialShapes& given,
-                            std::vector<std::string>& notes) {
-  const std::vector<Stored> stored = OpenFiles(model, files);
-  std::vector<Feed> feeds;
-  for (size_t input = 0; input < stored.size(); ++input) {
-    const InputSpec spec = WithShape(model.specs[input], given[input]);
-    const TensorPtr tensor = stored[input].raw ? ViewRaw(stored[input], model, spec) : stored[input].array;
-    if (stored[input].raw && tensor->dtype() != spec.dtype) {
-      notes.push_back(Format("{} was read as {}, going by its size.", stored[input].origin, Name(tensor->dtype())));
+std::vector<std::vector<Feed>> ReadFeeds(const ModelInputs& model, std::string_view files, const PartialShapes& given,
+                                         std::vector<std::string>& notes) {
+  std::vector<std::vector<Feed>> samples;
+  for (const std::vector<Stored>& stored : OpenFiles(model, files)) {
+    std::vector<Feed>& feeds = samples.emplace_back();
+    for (size_t input = 0; input < stored.size(); ++input) {
+      const InputSpec spec = WithShape(model.specs[input], given[input]);
+      const TensorPtr tensor = stored[input].raw ? ViewRaw(stored[input], model, spec) : stored[input].array;
+      if (stored[input].raw && tensor->dtype() != spec.dtype) {
+        notes.push_back(Format("{} was read as {}, going by its size.", stored[input].origin, Name(tensor->dtype())));
+      }
+      const bool suits_other = tensor->dtype() == spec.other_dtype;
+      feeds.push_back({spec.name, FitToInput(tensor, stored[input].origin, model, spec, suits_other)});
+      NoteNans(*tensor, stored[input].origin, notes);
     }
-    const bool suits_other = tensor->dtype() == spec.other_dtype;
-    feeds.push_back({spec.name, FitToInput(tensor, stored[input].origin, model, spec, suits_other)});
-    NoteNans(*tensor, stored[input].origin, notes);
   }
-  return feeds;
+  return samples;
 }
 
 }  // namespace opdiff

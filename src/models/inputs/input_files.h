@@ -10,9 +10,10 @@
 namespace opdiff {
 
 // One sample from `files`, with commas between them: one for each input in order, or one that holds all by name.
-// `given` are the shapes from flags. Throws Error, saying what the model expects.
-std::vector<Feed> ReadFeeds(const ModelInputs& model, std::string_view files, const PartialShapes& given,
-                            std::vector<std::string>& notes);
+// What Polygraphy saved gives a sample for each iteration. `given` are the shapes from flags. Throws Error, saying what
+// the model expects.
+std::vector<std::vector<Feed>> ReadFeeds(const ModelInputs& model, std::string_view files, const PartialShapes& given,
+                                         std::vector<std::string>& notes);
 
 // The tensor as that input takes it: in its dtype, and with axes of size 1 added or dropped. Floats may be rounded if
 // `may_round`; any other loss throws Error, which starts with `origin`.
