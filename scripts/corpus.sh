@@ -19,6 +19,8 @@ answers() {
   suite tensor-files --case '^(?!npy/refuse_object)'
   suite framework --allow tests/msprobe-differences.txt
   suite ascend --allow tests/msprobe-differences.txt
+  build/venv/test/bin/python scripts/kernel_tables.py build/release/opdiff ../shared/corpus/more-sources \
+    tests/msprobe-differences.txt || status=1
   suite onnx
   for model in ../shared/corpus/om-real/*.om; do
     if quietly build/release/opdiff show "$model"; then echo "${model##*/}: read"; else status=1; fi

@@ -10,6 +10,7 @@
 #include "compat/msaccucmp/flags.h"
 #include "compat/msaccucmp/outputs.h"
 #include "compat/msprobe/compare_dumps.h"
+#include "compat/msprobe/kernels/commands.h"
 #include "compat/msprobe/merge.h"
 #include "compat/msprobe/overflow_check.h"
 #include "compat/offline/commands.h"
@@ -47,8 +48,7 @@ int PrintOutcome(const msaccucmp::Outcome& outcome) {
     Print(Describe(table));
     if (table.measured && table.compared == 0) {
       failures.push_back(
-          Format("{}: nothing was compared; see its CompareFailReason, and check that the inputs belong "
-                 "together",
+          Format("{}: nothing was compared; see its rows for the reasons, and check that the inputs belong together",
                  table.path.native()));
     }
   }
@@ -208,6 +208,8 @@ int RunMsprobe(std::span<const std::string> words) {
   return ReportingFailure(kExitFailed, [&] {
     const auto flags = msprobe::ParseFlags(words);
     if (const auto* compare = std::get_if<msprobe::CompareFlags>(&flags)) return CompareAndPrint(*compare);
+    if (const auto* kernels = std::get_if<msprobe::KernelFlags>(&flags))
+      return RunAndPrint(msprobe::CompareKernels, *kernels);
     if (const auto* merge = std::get_if<msprobe::MergeFlags>(&flags)) return MergeAndPrint(*merge);
     if (const auto* overflow = std::get_if<msprobe::OverflowCheckFlags>(&flags))
       return CheckOverflowAndPrint(*overflow);

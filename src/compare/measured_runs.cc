@@ -182,8 +182,11 @@ MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages
                          Progress* progress) {
   if (places.are_steps) return CompareSteps(ReadSides(plan, places, stages, pool, progress), stages, pool, progress);
   MeasuredRuns runs = PairSides(ReadSides(plan, places, stages, pool, progress), plan, places, stages, pool);
+  // A kernel dump has no call of the whole model, by which the passes of two implementations are lined up.
+  const bool of_kernels =
+      plan.target.traits.naming == Naming::kKernels || plan.golden.traits.naming == Naming::kKernels;
   const bool may_be_port =
-      stages.port && !plan.healthy && port::CanBePorted(runs.target) && port::CanBePorted(runs.golden);
+      stages.port && !plan.healthy && !of_kernels && port::CanBePorted(runs.target) && port::CanBePorted(runs.golden);
   if (stages.port && stages.port->insists && !may_be_port)
     Fail("{}: --pairs needs two recordings or framework dumps with tensors; leave it out", plan.target.path.native());
   const std::optional<port::Ground> ground = !may_be_port ? std::nullopt

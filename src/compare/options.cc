@@ -6,6 +6,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "compare/ranges.h"
 #include "diagnose/quantization.h"
 #include "formats/text/yaml.h"
 #include "models/inputs/shape_flags.h"
@@ -35,19 +36,6 @@ Number ParseWhole(std::string_view text) {
   if (error != std::errc() || end != text.data() + text.size() || std::clamp(number, kLeast, kMost) != number)
     Fail("'{}' is not a whole number from {} to {}", text, kLeast, kMost);
   return number;
-}
-
-Ranges ParseRanges(std::string_view text) {
-  Ranges ranges;
-  for (const std::string_view part : SplitTrimmed(text, ',')) {
-    const std::vector<std::string_view> ends = SplitTrimmed(part, '-');
-    const std::optional<int64_t> first = ParseCount(ends.front());
-    const std::optional<int64_t> last = ParseCount(ends.back());
-    if (!first || !last || ends.size() > 2 || *last < *first)
-      Fail("'{}' is not a number or a rising range; write them as 0,2-5", part);
-    ranges.emplace_back(*first, *last);
-  }
-  return ranges;
 }
 
 double ParseLimit(std::string_view text, double largest) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "match_ascend/steps.h"
 #include "read/ascend/placement.h"
+#include "read/ascend/torchair_graph.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -40,7 +41,7 @@ Rules JoinGraphs(const PairingOptions& options, DumpSide& target, DumpSide& gold
     PlaceByGraph(rules, *target.dumps);
     PlaceByGraph(golden.graph ? *golden.graph : rules, *golden.dumps);
   }
-  if (options.graphs.target.empty()) return rules;
+  if (!target.dumps->is_device()) return rules;
   if (!options.graphs.quantization.empty())
     FollowQuantization(MakeRules(ReadCompiledModel(options.graphs.quantization), golden.dumps->Batch()), rules);
   if (golden.graph) FollowOtherBuild(*golden.graph, rules);
@@ -84,7 +85,7 @@ std::optional<Rules> LineUp(const PairingOptions& options, DumpSide& target_side
   DumpSet& golden = *golden_side.dumps;
   const bool two_devices = target.is_device() && golden.is_device();
   // A tree may hold a model's runs, which the graph is for, and eager calls beside them.
-  const bool by_graph = options.graphs.Any() && !(two_devices && HoldsOnlyCalls(target));
+  const bool by_graph = target_side.graph && !(two_devices && HoldsOnlyCalls(target));
   if (!options.literal) {
     if (two_devices && !by_graph) {
       const std::vector<bool> of_target = RanEquallyOften(target, golden);
@@ -179,6 +180,7 @@ DumpSide ReadSide(const RunPlace& place, bool is_target, const PairingOptions& o
 
 DumpRuns PairSides(DumpSide target, DumpSide golden, const PairingOptions& options) {
   CheckCombination(*target.dumps, *golden.dumps, options.graphs);
+  LinkTorchAir(target, golden);
   DumpRuns runs{.target_dumps = target.dumps, .golden_dumps = golden.dumps, .rules = LineUp(options, target, golden)};
   if (!runs.rules && !options.literal) RefuseFusedWithoutGraph(*target.dumps, *golden.dumps);
   Draft draft = DraftTarget(runs, options.literal);

@@ -6,10 +6,13 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "read/ascend/reader.h"
+#include "read/ascend/torchair.h"
+#include "read/folders.h"
 #include "read/hdf5/dump.h"
+#include "read/kernels/atb.h"
+#include "read/kernels/mindspore.h"
 #include "read/msprobe/dump.h"
 #include "read/recording/recording.h"
-#include "read/side_files.h"
 #include "read/tensors/reader.h"
 
 namespace opdiff {
@@ -21,18 +24,15 @@ const std::vector<std::shared_ptr<const Reader>>& Readers() {
       Hdf5Reader(),                  //
       ascend::ModelOutputsReader(),  //
       ascend::DeviceDumpReader(),    //
+      ascend::FxDumpReader(),        //
+      kernels::AtbReader(),          //
+      kernels::MindSporeReader(),    //
       TensorFolderReader(),          // It takes any other folder.
       RecordingReader(),             //
       MsprobeReader(),               // It takes any other JSON file.
       TensorFileReader(),            // It takes any other file, since it can best say what is wrong with one.
   };
   return kReaders;
-}
-
-// The 3 of a folder named "rank3" or "rank03".
-std::optional<int64_t> NumberAfter(std::string_view prefix, const Path& folder) {
-  const std::string name = folder.filename();
-  return name.starts_with(prefix) ? ParseCount(name.substr(prefix.size())) : std::nullopt;
 }
 
 // What the names of the enclosing folders say.
@@ -78,7 +78,7 @@ class RankFolders {
     if (source_.reader == nullptr) AddBelow(id.step);
     if (source_.reader == nullptr) return std::nullopt;
     for (const size_t run : lost_) source_.runs[run].path /= source_.traits.index_name;
-    NoteFilesBeside();
+    NoteFilesBeside(source_);
     return std::move(source_);
   }
 
@@ -137,18 +137,6 @@ class RankFolders {
       }
     }
     return folders;
-  }
-
-  // Results that were saved by hand beside a dump are no part of it.
-  void NoteFilesBeside() {
-    std::vector<std::string> names;
-    for (const Path& entry : ListFolder(source_.path)) {
-      if (NamesNumbers(entry) && !source_.reader->Owns(entry.filename().native())) names.push_back(entry.filename());
-    }
-    if (names.empty()) return;
-    source_.gaps.push_back(
-        Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",
-               source_.path.native(), Listed(names)));
   }
 
   Source source_;

@@ -28,6 +28,7 @@ enum class Naming : uint8_t {
   kCalls,          // "Torch.add.3.forward"
   kAutogradNodes,  // "NpuConvolutionBackward.0"
   kGraphNodes,     // "block/b/conv"
+  kKernels,        // "Default_fc1-Dense_MatMul-op0"
 };
 
 struct SourceTraits {

@@ -66,7 +66,7 @@ def test_long_form_and_nothing_written_without_an_output_folder(opdiff):
         ("msprobe compare -tp target -gp absent", 1, "absent: no such file"),
         ("msprobe compare -tp target -gp golden --fast", 1, "--fast"),
         ("msprobe compare -tp target -gp golden --threads 0", 1, "--threads"),
-        ("msprobe compare -tp target -gp golden -m torchair", 1, "torchair is not supported"),
+        ("msprobe compare -tp target -gp golden -m other", 1, "other is not supported"),
         ("msprobe compare -tp target -gp golden -m offline_data -fm", 1, "belongs to -m auto"),
         ("msprobe compare -tp target -gp golden -m offline_data -cfr off.json", 1, "-cfr needs the graph of -fr"),
         ("msprobe parse", 1, "-d is missing"),
@@ -78,7 +78,7 @@ def test_mistake_gives_one_line(opdiff, words, status, named):
     assert (outcome.status, outcome.stdout, outcome.stderr.count("\n")) == (status, "", 1) and outcome.says(named)
 
 
-@pytest.mark.parametrize("flag", ["-s", "-hl", "--rank", "--step", "--consistent_check", "--backend", "-fr"])
+@pytest.mark.parametrize("flag", ["-s", "-hl", "--consistent_check", "--backend", "-fr"])
 def test_msprobe_flag_that_is_not_built_is_refused_by_name(opdiff, flag):
     table = opdiff.msprobe("target", "golden", flag)
     assert (table.status, table.tables) == (1, []) and table.says(flag, "not supported")

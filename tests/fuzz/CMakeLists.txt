@@ -35,6 +35,7 @@ opdiff_fuzzer(onnx formats)
 opdiff_fuzzer(dump_json read)
 opdiff_fuzzer(ascend read)
 opdiff_fuzzer(om read)
+opdiff_fuzzer(kernels read)
 # What merging does run of the bare layers is compiled again.
 file(GLOB merging CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/diagnose/ranks/*.cc
      ${PROJECT_SOURCE_DIR}/src/diagnose/merge.cc ${PROJECT_SOURCE_DIR}/src/diagnose/finding.cc)

@@ -22,6 +22,7 @@ sys.path += [str(HERE.parent / "cli"), str(HERE.parents[1])]
 import ascend_nets  # noqa: E402
 import dumps  # noqa: E402
 import jobs  # noqa: E402
+import kernel_dumps  # noqa: E402
 import om_files  # noqa: E402
 import onnx_nets  # noqa: E402
 import raw_dumps  # noqa: E402
@@ -118,6 +119,20 @@ def ascend():
     yield "slices", SEPARATOR.join(map(header_of, sorted(net.dir.iterdir(), reverse=True)))
 
 
+def kernels():
+    def joined(*patterns):
+        return SEPARATOR.join(read(min(Path().rglob(pattern))) for pattern in patterns)
+
+    kernel_dumps.Atb("atb", task="all", layers=1)
+    yield "atb", joined("atb/**/statistic.csv", "Prefill_layer_1.json")
+    kernel_dumps.unpack_mindspore(mindspore="golden")
+    kernel_dumps.to_statistics("mindspore")
+    yield "mindspore", joined("mindspore/**/statistic.csv", "ms_execution_order_*")
+    kernel_dumps.TorchAir().ge(fused={"AddRelu": ["Add", "Relu"]}, tiled=True)
+    headers = [header_of(path) for path in sorted(Path("ge").rglob("*.6.*"), key=lambda path: path.suffix)]
+    yield "torchair", SEPARATOR.join([joined("dynamo_*"), *headers])
+
+
 def om():
     ascend_nets.chain()
     model = json.loads(read("graph.json"))
@@ -178,7 +193,7 @@ def parts():
 
 PROGRAM = Path(sys.argv[1]).resolve()
 MAKERS = {"pickle": pickles, "npy": arrays, "onnx": models} | {
-    make.__name__: make for make in (safetensors, dump_json, ascend, om, parts)
+    make.__name__: make for make in (safetensors, dump_json, ascend, om, kernels, parts)
 }
 for target, make in MAKERS.items():
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):

@@ -85,8 +85,10 @@ void WriteDataMapping(const Run& target, const Run& golden, const Pairing& pairi
 void RequireDump(const Source& source) {
   if (source.traits.naming == Naming::kCalls) return;
   Fail(
-      "{}: is not a dump with a dump.json or debug.json; for Ascend operator dumps add -m offline_data, for models -m "
-      "offline_model, and to compare tensor files, run: opdiff TARGET GOLDEN",
+      "{}: is not a dump with a dump.json or debug.json; for Ascend operator dumps add -m offline_data, torchair or "
+      "atb, for "
+      "MindSpore's kernel dumps --rank, for models -m offline_model, and to compare tensor files, run: opdiff TARGET "
+      "GOLDEN",
       source.path.native());
 }
 

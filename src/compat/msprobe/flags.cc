@@ -6,6 +6,7 @@
 #include "base/environment.h"
 #include "base/format.h"
 #include "base/text.h"
+#include "compare/ranges.h"
 #include "compat/given_flags.h"
 #include "compat/msaccucmp/flags.h"
 #include "formats/text/json_members.h"
@@ -63,7 +64,7 @@ void Apply(const Path& file, std::string_view key, const JsonNode& member, Compa
   } else if (key == "common" ? SwitchIn(file, member) : !IsUnset(member)) {
     Fail("{}: \"{}\" is not supported; {}", file.native(), member.key,
          key == "common" ? "to compare folders of tensor files, run: opdiff TARGET GOLDEN"
-                         : "it selects static-graph kernel dumps, so leave it out or use msprobe itself");
+                         : "for static-graph kernel dumps, run: msprobe compare -tp TARGET -gp GOLDEN --rank LIST");
   }
 }
 
@@ -94,7 +95,7 @@ void ReadCompareJson(const Path& path, CompareFlags& flags) {
 }
 
 // The command lines that have a flag, as bits.
-enum Syntax : uint8_t {
+enum Syntax : uint16_t {
   kNewer = 1,
   kOlder = 2,
   kBoth = kNewer | kOlder,
@@ -104,15 +105,18 @@ enum Syntax : uint8_t {
   kOfflineModel = 32,
   kParse = 64,
   kOverflowCheck = 128,
+  kCompiled = 256,  // -m torchair and -m atb.
+  kStaticGraph = 512,
+  kKernels = kCompiled | kStaticGraph,
 };
 
 constexpr Flag kFlags[] = {
-    {"-tp", "--target_path", Takes::kValue, kNewer | kOfflineData},
-    {"-gp", "--golden_path", Takes::kValue, kNewer | kOfflineData},
-    {"-m", "--mode", Takes::kValue, kNewer | kOfflineData},
-    {"-o", "--output_path", Takes::kOptionalValue, kBoth | kOfflineData | kParse, kDefaultOutput},
-    {"", "--threads", Takes::kValue, kBoth | kOfflineData | kParse},
-    {"", "--xlsx", Takes::kNothing, kBoth},
+    {"-tp", "--target_path", Takes::kValue, kNewer | kOfflineData | kKernels},
+    {"-gp", "--golden_path", Takes::kValue, kNewer | kOfflineData | kKernels},
+    {"-m", "--mode", Takes::kValue, kNewer | kOfflineData | kKernels},
+    {"-o", "--output_path", Takes::kOptionalValue, kBoth | kOfflineData | kParse | kKernels, kDefaultOutput},
+    {"", "--threads", Takes::kValue, kBoth | kOfflineData | kParse | kKernels},
+    {"", "--xlsx", Takes::kNothing, kBoth | kStaticGraph},
     {"-fm", "--fuzzy_match", Takes::kNothing, kBoth},
     {"-dm", "--data_mapping", Takes::kValue, kBoth},
     {"-cm", "--cell_mapping", Takes::kOptionalValue, kBoth},
@@ -134,8 +138,8 @@ constexpr Flag kFlags[] = {
     {"-config", "--config-path", Takes::kValue, kMerge},
     {"-i", "--input_path", Takes::kValue, kOverflowCheck},
     {"-o", "--output_path", Takes::kOptionalValue, kOverflowCheck, kDefaultOutput},
-    {"", "--rank", Takes::kNotBuilt, kBoth},
-    {"", "--step", Takes::kNotBuilt, kBoth},
+    {"", "--rank", Takes::kValue, kStaticGraph},
+    {"", "--step", Takes::kValue, kStaticGraph},
     {"", "--consistent_check", Takes::kNotBuilt, kBoth},
     {"", "--backend", Takes::kNotBuilt, kBoth},
     {"-fr", "--fusion_rule_file", Takes::kValueOrEmpty, kOfflineData},
@@ -162,12 +166,14 @@ Given CompareWords(std::span<const std::string> words, Syntax syntax) {
           "compare.json",
           name);
     }
-    if (syntax == kOlder && belongs_to(kNewer)) {
+    if (syntax == kStaticGraph && belongs_to(kNewer))
+      Fail("msprobe compare: {} is not supported with --rank and --step; leave it out", name);
+    if (syntax == kOlder && belongs_to(kNewer | kStaticGraph)) {
       Fail("msprobe compare: {} is not supported with -i; give either -i compare.json, or -tp TARGET -gp GOLDEN", name);
     }
-    if (belongs_to(kNewer | kOfflineData | kOfflineModel)) {
+    if (belongs_to(kNewer | kStaticGraph | kOfflineData | kOfflineModel)) {
       Fail("msprobe compare: {} is not supported in this mode; it belongs to -m {}", name,
-           belongs_to(kNewer) ? "auto" : (belongs_to(kOfflineData) ? "offline_data" : "offline_model"));
+           belongs_to(kNewer | kStaticGraph) ? "auto" : (belongs_to(kOfflineData) ? "offline_data" : "offline_model"));
     }
   };
   return {"msprobe compare", FlagsOf(syntax), words, explain};
@@ -204,7 +210,7 @@ CompareFlags SharedFlags(const Given& given) {
 
 CompareFlags NewerFlags(const Given& given) {
   if (const std::string mode = given.Find("--mode").value_or("auto"); mode != "auto") {
-    Fail("msprobe compare: -m {} is not supported; give -m auto, offline_data or offline_model", mode);
+    Fail("msprobe compare: -m {} is not supported; give -m auto, torchair, atb, offline_data or offline_model", mode);
   }
   // The variable may be set for scripts that use the older command line, so here its value is only checked.
   if (EditionOf(given) != Edition::k26)
@@ -236,6 +242,23 @@ msaccucmp::CompareFlags OfflineDataFlags(const Given& given) {
           .graphs = msaccucmp::GraphsOf(given),
           .algorithms = msaccucmp::AllAlgorithms(),
           .threads = given.Threads()};
+}
+
+Ranges RangesOf(const Given& given, std::string_view name) try {
+  return given.Has(name) ? ParseRanges(given.Find(name).value_or("")) : Ranges();
+} catch (const Error& error) {
+  Fail("msprobe compare: {}: {}", name, error.what());
+}
+
+KernelFlags KernelFlagsOf(const Given& given, KernelFlags::Mode mode) {
+  return {.mode = mode,
+          .target = given.Required("--target_path", "both -tp TARGET and -gp GOLDEN"),
+          .golden = given.Required("--golden_path", "both -tp TARGET and -gp GOLDEN"),
+          .output = given.Find("--output_path").value_or(kDefaultOutput),
+          .threads = given.Threads(),
+          .ranks = RangesOf(given, "--rank"),
+          .steps = RangesOf(given, "--step"),
+          .xlsx = given.Has("--xlsx") || XlsxByDefault()};
 }
 
 msaccucmp::ConvertFlags ParseCommandFlags(const Given& given) {
@@ -274,10 +297,15 @@ Command CompareCommand(std::span<const std::string> words, bool names_framework)
   const std::optional<std::string> mode = FlagsOf(kNewer).Peek(words, "--mode");
   if (mode == "offline_model") return OfflineWords{{words.begin(), words.end()}};
   if (mode == "offline_data") return OfflineDataFlags(CompareWords(words, kOfflineData));
+  if (mode == "torchair") return KernelFlagsOf(CompareWords(words, kCompiled), KernelFlags::Mode::kTorchAir);
+  if (mode == "atb") return KernelFlagsOf(CompareWords(words, kCompiled), KernelFlags::Mode::kAtb);
   const FlagSet both = FlagsOf(kBoth);
   if (both.Peek(words, "--input_path") || (names_framework && !both.Peek(words, "--target_path"))) {
     return OlderFlags(CompareWords(words, kOlder));
   }
+  const FlagSet any = FlagsOf(kNewer | kStaticGraph);
+  if (mode.value_or("auto") == "auto" && (any.Peek(words, "--rank") || any.Peek(words, "--step")))
+    return KernelFlagsOf(CompareWords(words, kStaticGraph), KernelFlags::Mode::kStaticGraph);
   return NewerFlags(CompareWords(words, kNewer));
 }
 
@@ -346,6 +374,7 @@ Usage: opdiff msprobe compare -tp TARGET -gp GOLDEN [OPTIONS]
        opdiff msprobe -f pytorch|mindspore compare -i compare.json [OPTIONS]
        opdiff msprobe merge_result -i DIR -o DIR -config FILE
        opdiff msprobe overflow_check -i STEP [-o DIR]
+       opdiff msprobe compare -m torchair|atb -tp TARGET -gp GOLDEN [-o DIR]
        opdiff msprobe compare -m offline_data|offline_model -tp TARGET -gp GOLDEN [OPTIONS]
        opdiff msprobe parse -d PATH [-t npy|pt] [-o DIR]
        opdiff msprobe offline_dump --model_path MODEL [OPTIONS]
@@ -364,8 +393,12 @@ compare, for PyTorch and MindSpore dumps:
   -da, --diff_analyze          Find the first difference within and across ranks; writes JSON
   -tensor_log                  Print each row's metrics
        --config FILE           Multiply the listed tensors by matrices first
-  -m,  --mode MODE             auto (the default), or one of the two below
+  -m,  --mode MODE             auto (the default), torchair, atb, or one of the two below
        --threads N             Default: all cores
+
+compare, for the kernel dumps of MindSpore's static graph (with -o and --xlsx):
+       --rank LIST             The ranks, such as 0,1
+       --step LIST             The iterations (default: all)
 
 compare, as up to msprobe 8.x (always XLSX):
   -i,  --input_path FILE       {"npu_path": "TARGET", "bench_path": "GOLDEN"}

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "compare/plan.h"
 #include "compat/msaccucmp/flags.h"
 
 namespace opdiff::msprobe {
@@ -65,6 +66,21 @@ struct OlderSwitches {
 // Sets the flags to do as that older edition does. The paths must be set already.
 void FollowOlderEdition(Edition edition, const OlderSwitches& switches, CompareFlags& flags);
 
+// `compare` for dumps of compiled models: -m torchair, -m atb, or --rank for MindSpore's static graph.
+struct KernelFlags {
+  enum class Mode : uint8_t { kTorchAir, kAtb, kStaticGraph };
+
+  Mode mode = Mode::kStaticGraph;
+  Path target;
+  Path golden;
+  Path output;
+  size_t threads = 0;
+  // Only the static graph has these.
+  Ranges ranks;
+  Ranges steps;
+  bool xlsx = false;
+};
+
 struct MergeFlags {
   Path input;
   Path output;
@@ -85,7 +101,7 @@ struct OfflineWords {
 struct VersionRequest {};
 
 // The monostate means that help was asked for. msaccucmp's flags stand for `compare -m offline_data` and `parse`.
-using Command = std::variant<std::monostate, VersionRequest, CompareFlags, MergeFlags, OverflowCheckFlags,
+using Command = std::variant<std::monostate, VersionRequest, CompareFlags, KernelFlags, MergeFlags, OverflowCheckFlags,
                              msaccucmp::CompareFlags, msaccucmp::ConvertFlags, OfflineWords>;
 
 // Parses what follows "msprobe". Throws Error for a mistake, and for any command or flag of msprobe's that is not

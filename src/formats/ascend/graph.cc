@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/ascend/graph_text.h"
 #include "formats/text/json.h"
 #include "formats/text/json_text.h"
 
@@ -159,6 +160,13 @@ class Builder final : public JsonHandler {
   std::string key_;
 };
 
+CompiledModel ReadGraphText(const std::shared_ptr<const ByteSource>& file) {
+  CompiledModel model;
+  Builder builder(model);
+  ParseGraphText(file, builder);
+  return model;
+}
+
 // Members that are null or an empty list are left out, as atc does.
 Json Object(std::initializer_list<std::pair<std::string_view, Json>> members) {
   Json object = Json::Object({});
@@ -229,8 +237,10 @@ std::optional<int64_t> Attributes::Integer(std::string_view key) const {
 }
 
 CompiledModel ReadCompiledModel(const Path& path) {
-  const File file(path);
-  CompiledModel model = LooksLikeOm(file) ? ReadOm(file) : ReadGraphJson(file, 0, file.size_bytes());
+  const auto file = std::make_shared<const File>(path);
+  CompiledModel model = LooksLikeOm(*file)          ? ReadOm(*file)
+                        : LooksLikeGraphText(*file) ? ReadGraphText(file)
+                                                    : ReadGraphJson(*file, 0, file->size_bytes());
   model.origin = path;
   if (std::all_of(model.graphs.begin(), model.graphs.end(), [](const Graph& graph) { return graph.ops.empty(); })) {
     Fail("{}: holds no graph with operators; give the model's .om file, or what atc --mode=1 writes from it",

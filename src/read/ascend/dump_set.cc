@@ -11,19 +11,11 @@
 namespace opdiff::ascend {
 namespace {
 
-bool SameBytes(const Item& a, const Item& b) {
-  try {
-    return opdiff::SameBytes(*a.tensor.Open(), *b.tensor.Open());
-  } catch (const Error&) {
-    return false;  // What cannot be read may differ.
-  }
-}
-
 bool Repeats(const Record& record, const Record& other) {
   const auto all_in_other = [&](Role role) {
     return std::ranges::all_of(record.Items(role), [&](const Item& item) {
       const Item* same = other.Find(role, item.index);
-      return same != nullptr && SameBytes(item, *same);
+      return same != nullptr && HoldSameBytes(item, *same);
     });
   };
   return record.problem.empty() && all_in_other(Role::kInput) && all_in_other(Role::kOutput);
@@ -69,7 +61,7 @@ void DropCopiesOfInputs(std::vector<std::vector<Record>>& names) {
   const auto is_result = [&](const Record& copy) {
     if (copy.outputs.size() != 1) return false;
     const auto [first, last] = results.equal_range(copy.outputs[0].tensor.address);
-    return std::any_of(first, last, [&](const auto& result) { return SameBytes(copy.outputs[0], *result.second); });
+    return std::any_of(first, last, [&](const auto& result) { return HoldSameBytes(copy.outputs[0], *result.second); });
   };
   for (std::vector<Record>& copies : names) {
     if (!is_input(copies)) continue;
@@ -133,6 +125,12 @@ DumpEntry EntryOfFile(const Path& path) {
 
 }  // namespace
 
+bool HoldSameBytes(const Item& a, const Item& b) try {
+  return SameBytes(*a.tensor.Open(), *b.tensor.Open());
+} catch (const Error&) {
+  return false;
+}
+
 void DumpSet::SeparateExecutions(const std::vector<bool>& chosen) {
   if (std::ranges::count(chosen, true) == 0) return;
   std::vector<Record> separate;
@@ -174,6 +172,16 @@ DumpSet::DumpSet(const RunPlace& place, SliceKeys keys, WorkerPool& pool, bool l
     for (Record& record : GatherExecutions(std::move(files))) Add(std::move(record));
   }
   for (Record& record : records_) std::ranges::stable_sort(record.outputs, {}, &Item::index);
+  Index();
+}
+
+DumpSet::DumpSet(std::string origin, std::vector<Record> records)
+    : origin_(std::move(origin)), kind_(DumpKind::kNumpy), records_(std::move(records)) {
+  Index();
+}
+
+void DumpSet::Prepend(std::vector<Record> records) {
+  records_.insert(records_.begin(), std::make_move_iterator(records.begin()), std::make_move_iterator(records.end()));
   Index();
 }
 

@@ -21,6 +21,9 @@ struct Item {
   bool overwritten = false;  // It is an input that was dumped after the operator had put its result there.
 };
 
+// What cannot be read may differ.
+bool HoldSameBytes(const Item& a, const Item& b);
+
 // What was dumped of one execution of an operator: a device's files or slices, or a model's file for each output.
 struct Record {
   std::string key;   // Its name as files spell it, or where that is another operator's too, its own.
@@ -57,6 +60,8 @@ class DumpSet {
   // The place is one file, or folders, which are merged. Reads on all cores. Throws Error if it holds no dump.
   // With `literal`, a record is the latest file of a name and no more, even for eager calls.
   DumpSet(const RunPlace& place, SliceKeys keys, WorkerPool& pool, bool literal = false);
+  // A model's tensors, whose files have names of another form. The records are in the order of time.
+  DumpSet(std::string origin, std::vector<Record> records);
 
   const std::string& origin() const { return origin_; }
   DumpKind kind() const { return kind_; }
@@ -80,6 +85,8 @@ class DumpSet {
 
   // These serve to move or drop a record's tensors. Its key must stay as it is.
   Record& Editable(const Record& record) { return records_[IndexOf(record)]; }
+  // Pointers to records do not outlast this.
+  void Prepend(std::vector<Record> records);
   void AddLoss(std::string loss) { losses_.push_back(std::move(loss)); }
 
   // Each execution of the chosen records becomes one: "name", "name#2" and so on. Pointers to records do not outlast

@@ -71,20 +71,6 @@ std::optional<DumpName> ParseDeviceName(const std::vector<std::string_view>& fie
 
 bool IsMappingFile(const Path& path) { return Lowercase(path.filename().native()) == "mapping.csv"; }
 
-using RealNames = std::map<std::string, std::string, std::less<>>;
-
-// The rows before a fault still count.
-RealNames ReadRealNames(const Path& file, std::vector<std::string>& warnings) {
-  RealNames names;
-  if (!IsFile(file)) return names;
-  try {
-    ReadTable(file, [&](const TableRow& row) { names[std::string(row.Text(0))] = row.Text(1); });
-  } catch (const Error& error) {
-    warnings.emplace_back(error.what());
-  }
-  return names;
-}
-
 // A name that was too long is replaced by a number.
 bool IsNumber(std::string_view file_name) {
   if (file_name.ends_with(".npy")) file_name.remove_suffix(4);
@@ -225,6 +211,17 @@ void NoteSkipped(const Listing& listing, DumpFolder& index) {
 }
 
 }  // namespace
+
+RealNames ReadRealNames(const Path& file, std::vector<std::string>& warnings) {
+  RealNames names;
+  if (!IsFile(file)) return names;
+  try {
+    ReadTable(file, [&](const TableRow& row) { names[std::string(row.Text(0))] = row.Text(1); });
+  } catch (const Error& error) {
+    warnings.emplace_back(error.what());
+  }
+  return names;
+}
 
 bool DumpName::IsDated() const { return std::to_string(timestamp).size() == kDatedDigits; }
 

@@ -62,6 +62,12 @@ std::string WithoutSliceMarks(std::string_view op_name);
 // What orders the slices of an operator: the numbers of its marks, or without any, its thread.
 std::vector<int64_t> SlicePosition(const DumpName& name);
 
+// The names that were too long, by those that the files have in their place.
+using RealNames = std::map<std::string, std::string, std::less<>>;
+
+// Reads a mapping.csv, if it is there. The rows before a fault still count.
+RealNames ReadRealNames(const Path& file, std::vector<std::string>& warnings);
+
 // One folder of operator dumps, or of the golden tensors that go with them.
 
 struct DumpFile {

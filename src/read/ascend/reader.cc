@@ -11,6 +11,8 @@
 #include "read/ascend/draft.h"
 #include "read/ascend/folder.h"
 #include "read/ascend/placement.h"
+#include "read/ascend/torchair.h"
+#include "read/folders.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -22,23 +24,6 @@ constexpr size_t kRootDepth = 5;
 Path Above(Path path, size_t levels) {
   for (; levels > 0; --levels) path = path.parent_path();
   return path;
-}
-
-std::optional<int64_t> NumberOf(const Path& folder) { return ParseCount(folder.filename().native()); }
-
-// The R of TorchAir's worldsize<N>_global_rank<R>.
-std::optional<int64_t> GlobalRankOf(const Path& folder) {
-  constexpr std::string_view kMark = "_global_rank";
-  const std::string name = folder.filename();
-  const size_t mark = name.find(kMark);
-  if (!name.starts_with("worldsize") || mark == name.npos) return std::nullopt;
-  return ParseCount(name.substr(mark + kMark.size()));
-}
-
-Path Absolute(const Path& folder) {
-  std::error_code ignored;
-  const Path path = std::filesystem::absolute(folder, ignored).lexically_normal();
-  return path.has_filename() ? path : path.parent_path();
 }
 
 // Operators that ran outside any model are dumped directly into <time>/<device>.
@@ -82,7 +67,7 @@ struct Leaf {
 
 Leaf MakeLeaf(const Path& folder, size_t depth, Holds holds) {
   Leaf leaf{folder, depth, holds};
-  const Path path = Absolute(folder);
+  const Path path = AbsoluteFolder(folder);
   if (IsDeviceFolder(path)) {
     leaf.id.rank = NumberOf(path);
     leaf.below_device = 0;
@@ -131,7 +116,7 @@ void FindLeaves(const Path& folder, size_t depth, size_t levels_left, bool below
 void UseGlobalRanks(std::vector<Leaf>& leaves) {
   std::map<int64_t, std::set<std::optional<int64_t>>> devices;
   const auto rank_of = [](const Leaf& leaf) {
-    return leaf.Time() ? GlobalRankOf(Absolute(*leaf.Time()).parent_path()) : std::nullopt;
+    return leaf.Time() ? GlobalRankOf(AbsoluteFolder(*leaf.Time()).parent_path()) : std::nullopt;
   };
   for (const Leaf& leaf : leaves) {
     if (const std::optional<int64_t> rank = rank_of(leaf)) devices[*rank].insert(leaf.id.rank);
@@ -252,7 +237,12 @@ class DumpReader final : public Reader {
       : Reader({.naming = Naming::kGraphNodes, .may_be_node_outputs = !of_device}), of_device_(of_device) {}
 
   std::optional<Source> Recognise(const Path& path) const override {
-    if (of_device_ && IsFolder(path)) return FindRunsInTree(path, OneRun(path, path));
+    if (of_device_ && IsFolder(path)) {
+      const Path root = TorchAirRoot(path);
+      std::optional<Source> source = FindRunsInTree(root, OneRun(path, root));
+      if (source) SeparateGraphs(*source);
+      return source;
+    }
     const std::optional<DumpKind> kind = IsFolder(path) ? RecogniseDumpFolder(path) : RecogniseDumpFile(path);
     if (!kind || kind == DumpKind::kNumpy || (kind == DumpKind::kDevice) != of_device_) return std::nullopt;
     return OneRun(path, path);
@@ -260,7 +250,8 @@ class DumpReader final : public Reader {
 
   Run Read(const RunPlace& place, const ReadOptions& options, WorkerPool& pool, Progress*) const override {
     const SliceKeys keys = options.graph.empty() ? SliceKeys::kWithoutGraph : SliceKeys::kForGraph;
-    const auto [dumps, graph] = ReadDumpSide(place, options.graph, keys, pool);
+    const DumpSide side = ReadDumpSide(place, options.graph, keys, pool);
+    const auto& [dumps, graph] = std::tie(side.dumps, side.graph);
     dumps->NoteDisplaced();
     if (graph) PlaceByGraph(*graph, *dumps);
     Run run = BuildRun(graph ? DraftFromRules(*graph, *dumps, {}) : DraftFromDumps(*dumps), dumps);
@@ -300,7 +291,9 @@ std::shared_ptr<const Reader> DeviceDumpReader() { return std::make_shared<DumpR
 std::shared_ptr<const Reader> ModelOutputsReader() { return std::make_shared<DumpReader>(false); }
 
 DumpSide ReadDumpSide(const RunPlace& place, const Path& graph, SliceKeys keys, WorkerPool& pool, bool literal) {
-  DumpSide side{std::make_shared<DumpSet>(place, keys, pool, literal)};
+  DumpSide side{.is_fx = !literal && HoldsFxDumps(place.path)};
+  side.dumps = side.is_fx ? ReadFxDumps(place.path, pool) : std::make_shared<DumpSet>(place, keys, pool, literal);
+  if (!literal) side.source_graph = FindTorchAirGraph(place.parts.empty() ? place.path : place.parts[0]);
   if (!graph.empty()) side.graph = MakeRules(ReadCompiledModel(graph), side.dumps->Batch());
   return side;
 }

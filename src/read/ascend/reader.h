@@ -18,6 +18,8 @@ std::shared_ptr<const Reader> ModelOutputsReader();
 struct DumpSide {
   std::shared_ptr<DumpSet> dumps;
   std::optional<Rules> graph;
+  Path source_graph;   // The one that TorchAir saved beside a device's dumps, if any.
+  bool is_fx = false;  // They are the nodes of an FX graph.
 };
 
 // It takes a model's outputs as .npy files too. `graph` may be empty. Throws Error if either cannot be read at all.
