@@ -39,7 +39,11 @@ class Attention(nn.Module):
 class Block(nn.Module):
     def __init__(self, source: Any, has_bug: bool) -> None:
         super().__init__()
-        self.attn, self.norm1, self.norm2 = Attention(source.self_attn, has_bug), source.input_layernorm, source.post_attention_layernorm
+        self.attn, self.norm1, self.norm2 = (
+            Attention(source.self_attn, has_bug),
+            source.input_layernorm,
+            source.post_attention_layernorm,
+        )
         self.w13, self.w2 = fused(source.mlp.gate_proj, source.mlp.up_proj), fused(source.mlp.down_proj)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ fi
 
 export ORT_DISABLE_TELEMETRY=1
 module=bench
-if [[ ${1:-} =~ ^(accuracy|lockstep|models|ports|ranks|record|scale|sglang)$ ]]; then
+if [[ ${1:-} =~ ^(accuracy|checkpoints|lockstep|models|ports|ranks|record|scale|sglang)$ ]]; then
   module=bench.$1
   shift
 fi
@@ -27,6 +27,7 @@ need_packages python3 time
 if [[ $module != bench && $module != bench.scale ]]; then
   needs=$(python3 -m "$module" --list-needs "$@")
   [[ $needs != *build* ]] || build release opdiff
+  [[ $needs != *reading* ]] || build bench opdiff read_files
   if [[ $needs == *module* ]]; then
     build python opdiff_python
     export PYTHONPATH=$PWD/build/release/python

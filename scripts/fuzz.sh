@@ -23,6 +23,13 @@ dictionary() {
     pickle) sources=(src/formats/tensors/{pickle*,torch*,npy}.cc src/tensor/dtype.cc) ;;
     npy) sources=(src/formats/tensors/npy.cc) ;;
     safetensors) sources=(src/formats/tensors/safetensors.{h,cc}) ;;
+    gguf) sources=(src/formats/quantized/gguf.cc) ;;
+    quantized) sources=(src/formats/{quantized/schemes,tensors/safetensors}.cc) ;;
+    distributed | rank_files) sources=(src/formats/tensors/{distributed_checkpoint,dtensor,rank_files,torch_tensor}.cc) ;;
+    mindspore) sources=(src/formats/tensors/mindspore.cc src/tensor/dtype.cc) ;;
+    polygraphy) sources=(src/formats/polygraphy/*.cc src/formats/tensors/npy.cc) ;;
+    sglang) sources=(src/read/sglang/*.cc) ;;
+    kernels) sources=(src/read/kernels/*.cc src/read/ascend/torchair*.cc src/formats/ascend/graph*.cc) ;;
     dump_json) sources=(src/read/{msprobe,recording}/*.cc src/tensor/dtype.cc) ;;
     ascend) sources=(src/formats/ascend/atb.cc src/read/ascend/slices.cc) ;;
     om) sources=(src/formats/ascend/{om,graph}.cc src/read/ascend/*rules.cc src/tensor/layout.cc) ;;

@@ -101,7 +101,9 @@ def time(case: Case, data: Path, runs: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser("./dev bench sglang", description=__doc__)
     parser.add_argument("--case", default="", metavar="REGEX", help="score only the cases whose names match")
-    parser.add_argument("--runs", type=int, default=3, choices=range(11), metavar="N", help="3 by default; 0 times nothing")
+    parser.add_argument(
+        "--runs", type=int, default=3, choices=range(11), metavar="N", help="3 by default; 0 times nothing"
+    )
     parser.add_argument("--data", type=Path, metavar="DIR", help="keep the dumps here, and use them again")
     parser.add_argument("--list-needs", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

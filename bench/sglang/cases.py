@@ -72,5 +72,9 @@ CASES = [case for form in ("dims", "taps", "hooks", "passes") for case in _cases
 _LARGE = Job("dims", steps=(1024,), layers=12, width=1024)
 TIMED = [
     Case("tp 2 with dims", replace(_LARGE, dtype="bfloat16", ranks=2), _LARGE),
-    Case("every module", replace(_LARGE, form="hooks", dtype="bfloat16", steps=(256,)), replace(_LARGE, form="hooks", steps=(256,))),
+    Case(
+        "every module",
+        replace(_LARGE, form="hooks", dtype="bfloat16", steps=(256,)),
+        replace(_LARGE, form="hooks", steps=(256,)),
+    ),
 ]

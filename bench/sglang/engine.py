@@ -33,7 +33,9 @@ class _Rank:
         return sum(share.float() for share in self.gather(own)).to(own.dtype)
 
     def weight(self, rows: int, columns: int, axis: int | None = None, sections: int = 1, shift: int = 0) -> Any:
-        whole = (torch.randn(rows, columns, generator=self._generator) / columns**0.5).to(getattr(torch, self.job.dtype))
+        whole = (torch.randn(rows, columns, generator=self._generator) / columns**0.5).to(
+            getattr(torch, self.job.dtype)
+        )
         if axis is None:
             return whole
         own = (self.number + shift) % self.job.ranks
@@ -161,7 +163,9 @@ def _serve(job: Job, folder: Path, number: int, barrier: threading.Barrier, shar
     dumping = tools.load("debug_utils.dumper")
     mode = "all" if job.form == "hooks" else "core"
     config = {"dir": str(folder.parent), "exp_name": folder.name, "enable_output_console": False}
-    dumper = dumping._Dumper(config=dumping.DumperConfig(enable=job.form != "passes", non_intrusive_mode=mode, **config))
+    dumper = dumping._Dumper(
+        config=dumping.DumperConfig(enable=job.form != "passes", non_intrusive_mode=mode, **config)
+    )
     model = _model(_Rank(job, number, barrier, shares, dumper))
     if job.form == "passes":
         hooks = tools.load("debug_utils.tensor_dump_forward_hook")

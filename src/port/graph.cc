@@ -80,7 +80,8 @@ class GraphBuilder {
       const auto index = static_cast<uint32_t>(&op - run.ops.data());
       if (op.kind == OpKind::kModule) {
         // A dump of outputs alone does not say what a module was given.
-        const bool is_bare = Enter(index).made.empty() && std::ranges::count(op.values, Role::kInput, &Value::role) == 0;
+        const bool is_bare =
+            Enter(index).made.empty() && std::ranges::count(op.values, Role::kInput, &Value::role) == 0;
         AddOutputs(op, Enter(index).place, Enter(is_bare ? op.parent : index).Sources());
       } else {
         const Place place = PlaceOf(op);

@@ -66,7 +66,8 @@ NumbersInText FindNumbers(std::string_view text) {
 }  // namespace
 
 bool HasTensorSuffix(const Path& path) {
-  return IsOneOf(Lowercase(path.extension().native()), {".pt", ".pth", ".npy", ".npz", ".safetensors", ".gguf", ".ckpt"});
+  return IsOneOf(Lowercase(path.extension().native()),
+                 {".pt", ".pth", ".npy", ".npz", ".safetensors", ".gguf", ".ckpt"});
 }
 
 bool NamesNumbers(const Path& path) {

@@ -61,8 +61,8 @@ std::string WithoutNumbers(std::string_view name) {
 
 std::optional<std::string> ModulePath(const Run& run, const Operator& op) {
   if (const auto home = run.homes.find(static_cast<uint32_t>(&op - run.ops.data())); home != run.homes.end())
- return std::string(home->second);
- const Operator* at = &op;
+    return std::string(home->second);
+  const Operator* at = &op;
   while (at->kind != OpKind::kModule && at->parent != kNoIndex) at = &run.ops[at->parent];
   return ModulePath(*at);
 }

@@ -78,7 +78,8 @@ bool SameSize(const Shaped& a, const Shaped& b) {
                                                     : CountElements(a.shape) == CountElements(b.shape);
 }
 
-// A vocabulary is padded to a multiple of the ranks, by less than its size. Copies of a shorter batch are no such slices.
+// A vocabulary is padded to a multiple of the ranks, by less than its size. Copies of a shorter batch are no such
+// slices.
 bool CutPadding(const Cell& cell, Shaped& longer, const Shaped& shorter) {
   if (cell.Alike(Level::kTensor) && cell.lead->statistics[kMax] != cell.lead->statistics[kMin]) return false;
   const Cut& cut = longer.form.placement.tensor;

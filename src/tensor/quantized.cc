@@ -14,7 +14,8 @@ namespace {
 constexpr size_t kLanes = 16;
 
 template <typename Level>
-void DecodeGroup(const uint8_t* __restrict codes, size_t count, Grid grid, const Level& level, float* __restrict out) {
+void DecodeGroup(const uint8_t* __restrict codes, size_t count, CodeGrid grid, const Level& level,
+                 float* __restrict out) {
   size_t done = 0;
   for (; done + kLanes <= count; done += kLanes) {
     for (size_t lane = 0; lane < kLanes; ++lane) out[done + lane] = grid.Of(level(codes[done + lane]));
@@ -47,7 +48,7 @@ void QuantizedTensor::Read(uint64_t first, size_t count, std::byte* out) const {
           numbers[i] = stretch.grids[stretch.groups[i]].Of(level(stretch.codes[i]));
         return;
       }
-      const Grid* grid = stretch.grids + stretch.lead / stretch.group;
+      const CodeGrid* grid = stretch.grids + stretch.lead / stretch.group;
       for (size_t done = 0, end = stretch.group - stretch.lead % stretch.group; done < stretch.count;
            done = std::exchange(end, end + stretch.group))
         DecodeGroup(stretch.codes + done, std::min(end, stretch.count) - done, *grid++, level, numbers + done);

@@ -11,7 +11,7 @@
 namespace opdiff {
 
 // What the codes of one group of elements stand for.
-struct Grid {
+struct CodeGrid {
   float scale = 0;
   float zero = 0;
   float offset = 0;
@@ -40,7 +40,7 @@ std::vector<float> LevelsOf(DType dtype);
 // One element, as it is stored.
 struct Coded {
   uint8_t code = 0;
-  Grid grid;
+  CodeGrid grid;
 };
 
 class QuantizedTensor : public Tensor {
@@ -58,7 +58,7 @@ class QuantizedTensor : public Tensor {
   struct Stretch {
     const uint8_t* codes = nullptr;
     size_t count = 0;
-    const Grid* grids = nullptr;
+    const CodeGrid* grids = nullptr;
     size_t group = 1;
     size_t lead = 0;
     const uint16_t* groups = nullptr;

@@ -32,7 +32,8 @@ Weights Unpaired(const Pairing& pairing, const Run& run, const Operator* OpPair:
   for (const Operator* op : lone) {
     const Value& value = op->values[0];
     const SavedTensors::Entry& entry = run.saved->entries[value.op];
-    if (entry.is_tensor && !entry.optional && IsFloat(value.dtype().value_or(DType::kBool)) && value.elements() > 0 && !named.contains(FamilyOf(op->name)))
+    if (entry.is_tensor && !entry.optional && IsFloat(value.dtype().value_or(DType::kBool)) && value.elements() > 0 &&
+        !named.contains(FamilyOf(op->name)))
       weights.emplace_back(op->name, value.op, run.open(value));
   }
   return weights;
@@ -41,14 +42,16 @@ Weights Unpaired(const Pairing& pairing, const Run& run, const Operator* OpPair:
 // The golden with the views in the place of the weights that they are made of. It says where each operator has gone.
 class NewGolden {
  public:
-  NewGolden(Run golden, const std::vector<Expected>& all) : old_(std::make_shared<Run>(std::move(golden))), saved_(*old_->saved) {
+  NewGolden(Run golden, const std::vector<Expected>& all)
+      : old_(std::make_shared<Run>(std::move(golden))), saved_(*old_->saved) {
     saved_.entries.clear();
     std::vector<bool> replaced(old_->ops.size());
     for (const Expected& expected : all) {
       for (const uint32_t op : expected.goldens) replaced[op] = true;
     }
     for (uint32_t op = 0; op < old_->ops.size(); ++op) kept.push_back(replaced[op] ? kNoIndex : Add(op, nullptr));
-    for (const Expected& expected : all) views.push_back(Add(expected.goldens[0], expected.words.empty() ? nullptr : expected.tensor));
+    for (const Expected& expected : all)
+      views.push_back(Add(expected.goldens[0], expected.words.empty() ? nullptr : expected.tensor));
   }
 
   Run Take() && {
@@ -88,7 +91,8 @@ class NewGolden {
 
 // In the shape in which the target is coded.
 TensorPtr AsCoded(const QuantizedTensor& target, const TensorPtr& golden) {
-  return Reshaped(target.format().transposed && golden->shape().size() == 3 ? Permuted(golden, {0, 2, 1}) : golden, target.shape());
+  return Reshaped(target.format().transposed && golden->shape().size() == 3 ? Permuted(golden, {0, 2, 1}) : golden,
+                  target.shape());
 }
 
 }  // namespace
@@ -98,7 +102,8 @@ bool AreCheckpoints(const Run& target, const Run& golden) {
 }
 
 Conversion::Conversion(MeasuredRuns& runs, bool pairs_by_content, WorkerPool& pool) {
-  const auto named = static_cast<size_t>(std::ranges::count_if(runs.pairing.values, [](const ValuePair& pair) { return pair.Paired() && pair.HasTensor(); }));
+  const auto named = static_cast<size_t>(std::ranges::count_if(
+      runs.pairing.values, [](const ValuePair& pair) { return pair.Paired() && pair.HasTensor(); }));
   if (!pairs_by_content || named == runs.target.ops.size()) return;
   const Weights targets = Unpaired(runs.pairing, runs.target, &OpPair::target);
   const Weights goldens = Unpaired(runs.pairing, runs.golden, &OpPair::golden);
@@ -116,12 +121,15 @@ Conversion::Conversion(MeasuredRuns& runs, bool pairs_by_content, WorkerPool& po
     for (const uint32_t op : expected.goldens) counterparts[expected.target].push_back(runs.golden.ops[op].name);
   }
   NewGolden golden(std::move(runs.golden), all);
-  for (Partner& partner : partners) partner.golden = partner.golden == kNoIndex ? kNoIndex : golden.kept[partner.golden];
-  for (size_t index = 0; index < all.size(); ++index) partners[all[index].target] = {golden.views[index], PairReason::kViews};
+  for (Partner& partner : partners)
+    partner.golden = partner.golden == kNoIndex ? kNoIndex : golden.kept[partner.golden];
+  for (size_t index = 0; index < all.size(); ++index)
+    partners[all[index].target] = {golden.views[index], PairReason::kViews};
   runs.golden = std::move(golden).Take();
   runs.pairing = PairValues(runs.target, runs.golden, partners);
   runs.pairing.counterparts = std::move(counterparts);
-  for (const Expected& expected : all) views_[runs.pairing.IndexOf(runs.target.ops[expected.target].values[0])] = expected.words;
+  for (const Expected& expected : all)
+    views_[runs.pairing.IndexOf(runs.target.ops[expected.target].values[0])] = expected.words;
 }
 
 void Conversion::Examine(MeasuredRuns& runs, bool allows_quantization, WorkerPool& pool) {
@@ -137,13 +145,15 @@ void Conversion::Examine(MeasuredRuns& runs, bool allows_quantization, WorkerPoo
     const QuantizedPtr& other = runs.golden.saved->entries[pair.golden->op].quantized;
     compared_[index] = {runs.golden.OperatorOf(*pair.golden).name, pair.target, pair.golden, own};
     // Two checkpoints of one format are expected to have the same codes.
-    if (!own || !allows_quantization || metrics->Identical() || (other && other->format().name == own->format().name)) continue;
+    if (!own || !allows_quantization || metrics->Identical() || (other && other->format().name == own->format().name))
+      continue;
     indices.push_back(index);
     quantized.push_back({own, AsCoded(*own, open_golden_(*pair.golden)), metrics, other});
   }
   const std::vector<double> limits = FindLimits(quantized, pool);
   for (size_t at = 0; at < indices.size(); ++at) limits_[indices[at]] = limits[at];
-  if (std::ranges::any_of(quantized, [](const QuantizedPair& pair) { return !pair.target->format().nearest; })) WithdrawRescaled(runs, pool);
+  if (std::ranges::any_of(quantized, [](const QuantizedPair& pair) { return !pair.target->format().nearest; }))
+    WithdrawRescaled(runs, pool);
 }
 
 void Conversion::WithdrawRescaled(MeasuredRuns& runs, WorkerPool& pool) {
@@ -153,17 +163,21 @@ void Conversion::WithdrawRescaled(MeasuredRuns& runs, WorkerPool& pool) {
     const ValuePair& pair = runs.pairing.values[index];
     const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
     const double limit = limits_.contains(index) ? limits_.at(index) : 2 * Floor(pair, difference);
-    if (difference.kind != Difference::Kind::kNumeric || difference.error <= limit || pair.target->shape() != pair.golden->shape()) continue;
+    if (difference.kind != Difference::Kind::kNumeric || difference.error <= limit ||
+        pair.target->shape() != pair.golden->shape())
+      continue;
     indices.push_back(index);
-    suspects.push_back({runs.target.OperatorOf(*pair.target).name, open_target_(*pair.target), open_golden_(*pair.golden), compared.quantized, difference.metrics->target_magnitude});
+    suspects.push_back({runs.target.OperatorOf(*pair.target).name, open_target_(*pair.target),
+                        open_golden_(*pair.golden), compared.quantized, difference.metrics->target_magnitude});
   }
   const std::vector<bool> rescaled = FindRescaled(suspects, pool);
   for (size_t at = 0; at < indices.size(); ++at) {
     if (!rescaled[at]) continue;
-    runs.measurements.outcomes[indices[at]] = Unreadable{Format(
-        "{}: {} is the golden's but for channel scales that were moved between weights, as AWQ and SmoothQuant do; only a run shows "
-        "whether those cancel, so record the quantized model and compare that",
-        runs.target.origin, suspects[at].name)};
+    runs.measurements.outcomes[indices[at]] =
+        Unreadable{Format("{}: {} is the golden's but for channel scales that were moved between weights, as AWQ and "
+                          "SmoothQuant do; only a run shows "
+                          "whether those cancel, so record the quantized model and compare that",
+                          runs.target.origin, suspects[at].name)};
   }
 }
 
@@ -176,28 +190,35 @@ std::optional<Description> Conversion::MistakeIn(const Compared& own) const try 
   const TensorPtr target = open_target_(*own.target);
   const TensorPtr golden = open_golden_(*own.golden);
   if (IsComplex(target->dtype())) return std::nullopt;
-  if (auto found = own.quantized ? DescribeCodes(*own.quantized, *AsCoded(*own.quantized, golden)) : std::nullopt) return found;
+  if (auto found = own.quantized ? DescribeCodes(*own.quantized, *AsCoded(*own.quantized, golden)) : std::nullopt)
+    return found;
   if (target->shape().size() < 2) return std::nullopt;
   if (auto found = DescribeRows(*target, *golden); found || Holds(*target, *golden)) return found;
   size_t tried = 0;
   for (const auto& [index, other] : compared_) {
-    if (other.golden->shape() == target->shape() && ++tried <= kMostLookedAt && Holds(*target, *open_golden_(*other.golden)))
-      return Description{Pattern::kOther, Format("another weight: it holds the golden's {}", other.golden_name), Symptom::kMisconverted};
+    if (other.golden->shape() == target->shape() && ++tried <= kMostLookedAt &&
+        Holds(*target, *open_golden_(*other.golden)))
+      return Description{Pattern::kOther, Format("another weight: it holds the golden's {}", other.golden_name),
+                         Symptom::kMisconverted};
   }
   return std::nullopt;
 } catch (const Error&) {
   return std::nullopt;  // The fault stands without a name.
 }
 
-std::vector<Insight> Conversion::Describe(std::span<const Fault> faults, std::span<const Description> descriptions, WorkerPool& pool) const {
+std::vector<Insight> Conversion::Describe(std::span<const Fault> faults, std::span<const Description> descriptions,
+                                          WorkerPool& pool) const {
   std::vector<Insight> insights(faults.size());
   pool.ForEach(faults.size(), [&](size_t index) {
     const size_t pair = faults[index].pair;
     insights[index].view = Words(pair);
-    if (!compared_.contains(pair) || faults[index].cause != Cause::kTensor || descriptions[index].pattern == Pattern::kNonFinite) return;
+    if (!compared_.contains(pair) || faults[index].cause != Cause::kTensor ||
+        descriptions[index].pattern == Pattern::kNonFinite)
+      return;
     if (index < kMostDescribed) insights[index].description = MistakeIn(compared_.at(pair));
     if (!insights[index].description && (limits_.contains(pair) || views_.contains(pair)))
-      insights[index].description = {descriptions[index].pattern, descriptions[index].particulars, Symptom::kMisconverted};
+      insights[index].description = {descriptions[index].pattern, descriptions[index].particulars,
+                                     Symptom::kMisconverted};
   });
   return insights;
 }

@@ -7,8 +7,8 @@
 
 #pragma once
 
-#include <unordered_map>
 #include <map>
+#include <unordered_map>
 
 #include "diagnose/diagnosis.h"
 #include "tensor/quantized.h"

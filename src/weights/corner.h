@@ -7,7 +7,8 @@
 
 namespace opdiff::weights {
 
-// The first columns of some rows of a tensor, whose last axis is its columns. They are enough to tell what was done to it.
+// The first columns of some rows of a tensor, whose last axis is its columns. They are enough to tell what was done to
+// it.
 struct Corner {
   // It takes every `stride`-th row. Throws Error.
   Corner(const Tensor& tensor, uint64_t most_rows, uint64_t most_columns, uint64_t stride = 1)

@@ -37,7 +37,8 @@ struct Recipe {
 
 Recipe RecipeOf(const Link& link, size_t numbers) {
   Recipe recipe{.reading = link.reading, .groups = link.groups};
-  for (const Link::Part& part : link.parts) recipe.parts.emplace_back(FamilyOf(part.weight->name, numbers), part.reading, part.order);
+  for (const Link::Part& part : link.parts)
+    recipe.parts.emplace_back(FamilyOf(part.weight->name, numbers), part.reading, part.order);
   return recipe;
 }
 
@@ -61,8 +62,9 @@ std::optional<Link> Follow(const Recipe& recipe, const List& members, size_t ind
   for (const auto& [family, reading, order] : recipe.parts) {
     const List& others = families.at(family);
     const Weight* part = others.size() == uses[family] * members.size() ? others[index * uses[family] + taken[family]++]
-                         : uses[family] == 1 && others.size() < kVoters * kVoters * kVoters ? Namesake(*members[index], others)
-                                                                                             : nullptr;
+                         : uses[family] == 1 && others.size() < kVoters * kVoters * kVoters
+                             ? Namesake(*members[index], others)
+                             : nullptr;
     if (part == nullptr) return std::nullopt;
     link.parts.push_back({part, reading, order});
   }
@@ -72,7 +74,8 @@ std::optional<Link> Follow(const Recipe& recipe, const List& members, size_t ind
 // Links the weights of one side, as wholes, to those of the other.
 class Voting {
  public:
-  Voting(const List& parts, size_t fewest_parts, WorkerPool& pool) : parts_(parts), search_(parts), fewest_parts_(fewest_parts), pool_(pool) {}
+  Voting(const List& parts, size_t fewest_parts, WorkerPool& pool)
+      : parts_(parts), search_(parts), fewest_parts_(fewest_parts), pool_(pool) {}
 
   // A number may also tell two roles apart, as that of ln_1 does. So if a family does not agree, only its first number
   // is taken for the layer's, and then none.
@@ -101,7 +104,8 @@ class Voting {
     List voters;
     // The odd numbers keep the voters from all having one place in their layers.
     for (size_t voter = 0; voter < kVoters; ++voter)
-      voters.push_back(members[voter * members.size() / kVoters + voter % std::max<size_t>(1, members.size() / kVoters)]);
+      voters.push_back(
+          members[voter * members.size() / kVoters + voter % std::max<size_t>(1, members.size() / kVoters)]);
     return voters;
   }
 
@@ -129,7 +133,9 @@ class Voting {
       ++cast;
     }
     if (votes.empty()) return members.size() > kVoters && numbers == 1;
-    const auto rank = [&](const auto& vote) { return std::pair(by_family[std::get<0>(vote.first.parts[0])], vote.second); };
+    const auto rank = [&](const auto& vote) {
+      return std::pair(by_family[std::get<0>(vote.first.parts[0])], vote.second);
+    };
     const Recipe& recipe = std::ranges::max_element(votes, {}, rank)->first;
     const std::string& family = std::get<0>(recipe.parts[0]);
     // Two layers cannot outvote each other. But if each family has as many members as this one, none has two roles.
@@ -164,7 +170,8 @@ bool IsInLayer(const Weight& weight) { return FamilyOf(weight.name) != weight.na
 std::optional<bool> AreTransposed(const std::vector<Link>& links) {
   std::set<bool> ways;
   for (const Link& link : links) {
-    if (link.whole->readings.size() == 2 && link.parts[0].weight->readings.size() == 2 && !IsSquare(*link.whole) && IsInLayer(*link.whole))
+    if (link.whole->readings.size() == 2 && link.parts[0].weight->readings.size() == 2 && !IsSquare(*link.whole) &&
+        IsInLayer(*link.whole))
       ways.insert(link.reading != link.parts[0].reading);
   }
   return ways.size() == 1 ? std::optional(*ways.begin()) : std::nullopt;
@@ -196,8 +203,12 @@ void UndoCrossings(std::vector<Link>& links) {
     for (auto b = std::next(a); b != by_family.end(); ++b) {
       const Link* x = a->second[0];
       const Link* y = b->second[0];
-      const auto are_alike = [](const Link* p, const Link* q) { return p->parts[0].weight->tensor->shape() == q->parts[0].weight->tensor->shape(); };
-      if (!std::ranges::equal(a->second, b->second, are_alike) || shared(x, y) <= shared(x, x) || shared(y, x) <= shared(y, y)) continue;
+      const auto are_alike = [](const Link* p, const Link* q) {
+        return p->parts[0].weight->tensor->shape() == q->parts[0].weight->tensor->shape();
+      };
+      if (!std::ranges::equal(a->second, b->second, are_alike) || shared(x, y) <= shared(x, x) ||
+          shared(y, x) <= shared(y, y))
+        continue;
       for (size_t member = 0; member < a->second.size(); ++member)
         std::swap(a->second[member]->parts[0].weight, b->second[member]->parts[0].weight);
     }
@@ -213,7 +224,8 @@ void KeepRotaryOrdersInPairs(Links& links) {
         for (Link::Part& part : link.parts) {
           if (!part.order.IsRotary()) continue;
           char role = 0;
-          for (const std::string& word : WordsOf(std::string(link.parts.size() == 1 ? link.whole->name : "") + "." + std::string(part.weight->name))) {
+          for (const std::string& word : WordsOf(std::string(link.parts.size() == 1 ? link.whole->name : "") + "." +
+                                                 std::string(part.weight->name))) {
             role = IsOneOf(word, {"q", "wq", "query"}) ? 'q' : IsOneOf(word, {"k", "wk", "key"}) ? 'k' : role;
           }
           visit(role, part.order);
@@ -229,7 +241,8 @@ void KeepRotaryOrdersInPairs(Links& links) {
 
 class Linker {
  public:
-  Linker(const Weights& targets, const Weights& goldens, WorkerPool& pool) : targets_(targets), goldens_(goldens), pool_(pool) {}
+  Linker(const Weights& targets, const Weights& goldens, WorkerPool& pool)
+      : targets_(targets), goldens_(goldens), pool_(pool) {}
 
   Links Make(size_t named) && {
     for (const bool vectors : {false, true}) {
@@ -239,7 +252,8 @@ class Linker {
     }
     const auto is_linked = [&](const Weight& weight) { return taken_.contains(&weight) && !weight.IsVector(); };
     const auto matrices = static_cast<size_t>(std::ranges::count_if(targets_, std::not_fn(&Weight::IsVector)));
-    if (2 * (std::ranges::count_if(targets_, is_linked) + named) < matrices + named || (taken_.empty() && named == 0)) return {};
+    if (2 * (std::ranges::count_if(targets_, is_linked) + named) < matrices + named || (taken_.empty() && named == 0))
+      return {};
     if (!taken_.empty()) AddLeftovers();
     TurnSquares(links_.of_targets);
     UndoCrossings(links_.of_targets);
@@ -262,12 +276,16 @@ class Linker {
     std::vector<std::tuple<double, int64_t, size_t>> order;
     order.reserve(found.size());
     for (const Link& link : found)
-      order.emplace_back(link.distance, -static_cast<int64_t>(SharedWords(link.whole->name, link.parts[0].weight->name)), order.size());
+      order.emplace_back(link.distance,
+                         -static_cast<int64_t>(SharedWords(link.whole->name, link.parts[0].weight->name)),
+                         order.size());
     std::ranges::sort(order);
     std::vector<bool> wins(found.size());
     for (const auto& [distance, words, index] : order) {
       const Link& link = found[index];
-      if (taken_.contains(link.whole) || std::ranges::any_of(link.parts, [&](const Link::Part& part) { return taken_.contains(part.weight); })) continue;
+      if (taken_.contains(link.whole) ||
+          std::ranges::any_of(link.parts, [&](const Link::Part& part) { return taken_.contains(part.weight); }))
+        continue;
       wins[index] = true;
       taken_.insert(link.whole);
       for (const Link::Part& part : link.parts) taken_.insert(part.weight);
@@ -281,10 +299,12 @@ class Linker {
   void AddSiblings() {
     std::array<std::multimap<std::string_view, const Weight*>, 2> vectors;
     for (const size_t side : {0, 1}) {
-      for (const Weight* vector : Free(side == 0 ? targets_ : goldens_, true)) vectors[side].emplace(ModuleOf(vector->name), vector);
+      for (const Weight* vector : Free(side == 0 ? targets_ : goldens_, true))
+        vectors[side].emplace(ModuleOf(vector->name), vector);
     }
     const auto sibling = [&](size_t side, const Weight* matrix) {
-      return vectors[side].count(ModuleOf(matrix->name)) == 1 ? vectors[side].find(ModuleOf(matrix->name))->second : nullptr;
+      return vectors[side].count(ModuleOf(matrix->name)) == 1 ? vectors[side].find(ModuleOf(matrix->name))->second
+                                                              : nullptr;
     };
     for (const size_t side : {0, 1}) {
       std::vector<Link>& links = side == 0 ? links_.of_targets : links_.of_goldens;
@@ -337,7 +357,8 @@ class Linker {
     const Search search(outer);
     for (const Weight* target : Free(targets_, false)) {
       std::optional<Link> link = IsInLayer(*target) ? std::nullopt : search.Find(*target);
-      if (link && link->parts.size() == 1 && link->parts[0].order.IsPlain()) links_.of_targets.push_back(std::move(*link));
+      if (link && link->parts.size() == 1 && link->parts[0].order.IsPlain())
+        links_.of_targets.push_back(std::move(*link));
     }
   }
 

@@ -15,11 +15,12 @@ namespace opdiff::weights {
 namespace {
 
 TensorPtr Plus(const TensorPtr& tensor, float added) {
-  return Computed(DType::kFloat32, tensor->shape(), tensor->access(), [=](uint64_t first, size_t count, std::byte* out) {
-    std::vector<float> numbers = ReadNumbers<float>(*tensor, first, count);
-    for (float& number : numbers) number += added;
-    std::memcpy(out, numbers.data(), count * sizeof(float));
-  });
+  return Computed(DType::kFloat32, tensor->shape(), tensor->access(),
+                  [=](uint64_t first, size_t count, std::byte* out) {
+                    std::vector<float> numbers = ReadNumbers<float>(*tensor, first, count);
+                    for (float& number : numbers) number += added;
+                    std::memcpy(out, numbers.data(), count * sizeof(float));
+                  });
 }
 
 // Meta's own checkpoints have RoPE's pairs side by side already.
@@ -42,13 +43,17 @@ void FollowGguf(const Run& run, const Weight& own, const Weight& other, int64_t 
 std::string OrderWords(const RowOrder& order) {
   if (order.IsPlain()) return "";
   if (!order.IsRotary()) return Format(", regrouped in heads of {}", order.run);
-  return Format(order.outer == 2 ? ", with the halves of each head of {} interleaved" : ", with each head of {} taken apart into halves", order.outer * order.inner);
+  return order.outer == 2 ? Format(", with the halves of each head of {} interleaved", 2 * order.inner)
+                          : Format(", with each head of {} taken apart into halves", 2 * order.outer);
 }
 
 std::string AxesWords(const Link& link, const Link::Part& part) {
-  const auto moves = [](const Weight& weight, size_t reading) { return !std::ranges::is_sorted(weight.readings[reading].order); };
+  const auto moves = [](const Weight& weight, size_t reading) {
+    return !std::ranges::is_sorted(weight.readings[reading].order);
+  };
   if (moves(*link.whole, link.reading) == moves(*part.weight, part.reading)) return "";
-  return link.whole->readings.size() == 2 && part.weight->readings.size() == 2 ? ", transposed" : ", with its axes in another order";
+  return link.whole->readings.size() == 2 && part.weight->readings.size() == 2 ? ", transposed"
+                                                                               : ", with its axes in another order";
 }
 
 TensorPtr InGroups(const TensorPtr& matrix, int64_t groups) {
@@ -58,24 +63,30 @@ TensorPtr InGroups(const TensorPtr& matrix, int64_t groups) {
 Expected Joined(const Link& link) {
   Expected expected{link.whole->op};
   const Link::Part& first = link.parts[0];
-  if (link.parts.size() == 1 && link.reading == first.reading && first.order.IsPlain() && link.whole->tensor->shape() == first.weight->tensor->shape())
+  if (link.parts.size() == 1 && link.reading == first.reading && first.order.IsPlain() &&
+      link.whole->tensor->shape() == first.weight->tensor->shape())
     return {link.whole->op, {first.weight->op}, first.weight->tensor};
   std::vector<TensorPtr> pieces;
   std::vector<std::string> words;
   for (const Link::Part& part : link.parts) {
     const TensorPtr matrix = part.order.Apply(part.weight->Matrix(part.reading));
-    const bool is_mixed = std::ranges::any_of(link.parts, [&](const Link::Part& other) { return other.weight->tensor->dtype() != matrix->dtype(); });
+    const bool is_mixed = std::ranges::any_of(
+        link.parts, [&](const Link::Part& other) { return other.weight->tensor->dtype() != matrix->dtype(); });
     pieces.push_back(InGroups(is_mixed ? Widened(matrix) : matrix, link.groups));
     expected.goldens.push_back(part.weight->op);
     const std::string order = OrderWords(part.order);
-    words.push_back(std::string(part.weight->name) + (link.parts.size() == 1 || order.empty() ? order : Format(" ({})", order.substr(2))));
+    words.push_back(std::string(part.weight->name) +
+                    (link.parts.size() == 1 || order.empty() ? order : Format(" ({})", order.substr(2))));
   }
   const Reading& own = link.whole->readings[link.reading];
   const TensorPtr joined = Concatenated(std::move(pieces), 1);
   const auto lines = static_cast<int64_t>(joined->elements()) / own.length;
-  expected.tensor = link.whole->FromMatrix(link.reading, Padded(Reshaped(joined, {lines, own.length}), 0, 0, own.lines));
+  expected.tensor =
+      link.whole->FromMatrix(link.reading, Padded(Reshaped(joined, {lines, own.length}), 0, 0, own.lines));
   expected.words = Format("the golden's {}{}{}{}", Listed(words),
-                          link.parts.size() == 1 ? "" : link.groups == 1 ? ", one after the other" : Format(", in {} groups", link.groups),
+                          link.parts.size() == 1 ? ""
+                          : link.groups == 1     ? ", one after the other"
+                                                 : Format(", in {} groups", link.groups),
                           AxesWords(link, first), lines < own.lines ? ", and then zeros" : "");
   return expected;
 }
@@ -87,7 +98,9 @@ void AddSlices(const Link& link, std::vector<Expected>& all) {
     const Reading& own = part.weight->readings[part.reading];
     const int64_t share = own.lines / link.groups;
     const TensorPtr slice = Reshaped(Sliced(whole, 1, line * own.length, share * own.length), {own.lines, own.length});
-    all.push_back({part.weight->op, {link.whole->op}, part.weight->FromMatrix(part.reading, part.order.Inverse().Apply(slice)),
+    all.push_back({part.weight->op,
+                   {link.whole->op},
+                   part.weight->FromMatrix(part.reading, part.order.Inverse().Apply(slice)),
                    Format("outputs {}-{}{} of the golden's {}{}{}", line, line + share - 1,
                           link.groups == 1 ? "" : Format(" of each of {} groups", link.groups), link.whole->name,
                           OrderWords(part.order.Inverse()), AxesWords(link, part))});

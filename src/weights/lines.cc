@@ -22,12 +22,14 @@ std::vector<Reading> ReadingsOf(const Shape& shape) {
   std::vector<Reading> readings = {{plain, shape.size() == 3 ? size_t{2} : std::min<size_t>(shape.size(), 1)}};
   if (shape.size() == 2) readings.push_back({{1, 0}});
   // These are transposed experts, Flax's [in, heads, size] and [heads, size, out], and convolutions.
-  if (shape.size() == 3) readings.insert(readings.end(), {{{0, 2, 1}, 2}, {{1, 2, 0}, 2}, {{2, 0, 1}}, {plain}, {{2, 1, 0}}});
+  if (shape.size() == 3)
+    readings.insert(readings.end(), {{{0, 2, 1}, 2}, {{1, 2, 0}, 2}, {{2, 0, 1}}, {plain}, {{2, 1, 0}}});
   // These are convolutions with the channels last, and with the output's first or last.
   if (shape.size() == 4) readings.insert(readings.end(), {{{3, 2, 0, 1}}, {{0, 3, 1, 2}}});
   for (Reading& reading : readings) {
     reading.lines = reading.length = 1;
-    for (size_t at = 0; at < shape.size(); ++at) (at < reading.split ? reading.lines : reading.length) *= shape[reading.order[at]];
+    for (size_t at = 0; at < shape.size(); ++at)
+      (at < reading.split ? reading.lines : reading.length) *= shape[reading.order[at]];
   }
   // [1, 1, n] is a vector, like [n].
   if (const int64_t elements = readings[0].lines * readings[0].length; std::ranges::count(shape, elements) > 0)
@@ -63,7 +65,8 @@ const std::vector<float>& Weight::Start(size_t reading, int64_t line) const {
   if (!is_new) return found->second;
   const Reading& own = readings[reading];
   try {
-    found->second = ReadNumbers<float>(*Matrix(reading), line * own.length, std::min(kStartElements, IsVector() ? own.lines - line : own.length));
+    found->second = ReadNumbers<float>(*Matrix(reading), line * own.length,
+                                       std::min(kStartElements, IsVector() ? own.lines - line : own.length));
   } catch (const Error&) {
     // It stays without a partner, or is reported when it is measured.
   }

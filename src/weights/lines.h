@@ -43,7 +43,8 @@ class Weight {
   mutable std::map<std::pair<size_t, int64_t>, std::vector<float>> starts_;
 };
 
-// Nearly the angle between two starts, so that a wrong scale does not hide a partner. It is 1 or more for unrelated ones.
+// Nearly the angle between two starts, so that a wrong scale does not hide a partner. It is 1 or more for unrelated
+// ones.
 double Distance(const std::vector<float>& a, const std::vector<float>& b);
 
 // Two bits for each weight leave a line this near to its original.

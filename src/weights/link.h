@@ -35,7 +35,8 @@ struct Link {
 inline bool MayBePadded(int64_t lines, int64_t needed) {
   constexpr int64_t kMultiple = 8;
   constexpr int64_t kMostPadding = 1024;
-  return lines == needed || (lines > needed && lines % kMultiple == 0 && lines - needed < std::min(needed / 2, kMostPadding));
+  return lines == needed ||
+         (lines > needed && lines % kMultiple == 0 && lines - needed < std::min(needed / 2, kMostPadding));
 }
 
 inline bool Link::Fits() const {
@@ -49,7 +50,8 @@ inline bool Link::Fits() const {
       return false;
     lines += other.lines;
   }
-  return !parts.empty() && (lines == own->lines || (parts.size() == 1 && !whole->IsVector() && MayBePadded(own->lines, lines)));
+  return !parts.empty() &&
+         (lines == own->lines || (parts.size() == 1 && !whole->IsVector() && MayBePadded(own->lines, lines)));
 }
 
 }  // namespace opdiff::weights

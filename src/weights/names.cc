@@ -27,7 +27,8 @@ std::vector<std::string> WordsOf(std::string_view name) {
 
 size_t SharedWords(std::string_view a, std::string_view b) {
   const std::vector<std::string> others = WordsOf(b);
-  return std::ranges::count_if(WordsOf(a), [&](const std::string& word) { return std::ranges::count(others, word) > 0; });
+  return std::ranges::count_if(WordsOf(a),
+                               [&](const std::string& word) { return std::ranges::count(others, word) > 0; });
 }
 
 std::string FamilyOf(std::string_view name, size_t numbers) {

@@ -53,7 +53,8 @@ Scales OfVector(const Suspect& suspect) {
   const std::vector<double> golden = ReadNumbers<double>(*suspect.golden, 0, count);
   for (const double added : {0, 1}) {
     std::vector<double> scales(count);
-    std::ranges::transform(target, golden, scales.begin(), [&](double t, double g) { return t == g ? 1 : (t + added) / (g + added); });
+    std::ranges::transform(target, golden, scales.begin(),
+                           [&](double t, double g) { return t == g ? 1 : (t + added) / (g + added); });
     if (100 * std::ranges::count_if(scales, [](double scale) { return !(scale > 0); }) <= std::ssize(scales))
       return {true, ProfileOf(std::move(scales), kFloatNoise / 2)};
   }
@@ -69,7 +70,8 @@ Scales OfMatrix(const Suspect& suspect) {
   const auto for_each = [&](const auto& visit) {
     for (size_t row = 0; row < target.rows; ++row) {
       for (size_t column = 0; column < target.columns; ++column)
-        visit(std::array{row, column}, target.At(row, column), golden.At(row, column) * scales[0][row] * scales[1][column]);
+        visit(std::array{row, column}, target.At(row, column),
+              golden.At(row, column) * scales[0][row] * scales[1][column]);
     }
   };
   for (const size_t axis : {1, 0, 1, 0}) {
@@ -88,7 +90,8 @@ Scales OfMatrix(const Suspect& suspect) {
   });
   left = std::sqrt(left / all);
   // The target is on its grid already, and another grid of that size gives it as much noise again.
-  const double noise = kFloatNoise + (suspect.quantized ? NoiseOf(suspect.quantized->format(), *suspect.target, suspect.magnitude) : 0);
+  const double noise =
+      kFloatNoise + (suspect.quantized ? NoiseOf(suspect.quantized->format(), *suspect.target, suspect.magnitude) : 0);
   return {left <= kMostLeft * noise, ProfileOf(std::move(scales[0]), left / std::sqrt(target.columns)),
           ProfileOf(std::move(scales[1]), left / std::sqrt(target.rows))};
 }
@@ -105,7 +108,8 @@ std::vector<bool> FindRescaled(const std::vector<Suspect>& suspects, WorkerPool&
   std::vector<Scales> scales(suspects.size());
   pool.ForEach(suspects.size(), [&](size_t index) {
     try {
-      scales[index] = suspects[index].target->shape().size() < 2 ? OfVector(suspects[index]) : OfMatrix(suspects[index]);
+      scales[index] =
+          suspects[index].target->shape().size() < 2 ? OfVector(suspects[index]) : OfMatrix(suspects[index]);
     } catch (const Error&) {
       // It stays a suspect.
     }
@@ -116,9 +120,11 @@ std::vector<bool> FindRescaled(const std::vector<Suspect>& suspects, WorkerPool&
   for (const auto& [layer, members] : layers) {
     for (const size_t index : members) {
       const auto is_undone = [&, &others = members](Profile Scales::*own, Profile Scales::*other) {
-        return std::ranges::any_of(others, [&](size_t peer) { return peer != index && (scales[index].*own).MayUndo(scales[peer].*other); });
+        return std::ranges::any_of(
+            others, [&](size_t peer) { return peer != index && (scales[index].*own).MayUndo(scales[peer].*other); });
       };
-      rescaled[index] = scales[index].explain && (is_undone(&Scales::inputs, &Scales::outputs) || is_undone(&Scales::outputs, &Scales::inputs));
+      rescaled[index] = scales[index].explain &&
+                        (is_undone(&Scales::inputs, &Scales::outputs) || is_undone(&Scales::outputs, &Scales::inputs));
     }
   }
   return rescaled;

@@ -1,6 +1,6 @@
-// AWQ and SmoothQuant multiply the columns of a matrix by some scales, and divide by them the norm or the rows that feed
-// it. The model's results stay the same, but whether they do shows only in a run, since a checkpoint does not say which
-// weight feeds which. So such weights are neither blamed nor passed.
+// AWQ and SmoothQuant multiply the columns of a matrix by some scales, and divide by them the norm or the rows that
+// feed it. The model's results stay the same, but whether they do shows only in a run, since a checkpoint does not say
+// which weight feeds which. So such weights are neither blamed nor passed.
 
 #pragma once
 

@@ -11,9 +11,9 @@
 namespace opdiff::weights {
 namespace {
 
-// A quantizer that takes the nearest codes may choose its scales so badly as to have this many times the noise. One that
-// calibrates, as GPTQ does, trades the error of the weights for that of the outputs. A zero point that is one off gives
-// three times the noise or more.
+// A quantizer that takes the nearest codes may choose its scales so badly as to have this many times the noise. One
+// that calibrates, as GPTQ does, trades the error of the weights for that of the outputs. A zero point that is one off
+// gives three times the noise or more.
 constexpr double kNearestNoise = 1.5;
 constexpr double kCalibratedNoise = 2.3;
 // Beyond the nearest codes, this share of the noise is allowed; or, where the writer may calibrate, so many times what
@@ -62,9 +62,10 @@ class Ladder {
   }
 
   // Integers of fewer than eight bits may be stored in bytes, around the middle of those.
-  float OnGrid(float number, const Grid& grid) const {
+  float OnGrid(float number, const CodeGrid& grid) const {
     if (grid.scale == 0) return grid.offset;
-    return grid.Of(Nearest((number - grid.offset) / grid.scale + grid.zero, grid.zero > top_ + 1 ? 127.5F - top_ / 2 : 0));
+    return grid.Of(
+        Nearest((number - grid.offset) / grid.scale + grid.zero, grid.zero > top_ + 1 ? 127.5F - top_ / 2 : 0));
   }
 
  private:
@@ -158,7 +159,8 @@ class Surveyor {
     ReadSpan(row, column);
     const size_t count = std::min(kPieceElements, columns_ - column);
     const size_t start = row * columns_ + column - span_first_;
-    const std::vector<Coded> coded = target_ != nullptr ? target_->ReadCoded(span_first_ + start, count) : std::vector<Coded>();
+    const std::vector<Coded> coded =
+        target_ != nullptr ? target_->ReadCoded(span_first_ + start, count) : std::vector<Coded>();
     const size_t group = format_.group > 0 ? std::min<size_t>(format_.group, span_.size()) : span_.size();
     Tally tally;
     Tally run;
@@ -178,7 +180,8 @@ class Surveyor {
           run.nearest += square(ladder_.OnGrid(number, coded[i].grid));
         }
       }
-      if (i % kRunElements + 1 == kRunElements || i + 1 == count) tally.Add(Judged(std::exchange(run, {}), i % kRunElements + 1));
+      if (i % kRunElements + 1 == kRunElements || i + 1 == count)
+        tally.Add(Judged(std::exchange(run, {}), i % kRunElements + 1));
     }
     return tally;
   }
@@ -217,7 +220,9 @@ class Limiter {
         surveyor_(format_, pair.target.get(), *pair.golden, pair.metrics->golden_magnitude),
         floor_(UnitRoundoff(pair.golden->dtype()) + UnitRoundoff(DType::kFloat16)),
         sample_(surveyor_.Survey(kSampledPieces)) {
-    if (pair.golden_quantized) floor_ += kCalibratedNoise * NoiseOf(pair.golden_quantized->format(), *pair.target, pair.metrics->golden_magnitude);
+    if (pair.golden_quantized)
+      floor_ +=
+          kCalibratedNoise * NoiseOf(pair.golden_quantized->format(), *pair.target, pair.metrics->golden_magnitude);
   }
 
   const Tally& sample() const { return sample_; }
@@ -229,7 +234,8 @@ class Limiter {
     // A sample may be unlike the whole, but not by much.
     if (error > limit && error < 3 * limit) limit = LimitBy(surveyor_.Survey(kConfirmingPieces), excess);
     const double step = 2.0 * surveyor_.ladder().half_step();
-    const double suspect = std::clamp(1.5 * peers.worst_row, 1.1 * step, std::max(2.25 * step, format_.nearest ? 0 : 0.4));
+    const double suspect =
+        std::clamp(1.5 * peers.worst_row, 1.1 * step, std::max(2.25 * step, format_.nearest ? 0 : 0.4));
     const bool is_uneven = error > kCalibratedNoise * std::sqrt(sample_.noise / sample_.golden) + floor_;
     if (error > limit || (pair_.metrics->worst_row_error <= suspect + floor_ && !is_uneven)) return limit;
     const Tally all = surveyor_.Survey(UINT64_MAX, [&](Tally& piece) {
@@ -253,7 +259,8 @@ class Limiter {
     const double gain = std::abs(GainOf(pair_.metrics).value_or(0));
     const double chance = 5 * noise * pair_.metrics->golden_magnitude / pair_.metrics->golden_norm;
     const double shrinking = std::max(3 * noise * noise, kShrinking * noise) + chance + floor_;
-    if (gain > shrinking) limit = std::min(limit, std::sqrt(std::max(0.0, error * error - gain * gain) + shrinking * shrinking));
+    if (gain > shrinking)
+      limit = std::min(limit, std::sqrt(std::max(0.0, error * error - gain * gain) + shrinking * shrinking));
     return std::isfinite(limit) ? limit : 0;
   }
 
@@ -290,7 +297,8 @@ std::vector<double> FindLimits(const std::vector<QuantizedPair>& pairs, WorkerPo
   for (auto& [format, lists] : by_format) {
     auto& [excesses, worst_rows] = lists;
     std::ranges::sort(excesses);
-    peers[format] = {excesses.size() < kFewestPeers ? INFINITY : excesses[(excesses.size() - 1) * 3 / 4], Median(worst_rows)};
+    peers[format] = {excesses.size() < kFewestPeers ? INFINITY : excesses[(excesses.size() - 1) * 3 / 4],
+                     Median(worst_rows)};
   }
   for_each([&](size_t index) {
     if (limiters[index]) limits[index] = limiters[index]->Limit(peers.at(pairs[index].target->format().name));

@@ -29,7 +29,8 @@ bool Holds(const Link& link, const Link::Part& part, int64_t offset) {
     std::vector<float> own;
     std::vector<float> other;
     for (int64_t line = 0; line < std::ssize(source); ++line) {
-      const std::vector<float>& start = link.whole->Start(0, PlaceOf(link, offset, lines, part.order.Inverse().SourceOf(line)));
+      const std::vector<float>& start =
+          link.whole->Start(0, PlaceOf(link, offset, lines, part.order.Inverse().SourceOf(line)));
       if (start.empty()) return false;
       own.push_back(start[0]);
       other.push_back(source[line]);
@@ -63,7 +64,9 @@ bool FindOrders(Link& link) {
   int64_t offset = 0;
   for (Link::Part& part : link.parts) {
     const std::vector<RowOrder> orders = OrdersOf(LinesOf(part), link.parts.size() == 1);
-    const auto found = std::ranges::find_if(orders, [&](const RowOrder& order) { return Holds(link, {part.weight, part.reading, order}, offset); });
+    const auto found = std::ranges::find_if(orders, [&](const RowOrder& order) {
+      return Holds(link, {part.weight, part.reading, order}, offset);
+    });
     part.order = found == orders.end() ? RowOrder() : *found;
     has_all = has_all && found != orders.end();
     offset += LinesOf(part) / link.groups;
@@ -90,10 +93,12 @@ std::optional<Search::Found> Search::Nearest(const Link& link, int64_t line, boo
   };
   std::optional<Found> best;
   for (const Link::Part& part : alike->second) {
-    if ((part.reading == 0) != plain || LinesOf(part) % link.groups != 0 || line + LinesOf(part) / link.groups > own.lines / link.groups)
+    if ((part.reading == 0) != plain || LinesOf(part) % link.groups != 0 ||
+        line + LinesOf(part) / link.groups > own.lines / link.groups)
       continue;
     const double distance = Distance(start, part.weight->Start(part.reading, 0));
-    if (distance >= (best ? best->distance + kTie : kSameLine) || std::ranges::count(link.parts, part.weight, &Link::Part::weight) > 0)
+    if (distance >= (best ? best->distance + kTie : kSameLine) ||
+        std::ranges::count(link.parts, part.weight, &Link::Part::weight) > 0)
       continue;
     if (!best || distance < best->distance - kTie || likeness(part) > likeness(best->part)) best = {part, distance};
   }

@@ -10,7 +10,9 @@ class Dumper:
 
     def __init__(self, folder, rank=0, ranks=1, **groups):
         self.folder, self.rank, self.step, self._index = Path(folder), rank, 0, 0
-        info = {f"{axis}_{key}": n for axis, pair in groups.items() for key, n in zip(("rank", "size"), pair, strict=True)}
+        info = {
+            f"{axis}_{key}": n for axis, pair in groups.items() for key, n in zip(("rank", "size"), pair, strict=True)
+        }
         self._meta = {"world_rank": rank, "world_size": ranks} | ({"megatron_parallel_info": info} if info else {})
 
     def dump(self, name, value, dims=None, **tags):

@@ -48,7 +48,10 @@ def test_wrong_weight_is_named_as_such(opdiff):
 
 
 def test_edges_tell_an_overwritten_tensor_from_an_inherited_error(opdiff):
-    faults = {"1_Prefill_layer/0_RmsNormOperation": lambda x: x * 1.02, "1_Prefill_layer/2_ActivationOperation": np.sign}
+    faults = {
+        "1_Prefill_layer/0_RmsNormOperation": lambda x: x * 1.02,
+        "1_Prefill_layer/2_ActivationOperation": np.sign,
+    }
     faults["1_Prefill_layer/3_LinearOperation.0"] = np.zeros_like
     Atb("target", task="all", faults=faults), Atb("golden", task="all")
     assert opdiff.compare().verdict == "different"

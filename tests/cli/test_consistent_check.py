@@ -14,7 +14,9 @@ QKV = "Module.model.layers.0.self_attn.qkv_proj.QKVParallelLinear.forward.0"
 
 
 def trained(path, weight, x=X, number=0):
-    return module(f"{path}.Linear", [x[None]], [tensor((x @ weight.T)[None], True)], parameters={"weight": weight}, number=number)
+    return module(
+        f"{path}.Linear", [x[None]], [tensor((x @ weight.T)[None], True)], parameters={"weight": weight}, number=number
+    )
 
 
 def trainer(order=WIDTHS, **options):
@@ -69,7 +71,9 @@ def test_a_part_with_another_input_is_mentioned(opdiff):
 
 
 def test_an_engine_that_does_not_fuse_pairs_part_with_part(opdiff):
-    golden = [op for name, weight in WEIGHTS.items() for op in engine(weight, f"model.layers.0.self_attn.{name}.Linear")]
+    golden = [
+        op for name, weight in WEIGHTS.items() for op in engine(weight, f"model.layers.0.self_attn.{name}.Linear")
+    ]
     assert results(check(opdiff, trainer(), golden)) == ["pass"] * 9
 
 

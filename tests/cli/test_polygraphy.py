@@ -24,7 +24,10 @@ def encoded(values, write=np.save):
 def write_outputs(path, *runners):
     """A runner is a list of iterations, and each of those a dict of encoded arrays."""
     listed = [
-        [f"runner-{path}", [{"outputs": {name: {"values": array} for name, array in arrays.items()}} for arrays in runner]]
+        [
+            f"runner-{path}",
+            [{"outputs": {name: {"values": array} for name, array in arrays.items()}} for arrays in runner],
+        ]
         for runner in runners
     ]
     Path(path).write_text(json.dumps({"lst": listed, "polygraphy_class": "RunResults"}))

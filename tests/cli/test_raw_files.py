@@ -39,7 +39,8 @@ def test_the_size_gives_the_type(opdiff, own, like):
 
 
 @pytest.mark.parametrize(
-    ("values", "words"), [(X.astype(np.float16), "could be float16 or bfloat16"), (X[:7], "fits no type"), (X[:0], "0 bytes")]
+    ("values", "words"),
+    [(X.astype(np.float16), "could be float16 or bfloat16"), (X[:7], "fits no type"), (X[:0], "0 bytes")],
 )
 def test_a_size_that_leaves_no_type_or_two_is_a_gap(opdiff, values, words):
     raw("target/logits.bin", values)

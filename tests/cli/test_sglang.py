@@ -53,7 +53,9 @@ def test_the_module_that_is_wrong_is_blamed_in_its_step(opdiff, wrong, as_object
         hooked(dumper, wrong if side == "target" else "", IDS + 1, as_object=as_object)
     outcome = opdiff.compare()
     assert outcome.verdict == ("different" if wrong else "identical")
-    assert [(found["op"], found["step"]) for found in outcome.findings] == [(f"Module.{wrong}.forward.0", 1)] * bool(wrong)
+    assert [(found["op"], found["step"]) for found in outcome.findings] == [(f"Module.{wrong}.forward.0", 1)] * bool(
+        wrong
+    )
 
 
 @pytest.mark.parametrize("as_object", [False, True])
@@ -220,7 +222,9 @@ def test_passes_give_late_outputs_and_shared_modules_their_place(opdiff, ranks, 
     write_passes("golden", [one_pass(0), one_pass(1)], pid=9)
     outcome = opdiff.compare()
     assert outcome.verdict == ("different" if wrong else "identical")
-    assert [(found["op"], found["step"]) for found in outcome.findings] == [(f"Module.{wrong}.forward.0", 0)] * bool(wrong)
+    assert [(found["op"], found["step"]) for found in outcome.findings] == [(f"Module.{wrong}.forward.0", 0)] * bool(
+        wrong
+    )
 
 
 def test_late_outputs_are_compared_without_the_pass_before(opdiff):

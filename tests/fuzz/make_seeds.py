@@ -26,6 +26,8 @@ import kernel_dumps  # noqa: E402
 import om_files  # noqa: E402
 import onnx_nets  # noqa: E402
 import raw_dumps  # noqa: E402
+import test_gguf  # noqa: E402
+import test_quantized_layouts  # noqa: E402
 
 from bench import ascend_files  # noqa: E402
 
@@ -64,6 +66,24 @@ def arrays():
 def safetensors():
     yield "dtypes", read(DATA / "tensor_files/dtypes.safetensors")
     yield "header", b'{"__metadata__":{"a":"\\u00e9"},"w":{"dtype":"BF16","shape":[2,3],"data_offsets":[4,16]}}'
+
+
+def gguf():
+    for name in test_gguf.DECODED.split():
+        kind = test_gguf.TYPES[name]
+        tensors = {"w": (test_gguf.random_blocks(kind, 1, 256), kind), "b": (np.ones(2, "f2"), None)}
+        yield name, read(test_gguf.write(tensors, prepare=lambda writer: writer.add_array("list", [["a"], ["b"]])))
+
+
+def quantized():
+    for name, (parts, _, config) in test_quantized_layouts.LAYOUTS.items():
+        if name in ("gptq-2", "gptq-4", "gptq-8"):
+            continue
+        content = read(test_quantized_layouts.write(parts, config) / "model.safetensors")
+        # Only these have parts whose elements say how the others are laid out.
+        is_whole = name.startswith(("gptq", "pack", "bitsandbytes-4"))
+        header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+        yield name, json.dumps({"quantization_config": config}).encode() + SEPARATOR + (content if is_whole else header)
 
 
 def distributed():
@@ -212,7 +232,20 @@ def parts():
 
 PROGRAM = Path(sys.argv[1]).resolve()
 MAKERS = {"pickle": pickles, "npy": arrays, "onnx": models} | {
-    make.__name__: make for make in (safetensors, distributed, rank_files, mindspore, dump_json, ascend, om, kernels, parts)
+    make.__name__: make
+    for make in (
+        safetensors,
+        gguf,
+        quantized,
+        distributed,
+        rank_files,
+        mindspore,
+        dump_json,
+        ascend,
+        om,
+        kernels,
+        parts,
+    )
 }
 for target, make in MAKERS.items():
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):

@@ -21,9 +21,19 @@ constexpr uint64_t kMostAxes = 8;
 constexpr uint32_t kString = 8;
 constexpr uint32_t kArray = 9;
 // By the type of a value. Those two have none.
-constexpr std::optional<DType> kNumbers[] = {DType::kUInt8,   DType::kInt8, DType::kUInt16, DType::kInt16, DType::kUInt32,
-                                             DType::kInt32,   DType::kFloat32, DType::kBool, {}, {}, DType::kUInt64,
-                                             DType::kInt64,   DType::kFloat64};
+constexpr std::optional<DType> kNumbers[] = {DType::kUInt8,
+                                             DType::kInt8,
+                                             DType::kUInt16,
+                                             DType::kInt16,
+                                             DType::kUInt32,
+                                             DType::kInt32,
+                                             DType::kFloat32,
+                                             DType::kBool,
+                                             {},
+                                             {},
+                                             DType::kUInt64,
+                                             DType::kInt64,
+                                             DType::kFloat64};
 
 struct Entry {
   std::string name;
@@ -49,14 +59,17 @@ class Parser {
     std::vector<Entry> entries;
     while (entries.size() < tensors) entries.push_back(ReadEntry());
     const auto stated = file_.metadata.find("general.alignment");
-    const auto alignment = static_cast<uint64_t>(stated == file_.metadata.end() ? 32 : ParseCount(stated->second).value_or(0));
-    if (!std::has_single_bit(alignment) || alignment > UINT32_MAX) Reject("has a general.alignment that is no power of two");
+    const auto alignment =
+        static_cast<uint64_t>(stated == file_.metadata.end() ? 32 : ParseCount(stated->second).value_or(0));
+    if (!std::has_single_bit(alignment) || alignment > UINT32_MAX)
+      Reject("has a general.alignment that is no power of two");
     const auto aligned = [&](uint64_t offset) { return (offset + alignment - 1) / alignment * alignment; };
     std::set<std::string_view> names;
     uint64_t end = aligned(cursor_.offset());
     for (const Entry& entry : entries) {
       if (!names.insert(entry.name).second) RejectTensor(entry, "appears twice");
-      if (entry.offset_bytes % alignment != 0) RejectTensor(entry, Format("lies at {}, which is not aligned", entry.offset_bytes));
+      if (entry.offset_bytes % alignment != 0)
+        RejectTensor(entry, Format("lies at {}, which is not aligned", entry.offset_bytes));
       end = std::max(end, aligned(AddTensor(entry, aligned(cursor_.offset()))));
     }
     if (end < whole_.size_bytes && file_.skipped.empty()) file_.SkipRest(After(whole_, end));
@@ -87,7 +100,8 @@ class Parser {
 
   void ReadKey() {
     std::string key = Text(Count(kLongestName, "bytes in a key"));
-    if (std::optional<std::string> value = ReadValue(cursor_.Little(4), 0)) file_.metadata[std::move(key)] = std::move(*value);
+    if (std::optional<std::string> value = ReadValue(cursor_.Little(4), 0))
+      file_.metadata[std::move(key)] = std::move(*value);
   }
 
   // Nothing for a list or a long text.
@@ -140,20 +154,25 @@ class Parser {
     const std::optional<uint64_t> elements = CountElements(entry.shape);
     if (!elements || (entry.shape.empty() ? 1 : entry.shape.back()) % type->elements != 0)
       RejectTensor(entry, Format("has the shape {}, which {} cannot hold", ShapeText(entry.shape), type->name));
-    const ByteRange data{whole_.source, data_offset + entry.offset_bytes, *elements / type->elements * type->size_bytes};
+    const ByteRange data{whole_.source, data_offset + entry.offset_bytes,
+                         *elements / type->elements * type->size_bytes};
     if (data.size_bytes > 0) whole_.source->Require(data.offset_bytes, data.size_bytes);
     if (type->plain) {
       const ByteRange held = data.size_bytes > 0 ? data : ByteRange{whole_.source};
       file_.tensors.push_back({entry.name, MakeTensorIn(held, {*type->plain, entry.shape})});
     } else if (type->unpack != nullptr) {
       // Only the first part of a split model says whether an importance matrix was used.
-      const bool calibrated = file_.metadata.contains("quantize.imatrix.entries_count") || file_.metadata.contains("quantize.imatrix.file") || !file_.metadata.contains("general.architecture");
+      const bool calibrated = file_.metadata.contains("quantize.imatrix.entries_count") ||
+                              file_.metadata.contains("quantize.imatrix.file") ||
+                              !file_.metadata.contains("general.architecture");
       file_.tensors.push_back(NamedTensor::Decoded(entry.name, MakeTensor(*type, entry.shape, data, calibrated)));
     } else {
-      file_.skipped.push_back({entry.name, Format("a tensor of the GGUF type {}, which opdiff does not decode", type->name)});
+      file_.skipped.push_back(
+          {entry.name, Format("a tensor of the GGUF type {}, which opdiff does not decode", type->name)});
     }
     // These hold factors that transformers has in its configuration, with which they are compared.
-    if (entry.name.starts_with("rope_f") && !file_.tensors.empty()) file_.tensors.back().optional = type->plain.has_value();
+    if (entry.name.starts_with("rope_f") && !file_.tensors.empty())
+      file_.tensors.back().optional = type->plain.has_value();
     return data.offset_bytes + data.size_bytes;
   }
 

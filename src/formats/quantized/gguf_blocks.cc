@@ -30,52 +30,55 @@ void Spread(In bytes, Out codes) {
 // Bit i of the word is the fifth of code i. One product moves each of eight bits into a byte of its own.
 void AddFifthBits(In word, Out codes) {
   for (size_t i = 0; i < 4; ++i) {
-    const uint64_t bits = ((word[i] * 0x0101010101010101 & 0x8040201008040201) + 0x7f7f7f7f7f7f7f7f) & 0x8080808080808080;
+    const uint64_t bits =
+        ((word[i] * 0x0101010101010101 & 0x8040201008040201) + 0x7f7f7f7f7f7f7f7f) & 0x8080808080808080;
     const uint64_t eight = LoadUnaligned<uint64_t>(codes + 8 * i) | bits >> 3;
     std::memcpy(codes + 8 * i, &eight, sizeof eight);
   }
 }
 
 // Q4_K and Q5_K have eight scales and eight minimums of six bits in twelve bytes.
-void SixBitGrids(In block, Grid* grids) {
+void SixBitGrids(In block, CodeGrid* grids) {
   const float scale = Half(block);
   const float minimum = Half(block + 2);
   const uint8_t* packed = block + 4;
-  const auto grid = [&](int s, int m) { return Grid{scale * static_cast<float>(s), 0, -minimum * static_cast<float>(m)}; };
+  const auto grid = [&](int s, int m) {
+    return CodeGrid{scale * static_cast<float>(s), 0, -minimum * static_cast<float>(m)};
+  };
   for (size_t j = 0; j < 4; ++j) {
     grids[j] = grid(packed[j] & 63, packed[j + 4] & 63);
     grids[j + 4] = grid((packed[j + 8] & 15) | packed[j] >> 6 << 4, packed[j + 8] >> 4 | packed[j + 4] >> 6 << 4);
   }
 }
 
-void Q40(In block, Out codes, Grid* grids) {
+void Q40(In block, Out codes, CodeGrid* grids) {
   Spread<32, 16, 4>(block + 2, codes);
   grids[0] = {Half(block), 8};
 }
 
-void Q41(In block, Out codes, Grid* grids) {
+void Q41(In block, Out codes, CodeGrid* grids) {
   Spread<32, 16, 4>(block + 4, codes);
   grids[0] = {Half(block), 0, Half(block + 2)};
 }
 
-void Q50(In block, Out codes, Grid* grids) {
+void Q50(In block, Out codes, CodeGrid* grids) {
   Spread<32, 16, 4>(block + 6, codes);
   AddFifthBits(block + 2, codes);
   grids[0] = {Half(block), 16};
 }
 
-void Q51(In block, Out codes, Grid* grids) {
+void Q51(In block, Out codes, CodeGrid* grids) {
   Spread<32, 16, 4>(block + 8, codes);
   AddFifthBits(block + 4, codes);
   grids[0] = {Half(block), 0, Half(block + 2)};
 }
 
-void Q80(In block, Out codes, Grid* grids) {
+void Q80(In block, Out codes, CodeGrid* grids) {
   for (size_t i = 0; i < 32; ++i) codes[i] = block[2 + i] ^ 0x80;
   grids[0] = {Half(block), 128};
 }
 
-void Q2K(In block, Out codes, Grid* grids) {
+void Q2K(In block, Out codes, CodeGrid* grids) {
   Spread<256, 32, 2>(block + 16, codes);
   const float scale = Half(block + 80);
   const float minimum = Half(block + 82);
@@ -83,7 +86,7 @@ void Q2K(In block, Out codes, Grid* grids) {
     grids[j] = {scale * static_cast<float>(block[j] & 15), 0, -minimum * static_cast<float>(block[j] >> 4)};
 }
 
-void Q3K(In block, Out codes, Grid* grids) {
+void Q3K(In block, Out codes, CodeGrid* grids) {
   Spread<256, 32, 2>(block + 32, codes);
   Spread<256, 32, 1, 2>(block, codes);
   std::array<uint8_t, 16> scales;
@@ -93,30 +96,30 @@ void Q3K(In block, Out codes, Grid* grids) {
   for (size_t j = 0; j < 16; ++j) grids[j] = {scale * static_cast<float>(scales[j] - 32), 4};
 }
 
-void Q4K(In block, Out codes, Grid* grids) {
+void Q4K(In block, Out codes, CodeGrid* grids) {
   Spread<256, 32, 4>(block + 16, codes);
   SixBitGrids(block, grids);
 }
 
-void Q5K(In block, Out codes, Grid* grids) {
+void Q5K(In block, Out codes, CodeGrid* grids) {
   Spread<256, 32, 4>(block + 48, codes);
   Spread<256, 32, 1, 4>(block + 16, codes);
   SixBitGrids(block, grids);
 }
 
-void Q6K(In block, Out codes, Grid* grids) {
+void Q6K(In block, Out codes, CodeGrid* grids) {
   Spread<256, 64, 4>(block, codes);
   Spread<256, 32, 2, 4>(block + 128, codes);
   const float scale = Half(block + 208);
   for (size_t j = 0; j < 16; ++j) grids[j] = {scale * static_cast<float>(static_cast<int8_t>(block[192 + j])), 32};
 }
 
-void Iq4Nl(In block, Out codes, Grid* grids) {
+void Iq4Nl(In block, Out codes, CodeGrid* grids) {
   Spread<32, 16, 4>(block + 2, codes);
   grids[0] = {Half(block)};
 }
 
-void Iq4Xs(In block, Out codes, Grid* grids) {
+void Iq4Xs(In block, Out codes, CodeGrid* grids) {
   Spread<256, 16, 4>(block + 8, codes);
   std::array<uint8_t, 8> scales;
   Spread<8, 1, 4>(block + 4, scales.data());
@@ -125,18 +128,18 @@ void Iq4Xs(In block, Out codes, Grid* grids) {
   for (size_t j = 0; j < 8; ++j) grids[j] = {scale * static_cast<float>(scales[j] - 32)};
 }
 
-void Tq20(In block, Out codes, Grid* grids) {
+void Tq20(In block, Out codes, CodeGrid* grids) {
   Spread<256, 32, 2>(block, codes);
   grids[0] = {Half(block + 64), 1};
 }
 
-void Mxfp4(In block, Out codes, Grid* grids) {
+void Mxfp4(In block, Out codes, CodeGrid* grids) {
   static const std::vector<float> kScales = LevelsOf(DType::kFloat8E8M0FNU);
   Spread<32, 16, 4>(block + 1, codes);
   grids[0] = {kScales[block[0]]};
 }
 
-void Nvfp4(In block, Out codes, Grid* grids) {
+void Nvfp4(In block, Out codes, CodeGrid* grids) {
   static const std::vector<float> kScales = LevelsOf(DType::kFloat8E4M3FN);
   Spread<64, 8, 4>(block + 4, codes);
   for (size_t j = 0; j < 4; ++j) grids[j] = {(block[j] & 0x7f) == 0x7f ? 0 : kScales[block[j] & 0x7f]};
@@ -195,7 +198,7 @@ class BlockTensor final : public QuantizedTensor {
     const auto stored = std::make_unique_for_overwrite<uint8_t[]>(size_bytes);
     blocks_.source->Read(blocks_.offset_bytes + first / type_.elements * type_.size_bytes, size_bytes, stored.get());
     std::array<uint8_t, kAtOnce> codes;
-    std::array<Grid, kAtOnce / kSmallestGroup> grids;
+    std::array<CodeGrid, kAtOnce / kSmallestGroup> grids;
     const size_t groups = type_.elements / type_.group;
     for (const uint8_t* block = stored.get(); count > 0; lead = 0) {
       const size_t end = std::min(kAtOnce, lead + count);

@@ -19,7 +19,7 @@ struct Type {
   // The rest is unset for a plain type, and for one that is not decoded.
   int bits = 0;
   uint32_t group = 0;  // So many elements have one grid.
-  void (*unpack)(const uint8_t* block, uint8_t* codes, Grid* grids) = nullptr;
+  void (*unpack)(const uint8_t* block, uint8_t* codes, CodeGrid* grids) = nullptr;
   std::vector<float> (*levels)() = nullptr;
 };
 

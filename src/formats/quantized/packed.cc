@@ -54,7 +54,8 @@ void UnpackBits(In bytes, uint64_t bit, int bits, bool high_first, size_t count,
       done += 2 * kLanes;
       bit += 8 * kLanes;
     } else {
-      codes[done++] = static_cast<uint8_t>(LoadUnaligned<uint16_t>(bytes + bit / 8) >> (bit % 8 ^ (high_first ? 4 : 0)) & ((1 << bits) - 1));
+      codes[done++] = static_cast<uint8_t>(
+          LoadUnaligned<uint16_t>(bytes + bit / 8) >> (bit % 8 ^ (high_first ? 4 : 0)) & ((1 << bits) - 1));
       bit += bits;
     }
   }
@@ -92,14 +93,15 @@ class PackedTensor final : public QuantizedTensor {
     return (row / parts_.rows * per_matrix + row % parts_.rows / parts_.block_rows) * BlocksInRow();
   }
 
-  std::vector<Grid> ReadGrids(uint64_t first, size_t count) const {
+  std::vector<CodeGrid> ReadGrids(uint64_t first, size_t count) const {
     const std::vector<float> scales = ReadNumbers<float>(*parts_.scales, first, count);
     const bool has_each = parts_.zeros && parts_.zeros->elements() > 1;
-    const std::vector<float> zeros =
-        parts_.zeros ? ReadNumbers<float>(*parts_.zeros, has_each ? first : 0, has_each ? count : 1) : std::vector<float>(1);
+    const std::vector<float> zeros = parts_.zeros
+                                         ? ReadNumbers<float>(*parts_.zeros, has_each ? first : 0, has_each ? count : 1)
+                                         : std::vector<float>(1);
     const float shift = parts_.zero + (parts_.codes->dtype() == DType::kInt8 ? 128.0F : 0.0F);
     const auto wrapped = static_cast<float>(1 << parts_.zero_bits);
-    std::vector<Grid> grids(count);
+    std::vector<CodeGrid> grids(count);
     for (size_t i = 0; i < count; ++i) {
       const float zero = zeros[has_each ? i : 0] + shift;
       grids[i] = {scales[i] * format().global_scale, parts_.zero_bits > 0 && zero == wrapped ? 0 : zero};
@@ -117,10 +119,10 @@ class PackedTensor final : public QuantizedTensor {
     const bool is_in_row = first / columns == last / columns && parts_.groups.empty();
     const uint64_t begin = FirstBlockOf(first / columns) + (is_in_row ? first % columns / width : 0);
     const uint64_t end = FirstBlockOf(last / columns) + (is_in_row ? last % columns / width + 1 : BlocksInRow());
-    const std::vector<Grid> grids = ReadGrids(begin, end - begin);
+    const std::vector<CodeGrid> grids = ReadGrids(begin, end - begin);
     ForEachRow(first, count, columns, [&](uint64_t row, uint64_t column, size_t done, size_t own) {
       const bool in_order = parts_.groups.empty();
-      const Grid* grid = &grids[FirstBlockOf(row) + (in_order ? column / width : 0) - begin];
+      const CodeGrid* grid = &grids[FirstBlockOf(row) + (in_order ? column / width : 0) - begin];
       visit({codes.get() + done, own, grid, width, column % width, in_order ? nullptr : &parts_.groups[column]});
     });
   }
@@ -153,10 +155,12 @@ TensorPtr UnpackedAwqRows(const TensorPtr& words) {
   return Computed(DType::kUInt8, shape, words->access(), [=](uint64_t first, size_t count, std::byte* out) {
     const bool is_in_row = first % width + count <= width;
     const uint64_t begin = first / width / 8 * width + (is_in_row ? first % width : 0);
-    const auto bytes = ReadBytes(*words, begin, is_in_row ? count : ((first + count - 1) / width / 8 + 1) * width - begin);
+    const auto bytes =
+        ReadBytes(*words, begin, is_in_row ? count : ((first + count - 1) / width / 8 + 1) * width - begin);
     ForEachRow(first, count, width, [&](uint64_t row, uint64_t column, size_t done, size_t own) {
       const auto nibble = static_cast<int>(row % 8 / 2 + row % 2 * 4);
-      PickNibbles(bytes.get() + 4 * (row / 8 * width + column - begin), 4 * nibble, own, reinterpret_cast<uint8_t*>(out) + done);
+      PickNibbles(bytes.get() + 4 * (row / 8 * width + column - begin), 4 * nibble, own,
+                  reinterpret_cast<uint8_t*>(out) + done);
     });
   });
 }

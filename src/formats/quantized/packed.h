@@ -22,16 +22,16 @@ TensorPtr Reinterpreted(const TensorPtr& tensor, DType dtype);
 
 // A stack of matrices, in which an element is (level - zero) * scale * CodeFormat::global_scale.
 struct PackedMatrices {
-  Shape shape;      // Of the result.
-  TensorPtr codes;  // They have one byte each, and are int8 or else index the format's levels.
+  Shape shape;       // Of the result.
+  TensorPtr codes;   // They have one byte each, and are int8 or else index the format's levels.
   int64_t rows = 1;  // These two are of one matrix.
   int64_t columns = 1;
   int64_t block_rows = 1;  // The last blocks of a matrix may be smaller.
   int64_t block_columns = 1;
-  TensorPtr scales;  // One for each block, in C order.
-  TensorPtr zeros;   // Likewise, or one for all. It may be null.
-  float zero = 0;    // This is added to them.
-  int zero_bits = 0;  // If it is set, that sum wraps around in so many bits.
+  TensorPtr scales;              // One for each block, in C order.
+  TensorPtr zeros;               // Likewise, or one for all. It may be null.
+  float zero = 0;                // This is added to them.
+  int zero_bits = 0;             // If it is set, that sum wraps around in so many bits.
   std::vector<uint16_t> groups;  // By column, its block. It is empty if the blocks are in order.
 };
 

@@ -35,7 +35,8 @@ class Parts {
  public:
   using Index = std::unordered_map<std::string_view, NamedTensor*>;
 
-  Parts(const Index& index, std::string stem, const Metadata& config) : index_(index), stem_(std::move(stem)), config_(config) {}
+  Parts(const Index& index, std::string stem, const Metadata& config)
+      : index_(index), stem_(std::move(stem)), config_(config) {}
 
   // Null if there is none. Otherwise it is used up, once the weight is made.
   TensorPtr Find(std::string_view suffix) {
@@ -59,7 +60,9 @@ class Parts {
   }
 
   bool Has(std::string_view suffix) const { return index_.contains(stem_ + std::string(suffix)); }
-  std::string Setting(std::string_view key) const { return std::string(Lookup(config_, Format("quantization_config.{}", key))); }
+  std::string Setting(std::string_view key) const {
+    return std::string(Lookup(config_, Format("quantization_config.{}", key)));
+  }
   int64_t Count(std::string_view key) const { return ParseCount(Setting(key)).value_or(0); }
   const std::vector<NamedTensor*>& used() const { return used_; }
 
@@ -87,11 +90,12 @@ int64_t BlockSize(int64_t size, int64_t count, int64_t stated) {
 PackedMatrices Scaled(const TensorPtr& codes, const TensorPtr& scales, int64_t stated_rows, int64_t stated_columns) {
   const Shape& shape = codes->shape();
   Require(shape.size() >= 2 && (IsFloat(scales->dtype()) || scales->dtype() == DType::kUInt8));
-  PackedMatrices matrices{.shape = shape,
-                          .codes = codes,
-                          .rows = shape[shape.size() - 2],
-                          .columns = shape.back(),
-                          .scales = scales->dtype() == DType::kUInt8 ? Reinterpreted(scales, DType::kFloat8E8M0FNU) : scales};
+  PackedMatrices matrices{
+      .shape = shape,
+      .codes = codes,
+      .rows = shape[shape.size() - 2],
+      .columns = shape.back(),
+      .scales = scales->dtype() == DType::kUInt8 ? Reinterpreted(scales, DType::kFloat8E8M0FNU) : scales};
   Shape blocks = scales->shape();
   if (scales->elements() == 1) {
     matrices.rows = static_cast<int64_t>(codes->elements()) / matrices.columns;
@@ -142,8 +146,10 @@ QuantizedPtr AwqOrGptq(Parts& parts) {
   const auto bits = static_cast<int>(std::min<int64_t>(32 * zeros->shape()[1] / outputs, 9));
   Require(bits >= 2 && bits <= 8 && zeros->shape()[0] == scales->shape()[0]);
   if (codes->shape()[1] != outputs) {
-    Require(bits == 4 && 8 * codes->shape()[1] == outputs && IsOneOf(Lowercase(parts.Setting("version")), {"", "gemm"}));
-    PackedMatrices matrices = Scaled(UnpackedAwqRows(Transposed(codes)), Transposed(scales), 1, parts.Count("group_size"));
+    Require(bits == 4 && 8 * codes->shape()[1] == outputs &&
+            IsOneOf(Lowercase(parts.Setting("version")), {"", "gemm"}));
+    PackedMatrices matrices =
+        Scaled(UnpackedAwqRows(Transposed(codes)), Transposed(scales), 1, parts.Count("group_size"));
     SetZeros(UnpackedAwqRows(Transposed(zeros)), matrices);
     return MakeQuantized(std::move(matrices), {"awq int4", bits});
   }
@@ -159,8 +165,10 @@ QuantizedPtr AwqOrGptq(Parts& parts) {
 }
 
 // Two four-bit floats share a byte. With a global scale they are NVFP4, and without one MXFP4.
-QuantizedPtr Float4(const TensorPtr& bytes, const TensorPtr& scales, std::optional<float> global_scale, bool transposed = false) {
-  Require(bytes->dtype() == DType::kUInt8 && !bytes->shape().empty() && bytes->elements() < kMostColumns * kMostColumns / 2);
+QuantizedPtr Float4(const TensorPtr& bytes, const TensorPtr& scales, std::optional<float> global_scale,
+                    bool transposed = false) {
+  Require(bytes->dtype() == DType::kUInt8 && !bytes->shape().empty() &&
+          bytes->elements() < kMostColumns * kMostColumns / 2);
   return MakeQuantized(Scaled(UnpackedColumns(bytes, 4, 2 * bytes->shape().back()), scales, 1, global_scale ? 16 : 32),
                        {.name = global_scale ? "nvfp4" : "mxfp4",
                         .bits = 4,
@@ -173,7 +181,9 @@ QuantizedPtr CompressedTensors(Parts& parts) {
   const TensorPtr scales = parts.Get("weight_scale");
   if (const TensorPtr bytes = parts.Get("weight_packed"); bytes->dtype() == DType::kUInt8) {
     parts.Find("weight_shape");
-    return Float4(bytes, scales, parts.Has("weight_global_scale") ? std::optional(1 / parts.Number("weight_global_scale")) : std::nullopt);
+    return Float4(
+        bytes, scales,
+        parts.Has("weight_global_scale") ? std::optional(1 / parts.Number("weight_global_scale")) : std::nullopt);
   }
   const TensorPtr words = Words(parts, "weight_packed");
   const TensorPtr shape = parts.Get("weight_shape");
@@ -182,16 +192,21 @@ QuantizedPtr CompressedTensors(Parts& parts) {
   Require(sizes[0] == static_cast<double>(words->shape()[0]) && sizes[1] >= 1 && sizes[1] <= kMostColumns);
   const auto columns = static_cast<int64_t>(sizes[1]);
   // A short row has as many words for several widths, so the configuration is asked first.
-  const auto fits = [&](int64_t bits) { return bits >= 1 && bits <= 8 && CeilOf(columns * bits, 32) == words->shape()[1]; };
-  const std::array<int64_t, 4> widths = {parts.Count("config_groups.group_0.weights.num_bits"), 4, 8, 32 * words->shape()[1] / columns};
+  const auto fits = [&](int64_t bits) {
+    return bits >= 1 && bits <= 8 && CeilOf(columns * bits, 32) == words->shape()[1];
+  };
+  const std::array<int64_t, 4> widths = {parts.Count("config_groups.group_0.weights.num_bits"), 4, 8,
+                                         32 * words->shape()[1] / columns};
   const auto* width = std::ranges::find_if(widths, fits);
   Require(width != widths.end());
   const auto bits = static_cast<int>(*width);
-  PackedMatrices matrices = Scaled(UnpackedColumns(words, bits, columns), scales, 1, parts.Count("config_groups.group_0.weights.group_size"));
+  PackedMatrices matrices =
+      Scaled(UnpackedColumns(words, bits, columns), scales, 1, parts.Count("config_groups.group_0.weights.group_size"));
   // Codes and packed zero points are both stored plus this much.
   matrices.zero = static_cast<float>(1 << (bits - 1));
   TensorPtr zeros = parts.Find("weight_zero_point");
-  if (zeros && zeros->dtype() == DType::kInt32 && zeros->shape().size() == 2 && zeros->shape()[0] == CeilOf(matrices.rows * bits, 32)) {
+  if (zeros && zeros->dtype() == DType::kInt32 && zeros->shape().size() == 2 &&
+      zeros->shape()[0] == CeilOf(matrices.rows * bits, 32)) {
     zeros = Transposed(UnpackedColumns(Transposed(zeros), bits, matrices.rows));
     matrices.zero = 0;
   }
@@ -221,14 +236,17 @@ QuantizedPtr WithScale(Parts& parts) {
   SetGroups(parts.Find("weight_g_idx"), matrices);
   // compressed-tensors keeps narrower integers in int8 too, unless it packs them.
   const int64_t bits = parts.Count("config_groups.group_0.weights.num_bits");
-  if (codes->dtype() != DType::kInt8 || bits < 2 || bits >= 8 || !parts.Setting("config_groups.group_1.weights.num_bits").empty())
+  if (codes->dtype() != DType::kInt8 || bits < 2 || bits >= 8 ||
+      !parts.Setting("config_groups.group_1.weights.num_bits").empty())
     return OfBytes(std::move(matrices));
   return MakeQuantized(std::move(matrices), {Format("int{}", bits), static_cast<int>(bits)});
 }
 
 // In spite of its name, the scale is a factor.
 QuantizedPtr WithScaleInv(Parts& parts) {
-  return OfBytes(Scaled(parts.Get(""), parts.Get("_scale_inv"), parts.Count("weight_block_size.0"), parts.Count("weight_block_size.1")), 1, true);
+  return OfBytes(Scaled(parts.Get(""), parts.Get("_scale_inv"), parts.Count("weight_block_size.0"),
+                        parts.Count("weight_block_size.1")),
+                 1, true);
 }
 
 QuantizedPtr GptOss(Parts& parts) {
@@ -246,7 +264,8 @@ QuantizedPtr BitsAndBytes8(Parts& parts) {
 PackedMatrices InFlatBlocks(Shape shape, const TensorPtr& codes, const TensorPtr& scales, std::string_view block_size) {
   const auto elements = static_cast<int64_t>(codes->elements());
   const int64_t block = ParseCount(block_size).value_or(0);
-  Require(block > 0 && block <= kMostColumns && std::cmp_equal(CeilOf(elements, block), scales->elements()) && IsFloat(scales->dtype()));
+  Require(block > 0 && block <= kMostColumns && std::cmp_equal(CeilOf(elements, block), scales->elements()) &&
+          IsFloat(scales->dtype()));
   return {.shape = std::move(shape), .codes = codes, .columns = elements, .block_columns = block, .scales = scales};
 }
 
@@ -271,49 +290,56 @@ QuantizedPtr BitsAndBytes4(Parts& parts, std::string_view kind) {
   const bool is_nested = parts.Has(".nested_absmax");
   if (is_nested) {
     Require(scales->dtype() == DType::kUInt8);
-    const TensorPtr centred =
-        MakeQuantized(InFlatBlocks(scales->shape(), scales, parts.Get(".nested_absmax"), Lookup(state, "nested_blocksize")),
-                      {.levels = Levels(parts.Get(".nested_quant_map"), 256)});
+    const TensorPtr centred = MakeQuantized(
+        InFlatBlocks(scales->shape(), scales, parts.Get(".nested_absmax"), Lookup(state, "nested_blocksize")),
+        {.levels = Levels(parts.Get(".nested_quant_map"), 256)});
     const auto offset = static_cast<float>(ParseReal(Lookup(state, "nested_offset")).value_or(NAN));
-    scales = Computed(DType::kFloat32, scales->shape(), Access::kRandom, [=](uint64_t first, size_t count, std::byte* out) {
-      std::vector<float> numbers = ReadNumbers<float>(*centred, first, count);
-      for (float& number : numbers) number += offset;
-      std::memcpy(out, numbers.data(), count * sizeof(float));
-    });
+    scales =
+        Computed(DType::kFloat32, scales->shape(), Access::kRandom, [=](uint64_t first, size_t count, std::byte* out) {
+          std::vector<float> numbers = ReadNumbers<float>(*centred, first, count);
+          for (float& number : numbers) number += offset;
+          std::memcpy(out, numbers.data(), count * sizeof(float));
+        });
   }
-  const TensorPtr codes = UnpackedColumns(Reshaped(words, {static_cast<int64_t>(words->elements())}), 4, elements, true);
+  const TensorPtr codes =
+      UnpackedColumns(Reshaped(words, {static_cast<int64_t>(words->elements())}), 4, elements, true);
   // Nested scales are rounded after the codes were chosen.
-  return MakeQuantized(InFlatBlocks(shape, codes, scales, Lookup(state, "blocksize")),
-                       {.name = std::string(kind), .bits = 4, .levels = Levels(parts.Get(".quant_map"), 16), .nearest = !is_nested});
+  return MakeQuantized(
+      InFlatBlocks(shape, codes, scales, Lookup(state, "blocksize")),
+      {.name = std::string(kind), .bits = 4, .levels = Levels(parts.Get(".quant_map"), 16), .nearest = !is_nested});
 }
 
 // The stored bias also takes away what the input's offset adds to each sum. What is left within one step is rounding.
 TensorPtr ModelSlimBias(const TensorPtr& stored, const TensorPtr& codes, const TensorPtr& scales, double input_offset) {
   const auto columns = static_cast<uint64_t>(codes->shape()[1]);
-  return Computed(DType::kFloat32, {codes->shape()[0]}, Access::kRandom, [=](uint64_t first, size_t count, std::byte* out) {
-    std::vector<float> biases = ReadNumbers<float>(*scales, first, count);
-    const std::vector<double> steps = ReadNumbers<double>(*stored, first, count);
-    std::vector<int8_t> row(columns);
-    for (size_t i = 0; i < count; ++i) {
-      codes->Read((first + i) * columns, columns, reinterpret_cast<std::byte*>(row.data()));
-      const double own = steps[i] + input_offset * std::accumulate(row.begin(), row.end(), 0);
-      biases[i] *= std::abs(own) <= 1 ? 0 : static_cast<float>(own);
-    }
-    std::memcpy(out, biases.data(), count * sizeof(float));
-  });
+  return Computed(DType::kFloat32, {codes->shape()[0]}, Access::kRandom,
+                  [=](uint64_t first, size_t count, std::byte* out) {
+                    std::vector<float> biases = ReadNumbers<float>(*scales, first, count);
+                    const std::vector<double> steps = ReadNumbers<double>(*stored, first, count);
+                    std::vector<int8_t> row(columns);
+                    for (size_t i = 0; i < count; ++i) {
+                      codes->Read((first + i) * columns, columns, reinterpret_cast<std::byte*>(row.data()));
+                      const double own = steps[i] + input_offset * std::accumulate(row.begin(), row.end(), 0);
+                      biases[i] *= std::abs(own) <= 1 ? 0 : static_cast<float>(own);
+                    }
+                    std::memcpy(out, biases.data(), count * sizeof(float));
+                  });
 }
 
 // Its scale includes the input's. Unless the model is bfloat16, that is a float32 in the low half of an int64.
 QuantizedPtr ModelSlimStatic(Parts& parts) {
   const TensorPtr codes = parts.Get("weight", 2);
   TensorPtr scales = parts.Get("deq_scale");
-  Require(codes->dtype() == DType::kInt8 && codes->shape()[1] <= kMostColumns && std::cmp_equal(scales->elements(), codes->shape()[0]));
+  Require(codes->dtype() == DType::kInt8 && codes->shape()[1] <= kMostColumns &&
+          std::cmp_equal(scales->elements(), codes->shape()[0]));
   if (scales->dtype() == DType::kInt64 || scales->dtype() == DType::kUInt64) {
-    scales = Computed(DType::kFloat32, scales->shape(), Access::kRandom, [wide = scales](uint64_t first, size_t count, std::byte* out) {
-      std::vector<uint64_t> words(count);
-      wide->Read(first, count, reinterpret_cast<std::byte*>(words.data()));
-      for (size_t i = 0; i < count; ++i) std::memcpy(out + i * sizeof(float), &words[i], sizeof(float));
-    });
+    scales = Computed(DType::kFloat32, scales->shape(), Access::kRandom,
+                      [wide = scales](uint64_t first, size_t count, std::byte* out) {
+                        std::vector<uint64_t> words(count);
+                        wide->Read(first, count, reinterpret_cast<std::byte*>(words.data()));
+                        for (size_t i = 0; i < count; ++i)
+                          std::memcpy(out + i * sizeof(float), &words[i], sizeof(float));
+                      });
   }
   const float input_scale = parts.Number("input_scale");
   if (const TensorPtr stored = parts.Find("quant_bias")) {
@@ -343,8 +369,9 @@ constexpr Scheme kSchemes[] = {
 
 // These say how a running model quantizes its activations or its cache, which the float model has no tensor for.
 bool CalibratesActivations(std::string_view name) {
-  return IsOneOf(name.substr(name.rfind('.') + 1), {"input_scale", "input_offset", "input_zero_point", "input_global_scale",
-                                                    "activation_scale", "output_scale", "q_scale", "k_scale", "v_scale", "kv_scale"});
+  return IsOneOf(name.substr(name.rfind('.') + 1),
+                 {"input_scale", "input_offset", "input_zero_point", "input_global_scale", "activation_scale",
+                  "output_scale", "q_scale", "k_scale", "v_scale", "kv_scale"});
 }
 
 class Joiner {
@@ -377,7 +404,8 @@ class Joiner {
       used_.insert(parts.used().begin(), parts.used().end());
     } catch (const Misfit&) {
       // A lone tensor that happens to have such a name is no quantized weight.
-      if (parts.used().size() > 1 || config_.contains("quantization_config.quant_method")) misfits_.push_back(marked.key);
+      if (parts.used().size() > 1 || config_.contains("quantization_config.quant_method"))
+        misfits_.push_back(marked.key);
     }
   }
 
@@ -405,7 +433,8 @@ class Joiner {
 
 std::vector<std::string> JoinQuantizedParts(std::span<TensorFile* const> files, const Metadata& config) {
   const std::string_view method = Lookup(config, "quantization_config.quant_method");
-  if (!IsOneOf(method, {"", "gptq", "awq", "compressed-tensors", "fp8", "fbgemm_fp8", "mxfp4", "modelopt", "bitsandbytes", "auto-round", "ascend"}))
+  if (!IsOneOf(method, {"", "gptq", "awq", "compressed-tensors", "fp8", "fbgemm_fp8", "mxfp4", "modelopt",
+                        "bitsandbytes", "auto-round", "ascend"}))
     return {Format("is quantized with {}, which opdiff does not decode", Printable(method, 100))};
   const std::vector<std::string> misfits = Joiner(files, config).Join();
   if (misfits.empty()) return {};
