@@ -1,4 +1,4 @@
-"""Imports SGLang's debugging tools without its server, which needs a GPU's libraries. As a program, it is the comparator.
+"""Imports SGLang's debugging tools without its server, which needs a GPU's libraries, and runs the comparator.
 
 The tools run unchanged. What they import of the server is replaced by empty classes, as they use it only to recognise
 its objects and to be configured over HTTP.

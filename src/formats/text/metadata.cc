@@ -12,7 +12,11 @@ void Add(const JsonNode& node, const std::string& path, Metadata& metadata) {
   if (path.size() > kLongestText || node.Is(JsonType::kNull)) return;
   if (node.Is(JsonType::kBool)) {
     metadata[path] = node.leaf.integer != 0 ? "true" : "false";
-  } else if (node.kind == JsonNode::Kind::kLeaf && node.leaf.text.size() <= kLongestText) {
+  } else if (node.Is(JsonType::kInteger)) {
+    metadata[path] = Format("{}", node.leaf.integer);
+  } else if (node.Is(JsonType::kFloat) || node.Is(JsonType::kWideInteger)) {
+    metadata[path] = Format("{}", node.leaf.real);
+  } else if (node.Is(JsonType::kString) && node.leaf.text.size() <= kLongestText) {
     metadata[path] = node.leaf.text;
   }
   size_t position = 0;

@@ -20,7 +20,8 @@ def save(name: str, tensors: dict[str, Any], **options: Any) -> None:
 
 
 FOLDER.mkdir(exist_ok=True)
-names = ["bool_", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64"]
+names = ["bool_", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+names += ["float16", "bfloat16", "float32", "float64"]
 save("dtypes.ckpt", {name.rstrip("_"): ms.Tensor(GRID, getattr(ms, name)) for name in names})
 weights = {"fc.weight": ms.Tensor(GRID, ms.float32), "scale": ms.Tensor(2.5, ms.float32)}
 save("checked.ckpt", weights, crc_check=True, append_dict={"epoch": 3, "note": "warm 预热"})
