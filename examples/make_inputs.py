@@ -25,6 +25,7 @@ import sharded_nets
 import tensor_files
 
 from bench.ascend_files import T0
+from bench.checkpoint_files import Llama
 
 DEMO = Path(__file__).resolve().parent / "demo"
 
@@ -58,6 +59,12 @@ def write_checkpoints() -> None:
     ported = original | {"layers.1.weight": original["layers.1.weight"].T.copy()}
     tensor_files.save("original.pt", original)
     tensor_files.save("ported.safetensors", {key: tensor_files.bfloat16(value) for key, value in ported.items()})
+
+    llama = Llama(num_hidden_layers=2)
+    llama.save("hf_model", llama.weights())
+    converted = dict(llama.for_llama_cpp(llama.weights()))
+    converted["blk.1.attn_k.weight"] = dict(llama.weights())["model.layers.1.self_attn.k_proj.weight"]
+    llama.save_gguf("model-Q4_K.gguf", converted.items(), "Q4_K")
 
 
 def write_ascend() -> None:

@@ -252,7 +252,8 @@ class Limiter {
     const double rounded = floor_ * floor_ * tally.golden;
     const double factor = format_.nearest ? kNearestNoise : kCalibratedNoise;
     double allowed = std::fmin(factor * factor * tally.noise, tally.nearest + excess * excess * tally.noise) + rounded;
-    if (tally.stray > 0 && !pair_.golden_quantized) allowed = std::min(allowed, tally.error - tally.stray);
+    if (tally.stray > 0 && !pair_.golden_quantized)
+      allowed = std::min(allowed, std::max(tally.error - tally.stray, tally.error / 2));
     const double noise = std::sqrt((tally.noise + rounded) / tally.golden);
     // The whole has other rows than the sample, so its limit is to its error as the sample's is.
     double limit = tally.error > 0 ? error * std::sqrt(allowed / tally.error) : factor * noise;
