@@ -1,9 +1,5 @@
 #include "compare/compare.h"
 
-#include <numeric>
-
-#include <algorithm>
-#include <memory>
 #include "base/format.h"
 #include "base/temporaries.h"
 #include "base/text.h"
@@ -16,6 +12,9 @@
 #include "models/om/model.h"
 #include "models/om/pair.h"
 #include "models/onnx/pair.h"
+#include <algorithm>
+#include <memory>
+#include <numeric>
 
 namespace opdiff {
 namespace {

@@ -1,11 +1,5 @@
 #include "compare/judged_runs.h"
 
-#include <algorithm>
-#include <cmath>
-
-#include <map>
-#include <string>
-#include <vector>
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/gaps.h"
@@ -22,6 +16,11 @@
 #include "run/sharding.h"
 #include "shard/inspector.h"
 #include "weights/conversion.h"
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <string>
+#include <vector>
 
 namespace opdiff {
 namespace {

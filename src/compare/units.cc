@@ -1,13 +1,5 @@
 #include "compare/units.h"
 
-#include <algorithm>
-#include <map>
-#include <set>
-
-#include <mutex>
-#include <optional>
-#include <string>
-#include <utility>
 #include "base/text.h"
 #include "compare/judged_runs.h"
 #include "compare/options.h"
@@ -15,6 +7,13 @@
 #include "opdiff/error.h"
 #include "port/grounds.h"
 #include "read/raw/beside.h"
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
 
 namespace opdiff {
 namespace {

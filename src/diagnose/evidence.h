@@ -1,13 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <unordered_map>
-#include <vector>
-
-#include <unordered_set>
 #include "diagnose/measurements.h"
 #include "diagnose/settings.h"
 #include "run/trial.h"
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
 
 namespace opdiff {
 

@@ -6,7 +6,7 @@
 #include "diagnose/difference.h"
 #include "opdiff/error.h"
 #include "run/operators.h"
-
+#include "run/saved.h"
 #include "diagnose/grid.h"
 
 namespace opdiff {
@@ -36,7 +36,8 @@ std::vector<Matrix> WeightMatrices(const MeasuredRuns& runs) {
   for (const OpPair& op : runs.pairing.ops) {
     if (!op.Paired()) continue;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
-      if (!pair.Paired() || pair.target->shape().size() < 2 || !op.target->IsWeight(*pair.target)) continue;
+      if (!pair.Paired() || pair.target->shape().size() < 2) continue;
+      if (runs.target.saved ? !runs.target.saved->checkpoint || !NamesWeight(op.target->name) : !op.target->IsWeight(*pair.target)) continue;
       const size_t index = runs.pairing.IndexOf(pair);
       const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
       const double largest =
@@ -216,7 +217,7 @@ void LimitLayers(const MeasuredRuns& runs, bool has_formats, bool is_stated, Wor
 void AllowForQuantization(const MeasuredRuns& runs, std::optional<Quantization> stated, WorkerPool& pool,
                           Evidence& evidence) {
   if (stated == Quantization::kNone || (!stated && runs.measurements.basis != Detail::kElements)) return;
-  if (!stated && !evidence.format_limits.empty()) return;
+  if (!evidence.format_limits.empty()) return;
   std::vector<Matrix> matrices = WeightMatrices(runs);
   const auto recorded = std::ranges::find_if(
       matrices, [](const Matrix& matrix) { return matrix.format != Quantization::kNone && matrix.error > 0; });

@@ -159,3 +159,15 @@ def test_scales_moved_between_weights_are_neither_blamed_nor_passed(opdiff):
     outcome = opdiff.compare(to_gptq(WEIGHTS | moved))
     assert (outcome.verdict, outcome.blamed) == ("incomplete", []) and outcome.says("AWQ")
     assert opdiff.compare(to_gptq(WEIGHTS | {down: moved[down]})).blamed == [down]
+
+
+@pytest.mark.parametrize("flags", [[], ["--quantized", "int4"]])
+def test_weights_that_were_quantized_and_saved_as_floats_show_their_grid(opdiff, flags):
+    def on_grid(_, matrix):
+        step = np.abs(matrix).max(1, keepdims=True) / 7
+        return {"weight": np.rint(matrix / step) * step}
+
+    weights = dict(with_parts(WEIGHTS.items(), on_grid))
+    assert opdiff.compare(MODEL.save("target", weights.items()), "golden", *flags).verdict == "rounding"
+    weights[UP] = weights[UP] * np.float32(1.2)
+    assert opdiff.compare(MODEL.save("target", weights.items()), "golden", *flags).blamed == [UP]

@@ -1,14 +1,5 @@
 #include "diagnose/pattern/describe.h"
 
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <memory>
-
-#include <limits>
-#include <optional>
-#include <string>
-#include <string_view>
 #include "base/format.h"
 #include "diagnose/diagnosis.h"
 #include "diagnose/difference.h"
@@ -17,6 +8,14 @@
 #include "diagnose/replay/narrowing.h"
 #include "diagnose/replay/replayer.h"
 #include "opdiff/error.h"
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
 
 namespace opdiff {
 namespace {

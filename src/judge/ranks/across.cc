@@ -1,19 +1,18 @@
 #include "judge/ranks/across.h"
 
-#include <algorithm>
-#include <map>
-#include <set>
-#include <tuple>
-
-#include <deque>
-#include <optional>
-#include <unordered_set>
-#include <vector>
 #include "base/format.h"
 #include "base/text.h"
 #include "judge/ranks/links.h"
 #include "judge/ranks/replicas.h"
 #include "judge/ranks/trace.h"
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <unordered_set>
+#include <vector>
 
 namespace opdiff {
 namespace {

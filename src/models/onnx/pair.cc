@@ -1,8 +1,5 @@
 #include "models/onnx/pair.h"
 
-#include <algorithm>
-
-#include <string>
 #include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"
@@ -11,6 +8,8 @@
 #include "models/onnx/paired.h"
 #include "models/onnx/recording.h"
 #include "models/options.h"
+#include <algorithm>
+#include <string>
 
 namespace opdiff {
 namespace {

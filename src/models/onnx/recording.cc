@@ -1,9 +1,5 @@
 #include "models/onnx/recording.h"
 
-#include <algorithm>
-#include <cmath>
-
-#include <set>
 #include "base/format.h"
 #include "diagnose/difference.h"
 #include "formats/onnx/model.h"
@@ -11,6 +7,9 @@
 #include "formats/tensors/npy.h"
 #include "models/inputs/convert.h"
 #include "models/numbers.h"
+#include <algorithm>
+#include <cmath>
+#include <set>
 
 namespace opdiff {
 namespace {

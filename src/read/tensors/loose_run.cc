@@ -1,10 +1,9 @@
-#include "read/tensors/reader.h"
-
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
+#include "read/tensors/reader.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
