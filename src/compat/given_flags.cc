@@ -92,10 +92,6 @@ Given::Given(std::string command, FlagSet flags, std::span<const std::string> ty
 
 size_t Given::Take(const Flag& flag, std::span<const std::string> words) {
   const std::string name = NameIn(words[0]);
-  if (flag.takes == Takes::kNotBuilt) {
-    Fail("{}: {}{} is not supported; leave it out, or use msprobe itself for this", command_, name,
-         name == flag.long_name ? "" : Format(" ({})", flag.long_name));
-  }
   if (Has(flag.long_name) && (flag.long_name.ends_with("_mapping") || flag.long_name == "--config")) {
     Fail("{}: {} is given twice; put all the entries in one file", command_, name);
   }

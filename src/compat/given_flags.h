@@ -18,7 +18,6 @@ enum class Takes : uint8_t {
   kValueOrEmpty,  // An empty value is the flag's default, so the flag counts as not given.
   kOptionalValue,
   kWords,  // One or more, which are joined by commas.
-  kNotBuilt,
 };
 
 struct Flag {

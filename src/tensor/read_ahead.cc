@@ -50,8 +50,11 @@ TensorPtr WithReadAhead(const TensorPtr& tensor) {
   static std::atomic<uint64_t> owners = 0;
   return Computed(tensor->dtype(), tensor->shape(), Access::kRandom,
                   [tensor, owner = ++owners](uint64_t first, size_t count, std::byte* out) {
-                    count* SizeOf(tensor->dtype()) >= kPanelBytes ? tensor->Read(first, count, out)
-                                                                  : ReadThrough(*tensor, owner, first, count, out);
+                    if (count * SizeOf(tensor->dtype()) >= kPanelBytes) {
+                      tensor->Read(first, count, out);
+                    } else {
+                      ReadThrough(*tensor, owner, first, count, out);
+                    }
                   });
 }
 

@@ -35,8 +35,9 @@ std::string Listing(std::string bytes) {
   try {
     const TensorFile file = ReadBytes(std::move(bytes));
     std::string text;
-    for (const auto& [key, tensor, stored_dtype, storage, printed, sort] : file.tensors) {
-      text += Format("{} {}{}", key, stored_dtype.empty() ? Name(tensor->dtype()) : stored_dtype,
+    for (const auto& item : file.tensors) {
+      const TensorPtr& tensor = item.tensor;
+      text += Format("{} {}{}", item.key, item.stored_dtype.empty() ? Name(tensor->dtype()) : item.stored_dtype,
                      ShapeText(tensor->shape()));
       const size_t shown = std::min<uint64_t>(tensor->elements(), 64);
       for (const double value : ReadNumbers<double>(*tensor, 0, shown)) text += Format(" {}", value);

@@ -1,6 +1,7 @@
 // A folder of either of SGLang's dumpers. Each piece is a file: its name, a line end, and its bytes.
 #include "base/text.h"
 #include "fuzz/target.h"
+#include "opdiff/error.h"
 #include "read/sglang/reader.h"
 
 namespace opdiff::fuzz {
