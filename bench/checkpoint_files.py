@@ -72,6 +72,7 @@ class Llama:
         """Vectors stay float32. The options are those of gguf.GGUFWriter."""
         writer = gguf.GGUFWriter(path, self.model_type, **options)
         writer.add_block_count(self.num_hidden_layers)
+        writer.add_embedding_length(self.hidden_size)
         writer.add_head_count(self.num_attention_heads)
         writer.add_head_count_kv(self.num_key_value_heads)
         writer.add_rope_freq_base(self.rope_theta)

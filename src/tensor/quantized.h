@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/metadata.h"
 #include "tensor/tensor.h"
 
 namespace opdiff {
@@ -28,6 +29,7 @@ struct CodeFormat {
   bool nearest = false;       // Its writers always take the nearest code, where others may calibrate.
   bool transposed = false;    // The float model has the last two axes exchanged.
   float global_scale = 1;     // A factor of all its scales, which is stored apart from them.
+  Metadata needs;             // What the model's quantization_config must say, for a loader to decode it so.
 
   float Level(uint8_t code) const { return levels.empty() ? static_cast<float>(code) : levels[code]; }
 };

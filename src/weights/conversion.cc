@@ -8,7 +8,10 @@
 #include "opdiff/error.h"
 #include "run/saved.h"
 #include "tensor/views.h"
+#include "weights/idle.h"
+#include "weights/intent.h"
 #include "weights/layout.h"
+#include "weights/llama_cpp.h"
 #include "weights/mistakes.h"
 #include "weights/names.h"
 #include "weights/rescaled.h"
@@ -20,23 +23,68 @@ namespace {
 constexpr size_t kMostDescribed = 16;
 constexpr size_t kMostLookedAt = 512;
 
+// It returns null for what cannot be a weight.
+const Weight* AddWeight(const Run& run, const Operator& op, Weights& weights) {
+  const Value& value = op.values[0];
+  const SavedTensors::Entry& entry = run.saved->entries[value.op];
+  if (!entry.is_tensor || entry.optional || !IsFloat(value.dtype().value_or(DType::kBool)) || value.elements() == 0)
+    return nullptr;
+  return &weights.emplace_back(op.name, value.op, run.open(value));
+}
+
+// Equal names promise equal shapes, unless the target says that its vocabulary has grown, or few names are equal.
+bool IsSettled(const MeasuredRuns& runs, const OpPair& op, size_t named) {
+  if (!op.Paired()) return false;
+  const Shape& own = op.target->values[0].shape();
+  const Shape& other = op.golden->values[0].shape();
+  if (own == other) return true;
+  const bool is_padded = own.size() == 2 && other.size() == 2 && own[1] == other[1] && MayBePadded(own[0], other[0]) &&
+                         ParseCount(Lookup(runs.target.saved->metadata, "vocab_size")) == own[0];
+  return !is_padded && 2 * named >= runs.target.ops.size();
+}
+
 // If the other layers' weights of this name have their partners, it has lost its own, and a loader would miss it.
-Weights Unpaired(const Pairing& pairing, const Run& run, const Operator* OpPair::*side) {
-  std::set<std::string> named;
+Weights Unpaired(const MeasuredRuns& runs, const Run& run, const Operator* OpPair::*side, size_t named) {
+  std::set<std::string> settled;
   std::vector<const Operator*> lone;
-  for (const OpPair& op : pairing.ops) {
-    if (op.*side != nullptr) op.Paired() ? void(named.insert(FamilyOf((op.*side)->name))) : lone.push_back(op.*side);
+  for (const OpPair& op : runs.pairing.ops) {
+    if (op.*side != nullptr)
+      IsSettled(runs, op, named) ? void(settled.insert(FamilyOf((op.*side)->name))) : lone.push_back(op.*side);
   }
   std::ranges::stable_sort(lone, NaturalLess, &Operator::name);
   Weights weights;
   for (const Operator* op : lone) {
-    const Value& value = op->values[0];
-    const SavedTensors::Entry& entry = run.saved->entries[value.op];
-    if (entry.is_tensor && !entry.optional && IsFloat(value.dtype().value_or(DType::kBool)) && value.elements() > 0 &&
-        !named.contains(FamilyOf(op->name)))
-      weights.emplace_back(op->name, value.op, run.open(value));
+    if (!settled.contains(FamilyOf(op->name))) AddWeight(run, *op, weights);
   }
   return weights;
+}
+
+std::vector<Expected> PairByContent(const MeasuredRuns& runs, WorkerPool& pool) {
+  const auto named = static_cast<size_t>(std::ranges::count_if(
+      runs.pairing.values, [](const ValuePair& pair) { return pair.Paired() && pair.HasTensor(); }));
+  if (std::ranges::all_of(runs.pairing.ops,
+                          [&](const OpPair& op) { return op.target == nullptr || IsSettled(runs, op, named); }))
+    return {};
+  const Weights targets = Unpaired(runs, runs.target, &OpPair::target, named);
+  const Weights goldens = Unpaired(runs, runs.golden, &OpPair::golden, named);
+  if (targets.empty() || goldens.empty()) return {};
+  return LayOut(LinkWeights(targets, goldens, named, pool), runs.target, runs.golden);
+}
+
+// GGUF's layout holds for the pairs that the user has chosen, too.
+std::vector<Expected> LayOutMapped(const MeasuredRuns& runs) {
+  if (ArchitectureOf(runs.target).empty() == ArchitectureOf(runs.golden).empty()) return {};
+  Weights weights;
+  Links links;
+  for (const OpPair& op : runs.pairing.ops) {
+    if (!op.Paired()) continue;
+    Link link{AddWeight(runs.target, *op.target, weights), 0, {{AddWeight(runs.golden, *op.golden, weights)}}};
+    if (link.whole == nullptr || link.parts[0].weight == nullptr) continue;
+    if (!link.Fits()) link.parts[0].reading = 1;
+    if (link.Fits()) links.of_targets.push_back(std::move(link));
+  }
+  TurnSquares(links.of_targets);
+  return LayOut(std::move(links), runs.target, runs.golden);
 }
 
 // The golden with the views in the place of the weights that they are made of. It says where each operator has gone.
@@ -89,7 +137,7 @@ class NewGolden {
   std::vector<std::pair<uint32_t, TensorPtr>> sources_;
 };
 
-// In the shape in which the target is coded.
+// Returns the golden in the shape in which the target is coded.
 TensorPtr AsCoded(const QuantizedTensor& target, const TensorPtr& golden) {
   return Reshaped(target.format().transposed && golden->shape().size() == 3 ? Permuted(golden, {0, 2, 1}) : golden,
                   target.shape());
@@ -102,13 +150,7 @@ bool AreCheckpoints(const Run& target, const Run& golden) {
 }
 
 Conversion::Conversion(MeasuredRuns& runs, bool pairs_by_content, WorkerPool& pool) {
-  const auto named = static_cast<size_t>(std::ranges::count_if(
-      runs.pairing.values, [](const ValuePair& pair) { return pair.Paired() && pair.HasTensor(); }));
-  if (!pairs_by_content || named == runs.target.ops.size()) return;
-  const Weights targets = Unpaired(runs.pairing, runs.target, &OpPair::target);
-  const Weights goldens = Unpaired(runs.pairing, runs.golden, &OpPair::golden);
-  if (targets.empty() || goldens.empty()) return;
-  const std::vector<Expected> all = LayOut(LinkWeights(targets, goldens, named, pool), runs.target, runs.golden);
+  const std::vector<Expected> all = pairs_by_content ? PairByContent(runs, pool) : LayOutMapped(runs);
   if (all.empty()) return;
 
   std::vector<Partner> partners(runs.target.ops.size());
@@ -133,6 +175,7 @@ Conversion::Conversion(MeasuredRuns& runs, bool pairs_by_content, WorkerPool& po
 }
 
 void Conversion::Examine(MeasuredRuns& runs, bool allows_quantization, WorkerPool& pool) {
+  ExcuseIdleTensors(runs);
   open_target_ = runs.target.open;
   open_golden_ = runs.golden.open;
   std::vector<size_t> indices;
@@ -192,7 +235,6 @@ std::optional<Description> Conversion::MistakeIn(const Compared& own) const try 
   if (IsComplex(target->dtype())) return std::nullopt;
   if (auto found = own.quantized ? DescribeCodes(*own.quantized, *AsCoded(*own.quantized, golden)) : std::nullopt)
     return found;
-  if (target->shape().size() < 2) return std::nullopt;
   if (auto found = DescribeRows(*target, *golden); found || Holds(*target, *golden)) return found;
   size_t tried = 0;
   for (const auto& [index, other] : compared_) {

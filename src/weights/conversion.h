@@ -1,9 +1,9 @@
 // Compares a converted checkpoint with its original, which need share no name, layout or number format.
 //
 // settings.h sets the two configurations side by side. search.h finds what each weight was made from, families.h holds
-// every layer to what most layers do, and layout.h shows the golden in the target's layout. rounding.h says how far a
-// quantized weight may be off, rescaled.h knows scales that were moved between weights, and mistakes.h says what went
-// wrong.
+// every layer to what most layers do, intent.h to what the names mean, and layout.h shows the golden in the target's
+// layout. rounding.h says how far a quantized weight may be off, rescaled.h knows scales that were moved between
+// weights, and mistakes.h says what went wrong.
 
 #pragma once
 

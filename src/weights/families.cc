@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/text.h"
+#include "weights/intent.h"
 #include "weights/names.h"
 #include "weights/search.h"
 
@@ -159,86 +159,6 @@ class Voting {
   std::vector<Link> links_;
 };
 
-bool IsSquare(const Weight& weight) {
-  const Shape& shape = weight.tensor->shape();
-  return shape.size() == 2 && shape[0] == shape[1] && !weight.IsVector();
-}
-
-bool IsInLayer(const Weight& weight) { return FamilyOf(weight.name) != weight.name; }
-
-// Whether the layers' matrices are transposed, if all whose shapes show it agree.
-std::optional<bool> AreTransposed(const std::vector<Link>& links) {
-  std::set<bool> ways;
-  for (const Link& link : links) {
-    if (link.whole->readings.size() == 2 && link.parts[0].weight->readings.size() == 2 && !IsSquare(*link.whole) &&
-        IsInLayer(*link.whole))
-      ways.insert(link.reading != link.parts[0].reading);
-  }
-  return ways.size() == 1 ? std::optional(*ways.begin()) : std::nullopt;
-}
-
-// A square matrix fits either way, so it is held to what the others do.
-void TurnSquares(std::vector<Link>& links) {
-  const std::optional<bool> transposed = AreTransposed(links);
-  for (Link& link : links) {
-    if (!transposed || link.parts.size() > 1 || !IsSquare(*link.whole) || !IsSquare(*link.parts[0].weight) ||
-        !IsInLayer(*link.whole) || (link.reading != link.parts[0].reading) == *transposed)
-      continue;
-    link.reading = *transposed ? 1 : 0;
-    link.parts[0] = {link.parts[0].weight};
-  }
-}
-
-// Contents cannot show that gate and up have changed places in every layer, but the words of their names can.
-void UndoCrossings(std::vector<Link>& links) {
-  std::map<std::string, std::vector<Link*>> by_family;
-  for (Link& link : links) {
-    if (link.parts.size() == 1) by_family[FamilyOf(link.whole->name, 1)].push_back(&link);
-  }
-  if (by_family.size() * by_family.size() > kMostLookups / 10) return;
-  const auto shared = [](const Link* whole, const Link* part) {
-    return SharedWords(FamilyOf(whole->whole->name), FamilyOf(part->parts[0].weight->name));
-  };
-  for (auto a = by_family.begin(); a != by_family.end(); ++a) {
-    for (auto b = std::next(a); b != by_family.end(); ++b) {
-      const Link* x = a->second[0];
-      const Link* y = b->second[0];
-      const auto are_alike = [](const Link* p, const Link* q) {
-        return p->parts[0].weight->tensor->shape() == q->parts[0].weight->tensor->shape();
-      };
-      if (!std::ranges::equal(a->second, b->second, are_alike) || shared(x, y) <= shared(x, x) ||
-          shared(y, x) <= shared(y, y))
-        continue;
-      for (size_t member = 0; member < a->second.size(); ++member)
-        std::swap(a->second[member]->parts[0].weight, b->second[member]->parts[0].weight);
-    }
-  }
-}
-
-// Moving RoPE's pairs keeps a model's results only if it is done to the queries and the keys, and to nothing else.
-void KeepRotaryOrdersInPairs(Links& links) {
-  std::set<char> moved;
-  const auto for_each = [&](const auto& visit) {
-    for (std::vector<Link>* list : {&links.of_targets, &links.of_goldens}) {
-      for (Link& link : *list) {
-        for (Link::Part& part : link.parts) {
-          if (!part.order.IsRotary()) continue;
-          char role = 0;
-          for (const std::string& word : WordsOf(std::string(link.parts.size() == 1 ? link.whole->name : "") + "." +
-                                                 std::string(part.weight->name))) {
-            role = IsOneOf(word, {"q", "wq", "query"}) ? 'q' : IsOneOf(word, {"k", "wk", "key"}) ? 'k' : role;
-          }
-          visit(role, part.order);
-        }
-      }
-    }
-  };
-  for_each([&](char role, const RowOrder&) { moved.insert(role); });
-  for_each([&](char role, RowOrder& order) {
-    if (role == 0 || !moved.contains('q') || !moved.contains('k')) order = {};
-  });
-}
-
 class Linker {
  public:
   Linker(const Weights& targets, const Weights& goldens, WorkerPool& pool)
@@ -255,9 +175,7 @@ class Linker {
     if (2 * (std::ranges::count_if(targets_, is_linked) + named) < matrices + named || (taken_.empty() && named == 0))
       return {};
     if (!taken_.empty()) AddLeftovers();
-    TurnSquares(links_.of_targets);
-    UndoCrossings(links_.of_targets);
-    KeepRotaryOrdersInPairs(links_);
+    HoldToIntent(links_);
     AddCopies();
     return std::move(links_);
   }
@@ -352,11 +270,11 @@ class Linker {
   void AddCopies() {
     List outer;
     for (const Weight& golden : goldens_) {
-      if (!IsInLayer(golden) && !golden.IsVector() && taken_.contains(&golden)) outer.push_back(&golden);
+      if (!IsInLayer(golden.name) && !golden.IsVector() && taken_.contains(&golden)) outer.push_back(&golden);
     }
     const Search search(outer);
     for (const Weight* target : Free(targets_, false)) {
-      std::optional<Link> link = IsInLayer(*target) ? std::nullopt : search.Find(*target);
+      std::optional<Link> link = IsInLayer(target->name) ? std::nullopt : search.Find(*target);
       if (link && link->parts.size() == 1 && link->parts[0].order.IsPlain())
         links_.of_targets.push_back(std::move(*link));
     }

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"
 #include "tensor/views.h"
+#include "weights/llama_cpp.h"
 #include "weights/names.h"
-#include "weights/settings.h"
 
 namespace opdiff::weights {
 namespace {
@@ -31,7 +32,7 @@ bool HasHalves(const Weight& golden) {
 
 // `order` leads from the lines of `other` to those of `own`, or with `inverse` back.
 void FollowGguf(const Run& run, const Weight& own, const Weight& other, int64_t lines, bool inverse, RowOrder& order) {
-  const std::optional<GgufRule> rule = GgufRuleOf(run, own.name);
+  const std::optional<GgufRule> rule = GgufRuleOf(run, own.op);
   if (!rule) return;
   if (order.IsRotary()) order = {};
   if (rule->heads > 0 && rule->heads <= lines && lines % (2 * rule->heads) == 0 && HasHalves(other)) {
@@ -108,11 +109,27 @@ void AddSlices(const Link& link, std::vector<Expected>& all) {
   }
 }
 
+void FinishForGguf(const Run& target, const Run& golden, Expected& expected) {
+  const GgufRule rule = GgufRuleOf(target, expected.target).value_or(GgufRule());
+  const std::string_view name = golden.ops[expected.goldens[0]].name;
+  if (const float added = rule.added - GgufRuleOf(golden, expected.goldens[0]).value_or(GgufRule()).added; added != 0) {
+    expected.tensor = Plus(expected.tensor, added);
+    expected.words = Format("the golden's {} {} 1", name, added > 0 ? "plus" : "less");
+  }
+  if (rule.is_backwards) {
+    std::vector<size_t> order(expected.tensor->shape().size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order.back(), order[order.size() - 2]);
+    expected.tensor = Permuted(expected.tensor, order);
+    expected.words = Format("the golden's {}, with a row for each output", name);
+  }
+}
+
 }  // namespace
 
 std::vector<Expected> LayOut(Links links, const Run& target, const Run& golden) {
   // Two GGUF files have one layout.
-  const bool converts = GgufRuleOf(target, "").has_value() != GgufRuleOf(golden, "").has_value();
+  const bool converts = ArchitectureOf(target).empty() != ArchitectureOf(golden).empty();
   std::vector<Expected> all;
   for (const bool of_targets : {true, false}) {
     for (Link& link : of_targets ? links.of_targets : links.of_goldens) {
@@ -124,13 +141,7 @@ std::vector<Expected> LayOut(Links links, const Run& target, const Run& golden) 
       of_targets ? all.push_back(Joined(link)) : AddSlices(link, all);
     }
   }
-  for (Expected& expected : all) {
-    const float added = GgufRuleOf(target, target.ops[expected.target].name).value_or(GgufRule()).added -
-                        GgufRuleOf(golden, golden.ops[expected.goldens[0]].name).value_or(GgufRule()).added;
-    if (added == 0 || !converts) continue;
-    expected.tensor = Plus(expected.tensor, added);
-    expected.words = Format("the golden's {} {} 1", golden.ops[expected.goldens[0]].name, added > 0 ? "plus" : "less");
-  }
+  for (Expected& expected : converts ? std::span(all) : std::span<Expected>()) FinishForGguf(target, golden, expected);
   return all;
 }
 

@@ -185,9 +185,11 @@ std::optional<Description> DescribeRows(const Tensor& target, const Tensor& gold
 }
 
 bool Holds(const Tensor& target, const Tensor& other) {
+  // The gains of any two norms are alike.
+  constexpr double kSameVector = 0.01;
   const Corner own(target, 2, kColumns);
   return ErrorOf([&](uint64_t row, uint64_t column) { return own.At(row, column); }, Corner(other, 2, kColumns)) <
-         kMostLeft;
+         (target.shape().size() < 2 ? kSameVector : kMostLeft);
 }
 
 }  // namespace opdiff::weights

@@ -16,6 +16,8 @@ size_t SharedWords(std::string_view a, std::string_view b);
 // has the same.
 std::string FamilyOf(std::string_view name, size_t numbers = SIZE_MAX);
 
+inline bool IsInLayer(std::string_view name) { return FamilyOf(name) != name; }
+
 // "layers.0.up" of "layers.0.up.weight".
 std::string_view ModuleOf(std::string_view name);
 

@@ -23,6 +23,12 @@ constexpr double kExcessSpread = 5;
 constexpr size_t kFewestPeers = 4;
 // Clipping shrinks a weight by up to this share of its noise.
 constexpr double kShrinking = 0.5;
+// A writer with this much excess feeds each element's error back into the rest of its row. Where some inputs are huge,
+// that leaves a few rows several times their own size off, so a piece then counts as at most so many times its noise.
+constexpr double kFeedbackExcess = 0.35;
+constexpr double kMostPieceNoise = 3;
+// Scales underflow for numbers that are this small beside the largest, as those of tokens that were never trained are.
+constexpr double kNegligible = 1e-3;
 
 constexpr uint64_t kPieceElements = 256;
 constexpr uint64_t kSampledPieces = 24;
@@ -61,6 +67,13 @@ class Ladder {
     return (Nearest(number / magnitude * half + centre, 0) - centre) * magnitude / half;
   }
 
+  // The distance from a level to the next.
+  float StepAt(float level) const {
+    if (levels_.empty()) return 1;
+    const auto above = std::lower_bound(levels_.begin() + 1, levels_.end() - 1, level);
+    return *above - above[-1];
+  }
+
   // Integers of fewer than eight bits may be stored in bytes, around the middle of those.
   float OnGrid(float number, const CodeGrid& grid) const {
     if (grid.scale == 0) return grid.offset;
@@ -84,23 +97,63 @@ class Ladder {
   float fineness_ = 1;
 };
 
-// These are sums of squares.
 struct Tally {
+  // These are sums of squares.
   double golden = 0;
   double error = 0;
   double nearest = 0;  // The error of the nearest codes on the target's own grid.
   double noise = 0;
-  double stray = 0;  // The error of the runs that are far off.
+  double capped = 0;   // The error, with no piece far beyond its noise.
+  double stray = 0;    // The error of the runs that are far off.
+  double lost = 0;     // The error of the pieces that no longer hold the golden's numbers.
+  double excused = 0;  // So much error may be the golden's own, or too small to count.
+  // These count the elements that lie above and below their nearest codes.
+  double above = 0;
+  double below = 0;
 
   void Add(const Tally& more) {
-    golden += more.golden;
-    error += more.error;
-    nearest += more.nearest;
-    noise += more.noise;
-    stray += more.stray;
+    for (const auto sum : {&Tally::golden, &Tally::error, &Tally::nearest, &Tally::noise, &Tally::capped, &Tally::stray,
+                           &Tally::lost, &Tally::excused, &Tally::above, &Tally::below})
+      this->*sum += more.*sum;
   }
   double Excess() const { return noise > 0 ? std::sqrt(std::max(0.0, error - nearest) / noise) : 0; }
+  // Calibration moves as many codes up as down. Rounding down, or a wrong zero point, does not.
+  bool IsLopsided() const { return std::abs(above - below) > 6 * std::sqrt(above + below) + (above + below) / 5; }
 };
+
+// Whether the codes' departures from the nearest ones add a multiple of the golden's numbers, as those of another row
+// or of a wrong scale do. Errors that are fed back have nothing to do with the numbers that they land on.
+class Slant {
+ public:
+  void Add(double number, double departure) {
+    size_ += std::abs(number);
+    along_ += number < 0 ? -departure : departure;
+    squares_ += departure * departure;
+  }
+  bool Shows() const { return std::abs(along_) > size_ / 4 + 4.5 * std::sqrt(squares_); }
+
+ private:
+  double size_ = 0;
+  double along_ = 0;
+  double squares_ = 0;
+};
+
+// The share of its own size by which a quantized tensor may be off, judged by its steps.
+double OwnNoise(const QuantizedTensor& tensor) {
+  const Ladder ladder(tensor.format());
+  const uint64_t count = std::min(kPieceElements, tensor.elements());
+  double steps = 0;
+  double squares = 0;
+  for (uint64_t piece = 0; piece < kSampledPieces; ++piece) {
+    for (const Coded& coded : tensor.ReadCoded((tensor.elements() - count) / kSampledPieces * piece, count)) {
+      const float level = tensor.format().Level(coded.code);
+      steps += std::pow(ladder.StepAt(level) * coded.grid.scale, 2);
+      squares += std::pow(coded.grid.Of(level), 2);
+    }
+  }
+  const double noise = std::sqrt(steps / 12 / squares);
+  return std::isfinite(noise) ? noise * (tensor.format().nearest ? kNearestNoise : kCalibratedNoise) : 0;
+}
 
 float Magnitude(std::span<const float> numbers) {
   float largest = 0;
@@ -111,14 +164,21 @@ float Magnitude(std::span<const float> numbers) {
 // Looks at pieces of rows. Without `target`, only the noise is known.
 class Surveyor {
  public:
-  Surveyor(const CodeFormat& format, const QuantizedTensor* target, const Tensor& golden, double magnitude)
+  Surveyor(const CodeFormat& format, const QuantizedTensor* target, const Tensor& golden, double magnitude,
+           const CodeFormat* golden_format = nullptr)
       : format_(format),
         ladder_(format),
         target_(target),
         golden_(golden),
         columns_(golden.shape().empty() ? 1 : golden.shape().back()),
         per_row_((columns_ + kPieceElements - 1) / kPieceElements),
-        least_magnitude_(format.spans_rows ? static_cast<float>(magnitude) * ladder_.fineness() : 0) {}
+        least_magnitude_(format.spans_rows ? static_cast<float>(magnitude) * ladder_.fineness() : 0),
+        least_excuse_(kNegligible * magnitude) {
+    if (golden_format == nullptr) return;
+    const Ladder other(*golden_format);
+    golden_step_ = (golden_format->nearest ? 2.0 : 4.0) * other.half_step();
+    if (golden_format->spans_rows) least_excuse_ += golden_step_ * magnitude * other.fineness();
+  }
 
   const Ladder& ladder() const { return ladder_; }
 
@@ -164,6 +224,7 @@ class Surveyor {
     const size_t group = format_.group > 0 ? std::min<size_t>(format_.group, span_.size()) : span_.size();
     Tally tally;
     Tally run;
+    Slant slant;
     float magnitude = span_magnitude_;
     for (size_t i = 0, group_end = 0; i < count; ++i) {
       if (group < span_.size() && start + i >= group_end) {
@@ -176,20 +237,30 @@ class Surveyor {
         run.golden += square(0);
         run.noise += square(ladder_.Plainly(number, magnitude));
         if (target_ != nullptr) {
-          run.error += square(coded[i].grid.Of(format_.Level(coded[i].code)));
-          run.nearest += square(ladder_.OnGrid(number, coded[i].grid));
+          const float own = coded[i].grid.Of(format_.Level(coded[i].code));
+          const float nearest = ladder_.OnGrid(number, coded[i].grid);
+          run.error += square(own);
+          run.nearest += square(nearest);
+          // A tie may go either way.
+          if (square(own) > 2 * square(nearest)) ++(own > nearest ? run.above : run.below);
+          slant.Add(number, own - nearest);
         }
       }
       if (i % kRunElements + 1 == kRunElements || i + 1 == count)
         tally.Add(Judged(std::exchange(run, {}), i % kRunElements + 1));
     }
+    // The nearest codes on a grid without a scale are all zero.
+    const bool is_dead = tally.nearest > 0.9 * tally.golden && 2 * tally.noise < tally.golden;
+    if ((is_dead || slant.Shows()) && tally.error > tally.excused) tally.lost = tally.stray = tally.error;
+    tally.capped = std::min(tally.error, kMostPieceNoise * kMostPieceNoise * tally.noise + tally.excused);
     return tally;
   }
 
   // A calibrating quantizer may clip or drop single elements.
   Tally Judged(Tally run, size_t count) const {
-    const double step = 2.0 * ladder_.half_step() * span_magnitude_;
-    const double steps = run.error / static_cast<double>(count) / (step * step);
+    const auto of_all = [&](double each) { return static_cast<double>(count) * each * each; };
+    run.excused = of_all(least_excuse_ + golden_step_ / 2 * span_magnitude_);
+    const double steps = (run.error - 2 * run.excused) / of_all(2.0 * ladder_.half_step() * span_magnitude_);
     if (format_.nearest ? steps > 1 : steps > 4 && 4 * run.error > run.golden) run.stray = run.error;
     return run;
   }
@@ -201,6 +272,8 @@ class Surveyor {
   uint64_t columns_;
   uint64_t per_row_;
   float least_magnitude_;
+  double least_excuse_;
+  double golden_step_ = 0;  // Of a quantized golden, as a share of the largest magnitude.
   std::vector<float> span_;
   uint64_t span_first_ = 0;
   float span_magnitude_ = 0;
@@ -210,6 +283,7 @@ class Surveyor {
 struct Peers {
   double excess = INFINITY;
   double worst_row = 0;
+  bool feed_back = false;
 };
 
 class Limiter {
@@ -217,18 +291,24 @@ class Limiter {
   explicit Limiter(const QuantizedPair& pair)
       : pair_(pair),
         format_(pair.target->format()),
-        surveyor_(format_, pair.target.get(), *pair.golden, pair.metrics->golden_magnitude),
-        floor_(UnitRoundoff(pair.golden->dtype()) + UnitRoundoff(DType::kFloat16)),
-        sample_(surveyor_.Survey(kSampledPieces)) {
-    if (pair.golden_quantized)
-      floor_ +=
-          kCalibratedNoise * NoiseOf(pair.golden_quantized->format(), *pair.target, pair.metrics->golden_magnitude);
+        surveyor_(format_, pair.target.get(), *pair.golden, pair.metrics->golden_magnitude,
+                  pair.golden_quantized ? &pair.golden_quantized->format() : nullptr),
+        floor_(UnitRoundoff(pair.golden->dtype()) + UnitRoundoff(DType::kFloat16) +
+               (pair.golden_quantized ? OwnNoise(*pair.golden_quantized) : 0)) {
+    std::vector<double> excesses;
+    sample_ = surveyor_.Survey(kSampledPieces, [&](const Tally& piece) {
+      if (std::isfinite(piece.Excess())) excesses.push_back(piece.Excess());
+    });
+    usual_excess_ = Median(std::move(excesses));
   }
 
-  const Tally& sample() const { return sample_; }
+  // That of most pieces, so that a fault at one place of every weight does not pass for calibration.
+  double usual_excess() const { return usual_excess_; }
 
   double Limit(const Peers& peers) {
-    const double excess = std::max(kLeastExcess, format_.nearest ? 0 : kExcessSpread * peers.excess);
+    const bool calibrates = !format_.nearest && !sample_.IsLopsided();
+    const double excess = std::max(kLeastExcess, calibrates ? kExcessSpread * peers.excess : 0);
+    feeds_back_ = calibrates && peers.feed_back;
     const double error = pair_.metrics->RelativeError();
     double limit = LimitBy(sample_, excess);
     // A sample may be unlike the whole, but not by much.
@@ -240,8 +320,7 @@ class Limiter {
     if (error > limit || (pair_.metrics->worst_row_error <= suspect + floor_ && !is_uneven)) return limit;
     const Tally all = surveyor_.Survey(UINT64_MAX, [&](Tally& piece) {
       const double beyond = piece.error - piece.nearest - floor_ * floor_ * piece.golden;
-      if (beyond > std::pow(std::max(1.0, 3 * excess), 2) * piece.noise) piece.stray = piece.error;
-      if (pair_.golden_quantized && piece.error < 4 * floor_ * floor_ * piece.golden) piece.stray = 0;
+      if (beyond > std::pow(std::max(1.0, 3 * excess), 2) * piece.noise + piece.excused) piece.stray = piece.error;
     });
     return LimitBy(all, excess);
   }
@@ -251,17 +330,19 @@ class Limiter {
     const double error = pair_.metrics->RelativeError();
     const double rounded = floor_ * floor_ * tally.golden;
     const double factor = format_.nearest ? kNearestNoise : kCalibratedNoise;
-    double allowed = std::fmin(factor * factor * tally.noise, tally.nearest + excess * excess * tally.noise) + rounded;
-    if (tally.stray > 0 && !pair_.golden_quantized)
-      allowed = std::min(allowed, std::max(tally.error - tally.stray, tally.error / 2));
     const double noise = std::sqrt((tally.noise + rounded) / tally.golden);
+    const double allowed =
+        std::fmin(factor * factor * tally.noise, tally.nearest + excess * excess * tally.noise) + rounded;
+    const double counted = feeds_back_ ? tally.capped : tally.error;
     // The whole has other rows than the sample, so its limit is to its error as the sample's is.
-    double limit = tally.error > 0 ? error * std::sqrt(allowed / tally.error) : factor * noise;
-    const double gain = std::abs(GainOf(pair_.metrics).value_or(0));
+    double limit = counted > 0 ? error * std::sqrt(allowed / counted) : factor * noise;
+    if (const double stray = feeds_back_ ? tally.lost : tally.stray; stray > 0)
+      limit = std::min(limit, error * std::sqrt(std::max(1 - stray / tally.error, 0.5)));
+    const double gain = GainOf(pair_.metrics).value_or(0);
     const double chance = 5 * noise * pair_.metrics->golden_magnitude / pair_.metrics->golden_norm;
-    const double shrinking = std::max(3 * noise * noise, kShrinking * noise) + chance + floor_;
-    if (gain > shrinking)
-      limit = std::min(limit, std::sqrt(std::max(0.0, error * error - gain * gain) + shrinking * shrinking));
+    const double most = (gain > 0 ? noise * noise : std::max(3 * noise * noise, kShrinking * noise)) + chance + floor_;
+    if (std::abs(gain) > most)
+      limit = std::min(limit, std::sqrt(std::max(0.0, error * error - gain * gain) + most * most));
     return std::isfinite(limit) ? limit : 0;
   }
 
@@ -270,6 +351,8 @@ class Limiter {
   Surveyor surveyor_;
   double floor_;  // The relative error that does not come from this format.
   Tally sample_;
+  double usual_excess_ = 0;
+  bool feeds_back_ = false;
 };
 
 }  // namespace
@@ -290,16 +373,15 @@ std::vector<double> FindLimits(const std::vector<QuantizedPair>& pairs, WorkerPo
   std::map<std::string, std::pair<std::vector<double>, std::vector<double>>> by_format;
   for (size_t index = 0; index < pairs.size(); ++index) {
     auto& [excesses, worst_rows] = by_format[pairs[index].target->format().name];
-    const double excess = limiters[index] ? limiters[index]->sample().Excess() : 0;
-    excesses.push_back(std::isfinite(excess) ? excess : 0);
+    excesses.push_back(limiters[index] ? limiters[index]->usual_excess() : 0);
     worst_rows.push_back(pairs[index].metrics->worst_row_error);
   }
   std::map<std::string, Peers> peers;
   for (auto& [format, lists] : by_format) {
     auto& [excesses, worst_rows] = lists;
     std::ranges::sort(excesses);
-    peers[format] = {excesses.size() < kFewestPeers ? INFINITY : excesses[(excesses.size() - 1) * 3 / 4],
-                     Median(worst_rows)};
+    const double excess = excesses[(excesses.size() - 1) * 3 / 4];
+    peers[format] = {excesses.size() < kFewestPeers ? INFINITY : excess, Median(worst_rows), excess > kFeedbackExcess};
   }
   for_each([&](size_t index) {
     if (limiters[index]) limits[index] = limiters[index]->Limit(peers.at(pairs[index].target->format().name));

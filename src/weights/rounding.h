@@ -4,7 +4,8 @@
 // - If its writer takes the nearest codes, it has next to no error beyond that of the nearest codes on its own grid.
 //   So weights that are 3% off show under the 10% noise of four bits.
 // - Rounding does not change its scale.
-// - No run of its elements is far further off than a step.
+// - No run of its elements is far further off than a step. A writer that feeds its errors back, as GPTQ does, may leave
+//   such runs, but each stretch of a row must still hold the golden's numbers.
 
 #pragma once
 

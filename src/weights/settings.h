@@ -1,4 +1,4 @@
-// The settings of a model that change its results, as transformers' config.json and GGUF's keys spell them.
+// Holds the target's settings to the golden's, and to its own tensors.
 
 #pragma once
 
@@ -6,17 +6,8 @@
 
 namespace opdiff::weights {
 
-// If both checkpoints say how their model is set up, each setting that differs becomes a value of both runs, such as
-// "config.rope_theta". This moves their operators, so it must come before they are paired.
+// Each setting that is wrong becomes a value of both runs, such as "config.rope_theta". This moves their operators, so
+// it must come before they are paired.
 void AddOtherSettings(Run& target, Run& golden);
-
-// What llama.cpp expects its converter to have done to one of transformers' tensors.
-struct GgufRule {
-  int64_t heads = 0;  // In each of so many heads, the two halves of the rows are interleaved.
-  float added = 0;
-};
-
-// It is empty unless `run` is a GGUF file. `name` is GGUF's.
-std::optional<GgufRule> GgufRuleOf(const Run& run, std::string_view name);
 
 }  // namespace opdiff::weights

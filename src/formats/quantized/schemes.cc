@@ -38,7 +38,7 @@ class Parts {
   Parts(const Index& index, std::string stem, const Metadata& config)
       : index_(index), stem_(std::move(stem)), config_(config) {}
 
-  // Null if there is none. Otherwise it is used up, once the weight is made.
+  // It returns null if there is none. A part that is found is used up, once the weight is made.
   TensorPtr Find(std::string_view suffix) {
     const auto found = index_.find(stem_ + std::string(suffix));
     if (found == index_.end() || !found->second->tensor) return nullptr;
@@ -137,6 +137,24 @@ TensorPtr Words(Parts& parts, std::string_view suffix) {
   return words;
 }
 
+// Symmetric weights have one zero point for all their groups.
+bool HasSeveralZeros(const PackedMatrices& matrices) {
+  constexpr uint64_t kLookedAt = 256;
+  if (!matrices.zeros) return false;
+  const auto zeros = ReadNumbers<float>(*matrices.zeros, 0, std::min(kLookedAt, matrices.zeros->elements()));
+  return std::ranges::count(zeros, zeros[0]) < std::ssize(zeros);
+}
+
+// GPTQ's and AWQ's kernels take all of this from the configuration, and ignore the tensors that it has no use for.
+Metadata NeedsOf(const PackedMatrices& matrices, std::string_view method, int bits, const Parts& parts) {
+  Metadata needs = {{"bits", Format("{}", bits)}};
+  if (IsOneOf(parts.Setting("quant_method"), {"gptq", "awq"})) needs["quant_method"] = method;
+  if (matrices.block_columns < matrices.columns) needs["group_size"] = Format("{}", matrices.block_columns);
+  if (!matrices.groups.empty()) needs["desc_act"] = "true";
+  if (HasSeveralZeros(matrices)) needs.insert({{"sym", "false"}, {"zero_point", "true"}});
+  return needs;
+}
+
 // AWQ and GPTQ use the same names. Both store the matrix as [in, out]; AWQ packs along `out`, and GPTQ along `in`.
 QuantizedPtr AwqOrGptq(Parts& parts) {
   const TensorPtr codes = Words(parts, "qweight");
@@ -151,7 +169,7 @@ QuantizedPtr AwqOrGptq(Parts& parts) {
     PackedMatrices matrices =
         Scaled(UnpackedAwqRows(Transposed(codes)), Transposed(scales), 1, parts.Count("group_size"));
     SetZeros(UnpackedAwqRows(Transposed(zeros)), matrices);
-    return MakeQuantized(std::move(matrices), {"awq int4", bits});
+    return MakeQuantized(matrices, {.name = "awq int4", .bits = bits, .needs = NeedsOf(matrices, "awq", bits, parts)});
   }
   const std::string layout = parts.Setting("checkpoint_format");
   Require(IsOneOf(layout, {"", "gptq", "gptq_v2"}));
@@ -161,7 +179,8 @@ QuantizedPtr AwqOrGptq(Parts& parts) {
   SetGroups(parts.Find("g_idx"), matrices);
   matrices.zero = layout == "gptq_v2" ? 0 : 1;
   matrices.zero_bits = bits;
-  return MakeQuantized(std::move(matrices), {Format("gptq int{}", bits), bits});
+  return MakeQuantized(
+      matrices, {.name = Format("gptq int{}", bits), .bits = bits, .needs = NeedsOf(matrices, "gptq", bits, parts)});
 }
 
 // Two four-bit floats share a byte. With a global scale they are NVFP4, and without one MXFP4.
@@ -212,17 +231,25 @@ QuantizedPtr CompressedTensors(Parts& parts) {
   }
   SetZeros(zeros, matrices);
   SetGroups(parts.Find("weight_g_idx"), matrices);
-  return MakeQuantized(std::move(matrices), {Format("int{}", bits), bits});
+  CodeFormat format{Format("int{}", bits), bits};
+  if (parts.Setting("config_groups.group_1.weights.num_bits").empty()) {
+    const Metadata needs = NeedsOf(matrices, "", bits, parts);
+    for (const auto& [own, key] : {std::pair("num_bits", "bits"), {"group_size", "group_size"}, {"symmetric", "sym"}}) {
+      if (needs.contains(key)) format.needs[Format("config_groups.group_0.weights.{}", own)] = needs.at(key);
+    }
+  }
+  return MakeQuantized(std::move(matrices), std::move(format));
 }
 
 // Each element is a byte: int8, or a float of eight bits.
-QuantizedPtr OfBytes(PackedMatrices matrices, float global_scale = 1, bool nearest = false) {
+QuantizedPtr OfBytes(PackedMatrices matrices, float global_scale = 1, bool nearest = false, Metadata needs = {}) {
   const DType dtype = matrices.codes->dtype();
   Require(dtype == DType::kInt8 || (IsFloat(dtype) && SizeOf(dtype) == 1));
   return MakeQuantized(std::move(matrices), {.name = IsFloat(dtype) ? "fp8" : "int8",
                                              .levels = IsFloat(dtype) ? LevelsOf(dtype) : std::vector<float>(),
                                              .nearest = nearest,
-                                             .global_scale = global_scale});
+                                             .global_scale = global_scale,
+                                             .needs = std::move(needs)});
 }
 
 // It serves compressed-tensors, ModelOpt, and msModelSlim's kinds with dynamic or float activations.
@@ -244,9 +271,12 @@ QuantizedPtr WithScale(Parts& parts) {
 
 // In spite of its name, the scale is a factor.
 QuantizedPtr WithScaleInv(Parts& parts) {
-  return OfBytes(Scaled(parts.Get(""), parts.Get("_scale_inv"), parts.Count("weight_block_size.0"),
-                        parts.Count("weight_block_size.1")),
-                 1, true);
+  PackedMatrices matrices = Scaled(parts.Get(""), parts.Get("_scale_inv"), parts.Count("weight_block_size.0"),
+                                   parts.Count("weight_block_size.1"));
+  Metadata needs;
+  if (matrices.block_rows < matrices.rows) needs["weight_block_size.0"] = Format("{}", matrices.block_rows);
+  if (matrices.block_columns < matrices.columns) needs["weight_block_size.1"] = Format("{}", matrices.block_columns);
+  return OfBytes(std::move(matrices), 1, true, std::move(needs));
 }
 
 QuantizedPtr GptOss(Parts& parts) {
