@@ -9,6 +9,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/judged_runs.h"
+#include "match/by_name.h"
 #include "match/pairing.h"
 #include "opdiff/error.h"
 #include "run/operators.h"
@@ -60,13 +61,17 @@ class SavedSide {
       const std::string_view partner = other_.OperatorOf(is_target ? *pair.golden : *pair.target).name;
       if (name.size() > partner.size() && name.ends_with(partner)) weights_under_ = name.substr(0, name.find('.') + 1);
     }
-    is_quantized_ =
-        std::ranges::any_of(own_.saved->entries, [](const auto& entry) { return entry.quantized != nullptr; });
     other_has_numbers_ = !std::ranges::all_of(other_.saved->entries, &SavedTensors::Entry::is_tensor);
+    other_has_optimizer_ = std::ranges::any_of(other_.ops, IsOptimizerState, &Operator::name);
+  }
+
+  // A trainer keeps its optimizer beside the state_dict, and a file of bare weights has no place for that.
+  bool IsOnlyForTraining(const Value& value) const {
+    return !weights_under_.empty() && !other_has_optimizer_ && IsOptimizerState(own_.ops[value.op].name);
   }
 
   bool NeedsPartner(const Value& value) const {
-    if (IsSavedTensor(own_, value.op)) return !IsTied(value) && !IsIdle(value);
+    if (IsSavedTensor(own_, value.op)) return !IsTied(value) && !(own_.saved && own_.saved->entries[value.op].optional);
     // A trainer keeps its epoch beside the state_dict, and a file of weights alone has no place for that.
     return weights_under_.empty() || other_has_numbers_ || own_.ops[value.op].name.starts_with(weights_under_);
   }
@@ -79,22 +84,6 @@ class SavedSide {
     const auto is_number = [](std::string_view part) { return ParseCount(part).has_value(); };
     return value.shape().size() == 2 && std::ranges::none_of(Split(name, '.'), is_number) &&
            std::ranges::any_of(kWords, [&](std::string_view word) { return Contains(name, word); });
-  }
-
-  // Quantizers give each layer a bias, if only of zeros. llama.cpp computes RoPE's frequencies and masks as it runs.
-  bool IsIdle(const Value& value) const try {
-    if (!own_.saved || !other_.saved) return false;
-    const std::string_view name = own_.ops[value.op].name;
-    const bool is_mask = name.ends_with(".masked_bias") || (name.ends_with(".bias") && value.shape().size() == 4);
-    if (own_.saved->entries[value.op].optional ||
-        (other_.saved->metadata.contains("general.architecture") && (is_mask || name.ends_with(".inv_freq"))))
-      return true;
-    const auto has_number = [](uint64_t, const std::vector<float>& numbers) {
-      return std::ranges::count(numbers, 0.0F) < std::ssize(numbers);
-    };
-    return is_quantized_ && name.ends_with("bias") && !AnyBlock<float>(*own_.open(value), has_number);
-  } catch (const Error&) {
-    return false;  // It stays a gap.
   }
 
   // A file that can share storage shows tied weights so. One that cannot has them twice, if it has both names.
@@ -122,7 +111,7 @@ class SavedSide {
   std::vector<const Value*> matrices_;
   std::string_view weights_under_;  // The key that holds this side's weights, where the other side has them bare.
   bool other_has_numbers_ = false;
-  bool is_quantized_ = false;
+  bool other_has_optimizer_ = false;
 };
 
 std::string FirstNames(const Run& run) {
@@ -370,8 +359,16 @@ void NoteLooseEnds(const MeasuredRuns& runs, const Diagnosis& diagnosis, const R
              run.origin, is_target ? "golden" : "target", Listed(names)));
 }
 
+// A later result vouches only for what a call was seen to read or make. MindSpore saves its parameters after the last
+// kernel, and SGLang, whose modules have no class, saves their weights whenever it is asked to.
+bool WasSavedApart(const Run& run, const Value& value) {
+  const Operator& op = run.OperatorOf(value);
+  return op.kind == OpKind::kSaved || op.type == kGraphParameter || (value.role == Role::kParameter && op.type.empty());
+}
+
 // Nothing vouches for a saved tensor that has no partner, unless it is a second name for a weight that has one.
 void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, Result& result) {
+  const bool has_calls = !runs.target.saved_by_hand && !runs.golden.saved_by_hand;
   for (const bool is_target : {true, false}) {
     const Run& run = is_target ? runs.target : runs.golden;
     std::optional<SavedSide> side;
@@ -380,11 +377,12 @@ void NoteUnpairedTensors(const MeasuredRuns& runs, const Diagnosis& diagnosis, R
     for (const ValuePair& pair : runs.pairing.values) {
       const Value* own = is_target ? pair.target : pair.golden;
       const bool ignored = diagnosis.values[runs.pairing.IndexOf(pair)].state == State::kIgnored;
-      if (pair.Paired() || own == nullptr || ignored) continue;
+      if (pair.Paired() || own == nullptr || ignored || (has_calls && !WasSavedApart(run, *own))) continue;
+      if (!side) side.emplace(runs, is_target);
+      if (side->IsOnlyForTraining(*own)) continue;
       const bool is_text = own->scalar.type() == Scalar::Type::kText;
       if (is_text) texts.push_back(run.NameOf(*own));
       if (!own->IsTensor() && (is_text || !run.saved || own->scalar.text() == "None")) continue;
-      if (!side) side.emplace(runs, is_target);
       if (side->NeedsPartner(*own)) names.push_back(run.NameOf(*own));
     }
     if (!texts.empty())
@@ -483,6 +481,7 @@ void NoteGaps(const MeasuredRuns& runs, const Diagnosis& diagnosis, bool same_mo
     for (const Run* run : {&runs.target, &runs.golden}) {
       if (result.gaps.size() == known) NoteLoneModels(runs, diagnosis, *run, result);
     }
+    if (result.gaps.size() == known) NoteUnpairedTensors(runs, diagnosis, result);
   }
 }
 

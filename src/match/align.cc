@@ -14,6 +14,7 @@
 #include "match/keys.h"
 #include "match/sequence.h"
 #include "run/operators.h"
+#include "run/saved.h"
 
 namespace opdiff {
 namespace {
@@ -324,7 +325,20 @@ std::map<uint32_t, Scope> Scopes(const Alignment& alignment) {
   return scopes;
 }
 
+// A graph's parameter stands wherever its reader was found, so only its name tells its partner.
+void PairParameters(Alignment& alignment) {
+  const auto is_parameter = [](const Operator& op) { return op.type == kGraphParameter; };
+  std::unordered_map<std::string_view, uint32_t> golden;
+  for (const uint32_t index : Select(alignment.golden, is_parameter))
+    golden.emplace(alignment.golden.ops[index].name, index);
+  for (const uint32_t index : Select(alignment.target, is_parameter)) {
+    const auto found = golden.find(alignment.target.ops[index].name);
+    if (found != golden.end()) alignment.Pair(index, found->second, PairReason::kName);
+  }
+}
+
 void PairForward(Alignment& alignment) {
+  PairParameters(alignment);
   const std::vector<uint32_t> target_modules = Select(alignment.target, IsForwardModule);
   const std::vector<uint32_t> golden_modules = Select(alignment.golden, IsForwardModule);
   PairModulesByName(target_modules, golden_modules, alignment);

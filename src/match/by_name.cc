@@ -50,7 +50,7 @@ struct Single {
 std::string_view CommonStart(const std::vector<Single>& singles) {
   std::optional<std::string_view> start;
   for (const Single& single : singles) {
-    if (!single.is_tensor) continue;
+    if (!single.is_tensor || IsOptimizerState(single.key)) continue;
     start = start ? std::string_view(start->begin(), std::ranges::mismatch(*start, single.key).in1) : single.key;
   }
   return start.value_or("");
@@ -255,6 +255,15 @@ Pairing PairSavedTensors(const Run& target, const Run& golden) {
     for (const auto& [in_golden, in_target] : backward.ops) partners[in_target] = {in_golden, PairReason::kName};
   }
   return PairValues(target, golden, partners);
+}
+
+bool IsOptimizerState(std::string_view key) {
+  const std::vector<std::string_view> parts = Split(key, '.');
+  const auto optimizer =
+      std::ranges::find_if(parts, [](std::string_view part) { return part == "opt" || part.starts_with("optim"); });
+  return std::any_of(optimizer, parts.end(), [](std::string_view part) {
+    return IsOneOf(part, {"state", "param_groups"});
+  });
 }
 
 bool IsPyTorch(const Run& run) {

@@ -14,8 +14,12 @@ namespace opdiff {
 Pairing PairByName(const Run& target, const Run& golden);
 
 // Pairs tensors saved by hand by their names, and then without the names of wrappers, such as _orig_mod. If
-// still no tensor pairs, one side may drop a prefix that all its tensors share, such as "state_dict.".
+// still no tensor pairs, one side may drop a prefix that all its tensors share but an optimizer's, such as
+// "state_dict.".
 Pairing PairSavedTensors(const Run& target, const Run& golden);
+
+// Whether a key lies in the state dict of a PyTorch optimizer, as "optim.state.fc.weight.exp_avg" does.
+bool IsOptimizerState(std::string_view key);
 
 // Goes by how its dtypes are spelled.
 bool IsPyTorch(const Run& run);

@@ -1,12 +1,30 @@
 #include "read/folders.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
 #include "base/text.h"
+#include "formats/polygraphy/saved.h"
 #include "read/side_files.h"
 
 namespace opdiff {
+namespace {
+
+// Links may lead to a folder again, so `seen` has those that were entered.
+void AddUnreadResults(const Path& path, const InDump& in_dump, std::set<Path>& seen, std::vector<Path>& found) {
+  if (!IsFolder(path)) {
+    if (NamesNumbers(path) || (path.extension() == ".json" && polygraphy::IsSaved(path))) found.push_back(path);
+    return;
+  }
+  std::error_code ignored;
+  if (!seen.insert(std::filesystem::canonical(path, ignored)).second) return;
+  for (const Path& entry : ListFolder(path)) {
+    if (!in_dump || !in_dump(entry)) AddUnreadResults(entry, in_dump, seen, found);
+  }
+}
+
+}  // namespace
 
 std::optional<int64_t> NumberAfter(std::string_view prefix, const Path& folder) {
   const std::string name = folder.filename();
@@ -41,11 +59,24 @@ bool HasEntry(const Path& folder, const std::function<bool(std::string_view name
   return false;
 }
 
-void NoteFilesBeside(Source& source) {
-  std::vector<std::string> names;
-  for (const Path& entry : ListFolder(source.path)) {
-    if (NamesNumbers(entry) && !source.reader->Owns(entry.filename().native())) names.push_back(entry.filename());
+std::vector<Path> FindUnreadResults(const Path& path, const InDump& in_dump) {
+  std::set<Path> seen;
+  std::vector<Path> found;
+  AddUnreadResults(path, in_dump, seen, found);
+  return found;
+}
+
+void NoteFilesBeside(Source& source, const InDump& in_dump) {
+  if (!IsFolder(source.path)) return;
+  std::set<Path> read;
+  for (const RunPlace& place : source.runs) {
+    read.insert(place.path);
+    read.insert(place.parts.begin(), place.parts.end());
   }
+  const auto is_read = [&](const Path& entry) { return read.contains(entry) || (in_dump && in_dump(entry)); };
+  std::vector<std::string> names;
+  for (const Path& file : FindUnreadResults(source.path, is_read))
+    names.push_back(file.lexically_relative(source.path));
   if (names.empty()) return;
   source.gaps.push_back(
       Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",

@@ -84,7 +84,12 @@ class RankFolders {
     if (source_.reader == nullptr) AddBelow(id.step);
     if (source_.reader == nullptr) return std::nullopt;
     for (const size_t run : lost_) source_.runs[run].path /= source_.traits.index_name;
-    NoteFilesBeside(source_);
+    NoteFilesBeside(source_, [&](const Path& entry) {
+      // The walk has answered for these folders. A process writes to proc<pid> until it has its rank.
+      const std::string name = entry.filename();
+      const bool is_level = name.starts_with("step") || name.starts_with("rank") || NumberAfter("proc", entry);
+      return (is_level && IsFolder(entry)) || source_.reader->Owns(name);
+    });
     return std::move(source_);
   }
 

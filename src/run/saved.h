@@ -36,6 +36,9 @@ struct SavedTensors {
 // The Signature::type of Python's floats, whose dtype is only what their digits suggest.
 inline constexpr std::string_view kPythonFloats = "floats";
 
+// An operator of this type holds one weight or input of a static graph, which is saved after the last kernel.
+inline constexpr std::string_view kGraphParameter = "Parameter";
+
 // False for the numbers and texts beside loose tensors.
 inline bool IsSavedTensor(const Run& run, size_t op) { return !run.saved || run.saved->entries[op].is_tensor; }
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from kernel_dumps import Atb, one
 from raw_dumps import write_atb
+from tensor_files import save
 from workbooks import titles, workbook
 
 LINEAR = "1_Prefill_layer/1_LinearOperation"
@@ -33,7 +34,9 @@ def test_float16_against_float32_is_rounding(opdiff, task, children):
 @pytest.mark.parametrize("fault", ["0_WordEmbedding", LINEAR, "2_Prefill_layer/0_RmsNormOperation", "3_LmHead"])
 def test_wrong_operation_is_named_and_not_its_layer(opdiff, task, fault):
     Atb("target", "float16", task, faults={fault: scaled}), Atb("golden", "float32", task)
-    assert opdiff.compare().blamed == [fault]
+    first, *later = opdiff.compare().blamed
+    # The statistics of a tanh hide the error that passes through it, so the product after one may be named too.
+    assert first == fault and all(task == "statistics" and op.endswith("/3_LinearOperation") for op in later)
 
 
 def test_layer_is_named_where_its_operations_were_not_dumped(opdiff):
@@ -167,3 +170,20 @@ def test_wrong_mode_or_flag_is_refused(opdiff, flags, message):
     Atb("target"), Atb("golden")
     outcome = opdiff.msprobe("target", "golden", *flags.split())
     assert outcome.status == 1 and outcome.says(message)
+
+
+@pytest.mark.parametrize("task", ["tensor", "all"])
+def test_tables_that_both_lack_an_operation_with_files_are_a_gap(opdiff, task):
+    Atb("target", task=task, faults={"3_LmHead": scaled}), Atb("golden", task=task)
+    for path in one("target", "statistic.csv"), one("golden", "statistic.csv"):
+        path.write_text("".join(line for line in path.read_text().splitlines(True) if "LmHead" not in line))
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says("does not list", "3_LmHead/")
+
+
+@pytest.mark.parametrize("folder", ["out", "atb_dump_data/data/out"])
+def test_results_in_a_folder_beside_the_dump_are_a_gap(opdiff, folder):
+    Atb("target"), Atb("golden")
+    save(f"target/{folder}/logits.npy", np.ones(3))
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says(f"{folder}/logits.npy beside its dump")

@@ -129,3 +129,17 @@ def test_mistaken_flags_are_refused(opdiff, flags, words):
 def test_a_backend_alone_has_no_effect(opdiff):
     write_pair(engine(), engine())
     assert opdiff.msprobe("target", "golden", "--backend", "fsdp").says("--backend has no effect")
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "pairs"),
+    [
+        ("model.visual.norm", "model.norm", False),
+        ("model.visual.norm", "visual.norm", True),
+        ("base_model.model.model.norm", "language_model.model.norm", True),
+        ("0.module.module.embedding.word_embeddings", "model.embed_tokens", True),
+    ],
+)
+def test_modules_outside_the_layers_pair_by_their_place_in_the_model(opdiff, own, other, pairs):
+    table = check(opdiff, [module(f"{own}.Norm", [X], [X])], [module(f"{other}.Norm", [X], [X])], "megatron")
+    assert set(results(table)) == {"pass" if pairs else "warning"}

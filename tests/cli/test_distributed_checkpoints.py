@@ -282,3 +282,42 @@ def test_the_places_that_metadata_claims_are_checked(opdiff, storage, phrase):
     write_checkpoint(counting(0, 4), [((0,), (4,))], **storage)
     outcome = against(opdiff, {"w.weight": counting(0, 4)})
     assert outcome.status == 2 and outcome.says("target/", phrase)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_rank_files_that_have_exchanged_their_names_never_pass(opdiff, version):
+    copy("ranks", version=version)
+    for rank, other in (1, 2), (2, 1):
+        shutil.copy(DATA / version / "ranks" / Path(RANK.format(other)).name, RANK.format(rank))
+    outcome = against(opdiff)
+    assert outcome.status == 2 and outcome.says("rank_1.pt has the parts of rank 2")
+
+
+def trainer_state(weights, moments=("exp_avg", "exp_avg_sq")):
+    state = {key: dict.fromkeys(moments, values / 7) for key, values in weights.items()}
+    return {"state": state, "param_groups": [{"lr": 0.1, "params": list(weights)}]}
+
+
+LAYERS = {f"model.layers.{n}.weight": counting(20 * n, 4, 4) for n in range(2)}
+
+
+@pytest.mark.parametrize(
+    ("weights", "verdict"),
+    [
+        (LAYERS, "identical"),
+        (LAYERS | {"model.layers.1.weight": counting(3, 4, 4)}, "different"),
+        (LAYERS | {"model.layers.2.weight": counting(3, 4, 4)}, "incomplete"),
+    ],
+)
+def test_a_trainers_weights_are_compared_with_bare_ones(opdiff, weights, verdict):
+    save("trainer.pt", {"model": weights, "optim": trainer_state(weights)})
+    save("bare/model.safetensors", LAYERS)
+    for sides in ("trainer.pt", "bare"), ("bare", "trainer.pt"):
+        outcome = opdiff.compare(*sides)
+        assert outcome.verdict == verdict and not outcome.says("Warnings"), outcome.text
+
+
+@pytest.mark.parametrize("other", [{"model": LAYERS}, LAYERS | {"optim": trainer_state(LAYERS, ["exp_avg"])}])
+def test_an_optimizer_is_missed_where_the_other_side_has_a_place_for_it(opdiff, other):
+    golden = save("golden.pt", {"model": LAYERS, "optim": trainer_state(LAYERS)})
+    assert opdiff.compare(save("target.pt", other), golden).verdict == "incomplete"

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from dumps import noise
-from tensor_files import pt_bytes
+from tensor_files import pt_bytes, save
 
 DATA = Path(__file__).parents[1] / "data/polygraphy"
 X = noise(5, 7)
@@ -115,3 +115,33 @@ def test_a_folder_without_an_iteration_is_refused(opdiff):
     Path(shutil.copytree(DATA / "good", "part"), "0000000000.json").unlink()
     outcome = opdiff.run("part", "part")
     assert outcome.status == 2 and outcome.says("lacks 0000000000.json")
+
+
+@pytest.mark.parametrize("runners", [1, 2])
+def test_one_output_of_a_model_does_not_excuse_the_next(opdiff, runners):
+    errors = {"boxes": 0.001, "scores": 0.003, "masks": 0.009, "labels": 0.025}
+    golden = {name: noise(8, 32, seed=seed) for seed, name in enumerate(errors)}
+    off = {name: (golden[name] + error * noise(8, 32, seed=9)).astype(np.float16) for name, error in errors.items()}
+    rounded = {name: values.astype(np.float16) for name, values in golden.items()}
+    for path, arrays in ("golden.json", golden), ("off.json", off), ("rounded.json", rounded):
+        write_outputs(path, *[[{name: encoded(values) for name, values in arrays.items()}]] * runners)
+    assert opdiff.compare("off.json", "golden.json").verdict == "different"
+    assert opdiff.compare("rounded.json", "golden.json").verdict == "rounding"
+
+
+def test_the_error_of_numbered_layers_may_grow(opdiff):
+    layers = {f"/layers.{n}/Add_output_0": noise(8, 32, seed=n) for n in range(16)}
+    drift = noise(8, 32, seed=99) / 3000
+    target = {name: (values + n * drift).astype(np.float16) for n, (name, values) in enumerate(layers.items())}
+    for path, arrays in ("golden.json", layers), ("target.json", target):
+        write_outputs(path, [{name: encoded(values) for name, values in arrays.items()}])
+    assert opdiff.compare("target.json", "golden.json").verdict == "rounding"
+
+
+@pytest.mark.parametrize("name", ["outputs.json", "more/logits.npy", "more/0000000000.json"])
+def test_results_beside_the_iterations_are_a_gap(opdiff, name):
+    path = Path(shutil.copytree(DATA / "good", "target"), name)
+    path.parent.mkdir(exist_ok=True)
+    save(path, X) if path.suffix == ".npy" else write_outputs(path, [{"y": encoded(X)}])
+    outcome = opdiff.compare("target", DATA / "good")
+    assert outcome.verdict == "incomplete" and outcome.says(name, "beside its dump")

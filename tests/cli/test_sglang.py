@@ -246,3 +246,43 @@ def test_passes_that_are_cut_missing_or_doubled(opdiff):
     assert opdiff.compare("second", "second").says("has 1 of at least 2 ranks")
     write_passes("golden", [one_pass(0)], pid=8)
     assert opdiff.compare().says("two starts of a server")
+
+
+@pytest.mark.parametrize("lost", ["param__head.bias", "param__other.weight", "grad__head.weight"])
+@pytest.mark.parametrize("side", ["target", "golden"])
+def test_later_tensors_do_not_vouch_for_a_weight_or_a_gradient(opdiff, side, lost):
+    names = ["param__head.weight", "param__head.bias", "param__other.weight", "grad__head.weight", "grad__head.bias"]
+    for own in "target", "golden":
+        dumper = Dumper(own)
+        hooked(dumper)
+        dumper.step = 0
+        for seed, name in enumerate(names):
+            if (own, name) != (side, lost):
+                dumper.dump(name, noise(4, 4, seed=seed))
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says(f"that the {side} lacks", lost.split(".")[1])
+
+
+def test_a_second_dump_in_a_subfolder_is_a_gap(opdiff):
+    for side, logits in ("target", 5 * X), ("golden", X):
+        Dumper(side).dump("a", X)
+        Dumper(f"{side}/decode").dump("logits", logits)
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says("decode/", "beside its dump")
+
+
+@pytest.mark.parametrize(
+    ("count", "lost", "verdict", "words"),
+    [
+        (1, None, "incomplete", "has no logits"),
+        (2, None, "identical", "the logits of the last pass, 1, are not compared"),
+        (4, 2, "incomplete", "Pass00002.pt: is missing"),
+    ],
+)
+def test_logits_that_no_pass_holds_are_missed(opdiff, count, lost, verdict, words):
+    for side in "target", "golden":
+        write_passes(side, [one_pass(step) for step in range(count)])
+        if lost:
+            (file(side, "TP0") / f"Pass{lost:05}.pt").unlink()
+    outcome = opdiff.compare()
+    assert outcome.verdict == verdict and outcome.says(words)

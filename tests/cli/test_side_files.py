@@ -45,7 +45,6 @@ def beside(first, name, content):
         ("late.txt", b"words " * 20000 + b"0.25 " * 20000),
         ("mixer.A_log.f32", X.tobytes()),
         ("logits-1-of-1.bin", X.tobytes()),
-        ("model.gguf", b"GGUF\3\0\0\0" + X.tobytes()),
         ("dcp/__0_0.distcp", pt_bytes(X)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -217,3 +216,19 @@ def test_a_damaged_index_is_refused(opdiff, text):
     Path("target/model.safetensors.index.json").write_text(text)
     outcome = opdiff.compare("target", save("golden.pt", WEIGHTS))
     assert outcome.status == 2 and outcome.says("model.safetensors.index.json", "save the checkpoint again")
+
+
+def test_results_in_a_folder_beside_a_dump_are_a_gap(opdiff):
+    write_pair(*[[call("Torch.f", [X], [X])]] * 2)
+    save("elsewhere/logits.npy", X)
+    Path("elsewhere/again").symlink_to(".")
+    Path("target/out").symlink_to("../elsewhere")
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says("has out/logits.npy beside its dump")
+
+
+def test_a_weight_that_the_index_omits_is_a_gap(opdiff):
+    write_indexed("target", shards(WEIGHTS))
+    save("target/model-00004-of-00004.safetensors", {"layers.3.weight": WEIGHTS["layers.3.weight"], "norm.weight": X})
+    outcome = opdiff.compare("target", save("golden.pt", WEIGHTS | {"norm.weight": X}))
+    assert outcome.verdict == "incomplete" and outcome.says("norm.weight", "index.json omits")

@@ -22,11 +22,26 @@ def unpack(request):
     return unpack_runs
 
 
-@pytest.mark.parametrize(("target", "golden"), [("golden", "double"), ("train", "train_double")])
-def test_float32_against_float64_passes(opdiff, unpack, target, golden):
-    unpack(target, golden)
+def test_float32_against_float64_passes(opdiff):
+    unpack_mindspore(target="golden", golden="double")
     outcome = opdiff.compare()
     assert outcome.verdict == "rounding" and not outcome.summary["warnings"], outcome.text
+
+
+def test_statistics_show_that_the_cpus_tanh_has_five_digits(opdiff):
+    unpack_mindspore(target="golden", golden="double")
+    x, y = (np.load(one(FIRST, f"Tanh.*.{role}.*")) for role in ("input", "output"))
+    assert np.abs(np.tanh(x.astype(np.float64)) - y).max() > 5e-6
+    to_statistics("target"), to_statistics("golden")
+    assert opdiff.compare().blamed == ["Default_act-Tanh_Tanh-op0"]
+    assert opdiff.compare("target", "golden", "--precision", "tf32").verdict == "rounding"
+
+
+def test_parameters_pair_by_name_wherever_they_stand(opdiff):
+    """The CPU's optimizer computes float64 in float32, and dumps those bytes as if they were float64."""
+    unpack_mindspore(target="train", golden="train_double")
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says("ApplyMomentum", "truncated"), outcome.text
 
 
 @pytest.mark.parametrize(
@@ -173,3 +188,48 @@ def test_wrong_flag_is_refused(opdiff, flags, message):
     unpack_mindspore(target="golden", golden="golden")
     outcome = opdiff.msprobe("target", "golden", *flags.split())
     assert outcome.status == 1 and outcome.says(message)
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [("", "identical"), ("Parameter", "incomplete")])
+def test_each_row_of_a_table_beside_files_must_have_a_file(opdiff, kept, verdict):
+    unpack_mindspore(target="golden", golden="golden", files="golden")
+    for side in "target", "golden":
+        to_statistics(side)
+        shutil.rmtree(f"{side}/rank_0/execution_order")
+        for path in Path("files").rglob(f"{kept}*.npy"):
+            shutil.copy(path, Path(side, *path.parts[1:]))
+    outcome = opdiff.compare()
+    assert outcome.verdict == verdict and outcome.says("without a file") == bool(kept)
+
+
+@pytest.mark.parametrize(("ran", "verdict"), [(None, "incomplete"), ("1\n", "incomplete"), ("5\n", "identical")])
+def test_graph_that_ran_and_was_not_dumped_is_a_gap(opdiff, unpack, ran, verdict):
+    unpack("golden")
+    for side in "target", "golden":
+        orders = Path(side, "rank_0/execution_order")
+        (orders / "ms_execution_order_graph_1.csv").write_text(
+            "NodeExecutionOrder-FullNameWithScope\nDefault/Exp-op0\n"
+        )
+        if ran:
+            (orders / "ms_global_execution_order_graph_1.csv").write_text(ran)
+    outcome = opdiff.compare()
+    assert outcome.verdict == verdict and outcome.says("Default_Exp-op0") == (verdict == "incomplete")
+    assert opdiff.compare("target/rank_0/Net/0", "golden/rank_0/Net/0").verdict == "identical"
+
+
+def test_trained_weight_that_one_side_lacks_is_a_gap(opdiff):
+    unpack_mindspore(target="train", golden="train")
+    for path in Path("target").rglob("Parameter.up_weight.*"):
+        path.unlink()
+    outcome = opdiff.compare()
+    assert outcome.verdict == "incomplete" and outcome.says("that the target lacks", "up_weight")
+
+
+@pytest.mark.parametrize(
+    ("folder", "verdict"), [("Net/0/constants", "identical"), ("out", "incomplete"), ("Net/0/0/out", "incomplete")]
+)
+def test_tensors_in_other_folders_of_the_tree(opdiff, folder, verdict):
+    unpack_mindspore(target="golden", golden="golden")
+    Path("target/rank_0", folder).mkdir()
+    np.save(f"target/rank_0/{folder}/values.npy", np.ones(3))
+    assert opdiff.compare().verdict == verdict

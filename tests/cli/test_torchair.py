@@ -185,3 +185,22 @@ def test_table_shows_the_rows_that_msprobe_drops(opdiff):
         "The data includes NaN or infinity.",
         "Only the golden has this tensor.",
     ]
+
+
+@pytest.mark.parametrize("target", ["ge", "fx"])
+@pytest.mark.parametrize(
+    ("reads", "makes", "passes"),
+    [("mm", "new", False), ("mm", "mm", True), ("new", "add", True), ("new", "new", False)],
+)
+def test_node_that_the_target_lacks_must_lead_to_one_that_it_has(opdiff, target, reads, makes, passes):
+    """The node makes a result of its own, or hands on its input, or makes what a later node reads."""
+    model = TorchAir()
+    getattr(model, target)("target"), model.fx("golden")
+    known = {name: np.load(one("golden", f"{name}-*.OUTPUT.*")) for name in ("mm", "add")} | {"new": np.arange(4.0)}
+    folder = one("golden", "mm-*.OUTPUT.*").parent
+    np.save(folder / "side-aten.sum.default.INPUT.0.20260101000000000001.npy", known[reads])
+    np.save(folder / "side-aten.sum.default.OUTPUT.0.20260101000000000001.npy", known[makes])
+    if reads == makes == "new":
+        np.save(folder / "first-aten.arange.default.OUTPUT.0.20260101000000000000.npy", known["new"])
+    outcome = opdiff.compare()
+    assert outcome.status == (0 if passes else 2) and outcome.says("has no operator") != passes, outcome.text

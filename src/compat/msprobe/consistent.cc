@@ -5,7 +5,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "compat/msprobe/cells.h"
 #include "match/mapping.h"
 #include "run/operators.h"
 #include "shard/assemble.h"
@@ -31,7 +30,13 @@ constexpr Synonym kMegatronNames[] = {{"word_embeddings", "embed_tokens"}, {"sel
 
 std::string_view LastPart(std::string_view path) { return path.substr(path.rfind('.') + 1); }
 
-// "3 o_proj" for layers.3.self_attn.o_proj. The two sides may give the block around it any name.
+// Either side may keep its model, or some of it, in any of these.
+bool IsShell(std::string_view part) {
+  return IsOneOf(part, {"model", "module", "language_model", "transformer", "decoder", "embedding"});
+}
+
+// Gives "3 o_proj" for layers.3.self_attn.o_proj, since the two sides may give the block around it any name. Outside
+// the layers it gives "-1 norm" for model.norm, and "-1 visual norm" for model.visual.norm.
 std::string PlaceOf(const Operator& op, std::span<const Synonym> names) {
   if (op.kind != OpKind::kModule) return std::string(op.stem);
   std::vector<std::string_view> parts = Split(op.path, '.');
@@ -42,8 +47,8 @@ std::string PlaceOf(const Operator& op, std::span<const Synonym> names) {
   const auto list = std::ranges::adjacent_find(
       parts, [](std::string_view name, std::string_view number) { return name == "layers" && ParseCount(number); });
   std::string place(list == parts.end() ? "-1" : list[1]);
-  auto first = list == parts.end() ? parts.end() - 1 : list + 2;
-  if (parts.end() - first > 1) ++first;
+  auto first = list == parts.end() ? std::find_if(parts.rbegin() + 1, parts.rend(), IsShell).base() : list + 2;
+  if (list != parts.end() && parts.end() - first > 1) ++first;
   for (const std::string_view part : std::span(first, parts.end())) {
     const auto synonym = std::ranges::find(names, part, &Synonym::first);
     place.append(" ").append(synonym == names.end() ? part : synonym->second);
@@ -144,46 +149,6 @@ bool AreOneShape(Shape trainer, const Shape& engine, bool of_megatron) {
   return of_megatron && trainer.size() == 3 && SameSqueezed({trainer[0], trainer[1] * trainer[2]}, engine);
 }
 
-// Hands cells on, but for those that get another text.
-class Respelt final : public CellRows {
- public:
-  using Speller = std::function<std::optional<std::string>(std::string_view title)>;
-
-  Respelt(std::span<const Column> columns, Speller spell, CellRows& out)
-      : columns_(columns), spell_(std::move(spell)), out_(out) {}
-
-  void Text(std::string_view text) override {
-    if (Keeps()) out_.Text(text);
-  }
-  void Plain(std::string_view text) override {
-    if (Keeps()) out_.Plain(text);
-  }
-  void Recurring(std::string_view token) override {
-    if (Keeps()) out_.Recurring(token);
-  }
-  void Number(double value) override {
-    if (Keeps()) out_.Number(value);
-  }
-  void Integer(int64_t value) override {
-    if (Keeps()) out_.Integer(value);
-  }
-  void Paint(Fill fill) override { out_.Paint(fill); }
-  void EndRow() override { out_.EndRow(); }
-
- private:
-  bool Keeps() {
-    const std::optional<std::string> text = spell_(columns_[next_++].title);
-    // A list of numbers and semicolons cannot be a formula, though it may start with a minus.
-    if (text) text->find_first_not_of("-+.;e0123456789") == std::string::npos ? out_.Plain(*text) : out_.Text(*text);
-    return !text;
-  }
-
-  std::span<const Column> columns_;
-  Speller spell_;
-  CellRows& out_;
-  size_t next_ = 0;
-};
-
 }  // namespace
 
 void ReadConsistentCheck(const Given& given, CompareFlags& flags) {
@@ -275,44 +240,6 @@ void ConsistentCheck::Prepare(Run& target, Run& golden) {
         AreOneShape(pair.target->shape(), pair.golden->shape(), !is_fsdp_))
       target.Reshape(*pair.target, pair.golden->shape());
   }
-}
-
-std::optional<std::string> ConsistentCheck::Cell(std::string_view title, const ValuePair& pair) const {
-  if (title == "Requires_grad Consistent")
-    return Cell("NPU Requires_grad", pair).value_or(std::string(kAbsent)) ==
-                   Cell("Bench Requires_grad", pair).value_or(std::string(kAbsent))
-               ? "True"
-               : "False";
-  const size_t side = title.starts_with("NPU ") ? 0 : 1;
-  const Value* value = side == 0 ? pair.target : title.starts_with("Bench ") ? pair.golden : nullptr;
-  if (value == nullptr) return std::nullopt;
-  const std::string_view column = title.substr(title.find(' ') + 1);
-  const std::vector<const Value*>& parts = dumped_[side]->parts[value->id];
-  const auto listed = [&](std::string_view separator, const std::function<std::string(const Value&)>& spell) {
-    std::string text = spell(*parts[0]);
-    for (const Value* part : std::span(parts).subspan(1)) text.append(separator).append(spell(*part));
-    return text;
-  };
-  if (column == "Requires_grad") return std::string(Side(parts[0]).RequiresGrad());
-  if (column == "Tensor Shape" && value->IsTensor())
-    return listed(";", [](const Value& part) { return ShapeText(part.shape()); });
-  if (parts.size() == 1) return std::nullopt;
-  if (column == "Name") {
-    std::string scratch;
-    return listed(xlsx_ ? ";\n" : ";  ",
-                  [&](const Value& part) { return std::string(RowName(dumped_[side]->run, part, scratch)); });
-  }
-  if (column == "Dtype") return listed(";", [](const Value& part) { return std::string(Side(&part).dtype()); });
-  if (column != "mean" && column != "l2norm") return std::nullopt;
-  return listed(";",
-                [&](const Value& part) { return Side(&part).statistic(column == "mean" ? kMean : kNorm).ToString(); });
-}
-
-void ConsistentCheck::WriteRow(const ValuePair& pair, std::span<const Column> columns,
-                               const std::function<void(CellRows&)>& write, CellRows& out) const {
-  Respelt cells(
-      columns, [&](std::string_view title) { return Cell(title, pair); }, out);
-  write(cells);
 }
 
 }  // namespace opdiff::msprobe

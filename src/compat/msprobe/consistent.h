@@ -30,7 +30,7 @@ class ConsistentCheck {
   // Puts runs in their place in which fused layers are joined, and partners have one shape if only axes of size 1 or
   // Megatron's heads tell them apart.
   void Prepare(Run& target, Run& golden);
-  // Of the runs that were prepared.
+  // Pairs the runs that were prepared.
   Pairing Pair(const Run& target, const Run& golden) const { return PairValues(target, golden, partners_); }
 
   // Passes the cells that `write` gives for one row on to `out`, but describes each side as it was dumped.

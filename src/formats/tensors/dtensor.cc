@@ -49,6 +49,18 @@ Shape ShapeOfMesh(const PickleValue& mesh) {
   return shape;
 }
 
+// Later versions keep the rank itself, and earlier ones a flat list of the mesh's ranks.
+std::optional<int64_t> WriterOf(const PickleValue& mesh, const Shape& mesh_shape, const PickleValue& coordinates) {
+  const PickleValue* rank = &mesh.Member("_rank");
+  if (rank->kind != Kind::kInteger) {
+    uint64_t place = 0;
+    for (size_t i = 0; i < mesh_shape.size(); ++i)
+      place = place * static_cast<uint64_t>(mesh_shape[i]) + static_cast<uint64_t>(coordinates[i].integer);
+    rank = &mesh.Member("_flatten_mesh_list")[place];
+  }
+  return rank->kind == Kind::kInteger ? std::optional(rank->integer) : std::nullopt;
+}
+
 void RequireLeftToRight(const PickleValue& shard_order) {
   for (size_t i = 0; i < std::min(shard_order.items.size(), kMaxAxes); ++i) {
     const std::optional<Shape> mesh_axes = AsIntegers(shard_order[i].argument(1));
@@ -132,6 +144,7 @@ RankShare::Parts ShareReader::ReadDTensor(const PickleValue& state, const Shape&
   RankShare::Parts parts{.ranks = std::max<uint64_t>(ranks, Product(rank_map.argument(2)))};
   const PickleValue& coordinates = mesh.Member("_coordinate_on_dim");
   if (coordinates.kind == Kind::kNone) return parts;  // This rank is not on the mesh.
+  parts.writer = WriterOf(mesh, mesh_shape, coordinates);
   RequireLeftToRight(spec.Member("shard_order"));
 
   std::vector<Indices> held;

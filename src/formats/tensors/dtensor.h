@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,9 @@ class RankShare final : public Tensor {
  public:
   struct Parts {
     std::vector<Chunk> chunks;
-    uint64_t ranks = 1;   // The job had at least so many.
-    std::string problem;  // If set, it says why the chunks cannot be told, and what to do.
+    uint64_t ranks = 1;             // The job had at least so many.
+    std::string problem;            // If set, it says why the chunks cannot be told, and what to do.
+    std::optional<int64_t> writer;  // This rank of the job saved them, if the mesh tells.
   };
 
   RankShare(DType dtype, Shape shape, std::string file, Parts parts);

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "formats/tensors/dtensor.h"
+#include "tensor/blocks.h"
 
 namespace opdiff {
 namespace {
@@ -52,22 +53,9 @@ std::string JoinStorage(const std::vector<Held>& all) {
   return std::to_string(hash);
 }
 
-bool SameElements(const Tensor& a, const Tensor& b) {
-  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
-  const TensorPtr both = JoinChunks("", a.dtype(), a.shape(),
-                                    {{Shape(a.shape().size()), {TensorPtr(), &a}},  // Borrowed, not owned.
-                                     {Shape(a.shape().size()), {TensorPtr(), &b}}});
-  try {
-    WriteElements(*both, [](std::string_view) {});
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 bool SameValue(const NamedTensor& a, const NamedTensor& b) {
   if (a.sort != b.sort || a.sort == Sort::kTensor || a.text != b.text) return false;
-  return !a.tensor || SameElements(*a.tensor, *b.tensor);
+  return !a.tensor || (a.tensor->shape() == b.tensor->shape() && SameBytes(*a.tensor, *b.tensor));
 }
 
 void AddJoined(const std::string& origin, const std::vector<Held>& all, std::vector<NamedTensor>& out) {
@@ -90,6 +78,32 @@ void AddJoined(const std::string& origin, const std::vector<Held>& all, std::vec
   }
 }
 
+std::optional<int64_t> WriterOf(const RankFile& file) {
+  for (const NamedTensor& value : file.content.tensors) {
+    if (const RankShare* share = AsShare(value); share != nullptr && share->parts().writer)
+      return share->parts().writer;
+  }
+  return std::nullopt;
+}
+
+// The parts would join all the same, but a loader goes by the files' names. Those may count the ranks of one group
+// only, so just the same numbers in another order are a fault.
+void RequireOwnNames(const std::string& origin, const std::vector<RankFile>& files) {
+  std::multiset<std::optional<int64_t>> named;
+  std::multiset<std::optional<int64_t>> writers;
+  for (const RankFile& file : files) {
+    named.emplace(file.rank);
+    writers.insert(WriterOf(file));
+  }
+  if (named != writers) return;
+  for (const RankFile& file : files) {
+    if (const int64_t writer = WriterOf(file).value_or(0); writer != file.rank) {
+      Fail("{}: {} has the parts of rank {}; give each file the name that it was saved under", origin, file.name,
+           writer);
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<uint64_t> RanksBehind(const TensorFile& content) {
@@ -101,6 +115,7 @@ std::optional<uint64_t> RanksBehind(const TensorFile& content) {
 }
 
 TensorFile JoinRankFiles(const std::string& origin, const std::vector<RankFile>& files) {
+  RequireOwnNames(origin, files);
   TensorFile joined;
   std::vector<std::vector<Held>> by_key;
   std::unordered_map<std::string_view, size_t> places;

@@ -14,11 +14,12 @@ struct RankFile {
   TensorFile content;
 };
 
-// How many ranks the job had at least, by the file's distributed tensors. Nothing if it has none.
+// Returns how many ranks the job had at least, by the file's distributed tensors, or nothing if it has none.
 std::optional<uint64_t> RanksBehind(const TensorFile& content);
 
-// The state dict with whole tensors. Plain tensors are replicas, as in JoinChunks. Python's numbers and texts are given
-// once if all ranks agree, and else for each, as "rank1.loss". Messages start with `origin`.
+// Returns the state dict with whole tensors. Plain tensors are replicas, as in JoinChunks. Python's numbers and texts
+// are given once if all ranks agree, and else for each, as "rank1.loss". Messages start with `origin`. Throws Error if
+// files have exchanged their names.
 TensorFile JoinRankFiles(const std::string& origin, const std::vector<RankFile>& files);
 
 }  // namespace opdiff

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "read/ascend/draft.h"
 #include "read/folders.h"
-#include "read/side_files.h"
 
 namespace opdiff::ascend {
 namespace {
@@ -187,7 +186,7 @@ std::shared_ptr<DumpSet> ReadFxDumps(const Path& folder, WorkerPool& pool) {
   for (const Path& file : ListFolder(folder)) {
     if (std::optional<FxName> name = ParseFxName(file.filename().native())) {
       files.emplace_back(std::move(*name), file);
-    } else if (NamesNumbers(file)) {
+    } else if (!FindUnreadResults(file).empty()) {
       strays.push_back(Printable(file.filename().native(), 100));
     }
   }

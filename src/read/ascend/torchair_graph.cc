@@ -23,7 +23,7 @@ class Written {
     outputs_.emplace_back(&output, std::move(edge));
   }
 
-  // An empty text if no dumped operator wrote it. Without addresses, only the last few outputs are tried.
+  // Returns an empty text if no dumped operator wrote it. Without addresses, only the last few outputs are tried.
   std::string EdgeOf(const Item& input) const {
     constexpr size_t kOutputsTried = 8;
     if (input.tensor.address != 0) {
@@ -119,7 +119,7 @@ class Fuser {
     }
   }
 
-  // Those of the last member, and before them any that others read, if the dump has so many.
+  // Returns those of the last member, and before them any that others read, if the dump has so many.
   std::vector<Output> OutputsOf(const Record& record, const Members& members) const {
     std::vector<Output> outputs;
     for (const uint32_t member : std::span(members).first(members.size() - 1)) {
@@ -290,12 +290,41 @@ void LeadToFx(const SourceGraph& source, Rules& rules) {
   TraceCopies(rules);
 }
 
-void LinkToFx(const SourceGraph& source, DumpSide& target, DumpSet& nodes) {
-  const std::string last = nodes.records().back().name;
-  if (std::ranges::none_of(source.rules().ops, [&](const RuleOp& op) { return source.FxNodeOf(op) == last; })) {
-    nodes.AddLoss(Format("{}: ends with {}, for which {} has no operator; check that both are the same model",
-                         nodes.origin(), last, source.rules().file));
+bool Reads(const Record& node, const Item& tensor) {
+  return std::ranges::any_of(node.inputs, [&](const Item& input) { return HoldSameBytes(input, tensor); });
+}
+
+// A node that the other side lacks is vouched for only by a later one that takes in its result. FX dumps have no
+// edges, so the bytes must tell. `other` is what messages call that side.
+void NoteLooseNode(DumpSet& nodes, const std::function<bool(const std::string&)>& in_other, const std::string& other) {
+  std::vector<const Record*> vouched;  // The latest is first.
+  for (auto node = nodes.records().rbegin(); node != nodes.records().rend(); ++node) {
+    const auto is_taken_in = [&](const Item& output) {
+      return std::any_of(vouched.rbegin(), vouched.rend(), [&](const Record* later) { return Reads(*later, output); });
+    };
+    if (in_other(node->name) || std::ranges::any_of(node->outputs, is_taken_in)) {
+      vouched.push_back(&*node);
+      continue;
+    }
+    // A copy into a cache makes nothing new. The last node is the model's result, whatever it makes.
+    const auto is_handed_on = [&](const Item& output) { return Reads(*node, output); };
+    const bool is_last = node == nodes.records().rbegin();
+    if (!is_last && std::ranges::all_of(node->outputs, is_handed_on)) continue;
+    return nodes.AddLoss(Format("{}: {} {}, for which {} has no operator; check that both are the same model",
+                                nodes.origin(), is_last ? "ends with" : "has the result", node->name, other));
   }
+}
+
+void NoteLooseNode(DumpSet& nodes, const DumpSet& other) {
+  NoteLooseNode(
+      nodes, [&](const std::string& name) { return other.Find(name) != nullptr; }, other.origin());
+}
+
+void LinkToFx(const SourceGraph& source, DumpSide& target, DumpSet& nodes) {
+  std::set<std::string> in_graph;
+  for (const RuleOp& op : source.rules().ops) in_graph.insert(source.FxNodeOf(op));
+  NoteLooseNode(
+      nodes, [&](const std::string& name) { return in_graph.contains(name); }, source.rules().file);
   Rules rules = target.graph ? std::move(*target.graph) : Fuser(source, *target.dumps).Fuse();
   KeepModelInputs(source, FindModelInputs(rules, *target.dumps), nodes);
   LeadToFx(source, rules);
@@ -375,6 +404,10 @@ std::string SourceGraph::FxNodeOf(const RuleOp& op) const {
 }
 
 void LinkTorchAir(DumpSide& target, DumpSide& golden) {
+  if (target.is_fx && golden.is_fx) {
+    NoteLooseNode(*target.dumps, *golden.dumps);
+    NoteLooseNode(*golden.dumps, *target.dumps);
+  }
   if (!target.dumps->is_device()) return;
   if (golden.is_fx && target.source_graph.empty()) {
     Fail(

@@ -19,13 +19,13 @@ class SourceGraph {
   // Throws Error.
   explicit SourceGraph(const Path& file);
 
-  // Its operators, in the order in which they were made, with their edges.
+  // These have its operators, in the order in which they were made, with their edges.
   const Rules& rules() const { return rules_; }
-  // The operators whose names make up this one, in the graph's order. None unless they make up all of it.
+  // Returns the operators whose names make up this one, in the graph's order, or none unless they make up all of it.
   std::vector<uint32_t> OriginalsOf(std::string_view name) const;
-  // Null if that output is a step within a node, or no node's at all.
+  // Returns null if that output is a step within a node, or no node's at all.
   const OutputName* FxTensorOf(const OutputName& output) const;
-  // The node for whose result the operator was made, or an empty text.
+  // Returns the node for whose result the operator was made, or an empty text.
   std::string FxNodeOf(const RuleOp& op) const;
 
  private:
@@ -37,6 +37,7 @@ class SourceGraph {
 
 // Gives a target that has such a graph the rules that lead to the golden, whether that is FX nodes or another build.
 // A graph that the user gave goes first. Throws Error if the golden is FX nodes and no graph names them.
+// An FX result that the other side lacks becomes a loss.
 void LinkTorchAir(DumpSide& target, DumpSide& golden);
 
 }  // namespace opdiff::ascend

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/format.h"
 #include "base/limits.h"
@@ -176,11 +177,24 @@ Operator OperatorOf(const KernelTensor& tensor, bool encloses, Run& run) {
   return op;
 }
 
+// Only the files can tell that the tables of both sides were cut at the same row.
+void NoteUnlisted(const AtbListing& listing, Run& run) {
+  std::set<Path> listed;
+  for (const KernelTensor& tensor : listing.tensors) listed.emplace(tensor.file);
+  std::vector<std::string> names;
+  for (const Path& file : FindUnreadResults(listing.origin, [&](const Path& entry) { return listed.contains(entry); }))
+    names.push_back(file.lexically_relative(listing.origin));
+  if (names.empty()) return;
+  run.gaps.push_back(Format("{}: has {} that its {} does not list: {}; copy or dump it again", run.origin,
+                            Counted(names.size(), "file"), kTableName, Listed(names, 3)));
+}
+
 Run ReadAtbDump(const Path& folder) {
   const AtbListing listing = ListAtbDump(folder);
   Run run = StartRun(listing, false);
   run.has_parents = true;
   const Operations operations = Group(listing, run);
+  NoteUnlisted(listing, run);
   const Path process = AbsoluteFolder(folder).parent_path();
   const Path layers = process.parent_path().parent_path() / "info" / "layer" / process.filename();
   std::map<Slot, Slot> producers;

@@ -21,7 +21,7 @@ struct KernelTensor {
   int64_t slot = 0;
   std::string dtype;  // As the dump spells it.
   Shape shape;        // It is valid.
-  // As the table prints them; empty where it has none.
+  // These are as the table prints them, and empty where it has none.
   std::array<std::string, kStatisticCount> statistics;
   std::string file;     // Empty if the elements were not kept.
   std::string problem;  // A whole message, if the file does not even tell its type and shape.
@@ -51,9 +51,9 @@ struct KernelListing {
 // Throws Error unless it holds as many elements as `shape`.
 TensorPtr OpenKernelTensor(const std::string& file, std::string_view dtype, const Shape& shape, bool may_be_raw);
 
-// A run with the listing's messages and no operator yet.
+// Makes a run with the listing's messages and no operator yet.
 Run StartRun(const KernelListing& listing, bool may_be_raw);
-// A value of that run. The tensor must have no problem.
+// Makes a value of that run. The tensor must have no problem.
 Value ValueOf(const KernelTensor& tensor, Run& run);
 
 // Finds the cells of a table by the titles in its first row.
@@ -62,7 +62,7 @@ class Titles {
   // Throws Error unless the row has all of `required`.
   Titles(const Path& table, std::span<const std::string> row, std::initializer_list<std::string_view> required);
 
-  // Past every cell if there is no such column.
+  // The index is past every cell if there is no such column.
   size_t operator[](std::string_view title) const;
   size_t size() const { return titles_.size(); }
 
@@ -74,7 +74,7 @@ class Titles {
 bool HasTitle(const Path& table, std::string_view title);
 
 std::optional<Role> ParseRole(std::string_view word);
-// Sizes between separators. Nothing unless they are a valid shape.
+// Reads sizes between separators. Returns nothing unless they are a valid shape.
 std::optional<Shape> ParseSizes(std::string_view text, char separator);
 
 // Makes one gap of the rows of a table that could not be read.

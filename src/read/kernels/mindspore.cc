@@ -21,10 +21,9 @@ namespace opdiff::kernels {
 namespace {
 
 constexpr std::string_view kTaskTitle = "Task ID";
-// Weights and the graph's inputs have this type. They are dumped after the last kernel.
-constexpr std::string_view kParameter = "Parameter";
+constexpr std::string_view kOrder = "ms_execution_order_graph_";
 
-// What a file's name says. Older versions give no dtype.
+// Returns what a file's name says. Older versions give no dtype.
 std::optional<KernelTensor> ParseName(std::string_view name, std::string_view* layout = nullptr) {
   constexpr size_t kRole = 5;
   if (name.ends_with(".npy") || name.ends_with(".bin")) name.remove_suffix(4);
@@ -67,7 +66,7 @@ void ReadHeader(KernelTensor& tensor) try {
     tensor.shape = header.layout->shape;
     header_bytes = std::min(header.size_bytes, file->size_bytes());
     if (tensor.role == Role::kInput && LooksLikeSetting(*header.layout)) {
-      const TensorPtr stored = MakeTensorIn(After(WholeOf(file), header_bytes), *header.layout);
+      const TensorPtr stored = MakeTensorIn(WholeOf(file), *header.layout);
       const std::vector<long double> numbers = ReadNumbers<long double>(*stored, 0, stored->elements());
       tensor.setting.emplace(numbers.begin(), numbers.end());
     }
@@ -138,11 +137,13 @@ std::optional<KernelTensor> ParseRow(const TableRow& row, const Columns& columns
 void AddRows(const Path& table, KernelListing& listing) {
   std::optional<Columns> columns;
   std::vector<std::string> bad_rows;
+  size_t cells = 0;  // Where rows end in a comma, only its lack shows that the last number was cut.
   try {
     ReadTable(table, [&](const TableRow& row) {
       if (!columns) return static_cast<void>(columns.emplace(table, row.cells));
       std::optional<KernelTensor> tensor = ParseRow(row, *columns);
-      if (!tensor) return bad_rows.push_back(std::to_string(row.number));
+      if (cells == 0) cells = row.cells.size();
+      if (!tensor || row.cells.size() < cells) return bad_rows.push_back(std::to_string(row.number));
       tensor->table = table;
       if (!tensor->checksum.empty()) listing.detail = Detail::kChecksums;
       listing.tensors.push_back(std::move(*tensor));
@@ -152,6 +153,23 @@ void AddRows(const Path& table, KernelListing& listing) {
   }
   if (!columns && listing.gaps.empty()) listing.gaps.push_back(Format("{}: is empty; dump it again", table.native()));
   NoteBadRows(table, bad_rows, listing);
+}
+
+// A table beside the files is not compared, so each of its rows must have a file. `files` are those of its folder.
+void NoteRowsWithoutFiles(const Path& table, std::span<const KernelTensor> files, std::vector<std::string>& gaps) {
+  const auto name = [](const KernelTensor& tensor) { return tensor.op + '.' + tensor.Place(); };
+  KernelListing rows;
+  AddRows(table, rows);
+  AddMessages(rows.gaps, gaps);
+  std::unordered_map<std::string, int64_t> spare;
+  for (const KernelTensor& file : files) ++spare[name(file)];
+  std::vector<std::string> names;
+  for (const KernelTensor& row : rows.tensors) {
+    if (--spare[name(row)] < 0 && CountElements(row.shape) > 0) names.push_back(name(row));
+  }
+  if (names.empty()) return;
+  gaps.push_back(Format("{}: lists {} without a file: {}; copy all files, or give a folder with the table alone",
+                        table.native(), Counted(names.size(), "tensor"), Listed(names, 3)));
 }
 
 // Returns whether the folder has any tensor's file.
@@ -168,7 +186,8 @@ bool AddFiles(const Path& folder, std::vector<std::string>& tiled, KernelListing
       if (layout.starts_with("FRACTAL") || layout.ends_with("C0")) tiled.push_back(tensor->op + '.' + tensor->Place());
       listing.tensors.push_back(std::move(*tensor));
     } else if (name != kTableName && name != "mapping.csv" &&
-               (NamesNumbers(file) || (IsFile(file) && !NamesNoResults(file) && CouldHoldResults(file, true)))) {
+               (!FindUnreadResults(file).empty() ||
+                (IsFile(file) && !NamesNoResults(file) && CouldHoldResults(file, true)))) {
       strays.push_back(Printable(name, 100));
     }
   }
@@ -218,6 +237,17 @@ bool HoldSame(const KernelTensor& a, const KernelTensor& b) try {
   return false;  // Comparing opens it again, and reports it.
 }
 
+// Inputs are dumped after their kernel ran. So an optimizer's output is among its inputs, and all of that shape, such
+// as the moments, already hold the step's results. Returns null for any other kernel.
+const KernelTensor* UpdatedInPlace(const Execution& kernel) {
+  const KernelTensor& first = *kernel.front();
+  const auto is_first = [&](const KernelTensor* tensor) {
+    return tensor->role == Role::kOutput && tensor->fingerprint == first.fingerprint && tensor->shape == first.shape &&
+           HoldSame(*tensor, first);
+  };
+  return first.role == Role::kInput && std::ranges::any_of(kernel, is_first) ? &first : nullptr;
+}
+
 // These kernels move no data, or give no result, so a dump may lack them or their outputs.
 bool MayLackDump(std::string_view name) {
   const auto has = [&](std::string_view word) { return Contains(name, word); };
@@ -233,7 +263,7 @@ class RunMaker {
   Run Make(const std::vector<Execution>& executions) && {
     std::vector<const Execution*> kernels;
     for (const Execution& execution : executions) {
-      if (execution[0]->type != kParameter) {
+      if (execution[0]->type != kGraphParameter) {
         kernels.push_back(&execution);
         continue;
       }
@@ -241,7 +271,10 @@ class RunMaker {
       by_fingerprint_.emplace(execution[0]->fingerprint, &execution);
     }
     for (const Execution* kernel : kernels) {
-      for (const KernelTensor* tensor : *kernel) AddParameterIn(*tensor);
+      const KernelTensor* updated = UpdatedInPlace(*kernel);
+      for (const KernelTensor* tensor : *kernel) {
+        if (updated == nullptr || tensor->shape != updated->shape) AddParameterIn(*tensor);
+      }
       if (kernel == kernels.back()) AddUnread();
       Add(*kernel, std::nullopt);
     }
@@ -306,6 +339,41 @@ class RunMaker {
   std::vector<std::string> problems_;
 };
 
+Path OrdersOf(const Path& net) { return AbsoluteFolder(net).parent_path() / "execution_order"; }
+
+// The iterations in which a graph ran. Returns nothing if the dump does not say.
+std::optional<std::set<int64_t>> ReadIterations(const Path& net, int64_t graph) try {
+  std::set<int64_t> steps;
+  ReadTable(OrdersOf(net) / Format("ms_global_execution_order_graph_{}.csv", graph), [&](const TableRow& row) {
+    if (const std::optional<int64_t> step = ParseCount(row.Text(0))) steps.insert(*step);
+  });
+  return steps;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+// A graph that ran in an iteration is a part of that run even without a folder, so that its kernels are missed.
+void AddUndumpedGraphs(std::vector<RunPlace>& all) {
+  std::map<Path, std::vector<RunPlace*>> by_net;
+  for (RunPlace& run : all) {
+    const Path leaf = AbsoluteFolder(run.path);
+    if (NumberOf(leaf)) by_net[leaf.parent_path().parent_path()].push_back(&run);
+  }
+  for (const auto& [net, runs] : by_net) {
+    for (const Path& order : IsFolder(OrdersOf(net)) ? ListFolder(OrdersOf(net)) : std::vector<Path>()) {
+      const std::optional<int64_t> graph = NumberAfter(kOrder, order.stem());
+      if (!graph) continue;
+      const Path folder = net / std::to_string(*graph);
+      const std::optional<std::set<int64_t>> steps = ReadIterations(net, *graph);
+      for (RunPlace* run : runs) {
+        const int64_t step = run->id.step.value_or(0);
+        const Path part = folder / std::to_string(step);
+        if ((steps ? steps->contains(step) : !IsFolder(folder)) && !IsFolder(part)) run->parts.push_back(part);
+      }
+    }
+  }
+}
+
 // Nothing else tells of a kernel that is missing on both sides, or whose result no later kernel reads.
 void NoteUndumped(const RunPlace& place, const std::vector<Execution>& executions, Run& run) {
   const auto has_output = [](const Execution& execution) { return execution.back()->role == Role::kOutput; };
@@ -317,8 +385,7 @@ void NoteUndumped(const RunPlace& place, const std::vector<Execution>& execution
   }
   for (const Path& folder : FoldersOf(place)) {
     const Path graph = AbsoluteFolder(folder).parent_path();
-    const Path order = graph.parent_path().parent_path() / "execution_order" /
-                       Format("ms_execution_order_graph_{}.csv", graph.filename().native());
+    const Path order = OrdersOf(graph.parent_path()) / Format("{}{}.csv", kOrder, graph.filename().native());
     if (!IsFile(order)) continue;
     try {
       ReadTable(order, [&](const TableRow& row) {
@@ -348,7 +415,7 @@ struct Leaf {
   RunId id;
 };
 
-// How far below its rank's folder a folder lies, and that rank.
+// Returns how far below its rank's folder a folder lies, and that rank.
 std::optional<std::pair<size_t, int64_t>> FindRank(const Path& folder) {
   constexpr size_t kDeepest = 3;
   Path above = AbsoluteFolder(folder);
@@ -397,7 +464,10 @@ class DumpReader final : public Reader {
     }
     if (std::ranges::none_of(leaves, HoldsKernels, &Leaf::path)) return std::nullopt;
     source.runs = RunsOf(leaves);
-    NoteFilesBeside(source);
+    // A path within one graph's folder has chosen that graph.
+    if (!inside || inside->first < 2) AddUndumpedGraphs(source.runs);
+    // A device saves a graph's constants once, and the kernels that read them have them as inputs too.
+    NoteFilesBeside(source, [](const Path& entry) { return entry.filename() == "constants"; });
     return source;
   }
 
@@ -411,7 +481,9 @@ class DumpReader final : public Reader {
 
   std::vector<Path> ListFiles(const RunPlace& place) const override {
     std::vector<Path> files;
-    for (const Path& folder : FoldersOf(place)) std::ranges::move(ListFolder(folder), std::back_inserter(files));
+    for (const Path& folder : FoldersOf(place)) {
+      if (IsFolder(folder)) std::ranges::move(ListFolder(folder), std::back_inserter(files));
+    }
     return files;
   }
 
@@ -443,9 +515,12 @@ KernelListing ListKernelDump(const RunPlace& place, WorkerPool& pool) {
   std::vector<std::string> tiled;
   bool has_files = false;
   for (const Path& folder : FoldersOf(place)) {
+    if (folder != place.path && !IsFolder(folder)) continue;  // NoteUndumped names its kernels.
     const size_t before = listing.tensors.size();
     if (AddFiles(folder, tiled, listing)) {
       has_files = true;
+      if (IsFile(folder / kTableName))
+        NoteRowsWithoutFiles(folder / kTableName, std::span(listing.tensors).subspan(before), listing.gaps);
     } else if (IsFile(folder / kTableName)) {
       AddRows(folder / kTableName, listing);
     }

@@ -3,7 +3,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "formats/polygraphy/saved.h"
-#include "read/side_files.h"
+#include "read/folders.h"
 #include "read/tensors/reader.h"
 
 namespace opdiff {
@@ -25,15 +25,22 @@ class SavedReader final : public Reader {
     std::vector<LooseValue> values;
     for (uint32_t runner = 0; runner < runners.size(); ++runner) {
       for (const NamedTensor& named : runners[runner].arrays) {
-        values.push_back({.name = runners.size() > 1 ? Format("runner{}.{}", runner, named.key) : named.key,
+        values.push_back({.name = named.key,
                           .dtype_name = std::string(Name(named.tensor->dtype())),
                           .shape = named.tensor->shape(),
                           .open = [tensor = named.tensor] { return tensor; },
                           .sequence = runner});
       }
     }
-    // A runner's outputs are activations, whatever their names.
-    return MakeLooseRun(place.path, std::move(values), {}, !runners[0].name.empty());
+    // The file has no edges. So one output may raise the next one's limit only if both are named as layers are, which
+    // a runner's own number must not suggest.
+    const bool of_layers = HaveNumberedNames(values);
+    for (LooseValue& value : values) {
+      if (runners.size() > 1) value.name = Format("runner{}.{}", value.sequence, value.name);
+    }
+    Run run = MakeLooseRun(place.path, std::move(values), {});
+    run.independent = run.independent || !of_layers;
+    return run;
   }
 
   std::vector<Path> ListFiles(const RunPlace& place) const override {
@@ -51,13 +58,9 @@ class SavedReader final : public Reader {
       source.warnings.push_back(Format("{}: holds {}; to compare those with each other, save each to a file of its own",
                                        path.native(), Listed(names)));
     }
-    for (const Path& file : ListFiles(source.runs[0])) {
-      if (file == path || !NamesNumbers(file)) continue;
-      source.gaps.push_back(
-          Format("{}: is no part of what Polygraphy saved; compare it by its own path, and keep it "
-                 "elsewhere",
-                 file.native()));
-    }
+    NoteFilesBeside(source, [&](const Path& entry) {
+      return polygraphy::NamesIteration(entry) && entry == path / entry.filename();
+    });
     return source;
   }
 

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "formats/foreign_formats.h"
 #include "read/side_files.h"
 #include "read/tensors/folder.h"
 #include "read/tensors/reader.h"
@@ -23,7 +24,7 @@ struct RawFile {
 
 bool IsRaw(const Path& path) try {
   return IsOneOf(Lowercase(path.extension().native()), {".bin", ".raw", ".dat"}) && !NamesNoResults(path) &&
-         !LooksLikeTensorFile(File(path));
+         !LooksLikeTensorFile(File(path)) && !DescribeForeign(path);
 } catch (const Error&) {
   return false;  // Its reader reports it.
 }

@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "read/folders.h"
 #include "read/sglang/meta.h"
 #include "read/sglang/reader.h"
 
@@ -181,7 +182,7 @@ class FolderReader final : public Reader {
     if (ranks.empty()) return others.size() == 1 ? Recognise(others[0]) : std::nullopt;
     Source source{path, ListRuns(path, ranks), shared_from_this(), traits(), true, true};
     NoteLostFiles(ranks, source);
-    NoteOtherFiles(others, source);
+    NoteFilesBeside(source);
     return source;
   }
 

@@ -7,6 +7,7 @@
 
 #include "base/format.h"
 #include "base/text.h"
+#include "read/folders.h"
 #include "read/sglang/meta.h"
 #include "read/sglang/reader.h"
 #include "run/operators.h"
@@ -18,10 +19,6 @@ using Kind = Record::Kind;
 
 constexpr std::string_view kBatch = ".forward_batch_info.";
 
-std::optional<int64_t> NumberAfter(std::string_view prefix, std::string_view text) {
-  return text.starts_with(prefix) ? ParseCount(text.substr(prefix.size())) : std::nullopt;
-}
-
 struct Process {
   int64_t place = 0;
   int64_t stage = 0;
@@ -29,8 +26,7 @@ struct Process {
 };
 
 std::optional<Process> ParseProcess(const Path& folder) {
-  const Path whole = Path(AbsolutePath(folder.native())) / "";
-  const std::string name = whole.lexically_normal().parent_path().filename();
+  const std::string name = AbsoluteFolder(folder).filename();
   const std::vector<std::string_view> parts = Split(name, '_');
   if (parts.size() != 4 || !NumberAfter("pid", parts[3])) return std::nullopt;
   const std::optional<int64_t> place = NumberAfter("TP", parts[0]);
@@ -41,7 +37,7 @@ std::optional<Process> ParseProcess(const Path& folder) {
 }
 
 std::optional<int64_t> StepOf(const Path& file) {
-  return file.extension() == ".pt" ? NumberAfter("Pass", file.stem().native()) : std::nullopt;
+  return file.extension() == ".pt" ? NumberAfter("Pass", file.stem()) : std::nullopt;
 }
 
 Path FileOf(const Path& folder, uint64_t step) { return folder / Format("Pass{:05}.pt", step); }
@@ -104,6 +100,21 @@ Pass ReadPass(const Path& file, std::vector<std::string>& gaps) {
   return pass;
 }
 
+// The file after this pass is missing. Every dump ends so, and then the logits of the pass before vouch for the head.
+void NoteLostLogits(const Path& folder, uint64_t step, bool has_earlier_logits, Run& run) {
+  const auto is_later = [&](const Path& file) { return StepOf(file) > static_cast<int64_t>(step); };
+  if (std::ranges::any_of(ListFolder(folder), is_later)) {
+    run.gaps.push_back(Format("{}: is missing, and it has the logits of the pass before too; copy the whole folder",
+                              FileOf(folder, step + 1).native()));
+  } else if (has_earlier_logits) {
+    run.warnings.push_back(
+        Format("the logits of the last pass, {}, are not compared, since SGLang saves them with the next one", step));
+  } else if (run.gaps.empty()) {
+    run.gaps.push_back(Format("{}: has no logits, since SGLang saves them with the next pass; generate one more token",
+                              folder.native()));
+  }
+}
+
 // A source gets a reader of its own, since only all folders together tell how wide the run was.
 class FolderReader final : public Reader {
  public:
@@ -113,15 +124,11 @@ class FolderReader final : public Reader {
     if (!IsFolder(path)) return std::nullopt;
     const bool is_one = ParseProcess(path).has_value();
     std::map<int64_t, Path> folders;
-    std::vector<Path> others;
     Process last;
     for (const Path& folder : is_one ? std::vector{path} : ListFolder(path)) {
       const std::optional<Process> process =
           is_one || folder.filename().native().starts_with("TP") ? ParseProcess(folder) : std::nullopt;
-      if (!process) {
-        others.push_back(folder);
-        continue;
-      }
+      if (!process) continue;
       if (const auto [first, is_new] = folders.emplace(process->rank, folder); !is_new) {
         Fail("{}: both {} and {} are rank {}, as after two starts of a server; keep one of them", path.native(),
              first->second.filename().native(), folder.filename().native(), process->rank);
@@ -131,14 +138,14 @@ class FolderReader final : public Reader {
     }
     if (folders.empty()) return std::nullopt;
     Source source{path, {}, std::make_shared<FolderReader>(last), traits(), true, !is_one};
-    for (const auto& [rank, folder] : folders) ListPasses(folder, rank, others, source);
+    for (const auto& [rank, folder] : folders) ListPasses(folder, rank, source);
     if (source.runs.empty()) throw Error(source.gaps[0]);
     if (!is_one && std::ssize(folders) < Ranks(last)) {
       source.gaps.push_back(
           Format("{}: has {} of at least {} ranks; copy the others", path.native(), folders.size(), Ranks(last)));
     }
     std::ranges::stable_sort(source.runs, {}, [](const RunPlace& place) { return place.id.step; });
-    NoteOtherFiles(others, source);
+    NoteFilesBeside(source);
     return source;
   }
 
@@ -150,8 +157,11 @@ class FolderReader final : public Reader {
     auto [late, records] = ReadPass(place.path, run.gaps);
     // Without the file before it, no other step would compare them.
     if (!IsFile(FileOf(folder, step - 1))) records.insert(records.begin(), late.begin(), late.end());
-    if (IsFile(FileOf(folder, step + 1)) && !records.empty())
+    if (!IsFile(FileOf(folder, step + 1))) {
+      NoteLostLogits(folder, step, !late.empty(), run);
+    } else if (!records.empty()) {
       std::ranges::move(ReadPass(FileOf(folder, step + 1), run.gaps).late, std::back_inserter(records));
+    }
     const Process own = ParseProcess(folder).value();
     AddRecords(std::move(records),
                {Ranks(last_), RankClaims::Seat{own.place, last_.place + 1, own.stage, last_.stage + 1}}, run, pool,
@@ -164,15 +174,11 @@ class FolderReader final : public Reader {
  private:
   static int64_t Ranks(const Process& last) { return std::max(last.rank + 1, (last.place + 1) * (last.stage + 1)); }
 
-  static void ListPasses(const Path& folder, int64_t rank, std::vector<Path>& others, Source& source) {
+  static void ListPasses(const Path& folder, int64_t rank, Source& source) {
     const size_t before = source.runs.size();
     for (const Path& file : ListFolder(folder)) {
       const std::optional<int64_t> step = StepOf(file);
-      if (step && file == FileOf(folder, *step)) {
-        source.runs.push_back({{step, rank}, file});
-      } else {
-        others.push_back(file);
-      }
+      if (step && file == FileOf(folder, *step)) source.runs.push_back({{step, rank}, file});
     }
     if (source.runs.size() > before) return;
     source.gaps.push_back(

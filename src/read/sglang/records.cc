@@ -10,7 +10,6 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "read/recording/recording.h"
-#include "read/side_files.h"
 #include "tensor/blocks.h"
 
 namespace opdiff::sglang {
@@ -19,7 +18,7 @@ namespace {
 using Kind = Record::Kind;
 using Statistics = std::array<Scalar, kStatisticCount>;
 
-// None for a tensor that cannot be read, which measuring reports.
+// A tensor that cannot be read gets none here, since measuring reports it.
 Statistics StatisticsOf(const Tensor& tensor) try {
   if (tensor.elements() == 0) return {};
   double most = -std::numeric_limits<double>::infinity();
@@ -273,17 +272,6 @@ std::vector<NamedTensor> ReadValues(const Path& file, std::vector<std::string>& 
 } catch (const Error& error) {
   gaps.emplace_back(error.what());
   return {};
-}
-
-void NoteOtherFiles(const std::vector<Path>& others, Source& source) {
-  std::vector<std::string> names;
-  for (const Path& other : others) {
-    if (NamesNumbers(other)) names.push_back(other.lexically_relative(source.path));
-  }
-  if (names.empty()) return;
-  source.gaps.push_back(
-      Format("{}: has {} beside its dump; compare such files by their own paths, and keep them elsewhere",
-             source.path.native(), Listed(names)));
 }
 
 }  // namespace opdiff::sglang

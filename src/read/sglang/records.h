@@ -39,10 +39,7 @@ bool LiesIn(std::string_view path, std::string_view outer);
 // statistics, and SGLang saves none. Throws Error if there is no record.
 void AddRecords(std::vector<Record> records, RankClaims claims, Run& run, WorkerPool& pool, Progress* progress);
 
-// The values in one of the files, which is closed again. What cannot be read of them goes to `gaps`.
+// Returns the values in one of the files, which is closed again. What cannot be read of them goes to `gaps`.
 std::vector<NamedTensor> ReadValues(const Path& file, std::vector<std::string>& gaps);
-
-// Notes a gap if a folder holds results that are no part of the dump.
-void NoteOtherFiles(const std::vector<Path>& others, Source& source);
 
 }  // namespace opdiff::sglang

@@ -144,6 +144,8 @@ Run MakeLooseRun(std::string origin, std::vector<LooseValue> values, SavedTensor
   return run;
 }
 
+bool HaveNumberedNames(const std::vector<LooseValue>& values) { return ReadNames(values).numbered; }
+
 Source SourceInMemory(const Path& label, std::vector<LooseValue> values, bool checkpoint) {
   return *std::make_shared<MemoryReader>(std::move(values), checkpoint)->Recognise(label);
 }

@@ -121,8 +121,8 @@ class LooseReader {
     }
   }
 
-  // Loaders take every key of each shard in turn. So a weight that the index does not mention counts, and one that it
-  // places in another file is a stale copy only if that file comes later.
+  // Some loaders take every key of each shard in turn, and others only what the index names. So a weight that it omits
+  // may go unloaded, and one that it places in another file is a stale copy only if that file comes later.
   void FollowIndex(const Member& member, TensorFile& content) {
     const TensorFolder::Index& index = found_.indices[member.index];
     std::set<std::string> held;
@@ -135,6 +135,14 @@ class LooseReader {
     if (!lacking.empty()) {
       gaps_.push_back(Format("{}: lacks {}, which {} places in it; copy or save the checkpoint again",
                              member.path.native(), Listed(lacking), index.path.filename().native()));
+    }
+    std::vector<std::string> omitted;
+    for (const NamedTensor& named : content.tensors) {
+      if (named.sort == Sort::kTensor && !index.file_by_key.contains(named.key)) omitted.push_back(named.key);
+    }
+    if (!omitted.empty()) {
+      gaps_.push_back(Format("{}: holds {}, which {} omits, so a loader may miss it; save the checkpoint again",
+                             member.path.native(), Listed(omitted), index.path.filename().native()));
     }
     std::vector<std::string> again;
     std::erase_if(content.tensors, [&](const NamedTensor& named) {

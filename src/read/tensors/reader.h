@@ -29,6 +29,9 @@ struct LooseValue {
 // checkpoint, their names decide that. The files of a folder are taken for activations even without numbered names.
 Run MakeLooseRun(std::string origin, std::vector<LooseValue> values, SavedTensors saved, bool of_folder = false);
 
+// Whether most of the tensors have a number in their names, as the activations of a model's layers do.
+bool HaveNumberedNames(const std::vector<LooseValue>& values);
+
 std::shared_ptr<const Reader> TensorFileReader();
 std::shared_ptr<const Reader> TensorFolderReader();
 
