@@ -51,7 +51,7 @@ HintFiles::HintFiles(const CompareOptions& options)
   // msprobe's mappings say how operators pair.
   const bool has_mappings =
       mappings_.data || mappings_.cell || mappings_.api || mappings_.layer || !options.right_matmul.empty();
-  if (!has_mappings) port_ = {options.settings.quantized, options.settings.precision};
+  if (!has_mappings) port_ = {options.settings.quantized, options.settings.precision, options.settings.ignore};
   checkpoints_ = {!has_mappings, options.settings.quantized != Quantization::kNone};
   if (options.pairs.empty()) return;
   if (has_mappings || !options.healthy.empty())

@@ -1,5 +1,10 @@
 #include "compare/judged_runs.h"
 
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <string>
+#include <vector>
 #include "base/format.h"
 #include "base/text.h"
 #include "compare/gaps.h"
@@ -10,17 +15,13 @@
 #include "diagnose/quantization.h"
 #include "judge/judge.h"
 #include "judge/limits.h"
+#include "port/coverage.h"
 #include "port/views.h"
 #include "run/operators.h"
 #include "run/saved.h"
 #include "run/sharding.h"
 #include "shard/inspector.h"
 #include "weights/conversion.h"
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <string>
-#include <vector>
 
 namespace opdiff {
 namespace {
@@ -389,6 +390,7 @@ UnitRecord JudgedRuns::MakeRecord() {
   AddMessages(noted.gaps, share.gaps);
   AddMessages(noted.warnings, share.warnings);
   NoteUnreadFiles(runs_, settings_, share, record.matched);
+  if (runs_.port) AddMessages(port::MatchedPatterns(runs_.port->port(), settings_.ignore), record.matched);
   if (record.trace) diagnosis_.open = OpenPairs(*record.trace);
   for (const std::string& pattern : settings_.explain) {
     if (Explain(pattern, runs_, diagnosis_, share)) record.matched.push_back(pattern);

@@ -51,6 +51,18 @@ bool Vouches(const Port& port, size_t side, const Pair& pair, bool has_common) {
          (has_common && pair.columns[side].IsAll(port.TrackOf(pair, side).width()) && pair.columns[1 - side].IsRange());
 }
 
+// A pass may call several models, such as two heads. Nothing later vouches for a result that nothing reads.
+void AddLoneModels(const Port& port, size_t side, const Pass& pass, std::vector<std::string>& names) {
+  const Graph& graph = port.graphs[side];
+  for (const Operator& op : pass.ops) {
+    const Value* made = IsModelCall(op) ? FirstTensor(op, Role::kOutput) : nullptr;
+    const uint32_t node = made != nullptr ? graph.NodeOf(*made) : kNoIndex;
+    if (node != kNoIndex && graph.nodes[node].readers.empty() && port.by_node[side][node].empty() &&
+        std::ranges::count(pass.results, node, &Pass::Result::node) == 0)
+      names.push_back(pass.run->NameOf(*made));
+  }
+}
+
 // Each result of each pass must be compared in some token. A pass whose tokens have no partners is noted for that.
 std::vector<std::string> UnpairedResults(const Port& port, size_t side) {
   const Graph& graph = port.graphs[side];
@@ -73,6 +85,7 @@ std::vector<std::string> UnpairedResults(const Port& port, size_t side) {
         continue;
       names.push_back(instance != nullptr ? instance->run->NameOf(*instance->value) : graph.nodes[result.node].Name());
     }
+    AddLoneModels(port, side, graph.passes[pass], names);
   }
   return names;
 }
@@ -110,7 +123,7 @@ bool PaddingWins(const Port& port, const Pair& pair, size_t side) {
   return false;
 }
 
-void NoteUncovered(const Port& port, size_t side, Run& run) {
+void NoteUncovered(const Port& port, const Job& job, size_t side, Run& run) {
   const std::string_view other = side == kTarget ? "golden" : "target";
   const TokenSide& tokens = port.tokens.sides[side];
   if (!tokens.unpaired.empty()) {
@@ -123,7 +136,10 @@ void NoteUncovered(const Port& port, size_t side, Run& run) {
     run.warnings.push_back(Format("{}: ends its texts with {} of one id that the {} lacks, which are taken for padding",
                                   run.origin, Counted(tokens.fillers, "token"), other));
   }
-  if (const std::vector<std::string> results = UnpairedResults(port, side); !results.empty()) {
+  std::vector<std::string> results = UnpairedResults(port, side);
+  for (const std::string& pattern : job.ignore)
+    std::erase_if(results, [&](const std::string& name) { return Matches(pattern, name); });
+  if (!results.empty()) {
     run.gaps.push_back(Format("{}: no result of the {} pairs with {}; return or tap the same results in both runs",
                               run.origin, other, Listed(results)));
   }
@@ -175,15 +191,15 @@ void NoteOtherWeights(const Port& port, WorkerPool& pool, Run& run) {
 
 }  // namespace
 
-void NoteCoverage(const Port& port, Ground ground, WorkerPool& pool, Run& target, Run& golden) {
+void NoteCoverage(const Port& port, Ground ground, const Job& job, WorkerPool& pool, Run& target, Run& golden) {
   NoteRuns(port.runs[kTarget], target);
   NoteRuns(port.runs[kGolden], golden);
   AddMessages(port.unreadable, target.gaps);
   if (port.tokens.size() == 0) return;
   NoteForks(port, target);
   NoteTippedTokens(port, target);
-  NoteUncovered(port, kTarget, target);
-  NoteUncovered(port, kGolden, golden);
+  NoteUncovered(port, job, kTarget, target);
+  NoteUncovered(port, job, kGolden, golden);
   if (target.gaps.empty() && golden.gaps.empty()) NoteTextsWithoutResult(port, target);
   if (ground != Ground::kOtherBatches) return;
   NoteOtherWeights(port, pool, target);
@@ -193,6 +209,15 @@ void NoteCoverage(const Port& port, Ground ground, WorkerPool& pool, Run& target
                "like; if that is not meant, check the loader",
                target.origin));
   }
+}
+
+std::vector<std::string> MatchedPatterns(const Port& port, std::vector<std::string> patterns) {
+  std::erase_if(patterns, [&](const std::string& pattern) {
+    const auto is_named = [&](const Unit& unit) { return Matches(pattern, unit.op->name); };
+    return std::ranges::none_of(port.graphs,
+                                [&](const Graph& graph) { return std::ranges::any_of(graph.units, is_named); });
+  });
+  return patterns;
 }
 
 }  // namespace opdiff::port

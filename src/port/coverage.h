@@ -7,6 +7,9 @@
 namespace opdiff::port {
 
 // Adds to the gaps and the warnings of the two runs. Throws Error.
-void NoteCoverage(const Port& port, Ground ground, WorkerPool& pool, Run& target, Run& golden);
+void NoteCoverage(const Port& port, Ground ground, const Job& job, WorkerPool& pool, Run& target, Run& golden);
+
+// Those that name an operator of either side. The views that are judged have only the paired ones.
+std::vector<std::string> MatchedPatterns(const Port& port, std::vector<std::string> patterns);
 
 }  // namespace opdiff::port

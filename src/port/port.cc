@@ -91,7 +91,7 @@ std::optional<MeasuredRuns> Compare(std::array<std::vector<Run>, 2>& runs, Groun
   ReplayOtherProducts(*port, pool);
   port->runs = std::move(runs);
   MeasuredRuns views = Views::MakeRuns(std::move(port));
-  NoteCoverage(views.port->port(), ground, pool, views.target, views.golden);
+  NoteCoverage(views.port->port(), ground, job, pool, views.target, views.golden);
   return views;
 }
 

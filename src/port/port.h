@@ -19,6 +19,7 @@ namespace opdiff::port {
 struct Job {
   std::optional<Quantization> quantized;
   std::optional<DType> precision;
+  std::vector<std::string> ignore;  // The results of such operators need no partner.
   std::vector<GivenPair> given;
   bool insists = false;  // The user has said that these are two implementations.
 };

@@ -162,7 +162,22 @@ def test_a_model_that_only_one_run_calls_does_not_pass():
                 models[name](x)
     result = opdiff.compare("target", "golden")
     assert result.verdict == "incomplete" and "Module.extra" in result.gaps[0]
-    assert opdiff.compare("target", "golden", ignore="extra").verdict == "identical"
+    result = opdiff.compare("target", "golden", ignore="extra")
+    assert result.verdict == "identical" and not result.warnings
+
+
+@pytest.mark.parametrize("threshold", [-9, 0])
+def test_a_head_that_nothing_reads_needs_a_partner_in_a_port(threshold):
+    torch.manual_seed(0)
+    side, main, x = nn.Linear(8, 6), nn.Linear(8, 8), torch.randn(4, 8)
+    for folder, names in ("golden", ["side", "main"]), ("target", ["a", "b"]):
+        models = nn.ModuleDict(zip(names, (side, main), strict=True))
+        if folder == "target":
+            models["a"] = nn.Sequential(side, nn.Threshold(threshold, 1))
+        with opdiff.record(models, folder), torch.no_grad():
+            for name in names:
+                models[name](x)
+    assert (opdiff.compare("target", "golden").verdict == "identical") == (threshold < 0)
 
 
 class Gradient(torch.autograd.Function):
