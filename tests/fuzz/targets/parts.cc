@@ -11,6 +11,7 @@ namespace opdiff::fuzz {
 namespace {
 
 constexpr std::string_view kMagic = "opdiff part\n";
+constexpr int kKinds = static_cast<int>(FrameKind::kStates) + 1;
 constexpr size_t kTrailerBytes = sizeof(uint64_t) + sizeof(uint32_t);
 
 std::string Sealed(std::string_view part) {
@@ -24,7 +25,8 @@ std::string Sealed(std::string_view part) {
 std::string PartOfFrames(std::string_view input, const Path& path, WorkerPool& pool) {
   FrameWriter frames(path, pool);
   for (const std::string_view piece : Pieces(input)) {
-    if (piece.size() >= 2) frames.Add(static_cast<FrameKind>(piece[1] & 3), std::string(piece.substr(2)));
+    if (piece.size() >= 2)
+      frames.Add(static_cast<FrameKind>(static_cast<uint8_t>(piece[1]) % kKinds), std::string(piece.substr(2)));
   }
   frames.Commit();
   const File file(path);
