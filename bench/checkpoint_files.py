@@ -68,9 +68,12 @@ class Llama:
             moved = values if interleaved is None else interleaved.swapaxes(1, 2).reshape(values.shape)
             yield names.get_name(name, (".weight",)) or name, moved
 
-    def save_gguf(self, path: str | Path, weights: Weights, kind: str = "F16", **options: Any) -> Path:
-        """Vectors stay float32. The options are those of gguf.GGUFWriter."""
+    def save_gguf(
+        self, path: str | Path, weights: Weights, kind: str = "F16", imatrix: str = "", **options: Any
+    ) -> Path:
+        """Vectors stay float32. `imatrix` is only named. The options are those of gguf.GGUFWriter."""
         writer = gguf.GGUFWriter(path, self.model_type, **options)
+        writer.add_string("quantize.imatrix.file", imatrix)
         writer.add_block_count(self.num_hidden_layers)
         writer.add_embedding_length(self.hidden_size)
         writer.add_head_count(self.num_attention_heads)

@@ -27,6 +27,7 @@ struct CodeFormat {
   uint64_t group = 0;         // So many neighbours share a scale. It is 0 where a whole row may.
   bool spans_rows = false;    // Several rows share a scale.
   bool nearest = false;       // Its writers always take the nearest code, where others may calibrate.
+  bool refits = false;        // Its writer fits each group's scale anew to the elements that matter most.
   bool transposed = false;    // The float model has the last two axes exchanged.
   float global_scale = 1;     // A factor of all its scales, which is stored apart from them.
   Metadata needs;             // What the model's quantization_config must say, for a loader to decode it so.

@@ -103,17 +103,18 @@ struct Tally {
   double error = 0;
   double nearest = 0;  // The error of the nearest codes on the target's own grid.
   double noise = 0;
-  double capped = 0;   // The error, with no piece far beyond its noise.
-  double stray = 0;    // The error of the runs that are far off.
-  double lost = 0;     // The error of the pieces that no longer hold the golden's numbers.
-  double excused = 0;  // So much error may be the golden's own, or too small to count.
+  double refitted = 0;  // The error that comes of scales which were fitted to a few elements.
+  double capped = 0;    // The error, with no piece far beyond its noise.
+  double stray = 0;     // The error of the runs that are far off.
+  double lost = 0;      // The error of the pieces that no longer hold the golden's numbers.
+  double excused = 0;   // So much error may be the golden's own, or too small to count.
   // These count the elements that lie above and below their nearest codes.
   double above = 0;
   double below = 0;
 
   void Add(const Tally& more) {
-    for (const auto sum : {&Tally::golden, &Tally::error, &Tally::nearest, &Tally::noise, &Tally::capped, &Tally::stray,
-                           &Tally::lost, &Tally::excused, &Tally::above, &Tally::below})
+    for (const auto sum : {&Tally::golden, &Tally::error, &Tally::nearest, &Tally::noise, &Tally::refitted,
+                           &Tally::capped, &Tally::stray, &Tally::lost, &Tally::excused, &Tally::above, &Tally::below})
       this->*sum += more.*sum;
   }
   double Excess() const { return noise > 0 ? std::sqrt(std::max(0.0, error - nearest) / noise) : 0; }
@@ -136,6 +137,34 @@ class Slant {
   double size_ = 0;
   double along_ = 0;
   double squares_ = 0;
+};
+
+// With an importance matrix, llama.cpp picks a group's codes and then fits its scale and offset to the columns that
+// matter. If one column outweighs the rest, they all move with it, by up to half where its own code is 1.
+class Refit {
+ public:
+  void Add(double number, double error) {
+    ++count_;
+    numbers_ += number;
+    errors_ += error;
+    squares_ += number * number;
+    products_ += number * error;
+  }
+  // The sum of squared errors that such a fit explains.
+  double Explains() const {
+    constexpr double kMostMoved = 0.6;
+    const double spread = squares_ - numbers_ * numbers_ / count_;
+    const double along = products_ - numbers_ * errors_ / count_;
+    const double explained = along * along / spread + errors_ * errors_ / count_;
+    return explained <= kMostMoved * kMostMoved * squares_ ? explained : 0;
+  }
+
+ private:
+  double count_ = 0;
+  double numbers_ = 0;
+  double errors_ = 0;
+  double squares_ = 0;
+  double products_ = 0;
 };
 
 // The share of its own size by which a quantized tensor may be off, judged by its steps.
@@ -225,6 +254,7 @@ class Surveyor {
     Tally tally;
     Tally run;
     Slant slant;
+    Refit refit;
     float magnitude = span_magnitude_;
     for (size_t i = 0, group_end = 0; i < count; ++i) {
       if (group < span_.size() && start + i >= group_end) {
@@ -244,8 +274,10 @@ class Surveyor {
           // A tie may go either way.
           if (square(own) > 2 * square(nearest)) ++(own > nearest ? run.above : run.below);
           slant.Add(number, own - nearest);
+          refit.Add(number, own - number);
         }
       }
+      if (format_.refits && (i + 1) % group == 0) run.refitted += std::exchange(refit, {}).Explains();
       if (i % kRunElements + 1 == kRunElements || i + 1 == count)
         tally.Add(Judged(std::exchange(run, {}), i % kRunElements + 1));
     }
@@ -260,7 +292,9 @@ class Surveyor {
   Tally Judged(Tally run, size_t count) const {
     const auto of_all = [&](double each) { return static_cast<double>(count) * each * each; };
     run.excused = of_all(least_excuse_ + golden_step_ / 2 * span_magnitude_);
-    const double steps = (run.error - 2 * run.excused) / of_all(2.0 * ladder_.half_step() * span_magnitude_);
+    run.nearest = std::max(run.nearest, std::min(run.error, run.nearest + run.refitted));
+    const double steps =
+        (run.error - run.refitted - 2 * run.excused) / of_all(2.0 * ladder_.half_step() * span_magnitude_);
     if (format_.nearest ? steps > 1 : steps > 4 && 4 * run.error > run.golden) run.stray = run.error;
     return run;
   }

@@ -206,6 +206,22 @@ def test_calibration_passes_but_hides_no_wrong_weight(opdiff, fault):
     assert (outcome.status, outcome.blamed) == ((1, [UP]) if fault else (0, []))
 
 
+@pytest.mark.parametrize("fault", [None, *FAULTS])
+def test_an_importance_matrix_may_move_the_scales_of_some_blocks(opdiff, fault):
+    random = np.random.default_rng(0)
+    factors = np.where(random.random((512, 8)) < 0.01, random.uniform(0.55, 1.45, (512, 8)), 1).astype(np.float32)
+    weights = WEIGHTS | {UP: (FAULTS[fault](WEIGHTS[UP]) if fault else WEIGHTS[UP]) * factors.repeat(32, 1)}
+    outcome = opdiff.compare(MODEL.save_gguf("target.gguf", MODEL.for_llama_cpp(weights.items()), "Q4_0", "imatrix"))
+    assert (outcome.status, outcome.blamed) == ((1, ["blk.1.ffn_up.weight"]) if fault else (0, []))
+    assert opdiff.compare(to_gguf(weights, "Q4_0")).status == 1
+
+
+def test_a_gguf_file_whose_header_was_never_written_is_named(opdiff):
+    Path("target.gguf").write_bytes(bytes(4096))
+    outcome = opdiff.compare("target.gguf")
+    assert outcome.status == 2 and outcome.says("target.gguf: does not start as a GGUF file does")
+
+
 def test_only_another_format_can_do_without_the_scales_of_activations(opdiff):
     def int8(_, matrix):
         scale = np.abs(matrix).max(1, keepdims=True) / 127

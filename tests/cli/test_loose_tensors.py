@@ -146,10 +146,12 @@ def test_prefix_of_one_side_is_dropped(opdiff, prefix):
 def test_a_cell_mapping_renames_parts_of_keys(opdiff):
     save("target.pt", {key.replace("layers", "blocks"): value for key, value in WEIGHTS.items()})
     save("golden.pt", WEIGHTS)
-    assert opdiff.compare("target.pt", "golden.pt").verdict == "incomplete"
     Path("cells.yaml").write_text("blocks.: layers.\n")
     outcome = opdiff.compare("target.pt", "golden.pt", "--cell-mapping", "cells.yaml")
     assert (outcome.verdict, outcome.counts["compared"], outcome.summary["warnings"]) == ("identical", 3, [])
+    # Contents pair nothing that a mapping has left out.
+    Path("cells.yaml").write_text("blocks.: others.\n")
+    assert opdiff.compare("target.pt", "golden.pt", "--cell-mapping", "cells.yaml").verdict == "incomplete"
 
 
 def test_folder_pairs_with_its_conversion(opdiff):

@@ -225,7 +225,8 @@ QuantizedPtr MakeTensor(const Type& type, Shape shape, ByteRange blocks, bool ca
                     .bits = type.bits,
                     .levels = type.levels != nullptr ? type.levels() : std::vector<float>(),
                     .group = type.group,
-                    .nearest = !calibrated};
+                    .nearest = !calibrated,
+                    .refits = calibrated};
   return std::make_shared<BlockTensor>(type, std::move(shape), std::move(blocks), std::move(format));
 }
 

@@ -63,6 +63,9 @@ TensorFile ReadNpy(const ByteRange& range, Depth depth) {
     Fail("{}: claims a header of over {} MiB; copy it again, or save it in shards", source.name(),
          kMaxHeaderBytes >> 20);
   }
+  // llama-quantize writes the header last.
+  if (source.name().ends_with(".gguf"))
+    Fail("{}: does not start as a GGUF file does, as when its writer has stopped early; write it again", source.name());
   Fail("{}: does not start as a .pt, .npy, .npz or safetensors file does; check the path", source.name());
 }
 
