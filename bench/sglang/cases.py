@@ -47,7 +47,8 @@ _DECODING = (21, 1, 1, 1)
 
 
 def _cases(form: str) -> list[Case]:
-    golden = Job(form)
+    # SGLang saves the logits of a pass with the next one.
+    golden = Job(form, steps=(24, 1)) if form == "passes" else Job(form)
     narrow = replace(golden, dtype="bfloat16")
     sharded = replace(narrow, ranks=2)
     by_tokens = ("--preset", "sglang_megatron")  # It joins the steps.

@@ -187,17 +187,28 @@ bool Walk::HoldsCodes(const MeasuredPair& item) const {
          (arriving_.codes && (is_byte || op().traits->propagation == Propagation::kProduct));
 }
 
+// Returns an output's change of scale, if nothing but its inputs can account for that.
+std::optional<double> Walk::OwnGain(const MeasuredPair& item, Moved moved) const {
+  if (op().phase != Phase::kForward || record().encloses || opaque_ || evidence().ReplayOf(item.index) != nullptr ||
+      moved != Moved::kNothing || op().Has(Trait::kCommunicates))
+    return std::nullopt;
+  return GainOf(item.difference.metrics);
+}
+
+// Rounding changes the scale a little, and so does noise.
+double Walk::GainDeviation(const MeasuredPair& item, double gain) const {
+  const double noise = std::sqrt(std::max(0.0, std::pow(item.difference.error, 2) - gain * gain));
+  return std::max({arriving_.floor, evidence().stated_floor, Floor(item.pair, item.difference)}) +
+         evidence().quantization_noise + noise / 2;
+}
+
 void Walk::AddDrift(const MeasuredPair& item, Flow& flow) const {
   const auto main = std::ranges::find_if(
       inputs_, [&](const Flow& input) { return input.gain && input.elements == item.value().elements(); });
-  const std::optional<double> gain = GainOf(item.difference.metrics);
-  if (!gain || main == inputs_.end() || op().phase != Phase::kForward || record().encloses || opaque_ ||
-      evidence().ReplayOf(item.index) != nullptr || flow.moved != Moved::kNothing || op().Has(Trait::kCommunicates))
-    return;
-  // Rounding, noise, a function that is not linear, and the errors of the other inputs each change the scale a little.
-  const double noise = std::sqrt(std::max(0.0, std::pow(item.difference.error, 2) - *gain * *gain));
-  double deviation = std::max({arriving_.floor, evidence().stated_floor, Floor(item.pair, item.difference)}) +
-                     evidence().quantization_noise + noise / 2 + std::abs(*main->gain - main->drift);
+  const std::optional<double> gain = OwnGain(item, flow.moved);
+  if (!gain || main == inputs_.end()) return;
+  // So do a function that is not linear, and the errors of the other inputs.
+  double deviation = GainDeviation(item, *gain) + std::abs(*main->gain - main->drift);
   for (const Flow& input : inputs_) deviation += &input == &*main ? 0 : input.error;
   flow.drift = main->drift + *gain - *main->gain;
   flow.drift_variance = main->drift_variance + deviation * deviation;
@@ -206,6 +217,12 @@ void Walk::AddDrift(const MeasuredPair& item, Flow& flow) const {
 bool Walk::Drifts(const MeasuredPair& item) const {
   if (arriving_.fault) return false;
   Flow flow{.moved = RowsMoved(item) ? Moved::kRows : Moved::kNothing};
+  // One operator's change would be lost among the deviations of a long path.
+  if (const std::optional<double> gain = OwnGain(item, flow.moved); gain && !inputs_.empty()) {
+    double deviation = GainDeviation(item, *gain);
+    for (const Flow& input : inputs_) deviation += std::abs(input.gain.value_or(input.error));
+    if (std::abs(*gain) > std::max(limits::kLeastDrift, limits::kOneOperator * deviation)) return true;
+  }
   AddDrift(item, flow);
   return std::abs(flow.drift) >
          std::max(limits::kLeastDrift, limits::kDriftDeviations * std::sqrt(flow.drift_variance));

@@ -118,6 +118,8 @@ class Walk {
  private:
   Flow FlowOf(const MeasuredPair& item, const Assessment& assessment) const;
   void Account(const MeasuredPair& item, Flow& flow) const;
+  std::optional<double> OwnGain(const MeasuredPair& item, Moved moved) const;
+  double GainDeviation(const MeasuredPair& item, double gain) const;
   void AddDrift(const MeasuredPair& item, Flow& flow) const;
   // Whether it is a result of a call outside all modules, which is an end unless a later operator takes it in.
   bool IsLooseCall(const MeasuredPair& item) const;

@@ -16,6 +16,19 @@ def test_a_healthy_narrow_run_is_rounding(opdiff, cast, task):
     assert opdiff.compare().verdict == "rounding"
 
 
+@pytest.mark.parametrize(("factor", "blamed"), [(1, []), (1.03, ["Module.act.SiluAndMul.forward.0"])])
+def test_noise_in_an_input_does_not_excuse_a_change_of_scale(opdiff, factor, blamed):
+    def run(cast, error, factor):
+        x = noise(64, 128)
+        hidden = x + error * noise(64, 128, seed=1)
+        gated = factor * hidden[:, :64] / (1 + np.exp(-hidden[:, :64])) * hidden[:, 64:]
+        return [module("up.Fused", [cast(x)], [cast(hidden)]), module("act.SiluAndMul", [cast(hidden)], [cast(gated)])]
+
+    write_pair(run(bfloat16, 0.007, factor), run(float32, 0, 1))
+    outcome = opdiff.compare()
+    assert (outcome.status, outcome.blamed) == (len(blamed), blamed)
+
+
 @pytest.mark.parametrize(("diagonal", "verdict"), [(1, "rounding"), (2, "different")])
 def test_masks_may_differ_in_depth_but_not_in_what_they_hide(opdiff, diagonal, verdict):
     def run(cast, lowest, diagonal):

@@ -100,6 +100,11 @@ Pass ReadPass(const Path& file, std::vector<std::string>& gaps) {
   return pass;
 }
 
+std::string LacksLogits(const Path& folder) {
+  return Format("{}: has no logits, since SGLang saves them with the next pass; generate one more token",
+                folder.native());
+}
+
 // The file after this pass is missing. Every dump ends so, and then the logits of the pass before vouch for the head.
 void NoteLostLogits(const Path& folder, uint64_t step, bool has_earlier_logits, Run& run) {
   const auto is_later = [&](const Path& file) { return StepOf(file) > static_cast<int64_t>(step); };
@@ -109,9 +114,8 @@ void NoteLostLogits(const Path& folder, uint64_t step, bool has_earlier_logits, 
   } else if (has_earlier_logits) {
     run.warnings.push_back(
         Format("the logits of the last pass, {}, are not compared, since SGLang saves them with the next one", step));
-  } else if (run.gaps.empty()) {
-    run.gaps.push_back(Format("{}: has no logits, since SGLang saves them with the next pass; generate one more token",
-                              folder.native()));
+  } else if (step > 0 && run.gaps.empty()) {
+    run.gaps.push_back(LacksLogits(folder));
   }
 }
 
@@ -145,6 +149,8 @@ class FolderReader final : public Reader {
           Format("{}: has {} of at least {} ranks; copy the others", path.native(), folders.size(), Ranks(last)));
     }
     std::ranges::stable_sort(source.runs, {}, [](const RunPlace& place) { return place.id.step; });
+    // This is no damage to any one run, which would keep the ranks from being joined.
+    if (source.runs.back().id.step == 0) source.gaps.push_back(LacksLogits(path));
     NoteFilesBeside(source);
     return source;
   }
