@@ -119,7 +119,7 @@ class Walk {
   Flow FlowOf(const MeasuredPair& item, const Assessment& assessment) const;
   void Account(const MeasuredPair& item, Flow& flow) const;
   std::optional<double> OwnGain(const MeasuredPair& item, Moved moved) const;
-  double GainDeviation(const MeasuredPair& item, double gain) const;
+  double GainDeviation(const MeasuredPair& item, double gain, double share) const;
   void AddDrift(const MeasuredPair& item, Flow& flow) const;
   // Whether it is a result of a call outside all modules, which is an end unless a later operator takes it in.
   bool IsLooseCall(const MeasuredPair& item) const;

@@ -16,13 +16,13 @@ def test_a_healthy_narrow_run_is_rounding(opdiff, cast, task):
     assert opdiff.compare().verdict == "rounding"
 
 
-@pytest.mark.parametrize(("factor", "blamed"), [(1, []), (1.03, ["Module.act.SiluAndMul.forward.0"])])
+@pytest.mark.parametrize(("factor", "blamed"), [(1, []), (1.03, ["NPU.gated.0.forward"])])
 def test_noise_in_an_input_does_not_excuse_a_change_of_scale(opdiff, factor, blamed):
     def run(cast, error, factor):
-        x = noise(64, 128)
-        hidden = x + error * noise(64, 128, seed=1)
+        x = noise(256, 128)
+        hidden = x + error * noise(256, 128, seed=1)
         gated = factor * hidden[:, :64] / (1 + np.exp(-hidden[:, :64])) * hidden[:, 64:]
-        return [module("up.Fused", [cast(x)], [cast(hidden)]), module("act.SiluAndMul", [cast(hidden)], [cast(gated)])]
+        return [call("NPU.fused", [cast(x)], [cast(hidden)]), call("NPU.gated", [cast(hidden)], [cast(gated)])]
 
     write_pair(run(bfloat16, 0.007, factor), run(float32, 0, 1))
     outcome = opdiff.compare()
