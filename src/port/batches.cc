@@ -187,8 +187,8 @@ class KeyIndex {
     std::iota(order_.begin(), order_.end(), 0);
     std::erase_if(order_, [&](size_t key) { return !std::isfinite(keys[key][0]); });
     std::ranges::stable_sort(order_, {}, [&](size_t key) { return keys[key][0]; });
-    order_.erase(std::ranges::unique(order_, {}, [&](size_t key) -> const Key& { return keys[key]; }).begin(),
-                 order_.end());
+    const auto are_one = [&](size_t a, size_t b) { return keys[a] == keys[b]; };
+    order_.erase(std::unique(order_.begin(), order_.end(), are_one), order_.end());
   }
 
   // The first among equals.

@@ -21,7 +21,8 @@ std::optional<StandIn> StandIn::Of(const Port& port, uint32_t node, uint32_t pas
     if (const auto place = port.sides[kGolden].Find(track, token)) made.rows_.push_back({place->row, token});
   }
   std::ranges::stable_sort(made.rows_, {}, &Row::first);
-  made.rows_.erase(std::ranges::unique(made.rows_, {}, &Row::first).begin(), made.rows_.end());
+  const auto are_one = [](const Row& a, const Row& b) { return a.first == b.first; };
+  made.rows_.erase(std::unique(made.rows_.begin(), made.rows_.end(), are_one), made.rows_.end());
   std::vector<uint32_t> own(made.rows_.size());
   std::ranges::transform(made.rows_, own.begin(), &Row::token);
   std::vector<bool> covered(static_cast<size_t>(track.width()));

@@ -98,9 +98,10 @@ void AddOtherSettings(Run& target, Run& golden) {
   for (const auto& [name, values] : differences) names.push_back(name);
   // Of a list, or of a setting with details, the first difference is enough.
   std::ranges::sort(names, NaturalLess);
-  const auto again =
-      std::ranges::unique(names, {}, [](std::string_view name) { return name.substr(0, name.find('.')); });
-  names.erase(again.begin(), again.end());
+  const auto have_one_stem = [](std::string_view a, std::string_view b) {
+    return Split(a, '.')[0] == Split(b, '.')[0];
+  };
+  names.erase(std::unique(names.begin(), names.end(), have_one_stem), names.end());
   for (Run* run : {&target, &golden}) {
     auto saved = std::make_shared<SavedTensors>(*run->saved);
     for (const std::string& name : names)

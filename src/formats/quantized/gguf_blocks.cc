@@ -31,7 +31,7 @@ void Spread(In bytes, Out codes) {
 void AddFifthBits(In word, Out codes) {
   for (size_t i = 0; i < 4; ++i) {
     const uint64_t bits =
-        ((word[i] * 0x0101010101010101 & 0x8040201008040201) + 0x7f7f7f7f7f7f7f7f) & 0x8080808080808080;
+        ((word[i] * uint64_t{0x0101010101010101} & 0x8040201008040201) + 0x7f7f7f7f7f7f7f7f) & 0x8080808080808080;
     const uint64_t eight = LoadUnaligned<uint64_t>(codes + 8 * i) | bits >> 3;
     std::memcpy(codes + 8 * i, &eight, sizeof eight);
   }

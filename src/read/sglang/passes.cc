@@ -95,7 +95,8 @@ Pass ReadPass(const Path& file, std::vector<std::string>& gaps) {
   const auto inside = std::ranges::find_if(records, [&](const Record& record) { return LiesIn(record.path, decoder); });
   const auto end = !records.empty() && records[0].path == decoder && inside != records.end() ? inside : records.begin();
   Pass pass{{records.begin(), end}, {end, records.end()}};
-  std::ranges::stable_partition(pass.own, [](const Record& record) { return record.kind == Kind::kGiven; });
+  std::stable_partition(pass.own.begin(), pass.own.end(),
+                        [](const Record& record) { return record.kind == Kind::kGiven; });
   MoveSharedModule(pass.own);
   return pass;
 }
