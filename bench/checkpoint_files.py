@@ -108,7 +108,7 @@ def q4_k(matrix: Array) -> Array:
     scale_unit, s, scales = in_six_bits((groups.max(2) + lows) / 15)
     low_unit, m, offsets = in_six_bits(lows)
     codes = np.rint((groups + offsets) / scales).clip(0, 15).astype(np.uint8)
-    fields = [scale_unit.view(np.uint8), low_unit.view(np.uint8)]
+    fields: list[Array] = [scale_unit.view(np.uint8), low_unit.view(np.uint8)]
     fields += [s[:, :4] | s[:, 4:] >> 4 << 6, m[:, :4] | m[:, 4:] >> 4 << 6, s[:, 4:] & 15 | m[:, 4:] << 4]
     fields.append((codes[:, ::2] | codes[:, 1::2] << 4).reshape(-1, 128))
     return np.concatenate(fields, 1).reshape(len(matrix), -1)

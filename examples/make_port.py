@@ -26,8 +26,8 @@ def forget_paths(folder: Path) -> None:
         index.write_text(text)
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     torch.manual_seed(0)
     config = transformers.LlamaConfig(**SIZES, num_attention_heads=4, num_key_value_heads=2, initializer_range=0.2)
     reference, ids = transformers.LlamaForCausalLM(config).eval(), torch.randint(48, (10,))

@@ -52,7 +52,7 @@ def _cases(form: str) -> list[Case]:
     narrow = replace(golden, dtype="bfloat16")
     sharded = replace(narrow, ranks=2)
     by_tokens = ("--preset", "sglang_megatron")  # It joins the steps.
-    groups = [
+    groups: list[tuple[str, Job, Job, tuple[str, ...], list[str]]] = [
         ("bf16", narrow, golden, (), ["", "token", "scale", "mask"]),
         ("f32", golden, golden, (), ["epsilon"]),
         ("tp2", sharded, golden, (), ["", "token", "shard", "reduce"]),

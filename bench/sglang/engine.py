@@ -30,7 +30,7 @@ class _Rank:
         return shares
 
     def reduce(self, own: Any) -> Any:
-        return sum(share.float() for share in self.gather(own)).to(own.dtype)
+        return torch.stack(self.gather(own)).float().sum(0).to(own.dtype)
 
     def weight(self, rows: int, columns: int, axis: int | None = None, sections: int = 1, shift: int = 0) -> Any:
         whole = (torch.randn(rows, columns, generator=self._generator) / columns**0.5).to(

@@ -1,5 +1,8 @@
 #include "compare/compare.h"
 
+#include <algorithm>
+#include <memory>
+#include <numeric>
 #include "base/format.h"
 #include "base/temporaries.h"
 #include "base/text.h"
@@ -12,9 +15,6 @@
 #include "models/om/model.h"
 #include "models/om/pair.h"
 #include "models/onnx/pair.h"
-#include <algorithm>
-#include <memory>
-#include <numeric>
 
 namespace opdiff {
 namespace {

@@ -1,12 +1,5 @@
 #include "compare/units.h"
 
-#include "base/text.h"
-#include "compare/judged_runs.h"
-#include "compare/options.h"
-#include "diagnose/measurements.h"
-#include "opdiff/error.h"
-#include "port/grounds.h"
-#include "read/raw/beside.h"
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -14,6 +7,13 @@
 #include <set>
 #include <string>
 #include <utility>
+#include "base/text.h"
+#include "compare/judged_runs.h"
+#include "compare/options.h"
+#include "diagnose/measurements.h"
+#include "opdiff/error.h"
+#include "port/grounds.h"
+#include "read/raw/beside.h"
 
 namespace opdiff {
 namespace {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "diagnose/measurements.h"
-#include "diagnose/settings.h"
-#include "run/trial.h"
 #include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
+#include "diagnose/measurements.h"
+#include "diagnose/settings.h"
+#include "run/trial.h"
 
 namespace opdiff {
 

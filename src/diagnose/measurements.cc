@@ -5,13 +5,13 @@
 
 #include "diagnose/measurements.h"
 
+#include <algorithm>
+#include <cmath>
+#include <cstring>
 #include "base/format.h"
 #include "diagnose/masks.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
-#include <algorithm>
-#include <cmath>
-#include <cstring>
 
 namespace opdiff {
 namespace {

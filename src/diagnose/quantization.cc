@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "diagnose/difference.h"
+#include "diagnose/grid.h"
 #include "opdiff/error.h"
 #include "run/operators.h"
 #include "run/saved.h"
-#include "diagnose/grid.h"
 
 namespace opdiff {
 namespace {
@@ -37,7 +37,9 @@ std::vector<Matrix> WeightMatrices(const MeasuredRuns& runs) {
     if (!op.Paired()) continue;
     for (const ValuePair& pair : runs.pairing.ValuesOf(op)) {
       if (!pair.Paired() || pair.target->shape().size() < 2) continue;
-      if (runs.target.saved ? !runs.target.saved->checkpoint || !NamesWeight(op.target->name) : !op.target->IsWeight(*pair.target)) continue;
+      if (runs.target.saved ? !runs.target.saved->checkpoint || !NamesWeight(op.target->name)
+                            : !op.target->IsWeight(*pair.target))
+        continue;
       const size_t index = runs.pairing.IndexOf(pair);
       const Difference difference = DifferenceOf(runs.pairing, runs.measurements, index);
       const double largest =

@@ -105,7 +105,8 @@ Pairing PairValues(const Run& target, const Run& golden, std::span<const Partner
     } else {
       PairBySlot(op.target != nullptr ? op.target->values : none, op.golden != nullptr ? op.golden->values : none,
                  pairing.values);
-      if (op.Paired() && op.target->kind == OpKind::kModule && op.target->phase == Phase::kForward)
+      if (op.target != nullptr && op.golden != nullptr && op.target->kind == OpKind::kModule &&
+          op.target->phase == Phase::kForward)
         PairBareResult(pairing.values, op.first_value);
     }
     op.value_count = static_cast<uint32_t>(pairing.values.size()) - op.first_value;

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <functional>
+#include <map>
+#include <string>
 #include "base/progress.h"
 #include "diagnose/diagnosis.h"
 #include "models/inputs.h"
 #include "models/quality.h"
-#include <functional>
-#include <map>
-#include <string>
 
 namespace opdiff {
 

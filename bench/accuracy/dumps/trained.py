@@ -1,7 +1,7 @@
 """The suite of published models. Trained weights have outliers that random ones lack."""
 
 import torch
-from transformers import GPT2LMHeadModel, GPT2Tokenizer, ResNetForImageClassification  # type: ignore[import-not-found]
+from transformers import GPT2LMHeadModel, GPT2Tokenizer, ResNetForImageClassification
 
 from bench.accuracy.dumps import wrong_kernels as wrong
 from bench.accuracy.dumps.plan import Fault, KernelFault, Run, Suite, Workload

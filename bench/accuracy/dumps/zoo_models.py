@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import (  # type: ignore[import-not-found]
+from transformers import (
     ConvNextForImageClassification,
     LlamaForCausalLM,
     MixtralForCausalLM,

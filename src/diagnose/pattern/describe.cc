@@ -1,13 +1,5 @@
 #include "diagnose/pattern/describe.h"
 
-#include "base/format.h"
-#include "diagnose/diagnosis.h"
-#include "diagnose/difference.h"
-#include "diagnose/findings.h"
-#include "diagnose/pattern/shapes.h"
-#include "diagnose/replay/narrowing.h"
-#include "diagnose/replay/replayer.h"
-#include "opdiff/error.h"
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -16,6 +8,14 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include "base/format.h"
+#include "diagnose/diagnosis.h"
+#include "diagnose/difference.h"
+#include "diagnose/findings.h"
+#include "diagnose/pattern/shapes.h"
+#include "diagnose/replay/narrowing.h"
+#include "diagnose/replay/replayer.h"
+#include "opdiff/error.h"
 
 namespace opdiff {
 namespace {

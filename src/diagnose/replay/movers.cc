@@ -1,11 +1,11 @@
 // Operators that only move data. They do not round, so their outputs are held to their inputs element by element.
+#include <cmath>
+#include <span>
 #include "base/text.h"
 #include "diagnose/difference.h"
 #include "diagnose/replay/array.h"
 #include "diagnose/replay/formula.h"
 #include "diagnose/replay/narrowing.h"
-#include <cmath>
-#include <span>
 
 namespace opdiff::replay {
 namespace {

@@ -1,16 +1,16 @@
 #include "diagnose/replay/regions.h"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <mutex>
+#include <numeric>
 #include "base/hash.h"
 #include "diagnose/difference.h"
 #include "diagnose/replay/formula.h"
 #include "opdiff/error.h"
 #include "run/operators.h"
 #include "tensor/mask.h"
-#include <algorithm>
-#include <bit>
-#include <cmath>
-#include <mutex>
-#include <numeric>
 
 namespace opdiff {
 namespace {

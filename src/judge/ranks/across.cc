@@ -1,10 +1,5 @@
 #include "judge/ranks/across.h"
 
-#include "base/format.h"
-#include "base/text.h"
-#include "judge/ranks/links.h"
-#include "judge/ranks/replicas.h"
-#include "judge/ranks/trace.h"
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -13,6 +8,11 @@
 #include <tuple>
 #include <unordered_set>
 #include <vector>
+#include "base/format.h"
+#include "base/text.h"
+#include "judge/ranks/links.h"
+#include "judge/ranks/replicas.h"
+#include "judge/ranks/trace.h"
 
 namespace opdiff {
 namespace {

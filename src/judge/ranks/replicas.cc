@@ -1,13 +1,13 @@
 #include "judge/ranks/replicas.h"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include "diagnose/difference.h"
 #include "diagnose/findings.h"
 #include "judge/limits.h"
 #include "judge/ranks/trace.h"
 #include "run/operators.h"
-#include <algorithm>
-#include <bit>
-#include <cmath>
 
 namespace opdiff {
 namespace {

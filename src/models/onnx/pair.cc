@@ -1,5 +1,7 @@
 #include "models/onnx/pair.h"
 
+#include <algorithm>
+#include <string>
 #include "base/format.h"
 #include "base/output_file.h"
 #include "base/text.h"
@@ -8,8 +10,6 @@
 #include "models/onnx/paired.h"
 #include "models/onnx/recording.h"
 #include "models/options.h"
-#include <algorithm>
-#include <string>
 
 namespace opdiff {
 namespace {

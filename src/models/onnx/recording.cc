@@ -1,5 +1,8 @@
 #include "models/onnx/recording.h"
 
+#include <algorithm>
+#include <cmath>
+#include <set>
 #include "base/format.h"
 #include "diagnose/difference.h"
 #include "formats/onnx/model.h"
@@ -7,9 +10,6 @@
 #include "formats/tensors/npy.h"
 #include "models/inputs/convert.h"
 #include "models/numbers.h"
-#include <algorithm>
-#include <cmath>
-#include <set>
 
 namespace opdiff {
 namespace {

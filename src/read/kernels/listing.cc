@@ -16,7 +16,7 @@ TensorPtr OpenKernelTensor(const std::string& file, std::string_view dtype, cons
   const std::optional<DType> raw = may_be_raw && !LooksLikeTensorFile(*source) ? ParseDType(dtype) : std::nullopt;
   if (raw) return MakeTensorIn(WholeOf(source), {*raw, shape});
   const TensorFile held = ReadTensorFile(source);
-  const TensorPtr tensor = held.tensors.size() == 1 ? held.tensors[0].tensor : nullptr;
+  TensorPtr tensor = held.tensors.size() == 1 ? held.tensors[0].tensor : nullptr;
   if (tensor != nullptr && tensor->shape() == shape) return tensor;
   Fail("{}: holds {}, but its dump lists one tensor of shape {}; copy or dump it again", file,
        tensor != nullptr ? "shape " + ShapeText(tensor->shape()) : Counted(held.tensors.size(), "tensor"),
