@@ -13,8 +13,8 @@
 //
 // One thread at a time may use a recording. Names that start with opdiff_internal_ are private, and so are all members.
 
-#ifndef OPDIFF_TAP_H_
-#define OPDIFF_TAP_H_
+#ifndef OPDIFF_TAP_H
+#define OPDIFF_TAP_H
 
 #include <dirent.h>
 #include <errno.h>
@@ -104,7 +104,7 @@ static inline const char* opdiff_close(opdiff_recording* recording, const char* 
 // The rest of this file is private. Once there is an error, its functions make no file and add to no text.
 
 #ifdef __GNUC__
-#define OPDIFF_INTERNAL_PRINTF(place) __attribute__((format(printf, place, place + 1)))
+#define OPDIFF_INTERNAL_PRINTF(place) __attribute__((format(printf, (place), (place) + 1)))
 #else
 #define OPDIFF_INTERNAL_PRINTF(place)
 #endif
@@ -646,4 +646,4 @@ static inline const char* opdiff_close(opdiff_recording* recording, const char* 
 
 // NOLINTEND(readability-identifier-naming,modernize-*)
 
-#endif  // OPDIFF_TAP_H_
+#endif  // OPDIFF_TAP_H

@@ -65,7 +65,7 @@ Stages HintFiles::MakeStages() {
   return {.read_golden = {.call_sites = mappings_.layer.has_value()},
           .prepare = [this](Run& target, Run& golden) { matmul_.Apply(target, golden); },
           .pair = [this](const Run& target, const Run& golden) { return AlignWithHints(target, golden, mappings_); },
-          .measure = {.skip_masks = true, .rows = true},
+          .measure = kForJudge,
           .port = port_,
           .checkpoints = checkpoints_,
           .graphs = graphs_};

@@ -122,14 +122,14 @@ bool WantsProbe(const Trial& trial, int probes_so_far) {
 
 KernelResult::KernelResult(TensorPtr result, TensorPtr reference, double roundoff, WorkerPool& pool)
     : result_(std::move(result)), reference_(std::move(reference)) {
-  const Metrics metrics = Measure(*result_, *reference_, kTrialMeasure, pool);
+  const Metrics metrics = Measure(*result_, *reference_, kForJudge, pool);
   trial_ = {.error = DeviationOf(metrics, IsExact(result_->dtype())),
             .floor = TrialFloor(roundoff, result_->dtype(), metrics)};
   measured_ = metrics;
 }
 
 void KernelResult::AddProbe(const Tensor& moved, WorkerPool& pool) {
-  const Metrics metrics = Measure(moved, *reference_, kTrialMeasure, pool);
+  const Metrics metrics = Measure(moved, *reference_, kForJudge, pool);
   if (!TakeAsScale(measured_, metrics, trial_))
     KeepLarger(DeviationOf(metrics, IsExact(result_->dtype())), trial_.noise);
 }

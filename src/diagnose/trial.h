@@ -8,8 +8,6 @@
 // the reference by 0.4%, as it may in a softmax, it may be 0.78% + 2.5 x 0.4% off.
 namespace opdiff {
 
-inline constexpr MeasureOptions kTrialMeasure{.skip_masks = true, .rows = true};
-
 Deviation DeviationOf(const Metrics& metrics, bool discrete);
 
 // The median of |t - g| / |g| over a sample, where an element that is smaller than most is set against those. Unlike a

@@ -43,7 +43,7 @@ class Counter {
 };
 
 // Sums are float64 whatever the input: in float32, squares of gradients near 1e-25 vanish and those near 1e19 overflow.
-template <typename Real>
+template <typename Real, bool kRelative>
 Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
   const Tag<Real> tag;
   const Tag<double> wide;
@@ -67,15 +67,17 @@ Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
   for (size_t i = 0; i < count; i += kLanes) {
     const auto t = hn::LoadU(tag, target + i);
     const auto g = hn::LoadU(tag, golden + i);
-    const auto shift = hn::IfThenElseZero(hn::Eq(g, hn::Zero(tag)), epsilon);
-    const auto divisor = hn::Add(g, shift);
-    const auto relative = hn::Abs(hn::Div(hn::Sub(hn::Add(t, shift), divisor), divisor));
-    max_relative = hn::Max(max_relative, relative);
     target_magnitude = hn::Max(target_magnitude, hn::Abs(t));
     golden_magnitude = hn::Max(golden_magnitude, hn::Abs(g));
     equal.Add(hn::Eq(t, g));
-    within_thousandth.Add(hn::Lt(relative, thousandth));
-    within_five_thousandths.Add(hn::Lt(relative, five_thousandths));
+    if (kRelative) {
+      const auto shift = hn::IfThenElseZero(hn::Eq(g, hn::Zero(tag)), epsilon);
+      const auto divisor = hn::Add(g, shift);
+      const auto relative = hn::Abs(hn::Div(hn::Sub(hn::Add(t, shift), divisor), divisor));
+      max_relative = hn::Max(max_relative, relative);
+      within_thousandth.Add(hn::Lt(relative, thousandth));
+      within_five_thousandths.Add(hn::Lt(relative, five_thousandths));
+    }
 
 #pragma GCC unroll 2
     for (size_t part = 0; part < kLanes; part += kWideLanes) {
@@ -97,8 +99,8 @@ Sums<double> Sum(const Real* target, const Real* golden, size_t count) {
       .max_absolute_error = Largest<double>(max_absolute),
       .max_relative_error = Largest<Real>(max_relative),
       .differing = count - equal.Total(),
-      .beyond_thousandth = count - within_thousandth.Total(),
-      .beyond_five_thousandths = count - within_five_thousandths.Total(),
+      .beyond_thousandth = kRelative ? count - within_thousandth.Total() : 0,
+      .beyond_five_thousandths = kRelative ? count - within_five_thousandths.Total() : 0,
       .magnitudes = {Largest<Real>(target_magnitude), Largest<Real>(golden_magnitude)},
   };
 }
@@ -247,7 +249,7 @@ void WidenIntegers(DType dtype, const std::byte* stored, size_t count, double* o
 }
 
 template <typename Real>
-constexpr KernelLoops<Real> kLoops = {Sum<Real>,       Scrub<Real>,      Extremes<Real>,
+constexpr KernelLoops<Real> kLoops = {Sum<Real, true>, Scrub<Real>,      Extremes<Real>,
                                       SumErrors<Real>, SumSpreads<Real>, SumDivergence<Real>};
 
 constexpr Kernel kKernel = {
@@ -257,6 +259,7 @@ constexpr Kernel kKernel = {
                                      : "baseline",
     .float32 = kLoops<float>,
     .float64 = kLoops<double>,
+    .sum_without_ratios = Sum<float, false>,
     .widen_float16 = WidenFloat16,
     .widen_bfloat16 = WidenBFloat16,
     .widen_float32 = WidenFloat32,

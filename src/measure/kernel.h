@@ -41,6 +41,8 @@ struct Kernel {
   std::string_view name;
   KernelLoops<float> float32;
   KernelLoops<double> float64;
+  // It is float32.sum, but takes every element's relative error for 0.
+  Sums<double> (*sum_without_ratios)(const float* target, const float* golden, size_t count);
   void (*widen_float16)(const std::byte* stored, size_t count, float* out);
   void (*widen_bfloat16)(const std::byte* stored, size_t count, float* out);
   void (*widen_float32)(const float* values, size_t count, double* out);

@@ -153,7 +153,9 @@ class Measurer {
     // Both accumulators would widen a narrow target, so it is done for them once.
     const bool widens = HasExtras() && IsNarrowFloat(target_.dtype());
     const DType target_dtype = widens ? DType::kFloat32 : target_.dtype();
-    Accumulator accumulator(kernel_, target_dtype, golden_.dtype(), options_.skip_masks);
+    Kernel kernel = kernel_;
+    if (!options_.ratios) kernel.float32.sum = kernel.sum_without_ratios;
+    Accumulator accumulator(kernel, target_dtype, golden_.dtype(), options_.skip_masks);
     const ExtraAccumulator extra(kernel_, target_dtype, golden_.dtype());
     ExtraTotals extra_totals;
     auto rows = options_.rows ? std::make_unique<RowHistogram>() : nullptr;

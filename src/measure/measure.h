@@ -17,6 +17,9 @@ struct MeasureOptions {
   bool skip_masks = false;
   // Asks for the errors of rows, of real tensors. The golden's shape says what a row is.
   bool rows = false;
+  // The relative errors of single elements take a third of the time. Without this, they mean nothing between two floats
+  // of at most 32 bits.
+  bool ratios = true;
   // These ask for parts of Metrics::extra. The divergence reads a tensor of over 2^20 elements twice.
   bool error_sums = false;
   bool moments = false;
@@ -26,6 +29,9 @@ struct MeasureOptions {
   // For tests and benchmarks: one of SupportedKernels(). By default, the fastest.
   const Kernel* kernel = nullptr;
 };
+
+// This asks for all that the judge reads.
+inline constexpr MeasureOptions kForJudge{.skip_masks = true, .rows = true, .ratios = false};
 
 // One pass over both tensors, which must have equal element counts; shapes and dtypes may differ. Memory does not
 // grow with the tensors, a large pair is shared among the pool's idle workers, and the result does not depend on

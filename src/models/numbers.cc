@@ -47,11 +47,9 @@ ValueRange RangeOf(const Tensor& tensor) {
 Metrics MeasureBesideMasks(const TensorPtr& target, const TensorPtr& golden, bool masks, WorkerPool& pool) {
   if (!masks) return Measure(*target, *golden, {}, pool);
   const auto deepen = [](uint64_t, double number) { return number <= kShallowMask ? 2 * kSurelyMask : number; };
-  Metrics metrics = Measure(*Mapped(target, deepen), *Mapped(golden, deepen), {.skip_masks = true, .rows = true}, pool);
+  Metrics metrics = Measure(*Mapped(target, deepen), *Mapped(golden, deepen), kForJudge, pool);
   // A large number is no mask where the other side has the same, give or take rounding.
-  return metrics.max_absolute_error < -kSurelyMask
-             ? metrics
-             : Measure(*target, *golden, {.skip_masks = true, .rows = true}, pool);
+  return metrics.max_absolute_error < -kSurelyMask ? metrics : Measure(*target, *golden, kForJudge, pool);
 }
 
 TensorPtr Filled(Shape shape, std::function<void(uint64_t first, std::span<double> out)> fill, DType dtype) {

@@ -75,10 +75,10 @@ int64_t Columns::At(int64_t index) const {
 std::vector<uint32_t> Columns::List() const {
   std::vector<uint32_t> list = {static_cast<uint32_t>(start)};
   list.reserve(static_cast<size_t>(size()));
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+  for (size_t axis = axes.size(); axis-- > 0;) {
     const size_t inner = list.size();
-    for (size_t at = 0; at < inner * static_cast<size_t>(axis->size - 1); ++at)
-      list.push_back(list[at] + static_cast<uint32_t>(axis->stride));
+    for (size_t at = 0; at < inner * static_cast<size_t>(axes[axis].size - 1); ++at)
+      list.push_back(list[at] + static_cast<uint32_t>(axes[axis].stride));
   }
   return list;
 }

@@ -167,9 +167,9 @@ void MeasureAndConfirm(Port& port, WorkerPool& pool, Progress* progress) {
     const TensorPtr target = port.View(pair, kTarget, tokens);
     const TensorPtr golden = port.View(pair, kGolden, tokens);
     if (progress != nullptr) progress->bytes_known += target->size_bytes() + golden->size_bytes();
-    pair.metrics = Measure(*target, *golden, {.skip_masks = true, .rows = true}, pool, progress);
+    pair.metrics = Measure(*target, *golden, kForJudge, pool, progress);
   });
-  std::vector<Pair> measured = std::move(port.pairs);
+  std::vector<Pair> measured = std::exchange(port.pairs, {});
   std::erase_if(measured, [](const Pair& pair) { return !pair.is_copy && pair.metrics.elements == 0; });
   port.SetPairs(std::move(measured));
   port.SetPairs(Confirmer(port).Confirm());

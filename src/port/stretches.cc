@@ -55,8 +55,8 @@ bool DiffersFromEarlierCopy(const Port& port, const Pair& pair, const Pair& earl
       !std::ranges::includes(port.TokensOf(earlier), tokens) || earlier.metrics.distance >= pair.metrics.distance)
     return false;
   WorkerPool alone(1);
-  const Metrics change = Measure(*port.View(pair, kTarget, tokens), *port.View(earlier, kTarget, tokens),
-                                 {.skip_masks = true, .rows = true}, alone);
+  const Metrics change =
+      Measure(*port.View(pair, kTarget, tokens), *port.View(earlier, kTarget, tokens), kForJudge, alone);
   const double limit = kRoundings * port.noise.floor;
   // A term that the golden has too takes error away, and adds none.
   const bool harms =

@@ -47,7 +47,7 @@ class Views::RunMaker {
     AddGolden();
     AddTarget();
     for (const size_t side : {kTarget, kGolden}) {
-      RunOf(side).open = [views = views_, side, open = std::move(openers_[side])](const Value& value) {
+      RunOf(side).open = [views = views_, open = std::move(openers_[side])](const Value& value) {
         return open[value.id]();
       };
     }

@@ -11,7 +11,7 @@ namespace opdiff {
 namespace {
 
 // At -O2 the compiler vectorizes only a loop of a known length, whose input cannot overlap its output.
-constexpr size_t kLanes = 16;
+constexpr size_t kLanes = 32;
 
 template <typename Level>
 void DecodeGroup(const uint8_t* __restrict codes, size_t count, CodeGrid grid, const Level& level,
@@ -20,7 +20,28 @@ void DecodeGroup(const uint8_t* __restrict codes, size_t count, CodeGrid grid, c
   for (; done + kLanes <= count; done += kLanes) {
     for (size_t lane = 0; lane < kLanes; ++lane) out[done + lane] = grid.Of(level(codes[done + lane]));
   }
+  if (done + kLanes / 2 <= count) {
+    for (size_t lane = 0; lane < kLanes / 2; ++lane) out[done + lane] = grid.Of(level(codes[done + lane]));
+    done += kLanes / 2;
+  }
   for (; done < count; ++done) out[done] = grid.Of(level(codes[done]));
+}
+
+template <typename Work>
+#ifdef __x86_64__
+[[gnu::target("avx2"), gnu::flatten]]
+#endif
+void WithWideVectors(const Work& work) {
+  work();
+}
+
+// The work is compiled twice. Neither form fuses a product with a sum, so both give the same bits.
+template <typename Work>
+void Vectorized(const Work& work) {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2")) return work();
+#endif
+  WithWideVectors(work);
 }
 
 }  // namespace
@@ -48,10 +69,12 @@ void QuantizedTensor::Read(uint64_t first, size_t count, std::byte* out) const {
           numbers[i] = stretch.grids[stretch.groups[i]].Of(level(stretch.codes[i]));
         return;
       }
-      const CodeGrid* grid = stretch.grids + stretch.lead / stretch.group;
-      for (size_t done = 0, end = stretch.group - stretch.lead % stretch.group; done < stretch.count;
-           done = std::exchange(end, end + stretch.group))
-        DecodeGroup(stretch.codes + done, std::min(end, stretch.count) - done, *grid++, level, numbers + done);
+      Vectorized([&] {
+        const CodeGrid* grid = stretch.grids + stretch.lead / stretch.group;
+        for (size_t done = 0, end = stretch.group - stretch.lead % stretch.group; done < stretch.count;
+             done = std::exchange(end, end + stretch.group))
+          DecodeGroup(stretch.codes + done, std::min(end, stretch.count) - done, *grid++, level, numbers + done);
+      });
     });
   };
   if (format_.levels.empty()) {

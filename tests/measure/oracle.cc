@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "measure/accumulator.h"
 #include "measure/kernel.h"
 #include "measure/measure.h"
 
@@ -196,6 +197,14 @@ Metrics CheckAgainstOracle(const Array& target, const Array& golden, bool skip_m
     actual = Measure(*target.ToTensor(), *golden.ToTensor(), options, pool);
     ExpectClose(actual, expected);
     if (extras) ExpectClose(actual, extra);
+    Metrics lean = Measure(*target.ToTensor(), *golden.ToTensor(),
+                           {.skip_masks = skip_masks, .ratios = false, .kernel = &kernel}, pool);
+    if (IsNarrowFloat(target.dtype) && IsNarrowFloat(golden.dtype)) {
+      lean.max_relative_error = actual.max_relative_error;
+      lean.within_thousandth = actual.within_thousandth;
+      lean.within_five_thousandths = actual.within_five_thousandths;
+    }
+    ExpectClose(lean, expected);
   }
   return actual;
 }

@@ -78,8 +78,7 @@ bool ChangedAlone(const MeasuredRuns& runs, size_t then_index, size_t now_index,
   const Padding& padding = runs.measurements.padding;
   const auto change = [&](const Run& run, const Value* ValuePair::*side) {
     return Measure(*padding.Without(OpenWritten(run, *(now.*side)), *now.target),
-                   *padding.Without(OpenWritten(run, *(then.*side)), *now.target), {.skip_masks = true, .rows = true},
-                   pool);
+                   *padding.Without(OpenWritten(run, *(then.*side)), *now.target), kForJudge, pool);
   };
   const Metrics own = in_target ? change(runs.target, &ValuePair::target) : change(runs.golden, &ValuePair::golden);
   // A term that the other side has added in already takes the error away.

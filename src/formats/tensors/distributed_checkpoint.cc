@@ -220,6 +220,7 @@ void ReadItems(const DistributedCheckpoint& checkpoint, Depth depth, WorkerPool&
   std::map<std::string_view, std::vector<Item*>> by_name;
   for (Item& item : catalogue.items) by_name[item.file].push_back(&item);
   std::vector<std::vector<Item*>> files;
+  files.reserve(by_name.size());
   for (auto& [name, items] : by_name) files.push_back(std::move(items));
   pool.ForEachReading(files.size(), [&](size_t index) {
     const auto read = [&](const ByteRange& whole) {

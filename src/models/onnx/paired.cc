@@ -93,8 +93,7 @@ void PairedGraphs::Measure(WorkerPool& pool) {
       golden_paired_.insert(partners_[name] = runs_.golden.tensor_names[partner->id]);
   }
   runs_.pairing = PairGraphs(runs_.target, runs_.golden, by_id_);
-  runs_.measurements =
-      MeasurePairs(runs_.target, runs_.golden, runs_.pairing, {.skip_masks = true, .rows = true}, pool, nullptr);
+  runs_.measurements = MeasurePairs(runs_.target, runs_.golden, runs_.pairing, kForJudge, pool, nullptr);
   // A pattern that names any node of a region, on either side, selects the node at which it is judged.
   for (const auto& [name, partner] : partners_) {
     const uint32_t op = values_.at(name)->op;

@@ -315,9 +315,9 @@ Metrics Lockstep::MeasureAgainst(const Value& value, const TensorPtr& golden) {
   offered.Add({}, std::span(&own, 1));
   offered.open = [&](const Value&) { return golden; };
   Metrics metrics = MeasurePair(target(), offered, {&value, &own}, SeesMask(value) ? runs_.measurements.padding : none,
-                                kTrialMeasure, pool_);
+                                kForJudge, pool_);
   if (metrics.Identical() || !HoldsFloats(value) || !LooksLikeMask(value) || IsComplex(golden->dtype())) return metrics;
-  const Metrics as_masks = Measure(*EvenlyDeep(target().open(value)), *EvenlyDeep(golden), kTrialMeasure, pool_);
+  const Metrics as_masks = Measure(*EvenlyDeep(target().open(value)), *EvenlyDeep(golden), kForJudge, pool_);
   return as_masks.masked > 0 && as_masks.distance <= metrics.distance ? as_masks : metrics;
 }
 
@@ -381,7 +381,7 @@ void Lockstep::AddProbe(const Value& value, const TensorPtr& moved, Attempt& att
     return attempt.tipped_rows.empty() ? tensor : WithoutRows(tensor, attempt.tipped_rows);
   };
   const auto measure = [&](const TensorPtr& tensor) {
-    return Measure(*judged(tensor), *judged(reference), kTrialMeasure, pool_);
+    return Measure(*judged(tensor), *judged(reference), kForJudge, pool_);
   };
   if (has_rows) attempt.trial.error = DeviationOf(measure(target().open(value)), is_exact);
   if (attempt.has_lost_row) attempt.trial.error.worst_row = std::get<Metrics>(attempt.outcome).worst_row_error;
