@@ -155,8 +155,8 @@ void ListDifferences(const Port& port, const Pair& pair, Insight& insight) {
   }
 }
 
-// A layout is only right if the code that reads it agrees, so one that other layers do not share is the likely cause.
-void ListLayouts(const Port& port, uint32_t shown, Insight& insight) {
+// The nearest pairs before a node, and those that they are views of.
+std::set<uint32_t> PairsRead(const Port& port, uint32_t shown) {
   std::set<uint32_t> before;
   for (const uint32_t pair : port.PairsBefore(kTarget, shown)) {
     const uint32_t node = port.NodeOf(port.pairs[pair], kTarget);
@@ -165,6 +165,11 @@ void ListLayouts(const Port& port, uint32_t shown, Insight& insight) {
          port.graphs[kTarget].nodes[node].is_view ? port.PairsBefore(kTarget, node) : std::vector<uint32_t>())
       before.insert(whole);
   }
+  return before;
+}
+
+// A layout is only right if the code that reads it agrees, so one that other layers do not share is the likely cause.
+const Pair* FindOddLayout(const Port& port, const std::set<uint32_t>& before) {
   for (const uint32_t index : before) {
     const Pair& pair = port.pairs[index];
     int votes = 0;
@@ -172,12 +177,15 @@ void ListLayouts(const Port& port, uint32_t shown, Insight& insight) {
       if (other.tracks[kTarget] != pair.tracks[kTarget] && !other.is_copy && port.SitesOf(other) == port.SitesOf(pair))
         votes += other.columns == pair.columns ? -1 : 1;
     }
-    if (votes > 0)
-      return insight.differences.push_back(Format("{}, unlike in the other layers", ViewWords(port, pair)));
+    if (votes > 0) return &pair;
   }
-  for (auto index = before.rbegin(); index != before.rend() && insight.port->reads.size() < kViewsShown; ++index) {
+  return nullptr;
+}
+
+void ListLayouts(const Port& port, const std::set<uint32_t>& before, PortDetails& details) {
+  for (auto index = before.rbegin(); index != before.rend() && details.reads.size() < kViewsShown; ++index) {
     if (!IsPlain(port, port.pairs[*index]))
-      insight.port->reads.insert(insight.port->reads.begin(), ViewWords(port, port.pairs[*index]));
+      details.reads.insert(details.reads.begin(), ViewWords(port, port.pairs[*index]));
   }
 }
 
@@ -306,13 +314,18 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
   const Graph& graph = port.graphs[kTarget];
   const uint32_t shown = port.NodeOf(pair, kTarget);
   std::vector<uint32_t> suspects = Suspects(port, kTarget, shown);
-  const uint32_t culprit = FindCulprit(port, pair, suspects);
+  const bool is_kernel = pair.own_error && pair.own_error->reference == Reference::kFormula;
+  const std::set<uint32_t> before = PairsRead(port, shown);
+  const Pair* odd = FindOddLayout(port, before);
+  // Code that was not recorded cannot be named, but the layer that fed it another layout can.
+  const bool blames_layout = odd != nullptr && !is_kernel && graph.UnitOf(shown).handed != nullptr &&
+                             graph.UnitOf(port.NodeOf(*odd, kTarget)).handed == nullptr;
+  const uint32_t culprit = blames_layout ? port.NodeOf(*odd, kTarget) : FindCulprit(port, pair, suspects);
   const uint32_t module = ModuleOf(graph, culprit);
   const Unit& unit = graph.UnitOf(culprit);
   // A call is only named if no other of its module may be at fault instead.
   const bool has_rivals =
       std::ranges::any_of(suspects, [&](uint32_t node) { return node != culprit && ModuleOf(graph, node) == module; });
-  const bool is_kernel = pair.own_error && pair.own_error->reference == Reference::kFormula;
   const bool names_module = module != kNoIndex && unit.run->homes.empty() && unit.op->kind != OpKind::kSaved &&
                             !is_kernel && (unit.handed != nullptr || has_rivals);
   const Unit& blamed = names_module ? graph.units[module] : unit;
@@ -333,7 +346,11 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
   const Unit& golden = port.graphs[kGolden].UnitOf(culprit == shown ? region.back() : region.front());
   insight.port->golden_site = UserFrame(*golden.run, *golden.op);
   Locate(port, pair, fault, *insight.port);
-  ListLayouts(port, shown, insight);
+  if (odd == nullptr) {
+    ListLayouts(port, before, *insight.port);
+  } else {
+    insight.differences.push_back(Format("{}, unlike in the other layers", ViewWords(port, *odd)));
+  }
 
   if (fault.cause != Cause::kKernel && fault.cause != Cause::kUndumpedCode && fault.cause != Cause::kInputData)
     return insight;
@@ -348,6 +365,8 @@ Insight DescribeFault(const Port& port, const Pair& pair, const Fault& fault, co
     if (culprit == shown) ListDifferences(port, pair, insight);
   }
   insight.description = description;
+  if (blames_layout)
+    insight.description = {Pattern::kPermutation, "its columns are in another order than the code after it expects"};
   const bool is_parameter = insight.cause == Cause::kWeight || insight.cause == Cause::kArgument;
   if (is_parameter || (description.pattern == Pattern::kInput && insight.cause != Cause::kInputData))
     insight.description->pattern = is_parameter ? Pattern::kParameter : Pattern::kOther;

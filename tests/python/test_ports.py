@@ -360,3 +360,14 @@ def test_an_onnx_model_against_a_recording_a_model_and_saved_outputs():
     export(model, images[:1])
     with pytest.raises(opdiff.Error, match="record with the shape that it was exported for"):
         opdiff.compare("model.onnx", "golden")
+
+
+def test_a_layout_that_other_layers_lack_is_blamed_where_no_call_was_recorded():
+    model = llama(num_key_value_heads=2)
+    golden = one_pass(model, operators=False)
+    keys = model.model.layers[1].self_attn.k_proj.weight
+    keys.copy_(keys.view(2, 4, 2, 32).transpose(1, 2).reshape(16, 32))
+    with opdiff.record(model, "target", operators=False):
+        model(IDS.expand(2, -1), use_cache=False)
+    finding = only_finding(opdiff.compare("target", golden))
+    assert "layers.1.self_attn.k_proj" in finding["op"] and finding["pattern"] == "permutation"
