@@ -16,8 +16,4 @@ namespace opdiff::kernels {
 // It takes any level of those trees, or the folder above them.
 std::shared_ptr<const Reader> MindSporeReader();
 
-// Lists the tensors of one of its runs, by time. Reads the headers on all cores. Damage becomes a gap, or a tensor's
-// problem. Throws Error if no tensor is left.
-KernelListing ListKernelDump(const RunPlace& place, WorkerPool& pool);
-
 }  // namespace opdiff::kernels

@@ -9,6 +9,7 @@
 #include "compat/msprobe/kernels/table.h"
 #include "compat/timestamp.h"
 #include "read/kernels/mindspore.h"
+#include "read/kernels/mindspore_files.h"
 
 namespace opdiff::msprobe {
 namespace {
