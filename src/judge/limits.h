@@ -37,6 +37,9 @@ inline constexpr double kWorstRow = 5;
 // Changes of scale that rounding makes add like noise. Their sum is a fault beyond so many deviations, if it matters.
 inline constexpr double kDriftDeviations = 2.5;
 inline constexpr double kLeastDrift = 0.005;
+// These shares of an output's noise may look like a change of scale: in such a sum, and at one operator.
+inline constexpr double kNoiseInDrift = 0.5;
+inline constexpr double kNoiseInOneStep = 0.25;
 
 // An output that is further off than this is of no use, and must be accounted for.
 inline constexpr double kRuined = 0.25;

@@ -208,7 +208,7 @@ void Walk::AddDrift(const MeasuredPair& item, Flow& flow) const {
   const std::optional<double> gain = OwnGain(item, flow.moved);
   if (!gain || main == inputs_.end()) return;
   // So do a function that is not linear, and the errors of the other inputs.
-  double deviation = GainDeviation(item, *gain, 0.5) + std::abs(*main->gain - main->drift);
+  double deviation = GainDeviation(item, *gain, limits::kNoiseInDrift) + std::abs(*main->gain - main->drift);
   for (const Flow& input : inputs_) deviation += &input == &*main ? 0 : input.error;
   flow.drift = main->drift + *gain - *main->gain;
   flow.drift_variance = main->drift_variance + deviation * deviation;
@@ -219,7 +219,7 @@ bool Walk::Drifts(const MeasuredPair& item) const {
   Flow flow{.moved = RowsMoved(item) ? Moved::kRows : Moved::kNothing};
   // One operator's change would be lost among the deviations of a long path.
   if (const std::optional<double> gain = OwnGain(item, flow.moved); gain && !inputs_.empty()) {
-    double deviation = GainDeviation(item, *gain, 0.25);
+    double deviation = GainDeviation(item, *gain, limits::kNoiseInOneStep);
     for (const Flow& input : inputs_) deviation += std::abs(input.gain.value_or(input.error));
     if (std::abs(*gain) > std::max(limits::kLeastDrift, limits::kOneOperator * deviation)) return true;
   }
