@@ -51,20 +51,26 @@ bool Vouches(const Port& port, size_t side, const Pair& pair, bool has_common) {
          (has_common && pair.columns[side].IsAll(port.TrackOf(pair, side).width()) && pair.columns[1 - side].IsRange());
 }
 
+// Patterns name operators, so a word of a tensor's slot, such as "output", must not match.
+void AddUnlessIgnored(const Job& job, const Run& run, const Value& result, std::vector<std::string>& names) {
+  const auto covers = [&](const std::string& pattern) { return Matches(pattern, run.OperatorOf(result).name); };
+  if (std::ranges::none_of(job.ignore, covers)) names.push_back(run.NameOf(result));
+}
+
 // A pass may call several models, such as two heads. Nothing later vouches for a result that nothing reads.
-void AddLoneModels(const Port& port, size_t side, const Pass& pass, std::vector<std::string>& names) {
+void AddLoneModels(const Port& port, const Job& job, size_t side, const Pass& pass, std::vector<std::string>& names) {
   const Graph& graph = port.graphs[side];
   for (const Operator& op : pass.ops) {
     const Value* made = IsModelCall(op) ? FirstTensor(op, Role::kOutput) : nullptr;
     const uint32_t node = made != nullptr ? graph.NodeOf(*made) : kNoIndex;
     if (node != kNoIndex && graph.nodes[node].readers.empty() && port.by_node[side][node].empty() &&
         std::ranges::count(pass.results, node, &Pass::Result::node) == 0)
-      names.push_back(pass.run->NameOf(*made));
+      AddUnlessIgnored(job, *pass.run, *made, names);
   }
 }
 
 // Each result of each pass must be compared in some token. A pass whose tokens have no partners is noted for that.
-std::vector<std::string> UnpairedResults(const Port& port, size_t side) {
+std::vector<std::string> UnpairedResults(const Port& port, const Job& job, size_t side) {
   const Graph& graph = port.graphs[side];
   const TokenSide& tokens = port.tokens.sides[side];
   const bool has_common = std::ranges::count(port.pairs, Basis::kResult, &Pair::basis) > 0;
@@ -83,9 +89,10 @@ std::vector<std::string> UnpairedResults(const Port& port, size_t side) {
       if (result.optional || (by_pass[pass].empty() && tokens.batches[pass].tokens() > 0) ||
           std::ranges::any_of(port.by_node[side][result.node], covers))
         continue;
-      names.push_back(instance != nullptr ? instance->run->NameOf(*instance->value) : graph.nodes[result.node].Name());
+      const Instance& named = instance != nullptr ? *instance : graph.nodes[result.node].instances[0];
+      AddUnlessIgnored(job, *named.run, *named.value, names);
     }
-    AddLoneModels(port, side, graph.passes[pass], names);
+    AddLoneModels(port, job, side, graph.passes[pass], names);
   }
   return names;
 }
@@ -136,10 +143,7 @@ void NoteUncovered(const Port& port, const Job& job, size_t side, Run& run) {
     run.warnings.push_back(Format("{}: ends its texts with {} of one id that the {} lacks, which are taken for padding",
                                   run.origin, Counted(tokens.fillers, "token"), other));
   }
-  std::vector<std::string> results = UnpairedResults(port, side);
-  for (const std::string& pattern : job.ignore)
-    std::erase_if(results, [&](const std::string& name) { return Matches(pattern, name); });
-  if (!results.empty()) {
+  if (const std::vector<std::string> results = UnpairedResults(port, job, side); !results.empty()) {
     run.gaps.push_back(Format("{}: no result of the {} pairs with {}; return or tap the same results in both runs",
                               run.origin, other, Listed(results)));
   }

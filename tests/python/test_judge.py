@@ -164,6 +164,7 @@ def test_a_model_that_only_one_run_calls_does_not_pass():
     assert result.verdict == "incomplete" and "Module.extra" in result.gaps[0]
     result = opdiff.compare("target", "golden", ignore="extra")
     assert result.verdict == "identical" and not result.warnings
+    assert opdiff.compare("target", "golden", ignore="output").verdict == "incomplete"
 
 
 @pytest.mark.parametrize("threshold", [-9, 0])
