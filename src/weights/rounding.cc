@@ -29,6 +29,10 @@ constexpr double kFeedbackExcess = 0.35;
 constexpr double kMostPieceNoise = 3;
 // Scales underflow for numbers that are this small beside the largest, as those of tokens that were never trained are.
 constexpr double kNegligible = 1e-3;
+// One outlier must not make all others negligible, so they must also be this small beside the root mean square.
+constexpr double kNegligibleOfRms = 0.02;
+// Even where a few columns outweigh all others, fitting moves only one scale in ten by more than this.
+constexpr double kFarMoved = 0.15;
 
 constexpr uint64_t kPieceElements = 256;
 constexpr uint64_t kSampledPieces = 24;
@@ -103,7 +107,7 @@ struct Tally {
   double error = 0;
   double nearest = 0;  // The error of the nearest codes on the target's own grid.
   double noise = 0;
-  double refitted = 0;  // The error that comes of scales which were fitted to a few elements.
+  double refitted = 0;  // The error that comes of scales which were fitted to a few elements. Only a run has it.
   double capped = 0;    // The error, with no piece far beyond its noise.
   double stray = 0;     // The error of the runs that are far off.
   double lost = 0;      // The error of the pieces that no longer hold the golden's numbers.
@@ -113,8 +117,8 @@ struct Tally {
   double below = 0;
 
   void Add(const Tally& more) {
-    for (const auto sum : {&Tally::golden, &Tally::error, &Tally::nearest, &Tally::noise, &Tally::refitted,
-                           &Tally::capped, &Tally::stray, &Tally::lost, &Tally::excused, &Tally::above, &Tally::below})
+    for (const auto sum : {&Tally::golden, &Tally::error, &Tally::nearest, &Tally::noise, &Tally::capped, &Tally::stray,
+                           &Tally::lost, &Tally::excused, &Tally::above, &Tally::below})
       this->*sum += more.*sum;
   }
   double Excess() const { return noise > 0 ? std::sqrt(std::max(0.0, error - nearest) / noise) : 0; }
@@ -194,7 +198,7 @@ float Magnitude(std::span<const float> numbers) {
 class Surveyor {
  public:
   Surveyor(const CodeFormat& format, const QuantizedTensor* target, const Tensor& golden, double magnitude,
-           const CodeFormat* golden_format = nullptr)
+           double rms = 0, const CodeFormat* golden_format = nullptr)
       : format_(format),
         ladder_(format),
         target_(target),
@@ -202,7 +206,7 @@ class Surveyor {
         columns_(golden.shape().empty() ? 1 : golden.shape().back()),
         per_row_((columns_ + kPieceElements - 1) / kPieceElements),
         least_magnitude_(format.spans_rows ? static_cast<float>(magnitude) * ladder_.fineness() : 0),
-        least_excuse_(kNegligible * magnitude) {
+        least_excuse_(std::min(kNegligible * magnitude, kNegligibleOfRms * rms)) {
     if (golden_format == nullptr) return;
     const Ladder other(*golden_format);
     golden_step_ = (golden_format->nearest ? 2.0 : 4.0) * other.half_step();
@@ -255,6 +259,8 @@ class Surveyor {
     Tally run;
     Slant slant;
     Refit refit;
+    size_t far_moved = 0;
+    double refitted = 0;
     float magnitude = span_magnitude_;
     for (size_t i = 0, group_end = 0; i < count; ++i) {
       if (group < span_.size() && start + i >= group_end) {
@@ -278,9 +284,14 @@ class Surveyor {
         }
       }
       if (format_.refits && (i + 1) % group == 0) run.refitted += std::exchange(refit, {}).Explains();
-      if (i % kRunElements + 1 == kRunElements || i + 1 == count)
+      if (i % kRunElements + 1 == kRunElements || i + 1 == count) {
+        refitted += std::clamp(run.error - run.nearest, 0.0, run.refitted);
+        far_moved += run.refitted > kFarMoved * kFarMoved * run.golden ? 1 : 0;
         tally.Add(Judged(std::exchange(run, {}), i % kRunElements + 1));
+      }
     }
+    // Fitting moves few scales far. If all of a piece have moved so, its scale is wrong.
+    if (far_moved < kPieceElements / kRunElements) tally.nearest += refitted;
     // The nearest codes on a grid without a scale are all zero.
     const bool is_dead = tally.nearest > 0.9 * tally.golden && 2 * tally.noise < tally.golden;
     if ((is_dead || slant.Shows()) && tally.error > tally.excused) tally.lost = tally.stray = tally.error;
@@ -292,7 +303,6 @@ class Surveyor {
   Tally Judged(Tally run, size_t count) const {
     const auto of_all = [&](double each) { return static_cast<double>(count) * each * each; };
     run.excused = of_all(least_excuse_ + golden_step_ / 2 * span_magnitude_);
-    run.nearest = std::max(run.nearest, std::min(run.error, run.nearest + run.refitted));
     const double steps =
         (run.error - run.refitted - 2 * run.excused) / of_all(2.0 * ladder_.half_step() * span_magnitude_);
     if (format_.nearest ? steps > 1 : steps > 4 && 4 * run.error > run.golden) run.stray = run.error;
@@ -326,6 +336,7 @@ class Limiter {
       : pair_(pair),
         format_(pair.target->format()),
         surveyor_(format_, pair.target.get(), *pair.golden, pair.metrics->golden_magnitude,
+                  pair.metrics->golden_norm / std::sqrt(static_cast<double>(pair.metrics->elements)),
                   pair.golden_quantized ? &pair.golden_quantized->format() : nullptr),
         floor_(UnitRoundoff(pair.golden->dtype()) + UnitRoundoff(DType::kFloat16) +
                (pair.golden_quantized ? OwnNoise(*pair.golden_quantized) : 0)) {

@@ -216,6 +216,20 @@ def test_an_importance_matrix_may_move_the_scales_of_some_blocks(opdiff, fault):
     assert opdiff.compare(to_gguf(weights, "Q4_0")).status == 1
 
 
+@pytest.mark.parametrize("factor", [0.5, 1.3])
+def test_an_importance_matrix_does_not_move_all_scales_of_a_row_far(opdiff, factor):
+    weights = MODEL.for_llama_cpp((WEIGHTS | {UP: with_row(WEIGHTS[UP], factor * WEIGHTS[UP][77])}).items())
+    assert opdiff.compare(MODEL.save_gguf("target.gguf", weights, "Q4_0", "imatrix")).blamed == ["blk.1.ffn_up.weight"]
+
+
+def test_one_outlier_does_not_make_a_wrong_row_negligible(opdiff):
+    spiky = WEIGHTS[UP].copy()
+    spiky[3, 3] = 100
+    golden = MODEL.save("spiky", (WEIGHTS | {UP: spiky}).items())
+    assert opdiff.compare(to_gguf(WEIGHTS | {UP: spiky}, "Q8_0"), golden).verdict == "rounding"
+    assert opdiff.compare(to_gguf(WEIGHTS | {UP: with_row(spiky, spiky[78])}, "Q8_0"), golden).status == 1
+
+
 def test_a_gguf_file_whose_header_was_never_written_is_named(opdiff):
     Path("target.gguf").write_bytes(bytes(4096))
     outcome = opdiff.compare("target.gguf")
