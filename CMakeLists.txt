@@ -46,7 +46,7 @@ opdiff_layer(measure opdiff_tensor)
 set_source_files_properties(src/base/version.cc PROPERTIES COMPILE_DEFINITIONS OPDIFF_VERSION="${PROJECT_VERSION}")
 
 if(NOT OPDIFF_KERNEL_ONLY)
-  opdiff_layer(formats opdiff_tensor ZLIB::ZLIB opdiff_yaml opdiff_expat)
+  opdiff_layer(formats opdiff_tensor ZLIB::ZLIB opdiff_deflate opdiff_yaml opdiff_expat)
   opdiff_layer(run opdiff_tensor)
   opdiff_layer(read opdiff_run opdiff_formats)
   opdiff_layer(match opdiff_run)

@@ -29,6 +29,7 @@ opdiff_use_headers(hwy fmt)
 if(NOT OPDIFF_KERNEL_ONLY)
   opdiff_use_headers(rapidjson CLI protozero)
   find_package(ZLIB REQUIRED)
+  opdiff_find_library(deflate)
   opdiff_find_library(yaml)
   opdiff_find_library(expat)
 

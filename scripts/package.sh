@@ -46,7 +46,7 @@ build_sdist() {
 # The programs hold code of these libraries, so their notices go beside them and into each wheel.
 write_notices() {
   local package
-  for package in libcli11-dev libexpat1-dev libfmt-dev libhwy-dev libprotozero-dev libyaml-dev rapidjson-dev zlib1g-dev; do
+  for package in libfmt-dev libhwy-dev "${format_packages[@]}"; do
     printf '==== %s\n\n' "$package"
     cat "/usr/share/doc/$package/copyright"
   done

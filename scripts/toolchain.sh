@@ -12,14 +12,14 @@ conda_create() {
   quietly micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
 }
 
-# Unpacks a Debian package of any architecture. Its own lists keep the system's apt as it is.
+# Unpacks Debian packages of any architecture. Its own lists keep the system's apt as it is.
 unpack_debian() {
-  local package=$1 architecture=$2 folder=$3
+  local architecture=$1 folder=$2
   local apt=(apt-get -o "Dir::State=$folder" -o "Dir::Cache=$folder" -o Dir::State::status=/dev/null
     -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture")
   mkdir -p "$folder/lists/partial"
   quietly "${apt[@]}" update || true
-  (cd "$folder" && quietly "${apt[@]}" download "$package" && dpkg-deb --extract ./*.deb .)
+  (cd "$folder" && quietly "${apt[@]}" download "${@:3}" && find . -name '*.deb' -exec dpkg-deb --extract {} . ';')
 }
 
 # Arguments: the folder, the processor, the versions of GCC and glibc, and the libraries.
@@ -30,13 +30,13 @@ install_toolchain() {
   # These specs would write the toolchain's own folder into each program, as a place to look for libraries.
   rm -f "$folder"/lib/gcc/*/*/specs
 
-  # Debian's zlib archive cannot go into a module, and conda-forge's expat comes without an archive.
+  # Debian's zlib archive cannot go into a module, and conda-forge's expat and libdeflate come without one.
   local scratch=$folder/scratch
   conda_create "$scratch" --platform "$platform" --no-deps "${@:5}"
-  unpack_debian libexpat1-dev "$debian" "$scratch/debian"
+  unpack_debian "$debian" "$scratch/debian" libexpat1-dev libdeflate-dev
   mkdir -p "$folder"/archives/{include,lib}
   cp "$scratch"/include/*.h "$scratch"/debian/usr/include/*.h "$folder/archives/include"
-  cp "$scratch"/lib/*.a "$scratch"/debian/usr/lib/*/libexpat.a "$folder/archives/lib"
+  cp "$scratch"/lib/*.a "$scratch"/debian/usr/lib/*/lib{expat,deflate}.a "$folder/archives/lib"
   rm -rf "$scratch"
 }
 

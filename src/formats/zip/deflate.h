@@ -15,7 +15,7 @@ namespace opdiff {
 // Two bits can stand for 258 bytes, and no fewer can.
 inline constexpr uint64_t kMaxDeflateRatio = 1032;
 
-// Compresses at zlib's fastest level.
+// Compresses at the fastest level.
 std::string Deflated(std::string_view bytes);
 
 // Nothing unless `packed` is one sound stream of just `size_bytes`. A size that it cannot hold is not allocated.
