@@ -92,8 +92,7 @@ class WorkerPool::Crew {
   ~Crew() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
-    changed_.notify_all();
-    reading_began_.notify_all();
+    for (auto* sleepers : {&idle_workers_, &idle_spares_, &reading_began_}) sleepers->notify_all();
   }
 
   size_t threads() const { return workers_.size() + 1; }
@@ -122,7 +121,8 @@ class WorkerPool::Crew {
   void Share(Loop& loop) {
     std::unique_lock lock(mutex_);
     loops_.push_back(&loop);
-    changed_.notify_all();
+    owners_.notify_all();
+    Recruit(loop);
     if (loop.reading) {
       if (watcher_.empty()) Start(watcher_, [this] { Watch(); });
       reading_began_.notify_all();
@@ -131,15 +131,23 @@ class WorkerPool::Crew {
     loop.Drain();
     lock.lock();
     while (loop.helpers > 0) {
-      if (!Help(lock, &loop, loop.reading)) changed_.wait(lock);
+      if (!Help(lock, &loop, loop.reading)) owners_.wait(lock);
     }
     std::erase(loops_, &loop);
+  }
+
+  // Each thread that joins a loop wakes two more. So a short loop is done before many have woken for nothing.
+  void Recruit(const Loop& loop) {
+    for (size_t others = 1; others <= 2 && loop.next + others < loop.count; ++others) {
+      idle_workers_.notify_one();
+      if (loop.reading) idle_spares_.notify_one();
+    }
   }
 
   void Work(bool spare) {
     std::unique_lock lock(mutex_);
     while (!stopping_) {
-      if (!Help(lock, nullptr, spare)) changed_.wait(lock);
+      if (!Help(lock, nullptr, spare)) (spare ? idle_spares_ : idle_workers_).wait(lock);
     }
   }
 
@@ -149,10 +157,11 @@ class WorkerPool::Crew {
       Loop& loop = **it;
       if (!loop.HasWork() || (only_reading && !loop.reading)) continue;
       ++loop.helpers;
+      Recruit(loop);
       lock.unlock();
       loop.Drain();
       lock.lock();
-      if (--loop.helpers == 0) changed_.notify_all();
+      if (--loop.helpers == 0) owners_.notify_all();
       return true;
     }
     return false;
@@ -180,7 +189,9 @@ class WorkerPool::Crew {
 
   const Progress* progress_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable idle_workers_;
+  std::condition_variable idle_spares_;
+  std::condition_variable owners_;  // Of loops that others have yet to finish.
   std::condition_variable reading_began_;
   std::vector<Loop*> loops_;
   bool stopping_ = false;
