@@ -42,6 +42,8 @@ class ByteSource {
   virtual bool sequential() const { return false; }
   // All the bytes if they lie in memory, else null.
   virtual const std::byte* resident() const { return nullptr; }
+  // Whether name() is the path of a file that holds just these bytes.
+  virtual bool is_file() const { return false; }
 
   // Throws unless the range lies within the source.
   void Require(uint64_t offset, uint64_t count) const;

@@ -1,6 +1,8 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -42,6 +44,16 @@ void ReadFully(int descriptor, const std::string& path, uint64_t offset, size_t 
   }
 }
 
+uint64_t ModifiedNs(const struct stat& status) {
+  return static_cast<uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
+// Most descriptors are left to the threads, and to a program that embeds us.
+uint64_t MostLastingFiles() {
+  rlimit files{};
+  return getrlimit(RLIMIT_NOFILE, &files) == 0 ? std::min<uint64_t>(512, files.rlim_cur / 16) : 0;
+}
+
 }  // namespace
 
 std::string SystemReason(int error_number) { return std::generic_category().message(error_number); }
@@ -53,7 +65,7 @@ File::File(std::string path) : path_(std::move(path)), descriptor_(OpenForReadin
     Fail("{}: is not a regular file; give the path of a file on disk", path_);
   }
   size_bytes_ = static_cast<uint64_t>(status.st_size);
-  modified_ns_ = static_cast<uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec;
+  modified_ns_ = ModifiedNs(status);
 }
 
 File::~File() { Release(); }
@@ -69,6 +81,21 @@ void File::Release() {
   if (descriptor_ >= 0) close(descriptor_);
   descriptor_ = -1;
   cache_.reset();
+  lasting_.reset();
+}
+
+bool File::MayStayOpen() {
+  static Allowance descriptors(MostLastingFiles());
+  lasting_ = descriptors.Take(1);
+  return lasting_ != nullptr;
+}
+
+void File::RequireUnchanged(int descriptor) const {
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0 || static_cast<uint64_t>(status.st_size) != size_bytes_ ||
+      ModifiedNs(status) != modified_ns_) {
+    Fail("{}: changed while it was read; wait until it is written", path_);
+  }
 }
 
 void File::ReadChecked(uint64_t offset, size_t count, void* out) const {
@@ -76,12 +103,11 @@ void File::ReadChecked(uint64_t offset, size_t count, void* out) const {
     std::memcpy(out, cache_.get() + offset, count);
   } else if (descriptor_ >= 0) {
     ReadFully(descriptor_, path_, offset, count, out);
+    if (lasting_) RequireUnchanged(descriptor_);
   } else {
     const File reopened(path_);
     ReadFully(reopened.descriptor_, path_, offset, count, out);
-    if (reopened.size_bytes_ != size_bytes_ || reopened.modified_ns_ != modified_ns_) {
-      Fail("{}: changed while it was read; wait until it is written", path_);
-    }
+    RequireUnchanged(reopened.descriptor_);
   }
 }
 
@@ -100,17 +126,25 @@ std::string AbsolutePath(std::string_view path) {
   return std::filesystem::absolute(path, ignored).lexically_normal();
 }
 
-std::vector<Path> ListFolder(const Path& folder) {
-  std::vector<Path> entries;
-  std::error_code error;
-  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    if (!it->path().filename().native().starts_with('.')) entries.push_back(it->path());
+// Several readers look at each folder, and a Path is slow to make and to sort, so the names stay texts until the end.
+std::vector<Path> ListFolder(const Path& folder, std::string_view prefix) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder.c_str()), closedir);
+  while (entries != nullptr) {
+    errno = 0;
+    const dirent* const entry = readdir(entries.get());  // NOLINT(concurrency-mt-unsafe): no other thread has it.
+    if (entry == nullptr) break;
+    const std::string_view name = entry->d_name;
+    if (name.starts_with(prefix) && !name.starts_with('.')) names.emplace_back(name);
   }
-  ThrowIfShortage(error.value(), folder.native(), "listed");
-  if (error) Fail("{}: cannot be listed: {}; check its permissions", folder.native(), error.message());
-  std::sort(entries.begin(), entries.end(),
-            [](const Path& a, const Path& b) { return NaturalLess(a.native(), b.native()); });
-  return entries;
+  const int reason = errno;
+  ThrowIfShortage(reason, folder.native(), "listed");
+  if (reason != 0) Fail("{}: cannot be listed: {}; check its permissions", folder.native(), SystemReason(reason));
+  std::ranges::sort(names, NaturalLess);
+  std::vector<Path> paths;
+  paths.reserve(names.size());
+  for (const std::string& name : names) paths.push_back(folder / name);
+  return paths;
 }
 
 }  // namespace opdiff

@@ -204,7 +204,8 @@ MeasuredRuns MeasureRuns(const Plan& plan, const PlacePair& places, const Stages
     conversion->Examine(runs, stages.checkpoints->allows_quantization, pool);
     runs.conversion = conversion;
   } else {
-    runs.measurements = MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress);
+    runs.measurements =
+        MeasurePairs(runs.target, runs.golden, runs.pairing, stages.measure, pool, progress, stages.memo);
   }
   if (may_be_port && !ground && CompareAsPort(port::GroundOf(runs), *stages.port, pool, progress, runs)) return runs;
   if (plan.healthy) MeasureHealthyRun(*plan.healthy, places, stages, pool, runs);

@@ -16,6 +16,7 @@ struct Stages {
   std::function<void(Run& target, Run& golden)> prepare;  // Optional. It sees the runs before `pair` does.
   std::function<Pairing(const Run& target, const Run& golden)> pair;
   MeasureOptions measure;
+  MeasureMemo* memo = nullptr;    // Optional. The steps of one comparison share it.
   std::optional<port::Job> port;  // If it is set, two implementations are compared through views.
   // If this is set, two checkpoints are compared as a conversion and its original.
   struct Checkpoints {

@@ -109,6 +109,8 @@ constexpr uint64_t kLeastBatchBytes = 128 << 20;
 constexpr uint64_t kBatchBytesPerThread = 16 << 20;
 // So that few threads idle at the end of a batch.
 constexpr size_t kUnitsPerThread = 4;
+// Tiny units go on until a thread has this much JSON, as waking it would else cost more than its work.
+constexpr uint64_t kLeastBytesPerThread = 512 << 10;
 
 using Rank = std::optional<int64_t>;
 
@@ -131,6 +133,8 @@ struct Work {
   size_t unit = 0;
   std::optional<HintFiles> hints;
   std::optional<MeasuredRuns> runs;
+  std::optional<ReadWatch> watch;
+  std::optional<JudgedRuns> judged;  // It is empty if the runs cannot be read.
   UnitRecord record;
   Handover handover;
 };
@@ -152,14 +156,16 @@ class Units {
 
   // How many of the first units may be in hand together.
   size_t BatchSize(std::span<const size_t> units) const {
-    const size_t most = std::min(units.size(), pool_.threads() == 1 ? 1 : kUnitsPerThread * pool_.threads());
+    if (pool_.threads() == 1) return 1;
     const uint64_t most_bytes = std::max(kLeastBatchBytes, kBatchBytesPerThread * pool_.threads());
     uint64_t total_bytes = 0;
-    for (size_t count = 0; count < most; ++count) {
+    for (size_t count = 0; count < units.size(); ++count) {
+      if (count >= kUnitsPerThread * pool_.threads() && total_bytes >= kLeastBytesPerThread * pool_.threads())
+        return count;
       total_bytes += SizeBytes(plan_, plan_.pairs[units[count]]).value_or(most_bytes);
       if (total_bytes > most_bytes) return std::max<size_t>(count, 1);
     }
-    return most;
+    return units.size();
   }
 
   void Compare(std::span<const size_t> units) {
@@ -182,46 +188,64 @@ class Units {
  private:
   Rank RankOf(size_t unit) const { return plan_.pairs[unit].target.id.rank; }
 
-  void CompareSteps(const std::vector<Work*>& steps, Chain& chain, bool in_turn) const {
-    pool_.ForEach(steps.size(), [&](size_t step) { Measure(*steps[step], progress_); });
+  // Only the judge needs the steps in their order, and it takes the least time.
+  void CompareSteps(const std::vector<Work*>& steps, Chain& chain, bool in_turn) {
+    pool_.ForEach(steps.size(), [&](size_t step) {
+      Measure(*steps[step], progress_);
+      if (steps[step]->runs) GatherEvidence(*steps[step], chain);
+    });
     for (Work* work : steps) {
-      if (work->runs) Judge(*work, chain, in_turn);
+      if (work->judged) Judge(*work, chain);
       if (chain.units[chain.known] == work->unit) ++chain.known;
       if (work->unit == chain.units.back()) chain.history = {};
-      work->record.hints = work->hints->Use();
-      work->runs.reset();
-      if (progress_ != nullptr) ++progress_->runs_done;
     }
+    pool_.ForEach(steps.size(), [&](size_t step) { Finish(*steps[step], in_turn); });
   }
 
-  void Measure(Work& work, Progress* progress) const {
+  void Measure(Work& work, Progress* progress) {
     try {
-      work.runs = MeasureRuns(plan_, plan_.pairs[work.unit], work.hints.emplace(hints_).MakeStages(), pool_, progress);
+      Stages stages = work.hints.emplace(hints_).MakeStages();
+      stages.memo = &memo_;
+      work.runs = MeasureRuns(plan_, plan_.pairs[work.unit], stages, pool_, progress);
     } catch (const Error& error) {
       work.record = RecordOfMessages({error.what()});
     }
   }
 
-  void Judge(Work& work, Chain& chain, bool in_turn) const {
+  void GatherEvidence(Work& work, const Chain& chain) const {
     work.runs->is_only_step = chain.units.size() == 1;
-    ReadWatch watch(*work.runs);
-    JudgedRuns judged(*work.runs, settings_, pool_);
-    if (const std::optional<std::string>& failure = watch.failure()) {
+    work.watch.emplace(*work.runs);
+    work.judged.emplace(*work.runs, settings_, pool_);
+    if (const std::optional<std::string>& failure = work.watch->failure()) {
       work.record = RecordOfMessages({*failure + " (it could be read a moment earlier, so its run is not judged)"});
-      return;
-    }
-    History unknown;
-    if (chain.units[chain.known] != work.unit && judged.Judge(unknown).needs_history) CatchUp(chain, work.unit);
-    if (chain.units[chain.known] == work.unit) judged.Judge(chain.history);
-    work.record = judged.MakeRecord();
-    if (outlets_.observer) work.handover = outlets_.observer(*work.runs, judged.diagnosis(), in_turn);
-    if (const std::optional<std::string>& failure = watch.failure()) {
-      work.record.share.warnings.push_back(
-          *failure + " (it was compared and judged before that, but its pattern or picture may be missing)");
+      work.judged.reset();
     }
   }
 
-  void CatchUp(Chain& chain, size_t unit) const {
+  void Judge(Work& work, Chain& chain) {
+    History unknown;
+    if (chain.units[chain.known] != work.unit && work.judged->Judge(unknown).needs_history) CatchUp(chain, work.unit);
+    if (chain.units[chain.known] == work.unit) work.judged->Judge(chain.history);
+  }
+
+  // Makes the unit's record, and frees its runs.
+  void Finish(Work& work, bool in_turn) const {
+    if (work.judged) {
+      work.record = work.judged->MakeRecord();
+      if (outlets_.observer) work.handover = outlets_.observer(*work.runs, work.judged->diagnosis(), in_turn);
+      if (const std::optional<std::string>& failure = work.watch->failure()) {
+        work.record.share.warnings.push_back(
+            *failure + " (it was compared and judged before that, but its pattern or picture may be missing)");
+      }
+    }
+    work.record.hints = work.hints->Use();
+    work.judged.reset();
+    work.watch.reset();
+    work.runs.reset();
+    if (progress_ != nullptr) ++progress_->runs_done;
+  }
+
+  void CatchUp(Chain& chain, size_t unit) {
     for (; chain.units[chain.known] != unit; ++chain.known) {
       Work earlier{.unit = chain.units[chain.known]};
       Measure(earlier, nullptr);
@@ -236,6 +260,7 @@ class Units {
   WorkerPool& pool_;
   Progress* progress_;
   std::map<Rank, Chain> chains_;
+  MeasureMemo memo_;
 };
 
 // One side may make in many steps the calls that the other makes in one, as a generation does. The first steps tell.

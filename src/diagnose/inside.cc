@@ -8,6 +8,7 @@
 
 #include "diagnose/difference.h"
 #include "diagnose/replay/replayer.h"
+#include "measure/rows.h"
 #include "opdiff/error.h"
 #include "tensor/decode.h"
 #include "tensor/mask.h"
@@ -89,9 +90,9 @@ class Cells {
 };
 
 // Infinite if the sides are not finite alike, and else 0 where they are not finite.
-double Distance(double actual, double reference) {
-  if (std::isfinite(actual) && std::isfinite(reference))
-    return std::min(std::abs(actual - reference), std::numeric_limits<double>::max());
+inline double Distance(double actual, double reference) {
+  if (const double distance = std::abs(actual - reference); distance < kInfinity) return distance;
+  if (std::isfinite(actual) && std::isfinite(reference)) return std::numeric_limits<double>::max();
   return actual == reference || (std::isnan(actual) && std::isnan(reference)) ? 0 : kInfinity;
 }
 
@@ -125,18 +126,19 @@ class Outline {
   void Add(const Block& block) {
     const bool all_finite = view_.nonfinite == 0;
     view_.elements_read += block.count;
+    Range actual = actual_;
+    Range reference = reference_;
     for (size_t i = 0; i < block.count; ++i) {
       const double a = block.actual[i];
       const double r = block.reference[i];
-      if (std::isfinite(a)) Widen(a);
-      if (std::isfinite(r)) {
-        Widen(r);
-        magnitude_ = std::max(magnitude_, std::abs(r));
-      }
-      distances_[i] = Distance(a, r);
-      view_.nonfinite += distances_[i] == kInfinity ? 1 : 0;
-      if (distances_[i] > least_kept_) Keep({block.first + i, a, r});
+      actual.Widen(a);
+      reference.Widen(r);
+      const double distance = distances_[i] = Distance(a, r);
+      if (distance == kInfinity) ++view_.nonfinite;
+      if (distance > least_kept_) Keep({block.first + i, a, r});
     }
+    actual_ = actual;
+    reference_ = reference;
     if (profiles_.size() <= 2) return;
     for (Profile& profile : profiles_) {
       // From the first NaN on, only where those lie matters.
@@ -150,11 +152,14 @@ class Outline {
     }
   }
 
-  double magnitude() const { return magnitude_; }
+  // The reference's largest.
+  double magnitude() const { return std::max({0.0, -reference_.low, reference_.high}); }
 
   // Gives the rows and the columns, in the tensor's order.
   std::pair<Cells, Cells> Finish(bool transposed) {
-    if (low_ <= high_) std::tie(view_.low, view_.high) = std::pair(low_, high_);
+    actual_.Widen(reference_.low);
+    actual_.Widen(reference_.high);
+    if (actual_.low <= actual_.high) std::tie(view_.low, view_.high) = std::pair(actual_.low, actual_.high);
     for (size_t a = 0; transposed && a < profiles_.size(); ++a) {
       for (size_t b = a + 1; b < profiles_.size(); ++b) {
         if (profiles_[a].cells.axis().length == profiles_[b].cells.axis().length)
@@ -169,10 +174,16 @@ class Outline {
   }
 
  private:
-  void Widen(double number) {
-    low_ = std::min(low_, number);
-    high_ = std::max(high_, number);
-  }
+  // Of the finite numbers.
+  struct Range {
+    double low = kInfinity;
+    double high = -kInfinity;
+
+    void Widen(double number) {
+      if (number < low && std::isfinite(number)) low = number;
+      if (number > high && std::isfinite(number)) high = number;
+    }
+  };
 
   void Keep(const pattern::Element& element) {
     const auto worse = [](const pattern::Element& a, const pattern::Element& b) {
@@ -187,9 +198,8 @@ class Outline {
   TensorView& view_;
   std::vector<Profile> profiles_;  // The last axis first, so that it wins a tie.
   std::vector<double> distances_ = std::vector<double>(kBlock);
-  double low_ = kInfinity;
-  double high_ = -kInfinity;
-  double magnitude_ = 0;  // The reference's largest.
+  Range actual_;
+  Range reference_;
   double least_kept_ = 0;
 };
 
@@ -216,23 +226,29 @@ class Counter {
     const std::vector<uint8_t>& columns = columns_.Of(block);
     const size_t width = view_.columns.cells();
     const double scale = 1 / unit_;
+    double squares = 0;
     for (size_t i = 0; i < block.count; ++i) {
       const double a = block.actual[i];
       const double r = block.reference[i];
       const size_t cell = rows[i] * width + columns[i];
       const double error = Distance(a, r) * scale;
       view_.heat[cell] += error * error;
-      if (std::isfinite(a)) ++view_.actual_counts[Bin(a)];
-      if (!std::isfinite(r)) continue;
-      ++view_.reference_counts[Bin(r)];
-      reference_squares_ += (r * scale) * (r * scale);
-      if (!std::isfinite(a)) continue;
-      ++view_.joint_counts[Bin(a) * TensorView::kBins + Bin(r)];
-      ++counts_[cell];
+      if (std::isfinite(r)) squares += (r * scale) * (r * scale);
+      if (std::isfinite(a) && std::isfinite(r)) {
+        ++view_.joint_counts[Bin(a) * TensorView::kBins + Bin(r)];
+        ++counts_[cell];
+      } else if (std::isfinite(a) || std::isfinite(r)) {
+        ++(std::isfinite(a) ? view_.actual_counts[Bin(a)] : view_.reference_counts[Bin(r)]);
+      }
     }
+    reference_squares_ += squares;
   }
 
   void Finish() {
+    for (size_t bins = 0; bins < view_.joint_counts.size(); ++bins) {
+      view_.actual_counts[bins / TensorView::kBins] += view_.joint_counts[bins];
+      view_.reference_counts[bins % TensorView::kBins] += view_.joint_counts[bins];
+    }
     for (size_t cell = 0; cell < counts_.size(); ++cell) {
       view_.heat[cell] = unit_ * std::sqrt(view_.heat[cell] / static_cast<double>(counts_[cell]));
     }
@@ -243,7 +259,7 @@ class Counter {
  private:
   size_t Bin(double number) const {
     // Clamped as a float, since a file may have changed between the passes.
-    return static_cast<size_t>(
+    return static_cast<uint32_t>(
         std::clamp((number / 2 - view_.low / 2) * bins_per_half_, 0.0, double{TensorView::kBins - 1}));
   }
 
@@ -327,12 +343,15 @@ void ChooseOthers(const MeasuredRuns& runs, const Diagnosis& diagnosis, std::vec
   }
 }
 
-// A sample could miss a fault that lies in few places.
-view::ViewOptions OptionsFor(const Finding* finding) {
+// A sample could miss a fault that lies in few places. `metrics` are of the two tensors in the picture, if known.
+view::ViewOptions OptionsFor(const Finding* finding, const Metrics* metrics) {
   if (finding == nullptr) return {kSampleElements};
   const Pattern pattern = finding->pattern;
-  const bool everywhere = pattern == Pattern::kScale || pattern == Pattern::kOffset || pattern == Pattern::kPrecision ||
-                          pattern == Pattern::kTranspose;
+  const bool in_most_rows = pattern != Pattern::kOutliers && pattern != Pattern::kRegion && metrics != nullptr &&
+                            metrics->nonfinite_mismatches == 0 && metrics->far_rows > 0.5F &&
+                            metrics->RelativeError() > kFarRow;
+  const bool everywhere = in_most_rows || pattern == Pattern::kScale || pattern == Pattern::kOffset ||
+                          pattern == Pattern::kPrecision || pattern == Pattern::kTranspose;
   return {everywhere ? kSampleElements : UINT64_MAX, pattern == Pattern::kTranspose};
 }
 
@@ -353,7 +372,7 @@ void ViewAgainstGolden(const MeasuredRuns& runs, const Choice& choice, Inside& i
   const Shape& shape = pair.target->shape();
   inside.complex = IsComplex(target->dtype());
   inside.against_golden = view::TakeView(Numbers(target, shape), Numbers(OpenWritten(runs.golden, *pair.golden), shape),
-                                         OptionsFor(choice.finding));
+                                         OptionsFor(choice.finding, runs.measurements.Get<Metrics>(choice.pair)));
 }
 
 bool ShownByReplay(const Choice& choice) {
@@ -366,7 +385,7 @@ void ViewAgainstReplay(const Replayer& replayer, const Value& output, const Find
   if (!attempt || attempt->partial) return;
   if (attempt->computed.size() <= replay::kMaxHeld) attempt->computed.Whole();  // Once for both passes.
   inside.against_replay =
-      view::TakeView(attempt->recorded.Reshaped(output.shape()), attempt->computed, OptionsFor(&finding));
+      view::TakeView(attempt->recorded.Reshaped(output.shape()), attempt->computed, OptionsFor(&finding, nullptr));
 }
 
 // The diagnosis stands without its picture, as when a file has gone since it was measured.

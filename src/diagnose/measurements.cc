@@ -149,16 +149,18 @@ std::pair<TensorPtr, TensorPtr> OpenMeasured(const MeasuredRuns& runs, size_t pa
 }
 
 Metrics MeasurePair(const Run& target, const Run& golden, const ValuePair& pair, const Padding& padding,
-                    const MeasureOptions& options, WorkerPool& pool, Progress* progress) {
+                    const MeasureOptions& options, WorkerPool& pool, Progress* progress, MeasureMemo* memo) {
   const TensorPtr target_tensor = OpenWritten(target, *pair.target);
   const TensorPtr golden_tensor = OpenWritten(golden, *pair.golden);
-  Metrics metrics = Measure(*target_tensor, *golden_tensor, options, pool, progress);
+  Metrics metrics = memo != nullptr ? memo->Measure(*target_tensor, *golden_tensor, options, pool, progress)
+                                    : Measure(*target_tensor, *golden_tensor, options, pool, progress);
   if (options.skip_masks) metrics = MeasureBesideFiniteMasks(target, golden, pair, std::move(metrics), options, pool);
   return BesidePadding(target, golden, pair, padding, std::move(metrics), options, pool);
 }
 
 Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& pairing, const MeasureOptions& options,
-                          WorkerPool& pool, Progress* progress) {
+                          WorkerPool& pool, Progress* progress, MeasureMemo* memo) {
+  if (!target.shares_files || !golden.shares_files) memo = nullptr;
   Measurements measurements{.basis = std::min(target.detail, golden.detail)};
   if (measurements.basis == Detail::kChecksums && target.detail != golden.detail) {
     measurements.basis = Detail::kStatistics;
@@ -177,7 +179,7 @@ Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& p
     const ValuePair& pair = pairing.values[work[task]];
     Outcome& outcome = measurements.outcomes[work[task]];
     try {
-      outcome = MeasurePair(target, golden, pair, measurements.padding, options, pool, progress);
+      outcome = MeasurePair(target, golden, pair, measurements.padding, options, pool, progress, memo);
     } catch (const Error& error) {
       outcome = Unreadable{error.what()};
       if (progress != nullptr) progress->bytes_done += RecordedBytes(pair);

@@ -7,7 +7,7 @@
 
 #include "diagnose/padding.h"
 #include "match/pairing.h"
-#include "measure/measure.h"
+#include "measure/memo.h"
 #include "run/run.h"
 #include "run/trial.h"
 
@@ -65,10 +65,12 @@ std::pair<TensorPtr, TensorPtr> OpenMeasured(const MeasuredRuns& runs, size_t pa
 
 // Measures two tensors of equal size, without their masks and padding if the options ask for that. Throws Error.
 Metrics MeasurePair(const Run& target, const Run& golden, const ValuePair& pair, const Padding& padding,
-                    const MeasureOptions& options, WorkerPool& pool, Progress* progress = nullptr);
+                    const MeasureOptions& options, WorkerPool& pool, Progress* progress = nullptr,
+                    MeasureMemo* memo = nullptr);
 
-// Reads each pair of tensors once, on all cores. One that cannot be read stops no other.
+// Reads each pair of tensors once, on all cores. One that cannot be read stops no other. `memo` serves the runs whose
+// values share files.
 Measurements MeasurePairs(const Run& target, const Run& golden, const Pairing& pairing, const MeasureOptions& options,
-                          WorkerPool& pool, Progress* progress);
+                          WorkerPool& pool, Progress* progress, MeasureMemo* memo = nullptr);
 
 }  // namespace opdiff

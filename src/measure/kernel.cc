@@ -19,28 +19,11 @@
 
 #include "measure/extra_loops-inl.h"
 #include "measure/lanes-inl.h"
+#include "measure/noise_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace opdiff::HWY_NAMESPACE {
 namespace {
-
-// Counts true lanes without leaving the vector registers.
-template <typename Real>
-class Counter {
- public:
-  HWY_INLINE Counter() : lanes_(hn::Zero(Integers())) {}
-
-  // A true lane is -1.
-  HWY_INLINE void Add(hn::Mask<Tag<Real>> mask) {
-    lanes_ = hn::Sub(lanes_, hn::BitCast(Integers(), hn::VecFromMask(Tag<Real>(), mask)));
-  }
-  HWY_INLINE uint64_t Total() const { return static_cast<uint64_t>(hn::GetLane(hn::SumOfLanes(Integers(), lanes_))); }
-
- private:
-  using Integers = hn::RebindToSigned<Tag<Real>>;
-
-  hn::Vec<Integers> lanes_;
-};
 
 // Sums are float64 whatever the input: in float32, squares of gradients near 1e-25 vanish and those near 1e19 overflow.
 template <typename Real, bool kRelative>
@@ -249,7 +232,7 @@ void WidenIntegers(DType dtype, const std::byte* stored, size_t count, double* o
 }
 
 template <typename Real>
-constexpr KernelLoops<Real> kLoops = {Sum<Real, true>, Scrub<Real>,      Extremes<Real>,
+constexpr KernelLoops<Real> kLoops = {Sum<Real, true>, Sum<Real, false>, Scrub<Real>,        Extremes<Real>,
                                       SumErrors<Real>, SumSpreads<Real>, SumDivergence<Real>};
 
 constexpr Kernel kKernel = {
@@ -259,7 +242,7 @@ constexpr Kernel kKernel = {
                                      : "baseline",
     .float32 = kLoops<float>,
     .float64 = kLoops<double>,
-    .sum_without_ratios = Sum<float, false>,
+    .sort_out_noise = SortOutNoise,
     .widen_float16 = WidenFloat16,
     .widen_bfloat16 = WidenBFloat16,
     .widen_float32 = WidenFloat32,

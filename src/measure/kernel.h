@@ -21,6 +21,8 @@ template <typename Real>
 struct KernelLoops {
   // The sums are non-finite if an element is, or if they overflow. The rest of the result is then meaningless.
   Sums<double> (*sum)(const Real* target, const Real* golden, size_t count);
+  // It is the same, but takes every element's relative error for 0.
+  Sums<double> (*sum_without_ratios)(const Real* target, const Real* golden, size_t count);
   // Copies both sides, with zeros at non-finite and masked places. It may work in place.
   Scrubbed (*scrub)(const Real* target, const Real* golden, size_t count, bool skip_masks, Real* target_out,
                     Real* golden_out);
@@ -41,8 +43,10 @@ struct Kernel {
   std::string_view name;
   KernelLoops<float> float32;
   KernelLoops<double> float64;
-  // It is float32.sum, but takes every element's relative error for 0.
-  Sums<double> (*sum_without_ratios)(const float* target, const float* golden, size_t count);
+  // An element is bad if its error is above noise * (|reference| + floor). This writes the size of each bad error to
+  // `excess`, and 0 for the others. The sums are non-finite if an element is.
+  NoiseSums (*sort_out_noise)(const double* actual, const double* reference, size_t count, double noise, double floor,
+                              double* excess);
   void (*widen_float16)(const std::byte* stored, size_t count, float* out);
   void (*widen_bfloat16)(const std::byte* stored, size_t count, float* out);
   void (*widen_float32)(const float* values, size_t count, double* out);

@@ -31,6 +31,30 @@ HWY_INLINE Doubles LoadAsDouble(const Real* values) {
   }
 }
 
+// Counts true lanes.
+template <typename Real>
+class Counter {
+ public:
+  HWY_INLINE Counter() : lanes_(hn::Zero(Integers())) {}
+
+  HWY_INLINE void Add(hn::Mask<Tag<Real>> mask) {
+    if constexpr (HWY_TARGET == HWY_AVX3) {
+      count_ += hn::CountTrue(Tag<Real>(), mask);  // Its masks are bits, so this leaves the vector units free.
+    } else {
+      lanes_ = hn::Sub(lanes_, hn::BitCast(Integers(), hn::VecFromMask(Tag<Real>(), mask)));  // A true lane is -1.
+    }
+  }
+  HWY_INLINE uint64_t Total() const {
+    return count_ + static_cast<uint64_t>(hn::GetLane(hn::SumOfLanes(Integers(), lanes_)));
+  }
+
+ private:
+  using Integers = hn::RebindToSigned<Tag<Real>>;
+
+  hn::Vec<Integers> lanes_;
+  uint64_t count_ = 0;
+};
+
 template <typename Vector>
 HWY_INLINE double SumOf(Vector lanes) {
   return hn::GetLane(hn::SumOfLanes(Tag<double>(), lanes));

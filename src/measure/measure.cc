@@ -154,7 +154,10 @@ class Measurer {
     const bool widens = HasExtras() && IsNarrowFloat(target_.dtype());
     const DType target_dtype = widens ? DType::kFloat32 : target_.dtype();
     Kernel kernel = kernel_;
-    if (!options_.ratios) kernel.float32.sum = kernel.sum_without_ratios;
+    if (!options_.ratios && IsExact(target_.dtype()) == IsExact(golden_.dtype())) {
+      kernel.float32.sum = kernel.float32.sum_without_ratios;
+      kernel.float64.sum = kernel.float64.sum_without_ratios;
+    }
     Accumulator accumulator(kernel, target_dtype, golden_.dtype(), options_.skip_masks);
     const ExtraAccumulator extra(kernel_, target_dtype, golden_.dtype());
     ExtraTotals extra_totals;

@@ -17,8 +17,8 @@ struct MeasureOptions {
   bool skip_masks = false;
   // Asks for the errors of rows, of real tensors. The golden's shape says what a row is.
   bool rows = false;
-  // The relative errors of single elements take a third of the time. Without this, they mean nothing between two floats
-  // of at most 32 bits.
+  // The relative errors of single elements take a third of the time. Without this, they mean nothing unless just one
+  // side holds integers.
   bool ratios = true;
   // These ask for parts of Metrics::extra. The divergence reads a tensor of over 2^20 elements twice.
   bool error_sums = false;

@@ -51,6 +51,14 @@ void Scrubbed::Add(const Scrubbed& other) {
   magnitudes.Add(other.magnitudes);
 }
 
+void FitSums::Add(const FitSums& other) {
+  count += other.count;
+  error += other.error;
+  error_squared += other.error_squared;
+  correlation += other.correlation;
+  reference_squared += other.reference_squared;
+}
+
 void Totals::Add(const Totals& other) {
   sums.Add(other.sums);
   scrubbed.Add(other.scrubbed);

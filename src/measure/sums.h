@@ -1,4 +1,4 @@
-// What ranges of places add to ExtraMetrics.
+// The sums that the vector loops give for a range of places.
 
 #pragma once
 
@@ -158,6 +158,37 @@ struct Scrubbed {
 
   bool Any() const { return target_nonfinite + golden_nonfinite + masked > 0; }
   void Add(const Scrubbed& other);
+};
+
+// Sums over some elements, from which the best factor and offset follow.
+struct FitSums {
+  double count = 0;
+  double error = 0;          // The sum of e = actual - reference,
+  double error_squared = 0;  // of e * e,
+  double correlation = 0;    // of e * reference,
+  double reference_squared = 0;
+
+  static FitSums Of(double actual, double reference) {
+    const double error = actual - reference;
+    return {1, error, error * error, error * reference, reference * reference};
+  }
+
+  void Add(const FitSums& other);
+  // The shares of the squared error that one factor, or one constant, explains.
+  double ScaleShare() const { return correlation * correlation / reference_squared / error_squared; }
+  double OffsetShare() const { return error * error / count / error_squared; }
+  double Factor() const { return 1 + correlation / reference_squared; }
+  double Offset() const { return error / count; }
+};
+
+// A range's elements, and apart from them those whose error is more than noise.
+struct NoiseSums {
+  FitSums all;
+  FitSums bad;
+  uint64_t bad_zeros = 0;
+  uint64_t actual_bits = 0;  // Those that are set in any actual element.
+  double least = 0;          // Of both sides, and 0.
+  double worst = 0;          // The largest bad error.
 };
 
 // All that is known of a range. Long double holds the square of every float64.

@@ -52,7 +52,7 @@ TensorPtr Owners(const Cell& cell, Form form) {
 }
 
 // Adds how each member differs from its share of the partner.
-void AddShares(const Cell& cell, const Form& form, std::vector<pattern::Moments>& shares) {
+void AddShares(const Cell& cell, const Form& form, std::vector<FitSums>& shares) {
   const TensorPtr own = Assembled(cell, form);
   const TensorPtr other = Assembled(*cell.partner, PartnerFor(cell, form.pick));
   const TensorPtr owners = Owners(cell, form);
@@ -64,7 +64,7 @@ void AddShares(const Cell& cell, const Form& form, std::vector<pattern::Moments>
     for (size_t i = 0; i < count; ++i) {
       const bool alike = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
       if (BothMasks(a[i], b[i]) || (!std::isfinite(b[i]) && alike)) continue;
-      shares[static_cast<size_t>(owner[i])].Add(a[i] - b[i], b[i]);
+      shares[static_cast<size_t>(owner[i])].Add(FitSums::Of(a[i], b[i]));
     }
   });
 }
@@ -73,7 +73,7 @@ std::optional<size_t> ByPartner(const Cell& cell, WorkerPool& pool) {
   const bool readable = HasElements(cell) && HasElements(*cell.partner);
   if (cell.form.Has(Kind::kSum) || cell.form.adds_copies || (cell.form.Divided() && !readable)) return std::nullopt;
   std::vector<double> errors(cell.held.size());
-  std::vector<pattern::Moments> shares(cell.held.size());
+  std::vector<FitSums> shares(cell.held.size());
   for (const size_t pick : Picks(cell, cell.form)) {
     Form form = cell.form;
     form.pick = pick;
@@ -144,7 +144,7 @@ bool Strays(const Cell& cell) {
 pattern::Found PatternOfShare(const Cell& cell, size_t member) {
   const bool sliced = cell.form.Has(Kind::kSlice) && !cell.form.Has(Kind::kSum) && !cell.form.adds_copies;
   if (!sliced || cell.partner == nullptr || !HasElements(cell) || !HasElements(*cell.partner)) return std::nullopt;
-  std::vector<pattern::Moments> shares(cell.held.size());
+  std::vector<FitSums> shares(cell.held.size());
   try {
     AddShares(cell, cell.form, shares);
   } catch (const Error&) {

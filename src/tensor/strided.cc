@@ -26,6 +26,11 @@ class DenseTensor final : public Tensor {
     return std::bit_cast<uintptr_t>(first) % SizeOf(dtype()) == 0 ? first : nullptr;
   }
 
+  std::optional<FilePlace> place() const override {
+    if (!source_->is_file() || big_endian_) return std::nullopt;
+    return FilePlace{source_->name(), offset_bytes_};
+  }
+
   void Read(uint64_t first, size_t count, std::byte* out) const override {
     const size_t element_bytes = SizeOf(dtype());
     source_->Read(offset_bytes_ + first * element_bytes, count * element_bytes, out);
@@ -73,7 +78,7 @@ TensorPtr MakeStridedTensor(std::shared_ptr<const ByteSource> source, StridedLay
   }
   source->Require(layout.offset_bytes, span_bytes);
   if (layout.strides.empty() || layout.strides == RowMajorStrides(layout.shape)) {
-    return std::make_shared<DenseTensor>(std::move(source), layout, layout.shape);
+    return std::make_shared<DenseTensor>(std::move(source), layout, std::move(layout.shape));
   }
   const auto span = static_cast<int64_t>(span_bytes / SizeOf(layout.dtype));
   Gathering gathering{std::make_shared<DenseTensor>(std::move(source), layout, Shape{span})};

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 #include "tensor/dtype.h"
@@ -15,6 +17,11 @@ enum class Access : uint8_t {
   kRandom,      // Any block is cheap.
   kScattered,   // Neighbours lie far apart in storage, so large blocks are cheaper.
   kSequential,  // Blocks are cheap only in order.
+};
+
+struct FilePlace {
+  std::string_view path;  // It lasts as long as the tensor.
+  uint64_t offset_bytes;
 };
 
 // A lazy tensor: it holds no elements, and yields any range of them on demand. A layout or a view is a subclass.
@@ -34,6 +41,8 @@ class Tensor {
   virtual Access access() const { return Access::kRandom; }
   // All the elements as Read would give them, if they lie so in memory and are aligned. Else null.
   virtual const std::byte* resident() const { return nullptr; }
+  // Where all the elements lie as Read would give them, if they lie so in a file.
+  virtual std::optional<FilePlace> place() const { return std::nullopt; }
 
   // Writes elements [first, first + count), in C order of shape() and little-endian, to `out`. The range must lie in
   // the tensor. Thread-safe. Throws Error if the storage fails.

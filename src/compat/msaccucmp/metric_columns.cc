@@ -122,7 +122,8 @@ bool IsScalar(const Shape& shape) {
 bool IsLowCosine(std::string_view cell) { return cell == "nan" || ParseReal(cell).value_or(1) < kLowCosine; }
 
 MetricColumns::MetricColumns(std::vector<Algorithm> algorithms, uint64_t max_elements)
-    : algorithms_(std::move(algorithms)), options_{.max_elements = max_elements == 0 ? UINT64_MAX : max_elements} {
+    : algorithms_(std::move(algorithms)),
+      options_{.ratios = false, .max_elements = max_elements == 0 ? UINT64_MAX : max_elements} {
   for (const Algorithm& algorithm : algorithms_) {
     if (algorithm.metric) {
       AskFor(*algorithm.metric, options_);

@@ -88,7 +88,7 @@ Description Recognise(const Subject& subject, std::optional<DType> dtype, const 
   if (!found && reference_shape != nullptr) found = OtherAxes(subject, survey, *reference_shape);
   // A few huge elements can also be the tip of a region.
   if (!found && survey.bad.count <= 2 * pattern::Survey::kWorstKept) found = Outliers(subject, survey);
-  if (!found && survey.masks_differ == 0 && survey.all.count > 1) found = ScaleOrOffset(survey.all);
+  if (!found && survey.masks_differ == 0 && survey.all.count > 1) found = pattern::ScaleOrOffset(survey.all);
   if (!found) found = Transposed(subject, survey);
   if (!found) found = Permuted(subject, survey);
   if (!found && dtype) found = Narrowed(survey, *dtype);
@@ -114,8 +114,8 @@ class Describer {
     // A pure scale shows in the measurements, and a large tensor need not be read again for it.
     if (metrics != nullptr && metrics->elements > replay::kBlock && metrics->nonfinite_mismatches == 0 &&
         fault.replay == nullptr) {
-      const pattern::Moments moments = MomentsOf(*metrics);
-      if (moments.ScaleShare() > 0.999 && std::abs(moments.Factor()) > 1e-3) return pattern::ScaleOrOffset(moments);
+      const FitSums fit = FitOf(*metrics);
+      if (fit.ScaleShare() > 0.999 && std::abs(fit.Factor()) > 1e-3) return pattern::ScaleOrOffset(fit);
     }
     const std::optional<Subject> subject = SubjectOf(fault, pair, metrics);
     if (!subject) return std::nullopt;
@@ -128,7 +128,7 @@ class Describer {
   }
 
  private:
-  static pattern::Moments MomentsOf(const Metrics& metrics) {
+  static FitSums FitOf(const Metrics& metrics) {
     const double reference = metrics.golden_norm * metrics.golden_norm;
     const double error = metrics.distance * metrics.distance;
     return {.count = static_cast<double>(metrics.elements),

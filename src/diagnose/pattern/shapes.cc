@@ -1,73 +1,15 @@
 #include "diagnose/pattern/shapes.h"
 
-#include <bit>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/replay/products.h"
-#include "tensor/mask.h"
 
 namespace opdiff::pattern {
 namespace {
-
-class Surveyor {
- public:
-  explicit Surveyor(const Subject& subject) : subject_(subject), shape_(subject.actual.shape()) {
-    for (const int64_t length : shape_) {
-      survey_.bad_positions.emplace_back(static_cast<uint64_t>(length) <= replay::kMaxHeld ? static_cast<size_t>(length)
-                                                                                           : 0);
-    }
-  }
-
-  void Add(const Element& element) {
-    const double actual = element.actual;
-    const double reference = element.reference;
-    if (actual <= kPossiblyMask && reference <= kPossiblyMask) return;
-    if (std::min(actual, reference) <= kPossiblyMask && subject_.rms < -kPossiblyMask / 100) {
-      ++survey_.masks_differ;
-      return MarkPosition(element.index);
-    }
-    if (!std::isfinite(actual) || !std::isfinite(reference)) {
-      if (actual == reference || (std::isnan(actual) && std::isnan(reference))) return;
-      if (survey_.nonfinite++ == 0) survey_.first_nonfinite = element;
-      return;
-    }
-    const double difference = actual - reference;
-    mantissas_ |= std::bit_cast<uint64_t>(actual);
-    survey_.all.Add(difference, reference);
-    if (std::abs(difference) <= subject_.noise * (std::abs(reference) + 2 * subject_.rms)) return;
-    survey_.bad.Add(difference, reference);
-    survey_.bad_zeros += actual == 0 ? 1 : 0;
-    MarkPosition(element.index);
-    std::vector<Element>& worst = survey_.worst;
-    if (worst.size() == Survey::kWorstKept && element.SquaredError() <= worst.back().SquaredError()) return;
-    const auto worse = [](const Element& a, const Element& b) { return a.SquaredError() > b.SquaredError(); };
-    worst.insert(std::upper_bound(worst.begin(), worst.end(), element, worse), element);
-    if (worst.size() > Survey::kWorstKept) worst.pop_back();
-  }
-
-  Survey Finish() && {
-    constexpr int kMantissaBits = 52;
-    survey_.mantissa_bits = kMantissaBits - std::min(std::countr_zero(mantissas_), kMantissaBits);
-    return std::move(survey_);
-  }
-
- private:
-  void MarkPosition(uint64_t index) {
-    for (size_t axis = shape_.size(); axis-- > 0;) {
-      const auto length = static_cast<uint64_t>(shape_[axis]);
-      if (!survey_.bad_positions[axis].empty()) survey_.bad_positions[axis][index % length] = true;
-      index /= length;
-    }
-  }
-
-  const Subject& subject_;
-  const Shape& shape_;
-  Survey survey_;
-  uint64_t mantissas_ = 0;
-};
 
 std::string Describe(const Subject& subject, const Element& element) {
   return Format("at {} is {:.6g} instead of {:.6g}", Coordinates(subject.actual.shape(), element.index), element.actual,
@@ -116,7 +58,7 @@ std::vector<std::string> Confines(const Survey& survey) {
 }
 
 std::string WhatTheyHold(const Survey& survey) {
-  const Moments& bad = survey.bad;
+  const FitSums& bad = survey.bad;
   if (static_cast<double>(survey.masks_differ) > bad.count) return "masked on one side only";
   if (static_cast<double>(survey.bad_zeros) >= 0.95 * bad.count) return "zero";
   if (bad.ScaleShare() >= kExplained) return Format("{} times the right value", Factor(bad.Factor()));
@@ -129,7 +71,7 @@ using replay::Array;
 
 // Moving elements leaves the sum of their squares as it was.
 bool CouldBeRearranged(const Subject& subject, const Survey& survey) {
-  const Moments& all = survey.all;
+  const FitSums& all = survey.all;
   return subject.actual.size() <= replay::kMaxHeld &&
          std::abs(2 * all.correlation + all.error_squared) <
              0.2 * all.error_squared + 2 * subject.noise * all.reference_squared;
@@ -141,62 +83,61 @@ double SquaredDistance(const double* a, const double* b, size_t count) {
   return sum;
 }
 
-bool Explains(const Subject& subject, const Survey& survey, const Array& rearranged) {
-  const std::vector<double>& actual = subject.actual.Whole();
-  return SquaredDistance(actual.data(), rearranged.Whole().data(), actual.size()) <
-         (1 - kExplained) * survey.all.error_squared;
+// A wrong guess is given up after about a sixth of the elements.
+bool Explains(const Array& actual, const Array& rearranged, double most_squares) {
+  std::vector<double> own(replay::kBlock);
+  std::vector<double> moved(replay::kBlock);
+  for (uint64_t first = 0; first < actual.size() && most_squares > 0; first += replay::kBlock) {
+    const size_t count = std::min<uint64_t>(replay::kBlock, actual.size() - first);
+    actual.Fill(first, count, own.data());
+    rearranged.Fill(first, count, moved.data());
+    most_squares -= SquaredDistance(own.data(), moved.data(), count);
+  }
+  return most_squares > 0;
 }
 
+double MostLeft(const Survey& survey) { return (1 - kExplained) * survey.all.error_squared; }
+
 // For each slice of the actual tensor, the reference's that it is; empty unless they match one to one. Slices are
-// told apart by short random projections.
+// told apart by short random projections. The search for the nearest goes outwards from where a slice's first number
+// lies among the others', and ends where that number alone is too far.
 std::vector<size_t> MatchSlices(const Array& actual, const Array& reference) {
   constexpr int64_t kSketchWidth = 16;
   const Array sketches[] = {Fold(actual, 1, kSketchWidth), Fold(reference, 1, kSketchWidth)};
   const auto width = static_cast<size_t>(sketches[0].Length(1));
   const auto count = static_cast<size_t>(actual.Length(0));
-  std::vector<size_t> sources(count);
-  std::vector<bool> taken(count);
+  const std::vector<double>& own = sketches[0].Whole();
+  const std::vector<double>& other = sketches[1].Whole();
+  const auto finite = [](double number) { return std::isfinite(number) ? number : 0; };
+  std::vector<std::pair<double, size_t>> free;
+  for (size_t j = 0; j < count; ++j) free.emplace_back(finite(other[j * width]), j);
+  std::ranges::sort(free);
+  std::vector<size_t> sources;
   for (size_t i = 0; i < count; ++i) {
-    const auto distance = [&](size_t j) {
-      return SquaredDistance(&sketches[0].Whole()[i * width], &sketches[1].Whole()[j * width], width);
+    const double first = finite(own[i * width]);
+    auto best = free.end();
+    // Of equally near slices, the one in its own place wins, and then the first.
+    std::tuple<double, bool, size_t> least(INFINITY, false, 0);
+    const auto consider = [&](auto candidate) {
+      if (std::pow(candidate->first - first, 2) > std::get<0>(least)) return false;
+      const size_t j = candidate->second;
+      const std::tuple score(SquaredDistance(&own[i * width], &other[j * width], width), j != i, j);
+      if (score < least) std::tie(best, least) = std::pair(candidate, score);
+      return true;
     };
-    size_t best = taken[i] ? count : i;
-    double least = taken[i] ? INFINITY : distance(i);
-    for (size_t j = 0; j < count; ++j) {
-      if (const double own = taken[j] ? INFINITY : distance(j); own < least) {
-        best = j;
-        least = own;
-      }
+    const auto middle = std::ranges::lower_bound(free, std::pair(first, size_t{0}));
+    for (auto up = middle, down = middle; up != free.end() || down != free.begin();) {
+      if (up != free.end()) up = consider(up) ? up + 1 : free.end();
+      if (down != free.begin()) down = consider(down - 1) ? down - 1 : free.begin();
     }
-    if (best == count) return {};
-    sources[i] = best;
-    taken[best] = true;
+    if (best == free.end()) return {};
+    sources.push_back(best->second);
+    free.erase(best);
   }
   return sources;
 }
 
 }  // namespace
-
-void Moments::Add(double difference, double reference) {
-  count += 1;
-  error += difference;
-  error_squared += difference * difference;
-  correlation += difference * reference;
-  reference_squared += reference * reference;
-}
-
-Survey TakeSurvey(const Subject& subject) {
-  Surveyor surveyor(subject);
-  std::vector<double> actual(replay::kBlock);
-  std::vector<double> reference(replay::kBlock);
-  for (uint64_t first = 0; first < subject.actual.size(); first += replay::kBlock) {
-    const size_t count = std::min<uint64_t>(replay::kBlock, subject.actual.size() - first);
-    subject.actual.Fill(first, count, actual.data());
-    subject.reference.Fill(first, count, reference.data());
-    for (size_t i = 0; i < count; ++i) surveyor.Add({first + i, actual[i], reference[i]});
-  }
-  return std::move(surveyor).Finish();
-}
 
 std::string Coordinates(const Shape& shape, uint64_t index) {
   Shape place(shape.size());
@@ -233,16 +174,16 @@ Found Outliers(const Subject& subject, const Survey& survey) {
   return std::nullopt;
 }
 
-Found ScaleOrOffset(const Moments& moments) {
-  const double scale = moments.ScaleShare();
-  const double offset = moments.OffsetShare();
+Found ScaleOrOffset(const FitSums& fit) {
+  const double scale = fit.ScaleShare();
+  const double offset = fit.OffsetShare();
   if (offset >= kExplained && !(scale > offset))
-    return Description{Pattern::kOffset, Format("an offset: every element is off by {:+.3g}", moments.Offset())};
+    return Description{Pattern::kOffset, Format("an offset: every element is off by {:+.3g}", fit.Offset())};
   if (!(scale >= kExplained)) return std::nullopt;
-  if (std::abs(moments.Factor()) < 1e-6)
+  if (std::abs(fit.Factor()) < 1e-6)
     return Description{Pattern::kScale, "a scale: every element is zero", Symptom::kAllZero};
   return Description{Pattern::kScale,
-                     Format("a scale: every element is {} times the right value", Factor(moments.Factor()))};
+                     Format("a scale: every element is {} times the right value", Factor(fit.Factor()))};
 }
 
 std::string FormatWithBits(int mantissa_bits) {
@@ -287,12 +228,12 @@ Description Unshaped(const Subject& subject, const Survey& survey) {
 }
 
 Found FromStatistics(const Value& target, const Value& golden) {
-  Moments extremes;
+  FitSums extremes;
   for (const Statistic which : {kMax, kMin, kMean}) {
     const std::optional<double> t = target.statistics[which].Number();
     const std::optional<double> g = golden.statistics[which].Number();
     if (!t || !g) return std::nullopt;
-    extremes.Add(*t - *g, *g);
+    extremes.Add(FitSums::Of(*t, *g));
   }
   const double norms = target.statistics[kNorm].Number().value_or(0) / golden.statistics[kNorm].Number().value_or(0);
   Found found = ScaleOrOffset(extremes);
@@ -315,7 +256,7 @@ Found OtherAxes(const Subject& subject, const Survey& survey, const Shape& refer
   std::iota(order.begin(), order.end(), 0);
   while (std::next_permutation(order.begin(), order.end())) {
     const Array moved = Permute(subject.reference.Reshaped(reference_shape), order);
-    if (moved.shape() != shape || !Explains(subject, survey, moved)) continue;
+    if (moved.shape() != shape || !Explains(subject.actual, moved, MostLeft(survey))) continue;
     return Description{Pattern::kTranspose,
                        Format("a transpose: it is {}, which is the golden's {} with its axes in the order {}",
                               ShapeText(shape), ShapeText(reference_shape), ShapeText({order.begin(), order.end()}))};
@@ -330,7 +271,7 @@ Found Transposed(const Subject& subject, const Survey& survey) {
     for (size_t first = second; first-- > 0;) {
       if (shape[first] == 1 || shape[second] == 1) continue;
       const Array swapped = SwapAxes(subject.reference, static_cast<int64_t>(first), static_cast<int64_t>(second));
-      if (Explains(subject, survey, swapped)) {
+      if (Explains(subject.actual, swapped, MostLeft(survey))) {
         return Description{Pattern::kTranspose,
                            Format("a transpose: axes {} and {} of {} are swapped", first, second, ShapeText(shape))};
       }
@@ -356,10 +297,8 @@ Found Permuted(const Subject& subject, const Survey& survey) {
     const Array moved =
         GatherRows(sliced.reference, sliced.actual.shape(), 1, [&](uint64_t row) { return sources[row] * width; });
     // Single numbers can be matched to any others of like spread, so they must agree closely.
-    const double left = SquaredDistance(sliced.actual.Whole().data(), moved.Whole().data(), moved.size());
-    if (!Explains(sliced, survey, moved) ||
-        (width < 4 && left > subject.noise * subject.noise * survey.all.reference_squared))
-      continue;
+    const double closely = width < 4 ? subject.noise * subject.noise * survey.all.reference_squared : INFINITY;
+    if (!Explains(sliced.actual, moved, std::min(MostLeft(survey), std::nextafter(closely, INFINITY)))) continue;
     size_t first = 0;
     while (first + 1 < sources.size() && sources[first] == first) ++first;
     std::string held;

@@ -76,7 +76,8 @@ Path FindStored(const Path& index, std::optional<int64_t> step, std::string_view
   const bool shows_step =
       spelt.filename().native().starts_with("rank") && spelt.parent_path().filename().native().starts_with("step");
   Path first = in_step(!step || shows_step ? spelt : given);
-  for (const Path& path : {first, in_step(std::filesystem::canonical(given, ignored)),
+  if (IsFile(first)) return first;
+  for (const Path& path : {in_step(std::filesystem::canonical(given, ignored)),
                            in_step(std::filesystem::canonical(index, ignored).parent_path())}) {
     if (IsFile(path)) return path;
   }
@@ -88,11 +89,12 @@ class StoredTensors {
  public:
   explicit StoredTensors(Path index) : index_(std::move(index)) {}
 
-  // `key` must outlive this. False if `file` is not a name that the recorder gives.
+  // `file` and `key` must outlive this. False if `file` is not a name that the recorder gives.
   bool Add(uint32_t value_id, std::optional<int64_t> step, std::string_view file, std::string_view key) {
-    if (!IsRecordedTensorFile(file) || step.value_or(0) < 0) return false;
-    const auto [found, is_new] = files_.try_emplace({step, std::string(file)});
-    if (is_new) {
+    auto found = files_.find({step, file});
+    if (found == files_.end()) {
+      if (!IsRecordedTensorFile(file) || step.value_or(0) < 0) return false;
+      found = files_.try_emplace({step, file}).first;
       found->second.path = FindStored(index_, step, file);
       found->second.step = step;
     }
@@ -105,7 +107,7 @@ class StoredTensors {
   std::vector<std::string> Gaps() const {
     std::map<std::optional<int64_t>, std::vector<std::string>> missing;
     for (const auto& [name, file] : files_) {
-      if (!IsFile(file.path)) missing[file.step].push_back(name.second);
+      if (!IsFile(file.path)) missing[file.step].emplace_back(name.second);
     }
     std::vector<std::string> gaps;
     gaps.reserve(missing.size());
@@ -130,11 +132,7 @@ class StoredTensors {
       Fail("{}: holds no elements of this {} tensor", index_.native(), Printable(value.signature->dtype_name, 100));
     }
     const auto [stored, key] = places_[value.id];
-    auto file = std::make_shared<File>(stored->path);
-    {
-      const std::lock_guard lock(stored->mutex);
-      if (!stored->layouts) stored->layouts = ReadSafetensorsLayouts(*file);
-    }
+    std::shared_ptr<const File> file = stored->Open();
     const auto found = stored->layouts->find(std::string(key));
     if (found == stored->layouts->end()) {
       Fail("{}: has no tensor {}, which the index names; copy the recording again", file->name(), Printable(key, 200));
@@ -155,6 +153,18 @@ class StoredTensors {
     std::optional<int64_t> step;  // If it is another step's.
     std::mutex mutex;
     std::optional<std::unordered_map<std::string, StridedLayout>> layouts;  // Read at first need.
+    std::shared_ptr<const File> shared;                                     // If it may stay open.
+
+    std::shared_ptr<const File> Open() {
+      const std::lock_guard lock(mutex);
+      if (shared) return shared;
+      const auto file = std::make_shared<File>(path);
+      const bool stays = file->MayStayOpen();
+      if (stays) file->CacheIfSmall();
+      if (!layouts) layouts = ReadSafetensorsLayouts(*file);
+      if (stays) shared = file;
+      return file;
+    }
   };
   struct Place {
     StoredFile* file = nullptr;
@@ -162,7 +172,7 @@ class StoredTensors {
   };
 
   Path index_;
-  std::map<std::pair<std::optional<int64_t>, std::string>, StoredFile> files_;
+  std::map<std::pair<std::optional<int64_t>, std::string_view>, StoredFile> files_;
   std::vector<Place> places_;  // By the value's id.
 };
 
@@ -313,8 +323,8 @@ class IndexReader {
     }
     value.file = {};
     if (const std::string_view file = TextIn(node, "file"); !file.empty() && value.IsTensor()) {
-      if (!stored_->Add(value.id, IntegerIn(node, "step"), file, Kept(TextIn(node, "key")))) return false;
       value.file = Kept(file);
+      if (!stored_->Add(value.id, IntegerIn(node, "step"), value.file, Kept(TextIn(node, "key")))) return false;
     }
     if (node.Find("unrecorded") != nullptr) unrecorded_ids_.push_back(value.id);
     if (const auto id = IntegerIn(node, "id"); id && value.role == Role::kOutput) outputs_[*id] = value.id;
