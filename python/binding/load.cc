@@ -74,8 +74,10 @@ nb::object ReadArray(const Contents& contents, size_t index) {
   }
   nb::object array =
       nb::module_::import_("numpy").attr("empty")(tensor->shape(), std::string(*NumpyCode(tensor->dtype())));
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python gives a number.
-  auto* out = reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(array.attr("ctypes").attr("data")));
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE) != 0) throw nb::python_error();
+  auto* const out = static_cast<std::byte*>(buffer.buf);
+  PyBuffer_Release(&buffer);  // The array keeps its memory in place, and nobody else has it yet.
   for (uint64_t first = 0; first < tensor->elements(); first += kBlockElements) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     const nb::gil_scoped_release released;

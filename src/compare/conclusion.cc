@@ -88,6 +88,7 @@ std::vector<std::string> MessageList::Take() && {
 void Conclusion::Add(UnitRecord record) {
   AddFigures(record, result_);
   AddExplained(record.share, result_);
+  if (result_.findings.empty()) std::swap(result_.findings, record.share.findings);
   std::ranges::move(record.share.findings, std::back_inserter(result_.findings));
   gaps_.AddOfRun(record.run, record.share.gaps);
   warnings_.AddOfRun(record.run, record.share.warnings);

@@ -347,6 +347,7 @@ std::vector<Finding> MakeFindings(const MeasuredRuns& runs, const Evidence& evid
   const std::vector<Insight> insights =
       inspector != nullptr ? inspector->Describe(faults, descriptions, pool) : std::vector<Insight>(faults.size());
   std::vector<Finding> findings;
+  findings.reserve(faults.size());
   std::vector<size_t> by_fault(faults.size());
   for (size_t index = 0; index < faults.size(); ++index) {
     Finding finding = maker.Make(faults[index], descriptions[index], insights[index]);

@@ -40,6 +40,16 @@ bool MatchesStart(std::string_view pattern, std::string_view text) {
 
 constexpr uint64_t kBlockElements = 16 << 10;
 
+// The longest stretch of a pattern without a wildcard. Every name that matches holds it.
+std::string_view LongestLiteral(std::string_view pattern) {
+  std::string_view longest;
+  for (size_t start = 0, end = 0; start < pattern.size(); start = end + 1) {
+    end = std::min(pattern.find_first_of("*?", start), pattern.size());
+    if (end - start > longest.size()) longest = pattern.substr(start, end - start);
+  }
+  return longest;
+}
+
 uint64_t CountOtherBits(const Tensor& target, const Tensor& golden) {
   if (target.dtype() != golden.dtype()) return target.elements();
   const size_t size = SizeOf(target.dtype());
@@ -105,10 +115,13 @@ bool Matches(std::string_view pattern, std::string_view name) {
 std::vector<bool> Selection::Covered(const std::string& pattern, const MeasuredRuns& runs) {
   std::vector<bool> covered(runs.pairing.ops.size(), pattern.empty());
   if (pattern.empty()) return covered;
+  const std::string_view literal = LongestLiteral(pattern);
+  const auto matches = [&](std::string_view name) { return Contains(name, literal) && Matches(pattern, name); };
   for (const Run* run : {&runs.target, &runs.golden}) {
+    // A paired operator goes by the target's name, and those that only the golden has are listed last.
+    if (run == &runs.golden && covered.size() == runs.target.ops.size()) break;
     std::vector<bool> named(run->ops.size());
     for (size_t op = 0; op < named.size(); ++op) {
-      const auto matches = [&](std::string_view name) { return Matches(pattern, name); };
       named[op] = matches(run->ops[op].name) ||
                   (op < run->originals.size() && std::ranges::any_of(run->originals[op], matches));
     }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -67,9 +68,10 @@ bool Clash(const Finding& a, const Finding& b) {
 
 // What the findings with one key have in common.
 struct Group {
-  std::map<std::string, const Finding*> tensors;  // The first on each. They last only until findings are merged.
-  std::set<std::optional<int64_t>> clashing;      // Ranks that fail unlike the first at one of those.
-  std::set<std::optional<int64_t>> ranks;         // Of those first ones.
+  std::unordered_map<std::string_view, const Finding*>
+      tensors;                                // The first on each. They last only until findings are merged.
+  std::set<std::optional<int64_t>> clashing;  // Ranks that fail unlike the first at one of those.
+  std::set<std::optional<int64_t>> ranks;     // Of those first ones.
   std::set<Pattern> patterns;
   double least_error = std::numeric_limits<double>::infinity();
   double largest_error = 0;
@@ -126,6 +128,7 @@ void Absorb(const Finding& again, Finding& first) {
 
 // A node that fails on several samples has one fault, however it looks on each.
 std::vector<Finding> MergeSamples(std::vector<Finding> findings) {
+  if (std::ranges::all_of(findings, [](const Finding& finding) { return finding.run.inputs.empty(); })) return findings;
   std::vector<Finding> merged;
   std::map<std::string, size_t> by_node;
   for (Finding& finding : findings) {

@@ -218,16 +218,17 @@ Fingerprint FingerprintOf(const Value* value) {
 }
 
 float Fingerprint::DistanceTo(const Fingerprint& other) const {
-  // fmax passes over what is unknown.
+  // Like fmax, this passes over what is unknown, but it costs no call.
+  const auto larger = [](float a, float b) { return b > a || std::isnan(a) ? b : a; };
   float extent = 0;
   float extremes = 0;
   for (const Statistic i : {kMax, kMin}) {
-    extent = std::fmax(extent, std::abs(numbers[i]) + std::abs(other.numbers[i]));
-    extremes = std::fmax(extremes, std::abs(numbers[i] - other.numbers[i]));
+    extent = larger(extent, std::abs(numbers[i]) + std::abs(other.numbers[i]));
+    extremes = larger(extremes, std::abs(numbers[i] - other.numbers[i]));
   }
   const float moments =
-      std::fmax(std::abs(numbers[kMean] - other.numbers[kMean]), std::abs(numbers[kNorm] - other.numbers[kNorm]));
-  const float distance = std::fmax(extremes / extent, moments / (numbers[kNorm] + other.numbers[kNorm]));
+      larger(std::abs(numbers[kMean] - other.numbers[kMean]), std::abs(numbers[kNorm] - other.numbers[kNorm]));
+  const float distance = larger(extremes / extent, moments / (numbers[kNorm] + other.numbers[kNorm]));
   return distance > 0 ? std::min(2 * distance, 1.0F) : 0;
 }
 

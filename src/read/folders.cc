@@ -1,5 +1,7 @@
 #include "read/folders.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <set>
 
@@ -11,14 +13,16 @@
 namespace opdiff {
 namespace {
 
+using FolderIds = std::set<std::pair<dev_t, ino_t>>;
+
 // Links may lead to a folder again, so `seen` has those that were entered.
-void AddUnreadResults(const Path& path, const InDump& in_dump, std::set<Path>& seen, std::vector<Path>& found) {
-  if (!IsFolder(path)) {
+void AddUnreadResults(const Path& path, const InDump& in_dump, FolderIds& seen, std::vector<Path>& found) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
     if (NamesNumbers(path) || (path.extension() == ".json" && polygraphy::IsSaved(path))) found.push_back(path);
     return;
   }
-  std::error_code ignored;
-  if (!seen.insert(std::filesystem::canonical(path, ignored)).second) return;
+  if (!seen.emplace(status.st_dev, status.st_ino).second) return;
   for (const Path& entry : ListFolder(path)) {
     if (!in_dump || !in_dump(entry)) AddUnreadResults(entry, in_dump, seen, found);
   }
@@ -60,7 +64,7 @@ bool HasEntry(const Path& folder, const std::function<bool(std::string_view name
 }
 
 std::vector<Path> FindUnreadResults(const Path& path, const InDump& in_dump) {
-  std::set<Path> seen;
+  FolderIds seen;
   std::vector<Path> found;
   AddUnreadResults(path, in_dump, seen, found);
   return found;

@@ -135,9 +135,9 @@ class RankFolders {
 
   std::map<int64_t, Path> Numbered(std::string_view prefix, const Path& parent) {
     std::map<int64_t, Path> folders;
-    for (const Path& entry : ListFolder(parent)) {
+    for (const Path& entry : ListFolder(parent, prefix)) {
       const std::string name = entry.filename();
-      if (!name.starts_with(prefix) || name == prefix || !IsOrWasFolder(entry)) continue;
+      if (name == prefix || !IsOrWasFolder(entry)) continue;
       const std::optional<int64_t> number = NumberAfter(prefix, entry);
       if (!number) {
         source_.warnings.push_back(

@@ -406,11 +406,7 @@ bool CalibratesActivations(std::string_view name) {
 
 class Joiner {
  public:
-  Joiner(std::span<TensorFile* const> files, const Metadata& config) : files_(files), config_(config) {
-    for (TensorFile* file : files) {
-      for (NamedTensor& named : file->tensors) index_.emplace(named.key, &named);
-    }
-  }
+  Joiner(std::span<TensorFile* const> files, const Metadata& config) : files_(files), config_(config) {}
 
   std::vector<std::string> Join() && {
     for (const Scheme& scheme : kSchemes) {
@@ -425,7 +421,14 @@ class Joiner {
   }
 
  private:
+  void MakeIndex() {
+    for (TensorFile* file : files_) {
+      for (NamedTensor& named : file->tensors) index_.emplace(named.key, &named);
+    }
+  }
+
   void Try(const Scheme& scheme, const NamedTensor& marked) {
+    if (index_.empty()) MakeIndex();
     const std::string stem = marked.key.substr(0, marked.key.size() - scheme.marker.size());
     Parts parts(index_, stem, config_);
     try {

@@ -1,6 +1,7 @@
 #include "formats/tensors/safetensors.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "base/format.h"
@@ -49,6 +50,10 @@ class HeaderReader final : public JsonHandler {
  public:
   HeaderReader(const ByteSource& source, uint64_t data_offset) : source_(source), data_offset_(data_offset) {
     header_.end_offset = data_offset;
+    // An entry takes about 80 bytes.
+    const size_t entries = std::min(data_offset / 80, uint64_t{1} << 18);
+    keys_.reserve(entries);
+    header_.tensors.reserve(entries);
   }
 
   Header TakeHeader() { return std::move(header_); }
@@ -57,7 +62,7 @@ class HeaderReader final : public JsonHandler {
     if (depth_ == 2) field_ = key;
     if (depth_ != 1) return;
     entry_ = {.key = std::string(key)};
-    if (!keys_.insert(entry_.key).second) Reject("appears twice");
+    if (!keys_.emplace(entry_.key).second) Reject("appears twice");
   }
 
   void Leaf(const JsonLeaf& leaf) override {
@@ -77,7 +82,7 @@ class HeaderReader final : public JsonHandler {
 
   void Open(bool /*is_object*/) override {
     if (++depth_ == 2) field_.clear();
-    if (auto* list = List(); list != nullptr && depth_ == 3) list->emplace();
+    if (auto* list = List(); list != nullptr && depth_ == 3) list->emplace().reserve(2);
   }
 
   void Close() override {
@@ -109,7 +114,8 @@ class HeaderReader final : public JsonHandler {
       header_.skipped.push_back({entry_.key, "a tensor of the unsupported type " + Printable(entry_.dtype, 100)});
       return;
     }
-    StridedLayout layout{.dtype = known->second, .shape = *entry_.shape, .offset_bytes = data_offset_ + begin};
+    StridedLayout layout{
+        .dtype = known->second, .shape = std::move(*entry_.shape), .offset_bytes = data_offset_ + begin};
     if (end < begin || end - begin != SpanBytes(layout, source_.name())) {
       Reject(Format("has bytes {} to {}, which do not fit shape {}", begin, end, ShapeText(layout.shape)));
     }
@@ -125,7 +131,8 @@ class HeaderReader final : public JsonHandler {
   size_t depth_ = 0;
   Entry entry_;
   std::string field_;
-  std::unordered_set<std::string> keys_;
+  std::pmr::monotonic_buffer_resource key_memory_;  // Freeing many thousand keys one by one is slow.
+  std::pmr::unordered_set<std::pmr::string> keys_{&key_memory_};
   Header header_;
 };
 
@@ -190,6 +197,7 @@ std::string HeaderBytes(const std::vector<const NamedTensor*>& tensors, const Pa
 TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source, Depth depth) {
   Header header = ReadHeader(*source);
   TensorFile file{.skipped = std::move(header.skipped), .keeps_order = false};
+  file.tensors.reserve(header.tensors.size());
   for (auto& [key, layout] : header.tensors)
     file.tensors.push_back({key, MakeStridedTensor(source, std::move(layout))});
   if (depth == Depth::kEverything) AddTiedNames(header, file);
@@ -198,8 +206,8 @@ TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source, Dept
 }
 
 std::unordered_map<std::string, StridedLayout> ReadSafetensorsLayouts(const ByteSource& source) {
-  const Header header = ReadHeader(source);
-  return {header.tensors.begin(), header.tensors.end()};
+  Header header = ReadHeader(source);
+  return {std::move_iterator(header.tensors.begin()), std::move_iterator(header.tensors.end()), header.tensors.size()};
 }
 
 void WriteSafetensors(const std::vector<NamedTensor>& tensors, const Path& path) {

@@ -295,6 +295,7 @@ class RankJudge {
   // `others` are the findings of runs that are not ranks.
   AcrossRanks Finish(const std::vector<Finding*>& others) && {
     std::vector<Finding>& findings = result_.findings;
+    findings.reserve(standing_.size() + others.size());
     for (const Standing& standing : standing_) {
       Finding& finding = findings.emplace_back(std::move(*standing.finding));
       SortRanks(finding.others.unseen);

@@ -261,6 +261,7 @@ void AddRecords(std::vector<Record> records, RankClaims claims, Run& run, Worker
 
 std::vector<NamedTensor> ReadValues(const Path& file, std::vector<std::string>& gaps) try {
   const auto source = std::make_shared<File>(file);
+  source->CacheIfSmall();
   TensorFile content = ReadTensorFile(source, Depth::kEverything);
   source->Release();
   for (const SkippedItem& item : content.skipped) {

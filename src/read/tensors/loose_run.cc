@@ -44,6 +44,18 @@ bool WasSortedAsText(std::span<const LooseValue> values) {
          !std::ranges::is_sorted(values, NaturalLess, &LooseValue::name);
 }
 
+// A value is slow to move, so each is moved only once the order is known.
+void SortByName(std::span<LooseValue> values) {
+  std::vector<std::pair<std::string_view, LooseValue*>> order;
+  order.reserve(values.size());
+  for (LooseValue& loose : values) order.emplace_back(loose.name, &loose);
+  std::ranges::stable_sort(order, [](const auto& a, const auto& b) { return NaturalLess(a.first, b.first); });
+  std::vector<LooseValue> sorted;
+  sorted.reserve(values.size());
+  for (const auto& [name, loose] : order) sorted.push_back(std::move(*loose));
+  std::ranges::move(sorted, values.begin());
+}
+
 // Files stay in their order, and so do the values of a file that keeps one.
 void PutInOrder(std::vector<LooseValue>& values, bool checkpoint) {
   for (auto first = values.begin(); first != values.end();) {
@@ -51,7 +63,7 @@ void PutInOrder(std::vector<LooseValue>& values, bool checkpoint) {
         first, values.end(), [&](const LooseValue& next) { return !checkpoint && next.sequence != first->sequence; });
     const std::span<LooseValue> alike(first, end);
     if (checkpoint || first->sequence == kNoIndex || WasSortedAsText(alike)) {
-      std::ranges::stable_sort(alike, NaturalLess, &LooseValue::name);
+      SortByName(alike);
       for (LooseValue& loose : alike) loose.sequence = kNoIndex;
     }
     first = end;
@@ -130,6 +142,7 @@ Run MakeLooseRun(std::string origin, std::vector<LooseValue> values, SavedTensor
   run.independent = saved.checkpoint || (!of_folder && !names.numbered);
   std::map<std::string_view, uint32_t> storages;
   std::vector<std::function<TensorPtr()>> by_id;
+  run.ops.reserve(values.size());
   for (LooseValue& loose : values) {
     Value value = MakeValue(loose, types, run);
     const std::string_view name = run.Keep(loose.name);

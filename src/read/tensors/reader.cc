@@ -18,6 +18,8 @@ using Member = TensorFolder::Member;
 
 constexpr size_t kMostOpenFiles = 64;
 constexpr uint64_t kLargeFileBytes = 16 << 20;
+// From here on, opening a file again for each of its tensors costs more than the rest of reading it.
+constexpr size_t kManyTensors = 16;
 
 // Makes one operator with one output for each tensor of a file, or of a folder of files. A tensor is named by its key,
 // after its file's Member::prefix. A file with one bare tensor names it "tensor". With Depth::kTensors, a checkpoint is
@@ -50,7 +52,8 @@ class LooseReader {
         const auto file = std::make_shared<File>(found_.members[index].path);
         contents[index] = ReadTensorFile(file, depth_);
         // A packed matrix is read in many small pieces, which would each open a released file again.
-        if (contents.size() > kMostOpenFiles || file->size_bytes() < kLargeFileBytes) file->Release();
+        if (contents.size() <= kMostOpenFiles && file->size_bytes() >= kLargeFileBytes) return;
+        if (contents[index].tensors.size() < kManyTensors || !file->MayStayOpen()) file->Release();
       } catch (const Error& error) {
         failures[index] = error.what();
       }
@@ -60,6 +63,9 @@ class LooseReader {
         FollowIndex(found_.members[index], contents[index]);
     }
     ReadModels(contents);
+    size_t count = 0;
+    for (const TensorFile& content : contents) count += content.tensors.size();
+    values_.reserve(count);
     for (size_t index = 0; index < contents.size(); ++index) {
       if (failures[index].empty()) {
         AddFile(index, contents[index]);
@@ -102,6 +108,7 @@ class LooseReader {
   void AddFile(size_t number, TensorFile& content) {
     const Member& member = found_.members[number];
     NoteSkipped(member.path, content);
+    const std::string file = member.path.filename();
     for (NamedTensor& named : content.tensors) {
       const std::string name = member.prefix + (member.prefix.empty() || named.key.empty() ? "" : ".") + named.key;
       const bool ordered = content.keeps_order && content.tensors.size() > 1;
@@ -110,14 +117,14 @@ class LooseReader {
                      .text = std::move(named.text),
                      .storage = named.storage.empty() ? "" : Format("{} {}", number, named.storage),
                      .sort = named.sort,
-                     .file = member.path.filename(),
+                     .file = file,
                      .sequence = ordered ? static_cast<uint32_t>(number) : kNoIndex,
                      .optional = named.optional,
                      .quantized = named.quantized});
       if (!named.tensor) continue;
       loose.dtype_name = Name(named.tensor->dtype());
       loose.shape = named.tensor->shape();
-      loose.open = [tensor = named.tensor] { return tensor; };
+      loose.open = [tensor = std::move(named.tensor)] { return tensor; };
     }
   }
 
