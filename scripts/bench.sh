@@ -15,7 +15,7 @@ fi
 
 export ORT_DISABLE_TELEMETRY=1
 module=bench
-if [[ ${1:-} =~ ^(accuracy|checkpoints|lockstep|models|ports|ranks|record|scale|sglang)$ ]]; then
+if [[ ${1:-} =~ ^(accuracy|checkpoints|lockstep|models|paths|ranks|record|scale|sglang)$ ]]; then
   module=bench.$1
   shift
 fi

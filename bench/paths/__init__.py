@@ -1,0 +1,1 @@
+"""Each path that users take, timed beside a baseline."""
