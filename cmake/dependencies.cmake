@@ -1,7 +1,7 @@
 # Targets for the libraries whose headers requirements.cmake has found.
 find_package(Threads REQUIRED)
 
-# Highway, fmt, RapidJSON, CLI11 and protozero are used as headers alone, so the program needs none of them at run time.
+# Highway, fmt, RapidJSON, CLI11, protozero and xxHash are used as headers alone, so the program needs none at run time.
 add_library(opdiff_headers INTERFACE)
 target_compile_definitions(opdiff_headers INTERFACE FMT_HEADER_ONLY)
 target_include_directories(opdiff_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/headers)
@@ -28,6 +28,7 @@ opdiff_use_headers(hwy fmt)
 
 if(NOT OPDIFF_KERNEL_ONLY)
   opdiff_use_headers(rapidjson CLI protozero)
+  file(CREATE_LINK ${OPDIFF_XXHASH_INCLUDE}/xxhash.h ${PROJECT_BINARY_DIR}/headers/xxhash.h SYMBOLIC)
   find_package(ZLIB REQUIRED)
   opdiff_find_library(deflate)
   opdiff_find_library(yaml)

@@ -21,7 +21,7 @@ foreach(library nanobind-static nanobind-static-abi3)
 endforeach()
 set_target_properties(opdiff_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 target_include_directories(opdiff_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(opdiff_python PRIVATE opdiff_report opdiff_compat)
+target_link_libraries(opdiff_python PRIVATE opdiff_report opdiff_compat opdiff_record)
 # Another module's zlib or expat must not stand in for ours, nor ours for theirs.
 target_link_options(opdiff_python PRIVATE LINKER:--exclude-libs,ALL)
 

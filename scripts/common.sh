@@ -42,7 +42,7 @@ need_packages() {
 }
 
 build_packages=(g++ cmake ninja-build libhwy-dev libfmt-dev)
-format_packages=(rapidjson-dev libcli11-dev libprotozero-dev zlib1g-dev libdeflate-dev libyaml-dev libexpat1-dev)
+format_packages=(rapidjson-dev libcli11-dev libprotozero-dev libxxhash-dev zlib1g-dev libdeflate-dev libyaml-dev libexpat1-dev)
 
 # Installs what a CMake preset needs, and the further packages named after it. Then configures the preset.
 configure() {

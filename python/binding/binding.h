@@ -26,5 +26,8 @@ void DefineCompare(nb::module_& module);
 void DefineTrials(nb::module_& module);
 void DefineLoad(nb::module_& module);
 void DefineMsprobe(nb::module_& module);
+void DefineRecord(nb::module_& module);
+void DefineStacks(nb::module_& module);
+void DefineStorages(nb::module_& module);
 
 }  // namespace opdiff::python

@@ -1,4 +1,3 @@
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/string_view.h>
 
 #include <cstring>
@@ -10,7 +9,6 @@
 #include "models/options.h"
 #include "opdiff/error.h"
 #include "opdiff/version.h"
-#include "read/recording/recording.h"
 
 namespace opdiff::python {
 namespace {
@@ -39,11 +37,6 @@ void RaiseError(const std::exception_ptr& thrown, void* type) {
   }
 }
 
-std::array<double, 4> SummarizeAt(uintptr_t address, size_t count) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python gives a number.
-  return SummarizeFloats({reinterpret_cast<const float*>(address), count});
-}
-
 void DefineErrors(nb::module_& module) {
   const auto define = [&](const char* name, const char* doc, void (*raise)(const std::exception_ptr&, void*)) {
     PyObject* type = PyErr_NewExceptionWithDoc(Format("opdiff.{}", name).c_str(), doc, nullptr, nullptr);
@@ -68,11 +61,13 @@ NB_MODULE(_core, module) {
   module.attr("version") = Version();
   module.def("set_python", [](const nb::bytes& path) { SetOwnPython(ToText(path)); });
   module.def("without_guard", [](const nb::bytes& cell) { return ToBytes(CsvRows::WithoutGuard(ToText(cell))); });
-  module.def("summarize_floats", SummarizeAt, nb::call_guard<nb::gil_scoped_release>());
   DefineErrors(module);
   DefineValues(module);
   DefineCompare(module);
   DefineTrials(module);
   DefineLoad(module);
   DefineMsprobe(module);
+  DefineRecord(module);
+  DefineStacks(module);
+  DefineStorages(module);
 }

@@ -34,5 +34,5 @@ if grep -vE ' opdiff::(ComparePaths\(|Version\(|Comparison::|Error\b)' <<<"$expo
 fi
 
 # Where no header is to be found, one message names every package.
-expect 1 "apt-get install libhwy-dev libfmt-dev rapidjson-dev libcli11-dev libprotozero-dev zlib1g-dev libdeflate-dev libyaml-dev libexpat1-dev" \
+expect 1 "apt-get install libhwy-dev libfmt-dev rapidjson-dev libcli11-dev libprotozero-dev libxxhash-dev zlib1g-dev libdeflate-dev libyaml-dev libexpat1-dev" \
   "$cmake" -S . -B "$folder/bare" -D "CMAKE_FIND_ROOT_PATH=$folder/bare" -D CMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY "${@:3}"

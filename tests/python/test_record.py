@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import opdiff
-from opdiff._recorder import tensors
+from opdiff._recorder import step, tensors
 
 
 def record_call(function, *args, root="run", **options):
@@ -168,10 +168,16 @@ def test_a_tensor_that_cannot_be_read_does_not_pass():
     assert opdiff.compare("run", "run").verdict == "incomplete"
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_statistics_agree_with_numpys(dtype, compiled, monkeypatch):
-    monkeypatch.setattr(tensors, "_summarize_floats", opdiff._core.summarize_floats if compiled else None)
+def pretend_a_device(monkeypatch):
+    monkeypatch.setattr(step, "_capture_plain", lambda *_: None)
+    monkeypatch.setattr(tensors, "is_remote", lambda _: True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("on_device", [False, True])
+def test_statistics_agree_with_numpys(dtype, on_device, monkeypatch):
+    if on_device:
+        pretend_a_device(monkeypatch)
     x = (torch.randn(3_000_000) + 1).to(dtype)
     cases = [x, x.view(1000, -1).T, x[::3], *(x[1 : 2 + size] for size in (0, 14, 254, 255, 256))]
     cases += [x[:300_000].index_fill(0, torch.tensor(at), odd) for at in (9, -1) for odd in (np.nan, -np.inf)]
@@ -184,11 +190,12 @@ def test_statistics_agree_with_numpys(dtype, compiled, monkeypatch):
 
 
 def test_statistics_on_a_device_are_fetched_in_batches(monkeypatch):
-    monkeypatch.setattr(tensors, "_summarize_floats", None)
-    at_once = record_net("host", tensors=False, call_sites=False)
+    pretend_a_device(monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setattr(step, "_BATCH_RECORDS", 1)
+        at_once = record_net("singly", tensors=False, call_sites=False)
     batches = []
     fetch = tensors.fetch
-    monkeypatch.setattr(tensors, "is_remote", lambda _: True)
     monkeypatch.setattr(tensors, "fetch", lambda batch: (batches.append(len(batch)), fetch(batch)))
     assert record_net("device", tensors=False, call_sites=False) == at_once
     assert 0 < len(batches) <= len(at_once) // 64 + 1

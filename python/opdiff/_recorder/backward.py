@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from opdiff._recorder.step import Call, Captures, Step
-from opdiff._recorder.tensors import Unobserved
+from opdiff._recorder.tensors import AttributesUnobserved, Unobserved
 from opdiff._recorder.values import Slots
 
 Gradients = Sequence["torch.Tensor | None"]
@@ -36,14 +36,14 @@ def _edge_of(tensor: torch.Tensor) -> Edge:
 
 def watch_call(step: Step, call: Call, outputs: Slots, earlier_nodes: list[Any]) -> None:
     """As in msprobe's dumps, a call's backward record is that of the last node that it added."""
-    with Unobserved():
+    with AttributesUnobserved():
         node = next((tensor.grad_fn for _, tensor in _differentiable(outputs)), None)
     if node is not None and node not in earlier_nodes:
         step.own_hook(node.register_hook(partial(_record_node, step, call)))
 
 
 def nodes_of(inputs: Slots) -> list[Any]:
-    with Unobserved():
+    with AttributesUnobserved():
         return [_edge_of(tensor)[0] for _, tensor in _differentiable(inputs)]
 
 
@@ -64,7 +64,7 @@ class ModuleInputs:
 
     def __init__(self, inputs: Slots) -> None:
         self.slots: dict[Edge, str] = {}
-        with Unobserved():
+        with AttributesUnobserved():
             for position, (slot, tensor) in enumerate(_differentiable(inputs)):
                 edge, name = _edge_of(tensor), str(position) if slot[:1].isdigit() else slot
                 # One tensor given twice has one gradient, the sum.
@@ -117,7 +117,7 @@ class ModuleGradients:
 
     def watch(self, inputs: ModuleInputs, outputs: Slots) -> None:
         own = self._step.own_hook
-        with Unobserved():
+        with AttributesUnobserved():
             results = [tensor for _, tensor in _differentiable(outputs)]
             shapes = [None if tensor._base is None else tensor.shape for tensor in results]
             edges = [inputs.edge_of_output(tensor) for tensor in results]
@@ -129,7 +129,7 @@ class ModuleGradients:
                 own(edge[0].register_prehook(partial(self._enter, str(position), edge[1], shapes[position])))
             elif inputs.is_inside(edge[0]) and self._call.parent is None and self._step.options.tensors:
                 # Both sides' shares reach a view's base through the view's one node, so they are told apart before it.
-                with Unobserved():
+                with AttributesUnobserved():
                     shared[position] = _edge_of(results[position])
         if shared:
             self._watch_shared(shared, inputs.uses([*edges, *shared.values()]))
@@ -226,12 +226,13 @@ class ParameterGradients:
 
     def __init__(self, step: Step, call: Call) -> None:
         self._step = step
-        self._call = Call(call.stem, 0, None, call.site)
+        self._call = Call(call.stem, 0, None)
+        self._call.site = call.site
         self._names: list[str] = []
         self._gradients: Captures = {}
 
     def watch(self, parameters: Slots) -> None:
-        with Unobserved():
+        with AttributesUnobserved():
             for name, parameter in _differentiable(parameters):
                 hook = partial(self._arrive, name)
                 hook.__dict__["__torch_unserializable__"] = True  # Else saving the parameter would warn of it.

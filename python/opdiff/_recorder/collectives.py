@@ -75,9 +75,9 @@ def _capture(step: Step, prefix: str, slots: values.Slots) -> Captures:
     for slot, value in slots:
         if isinstance(value, dist.P2POp):
             # The description stays the same object, as its statistics may arrive later.
-            for description, _ in step.capture(prefix, [(slot, value.tensor)]).values():
-                transfer = {"class_type": "torch.distributed.P2POp", "op": value.op.__name__, "peer": value.peer}
-                captures[slot] = Captured({**transfer, "tensor": description})
+            description = step.describe(f"{prefix}.{slot}", value.tensor)
+            transfer = {"class_type": "torch.distributed.P2POp", "op": value.op.__name__, "peer": value.peer}
+            captures[slot] = Captured({**transfer, "tensor": description})
         elif isinstance(value, dist.ProcessGroup):
             captures[slot] = Captured(_describe_group(value))
         elif isinstance(value, (dist.ReduceOp, dist.ReduceOp.RedOpType)):

@@ -68,12 +68,12 @@ def remove_step_folder(folder: Path) -> None:
         folder.parent.rmdir()
 
 
-def make_step_folder(root: Path, step: int, rank: int) -> Path:
-    folder = root / f"step{step}" / f"rank{rank}"
+def make_step_folder(root: Path, step: int, rank: int) -> str:
+    folder = f"{root}/step{step}/rank{rank}"
     # Another rank may remove the step's folder while it is empty.
     for _ in range(100):
         with suppress(FileNotFoundError, FileExistsError):
-            folder.mkdir(parents=True, exist_ok=True)
+            os.makedirs(folder, exist_ok=True)
             break
     return folder
 

@@ -17,7 +17,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from opdiff._recorder import names, tensors
-from opdiff._recorder.edges import Place, Span, place_of
+from opdiff._recorder.tensors import Place, Span, place_of
 
 Path = tuple[str, ...]
 _ROOT: Path = ()

@@ -21,10 +21,10 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from opdiff._recorder import homes, launches, tensors, values
-from opdiff._recorder.edges import Place, place_of
 from opdiff._recorder.homes import Flow, Homes
 from opdiff._recorder.launches import Launch
 from opdiff._recorder.step import Call, Captured, Captures, Step
+from opdiff._recorder.tensors import Place, place_of
 
 _GRAPHS = "torch._inductor.output_code"
 _FRAME = re.compile(r'^ *File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
@@ -41,7 +41,7 @@ class _Kernel:
     flow: Flow
     inputs: Captures = field(default_factory=dict)
     outputs: Captures = field(default_factory=dict)
-    written: list[Place] = field(default_factory=list)
+    written: list[Captured] = field(default_factory=list)
     weights: list[tuple[torch.Tensor, set[homes.Path]]] = field(default_factory=list)  # Those that it may copy.
 
 
@@ -120,7 +120,7 @@ class _Run:
             earlier, writers = self._writers.get(place[0], ("", set()))
             self._writers[place[0]] = buffer, {len(self._kernels), *(writers if earlier == buffer else ())}
             self._unread.add(place[0])
-            kernel.written.append(place)
+            kernel.written.append(self._step.locate(value))
 
     def finish(self, results: object) -> None:
         step = self._step
@@ -136,8 +136,8 @@ class _Run:
                 frames = [(file, int(line), name) for file, line, name in _FRAME.findall(kernel.launch.stack)]
                 call.site = step.site_within(self._parent.site, frames[::-1])
             step.with_producers(kernel.inputs)
-            for place in kernel.written:
-                step.overwrites({"out": Captured(None, place)})
+            for written in kernel.written:
+                step.overwrites({"out": written})
             if call.forward.wanted:
                 step.write(call, "forward", kernel.inputs, kernel.outputs)
 

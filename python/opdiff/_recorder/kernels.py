@@ -70,7 +70,7 @@ class Kernels(TorchDispatchMode):
         module = call if call is None or call.stem.startswith("Module.") else call.parent
         if module is None:
             return True
-        module.kernels[func, backward] += 1
+        module.kernels[func, backward] = module.kernels.get((func, backward), 0) + 1
         place = module.stem, func, backward, module.kernels[func, backward]
         self._turns[place] += 1
         return self._turns[place] <= _FIRST_CALLS or not self._turns[place] & (self._turns[place] - 1)

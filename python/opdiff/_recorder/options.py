@@ -6,20 +6,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple
 
 from opdiff._checks import patterns, several, whole_number
 
 
-class Cover(NamedTuple):
+@dataclass
+class Cover:
     """Whether a pattern matched a record or a module around it."""
 
     included: bool = False
     ignored: bool = False
 
-    @property
-    def wanted(self) -> bool:
-        return self.included and not self.ignored
+    def __post_init__(self) -> None:
+        self.wanted = self.included and not self.ignored
+
+
+UNMATCHED = Cover()
+_INCLUDED = Cover(included=True)
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,11 @@ class Options:
     ignore: re.Pattern[str] | None
     overwrite: bool
     check: bool
+    checkpoint: str | None  # An absolute path.
 
     def cover(self, name: str, around: Cover) -> Cover:
+        if self.include is None and self.ignore is None:
+            return _INCLUDED
         return Cover(
             around.included or self.include is None or self.include.search(name) is not None,
             around.ignored or (self.ignore is not None and self.ignore.search(name) is not None),

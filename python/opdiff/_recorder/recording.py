@@ -108,6 +108,13 @@ class Recording:
                 RuntimeWarning,
                 stacklevel=3,
             )
+        elif kind is None and self._writes and self._shared.ignores_checkpoint:
+            warnings.warn(
+                f"{self._options.checkpoint}: holds none of the weights that were recorded, so {self.path} has its own "
+                "copies; give the checkpoint that the model was loaded from, and load it in its own type or a wider one",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _save(self, tap: Tap) -> None:
         if self._tracer is not None and (step := self._tracer.step) is not None:
@@ -179,6 +186,7 @@ def record(
     ignore: str | Iterable[str] | None = None,
     overwrite: bool = False,
     check: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Recording:
     """Records what runs in a `with` block into the folder `path`.
 
@@ -193,6 +201,8 @@ def record(
     overwrite: replace an earlier recording in the folder, where otherwise FileExistsError is raised. That is raised
     all the same if the folder holds a link to a step or rank, or if another job is recording into it.
     check: also run each kernel again on the CPU in a wider type, and store its own error, as `opdiff.check` does.
+    checkpoint: a safetensors file, or a folder of them. Weights that it holds are not copied into the recording, which
+    then needs it at the same place relative to `path`, and unchanged.
     """
     if model is not None:
         require_module("model", model)
@@ -205,6 +215,10 @@ def record(
         raise TypeError(f"path must be a folder's name, as a str or a Path, not {type(path).__name__}")
     if not os.fspath(path) or (os.path.exists(path) and not os.path.isdir(path)):
         raise ValueError(f"path must name a folder, which need not exist yet; not {os.fspath(path)!r}")
+    if checkpoint is not None and not isinstance(checkpoint, (str, os.PathLike)):
+        raise TypeError(f"checkpoint must name a file or folder, as a str or a Path, not {type(checkpoint).__name__}")
+    if checkpoint is not None and (model is None or not (tensors and parameters)):
+        raise ValueError("checkpoint: holds the elements of a model's parameters, which are not recorded; leave it out")
     options = Options(
         operators=flag("operators", operators),
         tensors=flag("tensors", tensors),
@@ -217,5 +231,6 @@ def record(
         ignore=any_pattern("ignore", ignore),
         overwrite=flag("overwrite", overwrite),
         check=flag("check", check),
+        checkpoint=None if checkpoint is None else os.path.abspath(checkpoint),
     )
     return Recording(model, Path(path).absolute(), options)

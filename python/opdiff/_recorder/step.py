@@ -5,54 +5,57 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii as quote
+from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
+from opdiff import _core
+from opdiff._core import Captured as Captured
 from opdiff._recorder import arrays, quantized, tensors
-from opdiff._recorder.edges import Edges, Place, place_of
 from opdiff._recorder.elements import DTYPES
-from opdiff._recorder.options import Cover
+from opdiff._recorder.options import UNMATCHED
 from opdiff._recorder.rerun import Found
+from opdiff._recorder.tensors import AttributesUnobserved
 from opdiff._recorder.threads import Turns
 from opdiff._recorder.values import Slots, Unrecorded, describe_scalar, of_array
-from opdiff._recorder.writer import Shared, StepWriter
+from opdiff._recorder.writer import Captures as Captures
+from opdiff._recorder.writer import Record, Shared, StepWriter
 
 # Records that wait for one transfer of their statistics from a device.
 _BATCH_RECORDS = 64
+_TORCH_VERSION = str(torch.__version__)
+_capture_plain = tensors.plain_tensors().capture
+# Equal values of these types are described alike, but for the two zeros of a float.
+_RECURRING = frozenset((type(None), bool, int, float, torch.dtype, torch.device))
 
 
-class Captured(NamedTuple):
-    """A value as it was at one moment."""
-
-    description: dict[str, Any] | None
-    place: Place | None = None
-
-
-Captures = dict[str, Captured]
-
-
-@dataclass
 class Call:
     """One call of a module or function."""
 
-    stem: str
-    number: int
-    parent: Call | None
     site: int | None = None
-    forward: Cover = field(default_factory=Cover)
-    backward: Cover = field(default_factory=Cover)
-    # The parameters that its own calls were given, by id.
-    weights: dict[int, tuple[torch.Tensor, Captured]] = field(default_factory=dict)
-    generators: str = ""  # Their state before a model's call, if it has drawn numbers.
-    kernels: Counter[object] = field(default_factory=Counter)  # How often a module has launched each so far.
+    forward = backward = UNMATCHED
+    generators = ""  # Their state before a model's call, if it has drawn numbers.
     module: str | None = None  # The path of the module that a compiled kernel came from.
+
+    def __init__(self, stem: str, number: int, parent: Call | None) -> None:
+        self.stem, self.number, self.parent = stem, number, parent
+        self.forward_name = self.name("forward")
+        # The parameters that its own calls were given, by id.
+        self.weights: dict[int, tuple[torch.Tensor, Captured]] = {}
+        self.kernels: dict[object, int] = {}  # How often a module has launched each so far.
 
     def name(self, phase: str) -> str:
         if self.stem.startswith("Module."):
             return f"{self.stem}.{phase}.{self.number}"
         return f"{self.stem}.{self.number}.{phase}"
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _capture_recurring(value: object) -> Captured:
+    return Captured(describe_scalar(value))
 
 
 class Step(StepWriter):
@@ -64,12 +67,13 @@ class Step(StepWriter):
         self._turns = Turns(shared.owner)
         self._hooks: list[Any] = []
         self._sweep_hooks_at = 1024
-        self._calls: Counter[str] = Counter()
-        self._edges = Edges()
+        self._calls: dict[str, int] = {}
+        self._edges = _core.Edges(StorageWeakRef)
         self._waiting_statistics: list[tuple[tensors.Statistics, dict[str, Any]]] = []
+        self._waiting_records: list[Record] = []
         self._checks: dict[str, Any] = {"calls": 0, "checked": 0, "unchecked": Counter()}
         self._trials: dict[tuple[str, bool], Found] = {}
-        super().__init__(number, shared, torch=str(torch.__version__))
+        super().__init__(number, shared, torch=_TORCH_VERSION)
 
     @property
     def is_empty(self) -> bool:
@@ -101,12 +105,13 @@ class Step(StepWriter):
 
     def begin(self, stem: str, parent: Call | None) -> Call:
         with self.lock:
-            call = Call(stem, self._calls[stem], parent)
-            self._calls[stem] += 1
-            call.forward = self.options.cover(call.name("forward"), parent.forward if parent else Cover())
-            if self.options.backward:
-                call.backward = self.options.cover(call.name("backward"), parent.backward if parent else Cover())
-            if self.options.call_sites and (call.forward.wanted or call.backward.wanted):
+            options = self.options
+            number = self._calls[stem] = self._calls.get(stem, -1) + 1
+            call = Call(stem, number, parent)
+            call.forward = options.cover(call.forward_name, parent.forward if parent else UNMATCHED)
+            if options.backward:
+                call.backward = options.cover(call.name("backward"), parent.backward if parent else UNMATCHED)
+            if options.call_sites and (call.forward.wanted or call.backward.wanted):
                 call.site = self._sites.here()
             return call
 
@@ -117,17 +122,33 @@ class Step(StepWriter):
     def capture(self, prefix: str, slots: Slots, *, weights: bool = False) -> Captures:
         """Reads the values now. Each one's name is `prefix`, a dot and its slot."""
         captures: Captures = {}
-        with self:
+        with self, AttributesUnobserved():
             for slot, value in slots if self.active else ():
-                if isinstance(value, torch.Tensor):
+                if type(value) in _RECURRING and (value or type(value) is not float):
+                    captures[slot] = _capture_recurring(value)
+                elif plain := _capture_plain(self._files, self._edges, f"{prefix}.{slot}", value, weights):
+                    captures[slot] = plain
+                elif isinstance(value, torch.Tensor):
                     captures[slot] = self._capture_tensor(f"{prefix}.{slot}", value, weights)
                 elif isinstance(value, Unrecorded):
                     captures[slot] = Captured({"type": value.kind, "unrecorded": True})
-                elif (description := describe_scalar(value)) or value is None:
+                elif description := describe_scalar(value):
                     captures[slot] = Captured(description)
                 elif arrays.is_array(value):
                     captures.update(self.capture(prefix, of_array(slot, value), weights=weights))
         return captures
+
+    def describe(self, name: str, tensor: torch.Tensor) -> dict[str, Any] | None:
+        """Reads a tensor that is a part of another value."""
+        with self:
+            if self.active:
+                return self._capture_tensor(name, tensor, is_weight=False).description
+        return None
+
+    def locate(self, tensor: torch.Tensor) -> Captured:
+        """Notes where it lies, and reads nothing."""
+        with self.lock, AttributesUnobserved():
+            return self._edges.locate(tensor, None)
 
     def own_hook(self, handle: Any) -> None:
         """It is removed when the step ends. Most are gone long before, with their graph."""
@@ -142,24 +163,22 @@ class Step(StepWriter):
 
     def overwrites(self, captures: Captures) -> None:
         with self.lock:
-            given_out = any(slot.partition(".")[0] == "out" and captures[slot].place for slot in captures)
+            given_out = any(slot.partition(".")[0] == "out" and captures[slot].has_place for slot in captures)
             for slot, captured in captures.items():
-                if captured.place and slot.partition(".")[0] == ("out" if given_out else "0"):
-                    self._edges.forget(captured.place)
+                if slot.partition(".")[0] == ("out" if given_out else "0"):
+                    self._edges.forget(captured)
 
     def copied(self, source: object, copy: object) -> None:
         if copy is source or type(copy) is not torch.Tensor or type(source) is not torch.Tensor:
             return
         # Sparse and nested tensors, and those inside a transform such as vmap, have no storage to go by.
-        with self.lock, tensors.Unobserved(), suppress(RuntimeError):
-            self._edges.add_copy(place_of(source), place_of(copy))
+        with self.lock, AttributesUnobserved(), suppress(RuntimeError):
+            self._edges.add_copy(source, copy)
 
     def with_producers(self, inputs: Captures) -> Captures:
         """Must follow the capture at once, before the call can write to its inputs."""
         with self.lock:
-            for description, place in inputs.values():
-                if description and place and (producer := self._edges.producer(place)):
-                    description["from"] = producer
+            self._edges.find_producers(inputs)
         return inputs
 
     def note_kernel(
@@ -171,7 +190,7 @@ class Step(StepWriter):
             self._checks["checked"] += share or 0
             if share is None:
                 self._checks["unchecked"][kernel] += 1
-            record = call.name("forward") if call else ""
+            record = call.forward_name if call else ""
             if found is not None and found[1] > self._trials.get((record, backward), (None, 0))[1]:
                 self._trials[record, backward] = (
                     {"record": record, "backward": backward, "kernel": kernel, **found[0]},
@@ -184,22 +203,18 @@ class Step(StepWriter):
         with self:
             if not self.active:
                 return
-            record: dict[str, Any] = {}
-            if call.parent:
-                record["parent"] = call.parent.name(phase)
+            is_forward = phase == "forward"
+            members = ""
+            if parent := call.parent:
+                members = f'"parent":{quote(parent.forward_name if is_forward else parent.name(phase))},'
             if call.module is not None:
-                record["module"] = call.module
+                members += f'"module":{quote(call.module)},'
             if call.site is not None:
-                record.update(self._sites.members(call.site))
-            if call.generators and phase == "forward":
-                record["generators"] = call.generators
-            for description, place in outputs.values():
-                if description and place:
-                    description["id"] = self._edges.add_output(place)
-            for role, captures in ("input", inputs), ("parameters", weights), ("output", outputs):
-                if captures:
-                    record[role] = {slot: captured.description for slot, captured in captures.items()}
-            self._add(call.name(phase), record)
+                members += self._sites.members(call.site)
+            if call.generators and is_forward:
+                members += f'"generators":{quote(call.generators)},'
+            self._edges.add_outputs(outputs)
+            self._add((call.forward_name if is_forward else call.name(phase), members, inputs, weights or {}, outputs))
 
     def close(self, error: str | None) -> None:
         with self.lock:
@@ -215,19 +230,27 @@ class Step(StepWriter):
         for finish in list(self.unfinished.values()):
             finish()
 
-    def _report_checks(self) -> dict[str, Any] | None:
+    def _report_checks(self) -> dict[str, Any]:
         trials = [trial for trial, _ in self._trials.values()]
-        return {**self._checks, "trials": trials} if self.options.check else None
+        return {"checks": {**self._checks, "trials": trials}} if self.options.check else {}
 
-    def _may_wait(self) -> bool:
-        return bool(self._waiting_statistics) and len(self._waiting_records) < _BATCH_RECORDS
+    def _add(self, record: Record) -> None:
+        self.record_count += 1
+        if not self._waiting_statistics:
+            self._files.append(*record)
+            return
+        self._waiting_records.append(record)
+        if len(self._waiting_records) >= _BATCH_RECORDS:
+            self._flush()
 
     def _flush(self) -> None:
         if self._waiting_statistics:
             with tensors.Unobserved():
                 tensors.fetch(self._waiting_statistics)
             self._waiting_statistics.clear()
-        super()._flush()
+        records, self._waiting_records = self._waiting_records, []
+        for record in records:
+            self._files.append(*record)
 
     def _capture_tensor(self, name: str, tensor: torch.Tensor, is_weight: bool) -> Captured:
         is_weight = is_weight or isinstance(tensor, torch.nn.Parameter)
@@ -247,16 +270,15 @@ class Step(StepWriter):
                     if (codes := quantized.format_of(tensor)) is not None:
                         description["quantized"] = codes
                     self._measure(name, plain, is_weight, description)
-                    return Captured(description, place_of(plain) if plain.numel() else None)
+                    return self._edges.locate(plain, description) if plain.numel() else Captured(description)
             return Captured(description)
 
     def _measure(self, name: str, tensor: torch.Tensor, is_weight: bool, description: dict[str, Any]) -> None:
+        can_keep = str(tensor.dtype) in DTYPES
         if self.options.tensors:
-            if str(tensor.dtype) in DTYPES:
+            if can_keep:
                 description.update(self._keep(tensors.elements_of(tensor), name, is_weight))
-        elif tensor.numel():
-            statistics = tensors.Statistics(tensor)
-            if tensors.is_remote(tensor):
-                self._waiting_statistics.append((statistics, description))
-            else:
-                description.update(statistics.named())
+        elif tensor.numel() and tensors.is_remote(tensor):
+            self._waiting_statistics.append((tensors.Statistics(tensor), description))
+        elif can_keep:
+            description.update(self._keep(tensors.elements_of(tensors.in_memory_order(tensor)), name, is_weight))

@@ -13,7 +13,7 @@ import numpy as np
 from opdiff._checks import filled_text
 from opdiff._recorder import elements, staging
 from opdiff._recorder.recording import Recording
-from opdiff._recorder.sites import CallSites
+from opdiff._recorder.sites import Stack, stack_reader
 from opdiff._recorder.writer import Tap
 from opdiff._tensors import as_numpy, is_tensor, is_torch
 from opdiff._text import wrong_type
@@ -49,15 +49,14 @@ def _run(name: str, array: object) -> None:
 
 def _stage(name: str, array: object) -> None:
     _check(name, array)
-    sites = CallSites()
-    save: Callable[..., None] = partial(_save, name, (sites, sites.here()))
+    save: Callable[..., None] = partial(_save, name, stack_reader().read(sys._getframe()))
     if staging.is_traced(array):
         staging.stage(save, array)
     else:  # As an argument, a constant of 64 bits would be narrowed.
         staging.stage(partial(save, array.copy() if isinstance(array, np.ndarray) else array))
 
 
-def _save(name: str, site: tuple[CallSites, int] | None, array: object) -> None:
+def _save(name: str, stack: Stack | None, array: object) -> None:
     if (recording := Recording._current) is None:
         return
     if is_torch(array):
@@ -65,9 +64,9 @@ def _save(name: str, site: tuple[CallSites, int] | None, array: object) -> None:
 
         part = local_part(array)
         with Unobserved():
-            recording._save(Tap(name, type(array).__name__, partial(_read_torch, part), site))
+            recording._save(Tap(name, type(array).__name__, partial(_read_torch, part), stack))
     else:
-        recording._save(Tap(name, type(array).__name__, partial(_read_other, array), site))
+        recording._save(Tap(name, type(array).__name__, partial(_read_other, array), stack))
 
 
 def _read_torch(tensor: Any) -> elements.Elements | None:

@@ -8,19 +8,23 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from opdiff import _core
 from opdiff._recorder import elements, quantized
 
-# Faster than PyTorch, but only for float32 on the CPU.
-_summarize_floats: Any = _core.summarize_floats
-
 _MOST_DENSE_ELEMENTS = 1 << 26
-_CACHED_ELEMENTS = 1 << 17
 _WIDENED_ELEMENTS = 1 << 24
 _NOISE_ELEMENTS = 65521  # A prime, so that the noise does not repeat along an axis.
 _SHALLOW_MASK = -9.9e3
 _ADDRESS_SPACE = ctypes.c_ubyte * (1 << 46)
+
+# A storage, and the bytes of it from a tensor's first element to the end of its last.
+Span = tuple[int, int]
+Place = tuple[StorageWeakRef, Span]
+
+# It hides the reading of a tensor's attributes from every mode. Arithmetic needs `Unobserved`, which costs more.
+AttributesUnobserved: Any = torch._C.DisableTorchFunction
 
 
 class Unobserved:
@@ -35,6 +39,10 @@ class Unobserved:
     def __exit__(self, *error: object) -> None:
         for guard in reversed(self._guards):
             guard.__exit__(None, None, None)
+
+
+def place_of(tensor: torch.Tensor) -> Place:
+    return StorageWeakRef(tensor.untyped_storage()), _core.span_of(tensor)
 
 
 def local_part(tensor: torch.Tensor) -> torch.Tensor:
@@ -118,12 +126,15 @@ def is_remote(tensor: torch.Tensor) -> bool:
     return not tensor.is_cpu
 
 
+def in_memory_order(tensor: torch.Tensor) -> torch.Tensor:
+    """The order of elements is of no account for statistics, and that of memory needs no copy."""
+    if tensor.is_contiguous():
+        return tensor
+    return tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+
+
 def _summarize(part: torch.Tensor) -> list[Any]:
     """The largest and least element and the sum; of floats, also the norm."""
-    if _summarize_floats and part.dtype == torch.float32 and not is_remote(part):
-        part = part.contiguous()
-        *numbers, squares = _summarize_floats(part.data_ptr(), part.numel())
-        return [*numbers, math.sqrt(squares)]
     least, most = torch.aminmax(part)
     if not part.is_floating_point():
         return [most, least, part.sum()]
@@ -134,7 +145,7 @@ def _summarize(part: torch.Tensor) -> list[Any]:
 
 
 class Statistics:
-    """Computed on the tensor's device, and left there until they are wanted."""
+    """Computed on the tensor's device, and left there until they are wanted. The core measures host memory."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._count = tensor.numel()
@@ -142,29 +153,42 @@ class Statistics:
         self._exact = not (tensor.is_floating_point() or tensor.is_complex())
         if tensor.is_complex():
             tensor = tensor.abs()
-        if not tensor.is_contiguous():  # The order of elements is of no account, and that of memory needs no copy.
-            tensor = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+        tensor = in_memory_order(tensor)
         wide = torch.int64 if self._exact else torch.float64 if tensor.dtype == torch.float64 else torch.float32
-        most = _CACHED_ELEMENTS if tensor.is_cpu and tensor.dtype != wide else _WIDENED_ELEMENTS
-        parts = [tensor] if self._count <= most else tensor.reshape(-1).split(most)
-        numbers = [number for part in parts for number in _summarize(part.to(wide))]
-        self.numbers: Any = numbers if isinstance(numbers[0], float) else torch.stack(numbers)
+        parts = [tensor] if self._count <= _WIDENED_ELEMENTS else tensor.reshape(-1).split(_WIDENED_ELEMENTS)
+        self.numbers = torch.stack([number for part in parts for number in _summarize(part.to(wide))])
         backend: Any = getattr(torch, tensor.device.type, None) if is_remote(tensor) else None
         has_streams = hasattr(backend, "current_stream")
         self.stream: Any = backend.current_stream(tensor.device) if has_streams else None
 
     def named(self, numbers: list[float] | None = None) -> dict[str, float]:
         """Waits for the device, unless it is given `self.numbers` as a list."""
-        numbers = numbers or (self.numbers if isinstance(self.numbers, list) else self.numbers.tolist())
+        numbers = numbers or self.numbers.tolist()
         if self._exact:
-            return elements.of_integers(numbers, self._count, self._is_bool)
-        return elements.of_floats(numbers, self._count)
+            kind = bool if self._is_bool else int
+            mean = sum(numbers[2::3]) / self._count
+            return {"Max": kind(max(numbers[0::3])), "Min": kind(min(numbers[1::3])), "Mean": mean}
+        norm = math.sqrt(sum(part * part for part in numbers[3::4]))
+        most, least = (norm, norm) if math.isnan(norm) else (max(numbers[0::4]), min(numbers[1::4]))
+        return {"Max": most, "Min": least, "Mean": sum(numbers[2::4]) / self._count, "Norm": norm}
 
 
 def elements_of(tensor: torch.Tensor) -> elements.Elements:
-    """Brings a readable tensor to the CPU."""
+    """Brings a readable tensor to the CPU, in one transfer."""
     host = tensor.contiguous().cpu()
-    return elements.Elements(str(host.dtype), list(host.shape), memory_of(host), lambda: Statistics(host).named())
+    if not (address := host.data_ptr()) and host.numel():
+        raise ValueError("the tensor has no memory")
+    return elements.Elements(str(host.dtype), list(host.shape), address, host)
+
+
+def _contiguous(tensor: torch.Tensor) -> torch.Tensor:
+    with Unobserved():
+        return tensor.detach().contiguous()
+
+
+def plain_tensors() -> _core.PlainTensors:
+    dtypes = {getattr(torch, name.removeprefix("torch."), None): name for name in elements.DTYPES}
+    return _core.PlainTensors(torch.Tensor, torch.nn.Parameter, torch.strided, dtypes, _contiguous)
 
 
 def fetch(batch: list[tuple[Statistics, dict[str, Any]]]) -> None:

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack,
 from opdiff._recorder import backward, collectives, generators, names, quantized, spelling, threads, values
 from opdiff._recorder.inductor import Graphs, Surroundings
 from opdiff._recorder.kernels import Kernels
-from opdiff._recorder.options import Cover
+from opdiff._recorder.options import UNMATCHED
 from opdiff._recorder.step import Call, Captures, Step
 from opdiff._recorder.tensors import Unobserved
 from opdiff._recorder.unwritten import Unwritten
@@ -99,7 +99,7 @@ class Tracer(Watcher):
 
     def enclosure(self) -> Enclosure:
         module = self._thread.module
-        return Enclosure(module.name("forward"), module.forward) if module else Enclosure()
+        return Enclosure(module.forward_name, module.forward) if module else Enclosure()
 
     def switch_to(self, step: Step | None) -> None:
         self.step = step
@@ -192,7 +192,7 @@ class Tracer(Watcher):
         call = step.begin(self._stems[id(module)][1], self._thread.module)
         if call.parent is None and self._lacks_mode() and threads.bypassed_call(self._stems):
             step.refuse(threads.BYPASSED)
-        name = call.name("forward")
+        name = call.forward_name
         slots = values.of_arguments(args, kwargs)
         inputs = step.with_producers(step.capture(name + ".input", slots)) if call.forward.wanted else {}
         graph_inputs = backward.ModuleInputs(slots) if call.backward.wanted and torch.is_grad_enabled() else None
@@ -244,13 +244,13 @@ class Tracer(Watcher):
             if id(weight) in call.weights:
                 captures[slot] = call.weights[id(weight)][1]
             else:
-                captures.update(step.capture(call.name("forward") + ".parameters", [(slot, weight)], weights=True))
+                captures.update(step.capture(call.forward_name + ".parameters", [(slot, weight)], weights=True))
         return captures
 
     @staticmethod
     def _watch_parameters(step: Step, call: Call, parameters: values.Slots) -> None:
         step.hooked_modules.add(call.stem)
-        if step.options.cover(f"{call.stem}.parameters_grad.0", Cover()).wanted:
+        if step.options.cover(f"{call.stem}.parameters_grad.0", UNMATCHED).wanted:
             backward.ParameterGradients(step, call).watch(parameters)
 
     def call_function(self, function: Any, caller: FrameType, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -298,7 +298,7 @@ class Tracer(Watcher):
         )
         if in_place or any(isinstance(value, torch.Tensor) for _, value in results):
             if call.forward.wanted:
-                outputs = {} if fills else step.capture(call.name("forward") + ".output", results)
+                outputs = {} if fills else step.capture(call.forward_name + ".output", results)
                 step.write(call, "forward", inputs, outputs)
             if nodes:
                 backward.watch_call(step, call, results, nodes)
@@ -308,7 +308,7 @@ class Tracer(Watcher):
     def _capture_arguments(step: Step, call: Call, slots: values.Slots) -> Captures:
         if not step.options.parameters:
             slots = [(slot, value) for slot, value in slots if not isinstance(value, torch.nn.Parameter)]
-        inputs = step.with_producers(step.capture(call.name("forward") + ".input", slots))
+        inputs = step.with_producers(step.capture(call.forward_name + ".input", slots))
         if call.parent:
             for slot, value in slots:
                 if isinstance(value, torch.nn.Parameter) and slot in inputs:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from opdiff._recorder.storages import StorageNotes
+from opdiff import _core
 from opdiff._recorder.tensors import Unobserved
 
 # These replace some elements of their first argument, and read none.
@@ -19,15 +19,16 @@ _PARTIAL_WRITE_NAMES = """
 _PARTIAL_WRITES = frozenset(_PARTIAL_WRITE_NAMES.split())
 _COPY_NAMES = "to type type_as cpu cuda npu xpu float double half bfloat16 long int clone pin_memory"
 _COPIES = frozenset(_COPY_NAMES.split())
+_MAKERS = ("empty", "new_empty")
 _WHOLE_WRITES = frozenset(("zero_", "fill_", "copy_", "normal_", "uniform_"))
 
 
-def _storage_of(value: object) -> StorageWeakRef | None:
+def _storage_of(value: object) -> torch.UntypedStorage | None:
     if not isinstance(value, torch.Tensor):
         return None
     try:
         with Unobserved():
-            return StorageWeakRef(value.untyped_storage())
+            return value.untyped_storage()
     except RuntimeError:  # A sparse or a wrapped tensor has none.
         return None
 
@@ -41,30 +42,41 @@ def _writes_in_part(name: str, kwargs: dict[str, Any]) -> bool:
     return name.strip("_") in _PARTIAL_WRITES and not kwargs.get("accumulate") and not kwargs.get("reduce")
 
 
+def concerns(name: str) -> bool:
+    """Whether a function of this name can make, copy or fill such a buffer."""
+    return name.startswith(_MAKERS) or name in _COPIES or name in _WHOLE_WRITES or _writes_in_part(name, {})
+
+
 class Unwritten:
     """Such a buffer is left out only where pieces are put into it. The pieces are recorded, and so is every reader."""
 
     def __init__(self) -> None:
-        self._storages: StorageNotes[None] = StorageNotes()
+        self._storages = _core.Storages(StorageWeakRef)
+        self._has_any = False
         self._lock = threading.Lock()
 
     def is_filled_by(self, name: str, args: Any, kwargs: dict[str, Any]) -> bool:
-        return _writes_in_part(name, kwargs) and self._holds_first(args)
+        return self._has_any and _writes_in_part(name, kwargs) and self._holds_first(args)
 
     def note(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        """Must see every call, recorded or not."""
-        passes_on = (name in _COPIES or _writes_in_part(name, kwargs)) and self._holds_first(args)
-        if passes_on or name.startswith(("empty", "new_empty")):
-            self._add(result)
+        """Must see every call that it `concerns`, recorded or not."""
+        if name.startswith(_MAKERS):
+            self._set(result, True)
+        elif not self._has_any:
+            return
+        elif (name in _COPIES or _writes_in_part(name, kwargs)) and self._holds_first(args):
+            self._set(result, True)
         elif name in _WHOLE_WRITES and self._holds_first(args) and _covers_storage(args[0]):
-            with self._lock:
-                self._storages.notes.pop(_storage_of(args[0]), None)
+            self._set(args[0], False)
 
     def _holds_first(self, args: Any) -> bool:
-        return bool(self._storages.notes and args) and _storage_of(args[0]) in self._storages.notes
+        if not args or (storage := _storage_of(args[0])) is None:
+            return False
+        with self._lock:
+            return self._storages.is_unwritten(storage)
 
-    def _add(self, tensor: Any) -> None:
-        if (storage := _storage_of(tensor)) is None:
-            return
-        with self._lock, Unobserved():
-            self._storages.add(storage, tensor.untyped_storage().nbytes(), None)
+    def _set(self, tensor: Any, is_unwritten: bool) -> None:
+        if (storage := _storage_of(tensor)) is not None:
+            with self._lock:
+                self._storages.set_unwritten(storage, is_unwritten)
+                self._has_any = True

@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
-from opdiff._recorder.files import Comparer
 from opdiff._recorder.tensors import Unobserved, memory_of
 
 # Those of a module's parameters, buffers, children and hooks.
 _TABLES = [name for name, table in vars(torch.nn.Module()).items() if isinstance(table, (dict, set))]
+_BLOCK_BYTES = 1 << 18
 _SHARDED = ("FSDPModule", "FullyShardedDataParallel")
 
 
@@ -129,11 +129,24 @@ def _rebind(tensor: torch.Tensor, kind: type[torch.Tensor], data: torch.Tensor) 
     tensor.__class__ = kind
 
 
+def _holds(path: Path, offset: int, data: memoryview) -> bool:
+    """Compares bytes with a file's, through one block that stays in the cache."""
+    whole = bytearray(min(len(data), _BLOCK_BYTES))
+    with open(path, "rb", buffering=0) as file:
+        file.seek(offset)
+        for start in range(0, len(data), _BLOCK_BYTES):
+            part = data[start : start + _BLOCK_BYTES]
+            block = whole if len(part) == len(whole) else bytearray(len(part))
+            if file.readinto(block) != len(part) or block != part:
+                return False
+    return True
+
+
 def _restore_elements(data: torch.Tensor, path: Path, offset: int) -> None:
     """Only a tensor that changed is written, since others may be mapped from a file or shared with other processes."""
     with Unobserved():
         host = _on_host(data)
-        if not Comparer().holds(path, offset, memory_of(host)):
+        if not _holds(path, offset, memory_of(host)):
             with path.open("rb") as file:
                 file.seek(offset)
                 kept = torch.empty_like(host)

@@ -160,12 +160,6 @@ void AddTiedNames(const Header& header, TensorFile& file) {
   }
 }
 
-// Nothing if the format lacks the dtype.
-std::optional<std::string_view> SafetensorsName(DType dtype) {
-  const auto* known = std::ranges::find(kNames, dtype, &NamedDType::second);
-  return known == std::end(kNames) ? std::nullopt : std::optional(known->first);
-}
-
 std::string HeaderBytes(const std::vector<const NamedTensor*>& tensors, const Path& path) {
   std::unordered_set<std::string> keys = {JsonString(kSafetensorsMetadataKey)};
   std::string json = "{";
@@ -182,17 +176,30 @@ std::string HeaderBytes(const std::vector<const NamedTensor*>& tensors, const Pa
       Fail("{}: the key \"{}\" is reserved or used twice; rename the tensor, or write .npy instead", path.native(),
            Printable(named->key, 100));
     }
-    json += Format(R"({}{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json.size() > 1 ? "," : "", key,
-                   *dtype, ShapeText(tensor.shape()), offset, offset + tensor.size_bytes());
+    json += Format("{}{}:{}", json.size() > 1 ? "," : "", key,
+                   SafetensorsEntry(*dtype, tensor.shape(), offset, tensor.size_bytes()));
     offset += tensor.size_bytes();
   }
   json += '}';
-  const uint64_t size_bytes = (json.size() + 7) / 8 * 8;
-  json.resize(size_bytes, ' ');
-  return std::string(reinterpret_cast<const char*>(&size_bytes), sizeof(size_bytes)) + json;
+  return SafetensorsHeader(json, (json.size() + 7) / 8 * 8);
 }
 
 }  // namespace
+
+std::optional<std::string_view> SafetensorsName(DType dtype) {
+  const auto* known = std::ranges::find(kNames, dtype, &NamedDType::second);
+  return known == std::end(kNames) ? std::nullopt : std::optional(known->first);
+}
+
+std::string SafetensorsEntry(std::string_view dtype, const Shape& shape, uint64_t offset_bytes, uint64_t size_bytes) {
+  return Format(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", dtype, ShapeText(shape), offset_bytes,
+                offset_bytes + size_bytes);
+}
+
+std::string SafetensorsHeader(std::string json, uint64_t size_bytes) {
+  json.resize(size_bytes, ' ');
+  return std::string(reinterpret_cast<const char*>(&size_bytes), sizeof(size_bytes)) + json;
+}
 
 TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source, Depth depth) {
   Header header = ReadHeader(*source);

@@ -21,6 +21,13 @@ TensorFile ReadSafetensors(const std::shared_ptr<const ByteSource>& source, Dept
 // Where the header puts each tensor of a type that we know. The file may end before that.
 std::unordered_map<std::string, StridedLayout> ReadSafetensorsLayouts(const ByteSource& source);
 
+// Nothing if the format lacks the dtype.
+std::optional<std::string_view> SafetensorsName(DType dtype);
+// What the header says of one tensor.
+std::string SafetensorsEntry(std::string_view dtype, const Shape& shape, uint64_t offset_bytes, uint64_t size_bytes);
+// The length, and `json` padded to that length.
+std::string SafetensorsHeader(std::string json, uint64_t size_bytes);
+
 // Writes the tensors under their keys, block by block. Throws Error, leaving no file, if a key repeats or the format
 // lacks a dtype (complex32, complex128).
 void WriteSafetensors(const std::vector<NamedTensor>& tensors, const Path& path);

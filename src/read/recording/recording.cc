@@ -18,6 +18,7 @@
 #include "formats/text/unicode.h"
 #include "read/msprobe/context.h"
 #include "read/msprobe/entry.h"
+#include "read/recording/referred_weights.h"
 #include "run/trial.h"
 #include "tensor/strided.h"
 
@@ -238,6 +239,7 @@ class IndexReader {
       : options_(options),
         run_(run),
         stored_(std::make_shared<StoredTensors>(index)),
+        referred_(std::make_shared<ReferredWeights>(index)),
         entries_(run, [this](const JsonNode& node, Value& value) { return ReadPlaces(node, value); }) {}
 
   void ReadMember(const JsonNode& member) {
@@ -250,6 +252,7 @@ class IndexReader {
       Fail("{}: has no format version before its records; use the file as opdiff.record wrote it", run_.origin);
     }
     if (member.key == "tensors" && member.leaf.integer != 0) run_.detail = Detail::kElements;
+    if (member.key == "checkpoint") referred_->SetFolder(member.leaf.text);
     if (member.key == "checks") run_.checks = std::make_shared<KernelChecks>(ReadChecks(member));
     if (member.key == "error") error_ = member.leaf.text;
   }
@@ -274,7 +277,7 @@ class IndexReader {
     if (const auto site = IntegerIn(record, "site"); site && options_.call_sites) ReadSite(record, *site, op);
   }
 
-  void Finish(const std::optional<JsonFault>& fault) {
+  void Finish(const std::optional<JsonFault>& fault, WorkerPool& pool) {
     if (run_.ops.empty() && fault && fault->truncated) {
       Fail(
           "{}: holds no whole record, as the run was killed before this step or early in it, is still going on, or met "
@@ -311,8 +314,14 @@ class IndexReader {
     LinkParents(run_);
     if (run_.detail != Detail::kElements) return;
     std::ranges::move(stored_->Gaps(), std::back_inserter(run_.gaps));
-    run_.open = [stored = stored_](const Value& value) { return stored->Open(value); };
-    run_.locate = [stored = stored_](const Value& value) { return stored->Locate(value); };
+    if (auto gap = referred_->Verify(pool)) run_.gaps.push_back(std::move(*gap));
+    run_.open = [stored = stored_, referred = referred_](const Value& value) {
+      return referred->Locate(value) != nullptr ? referred->Open(value) : stored->Open(value);
+    };
+    run_.locate = [stored = stored_, referred = referred_](const Value& value) {
+      const void* weight = referred->Locate(value);
+      return weight != nullptr ? std::pair(weight, weight) : stored->Locate(value);
+    };
   }
 
  private:
@@ -325,6 +334,9 @@ class IndexReader {
     if (const std::string_view file = TextIn(node, "file"); !file.empty() && value.IsTensor()) {
       value.file = Kept(file);
       if (!stored_->Add(value.id, IntegerIn(node, "step"), value.file, Kept(TextIn(node, "key")))) return false;
+    } else if (const std::string_view held = TextIn(node, "checkpoint"); !held.empty() && value.IsTensor()) {
+      if (!referred_->Add(value, held, TextIn(node, "key"), TextIn(node, "hash"))) return false;
+      value.file = Kept(held);
     }
     if (node.Find("unrecorded") != nullptr) unrecorded_ids_.push_back(value.id);
     if (const auto id = IntegerIn(node, "id"); id && value.role == Role::kOutput) outputs_[*id] = value.id;
@@ -348,6 +360,7 @@ class IndexReader {
   const ReadOptions& options_;
   Run& run_;
   std::shared_ptr<StoredTensors> stored_;
+  std::shared_ptr<ReferredWeights> referred_;
   EntryReader entries_;
   std::unordered_map<int64_t, uint32_t> outputs_;
   std::unordered_map<int64_t, uint32_t> sites_;
@@ -372,8 +385,8 @@ class FolderReader final : public Reader {
     return IsRecordingIndex(path) ? std::optional(OneRun(path, path)) : std::nullopt;
   }
 
-  Run Read(const RunPlace& place, const ReadOptions& options, WorkerPool&, Progress* progress) const override {
-    return ReadRecording(place.path, options, progress);
+  Run Read(const RunPlace& place, const ReadOptions& options, WorkerPool& pool, Progress* progress) const override {
+    return ReadRecording(place.path, options, progress, &pool);
   }
 
   std::vector<Path> ListFiles(const RunPlace& place) const override {
@@ -415,16 +428,18 @@ std::array<double, 4> SummarizeFloats(std::span<const float> values) {
 
 std::shared_ptr<const Reader> RecordingReader() { return std::make_shared<FolderReader>(); }
 
-Run ReadRecording(const Path& index, const ReadOptions& options, Progress* progress) {
+Run ReadRecording(const Path& index, const ReadOptions& options, Progress* progress, WorkerPool* pool) {
   Run run;
   run.origin = index.native();
   const File source(index);
   if (progress != nullptr) progress->bytes_known += source.size_bytes();
   IndexReader reader(index, options, run);
+  std::optional<WorkerPool> alone;
   reader.Finish(ReadJsonMembers(source,
                                 {[&](const JsonNode& member) { reader.ReadMember(member); }, "records",
                                  [&](const JsonNode& record) { reader.ReadRecord(record); }},
-                                progress));
+                                progress),
+                pool != nullptr ? *pool : alone.emplace(1));
   return run;
 }
 

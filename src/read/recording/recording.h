@@ -16,6 +16,7 @@ std::array<double, 4> SummarizeFloats(std::span<const float> values);
 std::shared_ptr<const Reader> RecordingReader();
 
 // The whole records before any damage are kept, and the damage becomes a gap. Throws Error if there are none.
-Run ReadRecording(const Path& index, const ReadOptions& options = {}, Progress* progress = nullptr);
+Run ReadRecording(const Path& index, const ReadOptions& options = {}, Progress* progress = nullptr,
+                  WorkerPool* pool = nullptr);
 
 }  // namespace opdiff
