@@ -214,20 +214,22 @@ class PlainTensors {
     const TorchNames& names = Names();
     const auto dtype = dtypes_.find(nb::getattr(tensor, names.dtype).ptr());
     if (dtype == dtypes_.end() || !Is(tensor.attr(names.is_cpu)) || Is(tensor.attr(names.is_nested)) ||
-        !nb::getattr(tensor, names.layout).is(strided_) || Is(tensor.attr(names.is_conj)()) ||
-        Is(tensor.attr(names.is_neg)())) {
+        !nb::getattr(tensor, names.layout).is(strided_) || Is(tensor.attr(names.is_neg)()) ||
+        (IsComplex(dtype->second) && Is(tensor.attr(names.is_conj)()))) {
       return std::nullopt;
     }
-    Memory memory{tensor.attr(names.untyped_storage)(), SpanOf(tensor), nb::borrow(tensor), {.dtype = dtype->second}};
+    Footprint footprint = FootprintOf(tensor, SizeOf(dtype->second));
+    Memory memory{tensor.attr(names.untyped_storage)(), footprint.span, nb::borrow(tensor),
+                  {dtype->second, std::move(footprint.shape)}};
     // FSDP frees a storage and keeps its tensors.
     if (memory.span.second > nb::cast<int64_t>(memory.storage.attr(names.nbytes)())) return std::nullopt;
-    if (!Is(tensor.attr(names.is_contiguous)())) {
+    if (!footprint.is_contiguous) {
       if (!may_copy) return std::nullopt;
       memory.owner = in_order_(tensor);
     }
     Elements& elements = memory.elements;
     const auto address = nb::cast<uintptr_t>(memory.owner.attr(names.data_ptr)());
-    if (address == 0 || !nb::try_cast(tensor.attr(names.shape), elements.shape)) return std::nullopt;
+    if (address == 0) return std::nullopt;
     elements.bytes = BytesAt(address, elements.dtype, elements.shape);
     return elements.bytes.empty() ? std::nullopt : std::optional(std::move(memory));
   } catch (const nb::python_error& error) {

@@ -16,7 +16,7 @@ constexpr int64_t kLeastBytes = 1 << 19;
 uintptr_t AddressOf(nb::handle storage) { return nb::cast<uintptr_t>(storage.attr(Names().cdata)); }
 
 // A symbolic size is no int, but can give one.
-int64_t Whole(const nb::object& number) { return static_cast<int64_t>(nb::int_(number)); }
+int64_t Whole(nb::handle number) { return static_cast<int64_t>(nb::int_(number)); }
 
 }  // namespace
 
@@ -25,19 +25,26 @@ const TorchNames& Names() {
   return names;
 }
 
-Span SpanOf(nb::handle tensor) {
+Span SpanOf(nb::handle tensor) { return FootprintOf(tensor, Whole(tensor.attr(Names().element_size)())).span; }
+
+Footprint FootprintOf(nb::handle tensor, size_t element_bytes) {
   const TorchNames& names = Names();
+  Footprint footprint{.is_contiguous = nb::cast<bool>(tensor.attr(names.is_contiguous)())};
+  Shape& shape = footprint.shape;
+  const auto lengths = nb::cast<nb::tuple>(tensor.attr(names.shape));
+  shape.reserve(lengths.size());
+  for (const nb::handle length : lengths) shape.push_back(Whole(length));
   int64_t count = 1;
-  if (nb::cast<bool>(tensor.attr(names.is_contiguous)())) {
-    count = Whole(tensor.attr(names.numel)());
+  if (footprint.is_contiguous) {
+    for (const int64_t length : shape) count *= length;
   } else {
-    const nb::object shape = tensor.attr(names.shape);
     const nb::object strides = tensor.attr(names.stride)();
-    for (size_t axis = 0; axis < nb::len(shape); ++axis) count += (Whole(shape[axis]) - 1) * Whole(strides[axis]);
+    for (size_t axis = 0; axis < shape.size(); ++axis) count += (shape[axis] - 1) * Whole(strides[axis]);
   }
-  const int64_t size_bytes = Whole(tensor.attr(names.element_size)());
   const int64_t first = Whole(tensor.attr(names.storage_offset)());
-  return {first * size_bytes, (first + count) * size_bytes};
+  const auto size_bytes = static_cast<int64_t>(element_bytes);
+  footprint.span = {first * size_bytes, (first + count) * size_bytes};
+  return footprint;
 }
 
 int64_t StorageNote::Producer(const Span& span) const {

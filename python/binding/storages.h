@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "binding/binding.h"
+#include "tensor/shape.h"
 
 namespace opdiff::python {
 
@@ -26,7 +27,6 @@ struct TorchNames {
   nb::handle is_nested = Interned("is_nested");
   nb::handle layout = Interned("layout");
   nb::handle nbytes = Interned("nbytes");
-  nb::handle numel = Interned("numel");
   nb::handle requires_grad = Interned("requires_grad");
   nb::handle shape = Interned("shape");
   nb::handle storage_offset = Interned("storage_offset");
@@ -38,6 +38,13 @@ const TorchNames& Names();
 // The bytes of a storage from a tensor's first element to the end of its last.
 using Span = std::pair<int64_t, int64_t>;
 Span SpanOf(nb::handle tensor);
+
+struct Footprint {
+  Shape shape;
+  bool is_contiguous;
+  Span span;
+};
+Footprint FootprintOf(nb::handle tensor, size_t element_bytes);
 
 struct StorageNote {
   nb::object weak_reference;  // While it is held, no other storage gets this one's address.

@@ -6,7 +6,6 @@ here holds a node, since the collector cannot see a cycle through one.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
@@ -49,7 +48,7 @@ def nodes_of(inputs: Slots) -> list[Any]:
 
 def _record_node(step: Step, call: Call, outgoing: Gradients, incoming: Gradients) -> None:
     name = call.name("backward")
-    inputs = step.with_producers(step.capture(name + ".input", [(str(i), g) for i, g in enumerate(incoming)]))
+    inputs = step.capture_inputs(name, [(str(i), g) for i, g in enumerate(incoming)])
     outputs = step.capture(name + ".output", [(str(i), g) for i, g in enumerate(outgoing)])
     step.write(call, "backward", inputs, outputs)
 
@@ -110,8 +109,8 @@ class ModuleGradients:
 
     def __init__(self, step: Step, call: Call) -> None:
         self._step, self._call = step, call
-        self._use_counts: Counter[str] = Counter()
-        self._missing: Counter[str] = Counter()
+        self._use_counts: dict[str, int] = {}
+        self._missing: dict[str, int] = {}
         self._incoming: Captures = {}
         self._sums: dict[str, torch.Tensor] = {}
 
@@ -150,6 +149,9 @@ class ModuleGradients:
                 own(node.register_hook(partial(_keep_share, shares, operand)))
             own(edge[0].register_prehook(partial(self._enter_shared, str(position), edge[1], shares)))
 
+    def _has_all(self) -> bool:
+        return max(self._missing.values(), default=0) <= 0
+
     def _start(self) -> None:
         if self not in self._step.unfinished:
             self._step.unfinished[self] = self._finish
@@ -164,8 +166,7 @@ class ModuleGradients:
                 self._finish()
             self._start()
             shaped = gradient if shape is None else gradient.detach().reshape(shape)
-            captures = self._step.capture(self._call.name("backward") + ".input", [(slot, shaped)])
-            self._incoming.update(self._step.with_producers(captures))
+            self._incoming.update(self._step.capture_inputs(self._call.name("backward"), [(slot, shaped)]))
             if not self._use_counts:
                 self._finish()
 
@@ -187,8 +188,7 @@ class ModuleGradients:
             parts.append((slot + ".inner", inner))
         with self._step.lock:
             self._start()
-            captures = self._step.capture(self._call.name("backward") + ".input", parts)
-            self._incoming.update(self._step.with_producers(captures))
+            self._incoming.update(self._step.capture_inputs(self._call.name("backward"), parts))
             if not self._use_counts:
                 self._finish()
 
@@ -196,7 +196,7 @@ class ModuleGradients:
         with self._step.lock:
             self._start()
             self._missing[slot] -= 1
-            done = not +self._missing
+            done = self._has_all()
             if (gradient := outgoing[position]) is not None:
                 gradient = gradient.detach()
                 if slot in self._sums:
@@ -210,7 +210,7 @@ class ModuleGradients:
         """The input's own node runs, so the uses that have not reported lead to outputs that nothing needed."""
         with self._step.lock:
             self._missing[slot] = 0
-            if self in self._step.unfinished and not +self._missing:
+            if self in self._step.unfinished and self._has_all():
                 self._finish()
 
     def _finish(self) -> None:
@@ -226,8 +226,7 @@ class ParameterGradients:
 
     def __init__(self, step: Step, call: Call) -> None:
         self._step = step
-        self._call = Call(call.stem, 0, None)
-        self._call.site = call.site
+        self._call = Call(call.stem, 0, None, call.site)
         self._names: list[str] = []
         self._gradients: Captures = {}
 
@@ -253,4 +252,4 @@ class ParameterGradients:
         del self._step.unfinished[self]
         gradients = {name: self._gradients.pop(name) for name in self._names if name in self._gradients}
         self._step.write(self._call, "parameters_grad", {}, gradients)
-        self._call.number += 1
+        self._call = Call(self._call.stem, self._call.number + 1, None, self._call.site)

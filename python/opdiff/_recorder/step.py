@@ -35,22 +35,21 @@ _RECURRING = frozenset((type(None), bool, int, float, torch.dtype, torch.device)
 class Call:
     """One call of a module or function."""
 
-    site: int | None = None
     forward = backward = UNMATCHED
     generators = ""  # Their state before a model's call, if it has drawn numbers.
     module: str | None = None  # The path of the module that a compiled kernel came from.
 
-    def __init__(self, stem: str, number: int, parent: Call | None) -> None:
-        self.stem, self.number, self.parent = stem, number, parent
-        self.forward_name = self.name("forward")
+    def __init__(self, stem: str, number: int, parent: Call | None, site: int | None = None) -> None:
+        self.stem, self.number, self.parent, self.site = stem, number, parent, site
+        is_module = stem.startswith("Module.")
+        self._start, self._end = (f"{stem}.", f".{number}") if is_module else (f"{stem}.{number}.", "")
+        self.forward_name = f"{self._start}forward{self._end}"
         # The parameters that its own calls were given, by id.
         self.weights: dict[int, tuple[torch.Tensor, Captured]] = {}
         self.kernels: dict[object, int] = {}  # How often a module has launched each so far.
 
     def name(self, phase: str) -> str:
-        if self.stem.startswith("Module."):
-            return f"{self.stem}.{phase}.{self.number}"
-        return f"{self.stem}.{self.number}.{phase}"
+        return f"{self._start}{phase}{self._end}"
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -137,6 +136,12 @@ class Step(StepWriter):
                 elif arrays.is_array(value):
                     captures.update(self.capture(prefix, of_array(slot, value), weights=weights))
         return captures
+
+    def capture_inputs(self, record: str, slots: Slots) -> Captures:
+        with self.lock:
+            inputs = self.capture(record + ".input", slots)
+            self._edges.find_producers(inputs)
+        return inputs
 
     def describe(self, name: str, tensor: torch.Tensor) -> dict[str, Any] | None:
         """Reads a tensor that is a part of another value."""
@@ -253,7 +258,7 @@ class Step(StepWriter):
             self._files.append(*record)
 
     def _capture_tensor(self, name: str, tensor: torch.Tensor, is_weight: bool) -> Captured:
-        is_weight = is_weight or isinstance(tensor, torch.nn.Parameter)
+        is_weight = is_weight or tensors.is_parameter(tensor)
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             tensor = tensors.local_part(tensor)
         with tensors.Unobserved():

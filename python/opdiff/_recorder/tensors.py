@@ -25,20 +25,25 @@ Place = tuple[StorageWeakRef, Span]
 
 # It hides the reading of a tensor's attributes from every mode. Arithmetic needs `Unobserved`, which costs more.
 AttributesUnobserved: Any = torch._C.DisableTorchFunction
+_KernelsUnobserved: Any = torch._C._DisableTorchDispatch
 
 
 class Unobserved:
     """Hides our own arithmetic from every mode and tensor subclass, ours included."""
 
     def __enter__(self) -> None:
-        core: Any = torch._C
-        self._guards = core.DisableTorchFunction(), core._DisableTorchDispatch()
-        for guard in self._guards:
-            guard.__enter__()
+        self._functions, self._kernels = AttributesUnobserved(), _KernelsUnobserved()
+        self._functions.__enter__()
+        self._kernels.__enter__()
 
     def __exit__(self, *error: object) -> None:
-        for guard in reversed(self._guards):
-            guard.__exit__(None, None, None)
+        self._kernels.__exit__(None, None, None)
+        self._functions.__exit__(None, None, None)
+
+
+def is_parameter(value: object) -> bool:
+    """Parameter's own check runs in Python, so it is asked only of subclasses."""
+    return type(value) is not torch.Tensor and isinstance(value, torch.Tensor) and isinstance(value, torch.nn.Parameter)
 
 
 def place_of(tensor: torch.Tensor) -> Place:
@@ -182,7 +187,7 @@ def elements_of(tensor: torch.Tensor) -> elements.Elements:
 
 
 def _contiguous(tensor: torch.Tensor) -> torch.Tensor:
-    with Unobserved():
+    with _KernelsUnobserved():
         return tensor.detach().contiguous()
 
 

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -15,16 +15,16 @@ import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode_temporarily
 
-from opdiff._recorder import backward, collectives, generators, names, quantized, spelling, threads, values
+from opdiff._recorder import backward, collectives, generators, names, quantized, spelling, threads, unwritten, values
 from opdiff._recorder.inductor import Graphs, Surroundings
 from opdiff._recorder.kernels import Kernels
 from opdiff._recorder.options import UNMATCHED
 from opdiff._recorder.step import Call, Captures, Step
-from opdiff._recorder.tensors import Unobserved
-from opdiff._recorder.unwritten import Unwritten
+from opdiff._recorder.tensors import AttributesUnobserved, Unobserved, is_parameter
 from opdiff._recorder.writer import Enclosure, Shared, Watcher
 
 _FUSED = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder)
+_NOTHING = nullcontext()
 _is_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_compiling", None) or getattr(
     torch._utils, "is_compiling", bool
 )
@@ -44,14 +44,24 @@ class _Mode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
         if _is_compiling():
             return func(*args, **(kwargs or {}))
+        if _is_of_no_account(func):
+            return func(*args, **kwargs) if kwargs else func(*args)
         return self._tracer.call_function(func, sys._getframe(1), args, kwargs or {})
+
+
+@lru_cache(maxsize=4096)
+def _is_of_no_account(function: Any) -> bool:
+    """Half of all calls only ask for a size or make a view. One written in Python may still have lost a keyword."""
+    name = getattr(function, "__name__", "")
+    is_noted = name in names.COPIES or unwritten.concerns(name)
+    return names.of_function(function) is None and not is_noted and not hasattr(function, "__code__")
 
 
 def _may_fuse(module: torch.nn.Module) -> bool:
     """These take another kernel, with another result, while any mode is active."""
     if not isinstance(module, _FUSED) or module.training:
         return False
-    with Unobserved():
+    with AttributesUnobserved():
         return not (torch.is_grad_enabled() and any(weight.requires_grad for weight in module.parameters()))
 
 
@@ -64,8 +74,8 @@ def _compiles_forward(module: torch.nn.Module) -> bool:
 def _own_parameters(module: torch.nn.Module, compiled: bool) -> values.Slots:
     """Also those of the children that hold parameters for it, and are never called."""
     whole = compiled or isinstance(module, torch.nn.MultiheadAttention)
-    named = list(module.named_parameters(recurse=whole))
-    if not named and "_packed_params" in (*module._modules, *vars(module)):
+    named = list(module.named_parameters(recurse=whole)) if whole or module._parameters else []
+    if not named and ("_packed_params" in module._modules or "_packed_params" in vars(module)):
         with Unobserved():
             return quantized.packed_weights(module)
     for name, child in () if whole else module._modules.items():
@@ -75,7 +85,7 @@ def _own_parameters(module: torch.nn.Module, compiled: bool) -> values.Slots:
 
 
 def _buffer_versions(module: torch.nn.Module) -> list[tuple[int, int]]:
-    with Unobserved():
+    with AttributesUnobserved():
         buffers = [buffer for buffer in module._buffers.values() if buffer is not None]
         return [(id(b), 0 if b.is_inference() else b._version) for b in buffers]
 
@@ -91,7 +101,7 @@ class Tracer(Watcher):
         self._graphs = Graphs(self._surroundings) if operators else None
         self._modules = {stem: module for module, stem in self._stems.values()}
         self._thread = _Thread()
-        self._unwritten = Unwritten()
+        self._unwritten = unwritten.Unwritten()
         self._coalescing = collectives.Coalescing()
 
     def open_step(self, number: int, shared: Shared) -> Step:
@@ -126,7 +136,7 @@ class Tracer(Watcher):
                         return self._call_module(step, call, module, args, kwargs)
                     finally:
                         step.leave()
-            with self._mode_for(True) if _may_fuse(module) else nullcontext():
+            with self._mode_for(True) if _may_fuse(module) else _NOTHING:
                 return call(module, *args, **kwargs)
 
         replicate = torch.nn.Module._replicate_for_data_parallel
@@ -160,17 +170,18 @@ class Tracer(Watcher):
         step, call = self.step, self._thread.module
         if not (step and step.active and call and call.stem in self._modules) or torch._C._is_tracing():
             return None
-        return Surroundings(step, call, self._modules[call.stem], self._inside(call, blind=True))
+        return Surroundings(step, call, self._modules[call.stem], self._hidden(call))
 
     def _watching(self) -> Step | None:
         step = self.step
         return step if step and step.active and not self._thread.blind and not torch._C._is_tracing() else None
 
     @contextmanager
-    def _inside(self, module: Call | None, blind: bool) -> Iterator[None]:
+    def _hidden(self, module: Call) -> Iterator[None]:
+        """Nothing that runs within it is recorded."""
         thread = self._thread
         before = thread.module, thread.blind
-        thread.module, thread.blind = module, blind
+        thread.module, thread.blind = module, True
         try:
             yield
         finally:
@@ -178,23 +189,22 @@ class Tracer(Watcher):
 
     def _mode_for(self, unwatched: bool) -> Any:
         """The mode is absent from other threads, and from a forward pass that is repeated during the backward one."""
-        if self._mode is None:
-            return nullcontext()
-        modes = _get_current_function_mode_stack()
-        if unwatched:
-            return _pop_mode_temporarily() if modes[-1:] == [self._mode] else nullcontext()
-        return nullcontext() if self._mode in modes else self._mode
+        if not unwatched:
+            return self._mode if self._lacks_mode() else _NOTHING
+        is_innermost = self._mode is not None and _get_current_function_mode_stack()[-1:] == [self._mode]
+        return _pop_mode_temporarily() if is_innermost else _NOTHING
 
     def _lacks_mode(self) -> bool:
         return self._mode is not None and self._mode not in _get_current_function_mode_stack()
 
     def _call_module(self, step: Step, run: Any, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
-        call = step.begin(self._stems[id(module)][1], self._thread.module)
+        thread = self._thread
+        call = step.begin(self._stems[id(module)][1], thread.module)
         if call.parent is None and self._lacks_mode() and threads.bypassed_call(self._stems):
             step.refuse(threads.BYPASSED)
         name = call.forward_name
         slots = values.of_arguments(args, kwargs)
-        inputs = step.with_producers(step.capture(name + ".input", slots)) if call.forward.wanted else {}
+        inputs = step.capture_inputs(name, slots) if call.forward.wanted else {}
         graph_inputs = backward.ModuleInputs(slots) if call.backward.wanted and torch.is_grad_enabled() else None
         versions = _buffer_versions(module) if module._buffers else []
         compiled = names.is_compiled(module)
@@ -203,10 +213,14 @@ class Tracer(Watcher):
         del slots
         draws = generators.Draws(module) if call.parent is None and step.options.tensors else None
         gathered: values.Slots = []
-        keeping = self._keep_gathered(step, call, module, gathered) if names.is_fully_sharded(module) else nullcontext()
+        keeping = self._keep_gathered(step, call, module, gathered) if names.is_fully_sharded(module) else _NOTHING
         unwatched = compiled or _may_fuse(module) or _compiles_forward(module)
-        with keeping, self._inside(call, compiled), self._mode_for(unwatched):
-            result = run(module, *args, **kwargs)
+        thread.module, thread.blind = call, compiled
+        try:
+            with keeping, self._mode_for(unwatched):
+                result = run(module, *args, **kwargs)
+        finally:
+            thread.module, thread.blind = call.parent, False
         call.generators = draws.text() if draws else ""
         results = values.of_result(result, values.Reach.CONTAINERS if call.parent else values.Reach.ALL)
         parameters: values.Slots = []
@@ -296,7 +310,7 @@ class Tracer(Watcher):
         results = values.of_result(
             args[0] if result is None and in_place and name != "__setitem__" and args else result
         )
-        if in_place or any(isinstance(value, torch.Tensor) for _, value in results):
+        if in_place or isinstance(result, torch.Tensor) or any(isinstance(part, torch.Tensor) for _, part in results):
             if call.forward.wanted:
                 outputs = {} if fills else step.capture(call.forward_name + ".output", results)
                 step.write(call, "forward", inputs, outputs)
@@ -307,11 +321,11 @@ class Tracer(Watcher):
     @staticmethod
     def _capture_arguments(step: Step, call: Call, slots: values.Slots) -> Captures:
         if not step.options.parameters:
-            slots = [(slot, value) for slot, value in slots if not isinstance(value, torch.nn.Parameter)]
-        inputs = step.with_producers(step.capture(call.forward_name + ".input", slots))
+            slots = [(slot, value) for slot, value in slots if not is_parameter(value)]
+        inputs = step.capture_inputs(call.forward_name, slots)
         if call.parent:
             for slot, value in slots:
-                if isinstance(value, torch.nn.Parameter) and slot in inputs:
+                if is_parameter(value) and slot in inputs:
                     call.parent.weights[id(value)] = value, inputs[slot]
         return inputs
 
@@ -321,7 +335,7 @@ class Tracer(Watcher):
         call = step.begin("Distributed." + name, self._thread.module)
         # A rank that is not in a group holds a number in its place.
         takes_part = not isinstance(kwargs.get("group"), int)
-        with self._inside(call, blind=True):
+        with self._hidden(call):
             if not (call.forward.wanted and takes_part):
                 return function(*args, **kwargs)
             collective = collectives.Collective(step, call, function, args, kwargs)

@@ -29,6 +29,7 @@ Members = Iterable[tuple[object, Any]]
 _MOST_DEPTH = 12
 _MOST_SCALARS = 256
 _MOST_CHARACTERS = 1000
+_LEAVES = (torch.Tensor, type(None), int, float, str)
 _SHOWN_AS_TEXT = (Enum, Number, range, os.PathLike, date, timedelta, np.dtype, torch.layout)
 _WITHOUT_RESULTS = (type, ModuleType, weakref.ref, torch.Generator)
 
@@ -144,7 +145,7 @@ def _flatten_value(key: str, value: Any, reach: Reach, around: tuple[int, ...]) 
 
 
 def _flatten_members(value: object, members: Members, reach: Reach, around: tuple[int, ...]) -> Slots:
-    slots = list(flatten(members, reach, around))
+    slots = flatten(members, reach, around)
     # A number without a partner is no gap, so the length must tell that one list has more.
     is_list = isinstance(value, (tuple, list, deque, set, frozenset)) and not hasattr(value, "_fields")
     if reach is Reach.ALL and is_list and all(describe_scalar(leaf) for _, leaf in slots):
@@ -152,30 +153,30 @@ def _flatten_members(value: object, members: Members, reach: Reach, around: tupl
     return slots
 
 
-def flatten(
-    members: Members, reach: Reach = Reach.CONTAINERS, around: tuple[int, ...] = ()
-) -> Iterator[tuple[str, Any]]:
+def flatten(members: Members, reach: Reach = Reach.CONTAINERS, around: tuple[int, ...] = ()) -> Slots:
+    slots: Slots = []
     for key, value in members:
-        if value is None or isinstance(value, (torch.Tensor, int, float, str)):
-            yield str(key), value
+        if isinstance(value, _LEAVES):
+            slots.append((str(key), value))
         else:
-            yield from _flatten_value(str(key), value, reach, around)
+            slots += _flatten_value(str(key), value, reach, around)
+    return slots
 
 
 def of_array(slot: str, array: object) -> Slots:
     elements = arrays.read(array)
-    return [(slot, Unrecorded(type(array).__name__))] if elements is None else [*flatten([(slot, elements)], Reach.ALL)]
+    return [(slot, Unrecorded(type(array).__name__))] if elements is None else flatten([(slot, elements)], Reach.ALL)
 
 
 def of_arguments(args: Iterable[Any], kwargs: Mapping[str, Any]) -> Slots:
-    return list(flatten([*enumerate(args), *kwargs.items()]))
+    return flatten((*enumerate(args), *kwargs.items()))
 
 
 def of_result(result: object, reach: Reach = Reach.CONTAINERS) -> Slots:
     if isinstance(result, torch.Tensor):
         return [("0", result)]
     members = _of_container(result) if isinstance(result, tuple) and not _is_long(result) else None
-    slots = list(flatten([(0, result)], reach)) if members is None else _flatten_members(result, members, reach, ())
+    slots = flatten([(0, result)], reach) if members is None else _flatten_members(result, members, reach, ())
     if len(slots) < 2 or len(dict(slots)) == len(slots):
         return slots
     # Two keys may print alike, as 1 and "1" do.
