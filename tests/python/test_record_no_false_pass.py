@@ -66,3 +66,18 @@ def test_copies_on_several_devices_are_refused():
     model.device_ids = [0, 1]
     with pytest.raises(ValueError, match="on one device"):
         opdiff.record(model, "run")
+
+
+@pytest.mark.parametrize("in_one_step", [False, True])
+@pytest.mark.parametrize("alias", [lambda weight: weight.data, lambda weight: weight.detach().numpy()])
+def test_one_element_of_a_weight_that_changes_behind_autograds_back(alias, in_one_step):
+    model, x = nn.Linear(300, 300), torch.zeros(300)
+    elements = alias(model.weight)
+    for side in "golden", "target":
+        with opdiff.record(model, side) as recording:
+            model(x)
+            if not in_one_step:
+                recording.step()
+            elements[171, 53] += side == "target"
+            model(x)
+    assert opdiff.compare("target", "golden").verdict == "different"
