@@ -113,7 +113,8 @@ class Rerun:
             return picked, picked if right is None else right
         if own.is_floating_point():  # An overflow is the type's doing, and not the kernel's.
             narrow = reference.to(own.dtype).to(reference.dtype)
-            reference = torch.where(narrow.isfinite(), reference, narrow)
+            if not math.isfinite(narrow.sum()):  # The sum costs a fifth as much as asking each element.
+                reference = torch.where(narrow.isfinite(), reference, narrow)
         return own, reference
 
     def check(self, results: list[Any]) -> Found | None:
