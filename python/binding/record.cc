@@ -6,7 +6,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/format.h"
+#include <functional>
+#include <numeric>
+
 #include "binding/storages.h"
 #include "record/store.h"
 
@@ -27,8 +29,9 @@ struct Captured {
 };
 
 std::span<const std::byte> BytesAt(uintptr_t address, DType dtype, const Shape& shape) {
+  const size_t size_bytes = std::accumulate(shape.begin(), shape.end(), SizeOf(dtype), std::multiplies());
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python gives a number.
-  return {reinterpret_cast<const std::byte*>(address), CountElements(shape).value() * SizeOf(dtype)};
+  return {reinterpret_cast<const std::byte*>(address), size_bytes};
 }
 
 // Names and values are written by Python's own encoder, since they may hold any code point.
@@ -219,7 +222,9 @@ class PlainTensors {
       return std::nullopt;
     }
     Footprint footprint = FootprintOf(tensor, SizeOf(dtype->second));
-    Memory memory{tensor.attr(names.untyped_storage)(), footprint.span, nb::borrow(tensor),
+    Memory memory{tensor.attr(names.untyped_storage)(),
+                  footprint.span,
+                  nb::borrow(tensor),
                   {dtype->second, std::move(footprint.shape)}};
     // FSDP frees a storage and keeps its tensors.
     if (memory.span.second > nb::cast<int64_t>(memory.storage.attr(names.nbytes)())) return std::nullopt;

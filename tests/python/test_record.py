@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 import opdiff
 from opdiff._recorder import step, tensors
+from opdiff._recorder.elements import DTYPES
 
 
 def record_call(function, *args, root="run", **options):
@@ -187,6 +188,27 @@ def test_statistics_agree_with_numpys(dtype, on_device, monkeypatch):
         expected = exact.max(), exact.min(), exact.mean(), np.linalg.norm(exact)
         assert [value[key] for key in ("Max", "Min", "Mean", "Norm")] == pytest.approx(expected, 1e-6, nan_ok=True)
     assert [path.name for path in Path("run/step0/rank0").iterdir()] == ["recording.json"]
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_the_host_and_a_device_give_the_same_statistics_of_every_type(monkeypatch):
+    x = 20 * torch.randn(5000, generator=torch.Generator().manual_seed(0))
+    kinds = [getattr(torch, name.removeprefix("torch."), None) for name in sorted(DTYPES)]
+    cases = [x.abs().to(kind) if kind == torch.float8_e8m0fnu else x.to(kind) for kind in kinds if kind]
+    cases = [case * (1 + 2j) if case.is_complex() and case.itemsize > 4 else case for case in cases]
+
+    def statistics():
+        found = record_call(lambda *_: None, *cases, tensors=False, overwrite=True)
+        return found["Module.Model.forward.0"]["input"].values()
+
+    on_host = statistics()
+    pretend_a_device(monkeypatch)
+    for host, device in zip(on_host, statistics(), strict=True):
+        assert host.keys() == device.keys() and type(host["Max"]) is type(device["Max"])
+        # PyTorch rounds a modulus to the type of the parts.
+        tolerance = 1e-3 if host["dtype"] == "torch.complex32" else 1e-5
+        for key in host.keys() & {"Max", "Min", "Mean", "Norm"}:
+            assert float(host[key]) == pytest.approx(float(device[key]), rel=tolerance, abs=1e-6), host
 
 
 def test_statistics_on_a_device_are_fetched_in_batches(monkeypatch):

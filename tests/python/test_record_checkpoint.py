@@ -165,3 +165,13 @@ def test_a_small_golden_moves_with_its_repository():
     model.model.layers[1].mlp.act_fn = torch.nn.GELU()
     record_small("some/clone", "wrong")
     assert opdiff.compare("some/clone/wrong", "some/clone/golden").findings[0]["module"] == "model.layers.1"
+
+
+def test_the_hash_is_that_of_the_xxhash_library():
+    """Stored recordings depend on it."""
+    model = torch.nn.Embedding.from_pretrained(torch.arange(100_000.0).reshape(100, 1000))
+    save_model(model, "model.safetensors")
+    record(model, "run", checkpoint="model.safetensors")
+    weight = records("run")["Module.Embedding.forward.0"]["parameters"]["weight"]
+    assert weight["hash"] == "fe494c76cd9a4021b59e46aafa1d244b"
+    assert opdiff.compare("run", "run").verdict == "identical"

@@ -214,6 +214,16 @@ def test_what_was_not_asked_for_is_not_missed(end):
     assert opdiff.compare("run", "run").verdict == "identical"
 
 
+def test_weights_are_stored_again_if_their_step_is_moved_away():
+    model = Net()
+    with opdiff.record(model, "run") as recording:
+        model(TOKENS)
+        recording.step()
+        Path("run/step0").rename("archive")
+        model(TOKENS)
+    assert opdiff.compare("run/step1", "archive").verdict == "identical"
+
+
 def test_a_block_may_end_before_a_chosen_step():
     record_steps(2, steps=[0, 5])
     assert os.listdir("run") == ["step0"] and opdiff.compare("run", "run").verdict == "identical"

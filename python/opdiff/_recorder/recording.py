@@ -111,7 +111,7 @@ class Recording:
         elif kind is None and self._writes and self._shared.ignores_checkpoint:
             warnings.warn(
                 f"{self._options.checkpoint}: holds none of the weights that were recorded, so {self.path} has its own "
-                "copies; give the checkpoint that the model was loaded from, and load it in its own type or a wider one",
+                "copies; give the checkpoint that the model was loaded from, and load it in its type or a wider one",
                 RuntimeWarning,
                 stacklevel=3,
             )

@@ -9,7 +9,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from opdiff import _core
-from opdiff._recorder.tensors import Unobserved
+from opdiff._recorder.tensors import AttributesUnobserved
 
 # These replace some elements of their first argument, and read none.
 _PARTIAL_WRITE_NAMES = """
@@ -27,14 +27,14 @@ def _storage_of(value: object) -> torch.UntypedStorage | None:
     if not isinstance(value, torch.Tensor):
         return None
     try:
-        with Unobserved():
+        with AttributesUnobserved():
             return value.untyped_storage()
     except RuntimeError:  # A sparse or a wrapped tensor has none.
         return None
 
 
 def _covers_storage(tensor: torch.Tensor) -> bool:
-    with Unobserved():
+    with AttributesUnobserved():
         return bool(tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes())
 
 
