@@ -44,13 +44,13 @@ class _Mode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
         if _is_compiling():
             return func(*args, **(kwargs or {}))
-        if _is_of_no_account(func):
+        if _is_ignored(func):
             return func(*args, **kwargs) if kwargs else func(*args)
         return self._tracer.call_function(func, sys._getframe(1), args, kwargs or {})
 
 
 @lru_cache(maxsize=4096)
-def _is_of_no_account(function: Any) -> bool:
+def _is_ignored(function: Any) -> bool:
     """Half of all calls only ask for a size or make a view. One written in Python may still have lost a keyword."""
     name = getattr(function, "__name__", "")
     is_noted = name in names.COPIES or unwritten.concerns(name)
@@ -74,7 +74,7 @@ def _compiles_forward(module: torch.nn.Module) -> bool:
 def _own_parameters(module: torch.nn.Module, compiled: bool) -> values.Slots:
     """Also those of the children that hold parameters for it, and are never called."""
     whole = compiled or isinstance(module, torch.nn.MultiheadAttention)
-    named = list(module.named_parameters(recurse=whole)) if whole or module._parameters else []
+    named = list(module.named_parameters(recurse=whole))
     if not named and ("_packed_params" in module._modules or "_packed_params" in vars(module)):
         with Unobserved():
             return quantized.packed_weights(module)
