@@ -11,18 +11,18 @@ constexpr uint64_t kLeastElements = 256;
 // A full shard is emptied. That bounds the memory to about 25 MB, and a weight is then measured once more.
 constexpr size_t kMostInShard = 1024;
 
-// Returns false if the tensor is not simply a range of a file.
+// Returns false if the tensor has no place.
 bool AppendKey(const Tensor& tensor, std::string& key) {
-  const std::optional<FilePlace> place = tensor.place();
+  const std::optional<StoredPlace> place = tensor.place();
   if (!place) return false;
   const auto append = [&](auto numbers) {
     key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes());
   };
   const uint64_t head[] = {place->offset_bytes, static_cast<uint64_t>(tensor.dtype()), tensor.shape().size(),
-                           place->path.size()};
+                           place->store.size()};
   append(std::span(head));
   append(std::span(tensor.shape()));
-  key += place->path;
+  key += place->store;
   return true;
 }
 

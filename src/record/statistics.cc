@@ -9,8 +9,8 @@
 #include "base/bytes.h"
 #include "base/format.h"
 #include "base/text.h"
-#include "read/recording/recording.h"
 #include "tensor/decode.h"
+#include "tensor/summary.h"
 
 namespace opdiff {
 namespace {

@@ -26,9 +26,9 @@ class DenseTensor final : public Tensor {
     return std::bit_cast<uintptr_t>(first) % SizeOf(dtype()) == 0 ? first : nullptr;
   }
 
-  std::optional<FilePlace> place() const override {
+  std::optional<StoredPlace> place() const override {
     if (!source_->is_file() || big_endian_) return std::nullopt;
-    return FilePlace{source_->name(), offset_bytes_};
+    return StoredPlace{source_->name(), offset_bytes_};
   }
 
   void Read(uint64_t first, size_t count, std::byte* out) const override {

@@ -19,8 +19,9 @@ enum class Access : uint8_t {
   kSequential,  // Blocks are cheap only in order.
 };
 
-struct FilePlace {
-  std::string_view path;  // It lasts as long as the tensor.
+// Tensors with one place, dtype and shape have the same elements.
+struct StoredPlace {
+  std::string_view store;  // It is a file's path or a hash of the elements, and lasts as long as the tensor.
   uint64_t offset_bytes;
 };
 
@@ -41,8 +42,8 @@ class Tensor {
   virtual Access access() const { return Access::kRandom; }
   // All the elements as Read would give them, if they lie so in memory and are aligned. Else null.
   virtual const std::byte* resident() const { return nullptr; }
-  // Where all the elements lie as Read would give them, if they lie so in a file.
-  virtual std::optional<FilePlace> place() const { return std::nullopt; }
+  // It is empty for a view, and for a tensor in memory.
+  virtual std::optional<StoredPlace> place() const { return std::nullopt; }
 
   // Writes elements [first, first + count), in C order of shape() and little-endian, to `out`. The range must lie in
   // the tensor. Thread-safe. Throws Error if the storage fails.

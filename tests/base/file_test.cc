@@ -59,6 +59,27 @@ TEST(File, ReportsAReleasedFileThatWasWrittenAgain) {
   EXPECT_THAT(ErrorText([&] { file.ReadString(0, 6); }), HasSubstr("changed while it was read"));
 }
 
+TEST(File, ReportsAFileThatWasWrittenAgainWhileItStayedOpen) {
+  const TempFolder folder;
+  File file(folder.Write("a", "abcdef"));
+  ASSERT_TRUE(file.MayStayOpen());
+  EXPECT_EQ(file.ReadString(2, 3), "cde");
+  const auto first = std::filesystem::last_write_time(file.name());
+  std::filesystem::last_write_time(folder.Write("a", "uvwxyz"), first + std::chrono::seconds(1));
+  EXPECT_THAT(ErrorText([&] { file.ReadString(0, 6); }), HasSubstr("changed while it was read"));
+}
+
+TEST(Allowance, TakesAShareBackWhenItIsDestroyed) {
+  Allowance allowance(5);
+  Allowance::Share first = allowance.Take(3);
+  EXPECT_NE(first, nullptr);
+  EXPECT_EQ(allowance.Take(3), nullptr);
+  EXPECT_NE(allowance.Take(2), nullptr);
+  first.reset();
+  EXPECT_NE(allowance.Take(5), nullptr);
+  EXPECT_EQ(allowance.Take(6), nullptr);
+}
+
 TEST(File, RefusesWhatIsNoFileWithoutBlocking) {
   const TempFolder folder;
   const Path pipe = folder.path() / "pipe";

@@ -63,7 +63,7 @@ std::map<std::string, TensorPtr, std::less<>> ReadCheckpointFile(const Path& fil
   for (auto& [key, layout] : ReadSafetensorsLayouts(*source)) {
     tensors.emplace(key, MakeStridedTensor(source, std::move(layout)));
   }
-  source->Release();
+  if (!source->MayStayOpen()) source->Release();
   return tensors;
 }
 

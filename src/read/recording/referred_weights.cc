@@ -4,7 +4,6 @@
 
 #include "base/format.h"
 #include "base/text.h"
-#include "tensor/views.h"
 
 namespace opdiff {
 namespace {
@@ -27,6 +26,20 @@ bool HasHash(const Tensor& tensor, std::string_view hash) try {
 } catch (const Error&) {
   return false;
 }
+
+// Its hash stands for its place, as it may be wider than the file has it.
+class VerifiedWeight final : public Tensor {
+ public:
+  VerifiedWeight(TensorPtr loaded, const Shape& shape, std::string hash)
+      : Tensor(loaded->dtype(), shape), loaded_(std::move(loaded)), hash_(std::move(hash)) {}
+
+  std::optional<StoredPlace> place() const override { return StoredPlace{hash_, 0}; }
+  void Read(uint64_t first, size_t count, std::byte* out) const override { loaded_->Read(first, count, out); }
+
+ private:
+  TensorPtr loaded_;
+  std::string hash_;
+};
 
 }  // namespace
 
@@ -79,11 +92,11 @@ const void* ReferredWeights::Locate(const Value& value) const {
 }
 
 TensorPtr ReferredWeights::Open(const Value& value) const {
-  const TensorPtr& tensor = by_value_id_.at(value.id)->second;
+  const auto& [reference, tensor] = *by_value_id_.at(value.id);
   if (!tensor || tensor->elements() != value.elements()) {
     Fail("{}: the checkpoint lacks this weight as it was recorded", index_.native());
   }
-  return Reshaped(tensor, value.shape());
+  return std::make_shared<VerifiedWeight>(tensor, value.shape(), reference.hash);
 }
 
 }  // namespace opdiff

@@ -9,8 +9,8 @@
 #include "base/format.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "read/recording/recording.h"
 #include "tensor/blocks.h"
+#include "tensor/summary.h"
 
 namespace opdiff::sglang {
 namespace {
