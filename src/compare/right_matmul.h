@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "base/file.h"
+#include "compare/product.h"
 #include "match/mapping.h"
 #include "run/run.h"
-#include "tensor/product.h"
 
 namespace opdiff {
 

@@ -19,6 +19,7 @@
 
 #include "measure/extra_loops-inl.h"
 #include "measure/lanes-inl.h"
+#include "measure/matrix_loops-inl.h"
 #include "measure/noise_loop-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -242,6 +243,7 @@ constexpr Kernel kKernel = {
                                      : "baseline",
     .float32 = kLoops<float>,
     .float64 = kLoops<double>,
+    .matrices = {AddMatrixProduct<false>, AddMatrixProduct<true>},
     .sort_out_noise = SortOutNoise,
     .widen_float16 = WidenFloat16,
     .widen_bfloat16 = WidenBFloat16,

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "measure/matrix.h"
 #include "measure/rows.h"
 #include "measure/sums.h"
 #include "tensor/dtype.h"
@@ -43,6 +44,7 @@ struct Kernel {
   std::string_view name;
   KernelLoops<float> float32;
   KernelLoops<double> float64;
+  MatrixLoops matrices;
   // An element is bad if its error is above noise * (|reference| + floor). This writes the size of each bad error to
   // `excess`, and 0 for the others. The sums are non-finite if an element is.
   NoiseSums (*sort_out_noise)(const double* actual, const double* reference, size_t count, double noise, double floor,

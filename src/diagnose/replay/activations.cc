@@ -73,7 +73,8 @@ Curve HardTanh(Call& call) {
 }
 
 // A second-order difference, good to about 1e-9. It steps away from zero, and so takes PyTorch's side of every kink.
-Array Chain(Call& call, const Curve& f) {
+template <typename Function>
+Array Chain(Call& call, const Function& f) {
   Require(call.Wants(kInput));
   return call.Gradient() * Map(call.Get(kInput), [=](double x) {
            const double step = (x > 0 ? 1e-6 : -1e-6) * std::max(std::abs(x), 0.1);
@@ -84,7 +85,7 @@ Array Chain(Call& call, const Curve& f) {
 template <double (*kFunction)(double)>
 constexpr Formula Fixed(std::string_view type) {
   return {type, [](Call& call) { return Map(call.Get(kInput), [](double x) { return kFunction(x); }); },
-          [](Call& call) { return Chain(call, kFunction); }};
+          [](Call& call) { return Chain(call, [](double x) { return kFunction(x); }); }};
 }
 
 template <double (*kFunction)(double)>

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "measure/accumulator.h"
 #include "tensor/decode.h"
 
 namespace opdiff::replay {
@@ -11,6 +12,13 @@ uint64_t Count(const Shape& shape) {
   const std::optional<uint64_t> count = CountElements(shape);
   Require(count.value_or(0) > 0);
   return *count;
+}
+
+void ToDoubles(DType dtype, const std::byte* stored, size_t count, double* out) {
+  static_assert(kBlock <= kBatchElements);
+  const size_t in_steps = IsNarrowFloat(dtype) ? count / kKernelStep * kKernelStep : 0;
+  if (in_steps > 0) Widen(SupportedKernels().front(), dtype, stored, in_steps, out);
+  Decode(dtype, stored + in_steps * SizeOf(dtype), count - in_steps, out + in_steps);
 }
 
 // Where a row of an array of this shape starts, under these strides.
@@ -77,14 +85,14 @@ Array Array::Of(TensorPtr tensor) {
               stored.resize(std::max<size_t>(stored.size(), (end - begin) * size));
               tensor->Read(begin, end - begin, stored.data());
             }
-            Decode(tensor->dtype(), stored.data() + (first - begin) * size, count, out);
+            ToDoubles(tensor->dtype(), stored.data() + (first - begin) * size, count, out);
           }};
 }
 
-Array Array::ByRows(Shape shape, uint64_t width, Filler fill) {
+Array Array::ByRows(Shape shape, uint64_t width, Filler fill, uint64_t rows_at_once) {
   Require(width > 0 && width <= kMaxHeld);
   const uint64_t size = Count(shape);
-  const uint64_t chunk = std::max<uint64_t>(1, kBlock / width) * width;
+  const uint64_t chunk = std::min(std::max(rows_at_once, kBlock / width), kMaxHeld / width) * width;
   return {std::move(shape), [=, fill = std::move(fill), rows = std::vector<double>(), begin = UINT64_MAX](
                                 uint64_t first, size_t count, double* out) mutable {
             while (count > 0) {
@@ -244,7 +252,7 @@ Array SumTo(const Array& source, const Shape& shape) {
       source.Fill(first, count, block.data());
       double* row = sums + RowStart(merged.first, merged.second, first / width);
       if (merged.second.back() == 0) {
-        *row += std::accumulate(block.data(), block.data() + count, 0.0);
+        *row += Total(block.data(), count);
       } else {
         for (size_t i = 0; i < count; ++i) row[first % width + i] += block[i];
       }

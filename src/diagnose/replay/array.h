@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "tensor/tensor.h"
@@ -29,8 +31,8 @@ class Array {
   Array(Shape shape, Filler filler);
   Array(double constant);  // NOLINT(google-explicit-constructor): formulas mix arrays and numbers.
   static Array Of(TensorPtr tensor);
-  // `fill` writes whole rows of `width` elements, to memory that is zero.
-  static Array ByRows(Shape shape, uint64_t width, Filler fill);
+  // `fill` writes whole rows of `width` elements, to memory that is zero. It is asked for `rows_at_once` if they fit.
+  static Array ByRows(Shape shape, uint64_t width, Filler fill, uint64_t rows_at_once = 1);
 
   const Shape& shape() const { return shape_; }
   uint64_t size() const { return node_->size; }
@@ -87,6 +89,19 @@ Array Map(const Array& x, const Array& y, Function function) {
             b.Fill(first, count, other.data());
             for (size_t i = 0; i < count; ++i) out[i] = function(out[i], other[i]);
           }};
+}
+
+// The sum of `term` of each number. Several partial sums grow side by side, since each addition waits for the last.
+template <typename Term = std::identity>
+double Total(const double* numbers, size_t count, Term term = {}) {
+  std::array<double, 8> sums = {};
+  size_t at = 0;
+  for (; at + sums.size() <= count; at += sums.size()) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += term(numbers[at + i]);
+  }
+  for (; at < count; ++at) sums[0] += term(numbers[at]);
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 // Changes each row along the last axis in place.

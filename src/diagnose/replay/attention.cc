@@ -92,7 +92,7 @@ struct Attention {
   }
 
   Array Backward(Call& call) const {
-    Require(Work() < 2e8);
+    Require(Work() < kMostWork / 20);  // It takes several products, and an exponential for each score.
     const Array gradient = Grouped(layout.ToHeads(call.Gradient()));
     const Array weights = Weights(query, Broadcast(bias, ScoresShape()));
     const auto stored = [&](const Array& grouped, const Array& like) {

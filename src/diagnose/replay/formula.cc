@@ -5,6 +5,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "diagnose/replay/narrowing.h"
+#include "diagnose/replay/products.h"
 #include "run/operators.h"
 
 namespace opdiff::replay {
@@ -187,11 +188,10 @@ size_t Call::Choose(size_t count) {
 
 int64_t Call::Buckets(int64_t length, double work, uint64_t held) {
   constexpr double kFreeWork = 2e6;
-  constexpr double kWholeWork = 4e9;
   constexpr double kFewestBuckets = 4;
   is_product_ = true;
   if (manner_.whole) {
-    Require(work <= kWholeWork);
+    Require(work <= kMostWork);
     return length;
   }
   double reading = 0;

@@ -113,7 +113,8 @@ Array BatchedAddmm(Call& call) {
   call.Ignore({kOutputType});
   call.IgnoreTensor(kInput);
   const Array product = Matmul(call.Get({1, "batch1"}), call.Get({2, "batch2"}));
-  Require(Work(product, call.Get({1, "batch1"}).Length(-1)) < 1e8);
+  Require(Work(product, call.Get({1, "batch1"}).Length(-1)) <
+          kMostWork / 20);  // An addend may be a mask, which cannot be folded.
   const double beta = call.Number(kBeta, 1);
   const Array scaled = Scaled(call, product, kAlpha);
   return beta == 0 ? scaled : scaled + call.Get(kInput) * beta;
@@ -182,79 +183,104 @@ Window WindowOf(Call& call, const Shape& input, const Shape& filters, const Shap
   return window;
 }
 
-// Folds the channels of the recorded output, which has them along `axis`. Those of different groups do not mix.
-int64_t FoldChannels(Call& call, const Array& x, const Array& w, int64_t channels, int64_t axis) {
-  const Shape& output = call.ForwardShape();
-  const double work =
-      Work(w, static_cast<int64_t>(CountElements(output).value_or(0)) / std::max<int64_t>(output[1], 1));
-  const int64_t buckets = call.Buckets(channels, work, w.size() / static_cast<uint64_t>(channels));
-  if (x.Length(1) != w.Length(1)) {
-    Require(work < 2e9);
-    return channels;
-  }
-  FoldOutput(call, call.output().shape(), axis, buckets, channels);
-  return buckets;
+Shape PerChannel(const Shape& images) {
+  Shape shape(images.size(), 1);
+  shape[1] = images[1];
+  return shape;
 }
 
-Shape PerChannel(const Array& images, int64_t channels) {
-  Shape shape(images.rank(), 1);
-  shape[1] = channels;
-  return shape;
+// The three products of a convolution from `input` to `output`. Each folds its result's channels, and the record's.
+struct Filters {
+  Shape input;
+  Array w;
+  Shape output;
+  Window window;
+
+  double work() const {
+    return Work(w, static_cast<int64_t>(CountElements(output).value_or(0)) / std::max<int64_t>(output[1], 1));
+  }
+
+  Array ToOutput(Call& call, const Array& x) const {
+    return Convolve(x, Fold(w, 0, FoldChannels(call, output, 1)), window, output);
+  }
+
+  Array ToInput(Call& call, const Array& gradient) const {
+    Shape shape = input;
+    shape[1] = FoldChannels(call, input, 1);
+    return ConvolveBackToInput(gradient, Fold(w, 1, shape[1]), window, shape);
+  }
+
+  Array ToFilters(Call& call, const Array& x, const Array& gradient) const {
+    Shape shape = w.shape();
+    shape[0] = FoldChannels(call, output, 0);
+    return ConvolveBackToFilters(x, Fold(gradient, 1, shape[0]), window, shape);
+  }
+
+  // The record has the channels of `images` along `axis`. Those of different groups do not mix.
+  int64_t FoldChannels(Call& call, const Shape& images, int64_t axis) const {
+    const int64_t channels = images[1];
+    const uint64_t plane = CountElements({images.begin() + 2, images.end()}).value_or(0);
+    Require(channels > 0 && plane > 0 && output[1] == w.Length(0));
+    // A bucket holds its filters, and may fill a whole array with one plane.
+    const int64_t buckets =
+        call.Buckets(channels, work(), std::max(w.size() / static_cast<uint64_t>(channels), (plane + 3) / 4));
+    if (input[1] != w.Length(1)) {
+      Require(work() < kMostWork);
+      return channels;
+    }
+    FoldOutput(call, call.output().shape(), axis, buckets, channels);
+    return buckets;
+  }
+};
+
+Array WithBias(Call& call, const Array& y) {
+  return call.Has(kBias) ? y + Fold(call.Get(kBias), 0, y.Length(1)).Reshaped(PerChannel(y.shape())) : y;
 }
 
 // GPT-2 has a module named Conv1D that is a linear layer.
 bool IsDense(Call& call) { return call.Get(kWeight).rank() == 2; }
 
+Filters FiltersOf(Call& call, const Array& x) {
+  const Array w = call.Get(kWeight);
+  return {x.shape(), w, call.ForwardShape(), WindowOf(call, x.shape(), w.shape(), call.ForwardShape())};
+}
+
 Array Convolution(Call& call) {
   if (IsDense(call)) return kGpt2Conv1D.Forward(call);
   const Array x = call.Get(kInput);
-  const Array w = call.Get(kWeight);
-  const Window window = WindowOf(call, x.shape(), w.shape(), call.ForwardShape());
-  const int64_t buckets = FoldChannels(call, x, w, w.Length(0), 1);
-  const Array y = Convolve(x, Fold(w, 0, buckets), window, call.ForwardShape());
-  return call.Has(kBias) ? y + Fold(call.Get(kBias), 0, buckets).Reshaped(PerChannel(y, buckets)) : y;
+  return WithBias(call, FiltersOf(call, x).ToOutput(call, x));
 }
 
 Array ConvolutionBackward(Call& call) {
   if (IsDense(call)) return kGpt2Conv1D.Backward(call);
   const Array x = call.Get(kInput);
-  const Array w = call.Get(kWeight);
+  const Filters filters = FiltersOf(call, x);
   const Array gradient = call.Gradient();
-  const Window window = WindowOf(call, x.shape(), w.shape(), call.ForwardShape());
-  if (call.Wants(kBias)) return SumTo(gradient, PerChannel(gradient, w.Length(0)));
-  if (call.Wants(kInput)) {
-    Shape shape = x.shape();
-    shape[1] = FoldChannels(call, x, w, x.Length(1), 1);
-    return ConvolveBackToInput(gradient, Fold(w, 1, shape[1]), window, shape);
-  }
+  if (call.Wants(kBias)) return SumTo(gradient, PerChannel(gradient.shape()));
+  if (call.Wants(kInput)) return filters.ToInput(call, gradient);
   Require(call.Wants(kWeight));
-  Shape shape = w.shape();
-  shape[0] = FoldChannels(call, x, w, w.Length(0), 0);
-  return ConvolveBackToFilters(x, Fold(gradient, 1, shape[0]), window, shape);
+  return filters.ToFilters(call, x, gradient);
 }
 
 // It is the backward pass of a convolution from its output to its input, and the other way round.
 Array TransposedConvolution(Call& call) {
   constexpr int kDilationPosition = 7;
+  constexpr double kUnfoldedWork = 2e8;
   Require(!call.IsNpu());  // npu_conv_transpose2d has its settings in another order.
   call.Ignore({{5, "output_padding"}, {kNoPosition, "output_size"}});
   const Array x = call.Get(kInput);
   const Array w = call.Get(kWeight);
-  Shape shape = call.ForwardShape();
-  const Window window = WindowOf(call, shape, w.shape(), x.shape(), kDilationPosition);
-  const double work = Work(w, static_cast<int64_t>(x.size()) / x.Length(1));
-  Require(work < 2e9 || shape[1] == w.Length(1));
-  if (call.Wants(kBias)) return SumTo(call.Gradient(), PerChannel(x, shape[1]));
-  if (call.Wants(kInput) || call.Wants(kWeight)) {
-    Require(work < 2e8);
-    return call.Wants(kInput) ? Convolve(call.Gradient(), w, window, x.shape())
-                              : ConvolveBackToFilters(call.Gradient(), x, window, w.shape());
+  const Shape& shape = call.ForwardShape();
+  const Filters filters = {shape, w, x.shape(), WindowOf(call, shape, w.shape(), x.shape(), kDilationPosition)};
+  const bool folds = filters.work() >= kUnfoldedWork;
+  if (call.Wants(kBias)) return SumTo(call.Gradient(), PerChannel(shape));
+  if (call.Wants(kInput))
+    return folds ? filters.ToOutput(call, call.Gradient()) : Convolve(call.Gradient(), w, filters.window, x.shape());
+  if (call.Wants(kWeight)) {
+    return folds ? filters.ToFilters(call, call.Gradient(), x)
+                 : ConvolveBackToFilters(call.Gradient(), x, filters.window, w.shape());
   }
-  const int64_t channels = shape[1];
-  if (channels == w.Length(1)) shape[1] = call.Buckets(channels, work, w.size() / static_cast<uint64_t>(channels));
-  FoldOutput(call, call.ForwardShape(), 1, shape[1], channels);
-  const Array y = ConvolveBackToInput(x, Fold(w, 1, shape[1]), window, shape);
-  return call.Has(kBias) ? y + Fold(call.Get(kBias), 0, shape[1]).Reshaped(PerChannel(y, shape[1])) : y;
+  return WithBias(call, filters.ToInput(call, x));
 }
 
 uint64_t RowOf(const Array& indices, uint64_t at, const Array& table) {
@@ -332,9 +358,8 @@ Array NarrowlySummedFilters(Call& call) {
   Require(call.Wants(kWeight) && call.output().dtype().has_value());
   call.IgnoreTensor(kBias);
   const Array x = call.Get(kInput);
-  const Array w = call.Get(kWeight);
-  const Window window = WindowOf(call, x.shape(), w.shape(), call.ForwardShape());
-  return ConvolveBackNarrowly(x, call.Gradient(), window, w.shape(), *call.output().dtype());
+  const Filters filters = FiltersOf(call, x);
+  return ConvolveBackNarrowly(x, call.Gradient(), filters.window, filters.w.shape(), *call.output().dtype());
 }
 
 std::span<const Formula> LinearFormulas() { return kFormulas; }

@@ -1,6 +1,5 @@
 // Normalisations and softmax.
 #include <cmath>
-#include <numeric>
 
 #include "diagnose/replay/formula.h"
 
@@ -42,9 +41,8 @@ struct Norm {
       return centred_x * InverseDeviation(centred_x);
     }
     return MapRows(x, [centres = centred, added = epsilon](double* row, size_t width) {
-      const double mean = centres ? std::accumulate(row, row + width, 0.0) / static_cast<double>(width) : 0;
-      double squares = 0;
-      for (size_t i = 0; i < width; ++i) squares += (row[i] - mean) * (row[i] - mean);
+      const double mean = centres ? Total(row, width) / static_cast<double>(width) : 0;
+      const double squares = Total(row, width, [=](double value) { return (value - mean) * (value - mean); });
       const double scale = InverseRoot(squares / static_cast<double>(width) + added);
       for (size_t i = 0; i < width; ++i) row[i] = (row[i] - mean) * scale;
     });
@@ -219,7 +217,7 @@ constexpr Formula kFormulas[] = {
 }  // namespace
 
 Array RowSums(const Array& x) {
-  return MapRows(x, [](double* row, size_t width) { std::fill_n(row, width, std::accumulate(row, row + width, 0.0)); });
+  return MapRows(x, [](double* row, size_t width) { std::fill_n(row, width, Total(row, width)); });
 }
 
 Array Softmax(const Array& x) {
@@ -227,7 +225,7 @@ Array Softmax(const Array& x) {
     constexpr double kNegligible = -200;  // The exponential is slow where it underflows, as under a mask.
     const double top = *std::max_element(row, row + width);
     for (size_t i = 0; i < width; ++i) row[i] = row[i] - top < kNegligible ? 0 : std::exp(row[i] - top);
-    const double scale = 1 / std::accumulate(row, row + width, 0.0);
+    const double scale = 1 / Total(row, width);
     for (size_t i = 0; i < width; ++i) row[i] *= scale;
   });
 }

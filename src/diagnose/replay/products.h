@@ -6,6 +6,9 @@
 
 namespace opdiff::replay {
 
+// The most multiplications of a product that is not folded, which take about a second.
+inline constexpr double kMostWork = 2e10;
+
 // A random projection: shortens an axis to `buckets`, adding each slice to one bucket with a fixed random sign. Every
 // element still counts, and an error keeps its expected L2 norm. Folding a product's operand folds its result alike,
 // at a fraction of the cost.

@@ -1,8 +1,9 @@
-#include "tensor/product.h"
+#include "compare/product.h"
 
 #include <algorithm>
 #include <cstring>
 
+#include "measure/matrix.h"
 #include "tensor/decode.h"
 
 namespace opdiff {
@@ -13,10 +14,6 @@ using MatrixPtr = std::shared_ptr<const Multiplier>;
 // So many rows of sums stay in the cache while the right operand passes once.
 constexpr uint64_t kRowsAtOnce = 16;
 constexpr uint64_t kNumbersAtOnce = 1 << 16;
-
-void AddScaled(double factor, const double* numbers, size_t count, double* sums) {
-  for (size_t i = 0; i < count; ++i) sums[i] += factor * numbers[i];
-}
 
 class Product final : public Tensor {
  public:
@@ -54,11 +51,8 @@ class Product final : public Tensor {
     const size_t rows = std::min(kRowsAtOnce, (end - 1) / columns + 1 - first_row);
     const std::vector<double> left = ReadNumbers<double>(*source_, first_row * inner, rows * inner);
     std::vector<double> sums(rows * columns);
-    for (size_t k = 0; k < inner; ++k) {
-      for (size_t row = 0; row < rows; ++row) {
-        AddScaled(left[row * inner + k], &matrix_->numbers[k * columns], columns, &sums[row * columns]);
-      }
-    }
+    Matrices().add_product(rows, {left.data(), inner}, {matrix_->numbers.data(), EvenLines(inner, columns), columns},
+                           {sums.data(), columns});
     sums.erase(sums.begin(), sums.begin() + static_cast<ptrdiff_t>(first % columns));
     return sums;
   }
@@ -79,12 +73,8 @@ class Product final : public Tensor {
       const size_t count = std::min(depth, inner - top);
       const std::vector<double> right =
           ReadNumbers<double>(*source_, (batch * inner + top) * columns + column, count * width);
-      for (size_t k = 0; k < count; ++k) {
-        for (size_t row = 0; row < rows; ++row) {
-          AddScaled(matrix_->numbers[(first_row + row) * inner + top + k], &right[k * width], width,
-                    &sums[row * width]);
-        }
-      }
+      Matrices().add_product(rows, {&matrix_->numbers[first_row * inner + top], inner},
+                             {right.data(), EvenLines(count, width), width}, {sums.data(), width});
     }
     return sums;
   }
