@@ -144,7 +144,7 @@ class Reader {
       if (field.tag == 4) node.type = field.Text();
       if (field.tag == 5) node.attributes.push_back(ReadAttribute(field.content, node, value, depth));
       if (field.tag == 7) node.domain = field.Text();
-      if (field.tag != 3 && field.tag != 5) node.other_fields.push_back(field.whole);
+      if (field.tag > 3 && field.tag != 5) node.other_fields.push_back(field.whole);
     });
     std::ranges::stable_sort(node.attributes, {}, &OnnxAttribute::name);
     if (const auto function = function_nodes_.find({node.domain, node.type}); function != function_nodes_.end())

@@ -27,7 +27,7 @@ struct OnnxNode {
   std::vector<std::string> outputs;
   std::vector<std::string> captured;      // What its branches and bodies read from outside.
   std::vector<OnnxAttribute> attributes;  // They are sorted by name.
-  std::vector<ByteRange> other_fields;    // All but its name and attributes.
+  std::vector<ByteRange> other_fields;    // All but its name, inputs, outputs and attributes.
   bool is_weight = false;                 // A Constant, whose value the graph lists among its weights.
   bool constant = false;                  // It depends on no input of the graph.
   uint64_t inner_nodes = 0;               // It counts the nodes in its branches, bodies or called function.

@@ -1,6 +1,7 @@
 #include "formats/onnx/region.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <unordered_set>
 
@@ -13,7 +14,7 @@ namespace {
 // The runtime reads shapes and axes while it loads a model, and only from the model itself.
 constexpr uint64_t kInlineBytes = 4096;
 
-WireMessage PortMessage(const OnnxPort& port) {
+WireMessage PortMessage(const std::string& name, const OnnxPort& port) {
   WireMessage tensor;
   tensor.Integer(1, port.type.number);
   if (port.axes) {
@@ -21,7 +22,7 @@ WireMessage PortMessage(const OnnxPort& port) {
     for (const OnnxPort::Axis& axis : *port.axes) shape.Message(1, WireMessage().Integer(1, axis.size));
     tensor.Message(2, shape);
   }
-  return WireMessage().Text(1, port.name).Message(2, WireMessage().Message(1, tensor));
+  return WireMessage().Text(1, name).Message(2, WireMessage().Message(1, tensor));
 }
 
 Path RealPath(const ByteSource& source) {
@@ -31,18 +32,81 @@ Path RealPath(const ByteSource& source) {
   return path;
 }
 
-class RegionWriter {
+bool IsReferred(const OnnxWeight& weight, const RegionLayout& layout) {
+  return !layout.self_contained && !weight.sparse && weight.data && weight.data->size_bytes > kInlineBytes &&
+         !layout.replaced.contains(weight.name);
+}
+
+// The files of the weights that a model refers to. The runtime follows no link out of its folder, so the folder is one
+// above the files as they really lie.
+class WeightFiles {
  public:
-  RegionWriter(const OnnxRegion& region, const RegionLayout& layout) : layout_(layout) {
-    for (const OnnxWeight* weight : region.weights) NoteFolder(*weight);
-    for (const OnnxNode* node : region.nodes) NoteFolders(*node);
+  explicit WeightFiles(std::span<const PlacedRegion> regions) {
+    for (const PlacedRegion& placed : regions) {
+      for (const OnnxWeight* weight : placed.region->weights) Note(*weight, placed.layout);
+      for (const OnnxNode* node : placed.region->nodes) NoteInner(*node, placed.layout);
+    }
   }
 
   const Path& folder() const { return folder_; }
 
+  void AddReference(const ByteRange& data, WireMessage& tensor) const {
+    const auto add = [&](std::string_view key, const std::string& value) {
+      tensor.Message(13, WireMessage().Text(1, key).Text(2, value));
+    };
+    add("location", real_paths_.at(data.source.get()).lexically_relative(folder_).native());
+    add("offset", std::to_string(data.offset_bytes));
+    add("length", std::to_string(data.size_bytes));
+    tensor.Integer(14, 1);
+  }
+
+ private:
+  void Note(const OnnxWeight& weight, const RegionLayout& layout) {
+    if (!IsReferred(weight, layout) || real_paths_.contains(weight.data->source.get())) return;
+    const Path& file = real_paths_[weight.data->source.get()] = RealPath(*weight.data->source);
+    if (folder_.empty()) folder_ = file.parent_path();
+    while (*file.lexically_relative(folder_).begin() == "..") folder_ = folder_.parent_path();
+  }
+
+  void NoteInner(const OnnxNode& node, const RegionLayout& layout) {
+    for (const OnnxAttribute& attribute : node.attributes) {
+      for (const OnnxGraph& graph : attribute.graphs) {
+        for (const OnnxWeight& weight : graph.weights) Note(weight, layout);
+        for (const OnnxNode& inner : graph.nodes) NoteInner(inner, layout);
+      }
+    }
+  }
+
+  std::map<const ByteSource*, Path> real_paths_;
+  Path folder_;
+};
+
+class RegionWriter {
+ public:
+  RegionWriter(const PlacedRegion& placed, const WeightFiles& files)
+      : region_(*placed.region), layout_(placed.layout), prefix_(placed.prefix), files_(files) {}
+
+  void AddTo(WireMessage& graph) const {
+    for (const OnnxNode* node : region_.nodes) AddNode(*node, graph);
+    for (const OnnxWeight* weight : region_.weights) AddWeight(*weight, graph);
+    for (const std::string& input : region_.inputs)
+      graph.Message(11, PortMessage(Named(input), layout_.ports.at(input)));
+    for (const std::string& output : region_.outputs) {
+      const auto port = layout_.ports.find(output);
+      graph.Message(12, port == layout_.ports.end() ? WireMessage().Text(1, Named(output))
+                                                    : PortMessage(Named(output), port->second));
+    }
+  }
+
+ private:
+  // An empty name stands for an absent input or output.
+  std::string Named(const std::string& name) const { return name.empty() ? name : prefix_ + name; }
+
   void AddNode(const OnnxNode& node, WireMessage& graph) const {
     WireMessage message;
-    message.Text(3, node.name);
+    for (const std::string& input : node.inputs) message.Text(1, Named(input));
+    for (const std::string& output : node.outputs) message.Text(2, Named(output));
+    message.Text(3, Named(node.name));
     for (const ByteRange& field : node.other_fields) message.Fields(field);
     const auto replaced = layout_.attributes.find(&node);
     for (const OnnxAttribute& attribute : replaced == layout_.attributes.end() ? node.attributes : replaced->second) {
@@ -70,42 +134,9 @@ class RegionWriter {
     } else {
       for (const int64_t size : weight.shape) message.Integer(1, size);
       message.Integer(2, weight.type.number);
-      IsReferred(weight) ? AddReference(*data, message) : void(message.Bytes(9, *data));
+      IsReferred(weight, layout_) ? files_.AddReference(*data, message) : void(message.Bytes(9, *data));
     }
-    graph.Message(5, message.Text(8, weight.name));
-  }
-
- private:
-  bool IsReferred(const OnnxWeight& weight) const {
-    return !layout_.self_contained && !weight.sparse && weight.data && weight.data->size_bytes > kInlineBytes &&
-           !layout_.replaced.contains(weight.name);
-  }
-
-  // The runtime follows no link out of its folder, so the folder is one above the files as they really lie.
-  void NoteFolder(const OnnxWeight& weight) {
-    if (!IsReferred(weight) || real_paths_.contains(weight.data->source.get())) return;
-    const Path& file = real_paths_[weight.data->source.get()] = RealPath(*weight.data->source);
-    if (folder_.empty()) folder_ = file.parent_path();
-    while (*file.lexically_relative(folder_).begin() == "..") folder_ = folder_.parent_path();
-  }
-
-  void NoteFolders(const OnnxNode& node) {
-    for (const OnnxAttribute& attribute : node.attributes) {
-      for (const OnnxGraph& graph : attribute.graphs) {
-        for (const OnnxWeight& weight : graph.weights) NoteFolder(weight);
-        for (const OnnxNode& inner : graph.nodes) NoteFolders(inner);
-      }
-    }
-  }
-
-  void AddReference(const ByteRange& data, WireMessage& tensor) const {
-    const auto add = [&](std::string_view key, const std::string& value) {
-      tensor.Message(13, WireMessage().Text(1, key).Text(2, value));
-    };
-    add("location", real_paths_.at(data.source.get()).lexically_relative(folder_).native());
-    add("offset", std::to_string(data.offset_bytes));
-    add("length", std::to_string(data.size_bytes));
-    tensor.Integer(14, 1);
+    graph.Message(5, message.Text(8, Named(weight.name)));
   }
 
   WireMessage Subgraph(const OnnxGraph& graph) const {
@@ -118,9 +149,10 @@ class RegionWriter {
     return message;
   }
 
+  const OnnxRegion& region_;
   const RegionLayout& layout_;
-  std::map<const ByteSource*, Path> real_paths_;
-  Path folder_;
+  const std::string& prefix_;
+  const WeightFiles& files_;
 };
 
 }  // namespace
@@ -151,26 +183,32 @@ OnnxRegion CutRegion(const OnnxGraph& graph, std::vector<std::string> outputs,
 }
 
 Path WriteRegion(const OnnxModel& model, const OnnxRegion& region, const RegionLayout& layout, const Path& path) {
-  const RegionWriter writer(region, layout);
+  return WriteRegions(model, std::array{PlacedRegion{&region, layout}}, path);
+}
+
+bool TakesPrefix(const OnnxRegion& region) {
+  const auto holds_graph = [](const OnnxNode* node) {
+    return std::ranges::any_of(node->attributes, [](const OnnxAttribute& each) { return !each.graphs.empty(); });
+  };
+  return std::ranges::none_of(region.nodes, holds_graph) &&
+         std::ranges::none_of(region.weights, [](const OnnxWeight* weight) { return weight->sparse.has_value(); });
+}
+
+Path WriteRegions(const OnnxModel& model, std::span<const PlacedRegion> regions, const Path& path) {
+  const WeightFiles files(regions);
   WireMessage graph;
   graph.Text(2, "region");
-  for (const OnnxNode* node : region.nodes) writer.AddNode(*node, graph);
-  for (const OnnxWeight* weight : region.weights) writer.AddWeight(*weight, graph);
-  for (const std::string& input : region.inputs) graph.Message(11, PortMessage(layout.ports.at(input)));
-  for (const std::string& output : region.outputs) {
-    const auto port = layout.ports.find(output);
-    graph.Message(12, port == layout.ports.end() ? WireMessage().Text(1, output) : PortMessage(port->second));
-  }
+  for (const PlacedRegion& placed : regions) RegionWriter(placed, files).AddTo(graph);
   WireMessage message;
   // Before version 4, every weight had to be an input as well.
   message.Integer(1, std::max<int64_t>(model.ir_version, 4)).Text(2, "opdiff").Message(7, graph);
   for (const ByteRange& field : model.definitions) message.Fields(field);
   if (message.size_bytes() > INT32_MAX) {
     Fail("{}: the part that makes {} holds over 2 GB, which is too much for one ONNX file", model.path.native(),
-         region.outputs.front());
+         regions.front().region->outputs.front());
   }
   message.Save(path);
-  return writer.folder();
+  return files.folder();
 }
 
 void WriteWithOutputs(const OnnxModel& model, const std::vector<std::string>& tensors, const Path& path) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,19 @@ struct RegionLayout {
 // Writes the region as a model with the opsets and functions of the whole. Returns the folder in which the runtime is
 // to look for the weights that it refers to; empty if there are none.
 Path WriteRegion(const OnnxModel& model, const OnnxRegion& region, const RegionLayout& layout, const Path& path);
+
+// One of several regions in a model. Its layout goes by the names without the prefix.
+struct PlacedRegion {
+  const OnnxRegion* region;
+  RegionLayout layout;
+  std::string prefix;  // It goes before the name of each tensor and node.
+};
+
+// Whether the region may have a prefix. Branches, bodies and sparse weights keep their names.
+bool TakesPrefix(const OnnxRegion& region);
+
+// Like WriteRegion, with the regions side by side.
+Path WriteRegions(const OnnxModel& model, std::span<const PlacedRegion> regions, const Path& path);
 
 // Copies the model's file, and makes more tensors outputs of its graph. External data is not copied.
 void WriteWithOutputs(const OnnxModel& model, const std::vector<std::string>& tensors, const Path& path);

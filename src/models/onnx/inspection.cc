@@ -153,11 +153,16 @@ Replays ReplayRegions(PairedGraphs& graphs, const Settings& settings, OnnxRuntim
   std::map<std::pair<std::vector<std::string>, std::vector<std::string>>, RegionRuns> tried;
   for (int round = 1;; ++round) {
     const std::vector<OnnxRegion> regions = RegionsToTry(graphs);
+    std::vector<const OnnxRegion*> untried;
+    for (const OnnxRegion& region : regions) {
+      if (!tried.contains({region.inputs, region.outputs})) untried.push_back(&region);
+    }
+    std::vector<RegionRuns> runs = TryRegions(graphs, untried, settings, runtime, pool);
+    for (size_t i = 0; i < untried.size(); ++i) tried[{untried[i]->inputs, untried[i]->outputs}] = std::move(runs[i]);
     RegionRuns trials;
     for (const OnnxRegion& region : regions) {
-      const auto [found, is_new] = tried.try_emplace({region.inputs, region.outputs});
-      if (is_new) found->second = TryRegion(graphs, region, settings, runtime, pool);
-      trials.insert(found->second.begin(), found->second.end());
+      const RegionRuns& own = tried.at({region.inputs, region.outputs});
+      trials.insert(own.begin(), own.end());
     }
     Replays replays = JudgeTrials(trials);
     const std::vector<std::string> other_forms = OtherForms(graphs, regions, replays);

@@ -1,8 +1,10 @@
 #include "models/onnx/runtime.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/format.h"
+#include "base/output_file.h"
 #include "base/text.h"
 #include "base/worker_pool.h"
 #include "formats/tensors/tensor_file.h"
@@ -100,23 +102,30 @@ void OnnxRuntime::Load(const OnnxModel& model, Optimization level, const Path& s
 
 void OnnxRuntime::Load(const OnnxModel& model, const OnnxRegion& region, const StoredValues& inputs,
                        RegionLayout layout) {
+  Load(model, {{&region, std::move(layout)}}, inputs);
+}
+
+void OnnxRuntime::Load(const OnnxModel& model, std::vector<PlacedRegion> regions, const StoredValues& inputs) {
   loaded_ = model.path.native();
   uint64_t work_bytes = 0;
-  for (const auto& [name, value] : inputs) {
-    layout.ports[name] = {.name = name, .type = value.type};
-    work_bytes += value.bytes.size_bytes;
+  for (auto& [region, layout, prefix] : regions) {
+    for (const std::string& name : region->inputs) {
+      const StoredValue& value = inputs.at(prefix + name);
+      layout.ports[name] = {.name = name, .type = value.type};
+      work_bytes += value.bytes.size_bytes;
+    }
+    for (const OnnxWeight* weight : region->weights) work_bytes += weight->elements();
   }
-  for (const OnnxWeight* weight : region.weights) work_bytes += weight->elements();
-  // Starting threads takes longer than a small region does.
-  const int threads = work_bytes < (4 << 20) ? 1 : static_cast<int>(AvailableCores());
+  const int threads = work_bytes < kSmallRegionBytes ? 1 : static_cast<int>(AvailableCores());
   const Path path = scratch_.path() / "region.onnx";
-  const Path folder = WriteRegion(model, region, layout, path);
+  const Path folder = WriteRegions(model, regions, path);
   try {
     LoadFile(path, folder, Optimization::kNone, {}, threads);
   } catch (const Rejected&) {
     if (folder.empty()) throw;
-    layout.self_contained = true;  // Older runtimes cannot be told where weights lie.
-    LoadFile(path, WriteRegion(model, region, layout, path), Optimization::kNone, {}, threads);
+    // Older runtimes cannot be told where weights lie.
+    for (PlacedRegion& placed : regions) placed.layout.self_contained = true;
+    LoadFile(path, WriteRegions(model, regions, path), Optimization::kNone, {}, threads);
   }
 }
 
@@ -154,12 +163,23 @@ const OnnxAttribute* OnnxRuntime::DefaultOf(const OnnxModel& model, const OnnxNo
   return later == versions.begin() ? nullptr : std::prev(later)->second.Find(attribute);
 }
 
-StoredValue OnnxRuntime::Store(const Tensor& tensor) {
-  const std::optional<OnnxType> type = OnnxType::Of(tensor.dtype());
-  if (!type) Fail("ONNX has no type {}; give the input in another", Name(tensor.dtype()));
-  const Path path = NewPath(".in");
-  WriteRaw(tensor, path);
-  return {.type = *type, .shape = tensor.shape(), .bytes = WholeOf(Adopt(path))};
+StoredValue OnnxRuntime::Store(const Tensor& tensor) { return Store(std::array{&tensor}).front(); }
+
+std::vector<StoredValue> OnnxRuntime::Store(std::span<const Tensor* const> tensors) {
+  OutputFile out(NewPath(".in"));
+  std::vector<StoredValue> values;
+  uint64_t end = 0;
+  for (const Tensor* tensor : tensors) {
+    const std::optional<OnnxType> type = OnnxType::Of(tensor->dtype());
+    if (!type) Fail("ONNX has no type {}; give the input in another", Name(tensor->dtype()));
+    WriteElements(*tensor, out);
+    values.push_back({*type, tensor->shape(), {nullptr, end, tensor->elements() * SizeOf(tensor->dtype())}});
+    end += values.back().bytes.size_bytes;
+  }
+  out.Commit();
+  const std::shared_ptr<const ByteSource> file = Adopt(out.path());
+  for (StoredValue& value : values) value.bytes.source = file;
+  return values;
 }
 
 Path OnnxRuntime::NewPath(std::string_view suffix) { return scratch_.path() / Format("{}{}", ++paths_, suffix); }

@@ -30,6 +30,9 @@ struct StoredValue {
 };
 using StoredValues = std::map<std::string, StoredValue>;
 
+// Starting threads takes longer than running a region whose inputs and weights are smaller than this.
+inline constexpr uint64_t kSmallRegionBytes = 4 << 20;
+
 // ONNX Runtime in a child process, with one model loaded at a time. Not thread-safe. The values that it returns must
 // not be read after it is gone. Each call throws Rejected, or Error if the process fails.
 class OnnxRuntime {
@@ -45,12 +48,16 @@ class OnnxRuntime {
   void Load(const OnnxModel& model, Optimization level, const Path& save_as = {});
   // Loads a region as it stands. Of `inputs`, only the types count. `layout` may replace weights and attributes.
   void Load(const OnnxModel& model, const OnnxRegion& region, const StoredValues& inputs, RegionLayout layout = {});
+  // Loads several side by side. The names in `inputs` have the regions' prefixes.
+  void Load(const OnnxModel& model, std::vector<PlacedRegion> regions, const StoredValues& inputs);
   StoredValues Run(const StoredValues& inputs, const std::vector<std::string>& outputs);
 
   // What the operator has for an attribute that a node of this model leaves out. Null if it has no default.
   const OnnxAttribute* DefaultOf(const OnnxModel& model, const OnnxNode& node, std::string_view attribute);
 
   StoredValue Store(const Tensor& tensor);
+  // These share one file.
+  std::vector<StoredValue> Store(std::span<const Tensor* const> tensors);
   // A path in the scratch folder that is not in use.
   Path NewPath(std::string_view suffix);
 

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "diagnose/difference.h"
 #include "models/numbers.h"
+#include "models/onnx/batch.h"
 
 namespace opdiff {
 namespace {
@@ -63,6 +64,7 @@ struct Formats {
   bool Narrow() const { return SizeOf(narrowest) < sizeof(float); }
 };
 
+// The trial of one region. It asks for one run after another, so that the runs of many regions can be made together.
 class RegionRunner {
  public:
   RegionRunner(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings, OnnxRuntime& runtime,
@@ -71,32 +73,40 @@ class RegionRunner {
     formats_.Note(settings.precision);
     FindFormats();
     if (settings.quantized == Quantization::kNone) formats_ = {.narrowest = formats_.narrowest};
+    declined_ = !std::ranges::all_of(region_.inputs, [&](const std::string& input) { return CanFeed(input); });
+    const auto fed_already = [&](const std::string& input) {
+      return !graphs_.partners().contains(input) || graphs_.ErrorOf(input) == 0;
+    };
+    if (!declined_ && std::ranges::all_of(region_.inputs, fed_already)) TakeResults(target_.values());
   }
 
-  RegionRuns Try() {
-    if (!std::ranges::all_of(region_.inputs, [&](const std::string& input) { return CanFeed(input); })) return {};
-    const bool fed_already = std::ranges::all_of(region_.inputs, [&](const std::string& input) {
-      return !graphs_.partners().contains(input) || graphs_.ErrorOf(input) == 0;
-    });
-    const StoredValues results = fed_already ? StoredValues() : Run(0);
-    const auto result = [&](const std::string& output) {
-      return target_.Numbers(output, fed_already ? target_.Stored(output) : results.at(output));
-    };
-    RegionRuns trials;
-    for (const std::string& output : region_.outputs) trials[output] = Begin(output, result(output));
-    for (int probe = 1; probe <= kMostProbes && std::ranges::any_of(trials, InDoubt); ++probe) {
-      const StoredValues moved = Run(probe);
-      for (auto& [output, trial] : trials) {
-        const auto [error, worst] = Apart(output, target_.Numbers(output, moved.at(output)), result(output));
-        if (std::isfinite(error)) trial.noise = std::max(trial.noise, error);
-        if (std::isfinite(error)) trial.worst_noise = std::max(trial.worst_noise, worst);
-      }
+  // Probe 0 is undisturbed.
+  bool Wants(int probe) const {
+    return !declined_ && (probe == 0 ? trials_.empty() : std::ranges::any_of(trials_, InDoubt));
+  }
+
+  RegionJob Job(int probe) {
+    RegionJob job{&region_};
+    for (const std::string& input : region_.inputs) AddInput(input, probe, job);
+    for (const CodedWeight& weight : probe > 0 ? formats_.weights : std::vector<CodedWeight>()) {
+      // A small weight gets more noise than it has, rather than too few codes to go by.
+      const double one_in = std::clamp(static_cast<double>(weight.codes->elements()) / 24, 1.0, 12.0);
+      job.replaced[weight.codes->name] = Dithered(StoredBytes(*weight.codes), weight.bits, one_in, probe);
     }
+    return job;
+  }
+
+  void Take(int probe, const std::optional<StoredValues>& outputs) {
+    declined_ = !outputs;
+    if (outputs) probe == 0 ? TakeResults(*outputs) : TakeMoved(*outputs);
+  }
+
+  RegionRuns Finish() && {
     const auto touchy = [](const auto& named) {
       return !named.second.quantized && !named.second.discrete && named.second.noise > kTouchy * named.second.floor;
     };
-    if (std::ranges::any_of(trials, touchy)) CapByGolden(trials);
-    return trials;
+    if (declined_ || (std::ranges::any_of(trials_, touchy) && RejectionOf([&] { CapByGolden(trials_); }))) return {};
+    return std::move(trials_);
   }
 
  private:
@@ -105,6 +115,21 @@ class RegionRunner {
     const double explained = trial.floor + 1.25 * std::hypot(trial.noise, trial.grid_noise);
     return std::isfinite(trial.error) &&
            (trial.error > explained || trial.worst > 2 * trial.floor + 4 * trial.worst_noise + trial.grid_worst);
+  }
+
+  void TakeResults(const StoredValues& outputs) {
+    for (const std::string& output : region_.outputs) {
+      results_[output] = target_.Numbers(output, outputs.at(output));
+      trials_[output] = Begin(output, results_[output]);
+    }
+  }
+
+  void TakeMoved(const StoredValues& moved) {
+    for (auto& [output, trial] : trials_) {
+      const auto [error, worst] = Apart(output, target_.Numbers(output, moved.at(output)), results_.at(output));
+      if (std::isfinite(error)) trial.noise = std::max(trial.noise, error);
+      if (std::isfinite(error)) trial.worst_noise = std::max(trial.worst_noise, worst);
+    }
   }
 
   void FindFormats() {
@@ -206,34 +231,24 @@ class RegionRunner {
     }
   }
 
-  StoredValue Input(const std::string& input, int probe) {
+  void AddInput(const std::string& input, int probe, RegionJob& job) {
     const StoredValue& own = target_.Stored(input);
     const auto partner = graphs_.partners().find(input);
-    if (partner == graphs_.partners().end()) return own;
-    if (probe > 0 && IsFloat(Golden(input)->dtype()))
-      return runtime_.Store(
-          *target_.Encoded(input, Disturbed(Golden(input), StepOf(input), probe,
-                                            std::ranges::find(region_.inputs, input) - region_.inputs.begin())));
+    if (partner == graphs_.partners().end()) {
+      job.stored[input] = own;
+      return;
+    }
     const StoredValue& golden = graphs_.golden().Stored(partner->second);
     const bool plain =
         target_.GridOfCodes(input) == nullptr && graphs_.golden().GridOfCodes(partner->second) == nullptr;
-    if (plain && golden.type.number == own.type.number) return {own.type, own.shape, golden.bytes};
-    return runtime_.Store(*target_.Encoded(input, Golden(input)));
-  }
-
-  // Probe 0 is undisturbed.
-  StoredValues Run(int probe) {
-    StoredValues inputs;
-    for (const std::string& input : region_.inputs) inputs[input] = Input(input, probe);
-    std::map<std::string, ByteRange> dithered;
-    for (const CodedWeight& weight : probe > 0 ? formats_.weights : std::vector<CodedWeight>()) {
-      // A small weight gets more noise than it has, rather than too few codes to go by.
-      const double one_in = std::clamp(static_cast<double>(weight.codes->elements()) / 24, 1.0, 12.0);
-      dithered[weight.codes->name] = Dithered(StoredBytes(*weight.codes), weight.bits, one_in, probe);
+    if (probe > 0 && IsFloat(Golden(input)->dtype())) {
+      const size_t place = std::ranges::find(region_.inputs, input) - region_.inputs.begin();
+      job.computed[input] = target_.Encoded(input, Disturbed(Golden(input), StepOf(input), probe, place));
+    } else if (plain && golden.type.number == own.type.number) {
+      job.stored[input] = {own.type, own.shape, golden.bytes};
+    } else {
+      job.computed[input] = target_.Encoded(input, Golden(input));
     }
-    if (!loaded_ || !dithered.empty()) runtime_.Load(target_.model(), region_, inputs, {.replaced = dithered});
-    loaded_ = true;
-    return runtime_.Run(inputs, region_.outputs);
   }
 
   // The error of the whole, and of the worst element.
@@ -309,8 +324,20 @@ class RegionRunner {
   WorkerPool& pool_;
   Formats formats_;
   std::map<std::string, ValueRange> ranges_;
-  bool loaded_ = false;
+  std::map<std::string, TensorPtr> results_;  // Of the undisturbed run.
+  RegionRuns trials_;
+  bool declined_ = false;
 };
+
+void RunProbe(int probe, std::span<RegionRunner> runners, BatchRunner& batch) {
+  std::vector<RegionRunner*> asking;
+  std::vector<RegionJob> jobs;
+  for (RegionRunner& runner : runners) {
+    if (runner.Wants(probe)) jobs.push_back(asking.emplace_back(&runner)->Job(probe));
+  }
+  const std::vector<std::optional<StoredValues>> outputs = batch.Run(std::move(jobs));
+  for (size_t i = 0; i < asking.size(); ++i) asking[i]->Take(probe, outputs[i]);
+}
 
 }  // namespace
 
@@ -319,13 +346,18 @@ double Noise(uint64_t seed, uint64_t place) {
   return static_cast<double>(static_cast<int64_t>(bits) >> 11) * 0x1p-52;
 }
 
-RegionRuns TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings,
-                     OnnxRuntime& runtime, WorkerPool& pool) {
-  try {
-    return RegionRunner(graphs, region, settings, runtime, pool).Try();
-  } catch (const Rejected&) {
-    return {};  // It is then judged by the error that has built up.
+std::vector<RegionRuns> TryRegions(const PairedGraphs& graphs, std::span<const OnnxRegion* const> regions,
+                                   const Settings& settings, OnnxRuntime& runtime, WorkerPool& pool) {
+  std::vector<RegionRuns> trials;
+  for (const std::vector<const OnnxRegion*>& together : Batches(regions, graphs.target().values())) {
+    std::vector<RegionRunner> runners;
+    runners.reserve(together.size());
+    for (const OnnxRegion* region : together) runners.emplace_back(graphs, *region, settings, runtime, pool);
+    BatchRunner batch(graphs.target().model(), runtime);
+    for (int probe = 0; probe <= kMostProbes; ++probe) RunProbe(probe, runners, batch);
+    for (RegionRunner& runner : runners) trials.push_back(std::move(runner).Finish());
   }
+  return trials;
 }
 
 }  // namespace opdiff

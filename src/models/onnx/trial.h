@@ -39,8 +39,9 @@ struct RegionRun {
 // The keys are the target's tensors.
 using RegionRuns = std::map<std::string, RegionRun>;
 
-// One for each output of the region; none if the runtime will not run it, or the golden's inputs do not fit its own.
-RegionRuns TryRegion(const PairedGraphs& graphs, const OnnxRegion& region, const Settings& settings,
-                     OnnxRuntime& runtime, WorkerPool& pool);
+// For each region, one for each of its outputs; none if the runtime will not run it, or the golden's inputs do not fit
+// its own. It is then judged by the error that has built up.
+std::vector<RegionRuns> TryRegions(const PairedGraphs& graphs, std::span<const OnnxRegion* const> regions,
+                                   const Settings& settings, OnnxRuntime& runtime, WorkerPool& pool);
 
 }  // namespace opdiff
