@@ -31,9 +31,22 @@ ValueRange RangeOf(const Tensor& tensor) {
   };
   double last_mask = 0;
   ForEachBlock<double>(tensor, [&](uint64_t, const std::vector<double>& numbers) {
+    // A local range stays in registers, as long as its loop calls nothing.
+    ValueRange range = shallow;
+    bool any_deep = false;
     for (const double number : numbers) {
-      if (std::isfinite(number)) add(number <= kDeepMask ? deep : shallow, number);
-      if (!(number <= kDeepMask) || number == last_mask || !only_masks) continue;
+      if (number <= kDeepMask) {
+        any_deep = true;
+      } else if (std::isfinite(number)) {
+        add(range, number);
+      }
+    }
+    shallow = range;
+    for (size_t i = 0; any_deep && i < numbers.size(); ++i) {
+      const double number = numbers[i];
+      if (!(number <= kDeepMask)) continue;
+      if (std::isfinite(number)) add(deep, number);
+      if (number == last_mask || !only_masks) continue;
       only_masks = IsChosenDepth(number);
       last_mask = number;
     }

@@ -180,12 +180,15 @@ TensorPtr Decoded(const CodedWeight& weight, bool steps) {
   const bool fits = block > 0 ? scales.size() == weight.codes->elements() / length * blocks
                               : scales.size() == 1 || scales.size() == length;
   if (!fits || zeros.size() != scales.size()) return nullptr;
+  const auto decode = [steps](double code, double zero, double scale) { return (steps ? 1 : code - zero) * scale; };
+  if (scales.size() == 1) {
+    return Mapped(OpenWeight(*weight.codes),
+                  [=, zero = zeros[0], scale = scales[0]](uint64_t, double code) { return decode(code, zero, scale); });
+  }
   return Mapped(OpenWeight(*weight.codes), [=](uint64_t at, double code) {
     const uint64_t along = at / inner % length;
-    const uint64_t place = block > 0            ? (at / inner / length * blocks + along / block) * inner + at % inner
-                           : scales.size() == 1 ? 0
-                                                : along;
-    return (steps ? 1 : code - zeros[place]) * scales[place];
+    const uint64_t place = block > 0 ? (at / inner / length * blocks + along / block) * inner + at % inner : along;
+    return decode(code, zeros[place], scales[place]);
   });
 }
 

@@ -24,10 +24,15 @@ std::string ShortName(std::string_view provider) {
   return name.substr(0, name.rfind("executionprovider"));
 }
 
-// Opens a file that is removed when nothing refers to it any more.
-std::shared_ptr<const ByteSource> Adopt(const Path& path) {
-  const auto file = std::make_shared<File>(path.native());
-  file->Release();
+// Opens a file of so many values, which is removed when nothing refers to it any more. Opening it for each read takes
+// longer than reading a tiny value, so those are held: they take no more memory than their nodes do.
+std::shared_ptr<const ByteSource> Adopt(const Path& path, size_t values) {
+  constexpr uint64_t kTinyValueBytes = 1 << 10;
+  const auto opened = std::make_shared<File>(path.native());
+  std::shared_ptr<const ByteSource> file = opened;
+  if (opened->size_bytes() <= values * kTinyValueBytes)
+    file = std::make_shared<MemorySource>(path.native(), opened->ReadString(0, opened->size_bytes()));
+  opened->Release();
   return {file.get(), [file](const ByteSource*) {
             std::error_code ignored;
             std::filesystem::remove(file->name(), ignored);
@@ -138,7 +143,7 @@ StoredValues OnnxRuntime::Run(const StoredValues& inputs, const std::vector<std:
                                    value.bytes.source->name(), std::to_string(value.bytes.offset_bytes)});
   }
   const std::vector<std::string> reply = Ask(request, "run");
-  const std::shared_ptr<const ByteSource> file = Adopt(results);
+  const std::shared_ptr<const ByteSource> file = Adopt(results, outputs.size());
   StoredValues values;
   for (size_t i = 0; i < outputs.size(); ++i) values[outputs[i]] = ParseValue(&reply.at(4 * i + 3) - 3, file);
   return values;
@@ -177,7 +182,7 @@ std::vector<StoredValue> OnnxRuntime::Store(std::span<const Tensor* const> tenso
     end += values.back().bytes.size_bytes;
   }
   out.Commit();
-  const std::shared_ptr<const ByteSource> file = Adopt(out.path());
+  const std::shared_ptr<const ByteSource> file = Adopt(out.path(), values.size());
   for (StoredValue& value : values) value.bytes.source = file;
   return values;
 }

@@ -9,6 +9,8 @@ from typing import Any, BinaryIO
 
 # Its usage reports start on import, and write to the home folder.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# NumPy multiplies nothing here, but would start a thread for each core, and each would spin for a while.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import onnxruntime as ort
@@ -70,7 +72,11 @@ def defaults() -> Iterator[str]:
 def read(onnx_type: int, shape_text: str, path: str, offset: int) -> Any:
     shape = [int(size) for size in shape_text.split()]
     dtype = NUMPY_TYPES.get(onnx_type, "u2" if onnx_type == BFLOAT16 else "u1")
-    array = np.fromfile(path, dtype, int(np.prod(shape, dtype=np.int64)), offset=offset).reshape(shape)
+    array = np.empty(shape, dtype)
+    with open(path, "rb") as file:
+        file.seek(offset)
+        if file.readinto(array.reshape(-1).view("u1").data) != array.nbytes:
+            raise Refusal(f"{path}: is cut short; do not clear the temporary folder while opdiff runs")
     if onnx_type in NUMPY_TYPES:
         return ort.OrtValue.ortvalue_from_numpy(array)
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, onnx_type)
@@ -81,13 +87,13 @@ def write(value: Any, file: BinaryIO) -> Iterator[str]:
     if not value.has_value() or not value.is_tensor() or value.element_type() == STRING:
         yield from ("0", value.data_type() if value.has_value() else "an absent optional", "0", "0")
         return
-    start = file.tell()
-    if 0 not in value.shape():
-        if value.element_type() in NUMPY_TYPES:
+    start, shape, onnx_type = file.tell(), value.shape(), value.element_type()
+    if 0 not in shape:
+        if onnx_type in NUMPY_TYPES:
             file.write(value.numpy().data)
         else:
             file.write(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()))
-    yield from (str(value.element_type()), " ".join(map(str, value.shape())), str(start), str(file.tell() - start))
+    yield from (str(onnx_type), " ".join(map(str, shape)), str(start), str(file.tell() - start))
 
 
 def run(results: str, output_count: str, *words: str) -> list[str]:

@@ -114,8 +114,9 @@ class WeightPair {
     const Shape& shape = theirs_->shape();
     if (shape.size() == 2 && shape != own.numbers->shape() && own.numbers->shape() == Shape{shape[1], shape[0]})
       theirs_ = Transposed(theirs_);
-    if (theirs_ != nullptr && theirs_->elements() == own.numbers->elements())
-      metrics_ = MeasureBesideMasks(own.numbers, theirs_, RangeOf(*theirs_).has_masks, pool);
+    if (theirs_ == nullptr || theirs_->elements() != own.numbers->elements()) return;
+    range_ = RangeOf(*theirs_);
+    metrics_ = MeasureBesideMasks(own.numbers, theirs_, range_.has_masks, pool);
   }
 
   const Weight& own() const { return own_; }
@@ -160,15 +161,14 @@ class WeightPair {
   // Unlike Agrees, this sees one wrong element among millions. Neither weight is coded.
   bool EachElementAgrees(const ConstantRules& rules) const {
     if (!metrics_) return false;
-    const ValueRange range = RangeOf(*theirs_);
     // The metrics leave out whatever looks like a mask.
-    if (!range.has_masks && metrics_->differing == 0 && metrics_->nonfinite_mismatches == 0) return true;
+    if (!range_.has_masks && metrics_->differing == 0 && metrics_->nonfinite_mismatches == 0) return true;
     const bool is_mask = rules.masks.contains(own_.name);
     DType narrowest = own_.numbers->dtype();
     for (const DType dtype : {theirs_->dtype(), rules.precision.value_or(narrowest)}) {
       if (IsFloat(narrowest) && UnitRoundoff(dtype) > UnitRoundoff(narrowest)) narrowest = dtype;
     }
-    const double rms = range.norm / std::sqrt(static_cast<double>(theirs_->elements()));
+    const double rms = range_.norm / std::sqrt(static_cast<double>(theirs_->elements()));
     return !AnyBlock<double>(*own_.numbers, [&](uint64_t first, const std::vector<double>& ours) {
       return !std::ranges::equal(ours, ReadNumbers<double>(*theirs_, first, ours.size()),
                                  [&](double a, double b) { return SameConstant(a, b, narrowest, is_mask, rms); });
@@ -212,6 +212,7 @@ class WeightPair {
   const Weight& other_;
   WorkerPool& pool_;
   TensorPtr theirs_;
+  ValueRange range_;  // Of theirs.
   std::optional<Metrics> metrics_;
 };
 
