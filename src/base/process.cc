@@ -136,9 +136,14 @@ bool Process::Send(std::string_view bytes) {
 
 bool Process::Receive(size_t count, void* out) {
   for (size_t done = 0; done < count;) {
-    const ssize_t got = recv(channel_, static_cast<char*>(out) + done, count - done, MSG_DONTWAIT);
-    if (got == 0 || (got < 0 && (errno != EAGAIN || !AwaitChannel(POLLIN)))) return false;
-    done += static_cast<size_t>(std::max<ssize_t>(got, 0));
+    if (unread_.empty()) {
+      const ssize_t got = recv(channel_, received_.data(), received_.size(), MSG_DONTWAIT);
+      if (got == 0 || (got < 0 && (errno != EAGAIN || !AwaitChannel(POLLIN)))) return false;
+      unread_ = {received_.data(), static_cast<size_t>(std::max<ssize_t>(got, 0))};
+    }
+    const size_t taken = unread_.copy(static_cast<char*>(out) + done, count - done);
+    unread_.remove_prefix(taken);
+    done += taken;
   }
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -49,6 +50,9 @@ class Process {
   int printed_ = -1;  // A pipe, which is emptied whenever we wait for the child.
   std::string tail_;  // Of what came through it.
   std::string ending_;
+  // Without a buffer, a message of many short texts would take a system call for each.
+  std::array<char, 32 << 10> received_ = {};
+  std::string_view unread_;
 };
 
 // The program of that name on PATH, or the path itself if it has a slash. Empty if it cannot be executed.

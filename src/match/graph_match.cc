@@ -24,6 +24,7 @@ class GraphEdges {
   }
 
   const std::vector<const Value*>& outputs() const { return outputs_; }
+  const Value& ById(uint32_t id) const { return *by_id_[id]; }
   const std::vector<uint32_t>& ReadersOf(const Value& output) const { return readers_[output.id]; }
 
   std::vector<const Value*> InputsOf(const Operator& op) const {
@@ -139,10 +140,12 @@ class Matcher {
   // The golden's tensors that follow one, the nearest first.
   std::vector<const Value*> Reach(const Value* from) const {
     std::vector<const Value*> reached;
-    std::unordered_set<uint32_t> ops;
-    for (size_t next = 0; from != nullptr && ops.size() < kReachOps; ++next) {
+    std::vector<bool> seen(golden_.ops.size());
+    for (size_t next = 0, ops = 0; from != nullptr && ops < kReachOps; ++next) {
       for (const uint32_t op : golden_edges_.ReadersOf(*from)) {
-        if (!ops.insert(op).second) continue;
+        if (seen[op]) continue;
+        seen[op] = true;
+        ++ops;
         for (const Value& value : golden_.ops[op].values) {
           if (value.role == Role::kOutput) reached.push_back(&value);
         }
@@ -160,11 +163,13 @@ class Matcher {
   // Whether the same kind of operator made both, from tensors that are partners. Shapes need not be: equal ones are
   // often computed once in the target.
   bool AreTwins(const Value& value, const Value& golden) const {
-    const std::vector<const Value*> theirs = golden_edges_.InputsOf(golden_.OperatorOf(golden));
     bool shared = false;
-    for (const Value* input : target_edges_.InputsOf(target_.OperatorOf(value))) {
-      const bool shares = std::ranges::find(theirs, partners_[input->id]) != theirs.end();
-      if (!shares && HoldsFloats(*input)) return false;
+    for (const Value& input : target_.OperatorOf(value).values) {
+      if (input.producer == kNoIndex) continue;
+      const Value* partner = partners_[input.producer];
+      const bool shares = partner != nullptr &&
+                          std::ranges::count(golden_.OperatorOf(golden).values, partner->id, &Value::producer) > 0;
+      if (!shares && HoldsFloats(target_edges_.ById(input.producer))) return false;
       shared = shared || shares;
     }
     return shared && SameKind(value, golden);

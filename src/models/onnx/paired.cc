@@ -13,25 +13,25 @@ namespace {
 // A few thousand elements tell a partner from a stranger.
 class Excerpts {
  public:
-  explicit Excerpts(const Run& run) : run_(run) {}
+  explicit Excerpts(const Run& run) : run_(run), kept_(run.value_count()) {}
 
   const std::vector<float>& Of(const Value& value) {
     constexpr uint64_t kPieces = 7;
     constexpr uint64_t kPieceElements = 384;
-    const auto [found, is_new] = kept_.try_emplace(value.id);
-    if (!is_new) return found->second;
+    std::vector<float>& excerpt = kept_[value.id];
+    if (!excerpt.empty()) return excerpt;
     const TensorPtr tensor = run_.open(value);
     const uint64_t stride = std::max(kPieceElements, tensor->elements() / kPieces + 1);
     for (uint64_t first = 0; first < tensor->elements(); first += stride) {
       const auto piece = ReadNumbers<float>(*tensor, first, std::min(kPieceElements, tensor->elements() - first));
-      found->second.insert(found->second.end(), piece.begin(), piece.end());
+      excerpt.insert(excerpt.end(), piece.begin(), piece.end());
     }
-    return found->second;
+    return excerpt;
   }
 
  private:
   const Run& run_;
-  std::map<uint32_t, std::vector<float>> kept_;
+  std::vector<std::vector<float>> kept_;  // By id.
 };
 
 double RoughDistance(const std::vector<float>& target, const std::vector<float>& golden) {

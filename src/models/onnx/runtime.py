@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import io
 import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -69,14 +70,13 @@ def defaults() -> Iterator[str]:
         yield from (value.decode("utf-8", "surrogateescape") for value in values)
 
 
-def read(onnx_type: int, shape_text: str, path: str, offset: int) -> Any:
+def read(onnx_type: int, shape_text: str, file: io.BufferedReader, offset: int) -> Any:
     shape = [int(size) for size in shape_text.split()]
     dtype = NUMPY_TYPES.get(onnx_type, "u2" if onnx_type == BFLOAT16 else "u1")
     array = np.empty(shape, dtype)
-    with open(path, "rb") as file:
-        file.seek(offset)
-        if file.readinto(array.reshape(-1).view("u1").data) != array.nbytes:
-            raise Refusal(f"{path}: is cut short; do not clear the temporary folder while opdiff runs")
+    file.seek(offset)
+    if file.readinto(array.reshape(-1).view("u1").data) != array.nbytes:
+        raise Refusal(f"{file.name}: is cut short; do not clear the temporary folder while opdiff runs")
     if onnx_type in NUMPY_TYPES:
         return ort.OrtValue.ortvalue_from_numpy(array)
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, onnx_type)
@@ -99,10 +99,15 @@ def write(value: Any, file: BinaryIO) -> Iterator[str]:
 def run(results: str, output_count: str, *words: str) -> list[str]:
     """`words` are the outputs' names, then five for each input. The reply is "ran" and four words for each output."""
     outputs, inputs = words[: int(output_count)], words[int(output_count) :]
-    feeds = {}
+    by_path: dict[str, list[tuple[str, str, str, str]]] = {}
     for at in range(0, len(inputs), 5):
         name, onnx_type, shape, path, offset = inputs[at : at + 5]
-        feeds[name] = read(int(onnx_type), shape, path, int(offset))
+        by_path.setdefault(path, []).append((name, onnx_type, shape, offset))
+    feeds = {}
+    for path, described in by_path.items():
+        with open(path, "rb") as source:
+            for name, onnx_type, shape, offset in described:
+                feeds[name] = read(int(onnx_type), shape, source, int(offset))
     try:
         values = sessions[0].run_with_ort_values(list(outputs), feeds)
     except Exception as error:
