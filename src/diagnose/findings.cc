@@ -70,8 +70,7 @@ std::string StepText(double times) {
 Description KernelText(const KernelTrial& found) {
   return {found.sums_narrowly ? Pattern::kPrecision : ParsePattern(found.pattern),
           Format("in its kernel {}{}: {}", found.kernel, found.backward ? ", in the backward pass" : "",
-                 found.sums_narrowly ? "lower precision: it seems to keep a long sum in its narrow type"
-                                     : found.particulars)};
+                 found.sums_narrowly ? kNarrowSumWords : found.particulars)};
 }
 
 std::string NonFiniteText(const Value& value) {
@@ -126,6 +125,11 @@ class FindingMaker {
     std::vector<std::string> unchecked;
     unchecked.reserve(fault.unchecked.size());
     for (const uint32_t index : fault.unchecked) unchecked.emplace_back(run.ops[index].name);
+    for (const Value& value : blamed.values) {
+      if (fault.replay == nullptr && fault.cause == Cause::kKernel && value.role != Role::kOutput &&
+          runs_.measurements.Get<Unreadable>(runs_.pairing.IndexOf(value)) != nullptr)
+        unchecked.push_back(run.NameOf(value));
+    }
     Finding finding{
         .run = {runs_.id.step, insight.rank ? insight.rank : runs_.id.rank, runs_.id.inputs},
         .op = op,

@@ -152,7 +152,7 @@ class Outline {
     }
   }
 
-  // The reference's largest.
+  // Returns the largest size of a finite element of the reference.
   double magnitude() const { return std::max({0.0, -reference_.low, reference_.high}); }
 
   // Gives the rows and the columns, in the tensor's order.
@@ -174,7 +174,7 @@ class Outline {
   }
 
  private:
-  // Of the finite numbers.
+  // A range takes in only finite numbers.
   struct Range {
     double low = kInfinity;
     double high = -kInfinity;

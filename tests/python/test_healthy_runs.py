@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import opdiff
 
@@ -44,6 +45,48 @@ def test_a_narrow_sum_over_the_batch_is_named():
     result = opdiff.compare_models(target, convolution(torch.float32), images, lockstep=False, **options)
     assert [finding["pattern"] for finding in result.findings] == ["precision"]
     assert "sum over the batch" in repr(result)
+
+
+def test_a_gradient_that_is_off_as_a_narrow_sum_would_be_is_called_imprecise():
+    class Noisy(TorchDispatchMode):
+        def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if function is torch.ops.aten.native_layer_norm_backward.default and args[0].dtype == torch.bfloat16:
+                result[2].mul_(1 + 0.3 * torch.randn(64))
+            return result
+
+    for folder, dtype in ("golden", torch.float32), ("target", torch.bfloat16):
+        torch.manual_seed(0)
+        norm = nn.LayerNorm(64).to(dtype)
+        with opdiff.record(norm, folder), Noisy():
+            norm(torch.randn(4096, 64).to(dtype)).backward(torch.randn(4096, 64).to(dtype))
+    result = opdiff.compare("target", "golden")
+    assert [finding["pattern"] for finding in result.findings] == ["precision"]
+    assert "long sum" in repr(result)
+
+
+@pytest.mark.parametrize("factor", [1, 1.02])
+@pytest.mark.parametrize(
+    ("kind", "shape", "operators"),
+    [
+        (nn.Conv2d, (8, 16, 16), False),
+        (nn.ConvTranspose2d, (8, 16, 16), False),
+        (nn.ConvTranspose2d, (2, 8, 16, 16), True),
+    ],
+)
+def test_the_gradient_of_any_convolution_is_held_to_one_rounding(kind, shape, operators, factor):
+    class Scaled(TorchDispatchMode):
+        def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            is_faulty = function is torch.ops.aten.convolution_backward.default and args[0].dtype == torch.bfloat16
+            return (result[0] * factor, *result[1:]) if is_faulty else result
+
+    for folder, dtype in ("golden", torch.float32), ("target", torch.bfloat16):
+        torch.manual_seed(0)
+        model = nn.Sequential(kind(8, 8, 3, padding=1)).to(dtype)
+        with opdiff.record(model, folder, operators=operators), Scaled():
+            model(torch.randn(shape).to(dtype).requires_grad_()).backward(torch.randn(shape).to(dtype))
+    assert opdiff.compare("target", "golden").verdict == ("rounding" if factor == 1 else "different")
 
 
 def train(folder, seed, *, narrow, operators, rate=1e-2, damage=0.0):

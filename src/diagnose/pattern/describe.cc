@@ -16,6 +16,7 @@
 #include "diagnose/replay/narrowing.h"
 #include "diagnose/replay/replayer.h"
 #include "opdiff/error.h"
+#include "run/operators.h"
 
 namespace opdiff {
 namespace {
@@ -120,14 +121,28 @@ class Describer {
     const std::optional<Subject> subject = SubjectOf(fault, pair, metrics);
     if (!subject) return std::nullopt;
     const bool by_formula = fault.replay != nullptr && fault.replay->reference == Reference::kFormula;
-    return Recognise(*subject, pair.target->dtype(), pair.Paired() && !by_formula ? &pair.golden->shape() : nullptr,
-                     [&] {
-                       const Found found = by_formula ? NarrowedOperands(*pair.target, *fault.replay) : std::nullopt;
-                       return found || !by_formula ? found : NarrowedSum(*pair.target, *fault.replay);
-                     });
+    const Description seen =
+        Recognise(*subject, pair.target->dtype(), pair.Paired() && !by_formula ? &pair.golden->shape() : nullptr, [&] {
+          const Found found = by_formula ? NarrowedOperands(*pair.target, *fault.replay) : std::nullopt;
+          return found || !by_formula ? found : NarrowedSum(*pair.target, *fault.replay);
+        });
+    const bool is_shapeless = seen.pattern == Pattern::kOther || seen.pattern == Pattern::kOutliers;
+    if (!is_shapeless || !by_formula || !MayBeNarrowSum(*pair.target, *fault.replay)) return seen;
+    return Description{Pattern::kPrecision, std::string(kNarrowSumWords)};
   }
 
  private:
+  // PyTorch's CPU kernels for norms add each row's share to a gradient of 16 bits. A sum of n terms that is rounded at
+  // each step is off by up to about sqrt(n) roundings, in no particular shape.
+  bool MayBeNarrowSum(const Value& output, const Replay& failed) const {
+    const Operator& op = runs_.target.OperatorOf(output);
+    const Value* incoming = op.phase == Phase::kBackward ? FirstTensor(op, Role::kInput) : nullptr;
+    if (incoming == nullptr || output.shape().size() != 1 || !output.dtype() || SizeOf(*output.dtype()) > 2)
+      return false;
+    const double terms = static_cast<double>(incoming->elements()) / static_cast<double>(output.elements());
+    return failed.error > failed.limit && failed.error <= 2 * std::sqrt(terms) * UnitRoundoff(*output.dtype());
+  }
+
   static FitSums FitOf(const Metrics& metrics) {
     const double reference = metrics.golden_norm * metrics.golden_norm;
     const double error = metrics.distance * metrics.distance;

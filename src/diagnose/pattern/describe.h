@@ -4,6 +4,8 @@
 
 namespace opdiff {
 
+inline constexpr std::string_view kNarrowSumWords = "lower precision: it seems to keep a long sum in its narrow type";
+
 // Looks at the tensors behind the faults, and gives an item for each. The error is taken against the replay where there
 // is one, since inherited error would blur it against the golden.
 std::vector<std::optional<Description>> DescribePatterns(const MeasuredRuns& runs, const Evidence& evidence,

@@ -113,8 +113,8 @@ Array BatchedAddmm(Call& call) {
   call.Ignore({kOutputType});
   call.IgnoreTensor(kInput);
   const Array product = Matmul(call.Get({1, "batch1"}), call.Get({2, "batch2"}));
-  Require(Work(product, call.Get({1, "batch1"}).Length(-1)) <
-          kMostWork / 20);  // An addend may be a mask, which cannot be folded.
+  // An addend may be a mask, which cannot be folded.
+  Require(Work(product, call.Get({1, "batch1"}).Length(-1)) < kMostWork / 20);
   const double beta = call.Number(kBeta, 1);
   const Array scaled = Scaled(call, product, kAlpha);
   return beta == 0 ? scaled : scaled + call.Get(kInput) * beta;
@@ -228,7 +228,7 @@ struct Filters {
       Require(work() < kMostWork);
       return channels;
     }
-    FoldOutput(call, call.output().shape(), axis, buckets, channels);
+    FoldOutput(call, axis == 0 ? w.shape() : images, axis, buckets, channels);
     return buckets;
   }
 };
@@ -240,22 +240,41 @@ Array WithBias(Call& call, const Array& y) {
 // GPT-2 has a module named Conv1D that is a linear layer.
 bool IsDense(Call& call) { return call.Get(kWeight).rank() == 2; }
 
+// One image may come without a batch axis.
+Shape WithBatch(Call& call, Shape images) {
+  if (images.size() + 1 == call.Get(kWeight).rank()) images.insert(images.begin(), 1);
+  return images;
+}
+
+Array Images(Call& call) {
+  const Array x = call.Get(kInput);
+  return x.Reshaped(WithBatch(call, x.shape()));
+}
+
+Array GradientOfImages(Call& call) {
+  const Shape shape = WithBatch(call, call.ForwardShape());
+  // A call's backward record covers only its last autograd node, which here takes the batch axis off again.
+  Require(call.IsModule() || shape == call.ForwardShape());
+  return call.Gradient().Reshaped(shape);
+}
+
 Filters FiltersOf(Call& call, const Array& x) {
   const Array w = call.Get(kWeight);
-  return {x.shape(), w, call.ForwardShape(), WindowOf(call, x.shape(), w.shape(), call.ForwardShape())};
+  const Shape output = WithBatch(call, call.ForwardShape());
+  return {x.shape(), w, output, WindowOf(call, x.shape(), w.shape(), output)};
 }
 
 Array Convolution(Call& call) {
   if (IsDense(call)) return kGpt2Conv1D.Forward(call);
-  const Array x = call.Get(kInput);
+  const Array x = Images(call);
   return WithBias(call, FiltersOf(call, x).ToOutput(call, x));
 }
 
 Array ConvolutionBackward(Call& call) {
   if (IsDense(call)) return kGpt2Conv1D.Backward(call);
-  const Array x = call.Get(kInput);
+  const Array x = Images(call);
   const Filters filters = FiltersOf(call, x);
-  const Array gradient = call.Gradient();
+  const Array gradient = GradientOfImages(call);
   if (call.Wants(kBias)) return SumTo(gradient, PerChannel(gradient.shape()));
   if (call.Wants(kInput)) return filters.ToInput(call, gradient);
   Require(call.Wants(kWeight));
@@ -268,17 +287,16 @@ Array TransposedConvolution(Call& call) {
   constexpr double kUnfoldedWork = 2e8;
   Require(!call.IsNpu());  // npu_conv_transpose2d has its settings in another order.
   call.Ignore({{5, "output_padding"}, {kNoPosition, "output_size"}});
-  const Array x = call.Get(kInput);
+  const Array x = Images(call);
   const Array w = call.Get(kWeight);
-  const Shape& shape = call.ForwardShape();
+  const Shape shape = WithBatch(call, call.ForwardShape());
   const Filters filters = {shape, w, x.shape(), WindowOf(call, shape, w.shape(), x.shape(), kDilationPosition)};
-  const bool folds = filters.work() >= kUnfoldedWork;
-  if (call.Wants(kBias)) return SumTo(call.Gradient(), PerChannel(shape));
-  if (call.Wants(kInput))
-    return folds ? filters.ToOutput(call, call.Gradient()) : Convolve(call.Gradient(), w, filters.window, x.shape());
+  if (call.Wants(kBias)) return SumTo(GradientOfImages(call), PerChannel(shape));
+  if (call.Wants(kInput)) return filters.ToOutput(call, GradientOfImages(call));
   if (call.Wants(kWeight)) {
-    return folds ? filters.ToFilters(call, call.Gradient(), x)
-                 : ConvolveBackToFilters(call.Gradient(), x, filters.window, w.shape());
+    return filters.work() >= kUnfoldedWork
+               ? filters.ToFilters(call, GradientOfImages(call), x)
+               : ConvolveBackToFilters(GradientOfImages(call), x, filters.window, w.shape());
   }
   return WithBias(call, filters.ToInput(call, x));
 }
@@ -357,9 +375,9 @@ constexpr Formula kFormulas[] = {
 Array NarrowlySummedFilters(Call& call) {
   Require(call.Wants(kWeight) && call.output().dtype().has_value());
   call.IgnoreTensor(kBias);
-  const Array x = call.Get(kInput);
+  const Array x = Images(call);
   const Filters filters = FiltersOf(call, x);
-  return ConvolveBackNarrowly(x, call.Gradient(), filters.window, filters.w.shape(), *call.output().dtype());
+  return ConvolveBackNarrowly(x, GradientOfImages(call), filters.window, filters.w.shape(), *call.output().dtype());
 }
 
 std::span<const Formula> LinearFormulas() { return kFormulas; }
