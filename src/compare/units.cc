@@ -14,6 +14,7 @@
 #include "opdiff/error.h"
 #include "port/grounds.h"
 #include "read/raw/beside.h"
+#include "read/recording/referred_weights.h"
 
 namespace opdiff {
 namespace {
@@ -206,6 +207,7 @@ class Units {
     try {
       Stages stages = work.hints.emplace(hints_).MakeStages();
       stages.memo = &memo_;
+      stages.read_target.verified = stages.read_golden.verified = &verified_;
       work.runs = MeasureRuns(plan_, plan_.pairs[work.unit], stages, pool_, progress);
     } catch (const Error& error) {
       work.record = RecordOfMessages({error.what()});
@@ -261,6 +263,7 @@ class Units {
   Progress* progress_;
   std::map<Rank, Chain> chains_;
   MeasureMemo memo_;
+  VerifiedWeights verified_;
 };
 
 // One side may make in many steps the calls that the other makes in one, as a generation does. The first steps tell.
@@ -357,11 +360,13 @@ void JudgeOneSide(const Plan& plan, const CompareOptions& options, HintFiles& hi
   if (progress != nullptr) progress->runs_total = plan.pairs.size();
   const bool has_peers = !options.golden_model && RanksOf(plan.target).size() > 1;
   std::set<Rank> trained;
+  VerifiedWeights verified;
   for (const PlacePair& places : plan.pairs) {
     MeasuredRuns runs{.id = places.target.id, .is_alone = !options.golden_model, .has_peers = has_peers};
     std::optional<Lockstep> lockstep;
     try {
-      runs.target = plan.target.reader->Read(places.target, {.graph = options.graphs.target}, pool, progress);
+      runs.target = plan.target.reader->Read(places.target, {.graph = options.graphs.target, .verified = &verified},
+                                             pool, progress);
       if (runs.is_alone) {
         runs.pairing = PairValues(runs.target, runs.golden, std::vector<Partner>(runs.target.ops.size()));
       } else {

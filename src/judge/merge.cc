@@ -68,8 +68,8 @@ bool Clash(const Finding& a, const Finding& b) {
 
 // What the findings with one key have in common.
 struct Group {
-  std::unordered_map<std::string_view, const Finding*>
-      tensors;                                // The first on each. They last only until findings are merged.
+  // These are the first findings on each tensor. They last only until findings are merged.
+  std::unordered_map<std::string_view, const Finding*> tensors;
   std::set<std::optional<int64_t>> clashing;  // Ranks that fail unlike the first at one of those.
   std::set<std::optional<int64_t>> ranks;     // Of those first ones.
   std::set<Pattern> patterns;

@@ -13,7 +13,7 @@ namespace opdiff {
 // it lists an output again as the input of each consumer. Thread-safe.
 class MeasureMemo {
  public:
-  // It is Measure. Every call must give the same options, and no file may change between the calls.
+  // Returns what Measure would. Every call must give the same options, and no file may change between the calls.
   Metrics Measure(const Tensor& target, const Tensor& golden, const MeasureOptions& options, WorkerPool& pool,
                   Progress* progress);
 

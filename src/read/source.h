@@ -56,11 +56,14 @@ struct Source {
   std::string refusal;  // If set, the source can be listed but not compared, and this says why.
 };
 
+class VerifiedWeights;
+
 // The parts of a run that cost time to read, and that not every command needs.
 struct ReadOptions {
   bool call_sites = true;
   bool parents = true;
-  Path graph;  // It gives a graph's dumps their edges and their originals. Empty for none.
+  Path graph;                           // It gives a graph's dumps their edges and their originals. Empty for none.
+  VerifiedWeights* verified = nullptr;  // Optional. The runs of one comparison share it.
 };
 
 // The graphs that say how Ascend operator dumps pair. Each is an .om or atc's JSON, or empty for none.

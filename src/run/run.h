@@ -86,7 +86,7 @@ class Run {
   Detail detail = Detail::kStatistics;
   bool saved_by_hand = false;  // It has only OpKind::kSaved.
   bool independent = false;    // Each tensor is held to the rounding of its own type, as in a checkpoint.
-  bool shares_files = false;   // A file holds many values, so its name is no value's name.
+  bool shares_files = false;   // A file holds many values, which may share a tensor. Its name is no value's name.
   bool has_call_sites = false;
   bool has_parents = false;
   // Its operators are the nodes of an exported or compiled model. Their types do not tell what was fused into them, or

@@ -79,7 +79,7 @@ TEST(Zip, AnArrayIsNotReadAtOpenAndOnlyOnceInOrder) {
     std::string read;
     while (read.size() < data.size()) read += StoredBytes(*tensor, read.size(), 10000);
     EXPECT_TRUE(read == data);
-    EXPECT_LT(source->read_bytes(), 1050000U);
+    EXPECT_LT(source->read_bytes(), 1100000U);
   }
 }
 

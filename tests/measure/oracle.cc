@@ -199,7 +199,7 @@ Metrics CheckAgainstOracle(const Array& target, const Array& golden, bool skip_m
     if (extras) ExpectClose(actual, extra);
     Metrics lean = Measure(*target.ToTensor(), *golden.ToTensor(),
                            {.skip_masks = skip_masks, .ratios = false, .kernel = &kernel}, pool);
-    if (IsNarrowFloat(target.dtype) && IsNarrowFloat(golden.dtype)) {
+    if (IsExact(target.dtype) == IsExact(golden.dtype)) {
       lean.max_relative_error = actual.max_relative_error;
       lean.within_thousandth = actual.within_thousandth;
       lean.within_five_thousandths = actual.within_five_thousandths;

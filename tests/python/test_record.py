@@ -162,9 +162,10 @@ def test_every_kind_of_tensor_reads_back():
     assert all(load_file(file) for file in Path("run").rglob("*.safetensors"))
 
 
-def test_a_tensor_that_cannot_be_read_does_not_pass():
+@pytest.mark.parametrize("bytes_left", [0, 8])
+def test_a_tensor_that_cannot_be_read_does_not_pass(bytes_left):
     freed = torch.ones(4)
-    freed.untyped_storage().resize_(0)
+    freed.untyped_storage().resize_(bytes_left)
     record_call(lambda _: torch.ones(2), freed)
     assert opdiff.compare("run", "run").verdict == "incomplete"
 

@@ -71,6 +71,39 @@ def test_a_weight_that_differs_from_the_checkpoint_is_stored():
     assert "file" in up_weight("target") and opdiff.compare("target", "golden").verdict == "different"
 
 
+def test_a_weight_that_the_golden_has_lost_is_named_beside_the_finding():
+    model = saved()
+    record(model, "golden", checkpoint=FILE)
+    model.layers[0].up.weight.data[-1, -1] += 1
+    save_model(model, FILE)
+    record(model, "target", checkpoint=FILE)
+    assert "Functional.linear.0.forward.input.1 before it could not be compared" in repr(
+        opdiff.compare("target", "golden")
+    )
+
+
+def test_a_recording_behind_a_link_finds_it_by_either_path():
+    Path("scratch/disk").mkdir(parents=True)
+    Path("link").symlink_to("scratch/disk")
+    record(saved(), "link/run", checkpoint=FILE)
+    assert opdiff.compare("link/run", "scratch/disk/run").verdict == "identical"
+
+
+def test_many_steps_read_each_weight_a_few_times():
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    model = torch.nn.Linear(1024, 1024)
+    save_model(model, "model.safetensors")
+    with torch.no_grad(), opdiff.record(model, "run", checkpoint="model.safetensors") as recording:
+        for _ in range(20):
+            model(torch.ones(1, 1024))
+            recording.step()
+    before = bytes_read()
+    opdiff.assert_close("run", "run", threads=1)
+    assert bytes_read() - before < 8 * Path("model.safetensors").stat().st_size
+
+
 def rewrite(change):
     weights = {key: weight.clone() for key, weight in load_file(FILE).items()}
     change(weights)
@@ -141,7 +174,8 @@ def test_a_small_golden_moves_with_its_repository():
     """It follows the recipe of docs/recording.md."""
 
     def record_small(repository, name):
-        options = {"operators": False, "call_sites": False, "ignore": ["self_attn", "mlp", "*layernorm"]}
+        options = {"operators": False, "call_sites": False}
+        options |= {"include": ["self_attn", "mlp", "lm_head"], "ignore": ["*_proj", "act_fn"]}
         with torch.no_grad(), opdiff.record(model, f"{repository}/{name}", checkpoint=f"{repository}/model", **options):
             model(TOKENS[:1, :4], use_cache=False, logits_to_keep=1)
 
@@ -164,7 +198,7 @@ def test_a_small_golden_moves_with_its_repository():
     assert opdiff.compare("some/clone/target", "some/clone/golden").verdict == "identical"
     model.model.layers[1].mlp.act_fn = torch.nn.GELU()
     record_small("some/clone", "wrong")
-    assert opdiff.compare("some/clone/wrong", "some/clone/golden").findings[0]["module"] == "model.layers.1"
+    assert opdiff.compare("some/clone/wrong", "some/clone/golden").findings[0]["module"] == "model.layers.1.mlp"
 
 
 def test_the_hash_is_that_of_the_xxhash_library():

@@ -283,7 +283,7 @@ class Step(StepWriter):
         if self.options.tensors:
             if can_keep:
                 description.update(self._keep(tensors.elements_of(tensor), name, is_weight))
-        elif tensor.numel() and tensors.is_remote(tensor):
+        elif tensor.numel() and (tensors.is_remote(tensor) or tensors.is_far_expanded(tensor)):
             self._waiting_statistics.append((tensors.Statistics(tensor), description))
         elif can_keep:
             description.update(self._keep(tensors.elements_of(tensors.in_memory_order(tensor)), name, is_weight))

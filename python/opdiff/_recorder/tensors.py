@@ -74,9 +74,15 @@ def readable(tensor: torch.Tensor) -> torch.Tensor | None:
         return tensor.dequantize()
     if tensor.layout != torch.strided:
         return tensor.to_dense() if tensor.is_mkldnn or tensor.numel() <= _MOST_DENSE_ELEMENTS else None
-    if tensor.numel() and not tensor.untyped_storage().nbytes():  # FSDP frees a storage and keeps its tensors.
+    # FSDP frees a storage and keeps its tensors.
+    if tensor.numel() and tensor.untyped_storage().nbytes() < (_core.span_of(tensor)[1] if tensor.is_cpu else 1):
         return None
     return tensor.resolve_conj().resolve_neg()
+
+
+def is_far_expanded(tensor: torch.Tensor) -> bool:
+    """Whether a copy would take megabytes that the tensor itself does not."""
+    return bool(tensor.numel() > 1 << 20 and 0 in tensor.stride())
 
 
 def memory_of(tensor: torch.Tensor) -> memoryview:

@@ -48,7 +48,11 @@ class Shared:
         header = {"format": "opdiff recording", "version": FORMAT_VERSION, "step": number, "rank": self.rank}
         header.update(world_size=self.rank_count, tensors=self.options.tensors)
         if (path := self.options.checkpoint) is not None:
-            header["checkpoint"] = os.path.relpath(path if os.path.isdir(path) else os.path.dirname(path), folder)
+            # Links on the checkpoint's own way are kept, as each clone of a repository may point them elsewhere.
+            held = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
+            shared = os.path.commonpath([held, os.path.abspath(folder)])
+            held = os.path.join(os.path.realpath(shared), os.path.relpath(held, shared))
+            header["checkpoint"] = os.path.relpath(held, os.path.realpath(folder))
         return header
 
 

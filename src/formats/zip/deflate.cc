@@ -99,7 +99,8 @@ class InflatedSource final : public ByteSource {
     const std::lock_guard lock(mutex_);
     // A header alone is not worth it.
     if (whole_ == nullptr && end > kStreamPieceBytes && !is_damaged_) whole_ = Inflate();
-    // Most tensors are read once. One that is read again has a finding, whose tests and pictures take several passes.
+    // Most tensors are read once. One that is read again stays, since a finding's tests and pictures take several
+    // passes.
     const bool ends_first_pass = end == size_bytes() && !std::exchange(was_read_, true);
     return ends_first_pass ? std::exchange(whole_, nullptr) : whole_;
   }

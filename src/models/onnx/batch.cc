@@ -82,7 +82,7 @@ void BatchRunner::RunTogether(std::span<const RegionJob> jobs, std::span<std::op
   if (!own_weights || !std::ranges::equal(jobs, loaded_, {}, &RegionJob::region)) {
     loaded_.clear();
     runtime_.Load(model_, parts, inputs);
-    for (const RegionJob& job : own_weights ? jobs : jobs.first(0)) loaded_.push_back(job.region);
+    if (own_weights) std::ranges::transform(jobs, std::back_inserter(loaded_), &RegionJob::region);
   }
   const StoredValues values = runtime_.Run(inputs, outputs);
   for (size_t i = 0; i < jobs.size(); ++i) {

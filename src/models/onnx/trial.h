@@ -39,8 +39,8 @@ struct RegionRun {
 // The keys are the target's tensors.
 using RegionRuns = std::map<std::string, RegionRun>;
 
-// For each region, one for each of its outputs; none if the runtime will not run it, or the golden's inputs do not fit
-// its own. It is then judged by the error that has built up.
+// Runs each region on the golden's inputs, and returns its outputs by name. A region has none if the runtime will not
+// run it, or if those inputs do not fit its own. It is then judged by the error that has built up.
 std::vector<RegionRuns> TryRegions(const PairedGraphs& graphs, std::span<const OnnxRegion* const> regions,
                                    const Settings& settings, OnnxRuntime& runtime, WorkerPool& pool);
 

@@ -112,8 +112,8 @@ class StoredTensors {
     }
     const auto [stored, key] = places_[value.id];
     std::shared_ptr<const File> file = stored->Open();
-    const auto found = stored->layouts->find(std::string(key));
-    if (found == stored->layouts->end()) {
+    const auto found = stored->layouts.find(std::string(key));
+    if (found == stored->layouts.end()) {
       Fail("{}: has no tensor {}, which the index names; copy the recording again", file->name(), Printable(key, 200));
     }
     StridedLayout layout{.dtype = *value.dtype(), .shape = value.shape(), .offset_bytes = found->second.offset_bytes};
@@ -131,18 +131,17 @@ class StoredTensors {
     Path path;
     std::optional<int64_t> step;  // If it is another step's.
     std::mutex mutex;
-    std::optional<std::unordered_map<std::string, StridedLayout>> layouts;  // Read at first need.
-    std::shared_ptr<const File> shared;                                     // If it may stay open.
+    std::unordered_map<std::string, StridedLayout> layouts;  // These two are set at first need.
+    std::shared_ptr<const File> file;
 
     std::shared_ptr<const File> Open() {
       const std::lock_guard lock(mutex);
-      if (shared) return shared;
-      const auto file = std::make_shared<File>(path);
-      const bool stays = file->MayStayOpen();
-      if (stays) file->CacheIfSmall();
-      if (!layouts) layouts = ReadSafetensorsLayouts(*file);
-      if (stays) shared = file;
-      return file;
+      if (file) return file;
+      const auto opened = std::make_shared<File>(path);
+      opened->CacheIfSmall();
+      layouts = ReadSafetensorsLayouts(*opened);
+      if (!opened->MayStayOpen()) opened->Release();
+      return file = opened;
     }
   };
   struct Place {
@@ -292,7 +291,9 @@ class IndexReader {
     LinkParents(run_);
     if (run_.detail != Detail::kElements) return;
     std::ranges::move(stored_->Gaps(), std::back_inserter(run_.gaps));
-    if (auto gap = referred_->Verify(pool)) run_.gaps.push_back(std::move(*gap));
+    VerifiedWeights own;
+    if (auto gap = referred_->Verify(options_.verified != nullptr ? *options_.verified : own, pool))
+      run_.gaps.push_back(std::move(*gap));
     run_.open = [stored = stored_, referred = referred_](const Value& value) {
       return referred->Locate(value) != nullptr ? referred->Open(value) : stored->Open(value);
     };

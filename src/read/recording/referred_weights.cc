@@ -1,5 +1,6 @@
 #include "read/recording/referred_weights.h"
 
+#include <functional>
 #include <vector>
 
 #include "base/format.h"
@@ -10,27 +11,31 @@ namespace {
 
 // A file that cannot be read has no tensors, and a reason.
 struct OpenedFile {
+  Path path;
   std::map<std::string, TensorPtr, std::less<>> tensors;
   std::string failure;
 };
 
 OpenedFile OpenFile(const Path& path) try {
-  if (!IsFile(path)) return {.failure = Format("{} is missing", path.native())};
-  return {.tensors = ReadCheckpointFile(path)};
+  if (!IsFile(path)) return {.path = path, .failure = Format("{} is missing", path.native())};
+  return {.path = path, .tensors = ReadCheckpointFile(path)};
 } catch (const Error&) {
-  return {.failure = Format("{} is damaged or cannot be read", path.native())};
+  return {.path = path, .failure = Format("{} is damaged or cannot be read", path.native())};
 }
 
-bool HasHash(const Tensor& tensor, std::string_view hash) try {
-  return HashOf(tensor).Text() == hash;
+TensorPtr IfUnchanged(const OpenedFile& file, const std::string& key, DType dtype, uint64_t elements,
+                      std::string_view hash) try {
+  const auto found = file.tensors.find(key);
+  const TensorPtr loaded = found != file.tensors.end() ? LoadedAs(found->second, dtype) : nullptr;
+  return loaded && loaded->elements() == elements && HashOf(*loaded).Text() == hash ? loaded : nullptr;
 } catch (const Error&) {
-  return false;
+  return nullptr;
 }
 
-// Its hash stands for its place, as it may be wider than the file has it.
-class VerifiedWeight final : public Tensor {
+// A weight may be wider than its file has it, so its place is given by its hash and not by an offset.
+class HashedWeight final : public Tensor {
  public:
-  VerifiedWeight(TensorPtr loaded, const Shape& shape, std::string hash)
+  HashedWeight(TensorPtr loaded, const Shape& shape, std::string hash)
       : Tensor(loaded->dtype(), shape), loaded_(std::move(loaded)), hash_(std::move(hash)) {}
 
   std::optional<StoredPlace> place() const override { return StoredPlace{hash_, 0}; }
@@ -43,6 +48,15 @@ class VerifiedWeight final : public Tensor {
 
 }  // namespace
 
+TensorPtr VerifiedWeights::Find(const std::string& name, const std::function<TensorPtr()>& verify) {
+  std::unique_lock all(mutex_);
+  Entry& entry = entries_[name];
+  all.unlock();
+  const std::lock_guard own(entry.mutex);
+  if (!entry.tensor) entry.tensor = verify();
+  return *entry.tensor;
+}
+
 bool ReferredWeights::Add(const Value& value, std::string_view file, std::string_view key, std::string_view hash) {
   const std::optional<DType> dtype = value.dtype();
   if (!IsCheckpointFile(file) || !dtype) return false;
@@ -51,16 +65,16 @@ bool ReferredWeights::Add(const Value& value, std::string_view file, std::string
   return true;
 }
 
-// The recorder does not follow links, but the index or a folder above it may have been reached through one.
+// The recorder measures the way from the index's real place. A cache of downloads may since have made each file a link.
 Path ReferredWeights::FindFile(const std::string& name) const {
   std::error_code ignored;
   const auto beside = [&](const Path& index) { return (index.parent_path() / folder_ / name).lexically_normal(); };
   const Path given = beside(std::filesystem::absolute(index_, ignored));
   const Path followed = beside(std::filesystem::canonical(index_, ignored));
-  return IsFile(given) || !IsFile(followed) ? given : followed;
+  return IsFile(followed) || !IsFile(given) ? followed : given;
 }
 
-std::optional<std::string> ReferredWeights::Verify(WorkerPool& pool) {
+std::optional<std::string> ReferredWeights::Verify(VerifiedWeights& known, WorkerPool& pool) {
   if (weights_.empty()) return std::nullopt;
   std::map<std::string_view, OpenedFile> files;
   std::vector<Weights::value_type*> all;
@@ -70,16 +84,17 @@ std::optional<std::string> ReferredWeights::Verify(WorkerPool& pool) {
   }
   pool.ForEachReading(all.size(), [&](size_t index) {
     auto& [reference, verified] = *all[index];
-    const auto& tensors = files.at(reference.file).tensors;
-    const auto found = tensors.find(reference.key);
-    const TensorPtr loaded = found != tensors.end() ? LoadedAs(found->second, reference.dtype) : nullptr;
-    if (loaded && loaded->elements() == reference.elements && HasHash(*loaded, reference.hash)) verified = loaded;
+    const OpenedFile& file = files.at(reference.file);
+    const std::string name = Format("{}\n{}\n{} {} {}", file.path.native(), reference.key, Name(reference.dtype),
+                                    reference.elements, reference.hash);
+    verified = known.Find(name, std::bind_front(IfUnchanged, std::cref(file), reference.key, reference.dtype,
+                                                reference.elements, reference.hash));
   });
   std::erase_if(all, [](const auto* weight) { return weight->second != nullptr; });
   if (all.empty()) return std::nullopt;
   const Reference& first = all.front()->first;
   std::string reason = files.at(first.file).failure;
-  if (reason.empty()) reason = Format("{} has changed in {}", FindFile(first.file).native(), first.key);
+  if (reason.empty()) reason = Format("{} has changed in {}", files.at(first.file).path.native(), first.key);
   return Format(
       "{}: lacks {} that it left in a checkpoint, as {}; put the checkpoint that it was recorded with there, or a link "
       "to it",
@@ -96,7 +111,7 @@ TensorPtr ReferredWeights::Open(const Value& value) const {
   if (!tensor || tensor->elements() != value.elements()) {
     Fail("{}: the checkpoint lacks this weight as it was recorded", index_.native());
   }
-  return std::make_shared<VerifiedWeight>(tensor, value.shape(), reference.hash);
+  return std::make_shared<HashedWeight>(tensor, value.shape(), reference.hash);
 }
 
 }  // namespace opdiff
