@@ -50,7 +50,11 @@ def main() -> int:
         return 0
     os.environ.setdefault("OPDIFF", str(BUILD / "release/opdiff"))
     os.environ.setdefault("OPDIFF_PYTHON", sys.executable)
-    sys.path += [str(ROOT), str(ROOT / "tests/cli")]  # The tests have writers for the dumps of other tools.
+    sys.path += [
+        str(ROOT),
+        str(ROOT / "examples"),
+        str(ROOT / "tests/cli"),
+    ]  # The tests have writers for the dumps of other tools.
     warnings.simplefilter("ignore")
     importlib.import_module("torch").set_num_threads(1)
     print(f"{'path':56}{'ours, s':>10}{'baseline':>10}{'ratio':>8}{'goal':>6}{'at 10x':>7}  baseline")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from engine import Engine
 from onnx import TensorProto, helper, numpy_helper
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import opdiff
 from bench.paths.recordings import record
 from bench.paths.rows import Baseline, Row, Rows, both_ways, command, cpu, program, sized
-from examples.engine import Engine
 
 _RUN_BOTH = """
 import numpy, onnxruntime

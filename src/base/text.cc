@@ -109,7 +109,7 @@ void AppendFloat(std::string& out, double value) {
     out += "nan";
     return;
   }
-  // fmt changes to an exponent where Python does, and is twice as fast as std::to_chars.
+  // fmt changes to an exponent where Python does, and is a fifth faster than std::to_chars.
   char digits[32];
   out.append(digits, static_cast<size_t>(fmt::format_to(digits, FMT_COMPILE("{}"), value) - digits));
   if (std::abs(value) < 1e16 && value == std::trunc(value)) out += ".0";

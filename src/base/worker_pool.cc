@@ -136,12 +136,11 @@ class WorkerPool::Crew {
     std::erase(loops_, &loop);
   }
 
-  // Each thread that joins a loop wakes two more. So a short loop is done before many have woken for nothing.
+  // Wakes no more threads than the loop has work for.
   void Recruit(const Loop& loop) {
-    for (size_t others = 1; others <= 2 && loop.next + others < loop.count; ++others) {
-      idle_workers_.notify_one();
-      if (loop.reading) idle_spares_.notify_one();
-    }
+    const size_t others = loop.count - 1;
+    for (size_t i = 0; i < std::min(others, workers_.size()); ++i) idle_workers_.notify_one();
+    for (size_t i = 0; loop.reading && i < std::min(others, spares_.size()); ++i) idle_spares_.notify_one();
   }
 
   void Work(bool spare) {
@@ -157,7 +156,6 @@ class WorkerPool::Crew {
       Loop& loop = **it;
       if (!loop.HasWork() || (only_reading && !loop.reading)) continue;
       ++loop.helpers;
-      Recruit(loop);
       lock.unlock();
       loop.Drain();
       lock.lock();

@@ -52,7 +52,7 @@ def test_a_gradient_that_is_off_as_a_narrow_sum_would_be_is_called_imprecise():
         def __torch_dispatch__(self, function, _, args=(), kwargs=None):
             result = function(*args, **kwargs or {})
             if function is torch.ops.aten.native_layer_norm_backward.default and args[0].dtype == torch.bfloat16:
-                result[2].mul_(1 + 0.3 * torch.randn(64))
+                result[2].mul_(1 + 0.22 * torch.tensor([1, -1]).repeat(32))
             return result
 
     for folder, dtype in ("golden", torch.float32), ("target", torch.bfloat16):
