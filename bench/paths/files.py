@@ -17,7 +17,7 @@ def _weights(count: int, width: int) -> dict[str, Any]:
     return {f"layers.{i}.weight": _RANDOM.standard_normal((width, width), np.float32) for i in range(count)}
 
 
-def _errors(target: Any, golden: Any) -> list[float]:
+def _errors(target: Any, golden: Any) -> list[Any]:
     return [np.linalg.norm(target[key] - (right := golden[key])) / np.linalg.norm(right) for key in golden]
 
 
