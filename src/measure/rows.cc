@@ -71,6 +71,7 @@ void RowHistogram::Finish(Metrics& metrics) const {
   const auto typical = std::bit_cast<float>(static_cast<uint32_t>(median) << kOctaveShift);
   for (size_t i = 0; i < by_magnitude_.size(); ++i) {
     const Octave& octave = by_magnitude_[i];
+    if (octave.rows == 0) continue;
     metrics.worst_row_error =
         std::max(metrics.worst_row_error, i < median ? octave.worst_error / typical : octave.worst_ratio);
   }

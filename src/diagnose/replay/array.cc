@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/huge_pages.h"
 #include "measure/accumulator.h"
 #include "tensor/decode.h"
 
@@ -128,7 +129,10 @@ void Array::Fill(uint64_t first, size_t count, double* out) const {
 const std::vector<double>& Array::Whole() const {
   if (node_->whole.empty()) {
     Require(size() <= kMaxHeld);
-    std::vector<double> whole(size());
+    std::vector<double> whole;
+    whole.reserve(size());
+    PreferHugePages(whole.data(), size() * sizeof(double));
+    whole.resize(size());
     Fill(0, whole.size(), whole.data());
     node_->whole = std::move(whole);
     node_->filler = nullptr;

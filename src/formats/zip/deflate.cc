@@ -10,6 +10,7 @@
 
 #include "base/allowance.h"
 #include "base/format.h"
+#include "base/huge_pages.h"
 #include "formats/stream_source.h"
 
 namespace opdiff {
@@ -112,6 +113,7 @@ class InflatedSource final : public ByteSource {
     if (share == nullptr || for_input == nullptr) return nullptr;
     const std::string input = deflated_.source->ReadString(deflated_.offset_bytes, deflated_.size_bytes);
     auto bytes = std::make_unique_for_overwrite<char[]>(size_bytes());
+    PreferHugePages(bytes.get(), size_bytes());
     is_damaged_ = libdeflate_deflate_decompress(NewDecompressor().get(), input.data(), input.size(), bytes.get(),
                                                 size_bytes(), nullptr) != LIBDEFLATE_SUCCESS ||
                   (crc_ != 0 && Crc32({bytes.get(), size_bytes()}) != crc_);
