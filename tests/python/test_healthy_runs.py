@@ -89,6 +89,22 @@ def test_the_gradient_of_any_convolution_is_held_to_one_rounding(kind, shape, op
     assert opdiff.compare("target", "golden").verdict == ("rounding" if factor == 1 else "different")
 
 
+def test_one_wrong_element_of_a_transposed_convolutions_gradient_is_found():
+    class Bumped(TorchDispatchMode):
+        def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if function is torch.ops.aten.convolution_backward.default and args[0].dtype == torch.bfloat16:
+                result[0][0, 3, 5, 5] += result[0].std() / 2
+            return result
+
+    for folder, dtype in ("golden", torch.float32), ("target", torch.bfloat16):
+        torch.manual_seed(0)
+        model, shape = nn.Sequential(nn.ConvTranspose2d(64, 64, 3, padding=1)).to(dtype), (2, 64, 32, 32)
+        with opdiff.record(model, folder), Bumped():
+            model(torch.randn(shape).to(dtype).requires_grad_()).backward(torch.randn(shape).to(dtype))
+    assert opdiff.compare("target", "golden").verdict == "different"
+
+
 def train(folder, seed, *, narrow, operators, rate=1e-2, damage=0.0):
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 4))

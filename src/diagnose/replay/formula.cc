@@ -189,7 +189,7 @@ size_t Call::Choose(size_t count) {
 int64_t Call::Buckets(int64_t length, double work, uint64_t held) {
   constexpr double kFreeWork = 2e6;
   constexpr double kFewestBuckets = 4;
-  is_product_ = true;
+  NoteProduct();
   if (manner_.whole) {
     Require(work <= kMostWork);
     return length;

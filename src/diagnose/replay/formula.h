@@ -105,6 +105,8 @@ class Call {
   // The length to fold an axis to, so that a product of `work` multiplications costs about as much as reading it. The
   // folded operand has `held` elements for each bucket.
   int64_t Buckets(int64_t length, double work, uint64_t held);
+  // Says that the result is one product, which a kernel rounds once. Buckets says so too.
+  void NoteProduct() { is_product_ = true; }
   bool is_product() const { return is_product_; }
   bool whole() const { return manner_.whole; }
   std::optional<GeluForm> assumed_gelu() const { return manner_.gelu; }

@@ -292,7 +292,12 @@ Array TransposedConvolution(Call& call) {
   const Shape shape = WithBatch(call, call.ForwardShape());
   const Filters filters = {shape, w, x.shape(), WindowOf(call, shape, w.shape(), x.shape(), kDilationPosition)};
   if (call.Wants(kBias)) return SumTo(GradientOfImages(call), PerChannel(shape));
-  if (call.Wants(kInput)) return filters.ToOutput(call, GradientOfImages(call));
+  if (call.Wants(kInput)) {
+    // Folding would blur a single wrong element, so it waits until the work is large.
+    call.NoteProduct();
+    return filters.work() >= kUnfoldedWork ? filters.ToOutput(call, GradientOfImages(call))
+                                           : Convolve(GradientOfImages(call), w, filters.window, x.shape());
+  }
   if (call.Wants(kWeight)) {
     return filters.work() >= kUnfoldedWork
                ? filters.ToFilters(call, GradientOfImages(call), x)
